@@ -1,0 +1,222 @@
+//! Tests every kernel variant on every adapter, with no model and no network.
+
+use keel_shaders::{Capabilities, Kernel, Variant};
+use serde::Serialize;
+
+use super::choose::{fastest, tiers};
+use super::link::Link;
+use super::list::{Device, DeviceList};
+use super::protocol::Target;
+use super::verdicts::{Verdict, Verdicts};
+use super::{DeviceOptions, Policy};
+use crate::error::{Error, Result};
+use crate::gpu::probe::{Measured, error_budget};
+use crate::gpu::{AdapterInfo, Need};
+use crate::graph::{Fault, FaultKind};
+
+/// Everything that [`examine`] found.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The adapters that were tested, best first.
+    pub adapters: Vec<AdapterReport>,
+    /// Graphics APIs that failed when asked for their adapters.
+    pub failures: Vec<String>,
+    /// The device that a model would be loaded on, if any.
+    pub would_use: Option<String>,
+}
+
+/// One adapter on one backend.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct AdapterReport {
+    /// Its number in a device list.
+    pub number: usize,
+    /// Its name, as the driver gives it.
+    pub name: String,
+    /// `Vulkan`, `Metal`, `DX12` or `OpenGL`.
+    pub backend: String,
+    /// The driver's name and version.
+    pub driver: String,
+    /// Whether it runs on the CPU.
+    pub is_software: bool,
+    /// Which of `matrix`, `dot`, `f16` and `subgroups` it advertises.
+    pub capabilities: Vec<String>,
+    /// wgpu's features.
+    pub features: Vec<String>,
+    /// The limits that matter to compute.
+    pub limits: std::collections::BTreeMap<String, u64>,
+    /// Whether every kernel has a variant that passed.
+    pub is_usable: bool,
+    /// Each variant, for each format that it was tried with.
+    pub kernels: Vec<KernelReport>,
+}
+
+/// One kernel variant on one adapter.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct KernelReport {
+    /// The variant's name.
+    pub variant: String,
+    /// The weight format or head shape that it was compiled for, if it has one.
+    pub compiled_for: String,
+    /// The capabilities that it needs.
+    pub needs: Vec<String>,
+    /// How it did.
+    pub outcome: Outcome,
+    /// Why it did not pass.
+    pub cause: Option<String>,
+    /// Its largest difference from the CPU, relative to the size of the result.
+    pub error: Option<f32>,
+    /// The largest error that passes.
+    pub error_budget: f32,
+    /// Billions of multiply-adds a second, or of values for a kernel that does little arithmetic.
+    pub speed: Option<f64>,
+    /// Whether Keel would choose it.
+    pub is_chosen: bool,
+}
+
+/// How a kernel variant did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It matched the CPU.
+    Passed,
+    /// It ran, or was said to, and did not match.
+    Wrong,
+    /// It did not build.
+    Rejected,
+    /// It killed, lost or hung the device.
+    Crashed,
+    /// The adapter does not advertise what it needs, or that is turned off.
+    Unsupported,
+}
+
+impl Outcome {
+    /// Whether the adapter failed at something it advertises.
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Passed | Self::Unsupported)
+    }
+}
+
+/// Tests the adapters that `options` names, or all of them if it names none. The product kernels are
+/// tried with two weight formats, or with every one if `thorough`. `progress` gets each result as it comes.
+pub fn examine(
+    options: &DeviceOptions,
+    thorough: bool,
+    mut progress: impl FnMut(&str, &KernelReport),
+) -> Result<Report> {
+    let policy = Policy::new(options)?;
+    let mut link = Link::new(&policy);
+    let (adapters, failures) =
+        if policy.list.wants_adapters() { link.adapters() } else { Default::default() };
+    let (wanted, unmatched) =
+        if policy.list.is_auto() { DeviceList::parse("gpu,cpu") } else { policy.list.clone() }
+            .resolve(&adapters);
+    if wanted.is_empty() {
+        return Err(Error::Device { causes: [failures, unmatched].concat() });
+    }
+
+    let mut reports = Vec::new();
+    for (number, adapter) in
+        adapters.iter().enumerate().filter(|(_, adapter)| wanted.contains(&Device::Gpu((*adapter).clone())))
+    {
+        let mut progress = |kernel: &KernelReport| progress(&adapter.label(), kernel);
+        reports.push(examine_adapter(&mut link, &policy, number, adapter, thorough, &mut progress)?);
+    }
+    let works = |device: &Device| match device {
+        Device::Cpu => true,
+        Device::Gpu(adapter) => {
+            reports.iter().any(|report| adapters[report.number] == *adapter && report.is_usable)
+        }
+    };
+    let would_use = policy.list.resolve(&adapters).0.into_iter().find(works).map(|device| device.label());
+    Ok(Report { adapters: reports, failures, would_use })
+}
+
+fn examine_adapter(
+    link: &mut Link,
+    policy: &Policy,
+    number: usize,
+    adapter: &AdapterInfo,
+    thorough: bool,
+    progress: &mut dyn FnMut(&KernelReport),
+) -> Result<AdapterReport> {
+    let capabilities = adapter.advertised - policy.disabled;
+    let target = Target { adapter: adapter.clone(), capabilities, timeout: policy.timeout };
+    // Results are always fresh. They replace what the cache held, so a mended driver is used at once.
+    let mut verdicts = Verdicts::open(policy.cache.as_deref(), adapter);
+    let (mut kernels, mut is_usable, mut broken) = (Vec::<KernelReport>::new(), true, None::<Fault>);
+    for need in Need::sample(thorough) {
+        let (first, mut results) = (kernels.len(), Vec::new());
+        for variant in need.variants() {
+            let timed = !matches!(need.kernel, Kernel::Receipt | Kernel::Checksum);
+            let verdict = capabilities.contains(variant.needs).then(|| {
+                let reached =
+                    broken.clone().map_or_else(|| Verdict::reach(link, &target, need, variant, timed), Err);
+                reached.unwrap_or_else(|fault| Verdict::Failed(broken.insert(fault).clone()))
+            });
+            kernels.push(kernel_report(need, variant, verdict.as_ref()));
+            kernels.last().inspect(|kernel| progress(kernel));
+            results.extend(verdict.map(|verdict| (variant, verdict)));
+        }
+
+        let passed = |variant: &'static Variant| match results.iter().find(|(tried, _)| *tried == variant) {
+            Some((_, Verdict::Passed(measured))) => Some((variant, *measured)),
+            _ => None,
+        };
+        let mut tiers = tiers(need, &target, &policy.pinned).into_iter();
+        let winner = tiers.find_map(|tier| fastest(tier.into_iter().filter_map(passed).collect()));
+        kernels[first..]
+            .iter_mut()
+            .for_each(|kernel| kernel.is_chosen = winner.is_some_and(|winner| winner.name == kernel.variant));
+        is_usable &= winner.is_some();
+        for (variant, verdict) in results.into_iter().filter(|_| winner.is_some() && broken.is_none()) {
+            verdicts.insert(
+                Verdicts::key(need, variant).map_err(|fault| Error::Device { causes: vec![fault.detail] })?,
+                verdict,
+            );
+        }
+    }
+    Ok(AdapterReport {
+        number,
+        name: adapter.name.clone(),
+        backend: adapter.api.name().into(),
+        driver: adapter.driver.clone(),
+        is_software: adapter.is_software(),
+        capabilities: names(adapter.advertised),
+        features: adapter.features.clone(),
+        limits: adapter.limits.iter().cloned().collect(),
+        is_usable,
+        kernels,
+    })
+}
+
+fn kernel_report(need: Need, variant: &Variant, verdict: Option<&Verdict>) -> KernelReport {
+    let (outcome, measured): (_, Option<&Measured>) = match verdict {
+        None => (Outcome::Unsupported, None),
+        Some(Verdict::Passed(measured)) => (Outcome::Passed, Some(measured)),
+        Some(Verdict::Wrong(measured)) => (Outcome::Wrong, Some(measured)),
+        Some(Verdict::Failed(fault)) => match fault.kind {
+            FaultKind::Rejected | FaultKind::Permanent | FaultKind::OutOfMemory => (Outcome::Rejected, None),
+            FaultKind::Unproven | FaultKind::Overflow | FaultKind::NonFinite => (Outcome::Wrong, None),
+            FaultKind::Driver | FaultKind::Timeout | FaultKind::Crash => (Outcome::Crashed, None),
+        },
+    };
+    KernelReport {
+        variant: variant.name.into(),
+        compiled_for: need.detail.to_string(),
+        needs: names(variant.needs),
+        outcome,
+        cause: verdict.and_then(Verdict::complaint),
+        error: measured.map(|measured| measured.error),
+        error_budget: error_budget(variant),
+        speed: measured.and_then(|measured| measured.timing).map(|timing| timing.work / timing.seconds / 1e9),
+        is_chosen: false,
+    }
+}
+
+fn names(capabilities: Capabilities) -> Vec<String> {
+    capabilities.names().into_iter().map(String::from).collect()
+}

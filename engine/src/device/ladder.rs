@@ -1,0 +1,95 @@
+//! What to try after a fault: the same again, one capability fewer, or the next device.
+
+use keel_shaders::Capabilities;
+
+use super::list::Device;
+use crate::graph::{Fault, FaultKind};
+
+/// After this many good steps, the next fault counts as a first one.
+const STEPS_TO_FORGIVE: u32 = 256;
+/// How much failure in a row the last device is allowed. Most faults count one.
+const PATIENCE: u32 = 6;
+
+pub(super) struct Ladder {
+    devices: Vec<Device>,
+    position: usize,
+    /// Given up on the present device.
+    dropped: Capabilities,
+    pub wide_cache: bool,
+    /// Good steps since the present device last failed, if it has.
+    good_steps: Option<u32>,
+    /// Failure since a token was last made.
+    pub stalled: u32,
+}
+
+/// What the ladder did about a fault.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Move {
+    Retry,
+    /// Activations and the KV cache are f32 from now on.
+    Widen,
+    Drop(&'static str),
+    Abandon,
+}
+
+impl Ladder {
+    pub(super) fn new(devices: Vec<Device>) -> Self {
+        Self {
+            devices,
+            position: 0,
+            dropped: Capabilities::empty(),
+            wide_cache: false,
+            good_steps: None,
+            stalled: 0,
+        }
+    }
+
+    /// None once every device is spent.
+    pub(super) fn device(&self) -> Option<&Device> {
+        self.devices.get(self.position)
+    }
+
+    pub(super) fn forbidden(&self) -> Capabilities {
+        if self.wide_cache { self.dropped | Capabilities::F16 | Capabilities::MATRIX } else { self.dropped }
+    }
+
+    /// Whether faults have cost it a device or a capability.
+    pub(super) fn is_degraded(&self) -> bool {
+        self.position > 0 || !self.dropped.is_empty()
+    }
+
+    pub(super) fn record_step(&mut self, made_a_token: bool) {
+        self.good_steps = self.good_steps.map(|steps| steps + 1).filter(|steps| *steps < STEPS_TO_FORGIVE);
+        if made_a_token {
+            self.stalled = 0;
+        }
+    }
+
+    /// `in_use` is what the kernels that were running need.
+    pub(super) fn record_fault(&mut self, fault: &Fault, in_use: Capabilities) -> Move {
+        if fault.kind == FaultKind::Overflow && !self.wide_cache {
+            self.wide_cache = true;
+            return Move::Widen;
+        }
+        let repeated = self.good_steps.replace(0).is_some();
+        self.stalled += match fault.kind {
+            FaultKind::Permanent => PATIENCE,
+            FaultKind::NonFinite if self.device() == Some(&Device::Cpu) => PATIENCE,
+            FaultKind::NonFinite | FaultKind::Timeout => 2,
+            _ => 1,
+        };
+        let kernels_may_be_at_fault = !matches!(fault.kind, FaultKind::Permanent | FaultKind::OutOfMemory);
+        let rung = Capabilities::LADDER.into_iter().find(|(_, rung)| in_use.intersects(*rung));
+        if let Some((name, rung)) = rung.filter(|_| repeated && kernels_may_be_at_fault) {
+            self.dropped |= rung;
+            return Move::Drop(name);
+        }
+        let has_next = self.position + 1 < self.devices.len();
+        if self.stalled < PATIENCE && !(repeated && has_next) {
+            return Move::Retry;
+        }
+        (self.position, self.dropped) = (self.position + 1, Capabilities::empty());
+        (self.good_steps, self.stalled) = (None, 0);
+        Move::Abandon
+    }
+}

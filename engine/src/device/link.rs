@@ -1,0 +1,47 @@
+//! Typed calls to a worker that is started when needed, and thrown away after any fault.
+
+use std::time::Duration;
+
+use super::Policy;
+use super::protocol::{Call, Reply};
+use super::worker::{Launcher, Worker};
+use crate::gpu::{AdapterInfo, Api};
+use crate::graph::Fault;
+
+pub(super) struct Link {
+    launcher: Launcher,
+    timeout: Duration,
+    worker: Option<Worker>,
+}
+
+impl Link {
+    pub(super) fn new(policy: &Policy) -> Self {
+        Self { launcher: policy.launcher.clone(), timeout: policy.timeout, worker: None }
+    }
+
+    pub(super) fn call(&mut self, call: Call) -> Result<Reply, Fault> {
+        let mut worker = self.worker.take().map_or_else(|| (self.launcher)(), Ok)?;
+        let reply = worker.call(call, self.timeout)?;
+        self.worker = Some(worker);
+        Ok(reply)
+    }
+
+    pub(super) fn dismiss(&mut self) {
+        self.worker = None;
+    }
+
+    /// Every adapter, best first, and a note for each API that failed when asked.
+    pub(super) fn adapters(&mut self) -> (Vec<AdapterInfo>, Vec<String>) {
+        let (mut adapters, mut notes) = (Vec::new(), Vec::new());
+        for api in Api::allowed() {
+            match self.call(Call::Adapters(api)).or_else(|_| self.call(Call::Adapters(api))) {
+                Ok(Reply::Adapters(found)) => adapters.extend(found),
+                Ok(_) => notes.push(Fault::misunderstood().detail),
+                Err(fault) => notes.push(format!("{} could not list its adapters: {fault}", api.name())),
+            }
+        }
+        // OpenGL has no optional capabilities, and does not tell discrete cards from integrated ones.
+        adapters.sort_by_key(|adapter| (adapter.is_software(), adapter.api == Api::Gl, adapter.class));
+        (adapters, notes)
+    }
+}

@@ -1,0 +1,91 @@
+//! The user's list of devices, and what it means on this machine.
+
+use super::options::items;
+use crate::error::quoted;
+use crate::gpu::AdapterInfo;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Device {
+    Cpu,
+    Gpu(AdapterInfo),
+}
+
+impl Device {
+    pub(super) fn label(&self) -> String {
+        match self {
+            Self::Cpu => "the CPU".into(),
+            Self::Gpu(adapter) => adapter.label(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct DeviceList(Vec<String>);
+
+impl DeviceList {
+    pub(super) fn parse(list: &str) -> Self {
+        let items: Vec<String> = items(list).collect();
+        Self(if items.is_empty() { vec!["auto".into()] } else { items })
+    }
+
+    pub(super) fn is_auto(&self) -> bool {
+        self.0 == ["auto"]
+    }
+
+    /// If not, no graphics driver is ever loaded. Nothing comes after the CPU, which is the last resort.
+    pub(super) fn wants_adapters(&self) -> bool {
+        self.0[0] != "cpu"
+    }
+
+    /// The devices to try, in order, and a note for each item that gave no adapter.
+    /// `adapters` are in the order of their numbers.
+    pub(super) fn resolve(&self, adapters: &[AdapterInfo]) -> (Vec<Device>, Vec<String>) {
+        let (mut devices, mut notes) = (Vec::new(), Vec::new());
+        for item in self.0.iter().take_while(|item| *item != "cpu") {
+            let named =
+                |(number, adapter): &(usize, &AdapterInfo)| match (item.as_str(), item.parse::<usize>()) {
+                    ("auto", _) => !adapter.is_software(),
+                    ("gpu", _) => true,
+                    // "0" is the first adapter, and "4090" is part of a name.
+                    (_, Ok(wanted)) if item.len() <= 2 => wanted == *number,
+                    _ => adapter.label().to_lowercase().contains(item),
+                };
+            let found: Vec<_> = adapters
+                .iter()
+                .enumerate()
+                .filter(named)
+                .map(|(_, found)| Device::Gpu(found.clone()))
+                .collect();
+            if found.is_empty() {
+                notes.push(nothing_for(item, adapters));
+            }
+            for device in found {
+                if !devices.contains(&device) {
+                    devices.push(device);
+                }
+            }
+            if item == "auto" {
+                break;
+            }
+        }
+        if self.0.iter().any(|item| item == "cpu" || item == "auto") {
+            devices.push(Device::Cpu);
+        }
+        (devices, notes)
+    }
+}
+
+fn nothing_for(item: &str, adapters: &[AdapterInfo]) -> String {
+    let numbered: Vec<String> = adapters
+        .iter()
+        .enumerate()
+        .map(|(number, adapter)| format!("{number}: {}", adapter.label()))
+        .collect();
+    match item {
+        "auto" => "no hardware GPU was found".into(),
+        _ if adapters.is_empty() => {
+            "no GPU adapter was found; install a graphics driver, or use the device `cpu`".into()
+        }
+        _ => format!("no adapter matches {}; there are {}", quoted(item), numbered.join(", ")),
+    }
+}

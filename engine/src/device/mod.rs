@@ -1,0 +1,27 @@
+//! Keeps a model running on some device: choosing it, probing it, and recovering from its faults.
+//!
+//! Drivers are touched only by a worker, which is a thread or a child process and is thrown away
+//! after any fault. The scheduler and the samplers stay outside it, so nothing is lost with it.
+
+mod choose;
+pub mod doctor;
+mod ladder;
+mod link;
+mod list;
+mod options;
+mod process;
+mod protocol;
+mod runner;
+mod session;
+mod status;
+mod verdicts;
+mod worker;
+
+#[cfg(test)]
+mod tests;
+
+pub use options::DeviceOptions;
+pub(crate) use options::Policy;
+pub use process::{WorkerCommand, serve_worker};
+pub(crate) use runner::{Job, Runner};
+pub use status::DeviceStatus;

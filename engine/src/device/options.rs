@@ -1,0 +1,115 @@
+//! How devices are chosen and driven, from the caller's options and the environment.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use keel_shaders::{Capabilities, VARIANTS, Variant};
+
+use super::list::DeviceList;
+use super::session::Session;
+use super::worker::{Launcher, Worker};
+use super::{WorkerCommand, process};
+use crate::error::{Error, Result, quoted};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Which devices may be used, and how. A field left at `None` is read from its environment variable.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceOptions {
+    /// `KEEL_DEVICE`: a comma-separated list of `auto`, `gpu`, `cpu`, adapter numbers and parts of
+    /// adapter names, in the order to try them. Default `auto`: hardware adapters, then the CPU.
+    pub list: Option<String>,
+    /// `KEEL_DISABLE`: a comma-separated list of `matrix`, `dot`, `f16` and `subgroups`.
+    pub disable: Option<String>,
+    /// `KEEL_KERNELS`: a comma-separated list of kernel variants to prefer to the fastest.
+    pub kernels: Option<String>,
+    /// `KEEL_GPU_TIMEOUT`, in seconds: the longest wait for a device. Default 30.
+    pub timeout: Option<Duration>,
+    /// Where the results of probing are kept. Default `cache` in `KEEL_HOME`, or else in `~/.keel`.
+    pub cache: Option<PathBuf>,
+    /// A program to drive the device in, so that even a driver's crash is survived. Default none:
+    /// a thread of this process.
+    pub worker: Option<WorkerCommand>,
+}
+
+/// [`DeviceOptions`], checked and complete.
+#[derive(Clone)]
+pub(crate) struct Policy {
+    pub(super) list: DeviceList,
+    pub(super) disabled: Capabilities,
+    pub(super) pinned: Vec<&'static Variant>,
+    pub(super) timeout: Duration,
+    pub(super) cache: Option<PathBuf>,
+    pub(super) launcher: Launcher,
+    /// The wait before a rebuild, which doubles with each fault in a row, so that a reset can finish.
+    pub(super) pause: Duration,
+}
+
+impl Policy {
+    pub(crate) fn new(options: &DeviceOptions) -> Result<Self> {
+        let setting =
+            |option: &Option<String>, name| option.clone().or_else(|| variable(name)).unwrap_or_default();
+        let mut list = setting(&options.list, "KEEL_DEVICE");
+        if list.is_empty() && variable("OLLAMA_LLM_LIBRARY").is_some_and(|library| library.starts_with("cpu"))
+        {
+            list = "cpu".into();
+        }
+        let rungs = Capabilities::LADDER.into_iter();
+        let variants = VARIANTS.iter().map(|variant| (variant.name, variant));
+        let home = std::env::var_os("KEEL_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
+        let home = home.or_else(|| Some(std::env::home_dir()?.join(".keel")));
+        Ok(Self {
+            list: DeviceList::parse(&list),
+            disabled: look_up(&setting(&options.disable, "KEEL_DISABLE"), "capability", rungs)?
+                .into_iter()
+                .collect(),
+            pinned: look_up(&setting(&options.kernels, "KEEL_KERNELS"), "kernel variant", variants)?,
+            timeout: options.timeout.map_or_else(timeout_variable, Ok)?.min(LONGEST_TIMEOUT),
+            cache: options.cache.clone().or_else(|| Some(home?.join("cache"))),
+            launcher: match options.worker.clone() {
+                Some(command) => Arc::new(move || process::launch(&command)),
+                None => Arc::new(|| Worker::thread(Session::new)),
+            },
+            pause: Duration::from_millis(40),
+        })
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().trim().trim_matches(['"', '\'']).to_string();
+    (!value.is_empty()).then_some(value)
+}
+
+pub(super) fn items(list: &str) -> impl Iterator<Item = String> {
+    list.split(',').map(|item| item.trim().to_lowercase()).filter(|item| !item.is_empty())
+}
+
+fn look_up<T>(
+    list: &str,
+    what: &str,
+    known: impl Iterator<Item = (&'static str, T)> + Clone,
+) -> Result<Vec<T>> {
+    let find = |item: String| {
+        known.clone().find(|(name, _)| *name == item).map(|(_, found)| found).ok_or_else(|| {
+            let names: Vec<&str> = known.clone().map(|(name, _)| name).collect();
+            Error::Invalid(format!("there is no {what} {}; choose from {}", quoted(&item), names.join(", ")))
+        })
+    };
+    items(list).map(find).collect()
+}
+
+fn timeout_variable() -> Result<Duration> {
+    let Some(text) = variable("KEEL_GPU_TIMEOUT") else { return Ok(DEFAULT_TIMEOUT) };
+    let seconds = text.strip_suffix('s').unwrap_or(&text).parse().ok();
+    let timeout =
+        seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).filter(|time| !time.is_zero());
+    timeout.ok_or_else(|| {
+        Error::Invalid(format!(
+            "KEEL_GPU_TIMEOUT is {}, and must be a positive number of seconds",
+            quoted(&text)
+        ))
+    })
+}

@@ -1,0 +1,140 @@
+//! What probing found out about kernel variants, and the file that remembers it.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use keel_shaders::Variant;
+use serde::{Deserialize, Serialize};
+
+use super::link::Link;
+use super::protocol::{Call, Reply, Target};
+use crate::gpu::probe::{Measured, error_budget};
+use crate::gpu::{AdapterInfo, Choices, Need};
+use crate::graph::{Fault, FaultKind};
+
+/// After this a failed variant is tried again, in case the fault was a passing one.
+const FAILURE_MEMORY: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Verdict {
+    Passed(Measured),
+    Wrong(Measured),
+    Failed(Fault),
+}
+
+impl Verdict {
+    /// Runs a variant, and once more on a fresh device if that fails. The error is a fault of
+    /// the adapter as a whole, which says nothing about the variant.
+    pub(super) fn reach(
+        link: &mut Link,
+        target: &Target,
+        need: Need,
+        variant: &Variant,
+        timed: bool,
+    ) -> Result<Self, Fault> {
+        if let passed @ Self::Passed(_) = Self::attempt(link, target, need, variant, timed) {
+            return Ok(passed);
+        }
+        link.dismiss();
+        match Self::attempt(link, target, need, variant, timed) {
+            Self::Failed(fault) if need == Need::RECEIPT || fault.kind == FaultKind::OutOfMemory => {
+                Err(fault)
+            }
+            failed @ Self::Failed(_) => {
+                match Self::attempt(
+                    link,
+                    target,
+                    Need::RECEIPT,
+                    Choices::default().variant(Need::RECEIPT)?,
+                    false,
+                ) {
+                    Self::Failed(fault) => Err(fault),
+                    _ => Ok(failed),
+                }
+            }
+            verdict => Ok(verdict),
+        }
+    }
+
+    fn attempt(link: &mut Link, target: &Target, need: Need, variant: &Variant, timed: bool) -> Self {
+        match link.call(Call::Probe { target: target.clone(), need, variant: variant.name.into(), timed }) {
+            Ok(Reply::Measured(measured)) if measured.error <= error_budget(variant) => {
+                Self::Passed(measured)
+            }
+            Ok(Reply::Measured(measured)) => Self::Wrong(measured),
+            Ok(_) => Self::Failed(Fault::misunderstood()),
+            Err(fault) => Self::Failed(fault),
+        }
+    }
+
+    /// Why the variant cannot be used.
+    pub(super) fn complaint(&self) -> Option<String> {
+        match self {
+            Self::Passed(_) => None,
+            Self::Wrong(measured) => Some(format!("its result is off by {:.2e} of its size", measured.error)),
+            Self::Failed(fault) => Some(fault.detail.clone()),
+        }
+    }
+}
+
+/// The verdicts on one adapter under one driver, by a hash of each module's source.
+pub(super) struct Verdicts {
+    path: Option<PathBuf>,
+    entries: BTreeMap<String, (Verdict, SystemTime)>,
+    changed: bool,
+}
+
+impl Verdicts {
+    /// The cache is only ever a shortcut, so a file that cannot be read counts as empty.
+    pub(super) fn open(cache: Option<&Path>, adapter: &AdapterInfo) -> Self {
+        let name = format!("{}.json", hash(&(adapter, env!("CARGO_PKG_VERSION"))));
+        let path = cache.map(|cache| cache.join("kernels").join(name));
+        let saved = path.as_ref().and_then(|path| serde_json::from_slice(&std::fs::read(path).ok()?).ok());
+        Self { path, entries: saved.unwrap_or_default(), changed: false }
+    }
+
+    pub(super) fn key(need: Need, variant: &Variant) -> Result<String, Fault> {
+        Ok(format!("{} {}", variant.name, hash(&need.wgsl(variant)?)))
+    }
+
+    pub(super) fn get(&self, key: &str, timed: bool) -> Option<Verdict> {
+        let (verdict, at) = self.entries.get(key)?;
+        let holds = match verdict {
+            Verdict::Passed(measured) => measured.timing.is_some() || !timed,
+            _ => at.elapsed().is_ok_and(|age| age < FAILURE_MEMORY),
+        };
+        holds.then(|| verdict.clone())
+    }
+
+    pub(super) fn insert(&mut self, key: String, verdict: Verdict) {
+        self.entries.insert(key, (verdict, SystemTime::now()));
+        self.changed = true;
+    }
+
+    /// Replaces the file in one step, because other processes may be reading it.
+    fn save(&self, path: &Path) -> std::io::Result<()> {
+        let folder = path.parent().unwrap_or(path);
+        std::fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        std::io::Write::write_all(&mut file, &serde_json::to_vec(&self.entries)?)?;
+        file.persist(path).map(drop).map_err(|error| error.error)
+    }
+}
+
+impl Drop for Verdicts {
+    fn drop(&mut self) {
+        if let Some(path) = self.path.as_ref().filter(|_| self.changed)
+            && let Err(error) = self.save(path)
+        {
+            log::warn!("cannot save {}, so the next start will probe again: {error}", path.display());
+        }
+    }
+}
+
+fn hash(value: &impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
+}

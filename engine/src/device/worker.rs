@@ -1,0 +1,121 @@
+//! A handle on a worker. No call to it can block beyond its deadline, and none can panic.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::protocol::{Call, Message, Reply};
+use crate::graph::{Fault, FaultKind, Pulse};
+
+/// Added to a deadline, so that a worker's own timeout, which can say more, comes first.
+const GRACE: Duration = Duration::from_millis(500);
+/// How long a dismissed worker gets to free its memory before another may need it.
+const TIME_TO_LEAVE: Duration = Duration::from_secs(2);
+const LEAST_PULSE_GAP: Duration = Duration::from_millis(100);
+
+pub(super) type Launcher = Arc<dyn Fn() -> Result<Worker, Fault> + Send + Sync>;
+
+pub(super) trait Handler {
+    fn handle(&mut self, call: Call) -> Result<Reply, Fault>;
+}
+
+pub(super) struct Worker {
+    calls: Option<Sender<Call>>,
+    messages: Receiver<Message>,
+    /// Ends a child process. A thread cannot be ended, and is abandoned if it is stuck.
+    kill: Option<Box<dyn FnOnce() + Send>>,
+    stuck: bool,
+}
+
+impl Worker {
+    /// Runs `body` on a new thread, with the worker's ends of the two channels.
+    pub(super) fn spawn(
+        body: impl FnOnce(Receiver<Call>, Sender<Message>) + Send + 'static,
+        kill: Option<Box<dyn FnOnce() + Send>>,
+    ) -> Result<Self, Fault> {
+        let ((calls, incoming), (outgoing, messages)) = (mpsc::channel(), mpsc::channel());
+        let worker = Self { calls: Some(calls), messages, kill, stuck: false };
+        // Shader compilers recurse deeply.
+        let thread = std::thread::Builder::new().name("keel-device".into()).stack_size(16 << 20);
+        thread
+            .spawn(|| body(incoming, outgoing))
+            .map_err(|error| crash(format!("cannot start a thread: {error}")))?;
+        Ok(worker)
+    }
+
+    pub(super) fn thread<H: Handler>(
+        handler: impl FnOnce(Pulse) -> H + Send + 'static,
+    ) -> Result<Self, Fault> {
+        let body = |calls: Receiver<Call>, messages: Sender<Message>| {
+            serve(handler, calls.into_iter(), move |message| drop(messages.send(message)));
+        };
+        Self::spawn(body, None)
+    }
+
+    /// Waits for as long as the worker pulses, and for `timeout` after that.
+    pub(super) fn call(&mut self, call: Call, timeout: Duration) -> Result<Reply, Fault> {
+        // If the worker is gone, its last message or its silence says so below.
+        let _ = self.calls.as_ref().map(|calls| calls.send(call));
+        loop {
+            match self.messages.recv_timeout(timeout + GRACE.min(timeout)) {
+                Ok(Message::Pulse) => {}
+                Ok(Message::Done(reply)) => return reply,
+                Err(RecvTimeoutError::Disconnected) => return Err(crash("the device's worker is gone")),
+                Err(RecvTimeoutError::Timeout) => {
+                    self.stuck = true;
+                    return Err(Fault::timeout(timeout));
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.calls = None;
+        match self.kill.take() {
+            Some(kill) => kill(),
+            None if self.stuck => return,
+            None => {}
+        }
+        let deadline = Instant::now() + TIME_TO_LEAVE;
+        while self.messages.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_ok() {}
+    }
+}
+
+/// Answers calls until they end or one fails.
+pub(super) fn serve<H: Handler>(
+    handler: impl FnOnce(Pulse) -> H,
+    calls: impl Iterator<Item = Call>,
+    send: impl Fn(Message) + Send + Sync + 'static,
+) {
+    let send = Arc::new(send);
+    let (pulse_send, last_pulse) = (Arc::downgrade(&send), Mutex::new(Instant::now()));
+    let mut handler = handler(Arc::new(move || {
+        if let Ok(mut last) = last_pulse.try_lock()
+            && last.elapsed() >= LEAST_PULSE_GAP
+            && let Some(send) = pulse_send.upgrade()
+        {
+            *last = Instant::now();
+            send(Message::Pulse);
+        }
+    }));
+    for call in calls {
+        let reply = catch_unwind(AssertUnwindSafe(|| handler.handle(call)));
+        let reply = reply.unwrap_or_else(|panic| Err(Fault::panicked(&*panic)));
+        let fault = reply.as_ref().err().map(|fault| fault.kind);
+        send(Message::Done(reply));
+        match fault {
+            None => {}
+            // wgpu waits without limit when its queue is dropped, so a hung device is leaked.
+            Some(FaultKind::Timeout) => return std::mem::forget(handler),
+            Some(_) => break,
+        }
+    }
+    let _ = catch_unwind(AssertUnwindSafe(|| drop(handler)));
+}
+
+pub(super) fn crash(detail: impl Into<String>) -> Fault {
+    Fault::new(FaultKind::Crash, detail)
+}

@@ -1,0 +1,135 @@
+//! Everything that can go wrong, each with its cause and the way out.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// The result of a Keel call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a model could not be loaded, or a request could not be answered.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The model's files cannot be run.
+    #[error("cannot load {}: {}", path.display(), listed(problems))]
+    #[non_exhaustive]
+    Model {
+        /// The file or folder, or the name given to a [`Source`](crate::Source).
+        path: PathBuf,
+        /// Everything found wrong with it.
+        problems: Vec<Problem>,
+    },
+    /// An option or a request has a value that is not allowed.
+    #[error("{0}")]
+    Invalid(String),
+    /// The prompt leaves no room for an answer.
+    #[error(
+        "the prompt has {tokens} tokens and the context holds {context}, answer included; \
+         shorten the prompt or raise the context size"
+    )]
+    #[non_exhaustive]
+    PromptTooLong {
+        /// Tokens in the prompt.
+        tokens: usize,
+        /// Tokens that the context holds.
+        context: usize,
+    },
+    /// The model's chat template refused the conversation, or is faulty.
+    #[error("the model's chat template failed: {0}")]
+    Template(String),
+    /// No allowed device could do the work.
+    #[error("no device could run the model: {}", listed(causes))]
+    #[non_exhaustive]
+    Device {
+        /// What went wrong on each device that was tried, in order.
+        causes: Vec<String>,
+    },
+    /// The engine's thread ended before the answer did.
+    #[error("the engine stopped before the answer was complete; load the model again")]
+    Stopped,
+}
+
+/// One thing wrong with a model's files.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Problem {
+    /// The sort of problem.
+    pub kind: ProblemKind,
+    /// What is wrong.
+    pub cause: String,
+    /// What to do about it.
+    pub remedy: String,
+}
+
+/// The sorts of [`Problem`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ProblemKind {
+    /// A file is absent or cannot be read.
+    Unreadable,
+    /// A file is not in a model format at all.
+    NotAModel,
+    /// A file ends too soon.
+    Truncated,
+    /// A file contradicts its format or itself.
+    Damaged,
+    /// A file is sound, but uses something that Keel does not run.
+    Unsupported,
+}
+
+impl Problem {
+    pub(crate) fn new(kind: ProblemKind, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { kind, cause: cause.into(), remedy: remedy.into() }
+    }
+
+    pub(crate) fn damaged(cause: impl Into<String>) -> Self {
+        Self::new(ProblemKind::Damaged, cause, "download or convert the model again")
+    }
+
+    pub(crate) fn unsupported(what: impl fmt::Display, supported: impl fmt::Display) -> Self {
+        Self::new(
+            ProblemKind::Unsupported,
+            format!("{what} is not supported"),
+            format!("Keel runs {supported}"),
+        )
+    }
+
+    pub(crate) fn truncated(actual: usize, needed: u128) -> Self {
+        let cause = format!("the file is truncated: it has {actual} bytes and needs at least {needed}");
+        Self::new(ProblemKind::Truncated, cause, "download or copy it again, and check for a full disk")
+    }
+
+    /// Names the file that the problem is in, for a model of several files.
+    pub(crate) fn in_file(mut self, name: &str) -> Self {
+        self.cause = format!("{}: {}", name.escape_debug(), self.cause);
+        self
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}; {}", self.cause, self.remedy)
+    }
+}
+
+/// Quotes text from a file or a request for a message, with control characters escaped.
+pub(crate) fn quoted(text: &str) -> String {
+    const LONGEST: usize = 120;
+    let shown = &text[..text.floor_char_boundary(LONGEST)];
+    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+}
+
+fn listed(items: &[impl fmt::Display]) -> String {
+    const MOST: usize = 12;
+    if let [only] = items {
+        return only.to_string();
+    }
+    let mut list: String = items.iter().take(MOST).map(|item| format!("\n  - {item}")).collect();
+    if items.len() > MOST {
+        list += &format!("\n  and {} more", items.len() - MOST);
+    }
+    list
+}

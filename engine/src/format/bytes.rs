@@ -1,0 +1,64 @@
+//! A cheaply cloned view of a mapped file or of a buffer.
+
+use std::fs::File;
+use std::io;
+use std::ops::{Deref, Range};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::error::{Problem, ProblemKind};
+
+#[derive(Clone)]
+pub(crate) struct Bytes {
+    owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    range: Range<usize>,
+}
+
+impl Bytes {
+    pub(crate) fn map(path: &Path) -> Result<Self, Problem> {
+        // Checked first, because opening a named pipe would block.
+        if !path.metadata().map_err(unreadable)?.is_file() {
+            return Err(unreadable(io::Error::other("it is not a regular file")));
+        }
+        let file = File::open(path).map_err(unreadable)?;
+        // SAFETY: the map is only read. The docs ask that a loaded model's files not be rewritten
+        // in place, which no program can prevent portably.
+        let map = unsafe { memmap2::Mmap::map(&file) }.map_err(unreadable)?;
+        Ok(Self { range: 0..map.len(), owner: Arc::new(map) })
+    }
+
+    /// The part at `range`, which must lie inside this view.
+    pub(crate) fn slice(&self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.len());
+        let start = self.range.start;
+        Self { owner: Arc::clone(&self.owner), range: start + range.start..start + range.end }
+    }
+
+    /// Equal for two views of the very same memory.
+    pub(crate) fn identity(&self) -> (usize, usize) {
+        (self.as_ptr().addr(), self.len())
+    }
+}
+
+pub(crate) fn unreadable(error: io::Error) -> Problem {
+    match error.kind() {
+        io::ErrorKind::NotFound => {
+            Problem::new(ProblemKind::Unreadable, "no such file or folder", "check the path")
+        }
+        _ => Problem::new(ProblemKind::Unreadable, error.to_string(), "check the path and its permissions"),
+    }
+}
+
+impl From<Vec<u8>> for Bytes {
+    fn from(buffer: Vec<u8>) -> Self {
+        Self { range: 0..buffer.len(), owner: Arc::new(buffer) }
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &(*self.owner).as_ref()[self.range.clone()]
+    }
+}

@@ -1,0 +1,143 @@
+//! Reads GGUF versions 2 and 3.
+//!
+//! Values stay in the mapped file until they are asked for, so no count in a header can make the
+//! reader allocate more than the file's own size warrants.
+
+mod reader;
+mod value;
+
+use std::collections::BTreeMap;
+
+use reader::Reader;
+pub(crate) use value::Value;
+
+use super::{Bytes, Format, Tensor, foreign};
+use crate::error::{Problem, ProblemKind, quoted};
+
+const MAGIC: &[u8] = b"GGUF";
+const DEFAULT_ALIGNMENT: u64 = 32;
+const MOST_KEYS: u64 = 65_536;
+const MOST_TENSORS: u64 = 262_144;
+const MOST_DIMENSIONS: u32 = 4;
+
+/// GGML's tensor types, by number. The gaps were withdrawn.
+const TYPE_NAMES: [&str; 40] = [
+    "F32", "F16", "Q4_0", "Q4_1", "", "", "Q5_0", "Q5_1", "Q8_0", "Q8_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K",
+    "Q6_K", "Q8_K", "IQ2_XXS", "IQ2_XS", "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S", "IQ2_S", "IQ4_XS", "I8",
+    "I16", "I32", "I64", "F64", "IQ1_M", "BF16", "", "", "", "TQ1_0", "TQ2_0", "", "", "", "MXFP4",
+];
+
+pub(crate) type Keys = BTreeMap<String, Value>;
+
+pub(crate) struct Gguf {
+    pub keys: Keys,
+    pub tensors: BTreeMap<String, Tensor>,
+}
+
+struct Entry {
+    name: String,
+    shape: Vec<usize>,
+    format: Result<Format, String>,
+    offset: u64,
+    size: u128,
+}
+
+impl Gguf {
+    pub(crate) fn parse(file: &Bytes) -> Result<Self, Problem> {
+        if !file.starts_with(MAGIC) {
+            return Err(foreign::recognise(file).unwrap_or_else(|| {
+                let cause = format!(
+                    "this is not a GGUF file: it starts with \"{}\"",
+                    file[..file.len().min(8)].escape_ascii()
+                );
+                Problem::new(ProblemKind::NotAModel, cause, "give a .gguf file or a folder of safetensors")
+            }));
+        }
+        let mut reader = Reader::new(file, MAGIC.len());
+        match reader.u32()? {
+            2 | 3 => {}
+            version if version.swap_bytes() <= 3 && version != 0 => {
+                return Err(Problem::unsupported("big-endian GGUF", "little-endian files"));
+            }
+            version => {
+                return Err(Problem::unsupported(format_args!("GGUF version {version}"), "versions 2 and 3"));
+            }
+        }
+        let tensor_count = bounded(reader.u64()?, MOST_TENSORS, "tensors")?;
+        let key_count = bounded(reader.u64()?, MOST_KEYS, "metadata keys")?;
+
+        let mut keys = Keys::new();
+        for _ in 0..key_count {
+            let key = reader.name()?;
+            let value = Value::read(&mut reader, file)?;
+            insert_once(&mut keys, key, value)?;
+        }
+        let entries = (0..tensor_count).map(|_| Entry::read(&mut reader)).collect::<Result<Vec<_>, _>>()?;
+
+        let alignment = keys.get("general.alignment").map_or(Some(DEFAULT_ALIGNMENT), Value::as_count);
+        let alignment = alignment
+            .filter(|alignment| alignment.is_power_of_two())
+            .ok_or_else(|| Problem::damaged("general.alignment is not a power of two"))?;
+        let data_start = (reader.position() as u128).next_multiple_of(alignment.into());
+        let start_of = |entry: &Entry| data_start + u128::from(entry.offset);
+        let end = entries.iter().map(|entry| start_of(entry) + entry.size).max().unwrap_or(0);
+        if end > file.len() as u128 {
+            return Err(Problem::truncated(file.len(), end));
+        }
+
+        let mut tensors = BTreeMap::new();
+        for entry in entries {
+            let start = start_of(&entry) as usize;
+            let data = file.slice(start..start + entry.size as usize);
+            insert_once(&mut tensors, entry.name, Tensor { shape: entry.shape, format: entry.format, data })?;
+        }
+        Ok(Self { keys, tensors })
+    }
+}
+
+impl Entry {
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Problem> {
+        let name = reader.name()?;
+        let damaged = |what: String| Problem::damaged(format!("tensor {} {what}", quoted(&name)));
+        let dimensions = reader.u32()?;
+        if dimensions > MOST_DIMENSIONS {
+            return Err(damaged(format!("has {dimensions} dimensions")));
+        }
+        let mut shape = (0..dimensions).map(|_| Ok(reader.u64()? as usize)).collect::<Result<Vec<_>, _>>()?;
+        shape.reverse();
+        let weights = shape.iter().try_fold(1usize, |product, &size| product.checked_mul(size.max(1)));
+        weights.ok_or_else(|| damaged(format!("has the impossible shape {shape:?}")))?;
+
+        let number = reader.u32()?;
+        let type_name = TYPE_NAMES.get(number as usize).filter(|name| !name.is_empty());
+        let format =
+            Format::named(type_name.map_or_else(|| format!("number {number}"), |name| name.to_string()));
+        let mut size = 0;
+        if let Ok(spec) = format.as_ref().map(|format| format.spec()) {
+            let columns = shape.last().copied().unwrap_or(1);
+            if !columns.is_multiple_of(spec.block_weights) {
+                return Err(damaged(format!(
+                    "has rows of {columns}, not a whole number of {} blocks",
+                    spec.name
+                )));
+            }
+            size = (shape.iter().product::<usize>() / spec.block_weights) as u128 * spec.block_bytes as u128;
+        }
+        Ok(Self { name, shape, format, offset: reader.u64()?, size })
+    }
+}
+
+fn bounded(count: u64, most: u64, what: &str) -> Result<u64, Problem> {
+    if count > most {
+        return Err(Problem::damaged(format!("the header claims {count} {what}, and the limit is {most}")));
+    }
+    Ok(count)
+}
+
+fn insert_once<T>(map: &mut BTreeMap<String, T>, name: String, item: T) -> Result<(), Problem> {
+    if map.contains_key(&name) {
+        return Err(Problem::damaged(format!("{} is defined twice", quoted(&name))));
+    }
+    map.insert(name, item);
+    Ok(())
+}

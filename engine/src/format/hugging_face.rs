@@ -1,0 +1,118 @@
+//! Reads a Hugging Face folder: JSON settings, and safetensors weights in one file or in shards.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use safetensors::{SafeTensorError, SafeTensors};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::{Bytes, Format, Tensor, foreign};
+use crate::error::{Problem, ProblemKind, quoted};
+
+const INDEX: &str = "model.safetensors.index.json";
+const WEIGHTS: &str = "model.safetensors";
+
+pub(crate) struct Folder {
+    files: BTreeMap<String, PathBuf>,
+    pub config: serde_json::Value,
+}
+
+impl Folder {
+    pub(super) fn open(files: BTreeMap<String, PathBuf>) -> Result<Self, Problem> {
+        let has = |suffix: &str| files.keys().any(|name| name.ends_with(suffix));
+        if !has(".safetensors") && !has(INDEX) {
+            let (cause, remedy) = if has(".gguf") {
+                ("the folder holds several GGUF files", "give the path of one of them")
+            } else if has(".bin") || has(".pth") {
+                ("the folder holds PyTorch weights but no safetensors", "save the model as safetensors")
+            } else {
+                ("the folder holds no .safetensors or .gguf file", "give the folder that holds the weights")
+            };
+            return Err(Problem::new(ProblemKind::NotAModel, cause, remedy));
+        }
+        let mut folder = Self { files, config: serde_json::Value::Null };
+        folder.config = folder.json("config.json")?.ok_or_else(|| missing("config.json"))?;
+        Ok(folder)
+    }
+
+    pub(crate) fn bytes(&self, name: &str) -> Result<Option<Bytes>, Problem> {
+        let map = |path: &PathBuf| {
+            let bytes = Bytes::map(path)?;
+            foreign::recognise(&bytes).map_or(Ok(bytes), Err)
+        };
+        self.files.get(name).map(map).transpose().map_err(|problem| problem.in_file(name))
+    }
+
+    pub(crate) fn text(&self, name: &str) -> Result<Option<String>, Problem> {
+        // Editors on Windows add a byte-order mark, and may save as UTF-16.
+        Ok(self.bytes(name)?.map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
+    }
+
+    pub(crate) fn json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Problem> {
+        let parsed = self.text(name)?.map(|text| serde_json::from_str(&text)).transpose();
+        parsed.map_err(|error| Problem::damaged(error.to_string().escape_debug().to_string()).in_file(name))
+    }
+
+    pub(super) fn tensors(&self) -> Result<BTreeMap<String, Tensor>, Problem> {
+        let mut tensors = BTreeMap::new();
+        for shard in self.shards()? {
+            let file = self.bytes(&shard)?.ok_or_else(|| missing(&shard))?;
+            for (name, tensor) in parse(&file).map_err(|problem| problem.in_file(&shard))? {
+                if tensors.insert(name.clone(), tensor).is_some() {
+                    return Err(Problem::damaged(format!("tensor {} is in two files", quoted(&name))));
+                }
+            }
+        }
+        Ok(tensors)
+    }
+
+    fn shards(&self) -> Result<BTreeSet<String>, Problem> {
+        #[derive(Deserialize)]
+        struct Index {
+            weight_map: BTreeMap<String, String>,
+        }
+        if self.files.contains_key(WEIGHTS) {
+            return Ok([WEIGHTS.to_string()].into());
+        }
+        Ok(match self.json::<Index>(INDEX)? {
+            Some(index) => index.weight_map.into_values().collect(),
+            None => self.files.keys().filter(|name| name.ends_with(".safetensors")).cloned().collect(),
+        })
+    }
+}
+
+pub(crate) fn missing(name: &str) -> Problem {
+    let cause = format!("{} is missing", quoted(name));
+    Problem::new(ProblemKind::Unreadable, cause, "copy it from the model's repository into the folder")
+}
+
+fn parse(file: &Bytes) -> Result<Vec<(String, Tensor)>, Problem> {
+    let (header, metadata) = SafeTensors::read_metadata(file).map_err(|error| explain(file, &error))?;
+    let start = size_of::<u64>() + header;
+    let tensors = metadata.tensors().into_iter().map(|(name, info)| {
+        let data = file.slice(start + info.data_offsets.0..start + info.data_offsets.1);
+        (name, Tensor { shape: info.shape.clone(), format: Format::named(info.dtype.to_string()), data })
+    });
+    Ok(tensors.collect())
+}
+
+/// The library's errors do not tell a short file from a damaged one, nor give the sizes.
+fn explain(file: &[u8], error: &SafeTensorError) -> Problem {
+    let Some((length, rest)) = file.split_first_chunk() else {
+        return Problem::truncated(file.len(), size_of::<u64>() as u128);
+    };
+    if rest.first().is_some_and(|&byte| byte != b'{') {
+        return Problem::new(ProblemKind::NotAModel, "this is not a safetensors file", "download it again");
+    }
+    let length = u64::from_le_bytes(*length);
+    let header = rest.get(..length as usize);
+    let metadata =
+        header.and_then(|header| serde_json::from_slice::<safetensors::tensor::Metadata>(header).ok());
+    let data = metadata.map_or(0, |metadata| metadata.data_len());
+    let needed = size_of::<u64>() as u128 + u128::from(length) + data as u128;
+    if needed > file.len() as u128 {
+        return Problem::truncated(file.len(), needed);
+    }
+    Problem::damaged(error.to_string().escape_debug().to_string())
+}

@@ -1,0 +1,80 @@
+//! What a model answers.
+
+use std::time::Duration;
+
+/// A part of an answer. The last is always [`Event::Done`], unless an error ends the answer.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// More of the answer.
+    Chunk(Chunk),
+    /// The answer is complete.
+    Done(Summary),
+}
+
+impl Event {
+    /// The text that this event adds to the answer, which may be none.
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Chunk(chunk) => &chunk.text,
+            Self::Done(_) => "",
+        }
+    }
+}
+
+/// Text of the answer, in whole characters.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Chunk {
+    /// Empty when a token's bytes are held back and only its log-probability is being sent.
+    pub text: String,
+    /// The token just generated, if log-probabilities were asked for.
+    pub token: Option<TokenLogprob>,
+    /// The likeliest tokens in its place, best first.
+    pub alternatives: Vec<TokenLogprob>,
+}
+
+/// A token, with the log-probability that the model gave it before any stage of sampling.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct TokenLogprob {
+    /// Its id.
+    pub id: u32,
+    /// Its bytes, which may be only part of a character.
+    pub bytes: Vec<u8>,
+    /// The natural logarithm of its probability.
+    pub logprob: f32,
+}
+
+/// How an answer ended, and what it took.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Why it ended.
+    pub reason: FinishReason,
+    /// The prompt's tokens, then the answer's, with the one that ended it.
+    pub tokens: Vec<u32>,
+    /// How many of them are the prompt's.
+    pub prompt_tokens: usize,
+    /// From the request to the first token of the answer, waiting for a turn included.
+    pub prompt_time: Duration,
+    /// From the first token of the answer to the last.
+    pub answer_time: Duration,
+}
+
+impl Summary {
+    /// How many tokens were generated.
+    pub fn answer_tokens(&self) -> usize {
+        self.tokens.len() - self.prompt_tokens
+    }
+}
+
+/// Why an answer ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FinishReason {
+    /// The model ended its turn, or wrote a stop string.
+    Stop,
+    /// The answer reached its most tokens, or filled the context.
+    Length,
+}

@@ -1,0 +1,145 @@
+//! Finds adapters, and reads what they claim to support.
+
+use keel_shaders::Capabilities;
+use serde::{Deserialize, Serialize};
+use wgpu::{CooperativeScalarType, DeviceType, Features};
+
+/// A graphics API. Each is asked on its own, so that one broken driver hides no other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Api {
+    Vulkan,
+    Metal,
+    Dx12,
+    Gl,
+}
+
+impl Api {
+    /// Those of this platform that `WGPU_BACKEND` allows, best first.
+    pub(crate) fn allowed() -> Vec<Self> {
+        let allowed = wgpu::Backends::all().with_env() & wgpu::Instance::enabled_backend_features();
+        [Self::Vulkan, Self::Metal, Self::Dx12, Self::Gl]
+            .into_iter()
+            .filter(|api| allowed.contains(api.backends()))
+            .collect()
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Vulkan => "Vulkan",
+            Self::Metal => "Metal",
+            Self::Dx12 => "DX12",
+            Self::Gl => "OpenGL",
+        }
+    }
+
+    fn backends(self) -> wgpu::Backends {
+        match self {
+            Self::Vulkan => wgpu::Backends::VULKAN,
+            Self::Metal => wgpu::Backends::METAL,
+            Self::Dx12 => wgpu::Backends::DX12,
+            Self::Gl => wgpu::Backends::GL,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) enum Class {
+    Discrete,
+    Integrated,
+    Other,
+    /// A driver that runs on the CPU.
+    Software,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct AdapterInfo {
+    pub api: Api,
+    /// Its place among the adapters of that API.
+    pub index: usize,
+    pub name: String,
+    pub driver: String,
+    pub class: Class,
+    pub advertised: Capabilities,
+    pub features: Vec<String>,
+    pub limits: Vec<(String, u64)>,
+}
+
+impl AdapterInfo {
+    pub(crate) fn is_software(&self) -> bool {
+        self.class == Class::Software
+    }
+
+    pub(crate) fn label(&self) -> String {
+        format!("{} on {}", self.name, self.api.name())
+    }
+}
+
+/// Loads the API's drivers.
+pub(crate) fn adapters(api: Api) -> Vec<(AdapterInfo, wgpu::Adapter)> {
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+    // Debug builds would otherwise turn shader optimisation off, and test other code than users run.
+    descriptor.flags = wgpu::InstanceFlags::empty();
+    let instance =
+        wgpu::Instance::new(wgpu::InstanceDescriptor { backends: api.backends(), ..descriptor.with_env() });
+    let found = pollster::block_on(instance.enumerate_adapters(api.backends()));
+    found.into_iter().enumerate().map(|(index, adapter)| (describe(api, index, &adapter), adapter)).collect()
+}
+
+fn describe(api: Api, index: usize, adapter: &wgpu::Adapter) -> AdapterInfo {
+    let (info, limits) = (adapter.get_info(), adapter.limits());
+    let limits = [
+        ("buffer_bytes", limits.max_buffer_size),
+        ("binding_bytes", limits.max_storage_buffer_binding_size),
+        ("storage_buffers", limits.max_storage_buffers_per_shader_stage.into()),
+        ("workgroup_bytes", limits.max_compute_workgroup_storage_size.into()),
+        ("workgroup_lanes", limits.max_compute_invocations_per_workgroup.into()),
+        ("subgroup_lanes_min", info.subgroup_min_size.into()),
+        ("subgroup_lanes_max", info.subgroup_max_size.into()),
+    ];
+    AdapterInfo {
+        api,
+        index,
+        name: info.name,
+        driver: format!("{} {}", info.driver, info.driver_info).trim().into(),
+        class: match info.device_type {
+            DeviceType::DiscreteGpu => Class::Discrete,
+            DeviceType::IntegratedGpu => Class::Integrated,
+            DeviceType::VirtualGpu | DeviceType::Other => Class::Other,
+            DeviceType::Cpu => Class::Software,
+        },
+        advertised: advertised(api, adapter),
+        features: adapter.features().iter_names().map(|(name, _)| name.to_lowercase()).collect(),
+        limits: limits.map(|(name, limit)| (name.into(), limit)).into(),
+    }
+}
+
+fn advertised(api: Api, adapter: &wgpu::Adapter) -> Capabilities {
+    let features = adapter.features();
+    let has_matrix = |size: u32| {
+        adapter.cooperative_matrix_properties().iter().any(|shape| {
+            [shape.m_size, shape.n_size, shape.k_size] == [size; 3]
+                && (shape.ab_type, shape.cr_type) == (CooperativeScalarType::F16, CooperativeScalarType::F32)
+        })
+    };
+    let matrices = features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
+    let claims = [
+        (Capabilities::SUBGROUPS, features.contains(Features::SUBGROUP)),
+        (Capabilities::F16, features.contains(Features::SHADER_F16)),
+        // wgpu does not say whether these are native. On OpenGL they never are; elsewhere timing tells.
+        (Capabilities::DOT, api != Api::Gl),
+        (Capabilities::MATRIX_8, matrices && has_matrix(8)),
+        (Capabilities::MATRIX_16, matrices && has_matrix(16)),
+    ];
+    claims.into_iter().filter(|(_, claimed)| *claimed).map(|(capability, _)| capability).collect()
+}
+
+pub(super) fn features_for(capabilities: Capabilities) -> Features {
+    let all = [
+        (Capabilities::SUBGROUPS, Features::SUBGROUP),
+        (Capabilities::F16, Features::SHADER_F16),
+        (Capabilities::MATRIX, Features::EXPERIMENTAL_COOPERATIVE_MATRIX),
+    ];
+    all.into_iter()
+        .filter(|(needed, _)| capabilities.intersects(*needed))
+        .fold(Features::empty(), |all, (_, one)| all | one)
+}

@@ -1,0 +1,214 @@
+//! A wgpu device whose every failure comes back as a [`Fault`], and whose every wait has a deadline.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use keel_shaders::{Capabilities, Tile, Variant};
+use wgpu::{Buffer, BufferUsages};
+
+use super::adapter::features_for;
+use super::{Detail, Need};
+use crate::graph::{Fault, FaultKind, Pulse};
+
+pub(crate) struct Context {
+    pub(super) device: wgpu::Device,
+    pub(super) queue: wgpu::Queue,
+    pub(super) is_software: bool,
+    pub(super) pulse: Pulse,
+    timeout: Duration,
+    /// The first failure. Nothing on the device is trusted after it.
+    failure: Arc<OnceLock<Fault>>,
+    layouts: Mutex<HashMap<Vec<(u32, Access)>, wgpu::BindGroupLayout>>,
+    pipelines: Mutex<HashMap<(&'static str, Detail), Pipeline>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Access {
+    Uniform,
+    Read,
+    Write,
+}
+
+#[derive(Clone)]
+pub(super) struct Pipeline {
+    pub compiled: wgpu::ComputePipeline,
+    pub tile: Tile,
+}
+
+/// The buffers of one dispatch.
+pub(super) struct Bindings {
+    pub group: wgpu::BindGroup,
+    layout: wgpu::BindGroupLayout,
+}
+
+impl Context {
+    /// Enables only what `capabilities` needs, so that a feature which is not used cannot get in the way.
+    pub(crate) fn open(
+        adapter: &wgpu::Adapter,
+        capabilities: Capabilities,
+        limits: wgpu::Limits,
+        timeout: Duration,
+        pulse: Pulse,
+    ) -> Result<Self, Fault> {
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features: features_for(capabilities),
+            required_limits: limits,
+            // SAFETY: this admits cooperative matrices. Their kernels stay inside their own
+            // workgroup arrays, and are checked against the CPU before a model uses them.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        };
+        let opened = pollster::block_on(adapter.request_device(&descriptor));
+        let (device, queue) = opened.map_err(|error| driver(format!("the device did not open: {error}")))?;
+
+        let failure = Arc::new(OnceLock::new());
+        let (on_error, on_loss) = (Arc::clone(&failure), Arc::clone(&failure));
+        device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
+            let words = error.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+            on_error.get_or_init(|| match error {
+                wgpu::Error::OutOfMemory { .. } => {
+                    Fault::new(FaultKind::OutOfMemory, "the device is out of memory")
+                }
+                _ => driver(words),
+            });
+        }));
+        device.set_device_lost_callback(move |_, words| {
+            on_loss.get_or_init(|| driver(format!("the device was lost: {words}")));
+        });
+        let is_software = adapter.get_info().device_type == wgpu::DeviceType::Cpu;
+        let (layouts, pipelines) = Default::default();
+        Ok(Self { device, queue, is_software, pulse, timeout, failure, layouts, pipelines })
+    }
+
+    pub(super) fn healthy(&self) -> Result<(), Fault> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// The most bytes that a kernel can see of one buffer.
+    pub(super) fn largest_binding(&self) -> usize {
+        let limits = self.device.limits();
+        limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) as usize
+    }
+
+    /// A zeroed buffer that kernels can bind whole.
+    pub(super) fn storage(&self, what: &str, bytes: usize) -> Result<Buffer, Fault> {
+        if bytes > self.largest_binding() {
+            let limit = self.largest_binding();
+            let detail = format!("{what} needs {bytes} bytes in one buffer, and the device allows {limit}");
+            return Err(Fault::new(FaultKind::Permanent, detail));
+        }
+        let copies = BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        self.buffer(what, bytes, BufferUsages::STORAGE | copies)
+    }
+
+    pub(super) fn buffer(&self, what: &str, bytes: usize, usage: BufferUsages) -> Result<Buffer, Fault> {
+        let size = bytes.max(1).next_multiple_of(16) as u64;
+        let descriptor = wgpu::BufferDescriptor { label: Some(what), size, usage, mapped_at_creation: false };
+        let buffer = self.device.create_buffer(&descriptor);
+        self.healthy().map(|()| buffer)
+    }
+
+    pub(super) fn bind(&self, buffers: &[(u32, Access, &Buffer)]) -> Result<Bindings, Fault> {
+        let pattern = buffers.iter().map(|&(binding, access, _)| (binding, access)).collect();
+        let mut layouts = self.layouts.lock().unwrap_or_else(PoisonError::into_inner);
+        let layout = layouts.entry(pattern).or_insert_with_key(|pattern| self.layout(pattern)).clone();
+        let entry = |&(binding, _, buffer): &(u32, Access, _)| wgpu::BindGroupEntry {
+            binding,
+            resource: Buffer::as_entire_binding(buffer),
+        };
+        let entries: Vec<_> = buffers.iter().map(entry).collect();
+        let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &layout, entries: &entries };
+        let group = self.device.create_bind_group(&descriptor);
+        self.healthy().map(|()| Bindings { group, layout })
+    }
+
+    fn layout(&self, pattern: &[(u32, Access)]) -> wgpu::BindGroupLayout {
+        let entry = |&(binding, access): &(u32, Access)| {
+            let ty = match access {
+                Access::Uniform => wgpu::BufferBindingType::Uniform,
+                _ => wgpu::BufferBindingType::Storage { read_only: access == Access::Read },
+            };
+            let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None };
+            wgpu::BindGroupLayoutEntry { binding, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
+        };
+        let entries: Vec<_> = pattern.iter().map(entry).collect();
+        self.device
+            .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
+    }
+
+    /// Compiles a variant as a module of its own, the first time it is asked for.
+    pub(super) fn pipeline(
+        &self,
+        need: Need,
+        variant: &'static Variant,
+        bindings: &Bindings,
+    ) -> Result<Pipeline, Fault> {
+        let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(pipeline) = pipelines.get(&(variant.name, need.detail)) {
+            return Ok(pipeline.clone());
+        }
+        (self.pulse)();
+        let label = Some(variant.name);
+        let source = wgpu::ShaderModuleDescriptor {
+            label,
+            source: wgpu::ShaderSource::Wgsl(need.wgsl(variant)?.into()),
+        };
+        // SAFETY: every loop in the kernels ends, and every index follows from tensor shapes that
+        // were checked at load, from token ids checked at submission, and from the scheduler's pages.
+        let module = unsafe {
+            self.device.create_shader_module_trusted(source, wgpu::ShaderRuntimeChecks::unchecked())
+        };
+        let layout = self.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            label,
+            bind_group_layouts: &[Some(&bindings.layout)],
+            immediate_size: 0,
+        });
+        let compiled = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label,
+            layout: Some(&layout),
+            module: &module,
+            entry_point: Some("main"),
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[],
+                zero_initialize_workgroup_memory: false,
+            },
+            cache: None,
+        });
+        self.healthy().map_err(|fault| {
+            Fault::new(FaultKind::Rejected, format!("{} did not build: {fault}", variant.name))
+        })?;
+        let pipeline = Pipeline { compiled, tile: variant.tile };
+        pipelines.insert((variant.name, need.detail), pipeline.clone());
+        Ok(pipeline)
+    }
+
+    pub(super) fn submit(
+        &self,
+        commands: Option<wgpu::CommandBuffer>,
+    ) -> Result<wgpu::SubmissionIndex, Fault> {
+        (self.pulse)();
+        let submission = self.queue.submit(commands);
+        self.healthy()?;
+        submission.ok_or_else(|| driver("the driver refused a submission"))
+    }
+
+    pub(super) fn wait(&self, submission: wgpu::SubmissionIndex) -> Result<(), Fault> {
+        let wait = wgpu::PollType::Wait { submission_index: Some(submission), timeout: Some(self.timeout) };
+        // wgpu panics here when the device is lost, after it has called the callback.
+        let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(wait)));
+        self.healthy()?;
+        match polled {
+            Ok(Ok(_)) => Ok(()),
+            Ok(Err(wgpu::PollError::Timeout)) => Err(Fault::timeout(self.timeout)),
+            Ok(Err(error)) => Err(driver(error.to_string())),
+            Err(panic) => Err(Fault::panicked(&*panic)),
+        }
+    }
+}
+
+pub(super) fn driver(detail: impl Into<String>) -> Fault {
+    Fault::new(FaultKind::Driver, detail)
+}

@@ -1,0 +1,20 @@
+//! Runs a graph on WGSL kernels through wgpu.
+
+mod adapter;
+mod backend;
+mod context;
+mod needs;
+mod pace;
+mod passes;
+pub(crate) mod probe;
+mod program;
+mod repack;
+mod upload;
+
+#[cfg(test)]
+pub(crate) mod tests;
+
+pub(crate) use adapter::{AdapterInfo, Api, adapters};
+pub(crate) use backend::Gpu;
+pub(crate) use context::Context;
+pub(crate) use needs::{Choices, Detail, Need};

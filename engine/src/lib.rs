@@ -1,0 +1,40 @@
+//! Runs language models on any GPU, through one set of WGSL kernels.
+//!
+//! ```no_run
+//! use keel_engine::{Message, Model, Request};
+//!
+//! let model = Model::load("model.gguf")?;
+//! for event in model.generate(Request::chat([Message::user("Why is the sky blue?")]))? {
+//!     print!("{}", event?.text());
+//! }
+//! # Ok::<(), keel_engine::Error>(())
+//! ```
+//!
+//! The API blocks, and needs no async runtime. A [`Model`] can be shared between threads, and their
+//! requests are batched. Fallbacks and recovered faults are reported through the `log` crate.
+
+#![warn(missing_docs)]
+
+mod arch;
+mod cpu;
+mod device;
+mod error;
+mod format;
+mod generate;
+mod gpu;
+mod graph;
+mod model;
+mod sample;
+mod schedule;
+#[cfg(test)]
+mod testing;
+mod text;
+
+pub use device::{DeviceOptions, DeviceStatus, WorkerCommand, doctor, serve_worker};
+pub use error::{Error, Problem, ProblemKind, Result};
+pub use format::Source;
+pub use generate::{
+    Chunk, Event, FinishReason, Generation, Input, Message, Request, Summary, Ticket, TokenLogprob,
+};
+pub use model::{LoadOptions, Model, ModelInfo};
+pub use sample::Sampling;

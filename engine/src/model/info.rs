@@ -1,0 +1,68 @@
+//! Facts about a model that need no device.
+
+use std::collections::HashMap;
+
+use super::Opened;
+use crate::error::Result;
+use crate::format::{Metadata, Source};
+
+/// GGUF's `general.file_type`, for the mixes that a count of tensors cannot name.
+const MIXES: &[(u64, &str)] = &[(14, "Q4_K_S"), (15, "Q4_K_M")];
+
+/// What a model is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ModelInfo {
+    /// `gguf` or `safetensors`.
+    pub format: String,
+    /// Such as `llama`.
+    pub architecture: String,
+    /// The format of most of its weights, or the name of their mix, such as `Q4_K_M`.
+    pub quantization: String,
+    /// How many weights it has.
+    pub parameters: u64,
+    /// The size of those weights in bytes.
+    pub weight_bytes: u64,
+    /// The size of its hidden state.
+    pub width: usize,
+    /// How many token ids it has.
+    pub vocabulary: usize,
+    /// The context length that it was trained for.
+    pub trained_context: usize,
+    /// Whether it has a chat template of its own. Without one, chats are written as ChatML.
+    pub has_template: bool,
+}
+
+impl ModelInfo {
+    /// Checks a model's files as loading would, but touches no device and reads no weights.
+    pub fn read(source: impl Into<Source>) -> Result<Self> {
+        Opened::new(&source.into().0).map(|opened| Self::of(&opened))
+    }
+
+    pub(super) fn of(Opened { checkpoint, network, prompter }: &Opened) -> Self {
+        let mut weights = HashMap::<&str, u64>::new();
+        for tensor in checkpoint.tensors.values() {
+            if let Ok(format) = tensor.format {
+                *weights.entry(format.spec().name).or_default() +=
+                    tensor.shape.iter().product::<usize>() as u64;
+            }
+        }
+        let file_type = match &checkpoint.metadata {
+            Metadata::Gguf(keys) => keys.get("general.file_type").and_then(|value| value.as_count()),
+            Metadata::HuggingFace(_) => None,
+        };
+        let mix = MIXES.iter().find(|(number, _)| Some(*number) == file_type).map(|(_, name)| *name);
+        let commonest = weights.iter().max_by_key(|&(name, count)| (count, name)).map(|(name, _)| *name);
+        Self {
+            format: if checkpoint.is_gguf() { "gguf" } else { "safetensors" }.into(),
+            architecture: checkpoint.architecture.clone(),
+            quantization: mix.or(commonest).unwrap_or_default().into(),
+            parameters: weights.values().sum(),
+            weight_bytes: checkpoint.tensors.values().map(|tensor| tensor.data.len() as u64).sum(),
+            width: network.settings.width,
+            vocabulary: network.settings.vocabulary,
+            trained_context: network.settings.context,
+            has_template: prompter.has_template,
+        }
+    }
+}

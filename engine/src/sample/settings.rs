@@ -1,0 +1,72 @@
+//! The settings of the sampler.
+
+use crate::error::{Error, Result};
+
+/// How each token is chosen. The stages apply in the order of these fields. The defaults are Ollama's.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Sampling {
+    /// How many of the latest tokens the penalties look at, the prompt's included. Default 64.
+    pub penalty_window: usize,
+    /// Divides the positive logit of a token in the window, and multiplies a negative one. Default 1.
+    pub repeat_penalty: f32,
+    /// Subtracted from a token's logit for each time it is in the window. Default 0.
+    pub frequency_penalty: f32,
+    /// Subtracted from the logit of a token in the window. Default 0.
+    pub presence_penalty: f32,
+    /// Keeps this many of the likeliest tokens; 0 keeps all. Default 40.
+    pub top_k: usize,
+    /// Keeps the fewest tokens whose probabilities add up to this. Default 0.9.
+    pub top_p: f32,
+    /// Keeps the tokens at least this likely, relative to the likeliest. Default 0.
+    pub min_p: f32,
+    /// Divides the logits; 0 always takes the likeliest token. Default 0.8.
+    pub temperature: f32,
+    /// Makes the draws repeatable. Default none.
+    pub seed: Option<u64>,
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self {
+            penalty_window: 64,
+            repeat_penalty: 1.0,
+            frequency_penalty: 0.0,
+            presence_penalty: 0.0,
+            top_k: 40,
+            top_p: 0.9,
+            min_p: 0.0,
+            temperature: 0.8,
+            seed: None,
+        }
+    }
+}
+
+impl Sampling {
+    pub(crate) fn validate(&self) -> Result<()> {
+        let rules = [
+            ("temperature", self.temperature, 0.0..=f32::MAX, "0 or more"),
+            ("top_p", self.top_p, 0.0..=1.0, "from 0 to 1"),
+            ("min_p", self.min_p, 0.0..=1.0, "from 0 to 1"),
+            ("repeat_penalty", self.repeat_penalty, f32::MIN_POSITIVE..=f32::MAX, "more than 0"),
+            ("frequency_penalty", self.frequency_penalty, f32::MIN..=f32::MAX, "finite"),
+            ("presence_penalty", self.presence_penalty, f32::MIN..=f32::MAX, "finite"),
+        ];
+        match rules.into_iter().find(|(_, value, range, _)| !range.contains(value)) {
+            Some((name, value, _, rule)) => {
+                Err(Error::Invalid(format!("{name} is {value}, and must be {rule}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn is_greedy(&self) -> bool {
+        self.temperature == 0.0 || self.top_k == 1
+    }
+
+    pub(super) fn penalises(&self) -> bool {
+        let neutral =
+            self.repeat_penalty == 1.0 && self.frequency_penalty == 0.0 && self.presence_penalty == 0.0;
+        self.penalty_window > 0 && !neutral
+    }
+}

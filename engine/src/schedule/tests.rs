@@ -1,0 +1,111 @@
+//! The scheduler against a toy device, whose prediction is a hash of what its cache holds.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::*;
+
+fn successor(tokens: impl IntoIterator<Item = u32>) -> u32 {
+    tokens.into_iter().fold(7u32, |hash, token| hash.wrapping_mul(31).wrapping_add(token) % 1009)
+}
+
+fn run(cache: &mut [u32], batch: &Batch) -> Vec<Prediction> {
+    for &token in &batch.tokens {
+        cache[batch.slot(token, token.position as usize)] = token.id;
+    }
+    let predict = |token: usize| {
+        let token = batch.tokens[token];
+        successor((0..=token.position as usize).map(|position| cache[batch.slot(token, position)]))
+    };
+    batch
+        .outputs
+        .iter()
+        .map(|output| Prediction { best: predict(output.token as usize), logits: vec![] })
+        .collect()
+}
+
+struct Checker {
+    left: usize,
+    finished: Rc<RefCell<usize>>,
+}
+
+impl Client for Checker {
+    fn wants_logits(&self) -> bool {
+        false
+    }
+
+    fn reuses_prefixes(&self) -> bool {
+        true
+    }
+
+    fn advance(&mut self, tokens: &[u32], prediction: Prediction) -> Option<u32> {
+        assert_eq!(prediction.best, successor(tokens.iter().copied()), "the cache held the wrong tokens");
+        self.left -= 1;
+        *self.finished.borrow_mut() += usize::from(self.left == 0);
+        (self.left > 0).then_some(prediction.best)
+    }
+}
+
+fn checker(left: usize) -> Checker {
+    Checker { left, finished: Rc::default() }
+}
+
+#[test]
+fn every_sequence_sees_its_own_tokens_through_preemption_reuse_cancellation_and_faults() {
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let pages = random.usize(6..12);
+        let mut cache = vec![0; pages * PAGE_TOKENS];
+        let mut scheduler = Scheduler::new(pages, random.usize(1..6));
+        let (finished, mut added, mut cancelled) = (Rc::new(RefCell::new(0)), 0, 0);
+        for step in 0.. {
+            assert!(step < 20_000, "seed {seed} made no progress");
+            if added < 20 && random.u8(..10) == 0 {
+                let shared = std::iter::repeat_n(random.u32(..2), random.usize(..200));
+                let prompt = shared.chain((0..random.usize(1..60)).map(|_| random.u32(..3))).collect();
+                scheduler.add(prompt, Checker { left: random.usize(1..120), finished: finished.clone() });
+                added += 1;
+            }
+            scheduler.retain(|_| {
+                let cancel = random.u32(..3000) == 0;
+                cancelled += usize::from(cancel);
+                !cancel
+            });
+            if added == 20 && scheduler.is_idle() {
+                break;
+            }
+            let batch = scheduler.plan(random.usize(1..100));
+            if random.u8(..100) == 0 {
+                cache.fill(9999);
+                scheduler.distrust_cache();
+            } else {
+                scheduler.complete(run(&mut cache, &batch));
+            }
+        }
+        assert_eq!(*finished.borrow() + cancelled, 20);
+        assert_eq!(scheduler.pages.available(), pages, "seed {seed} leaked pages");
+    }
+}
+
+#[test]
+fn a_long_prompt_shares_each_step_with_the_streams_that_are_decoding() {
+    let (mut scheduler, mut cache) = (Scheduler::new(8, 4), vec![0; 8 * PAGE_TOKENS]);
+    scheduler.add(vec![1; 300], checker(1));
+    scheduler.add(vec![2], checker(50));
+    for _ in 0..5 {
+        let batch = scheduler.plan(32);
+        assert_eq!((batch.tokens.len(), batch.outputs.len()), (33, 1));
+        scheduler.complete(run(&mut cache, &batch));
+    }
+}
+
+#[test]
+fn a_finished_sequence_leaves_its_full_pages_for_the_next() {
+    let (mut scheduler, mut cache) = (Scheduler::new(8, 4), vec![0; 8 * PAGE_TOKENS]);
+    for (length, computed) in [(200, 200), (210, 18), (192, 64)] {
+        scheduler.add(vec![1; length], checker(1));
+        let batch = scheduler.plan(512);
+        assert_eq!(batch.tokens.len(), computed);
+        scheduler.complete(run(&mut cache, &batch));
+    }
+}

@@ -1,0 +1,19 @@
+const HAS_OFFSET = false;
+
+struct Group {
+    vectors: array<vec4<u32>, 8>,
+    scales: vec2<f32>,
+    offset: f32,
+}
+
+fn load_group(row: u32, index: u32) -> Group {
+    var vectors: array<vec4<u32>, 8>;
+    #unroll i 8
+    vectors[i] = load_vector(row, 8u * index + i);
+    #end
+    return Group(vectors, vec2(1.0), 0.0);
+}
+
+fn quad(group: Group, i: u32) -> vec4<f32> {
+    return bitcast<vec4<f32>>(group.vectors[i]);
+}

@@ -1,0 +1,16 @@
+// Adds a buffer's words to the report's checksum, each weighted by its place, to prove an upload.
+#import step
+
+@group(0) @binding(3) var<storage, read> data: array<vec4<u32>>;
+
+@compute @workgroup_size(LANES)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    stamp(group, lane);
+    let end = min((group.x + 1u) * TILE_WIDTH, arrayLength(&data));
+    var sums = vec4(0u);
+    for (var i = group.x * TILE_WIDTH + lane; i < end; i += LANES) {
+        // Odd weights, so that no change to one word can leave the sum as it was.
+        sums += data[i] * (vec4(8u * i) + vec4(1u, 3u, 5u, 7u));
+    }
+    atomicAdd(&report.checksum, sums.x + sums.y + sums.z + sums.w);
+}

@@ -1,0 +1,72 @@
+// Many tokens times a matrix, for prefill. One group of each row and token is decoded into
+// workgroup memory at a time; from there a lane sums ROWS rows for TOKENS tokens.
+#import linear
+
+const ROW_LANES = TILE_WIDTH / ROWS;
+const TOKEN_LANES = TILE_TOKENS / TOKENS;
+const LANES = ROW_LANES * TOKEN_LANES;
+const_assert TILE_WIDTH + TILE_TOKENS == LANES;
+
+#if F16
+// Half the workgroup memory, and half the traffic through it. The sums are still f32.
+#import half_tiles
+alias Staged = vec4<f16>;
+#else
+alias Staged = vec4<f32>;
+
+fn staged(values: vec4<f32>) -> Staged {
+    return values;
+}
+#end
+
+var<workgroup> weight_tile: array<Staged, 8u * TILE_WIDTH>; // [8][rows]
+var<workgroup> input_tile: array<Staged, 8u * TILE_TOKENS>; // [8][tokens]
+
+// Each lane stages one row or one token.
+fn stage(group: vec3<u32>, lane: u32, index: u32) {
+    if lane < TILE_WIDTH {
+        let weights = load_group(clamped_row(group.x * TILE_WIDTH + lane), index);
+        #unroll i 8
+        weight_tile[i * TILE_WIDTH + lane] = staged(scaled_quad(weights, i));
+        #end
+    } else {
+        let token = lane - TILE_WIDTH;
+        let start = input_start(group.y * TILE_TOKENS + token) + 8u * index;
+        #unroll i 8
+        input_tile[i * TILE_TOKENS + token] = staged(input[start + i]);
+        #end
+    }
+}
+
+@compute @workgroup_size(LANES)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    stamp(group, lane);
+    let row_lane = lane % ROW_LANES;
+    let token_lane = lane / ROW_LANES;
+
+    var sums: array<array<f32, ROWS>, TOKENS>;
+    for (var index = 0u; index < slab.groups; index++) {
+        stage(group, lane, index);
+        workgroupBarrier();
+        for (var i = 0u; i < 8u; i++) {
+            var weights: array<vec4<f32>, ROWS>;
+            #unroll r ROWS
+            weights[r] = vec4<f32>(weight_tile[i * TILE_WIDTH + r * ROW_LANES + row_lane]);
+            #end
+            #unroll t TOKENS
+            let x = vec4<f32>(input_tile[i * TILE_TOKENS + t * TOKEN_LANES + token_lane]);
+            #unroll r ROWS
+            sums[t][r] = multiply_add(weights[r], x, sums[t][r]);
+            #end
+            #end
+        }
+        workgroupBarrier();
+    }
+
+    #unroll t TOKENS
+    #unroll r ROWS
+    let token = group.y * TILE_TOKENS + t * TOKEN_LANES + token_lane;
+    store(token, group.x * TILE_WIDTH + r * ROW_LANES + row_lane, sums[t][r]);
+    #end
+    #end
+}

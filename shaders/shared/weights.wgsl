@@ -1,0 +1,58 @@
+// Access to a slab: consecutive rows of a weight matrix, in one format and one buffer.
+//
+// A slab has three planes: 16-byte vectors (the quants), words and halves (the scales). In each,
+// the items of INTERLEAVE consecutive rows alternate, so neighbouring lanes load neighbouring bytes.
+//
+// Each format decodes a row in groups of 32 weights, through the same two functions:
+//     load_group(row, index) -> Group
+//     quad(group, i) -> vec4<f32>      weights 4i to 4i + 3, before scaling
+// A weight is `quad * group.scales[i / 4] - group.offset`.
+
+struct Slab {
+    rows: u32,
+    // Groups in a row. Also the input's stride, in units of 32 values.
+    groups: u32,
+    // Items per row in each plane, and the word at which the later two planes start.
+    row_vectors: u32,
+    row_words: u32,
+    row_half_pairs: u32,
+    words_at: u32,
+    halves_at: u32,
+    // Where the slab's rows start in the whole matrix.
+    first_row: u32,
+    output_stride: u32,
+    scope: u32,
+    accumulate: u32,
+}
+
+@group(0) @binding(0) var<uniform> slab: Slab;
+// One buffer, seen as two types.
+@group(0) @binding(3) var<storage, read> slab_vectors: array<vec4<u32>>;
+@group(0) @binding(4) var<storage, read> slab_words: array<u32>;
+
+fn interleaved(row: u32, row_items: u32, index: u32) -> u32 {
+    return (row / INTERLEAVE * row_items + index) * INTERLEAVE + row % INTERLEAVE;
+}
+
+fn load_vector(row: u32, index: u32) -> vec4<u32> {
+    return slab_vectors[interleaved(row, slab.row_vectors, index)];
+}
+
+fn load_word(row: u32, index: u32) -> u32 {
+    return slab_words[slab.words_at + interleaved(row, slab.row_words, index)];
+}
+
+fn load_half(row: u32, index: u32) -> f32 {
+    let pair = slab_words[slab.halves_at + interleaved(row, slab.row_half_pairs, index / 2u)];
+    return unpack2x16float(pair >> (16u * (index % 2u))).x;
+}
+
+#import format
+
+fn scaled_quad(group: Group, i: u32) -> vec4<f32> {
+    let scaled = quad(group, i) * select(group.scales.x, group.scales.y, i >= 4u);
+    if HAS_OFFSET {
+        return scaled - group.offset;
+    }
+    return scaled;
+}

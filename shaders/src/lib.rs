@@ -1,0 +1,13 @@
+//! The WGSL kernels of the Keel inference engine, and the list of their variants.
+//!
+//! This crate is a part of `keel-engine`, and its items are not a stable interface.
+
+mod capabilities;
+pub mod layout;
+mod preprocess;
+mod sources;
+mod variants;
+
+pub use capabilities::Capabilities;
+pub use preprocess::ShaderError;
+pub use variants::{Kernel, Specialization, Suits, Tile, VARIANTS, Variant};
