@@ -1,1 +1,14 @@
-fn main() {}
+//! The `keel` program: a command line and an HTTP server around `keel-engine`.
+
+mod api;
+mod catalog;
+mod cli;
+mod pool;
+mod settings;
+mod store;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    cli::main()
+}

@@ -10,4 +10,5 @@ mod variants;
 
 pub use capabilities::Capabilities;
 pub use preprocess::ShaderError;
+pub use sources::decoders;
 pub use variants::{Kernel, Specialization, Suits, Tile, VARIANTS, Variant};

@@ -35,6 +35,13 @@ pub struct DeviceOptions {
     pub worker: Option<WorkerCommand>,
 }
 
+impl DeviceOptions {
+    /// Checks the options and their environment variables, as loading would, and touches no device.
+    pub fn validate(&self) -> Result<()> {
+        Policy::new(self).map(drop)
+    }
+}
+
 /// [`DeviceOptions`], checked and complete.
 #[derive(Clone)]
 pub(crate) struct Policy {

@@ -124,10 +124,6 @@ impl Tokenizer {
         })
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.tokens.len()
-    }
-
     /// The most bytes of text that one token can stand for.
     pub(crate) fn longest_token(&self) -> usize {
         self.tokens.iter().map(|token| token.spelling.len()).max().unwrap_or(0)

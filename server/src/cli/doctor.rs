@@ -1,0 +1,119 @@
+//! `keel doctor`
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use clap::Args;
+use indicatif::ProgressBar;
+use keel_engine::doctor::{self, AdapterReport, KernelReport, Report};
+use serde_json::json;
+
+use super::{Failure, cannot, junit, terminal};
+use crate::settings;
+
+#[derive(Args)]
+pub(super) struct Doctor {
+    /// Test only these adapters, by number or part of the name [default: KEEL_DEVICE, else all]
+    #[arg(long, value_name = "LIST")]
+    device: Option<String>,
+    /// Test the matrix products with every weight format, instead of two
+    #[arg(long)]
+    thorough: bool,
+    /// Print the report as JSON, for a bug ticket
+    #[arg(long)]
+    json: bool,
+    /// Write the report as JUnit XML, to FILE or else in place of the table
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    junit: Option<PathBuf>,
+}
+
+impl Doctor {
+    pub(super) fn run(self) -> Result<(), Failure> {
+        let junit_is_printed = self.junit.as_ref().is_some_and(|path| path == "-");
+        if self.json && junit_is_printed {
+            return Err(Failure::Other(
+                "--json and --junit cannot both be printed; give --junit a file".into(),
+            ));
+        }
+        let spinner = ProgressBar::new_spinner();
+        let report =
+            doctor::examine(&settings::device_options(self.device)?, self.thorough, |adapter, kernel| {
+                spinner.set_message(terminal::harmless(&format!(
+                    "{adapter}: {} {}",
+                    kernel.variant, kernel.compiled_for
+                )));
+            });
+        spinner.finish_and_clear();
+        let report = report?;
+
+        if let Some(path) = self.junit.as_ref().filter(|_| !junit_is_printed) {
+            std::fs::write(path, junit::xml(&report)).map_err(cannot(format!("write {}", path.display())))?;
+        }
+        terminal::print(&match (self.json, junit_is_printed) {
+            (true, _) => as_json(&report),
+            (_, true) => junit::xml(&report),
+            _ => as_text(&report),
+        })?;
+        let kernels = report.adapters.iter().flat_map(|adapter| &adapter.kernels);
+        match report.failures.len() + kernels.filter(|kernel| kernel.outcome.is_failure()).count() {
+            0 => Ok(()),
+            count => Err(Failure::Other(format!("{count} checks of advertised capabilities failed"))),
+        }
+    }
+}
+
+fn as_json(report: &Report) -> String {
+    let mut json = json!(report);
+    json["keel"] = env!("CARGO_PKG_VERSION").into();
+    json["platform"] = format!("{} {}", std::env::consts::OS, std::env::consts::ARCH).into();
+    format!("{json:#}\n")
+}
+
+fn as_text(report: &Report) -> String {
+    let mut text: String = report.adapters.iter().map(describe_adapter).collect();
+    if report.adapters.is_empty() {
+        text += "No GPU adapter was tested. If there is a GPU, install its Vulkan, Metal or DX12 driver.\n";
+    }
+    text.extend(report.failures.iter().flat_map(|failure| [failure, "\n"]));
+    text + &format!("Keel would use {}.\n", report.would_use.as_deref().unwrap_or("no device"))
+}
+
+fn describe_adapter(adapter: &AdapterReport) -> String {
+    let AdapterReport { number, name, backend, driver, .. } = adapter;
+    let kind = if adapter.is_software { ", software" } else { "" };
+    let limits: Vec<String> = adapter.limits.iter().map(|(name, limit)| format!("{name} {limit}")).collect();
+    let mut text = format!("Adapter {number}: {name} on {backend} ({driver}{kind})\n");
+    for (label, items) in
+        [("capabilities", &adapter.capabilities), ("limits", &limits), ("features", &adapter.features)]
+    {
+        let _ =
+            writeln!(text, "  {label}: {}", if items.is_empty() { "none".into() } else { items.join(", ") });
+    }
+    text += &row(["", "kernel", "for", "result", "error", "G/s", ""]);
+    text.extend(adapter.kernels.iter().map(describe_kernel));
+    text + "  * chosen. Error is relative to the result's size. G/s is billions of multiply-adds or values a second.\n\n"
+}
+
+fn describe_kernel(kernel: &KernelReport) -> String {
+    let remark = match &kernel.cause {
+        Some(cause) => cause.clone(),
+        None if kernel.error.is_none() => format!("needs {}", kernel.needs.join(", ")),
+        None => String::new(),
+    };
+    row([
+        if kernel.is_chosen { "*" } else { "" },
+        &kernel.variant,
+        &kernel.compiled_for,
+        &format!("{:?}", kernel.outcome).to_lowercase(),
+        &kernel.error.map(|error| format!("{error:.0e}")).unwrap_or_default(),
+        &kernel.speed.map(|speed| format!("{speed:.2}")).unwrap_or_default(),
+        &remark,
+    ])
+}
+
+fn row([mark, kernel, detail, result, error, speed, remark]: [&str; 7]) -> String {
+    format!("  {mark:1} {kernel:22} {detail:10} {result:11} {error:>6} {speed:>9}  {remark}")
+        .trim_end()
+        .to_string()
+        + "\n"
+}

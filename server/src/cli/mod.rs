@@ -1,0 +1,99 @@
+//! The command line.
+
+mod bench;
+mod chat;
+mod doctor;
+mod junit;
+mod resolve;
+mod run;
+mod serve;
+mod terminal;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use keel_engine::LoadOptions;
+
+use crate::settings::{self, SettingError};
+use crate::store::StoreError;
+
+/// Runs language models on any GPU.
+#[derive(Parser)]
+#[command(name = "keel", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Answer a prompt, or chat if none is given
+    Run(run::Run),
+    /// Serve the Ollama and OpenAI HTTP APIs on KEEL_HOST, else OLLAMA_HOST, else 127.0.0.1:11434
+    #[command(alias = "start")]
+    Serve(serve::Serve),
+    /// Measure a model's prefill and decode speed
+    Bench(bench::Bench),
+    /// Test every kernel on every GPU adapter
+    Doctor(doctor::Doctor),
+    #[command(hide = true)]
+    Worker,
+}
+
+#[derive(Args)]
+struct Placement {
+    /// Devices to try, in order: auto, gpu, cpu, adapter numbers or parts of names [default: KEEL_DEVICE, else auto]
+    #[arg(long, value_name = "LIST")]
+    device: Option<String>,
+    /// The most tokens in a prompt and its answer together [default: KEEL_CONTEXT_LENGTH, else 4096]
+    #[arg(long, value_name = "TOKENS")]
+    context: Option<usize>,
+}
+
+impl Placement {
+    fn load_options(&self) -> Result<LoadOptions, SettingError> {
+        settings::load_options(self.device.clone(), self.context)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Engine(#[from] keel_engine::Error),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+    #[error("cannot {action}: {cause}")]
+    Io { action: String, cause: io::Error },
+    #[error("{0}")]
+    Other(String),
+}
+
+fn cannot(action: impl Into<String>) -> impl FnOnce(io::Error) -> Failure {
+    |cause| Failure::Io { action: action.into(), cause }
+}
+
+pub fn main() -> ExitCode {
+    let command = Arguments::parse().command;
+    if !matches!(command, Command::Worker) {
+        terminal::start_log(matches!(command, Command::Serve(_)));
+    }
+    let outcome = match command {
+        Command::Run(run) => run.run(),
+        Command::Serve(serve) => serve.run(),
+        Command::Bench(bench) => bench.run(),
+        Command::Doctor(doctor) => doctor.run(),
+        Command::Worker => keel_engine::serve_worker(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has seen enough, as `head` does.
+        Err(Failure::Io { cause, .. }) if cause.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(failure) => {
+            let _ = writeln!(io::stderr(), "Error: {}", terminal::harmless(&failure.to_string()));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Downloads `hf.co/OWNER/REPO[:QUANT]` from Hugging Face, or from the mirror that `HF_ENDPOINT` names.
+
+use std::time::Duration;
+
+use reqwest::Url;
+use reqwest::blocking::{Client, RequestBuilder};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::download::{Download, causes, refusal};
+use super::manifest::{FILE_TYPE, Layer, MODEL_TYPE};
+use super::{Digest, Entry, Name, Progress, Store, StoreError};
+use crate::settings::variable;
+
+const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
+/// The longest wait for a connection, or for more of a body, unless `HF_HUB_DOWNLOAD_TIMEOUT` says.
+const PATIENCE_SECONDS: u32 = 30;
+/// For a repository of GGUF files, when the name has no tag.
+const PREFERRED: [&str; 3] = ["Q4_K_M", "Q4_0", "Q8_0"];
+/// What the engine reads of a safetensors repository, besides the weights.
+const SETTINGS: &[&str] = &[
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "model.safetensors.index.json",
+];
+
+pub struct Hub {
+    client: Client,
+    endpoint: Url,
+    token: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Listed {
+    path: String,
+    /// Git's hash of it.
+    #[serde(default)]
+    oid: String,
+    #[serde(default)]
+    size: u64,
+    lfs: Option<Large>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Large {
+    oid: Digest,
+}
+
+impl Hub {
+    pub fn from_environment() -> Result<Self, StoreError> {
+        let failed = |cause| StoreError::Download { what: "from Hugging Face".into(), cause };
+        let endpoint = variable("HF_ENDPOINT").unwrap_or(DEFAULT_ENDPOINT.into());
+        let parsed = Url::parse(&endpoint).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let endpoint = parsed
+            .ok_or_else(|| failed(format!("HF_ENDPOINT is {endpoint:?}, and must be an http(s) URL")))?;
+        // This fails only if it was done before.
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build"
+        )]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let client = Client::builder().user_agent(concat!("keel/", env!("CARGO_PKG_VERSION")));
+        let patience = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
+        let client = client.timeout(Duration::from_secs(patience.unwrap_or(PATIENCE_SECONDS).into()));
+        Ok(Self {
+            client: client.build().map_err(|error| failed(causes(&error)))?,
+            endpoint,
+            token: variable("HF_TOKEN"),
+        })
+    }
+
+    pub fn pull(
+        &self,
+        store: &Store,
+        name: &Name,
+        progress: &mut dyn FnMut(Progress<'_>),
+    ) -> Result<Entry, StoreError> {
+        let failed = |cause: String| StoreError::Download { what: name.to_string(), cause };
+        let (repository, quantization) = name
+            .hub_repository()
+            .ok_or_else(|| failed("only names that start with hf.co/ can be downloaded".into()))?;
+        let listing: Vec<Listed> =
+            self.json(&format!("api/models/{repository}/tree/main")).map_err(failed)?;
+
+        let mut layers = Vec::new();
+        for file in choose(&listing, quantization).map_err(failed)? {
+            let path = format!("{repository}/resolve/main/{}", file.path);
+            let digest = file.lfs.as_ref().map(|large| &large.oid);
+            let download = Download {
+                file: &file.path,
+                size: file.size,
+                digest,
+                identity: &format!("{path} {} {}", file.oid, file.size),
+                request: &|| self.get(&path),
+            };
+            layers.push(Layer {
+                media_type: if file.path.ends_with(".gguf") { MODEL_TYPE } else { FILE_TYPE }.into(),
+                digest: download.run(store, progress)?,
+                size: file.size,
+                name: Some(file.path.clone()),
+            });
+        }
+        store.publish(name, layers)
+    }
+
+    /// reqwest drops the token when a redirect leaves the endpoint's host.
+    fn get(&self, path: &str) -> RequestBuilder {
+        let mut url = self.endpoint.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(path.split('/'));
+        }
+        let request = self.client.get(url);
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
+    }
+
+    fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T, String> {
+        let unreachable = |error| format!("{}; check the network, or HF_ENDPOINT", causes(&error));
+        let response = self.get(path).send().map_err(unreachable)?;
+        if !response.status().is_success() {
+            return Err(refusal(response.status()));
+        }
+        response.json().map_err(unreachable)
+    }
+}
+
+/// The files that make one model: a GGUF of the quantisation asked for, or else the safetensors.
+fn choose<'a>(listing: &'a [Listed], quantization: Option<&str>) -> Result<Vec<&'a Listed>, String> {
+    let select =
+        |wanted: &dyn Fn(&str) -> bool| listing.iter().filter(|file| wanted(&file.path)).collect::<Vec<_>>();
+    let is_weights = |path: &str| path.starts_with("model") && path.ends_with(".safetensors");
+    if quantization.is_none() && !select(&is_weights).is_empty() {
+        return Ok([select(&|path| SETTINGS.contains(&path)), select(&is_weights)].concat());
+    }
+
+    let ggufs = select(&|path| path.ends_with(".gguf") && !path.contains("mmproj"));
+    let of = |quantization: &str| {
+        let is_match = |file: &&Listed| {
+            file.path.eq_ignore_ascii_case(quantization)
+                || file.path.split(['-', '.']).any(|word| word.eq_ignore_ascii_case(quantization))
+        };
+        ggufs.iter().copied().find(is_match)
+    };
+    let found = match quantization {
+        Some(quantization) => of(quantization),
+        None => PREFERRED.into_iter().find_map(of).or(ggufs.first().copied()),
+    };
+    found.map(|file| vec![file]).ok_or_else(|| match (quantization, &ggufs[..]) {
+        (None, _) => "the repository has no GGUF or safetensors weights".into(),
+        (Some(_), []) => "the repository has no GGUF files; leave the tag off to use its safetensors".into(),
+        (Some(tag), _) => {
+            let names: Vec<&str> = ggufs.iter().map(|file| file.path.as_str()).collect();
+            format!("no file is named for {tag}; the repository has {names:?}")
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(paths: &str, quantization: Option<&str>) -> Result<String, String> {
+        let listing: Vec<_> = paths
+            .split(' ')
+            .map(|path| Listed { path: path.into(), oid: String::new(), size: 1, lfs: None })
+            .collect();
+        Ok(choose(&listing, quantization)?.iter().map(|file| file.path.clone()).collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn a_tag_picks_its_gguf() {
+        let files = "m-BF16.gguf mmproj-m-F16.gguf m-F16.gguf m.Q4_K.gguf m.q4_k_m.gguf README.md";
+        assert_eq!(chosen(files, None).unwrap(), "m.q4_k_m.gguf");
+        assert_eq!(chosen(files, Some("f16")).unwrap(), "m-F16.gguf");
+        assert_eq!(chosen(files, Some("Q4_K")).unwrap(), "m.Q4_K.gguf");
+        assert!(chosen(files, Some("Q8_0")).unwrap_err().contains("m-BF16.gguf"));
+    }
+
+    #[test]
+    fn only_what_is_needed_of_a_safetensors_repository_is_taken() {
+        let files = "consolidated.safetensors model.safetensors pytorch_model.bin config.json m-Q4_0.gguf";
+        assert_eq!(chosen(files, None).unwrap(), "config.json model.safetensors");
+        assert!(chosen("pytorch_model.bin", None).unwrap_err().contains("no GGUF or safetensors"));
+    }
+}

@@ -1,0 +1,146 @@
+//! Translates every variant for each backend, with the capabilities and limits that it really has.
+//! This shows that naga can express a kernel there, not that the platform's compiler accepts it.
+
+use keel_shaders::{Capabilities, Kernel, Specialization, VARIANTS, Variant, decoders, layout};
+use naga::back::{hlsl, msl, spv};
+use naga::valid::{self, ModuleInfo, ValidationFlags, Validator};
+use naga::{AddressSpace, Module, TypeInner};
+
+/// WebGPU's default limits, which every backend reaches.
+const WORKGROUP_BYTES: u32 = 16 << 10;
+const WORKGROUP_LANES: u32 = 256;
+const STORAGE_BUFFERS: usize = 8;
+
+fn specializations(variant: &Variant) -> Vec<Specialization> {
+    let heads = |size, together, wide| Specialization::Heads { size, together, wide };
+    match variant.kernel {
+        Kernel::Embed | Kernel::MatVec | Kernel::MatMul => {
+            let has_quants = |decoder: &&str| !["f32", "f16", "bf16"].contains(decoder);
+            let serves = |decoder: &&str| has_quants(decoder) || !variant.needs.contains(Capabilities::DOT);
+            decoders().filter(serves).map(Specialization::Weights).collect()
+        }
+        Kernel::Rope | Kernel::Attention => {
+            vec![heads(128, 4, false), heads(20, 1, true), heads(512, 8, false)]
+        }
+        _ => vec![Specialization::None],
+    }
+}
+
+/// Validated with no more than the capabilities that the variant says it needs.
+fn compile(variant: &Variant, specialization: Specialization) -> (Module, ModuleInfo) {
+    let gated = [
+        (Capabilities::SUBGROUPS, valid::Capabilities::SUBGROUP),
+        (Capabilities::F16, valid::Capabilities::SHADER_FLOAT16),
+        (Capabilities::MATRIX, valid::Capabilities::COOPERATIVE_MATRIX),
+    ];
+    let allowed =
+        gated.into_iter().filter(|(need, _)| variant.needs.intersects(*need)).map(|(_, gate)| gate).collect();
+    let source = variant.wgsl(specialization).unwrap();
+    let failed = |message: String| -> ! { panic!("{} {specialization:?}: {message}", variant.name) };
+    let module =
+        naga::front::wgsl::parse_str(&source).unwrap_or_else(|error| failed(error.emit_to_string(&source)));
+    let info = Validator::new(ValidationFlags::all(), allowed).validate(&module);
+    let info = info.unwrap_or_else(|error| failed(error.emit_to_string(&source)));
+    (module, info)
+}
+
+fn modules(offered: Capabilities) -> impl Iterator<Item = (String, Module, ModuleInfo)> {
+    VARIANTS.iter().filter(move |variant| offered.contains(variant.needs)).flat_map(|variant| {
+        specializations(variant).into_iter().map(|specialization| {
+            let (module, info) = compile(variant, specialization);
+            (format!("{} {specialization:?}", variant.name), module, info)
+        })
+    })
+}
+
+fn to_hlsl(shader_model: hlsl::ShaderModel, offered: Capabilities, absent: &[&str]) {
+    let options = hlsl::Options { shader_model, ..Default::default() };
+    for (name, module, info) in modules(offered) {
+        let mut text = String::new();
+        let written = hlsl::Writer::new(&mut text, &options, &Default::default()).write(&module, &info, None);
+        assert!(
+            written.unwrap_or_else(|error| panic!("{name}: {error}")).entry_point_names[0].is_ok(),
+            "{name}"
+        );
+        assert_eq!(absent.iter().find(|word| text.contains(**word)), None, "{name}");
+    }
+}
+
+#[test]
+fn metal() {
+    let options = msl::Options { lang_version: (2, 4), ..Default::default() };
+    for (name, module, info) in modules(Capabilities::all() - Capabilities::MATRIX_16) {
+        let written = msl::write_string(&module, &info, &options, &Default::default());
+        assert!(
+            written.unwrap_or_else(|error| panic!("{name}: {error}")).1.entry_point_names[0].is_ok(),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn dx12_with_fxc() {
+    to_hlsl(hlsl::ShaderModel::V5_1, Capabilities::DOT, &["Wave", "dot4add", "float16_t", "half4"]);
+}
+
+#[test]
+fn dx12_with_dxc() {
+    to_hlsl(hlsl::ShaderModel::V6_4, Capabilities::all() - Capabilities::MATRIX, &[]);
+}
+
+#[test]
+fn vulkan() {
+    for (lang_version, offered) in [((1, 0), Capabilities::DOT), ((1, 6), Capabilities::all())] {
+        let options = spv::Options { lang_version, ..Default::default() };
+        for (name, module, info) in modules(offered) {
+            let words = spv::write_vec(&module, &info, &options, None)
+                .unwrap_or_else(|error| panic!("{name}: {error}"));
+            assert_eq!(words[0], 0x0723_0203, "{name}");
+        }
+    }
+}
+
+#[test]
+fn every_variant_fits_the_default_limits() {
+    for (name, module, _) in modules(Capabilities::all()) {
+        let globals = || module.global_variables.iter().map(|(_, global)| global);
+        let shared = globals().filter(|global| global.space == AddressSpace::WorkGroup);
+        let bytes: u32 = shared.map(|global| module.types[global.ty].inner.size(module.to_ctx())).sum();
+        assert!(bytes <= WORKGROUP_BYTES, "{name} has {bytes} bytes of workgroup memory");
+        assert!(module.entry_points[0].workgroup_size.iter().product::<u32>() <= WORKGROUP_LANES, "{name}");
+        let buffers = globals().filter(|global| matches!(global.space, AddressSpace::Storage { .. }));
+        assert!(buffers.count() <= STORAGE_BUFFERS, "{name}");
+    }
+}
+
+#[test]
+fn every_kernel_has_a_core_variant() {
+    for variant in VARIANTS {
+        assert!(
+            VARIANTS.iter().any(|other| other.kernel == variant.kernel && other.needs.is_empty()),
+            "{}",
+            variant.name
+        );
+    }
+}
+
+#[test]
+fn host_structs_match_the_shaders() {
+    let mut unseen: Vec<_> = layout::STRUCTS.iter().map(|(name, _)| *name).collect();
+    for (_, module, _) in modules(Capabilities::all()) {
+        for (_, kind) in module.types.iter() {
+            let host = layout::STRUCTS.iter().find(|(name, _)| kind.name.as_deref() == Some(name));
+            let (Some((name, fields)), TypeInner::Struct { members, .. }) = (host, &kind.inner) else {
+                continue;
+            };
+            let sized = members
+                .iter()
+                .filter(|member| !module.types[member.ty].inner.is_dynamically_sized(&module.types));
+            let found: Vec<_> =
+                sized.map(|member| (member.name.as_deref().unwrap(), member.offset as usize)).collect();
+            assert_eq!(found, *fields, "{name}");
+            unseen.retain(|other| other != name);
+        }
+    }
+    assert_eq!(unseen, [""; 0]);
+}
