@@ -10,6 +10,9 @@ mod random;
 mod source;
 mod tensor;
 
+#[cfg(test)]
+mod tests;
+
 pub(crate) use blocks::Format;
 pub(crate) use bytes::Bytes;
 pub(crate) use checkpoint::{Checkpoint, Key, Metadata};

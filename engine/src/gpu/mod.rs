@@ -12,8 +12,10 @@ mod repack;
 mod upload;
 
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 
+#[cfg(test)]
+pub(crate) use adapter::Class;
 pub(crate) use adapter::{AdapterInfo, Api, adapters};
 pub(crate) use backend::Gpu;
 pub(crate) use context::Context;

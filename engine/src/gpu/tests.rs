@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use keel_shaders::{Kernel, VARIANTS};
 
-use super::{AdapterInfo, Api, Context, Detail, Need, adapters, probe};
+use super::passes::{Launch, Passes};
+use super::upload::Uploader;
+use super::{AdapterInfo, Api, Choices, Context, Detail, Gpu, Need, adapters, probe};
 use crate::format::Format;
+use crate::graph::{Backend, Batch, Builder, Capacity, FaultKind, Heads, Pairing, Rotary, Scope, Shape};
 use crate::testing::skip;
 
 /// Even seeds give long rows and odd ones short; four cover every form of RoPE.
@@ -95,4 +98,64 @@ fn matrices_beyond_one_binding_are_split() {
 fn the_sample_that_doctor_runs_covers_every_variant() {
     let covered: Vec<_> = Need::sample(false).into_iter().flat_map(Need::variants).collect();
     assert_eq!(VARIANTS.iter().find(|variant| !covered.contains(variant)), None);
+}
+
+const ONE_TOKEN: Capacity = Capacity { tokens: 1, sequences: 1, pages: 1, wide_cache: false };
+
+#[test]
+fn a_dispatch_that_does_not_run_is_noticed() {
+    for (_, context) in contexts(&wgpu::Limits::default()) {
+        let mut passes = Passes::new(Arc::clone(&context), ONE_TOKEN).unwrap();
+        let bindings = passes.bind(None, &[]).unwrap();
+        let variant = Choices::default().variant(Need::RECEIPT).unwrap();
+        let pipeline = context.pipeline(Need::RECEIPT, variant, &bindings).unwrap();
+        // A dispatch of no workgroups is one that the host counts and the device skips.
+        let faults = [1, 0].map(|items| {
+            passes.begin(&Batch::default());
+            let launch = Launch { pipeline: &pipeline, bindings: &bindings, items, tokens: 1 };
+            passes.finish(&[launch], &[]).err().map(|fault| fault.kind)
+        });
+        assert_eq!(faults, [None, Some(FaultKind::Unproven)]);
+    }
+}
+
+#[test]
+fn an_upload_with_one_wrong_bit_is_noticed() {
+    for (_, context) in contexts(&wgpu::Limits::default()) {
+        let mut uploader = Uploader::new(Arc::clone(&context));
+        let buffer = uploader.constant(&[7u32; 1000]).unwrap();
+        context.queue.write_buffer(&buffer, 400, bytemuck::bytes_of(&(7u32 | 1 << 31)));
+        let verified = uploader.verify(&mut Passes::new(context, ONE_TOKEN).unwrap());
+        assert_eq!(verified.unwrap_err().kind, FaultKind::Unproven);
+    }
+}
+
+#[test]
+fn values_beyond_f16_and_logits_that_are_not_finite_are_faults() {
+    let mut builder = Builder::default();
+    let [qkv, logits] =
+        [Scope::Tokens, Scope::Outputs].map(|scope| builder.input(Shape { width: 24, scope }));
+    let rotary = Rotary { frequencies: [1.0].into(), pairing: Pairing::Halves };
+    builder.attention(qkv, Heads { query: 1, kv: 1, size: 8 }, &rotary, 1.0);
+    builder.predict(logits);
+    let (graph, mut batch) = (Arc::new(builder.finish()), Batch::default());
+    batch.push_run(&[0], 0, &[0]);
+    batch.push_output(false);
+
+    for (_, context) in contexts(&wgpu::Limits::default()) {
+        let fault = |wide_cache, value, logit| {
+            let capacity = Capacity { wide_cache, ..ONE_TOKEN };
+            let mut gpu =
+                Gpu::new(Arc::clone(&context), Arc::clone(&graph), capacity, &Choices::default()).unwrap();
+            gpu.write(qkv, &[value; 24]).unwrap();
+            gpu.write(logits, &[&[1.0; 23][..], &[logit]].concat()).unwrap();
+            gpu.step(&batch).err().map(|fault| fault.kind)
+        };
+        assert_eq!(fault(false, 65_504.0, 0.0), None);
+        assert_eq!(fault(false, 100_000.0, 0.0), Some(FaultKind::Overflow));
+        assert_eq!(fault(true, 100_000.0, 0.0), None);
+        for logit in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+            assert_eq!(fault(false, 1.0, logit), Some(FaultKind::NonFinite));
+        }
+    }
 }

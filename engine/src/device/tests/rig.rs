@@ -1,0 +1,153 @@
+//! The fault-injection seam: a worker with make-believe adapters, which computes on the CPU and
+//! fails when a test's script says so.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use keel_shaders::{Capabilities, Variant};
+
+use crate::device::protocol::{Call, Reply};
+use crate::device::session::Session;
+use crate::device::worker::{Handler, Worker};
+use crate::device::{DeviceOptions, Policy};
+use crate::gpu::probe::{Measured, Timing};
+use crate::gpu::{AdapterInfo, Api, Class};
+use crate::graph::{Fault, FaultKind};
+use crate::testing::fixture;
+use crate::{LoadOptions, Model, Result, Source};
+
+pub(super) const TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What a worker is about to do.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Moment {
+    Listing,
+    Probe(&'static Variant),
+    Load(Place),
+    Step(Place),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Place {
+    /// The adapter's name, or `cpu`.
+    pub device: String,
+    pub capabilities: Capabilities,
+    pub wide_cache: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Strike {
+    Fault(FaultKind),
+    Panic,
+    Hang,
+    WrongResult,
+}
+
+type Script = dyn FnMut(&Moment) -> Option<Strike> + Send;
+
+#[derive(Clone)]
+pub(super) struct Rig {
+    script: Arc<Mutex<Box<Script>>>,
+    /// Each worker holds a clone.
+    workers: Arc<()>,
+    cache: Arc<tempfile::TempDir>,
+}
+
+impl Rig {
+    pub(super) fn new() -> Self {
+        let cache = Arc::new(tempfile::tempdir().unwrap());
+        Self { script: Arc::new(Mutex::new(Box::new(|_| None))), workers: Arc::default(), cache }
+    }
+
+    pub(super) fn script(&self, script: impl FnMut(&Moment) -> Option<Strike> + Send + 'static) -> &Self {
+        *self.script.lock().unwrap() = Box::new(script);
+        self
+    }
+
+    pub(super) fn living_workers(&self) -> usize {
+        Arc::strong_count(&self.workers) - 1
+    }
+
+    pub(super) fn load(&self, list: &str) -> Result<Model> {
+        let options = DeviceOptions {
+            list: Some(list.into()),
+            disable: Some(String::new()),
+            kernels: Some(String::new()),
+            timeout: Some(TIMEOUT),
+            cache: Some(self.cache.path().into()),
+            worker: None,
+        };
+        let (script, workers) = (Arc::clone(&self.script), Arc::downgrade(&self.workers));
+        let launcher = Arc::new(move || {
+            let (script, _alive) = (Arc::clone(&script), workers.upgrade());
+            Worker::thread(|pulse| Faulty {
+                session: Session::new(pulse),
+                place: Place::default(),
+                script,
+                _alive,
+            })
+        });
+        let policy = Policy { launcher, pause: Duration::ZERO, ..Policy::new(&options)? };
+        Model::load_under(Source::from(fixture("llama.gguf")).0, &LoadOptions::default(), policy)
+    }
+}
+
+struct Faulty {
+    session: Session,
+    place: Place,
+    script: Arc<Mutex<Box<Script>>>,
+    _alive: Option<Arc<()>>,
+}
+
+impl Handler for Faulty {
+    fn handle(&mut self, call: Call) -> Result<Reply, Fault> {
+        let moment = match &call {
+            Call::Adapters(_) => Moment::Listing,
+            Call::Probe { variant, .. } => Moment::Probe(Variant::named(variant).unwrap()),
+            Call::Load { gpu, capacity, .. } => {
+                self.place = Place {
+                    device: gpu.as_ref().map_or("cpu".into(), |(target, _)| target.adapter.name.clone()),
+                    capabilities: gpu.iter().map(|(_, choices)| choices.capabilities()).collect(),
+                    wide_cache: capacity.wide_cache,
+                };
+                Moment::Load(self.place.clone())
+            }
+            Call::Step(_) => Moment::Step(self.place.clone()),
+        };
+        let strike = (self.script.lock().unwrap())(&moment);
+        match strike {
+            Some(Strike::Fault(kind)) => return Err(Fault::new(kind, format!("injected {kind:?}"))),
+            Some(Strike::Panic) => std::panic::resume_unwind(Box::new("injected panic")),
+            Some(Strike::Hang) => std::thread::sleep(3 * TIMEOUT),
+            Some(Strike::WrongResult) | None => {}
+        }
+        match (call, moment) {
+            (Call::Adapters(api), _) if Some(&api) == Api::allowed().first() => {
+                Ok(Reply::Adapters(vec![adapter(api, "first"), adapter(api, "second")]))
+            }
+            (Call::Adapters(_), _) => Ok(Reply::Adapters(Vec::new())),
+            (_, Moment::Probe(variant)) => {
+                // The more a variant needs, the faster it is.
+                let timing = Some(Timing { seconds: 1.0 / f64::from(1 + variant.needs.bits()), work: 1.0 });
+                Ok(Reply::Measured(Measured { error: if strike.is_some() { 1.0 } else { 0.0 }, timing }))
+            }
+            (Call::Load { location, fingerprint, capacity, .. }, _) => {
+                self.session.handle(Call::Load { location, fingerprint, capacity, gpu: None })
+            }
+            (call, _) => self.session.handle(call),
+        }
+    }
+}
+
+fn adapter(api: Api, name: &str) -> AdapterInfo {
+    AdapterInfo {
+        api,
+        index: 0,
+        name: name.into(),
+        driver: "make-believe".into(),
+        class: Class::Discrete,
+        advertised: Capabilities::all(),
+        features: Vec::new(),
+        limits: Vec::new(),
+    }
+}

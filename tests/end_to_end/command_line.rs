@@ -1,0 +1,104 @@
+//! `keel run`, `keel bench` and `keel doctor`.
+
+use std::io::{Seek, Write};
+
+use serde_json::Value;
+
+use crate::support::{Home, run, skip_for_want_of_a_gpu};
+
+#[test]
+fn run_prints_only_the_answer_and_repeats_it_for_a_seed() {
+    let home = Home::new();
+    let ask = |seed| {
+        run(home.keel().args([
+            "run",
+            "llama.gguf",
+            "Hello",
+            "--max-tokens",
+            "20",
+            "--verbose",
+            "--seed",
+            seed,
+        ]))
+    };
+    let first = ask("1");
+    assert!(
+        ["running on the CPU", "answer: 20 tokens"].iter().all(|words| first.errors.contains(words)),
+        "{}",
+        first.errors
+    );
+    assert!(!first.output.contains("tokens/s"));
+    assert_eq!(first.output, ask("1").succeeded());
+    assert_ne!(first.output, ask("2").succeeded());
+}
+
+#[test]
+fn piped_input_goes_before_the_prompt() {
+    let (home, mut piped) = (Home::new(), tempfile::tempfile().unwrap());
+    piped.write_all("\u{feff}one\r\ntwo\r\n".as_bytes()).and_then(|()| piped.rewind()).unwrap();
+    let greedy = ["run", "llama", "--temperature", "0", "--max-tokens", "9"];
+    let typed = run(home.keel().args(greedy).arg("one\ntwo\n\nsum up")).succeeded();
+    assert_eq!(run(home.keel().args(greedy).args(["sum", "up"]).stdin(piped)).succeeded(), typed);
+}
+
+#[test]
+fn mistakes_are_named() {
+    let (home, long) = (Home::new(), "word ".repeat(70));
+    let cases: [(&[&str], &str); 8] = [
+        (&["run", "absent.gguf", "Hi"], "absent.gguf: no such file"),
+        (&["run", "absent", "Hi"], "absent is not found"),
+        (&["run", "llama.gguf"], "the prompt is empty"),
+        (&["run", "llama.gguf", "Hi", "--temperature", "-1"], "temperature is -1"),
+        (&["run", "llama.gguf", &long, "--context", "64"], "the context holds 64"),
+        (&["run", "mixed.gguf", "Hi", "--system", "Be brief"], "Only user and assistant roles"),
+        (&["serve", "tokens.json"], "not a GGUF"),
+        (&["serve", "llama", "llama.gguf"], "two models would be named llama:latest"),
+    ];
+    for (arguments, words) in cases {
+        run(home.keel().args(arguments)).failed_with(words);
+    }
+    for (name, value, words) in
+        [("KEEL_DISABLE", "f32", "choose from matrix"), ("KEEL_GPU_TIMEOUT", "0", "seconds")]
+    {
+        run(home.keel().arg("serve").env(name, value)).failed_with(words);
+    }
+    let busy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = busy.local_addr().unwrap().to_string();
+    run(home.keel().arg("serve").env_remove("KEEL_HOST").env("OLLAMA_HOST", address))
+        .failed_with("probably holds it");
+}
+
+#[test]
+fn bench_reports_both_speeds_as_json() {
+    let arguments = ["bench", "llama.gguf", "--json", "--prefill", "70", "--decode", "5", "--runs", "2"];
+    let report: Value = serde_json::from_str(&run(Home::new().keel().args(arguments)).succeeded()).unwrap();
+    for (phase, tokens) in [("prefill", 70), ("decode", 5)] {
+        assert_eq!(
+            (&report[phase]["tokens"], report[phase]["runs"].as_array().unwrap().len()),
+            (&tokens.into(), 2)
+        );
+        assert!(report[phase]["tokens_per_second"].as_f64().unwrap() > 0.0);
+    }
+    assert_eq!(report["device"]["name"], "CPU");
+}
+
+#[test]
+fn doctor_passes_every_variant_that_the_adapter_supports() {
+    let home = Home::new();
+    let junit = home.0.path().join("doctor.xml");
+    let arguments = ["doctor", "--device", "0,cpu", "--json", "--junit"];
+    let report: Value =
+        serde_json::from_str(&run(home.keel().args(arguments).arg(&junit)).succeeded()).unwrap();
+    let Some(kernels) = report["adapters"][0]["kernels"].as_array() else { return skip_for_want_of_a_gpu() };
+    for kernel in kernels {
+        let is_core = kernel["needs"] == serde_json::json!([]);
+        assert!(
+            kernel["outcome"] == "passed" || (kernel["outcome"] == "unsupported" && !is_core),
+            "{kernel}"
+        );
+    }
+    assert_eq!(std::fs::read_to_string(junit).unwrap().matches("<testcase ").count(), kernels.len());
+    assert!(
+        report["would_use"].as_str().unwrap().starts_with(report["adapters"][0]["name"].as_str().unwrap())
+    );
+}

@@ -1,0 +1,180 @@
+//! Runs the `keel` program in a home of its own.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use reqwest::blocking::{Client, Response};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures").join(name)
+}
+
+pub fn read_json(path: &Path) -> Value {
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+/// Says that a test did not run. It writes past the harness, which would hide the line.
+pub fn skip(why: &str) {
+    let _ =
+        writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or_default());
+}
+
+pub fn outside(variable: &str) -> Option<PathBuf> {
+    let path = std::env::var_os(variable).map(PathBuf::from);
+    if path.is_none() {
+        skip(&format!("{variable} is not set"));
+    }
+    path
+}
+
+pub fn skip_for_want_of_a_gpu() {
+    assert!(std::env::var_os("KEEL_TEST_NEEDS_GPU").is_none(), "there is no adapter to run the kernels on");
+    skip("there is no GPU adapter; tests/run installs a software one");
+}
+
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < Duration::from_secs(60), "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub struct Home(pub TempDir);
+
+pub struct Ran {
+    pub code: Option<i32>,
+    pub output: String,
+    pub errors: String,
+}
+
+impl Home {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// On the CPU unless the test says otherwise, and with none of the user's settings.
+    pub fn keel(&self) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_keel"));
+        for (name, _) in std::env::vars_os() {
+            if ["KEEL_", "OLLAMA_", "HF_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+                command.env_remove(name);
+            }
+        }
+        let settings =
+            [("KEEL_DEVICE", "cpu"), ("KEEL_HOST", "127.0.0.1:0"), ("HF_ENDPOINT", "http://127.0.0.1:1")];
+        command.envs(settings).env("KEEL_HOME", self.0.path()).env("NO_PROXY", "127.0.0.1");
+        command.current_dir(fixture("")).stdin(Stdio::null());
+        command
+    }
+}
+
+pub fn run(command: &mut Command) -> Ran {
+    let output = command.output().unwrap();
+    let [text, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Ran { code: output.status.code(), output: text, errors }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn succeeded(self) -> String {
+        assert_eq!(self.code, Some(0), "{}", self.errors);
+        self.output
+    }
+
+    #[track_caller]
+    pub fn failed_with(&self, words: &str) {
+        assert!(
+            self.code == Some(1) && self.output.is_empty() && self.errors.contains(words),
+            "{:?} {}",
+            self.code,
+            self.errors
+        );
+    }
+}
+
+pub struct Server {
+    pub process: Child,
+    pub url: String,
+    pub log: Arc<Mutex<String>>,
+    client: Client,
+    _home: Option<Home>,
+}
+
+impl Server {
+    /// Serves the fixtures `llama` and `mixed`.
+    pub fn start() -> Self {
+        let home = Home::new();
+        let mut server = Self::from(home.keel().args(["serve", "llama.gguf", "mixed.gguf"]));
+        server._home = Some(home);
+        server
+    }
+
+    pub fn from(command: &mut Command) -> Self {
+        let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let url = lines.find_map(|line| Some(line.split_once("listening on ")?.1.to_string()));
+        let log = Arc::<Mutex<String>>::default();
+        let written = Arc::clone(&log);
+        std::thread::spawn(move || lines.for_each(|line| written.lock().unwrap().extend([&line, "\n"])));
+        #[allow(deprecated, reason = "it is the provider that the program is built with")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let client = Client::builder().no_proxy().timeout(Duration::from_secs(300)).build().unwrap();
+        Self { process, url: url.expect("the server did not start"), log, client, _home: None }
+    }
+
+    pub fn get(&self, route: &str) -> Response {
+        self.client.get(format!("{}{route}", self.url)).send().unwrap()
+    }
+
+    pub fn get_json(&self, route: &str) -> Value {
+        self.get(route).json().unwrap()
+    }
+
+    pub fn post(&self, route: &str, body: impl ToString) -> Response {
+        self.post_bytes(route, body.to_string().into())
+    }
+
+    pub fn post_bytes(&self, route: &str, body: Vec<u8>) -> Response {
+        self.client.post(format!("{}{route}", self.url)).body(body).send().unwrap()
+    }
+
+    /// The lines of a greedy answer from `llama`, as they come.
+    pub fn stream(&self, prompt: &str, tokens: usize) -> impl Iterator<Item = Value> + use<> {
+        let options = json!({ "temperature": 0, "num_predict": tokens });
+        lines(self.post(
+            "/api/generate",
+            json!({ "model": "llama", "prompt": prompt, "raw": true, "options": options }),
+        ))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+        if std::thread::panicking() {
+            eprintln!("the server's log:\n{}", self.log.lock().unwrap());
+        }
+    }
+}
+
+pub fn lines(response: Response) -> impl Iterator<Item = Value> {
+    BufReader::new(response).lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap())
+}
+
+/// A stream's text, and the error that ended it if it did not finish.
+pub fn outcome(lines: impl Iterator<Item = Value>) -> (String, Option<String>) {
+    let lines: Vec<Value> = lines.collect();
+    let last = lines.last().unwrap();
+    assert!(last["done"] == true || last["error"].is_string(), "the stream ended with {last}");
+    (
+        lines.iter().filter_map(|line| line["response"].as_str()).collect(),
+        last["error"].as_str().map(String::from),
+    )
+}

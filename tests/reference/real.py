@@ -1,0 +1,42 @@
+"""Prepares the folder that KEEL_TEST_MODELS names: SmolLM2 in five forms, with llama.cpp's answers.
+
+usage: real.py FOLDER
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import convert
+import llama_cpp
+import numpy as np
+import texts
+from huggingface_hub import hf_hub_download
+
+REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FILES = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+PROMPTS = [
+    "<|im_start|>user\nWhy is the sky blue?<|im_end|>\n<|im_start|>assistant\n",
+    "The capital of France is",
+    texts.long_prompt(5),
+]
+
+
+def main(root: Path) -> None:
+    folder, exact, half = root / "smollm2", root / "smollm2-F32.gguf", root / "smollm2-F16.gguf"
+    for file in FILES:
+        hf_hub_download(REPOSITORY, file, local_dir=folder)
+    convert.convert(folder, exact, "smollm", np.float32)
+    answers = {folder.name: llama_cpp.cases(exact, PROMPTS, 2)}
+    exact.unlink()
+    convert.convert(folder, half, "smollm")
+    for kind in ["F16", "Q8_0", "Q4_0", "Q4_K_M"]:
+        file = root / f"smollm2-{kind}.gguf"
+        if file != half:
+            llama_cpp.quantize(half, file, kind)
+        answers[file.name] = llama_cpp.cases(file, PROMPTS, 2)
+    (root / "answers.json").write_text(json.dumps(answers))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

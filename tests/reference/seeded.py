@@ -1,0 +1,48 @@
+"""Small seeded models made by `transformers`, and what it predicts with them."""
+
+from pathlib import Path
+
+import torch
+import transformers
+import vocabularies
+
+SIZES = {
+    "vocab_size": vocabularies.SIZE,
+    "hidden_size": 48,
+    "intermediate_size": 72,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "max_position_embeddings": 2048,
+    "rms_norm_eps": 1e-5,
+}
+
+
+def write(folder: Path, model_type: str, **settings: object) -> None:
+    """Weights are large enough that attention is sharp, so that a wrong turn, mask or scale shows."""
+    torch.manual_seed(3)
+    config = transformers.AutoConfig.for_model(model_type, **{**SIZES, **settings})
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for name, values in model.named_parameters():
+        if values.ndim == 1:
+            values.data += 0.25 * torch.randn_like(values)
+        else:
+            gain = 2 if "embed" in name or "lm_head" in name else 1.4
+            values.data = gain * torch.randn_like(values) / values.shape[-1] ** 0.5
+    model.to(torch.bfloat16).save_pretrained(folder, max_shard_size="64KB")
+
+
+def cases(folder: Path, like: list[dict]) -> list[dict]:
+    """The top five at each step of the greedy continuation of the same tokens as in `like`."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    found = []
+    for case in like:
+        tops = []
+        for _ in case["tops"]:
+            with torch.no_grad():
+                logits = model(torch.tensor([case["tokens"] + [top[0][0] for top in tops]])).logits
+            values, ids = logits[0, -1].log_softmax(0).topk(5)
+            tops.append([[id, round(value, 4)] for id, value in zip(ids.tolist(), values.tolist(), strict=True)])
+        found.append({**case, "tops": tops})
+    return found

@@ -1,0 +1,52 @@
+"""Trains the two small tokenizers that the fixture models use."""
+
+import io
+import json
+from pathlib import Path
+
+import sentencepiece
+from texts import STORY
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+SIZE = 384
+CHATML = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+INSTRUCT = (
+    "{{ bos_token }}{% for message in messages %}{% if message.role == 'user' %}[INST] {{ message.content }} [/INST]"
+    "{% elif message.role == 'assistant' %}{{ message.content + eos_token }}"
+    "{% else %}{{ raise_exception('Only user and assistant roles are supported') }}{% endif %}{% endfor %}"
+)
+
+
+def write_settings(folder: Path, **settings: object) -> None:
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=1))
+
+
+def byte_level(folder: Path) -> None:
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    specials, alphabet = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"], pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=SIZE, special_tokens=specials, initial_alphabet=alphabet)
+    tokenizer.train_from_iterator([STORY], trainer)
+    tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+    write_settings(folder, bos_token="<|im_start|>", eos_token="<|im_end|>", add_bos_token=False, chat_template=CHATML)
+
+
+def sentence_piece(folder: Path) -> None:
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(STORY.splitlines()),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=SIZE,
+        byte_fallback=True,
+        character_coverage=0.98,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        minloglevel=2,
+    )
+    (folder / "tokenizer.model").write_bytes(model.getvalue())
+    write_settings(folder, bos_token="<s>", eos_token="</s>", add_bos_token=True, chat_template=INSTRUCT)
