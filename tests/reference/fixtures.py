@@ -1,4 +1,4 @@
-"""Regenerates tests/fixtures. Needs requirements.txt, torch, transformers and llama.cpp on PATH."""
+"""Regenerates tests/fixtures. Needs tests/requirements.txt, torch, transformers and llama.cpp on PATH."""
 
 import json
 import shutil
