@@ -50,8 +50,11 @@ def tokenized() -> dict:
 
 
 def main() -> None:
-    shutil.rmtree(FIXTURES, ignore_errors=True)
-    FIXTURES.mkdir()
+    for old in FIXTURES.iterdir():
+        if old.is_file():
+            old.unlink()
+        elif old.name not in ["files", "text"]:  # These have scripts of their own.
+            shutil.rmtree(old)
     quantised.write_blocks(FIXTURES / "blocks.gguf")
     answers = write_pair("llama", "llama", tie_word_embeddings=True, rope_parameters=LLAMA3_ROPE)
     mix = ["Q4_K", "Q6_K", "Q8_0", "Q5_0", "Q4_0", "Q4_0", "Q4_K", "BF16", "F32"]
