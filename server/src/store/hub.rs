@@ -22,8 +22,15 @@ const SETTINGS: &[&str] = &[
     "config.json",
     "generation_config.json",
     "tokenizer.json",
+    "tokenizer.model",
     "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
     "chat_template.jinja",
+    "chat_template.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "1_Pooling/config.json",
     "model.safetensors.index.json",
 ];
 
@@ -33,9 +40,11 @@ pub struct Hub {
     token: Option<String>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 struct Listed {
     path: String,
+    #[serde(default, rename = "type")]
+    kind: String,
     /// Git's hash of it.
     #[serde(default)]
     oid: String,
@@ -82,8 +91,7 @@ impl Hub {
         let (repository, quantization) = name
             .hub_repository()
             .ok_or_else(|| failed("only names that start with hf.co/ can be downloaded".into()))?;
-        let listing: Vec<Listed> =
-            self.json(&format!("api/models/{repository}/tree/main")).map_err(failed)?;
+        let listing = self.list(&repository, quantization).map_err(failed)?;
 
         let mut layers = Vec::new();
         for file in choose(&listing, quantization).map_err(failed)? {
@@ -104,6 +112,21 @@ impl Hub {
             });
         }
         store.publish(name, layers)
+    }
+
+    /// The files at the top, and in the folders that hold pooling settings or the parts of a large GGUF.
+    fn list(&self, repository: &str, quantization: Option<&str>) -> Result<Vec<Listed>, String> {
+        let tree = format!("api/models/{repository}/tree/main");
+        let top: Vec<Listed> = self.json(&tree)?;
+        let (folders, mut files): (Vec<_>, Vec<_>) =
+            top.into_iter().partition(|entry| entry.kind == "directory");
+        let tags = quantization.as_ref().map_or(&PREFERRED[..], std::slice::from_ref);
+        for Listed { path, .. } in folders {
+            if path == "1_Pooling" || tags.iter().any(|tag| is_named_for(&path, tag)) {
+                files.extend(self.json::<Vec<Listed>>(&format!("{tree}/{path}"))?);
+            }
+        }
+        Ok(files)
     }
 
     /// reqwest drops the token when a redirect leaves the endpoint's host.
@@ -139,25 +162,36 @@ fn choose<'a>(listing: &'a [Listed], quantization: Option<&str>) -> Result<Vec<&
     }
 
     let ggufs = select(&|path| path.ends_with(".gguf") && !path.contains("mmproj"));
-    let of = |quantization: &str| {
-        let is_match = |file: &&Listed| {
-            file.path.eq_ignore_ascii_case(quantization)
-                || file.path.split(['-', '.']).any(|word| word.eq_ignore_ascii_case(quantization))
-        };
-        ggufs.iter().copied().find(is_match)
-    };
+    let of = |tag: &str| ggufs.iter().copied().find(|file| is_named_for(&file.path, tag));
     let found = match quantization {
         Some(quantization) => of(quantization),
         None => PREFERRED.into_iter().find_map(of).or(ggufs.first().copied()),
     };
-    found.map(|file| vec![file]).ok_or_else(|| match (quantization, &ggufs[..]) {
-        (None, _) => "the repository has no GGUF or safetensors weights".into(),
-        (Some(_), []) => "the repository has no GGUF files; leave the tag off to use its safetensors".into(),
-        (Some(tag), _) => {
-            let names: Vec<&str> = ggufs.iter().map(|file| file.path.as_str()).collect();
-            format!("no file is named for {tag}; the repository has {names:?}")
+    found.map(|file| select(&|path| without_part(path) == without_part(&file.path))).ok_or_else(|| {
+        match (quantization, &ggufs[..]) {
+            (None, _) => "the repository has no GGUF or safetensors weights".into(),
+            (Some(_), []) => {
+                "the repository has no GGUF files; leave the tag off to use its safetensors".into()
+            }
+            (Some(tag), _) => {
+                let names: Vec<&str> = ggufs.iter().map(|file| file.path.as_str()).collect();
+                format!("no file is named for {tag}; the repository has {names:?}")
+            }
         }
     })
+}
+
+fn is_named_for(path: &str, tag: &str) -> bool {
+    path.eq_ignore_ascii_case(tag) || path.split(['-', '.', '/']).any(|word| word.eq_ignore_ascii_case(tag))
+}
+
+/// What the names of a split GGUF's parts share: all but the first number of `NAME-00001-of-00003.gguf`.
+fn without_part(path: &str) -> (&str, &str) {
+    let split = path.rsplit_once("-of-").and_then(|(start, count)| Some((start.rsplit_once('-')?, count)));
+    match split {
+        Some(((name, part), count)) if part.parse::<u32>().is_ok() => (name, count),
+        _ => (path, ""),
+    }
 }
 
 #[cfg(test)]
@@ -165,10 +199,8 @@ mod tests {
     use super::*;
 
     fn chosen(paths: &str, quantization: Option<&str>) -> Result<String, String> {
-        let listing: Vec<_> = paths
-            .split(' ')
-            .map(|path| Listed { path: path.into(), oid: String::new(), size: 1, lfs: None })
-            .collect();
+        let listing: Vec<_> =
+            paths.split(' ').map(|path| Listed { path: path.into(), ..Listed::default() }).collect();
         Ok(choose(&listing, quantization)?.iter().map(|file| file.path.clone()).collect::<Vec<_>>().join(" "))
     }
 
@@ -179,6 +211,13 @@ mod tests {
         assert_eq!(chosen(files, Some("f16")).unwrap(), "m-F16.gguf");
         assert_eq!(chosen(files, Some("Q4_K")).unwrap(), "m.Q4_K.gguf");
         assert!(chosen(files, Some("Q8_0")).unwrap_err().contains("m-BF16.gguf"));
+    }
+
+    #[test]
+    fn every_part_of_a_split_gguf_is_taken() {
+        let parts = "Q8_0/m-00001-of-00002.gguf Q8_0/m-00002-of-00002.gguf";
+        let files = format!("m-Q4_0.gguf F16/m-00001-of-00002.gguf {parts}");
+        assert_eq!(chosen(&files, Some("Q8_0")).unwrap(), parts);
     }
 
     #[test]
