@@ -46,6 +46,15 @@ pub enum Error {
         /// What went wrong on each device that was tried, in order.
         causes: Vec<String>,
     },
+    /// A model could not be written. Whatever was at the path is unchanged.
+    #[error("cannot write {}: {cause}", path.display())]
+    #[non_exhaustive]
+    Write {
+        /// The file that was to be written.
+        path: PathBuf,
+        /// Why it was not, and what to do.
+        cause: String,
+    },
     /// The engine's thread ended before the answer did.
     #[error("the engine stopped before the answer was complete; load the model again")]
     Stopped,
@@ -78,6 +87,10 @@ pub enum ProblemKind {
     Damaged,
     /// A file is sound, but uses something that Keel does not run.
     Unsupported,
+    /// Some weights are NaN or infinite.
+    NonFinite,
+    /// The chat template is absent or does not render. Plain text, or another template, is unaffected.
+    Template,
 }
 
 impl Problem {

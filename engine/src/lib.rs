@@ -16,6 +16,7 @@
 #![warn(missing_docs)]
 
 mod arch;
+mod convert;
 mod cpu;
 mod device;
 mod error;
@@ -30,11 +31,12 @@ mod schedule;
 mod testing;
 mod text;
 
+pub use convert::{Conversion, Quantization, Written};
 pub use device::{DeviceOptions, DeviceStatus, WorkerCommand, doctor, serve_worker};
 pub use error::{Error, Problem, ProblemKind, Result};
 pub use format::Source;
 pub use generate::{
     Chunk, Event, FinishReason, Generation, Input, Message, Request, Summary, Ticket, TokenLogprob,
 };
-pub use model::{LoadOptions, Model, ModelInfo};
+pub use model::{Inspection, LoadOptions, Model, ModelInfo, TokenizeOptions, Tokenizer};
 pub use sample::Sampling;

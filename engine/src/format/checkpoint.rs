@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 use super::gguf::{Gguf, Keys};
 use super::hugging_face::Folder;
 use super::source::Layout;
-use super::{Bytes, Location, Tensor};
+use super::{Location, Notices, Tensor, notices, parts, vision};
 use crate::error::Problem;
 
 pub(crate) struct Checkpoint {
@@ -16,6 +16,9 @@ pub(crate) struct Checkpoint {
     pub metadata: Metadata,
     /// By the names that the files use.
     pub tensors: BTreeMap<String, Tensor>,
+    /// What stands in for a GGUF's own tokenizer. A folder's is replaced among its files.
+    pub supplied_tokenizer: Option<Folder>,
+    pub notices: Notices,
 }
 
 pub(crate) enum Metadata {
@@ -34,17 +37,28 @@ pub(crate) struct Key {
 
 impl Checkpoint {
     pub(crate) fn open(location: &Location) -> Result<Self, Problem> {
+        let mut problems = Vec::new();
+        let surveyed = Self::survey(location, &mut problems);
+        problems.into_iter().next().map_or(surveyed.map(|(checkpoint, _)| checkpoint), Err)
+    }
+
+    /// As much as can be read, and whether that lists every tensor. It is fit to run only if nothing
+    /// was added to `problems`.
+    pub(crate) fn survey(location: &Location, problems: &mut Vec<Problem>) -> Result<(Self, bool), Problem> {
         match location.layout()? {
-            Layout::Gguf(path) => Self::from_gguf(Gguf::parse(&Bytes::map(&path)?)?),
+            Layout::Gguf(parts) => {
+                let (gguf, is_listed) = parts::read(&parts, problems)?;
+                let supplied_tokenizer =
+                    location.supplied_tokenizer()?.map(Folder::without_weights).transpose()?;
+                Ok((Self { supplied_tokenizer, ..Self::from_gguf(gguf)? }, is_listed))
+            }
             Layout::Folder(files) => {
                 let folder = Folder::open(files)?;
+                let tensors = folder.tensors(problems)?;
                 let architecture = folder.config["model_type"].as_str().map(String::from);
-                Ok(Self {
-                    architecture: architecture
-                        .ok_or_else(|| Problem::damaged("config.json has no model_type"))?,
-                    tensors: folder.tensors()?,
-                    metadata: Metadata::HuggingFace(folder),
-                })
+                let architecture =
+                    architecture.ok_or_else(|| Problem::damaged("config.json has no model_type"))?;
+                Ok((Self::new(architecture, Metadata::HuggingFace(folder), tensors), problems.is_empty()))
             }
         }
     }
@@ -52,7 +66,19 @@ impl Checkpoint {
     pub(crate) fn from_gguf(Gguf { keys, tensors }: Gguf) -> Result<Self, Problem> {
         let architecture = keys.get("general.architecture").and_then(|value| value.as_text());
         let architecture = architecture.ok_or_else(|| Problem::damaged("general.architecture is missing"))?;
-        Ok(Self { architecture: architecture.into_owned(), metadata: Metadata::Gguf(keys), tensors })
+        Ok(Self::new(architecture.into_owned(), Metadata::Gguf(keys), tensors))
+    }
+
+    fn new(architecture: String, metadata: Metadata, mut tensors: BTreeMap<String, Tensor>) -> Self {
+        let repairs = vision::skip(&mut tensors).into_iter().collect();
+        let warnings = notices::lost_rope_scaling(&metadata, &tensors).into_iter().collect();
+        Self {
+            architecture,
+            metadata,
+            tensors,
+            supplied_tokenizer: None,
+            notices: Notices { repairs, warnings },
+        }
     }
 
     /// Tells, without reading it all, whether files opened twice held the same model.

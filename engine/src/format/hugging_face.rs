@@ -7,11 +7,14 @@ use safetensors::{SafeTensorError, SafeTensors};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{Bytes, Format, Tensor, foreign};
+use super::source::{Layout, tokenizer_files};
+use super::{Bytes, Format, Location, Tensor, foreign};
 use crate::error::{Problem, ProblemKind, quoted};
 
 const INDEX: &str = "model.safetensors.index.json";
 const WEIGHTS: &str = "model.safetensors";
+pub(crate) const TOKENIZER_JSON: &str = "tokenizer.json";
+pub(crate) const TOKENIZER_MODEL: &str = "tokenizer.model";
 
 pub(crate) struct Folder {
     files: BTreeMap<String, PathBuf>,
@@ -31,9 +34,28 @@ impl Folder {
             };
             return Err(Problem::new(ProblemKind::NotAModel, cause, remedy));
         }
+        if !files.contains_key("config.json") {
+            return Err(missing("config.json"));
+        }
+        Self::without_weights(files)
+    }
+
+    pub(super) fn without_weights(files: BTreeMap<String, PathBuf>) -> Result<Self, Problem> {
         let mut folder = Self { files, config: serde_json::Value::Null };
-        folder.config = folder.json("config.json")?.ok_or_else(|| missing("config.json"))?;
+        folder.config = folder.json("config.json")?.unwrap_or_default();
         Ok(folder)
+    }
+
+    /// The files at `location` for the sake of their tokenizer alone, unless they are a GGUF.
+    pub(crate) fn for_tokenizer(location: &Location) -> Result<Option<Self>, Problem> {
+        let is_tokenizer = location.path().extension().is_some_and(|end| end == "json" || end == "model");
+        match location.layout()? {
+            Layout::Folder(files) => Self::without_weights(files).map(Some),
+            Layout::Gguf(_) if is_tokenizer && location.path().is_file() => {
+                Self::without_weights(tokenizer_files(location.path())?).map(Some)
+            }
+            Layout::Gguf(_) => Ok(None),
+        }
     }
 
     pub(crate) fn bytes(&self, name: &str) -> Result<Option<Bytes>, Problem> {
@@ -54,11 +76,13 @@ impl Folder {
         parsed.map_err(|error| Problem::damaged(error.to_string().escape_debug().to_string()).in_file(name))
     }
 
-    pub(super) fn tensors(&self) -> Result<BTreeMap<String, Tensor>, Problem> {
+    /// The tensors of the shards that can be read. What is wrong with the others goes to `problems`.
+    pub(super) fn tensors(&self, problems: &mut Vec<Problem>) -> Result<BTreeMap<String, Tensor>, Problem> {
         let mut tensors = BTreeMap::new();
         for shard in self.shards()? {
-            let file = self.bytes(&shard)?.ok_or_else(|| missing(&shard))?;
-            for (name, tensor) in parse(&file).map_err(|problem| problem.in_file(&shard))? {
+            let file = self.bytes(&shard).and_then(|file| file.ok_or_else(|| missing(&shard)));
+            let listed = file.and_then(|file| parse(&file).map_err(|problem| problem.in_file(&shard)));
+            for (name, tensor) in listed.map_err(|problem| problems.push(problem)).unwrap_or_default() {
                 if tensors.insert(name.clone(), tensor).is_some() {
                     return Err(Problem::damaged(format!("tensor {} is in two files", quoted(&name))));
                 }

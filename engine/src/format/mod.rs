@@ -3,12 +3,16 @@
 pub(crate) mod blocks;
 mod bytes;
 mod checkpoint;
+mod finite;
 mod foreign;
 pub(crate) mod gguf;
 pub(crate) mod hugging_face;
+mod notices;
+mod parts;
 mod random;
 mod source;
 mod tensor;
+mod vision;
 
 #[cfg(test)]
 mod tests;
@@ -16,6 +20,8 @@ mod tests;
 pub(crate) use blocks::Format;
 pub(crate) use bytes::Bytes;
 pub(crate) use checkpoint::{Checkpoint, Key, Metadata};
+pub(crate) use finite::{non_finite, pieces};
+pub(crate) use notices::Notices;
 pub(crate) use source::Location;
 pub use source::Source;
 pub(crate) use tensor::{Matrix, Tensor};

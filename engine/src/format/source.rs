@@ -7,7 +7,12 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::bytes::unreadable;
+use super::hugging_face::{TOKENIZER_JSON, TOKENIZER_MODEL};
+use super::parts::{self, Part};
 use crate::error::Problem;
+
+/// The one file of a model that lies in a folder of its own.
+const POOLING: &str = "1_Pooling/config.json";
 
 /// A model's files: a path to a GGUF file or a safetensors folder, or a list of files by name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,10 +23,11 @@ pub struct Source(pub(crate) Location);
 pub(crate) struct Location {
     path: OsString,
     files: Option<BTreeMap<String, OsString>>,
+    tokenizer: Option<OsString>,
 }
 
 pub(super) enum Layout {
-    Gguf(PathBuf),
+    Gguf(Vec<Part>),
     Folder(BTreeMap<String, PathBuf>),
 }
 
@@ -30,7 +36,15 @@ impl Source {
     /// it would have in a folder, such as `config.json`. Errors call the model `name`.
     pub fn from_files(name: impl Into<PathBuf>, files: impl IntoIterator<Item = (String, PathBuf)>) -> Self {
         let files = files.into_iter().map(|(name, path)| (name, path.into())).collect();
-        Self(Location { path: name.into().into(), files: Some(files) })
+        Self(Location { path: name.into().into(), files: Some(files), tokenizer: None })
+    }
+
+    /// The same model with the `tokenizer.json` or SentencePiece `tokenizer.model` at `path`, or the
+    /// one in the folder at `path`, for what its own files lack. Another model's is refused.
+    #[must_use]
+    pub fn with_tokenizer(mut self, path: impl Into<PathBuf>) -> Self {
+        self.0.tokenizer = Some(path.into().into());
+        self
     }
 }
 
@@ -41,7 +55,7 @@ impl Location {
 
     pub(super) fn layout(&self) -> Result<Layout, Problem> {
         let path = self.path();
-        let files = match &self.files {
+        let mut files = match &self.files {
             Some(files) => files.iter().map(|(name, path)| (name.clone(), path.into())).collect(),
             None if path.is_dir() => list(path)?,
             // People point at the weights as often as at their folder.
@@ -49,16 +63,62 @@ impl Location {
                 path.metadata().map_err(unreadable)?;
                 list(std::path::absolute(path).map_err(unreadable)?.parent().unwrap_or(path))?
             }
-            None => return Ok(Layout::Gguf(path.into())),
-        };
-        let mut ggufs = files.iter().filter(|(name, _)| name.ends_with(".gguf"));
-        Ok(match (ggufs.next(), ggufs.next()) {
-            (Some((_, only)), None) if !files.keys().any(|name| name.ends_with(".safetensors")) => {
-                Layout::Gguf(only.clone())
+            None => {
+                let name = path.file_name().unwrap_or_default().to_string_lossy();
+                let beside = |name: &str| Some(path.with_file_name(name)).filter(|path| path.exists());
+                let split = parts::names(&name).filter(|_| beside(&name).is_some());
+                return Ok(Layout::Gguf(
+                    split.map_or(vec![(name.into(), Some(path.into()))], |names| found(names, beside)),
+                ));
             }
-            _ => Layout::Folder(files),
-        })
+        };
+        // A projector serves the model beside it.
+        let ggufs = files.keys().filter(|name| name.ends_with(".gguf") && !name.contains("mmproj"));
+        let mut models: Vec<_> = ggufs.map(|name| parts::names(name).unwrap_or(vec![name.clone()])).collect();
+        models.dedup();
+        if models.len() == 1 && !files.keys().any(|name| name.ends_with(".safetensors")) {
+            return Ok(Layout::Gguf(found(models.remove(0), |name| files.get(name).cloned())));
+        }
+        if let Some(mut supplied) = self.supplied_tokenizer()? {
+            files.retain(|name, _| name != TOKENIZER_JSON && name != TOKENIZER_MODEL);
+            supplied.retain(|name, _| name.starts_with("tokenizer") || name == "added_tokens.json");
+            files = supplied.into_iter().chain(files).collect();
+        }
+        Ok(Layout::Folder(files))
     }
+
+    /// The files of the tokenizer that is to stand in for the model's own.
+    pub(super) fn supplied_tokenizer(&self) -> Result<Option<BTreeMap<String, PathBuf>>, Problem> {
+        let named =
+            |path: &Path| tokenizer_files(path).map_err(|problem| problem.in_file(&path.to_string_lossy()));
+        self.tokenizer.as_ref().map(|path| named(path.as_ref())).transpose()
+    }
+
+    /// Every file that the model may be read from.
+    pub(crate) fn paths(&self) -> Result<Vec<PathBuf>, Problem> {
+        let mut paths: Vec<PathBuf> = match self.layout()? {
+            Layout::Gguf(parts) => parts.into_iter().filter_map(|(_, path)| path).collect(),
+            Layout::Folder(files) => {
+                files.into_iter().filter(|(name, _)| !name.ends_with(".gguf")).map(|(_, path)| path).collect()
+            }
+        };
+        paths.extend(self.tokenizer.iter().map(PathBuf::from));
+        Ok(paths)
+    }
+}
+
+fn found(names: Vec<String>, find: impl Fn(&str) -> Option<PathBuf>) -> Vec<Part> {
+    names.into_iter().map(|name| (name.clone(), find(&name))).collect()
+}
+
+pub(super) fn tokenizer_files(path: &Path) -> Result<BTreeMap<String, PathBuf>, Problem> {
+    if path.metadata().map_err(unreadable)?.is_dir() {
+        return list(path);
+    }
+    // Mistral's are named like `tokenizer.model.v3`.
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_model = name.contains(".model") && !name.ends_with(".json");
+    Ok([(if is_model { TOKENIZER_MODEL } else { TOKENIZER_JSON }.into(), path.into())].into())
 }
 
 fn list(folder: &Path) -> Result<BTreeMap<String, PathBuf>, Problem> {
@@ -71,11 +131,14 @@ fn list(folder: &Path) -> Result<BTreeMap<String, PathBuf>, Problem> {
             files.insert(name, entry.path());
         }
     }
+    if folder.join(POOLING).is_file() {
+        files.insert(POOLING.into(), folder.join(POOLING));
+    }
     Ok(files)
 }
 
 impl<P: AsRef<Path>> From<P> for Source {
     fn from(path: P) -> Self {
-        Self(Location { path: path.as_ref().into(), files: None })
+        Self(Location { path: path.as_ref().into(), files: None, tokenizer: None })
     }
 }

@@ -10,7 +10,7 @@ use crate::format::{Metadata, Source};
 const MIXES: &[(u64, &str)] = &[(14, "Q4_K_S"), (15, "Q4_K_M")];
 
 /// What a model is.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct ModelInfo {
     /// `gguf` or `safetensors`.

@@ -1,13 +1,18 @@
 //! A loaded model: the library's front door.
 
 mod info;
+mod inspect;
 mod prompt;
+mod tokens;
 
 use std::sync::{Arc, mpsc};
 
 pub use info::ModelInfo;
+pub use inspect::Inspection;
+pub(crate) use inspect::checked;
 use keel_shaders::layout::PAGE_TOKENS;
 use prompt::Prompter;
+pub use tokens::{TokenizeOptions, Tokenizer};
 
 use crate::arch::{self, Network};
 use crate::device::{DeviceOptions, DeviceStatus, Job, Policy};
@@ -86,6 +91,7 @@ impl Model {
         let opened = Opened::new(&location)?;
         let info = ModelInfo::of(&opened);
         let Opened { checkpoint, network, prompter } = opened;
+        checkpoint.notices.and(&prompter.notices).announce();
         prompter.warn_of_template();
         let context = context.min(network.settings.context);
         let pages = context.div_ceil(PAGE_TOKENS);

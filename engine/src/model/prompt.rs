@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::error::{Error, Problem, Result};
-use crate::format::Checkpoint;
+use crate::format::{Checkpoint, Notices};
 use crate::generate::{Input, Message, Request};
 use crate::text::{ChatTemplate, Tokenizer, Vocabulary};
 
@@ -13,6 +13,7 @@ const ALWAYS_COUNTED: usize = 1 << 20;
 pub(super) struct Prompter {
     pub tokenizer: Arc<Tokenizer>,
     pub has_template: bool,
+    pub notices: Notices,
     template: ChatTemplate,
     /// Rows of the embedding table.
     rows: usize,
@@ -22,9 +23,10 @@ impl Prompter {
     pub(super) fn new(checkpoint: &Checkpoint, rows: usize) -> Result<Self, Problem> {
         let mut vocabulary = Vocabulary::read(checkpoint)?;
         let source = vocabulary.template.take();
+        let notices = std::mem::take(&mut vocabulary.notices);
         let tokenizer = Tokenizer::new(vocabulary)?;
         let template = ChatTemplate::new(source.as_deref(), tokenizer.markers());
-        Ok(Self { tokenizer: Arc::new(tokenizer), has_template: source.is_some(), template, rows })
+        Ok(Self { tokenizer: Arc::new(tokenizer), has_template: source.is_some(), notices, template, rows })
     }
 
     pub(super) fn warn_of_template(&self) {

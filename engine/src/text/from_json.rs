@@ -1,18 +1,20 @@
-//! Reads a vocabulary from a Hugging Face folder's `tokenizer.json` and the settings around it.
+//! Reads a vocabulary from the `tokenizer.json` that the `tokenizers` library saves.
 
-use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::split::{GPT2_WORDS, Splitter};
-use super::vocabulary::{Scheme, SpacePrefix, Token, TokenKind, Vocabulary, split_merge};
+use super::families::GPT2_WORDS;
+use super::split::{SPACES, Splitter};
+use super::vocabulary::{Matching, Scheme, SpacePrefix, Token, TokenKind, Vocabulary, split_merge};
+use super::word_piece::{WORD_START, WordPiece};
 use crate::error::{Problem, quoted};
-use crate::format::hugging_face::{Folder, missing};
 
-const FILE: &str = "tokenizer.json";
+const SCHEMES: &str = "byte-level BPE, SentencePiece BPE and WordPiece";
+/// Each length up to this is tried at each place in a word.
+const LONGEST_WORD: usize = 1000;
 
 #[derive(Deserialize)]
-struct File {
+pub(super) struct File {
     #[serde(default)]
     added_tokens: Vec<AddedToken>,
     #[serde(default)]
@@ -26,12 +28,14 @@ struct File {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct AddedToken {
-    id: u32,
-    content: String,
-    special: bool,
-    lstrip: bool,
-    rstrip: bool,
+pub(super) struct AddedToken {
+    pub id: u64,
+    pub content: String,
+    pub special: bool,
+    pub lstrip: bool,
+    pub rstrip: bool,
+    pub single_word: bool,
+    pub normalized: bool,
 }
 
 #[derive(Deserialize)]
@@ -44,6 +48,9 @@ struct Model {
     unk_token: Option<String>,
     #[serde(default)]
     ignore_merges: bool,
+    continuing_subword_prefix: Option<String>,
+    end_of_word_suffix: Option<String>,
+    max_input_chars_per_word: Option<usize>,
 }
 
 /// `tokenizers` 0.20 changed from the first spelling to the second.
@@ -54,78 +61,149 @@ enum Merge {
     Pair(String, String),
 }
 
-pub(super) fn read(folder: &Folder) -> Result<Vocabulary, Problem> {
-    let file: File = folder.json(FILE)?.ok_or_else(|| missing(FILE))?;
-    let settings: Value = folder.json("tokenizer_config.json")?.unwrap_or_default();
-    let generation: Value = folder.json("generation_config.json")?.unwrap_or_default();
-    if let Some(kind) = file.model.kind.as_deref().filter(|kind| *kind != "BPE") {
-        return Err(Problem::unsupported(format!("the tokenizer {}", quoted(kind)), "BPE"));
-    }
-
-    let scheme = read_scheme(&file)?;
-    let tokens = read_tokens(&file, &scheme)?;
-    let ids: FxHashMap<&[u8], u32> =
-        tokens.iter().zip(0..).map(|(token, id)| (&*token.spelling, id)).collect();
-    let id_of = |spelling: &str| ids.get(spelling.as_bytes()).copied();
-    let listed = |value: &Value| -> Vec<u32> {
-        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        items.iter().filter_map(|id| u32::try_from(id.as_u64()?).ok()).collect()
+pub(super) fn read(file: &File) -> Result<Vocabulary, Problem> {
+    let model = &file.model;
+    // Old files do not name their model.
+    let implied = if model.max_input_chars_per_word.is_some() { "WordPiece" } else { "BPE" };
+    let scheme = match model.kind.as_deref().unwrap_or(implied) {
+        "BPE" if !model.vocab.is_array() => read_bpe(file)?,
+        "WordPiece" => Scheme::Words(read_word_piece(file)?),
+        "BPE" => return Err(Problem::unsupported("the tokenizer \"Unigram\"", SCHEMES)),
+        kind => return Err(Problem::unsupported(format!("the tokenizer {}", quoted(kind)), SCHEMES)),
     };
-    let special = |name: &str| {
-        let spelling = settings[name].as_str().or(settings[name]["content"].as_str());
-        spelling.and_then(id_of).or_else(|| listed(&folder.config[format!("{name}_id")]).first().copied())
-    };
-    let merges = file.model.merges.iter().map(|merge| match merge {
+    let merges = model.merges.iter().map(|merge| match merge {
         Merge::Joined(merge) => split_merge(merge.as_bytes()),
         Merge::Pair(left, right) => Ok((left.clone().into(), right.clone().into())),
     });
-    let leading =
-        steps(&file.post_processor, "processors").any(|step| step["single"][0]["SpecialToken"].is_object());
+    let (opening, closing) = framing(&file.post_processor);
     Ok(Vocabulary {
-        scheme,
         merges: Some(merges.collect::<Result<_, _>>()?),
-        bos: special("bos_token"),
-        eos: special("eos_token"),
-        unknown: file.model.unk_token.as_deref().and_then(id_of),
-        adds_bos: settings["add_bos_token"].as_bool().unwrap_or(leading),
-        ends: [&folder.config, &generation].iter().flat_map(|file| listed(&file["eos_token_id"])).collect(),
-        template: folder.text("chat_template.jinja")?.or_else(|| template(&settings["chat_template"])),
-        tokens,
+        unknown: model.unk_token.as_ref().and_then(|spelling| id(&model.vocab[spelling])),
+        opening,
+        closing,
+        ..Vocabulary::new(read_tokens(file, &scheme)?, scheme)
     })
 }
 
+fn id(value: &Value) -> Option<u32> {
+    value.as_u64()?.try_into().ok()
+}
+
+/// The tokens that the post-processor puts before and after a text.
+fn framing(stage: &Value) -> (Option<u32>, Option<u32>) {
+    let of_step = |step: &Value| {
+        let special = |item: Option<&Value>| {
+            id(&step["special_tokens"][item?["SpecialToken"]["id"].as_str()?]["ids"][0])
+        };
+        match step["single"].as_array() {
+            Some(items) => (special(items.first()), special(items.last())),
+            None => (id(&step["cls"][1]), id(&step["sep"][1])),
+        }
+    };
+    steps(stage, "processors").map(of_step).find(|found| *found != (None, None)).unwrap_or_default()
+}
+
 fn read_tokens(file: &File, scheme: &Scheme) -> Result<Vec<Token>, Problem> {
-    let damaged = |what: &str| Problem::damaged(what).in_file(FILE);
-    let vocab = file.model.vocab.as_object().ok_or_else(|| damaged("its vocab is not a map"))?;
+    let vocab = file.model.vocab.as_object().ok_or_else(|| Problem::damaged("its vocab is not a map"))?;
+    let continues = file.model.continuing_subword_prefix.as_deref().unwrap_or("##");
     let learned = vocab.iter().map(|(spelling, id)| {
         let is_byte =
             matches!(scheme, Scheme::Characters { .. }) && spelling.len() == 6 && spelling.starts_with("<0x");
+        let is_markup = spelling.starts_with('[') && spelling.ends_with(']');
+        let spelling = match (scheme, spelling.strip_prefix(continues)) {
+            (Scheme::Words(_), Some(rest)) if !rest.is_empty() => rest.into(),
+            (Scheme::Words(_), _) if !is_markup => [WORD_START, spelling].concat(),
+            _ => spelling.clone(),
+        };
         let kind = if is_byte { TokenKind::Byte } else { TokenKind::Normal };
-        (id.as_u64(), Token { spelling: spelling.clone().into(), kind, ..Token::default() })
+        (id.as_u64().unwrap_or(u64::MAX), Token { spelling: spelling.into(), kind, ..Token::default() })
     });
-    let added = file.added_tokens.iter().map(|added| {
-        let kind = if added.special { TokenKind::Control } else { TokenKind::Added };
-        let strips = (added.lstrip, added.rstrip);
-        (Some(added.id.into()), Token { spelling: added.content.clone().into(), kind, score: 0.0, strips })
-    });
-
-    // Real files leave a few ids unused. One far beyond the count would cost memory for nothing.
-    let most = 2 * (vocab.len() + file.added_tokens.len()) as u64 + 1024;
     let mut tokens = Vec::new();
-    for (id, token) in learned.chain(added) {
-        let id = id.filter(|id| *id < most).ok_or_else(|| damaged("a token's id is out of range"))? as usize;
-        tokens.resize(tokens.len().max(id + 1), Token::default());
-        tokens[id] = token;
-    }
+    place(&mut tokens, learned.chain(file.added_tokens.iter().map(|added| added.placed(scheme))).collect())?;
     Ok(tokens)
 }
 
+impl AddedToken {
+    pub(super) fn placed(&self, scheme: &Scheme) -> (u64, Token) {
+        let normalised = match scheme {
+            Scheme::Words(words) if self.normalized && !self.special => Some(words.normalise(&self.content)),
+            _ => None,
+        };
+        let matching = Matching {
+            strips_before: self.lstrip,
+            strips_after: self.rstrip,
+            alone: self.single_word,
+            normalised: normalised.is_some(),
+        };
+        let kind = if self.special { TokenKind::Control } else { TokenKind::Added };
+        let spelling = normalised.unwrap_or_else(|| self.content.clone()).into();
+        (self.id, Token { spelling, kind, score: 0.0, matching })
+    }
+}
+
+/// Puts each token at its id, over any that is there.
+pub(super) fn place(tokens: &mut Vec<Token>, placed: Vec<(u64, Token)>) -> Result<(), Problem> {
+    // Real files leave a few ids unused. One far beyond the count would cost memory for nothing.
+    let most = 2 * (tokens.len() + placed.len()) as u64 + 1024;
+    for (id, token) in placed {
+        if id >= most {
+            let spelling = quoted(&String::from_utf8_lossy(&token.spelling));
+            return Err(Problem::damaged(format!("the id of the token {spelling} is out of range")));
+        }
+        tokens.resize(tokens.len().max(id as usize + 1), Token::default());
+        tokens[id as usize] = Token { score: tokens[id as usize].score, ..token };
+    }
+    Ok(())
+}
+
+fn all_steps(file: &File) -> impl Iterator<Item = (&str, &Value)> {
+    let all = steps(&file.normalizer, "normalizers").chain(steps(&file.pre_tokenizer, "pretokenizers"));
+    all.map(|step| (step["type"].as_str().unwrap_or_default(), step))
+}
+
 /// Any step that is not understood is refused: guessing would degrade answers without a sign.
-fn read_scheme(file: &File) -> Result<Scheme, Problem> {
+fn unknown_step(step: &Value) -> Problem {
+    Problem::unsupported(format!("the tokenizer step {}", quoted(&step.to_string())), SCHEMES)
+}
+
+fn unknown_split() -> Problem {
+    Problem::unsupported("this tokenizer's way of splitting text", SCHEMES)
+}
+
+fn read_word_piece(file: &File) -> Result<WordPiece, Problem> {
+    let longest_word = file.model.max_input_chars_per_word.unwrap_or(100);
+    if longest_word > LONGEST_WORD {
+        let what = format!("WordPiece with words of {longest_word} characters");
+        return Err(Problem::unsupported(what, format!("words of up to {LONGEST_WORD}")));
+    }
+    let (mut normaliser, mut splits) = (&Value::Null, false);
+    for (kind, step) in all_steps(file) {
+        match kind {
+            "BertNormalizer" => normaliser = step,
+            "BertPreTokenizer" => splits = true,
+            _ => return Err(unknown_step(step)),
+        }
+    }
+    let lowercases = normaliser["lowercase"] == true;
+    let words = WordPiece {
+        cleans: normaliser["clean_text"] == true,
+        parts_ideographs: normaliser["handle_chinese_chars"] == true,
+        strips_accents: normaliser["strip_accents"].as_bool().unwrap_or(lowercases),
+        lowercases,
+        longest_word,
+    };
+    splits.then_some(words).ok_or_else(unknown_split)
+}
+
+fn read_bpe(file: &File) -> Result<Scheme, Problem> {
+    let affixes = [&file.model.continuing_subword_prefix, &file.model.end_of_word_suffix];
+    if affixes.into_iter().flatten().any(|affix| !affix.is_empty()) {
+        return Err(Problem::unsupported("BPE that marks the parts or the ends of words", SCHEMES));
+    }
     let (mut patterns, mut byte_level, mut composes, mut spaces) = (Vec::new(), false, false, false);
     let mut prefix = SpacePrefix::Never;
-    for step in steps(&file.normalizer, "normalizers").chain(steps(&file.pre_tokenizer, "pretokenizers")) {
-        match (step["type"].as_str().unwrap_or_default(), step["pattern"]["Regex"].as_str()) {
+    for (kind, step) in all_steps(file) {
+        match (kind, step["pattern"]["Regex"].as_str()) {
             ("NFC", _) => composes = true,
             ("Prepend", _) if step["prepend"] == "▁" => prefix = SpacePrefix::Always,
             ("Replace", _) if step["pattern"]["String"] == " " && step["content"] == "▁" => spaces = true,
@@ -143,11 +221,17 @@ fn read_scheme(file: &File) -> Result<Scheme, Problem> {
                 patterns.push(if step["individual_digits"] == true { r"\p{N}" } else { r"\p{N}+" })
             }
             ("Split", Some(pattern)) if step["behavior"] == "Isolated" => patterns.push(pattern),
+            // Such patterns match every character, so keeping only their matches drops nothing.
+            ("Split", Some(pattern))
+                if step["behavior"] == "Removed" && step["invert"] == true && pattern.ends_with(SPACES) =>
+            {
+                patterns.push(pattern)
+            }
             ("ByteLevel", _) if step["add_prefix_space"] != true => {
                 byte_level = true;
                 patterns.extend((step["use_regex"] != false).then_some(GPT2_WORDS));
             }
-            _ => return Err(unknown_scheme(format!("the tokenizer step {}", quoted(&step.to_string())))),
+            _ => return Err(unknown_step(step)),
         }
     }
     if byte_level && !spaces {
@@ -159,12 +243,8 @@ fn read_scheme(file: &File) -> Result<Scheme, Problem> {
     } else if spaces && !byte_level && !composes && patterns.is_empty() {
         Ok(Scheme::Characters { prefix })
     } else {
-        Err(unknown_scheme("this tokenizer's way of splitting text".into()))
+        Err(unknown_split())
     }
-}
-
-fn unknown_scheme(what: String) -> Problem {
-    Problem::unsupported(what, "byte-level BPE and SentencePiece")
 }
 
 /// A stage is null, one step, or a sequence that lists its steps under `list`.
@@ -174,11 +254,4 @@ fn steps<'a>(stage: &'a Value, list: &str) -> impl Iterator<Item = &'a Value> + 
         .map_or(std::slice::from_ref(stage), Vec::as_slice)
         .iter()
         .filter(|step| !step.is_null())
-}
-
-/// One template, or a list of named ones.
-fn template(setting: &Value) -> Option<String> {
-    let default =
-        || setting.as_array()?.iter().find(|named| named["name"] == "default")?["template"].as_str();
-    setting.as_str().or_else(default).map(String::from)
 }

@@ -4,35 +4,8 @@ use regex::Regex;
 
 use crate::error::{Problem, quoted};
 
-pub(super) const GPT2_WORDS: &str =
-    r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
-const LLAMA3_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-
 /// The ending that nearly every pattern has: white space, less the space that starts the next word.
-const SPACES: &str = r"|\s+(?!\S)|\s+";
-
-/// The pre-tokenizer that GGUF's `tokenizer.ggml.pre` names.
-pub(super) struct Family {
-    names: &'static [&'static str],
-    pub patterns: &'static [&'static str],
-    pub whole_words: bool,
-    /// The default, for a file that does not say.
-    pub adds_bos: bool,
-}
-
-const fn family(names: &'static [&'static str], patterns: &'static [&'static str]) -> Family {
-    Family { names, patterns, whole_words: false, adds_bos: false }
-}
-
-const FAMILIES: &[Family] = &[
-    family(&["gpt-2"], &[GPT2_WORDS]),
-    family(&["smollm", "starcoder"], &[r"\p{N}", GPT2_WORDS]),
-    Family {
-        whole_words: true,
-        adds_bos: true,
-        ..family(&["llama-bpe", "llama3", "llama-v3"], &[LLAMA3_WORDS])
-    },
-];
+pub(super) const SPACES: &str = r"|\s+(?!\S)|\s+";
 
 /// Patterns applied one after another. Each splits every piece into its matches and what lies between.
 pub(super) struct Splitter(Vec<Pattern>);
@@ -40,21 +13,19 @@ pub(super) struct Splitter(Vec<Pattern>);
 /// Look-ahead would need a backtracking engine, which fails on long input. So [`SPACES`] is taken
 /// off the pattern and matched by hand, and the time stays linear.
 struct Pattern {
+    source: String,
     any: Regex,
     /// The pattern without its [`SPACES`] ending, anchored. Absent if it had no such ending.
     before_spaces: Option<Regex>,
 }
 
 impl Splitter {
-    pub(super) fn family(name: &str) -> Result<&'static Family, Problem> {
-        FAMILIES.iter().find(|family| family.names.contains(&name)).ok_or_else(|| {
-            let known: Vec<&str> = FAMILIES.iter().flat_map(|family| family.names).copied().collect();
-            Problem::unsupported(format!("the pre-tokenizer {}", quoted(name)), known.join(", "))
-        })
-    }
-
     pub(super) fn new<'a>(patterns: impl IntoIterator<Item = &'a str>) -> Result<Self, Problem> {
         patterns.into_iter().map(Pattern::new).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub(super) fn patterns(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|pattern| pattern.source.as_str())
     }
 
     pub(super) fn split(&self, text: &str, word: &mut dyn FnMut(&str)) {
@@ -86,10 +57,11 @@ impl Pattern {
         };
         Ok(match pattern.strip_suffix(SPACES) {
             Some(head) => Self {
+                source: pattern.into(),
                 any: compile(&format!(r"{head}|\s+"))?,
                 before_spaces: Some(compile(&format!("^(?:{head})"))?),
             },
-            None => Self { any: compile(pattern)?, before_spaces: None },
+            None => Self { source: pattern.into(), any: compile(pattern)?, before_spaces: None },
         })
     }
 

@@ -1,13 +1,11 @@
 //! A model's Jinja chat template, rendered as Hugging Face `transformers` renders it.
 
-use std::io;
-
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Kwargs, Serde, Value};
+use minijinja::value::{Kwargs, Serde, Value, ValueKind};
 use minijinja::{Environment, ErrorKind, context};
 use regex::Regex;
 use serde::Serialize;
-use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
+use serde_json::Value as Json;
 
 use crate::error::{Error, Result};
 
@@ -35,11 +33,7 @@ impl ChatTemplate {
     }
 
     /// The conversation as the model's text, ending where the assistant's next turn starts.
-    pub(crate) fn render(
-        &self,
-        messages: &impl Serialize,
-        tools: Option<&serde_json::Value>,
-    ) -> Result<String> {
+    pub(crate) fn render(&self, messages: &impl Serialize, tools: Option<&Json>) -> Result<String> {
         let template =
             self.environment.as_ref().map_err(Clone::clone)?.get_template(NAME).map_err(failure)?;
         let variables =
@@ -58,6 +52,16 @@ fn compile(source: &str) -> Result<Environment<'static>, minijinja::Error> {
     environment.set_fuel(Some(MOST_STEPS));
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("tojson", to_json);
+    environment.add_filter("string", |value: &Value| as_float(value).unwrap_or_else(|| value.to_string()));
+    environment.set_formatter(|output, state, value| match as_float(value) {
+        Some(text) => Ok(output.write_str(&text)?),
+        None => minijinja::escape_formatter(output, state, value),
+    });
+    // In Python `None` cannot be looped over, and whatever has a length and items is a sequence.
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+    environment.add_test("sequence", |value: &Value| {
+        matches!(value.kind(), ValueKind::Seq | ValueKind::String | ValueKind::Map | ValueKind::Undefined)
+    });
     environment.add_function("raise_exception", |message: String| Err::<Value, _>(invalid(message)));
     environment.add_function("strftime_now", |format: &str| {
         jiff::fmt::strtime::format(format, &jiff::Zoned::now()).map_err(invalid)
@@ -81,22 +85,16 @@ fn invalid(cause: impl ToString) -> minijinja::Error {
 /// Python's `json.dumps`, which is what models were trained on: spaced, and with no HTML escapes.
 fn to_json(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
     const DEEPEST_INDENT: usize = 16;
-    let mut json = Vec::new();
-    match options.get::<Option<usize>>("indent")? {
-        Some(indent) => {
-            let formatter =
-                PrettyFormatter::with_indent(&[b' '; DEEPEST_INDENT][..indent.min(DEEPEST_INDENT)]);
-            value.serialize(&mut Serializer::with_formatter(&mut json, formatter))
-        }
-        None => {
-            let separators =
-                options.get::<Option<Vec<String>>>("separators")?.and_then(|pair| pair.try_into().ok());
-            let separators = Separators(separators.unwrap_or_else(|| [", ".into(), ": ".into()]));
-            value.serialize(&mut Serializer::with_formatter(&mut json, separators))
-        }
+    let mut value = serde_json::to_value(value).map_err(invalid)?;
+    if options.get::<Option<bool>>("sort_keys")? == Some(true) {
+        value.sort_all_objects();
     }
-    .map_err(invalid)?;
-    let json = String::from_utf8(json).map_err(invalid)?;
+    let indent = options.get::<Option<usize>>("indent")?.map(|indent| indent.min(DEEPEST_INDENT));
+    let separators = options.get::<Option<Vec<String>>>("separators")?.and_then(|pair| pair.try_into().ok());
+    let [item, key] =
+        separators.unwrap_or_else(|| [if indent.is_some() { "," } else { ", " }.into(), ": ".into()]);
+    let mut json = String::new();
+    Layout { indent, item, key }.write(&value, 0, &mut json);
     if options.get::<Option<bool>>("ensure_ascii")? != Some(true) {
         return Ok(json);
     }
@@ -105,19 +103,50 @@ fn to_json(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
     Ok(json.encode_utf16().map(escape).collect())
 }
 
-/// What goes between items, and between a key and its value.
-struct Separators([String; 2]);
+struct Layout {
+    indent: Option<usize>,
+    /// What goes between items, and between a key and its value.
+    item: String,
+    key: String,
+}
 
-impl Formatter for Separators {
-    fn begin_array_value<W: io::Write + ?Sized>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
-        if first { Ok(()) } else { writer.write_all(self.0[0].as_bytes()) }
+impl Layout {
+    fn write(&self, value: &Json, depth: usize, output: &mut String) {
+        let (brackets, items): (_, Vec<_>) = match value {
+            Json::Array(items) if !items.is_empty() => {
+                ("[]", items.iter().map(|item| (None, item)).collect())
+            }
+            Json::Object(map) if !map.is_empty() => {
+                ("{}", map.iter().map(|(key, item)| (Some(key), item)).collect())
+            }
+            Json::Number(number) if number.is_f64() => {
+                return *output += &float(number.as_f64().unwrap_or_default());
+            }
+            _ => return *output += &value.to_string(),
+        };
+        let line = |depth: usize| {
+            self.indent.map_or(String::new(), |indent| format!("\n{}", " ".repeat(indent * depth)))
+        };
+        for (index, (key, item)) in items.into_iter().enumerate() {
+            output.extend([if index == 0 { &brackets[..1] } else { &self.item }, &line(depth + 1)]);
+            if let Some(key) = key {
+                output.extend([&*Json::from(key.as_str()).to_string(), &self.key]);
+            }
+            self.write(item, depth + 1, output);
+        }
+        output.extend([&line(depth), &brackets[1..]]);
     }
+}
 
-    fn begin_object_key<W: io::Write + ?Sized>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
-        self.begin_array_value(writer, first)
-    }
+fn as_float(value: &Value) -> Option<String> {
+    (value.is_number() && !value.is_integer()).then(|| f64::try_from(value.clone()).ok().map(float))?
+}
 
-    fn begin_object_value<W: io::Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
-        writer.write_all(self.0[1].as_bytes())
+/// Rust turns to an exponent where Python does, but gives it no sign and no leading zero.
+fn float(number: f64) -> String {
+    let text = format!("{number:?}");
+    match text.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
+        Some((digits, power)) => format!("{digits}e{power:+03}"),
+        None => text,
     }
 }

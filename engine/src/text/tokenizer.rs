@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
-use aho_corasick::{AhoCorasick, MatchKind};
 use rustc_hash::FxHashMap;
 use unicode_normalization::UnicodeNormalization;
 
 use super::byte_alphabet;
+use super::literals::{Literals, Part};
 use super::merge::{Symbol, merge};
 use super::vocabulary::{Scheme, SpacePrefix, Token, TokenKind, Vocabulary};
 use crate::error::Problem;
@@ -19,6 +19,7 @@ const TURN_ENDS: &[&str] = &[
     "<|eom_id|>",
     "<|end|>",
     "<end_of_turn>",
+    "<eos>",
     "<|endoftext|>",
     "<|end_of_text|>",
     "<|EOT|>",
@@ -26,6 +27,21 @@ const TURN_ENDS: &[&str] = &[
     "▁<EOT>",
     "<｜end▁of▁sentence｜>",
 ];
+
+/// The tokens that a model expects around a text, or a pair of them: `[CLS]` and `[SEP]`, or BOS and EOS.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Framing {
+    pub opening: Option<u32>,
+    /// Ends the first text of a pair, and counts as part of it.
+    pub separator: Option<u32>,
+    pub closing: Option<u32>,
+}
+
+impl Framing {
+    pub(crate) fn around(self, texts: &[&[u32]]) -> Vec<u32> {
+        [self.opening.as_slice(), &texts.join(self.separator.as_slice()), self.closing.as_slice()].concat()
+    }
+}
 
 pub(crate) struct Tokenizer {
     tokens: Vec<Token>,
@@ -39,47 +55,26 @@ pub(crate) struct Tokenizer {
     merges: Option<FxHashMap<(u32, u32), (u32, u32)>>,
     added: Literals,
     added_and_control: Literals,
+    /// Added tokens that are found only once the text is normalised.
+    normalised: Literals,
     bos: Option<u32>,
     eos: Option<u32>,
     unknown: Option<u32>,
-    adds_bos: bool,
+    opening: Option<u32>,
+    closing: Option<u32>,
     ends: Vec<u32>,
-}
-
-/// Tokens that are found in the text as they are spelled.
-struct Literals {
-    finder: AhoCorasick,
-    ids: Vec<u32>,
-}
-
-impl Literals {
-    fn new(tokens: &[Token], kinds: &[TokenKind]) -> Result<Self, Problem> {
-        let wanted = |token: &Token| {
-            kinds.contains(&token.kind) && str::from_utf8(&token.spelling).is_ok_and(|text| !text.is_empty())
-        };
-        let ids: Vec<u32> = (0..).zip(tokens).filter(|(_, token)| wanted(token)).map(|(id, _)| id).collect();
-        let spellings = ids.iter().map(|&id| &tokens[id as usize].spelling);
-        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(spellings);
-        Ok(Self {
-            finder: finder.map_err(|error| Problem::damaged(format!("its special tokens: {error}")))?,
-            ids,
-        })
-    }
 }
 
 impl Tokenizer {
     pub(crate) fn new(vocabulary: Vocabulary) -> Result<Self, Problem> {
-        let Vocabulary { mut tokens, scheme, merges, bos, eos, unknown, adds_bos, mut ends, .. } = vocabulary;
-        ends.extend(eos);
-        for (id, token) in (0..).zip(&mut tokens) {
-            if TURN_ENDS.iter().any(|end| end.as_bytes() == token.spelling) {
-                token.kind = TokenKind::Control;
-                ends.push(id);
-            }
-        }
-        let exists = |id: &u32| (*id as usize) < tokens.len();
-        if adds_bos && bos.is_some_and(|id| !exists(&id)) {
-            return Err(Problem::damaged("the BOS token's id is beyond the vocabulary"));
+        let Vocabulary { mut tokens, scheme, merges, bos, eos, unknown, opening, closing, mut ends, .. } =
+            vocabulary;
+        let count = tokens.len();
+        let exists = |id: &u32| (*id as usize) < count;
+        if let Some(id) = opening.into_iter().chain(closing).find(|id| !exists(id)) {
+            return Err(Problem::damaged(format!(
+                "every input is to start or end with the token {id}, and there are only {count} tokens"
+            )));
         }
 
         let byte_level = matches!(scheme, Scheme::Bytes { .. });
@@ -89,7 +84,13 @@ impl Tokenizer {
         let (mut ids, mut byte_ids) = (FxHashMap::default(), [None; 256]);
         ids.reserve(tokens.len());
         for ((id, token), piece) in (0..).zip(&tokens).zip(&pieces) {
-            if token.kind == TokenKind::Normal || (token.kind == TokenKind::Added && !byte_level) {
+            let can_be_made = match (token.kind, &scheme) {
+                (TokenKind::Normal, _) | (TokenKind::Added, Scheme::Characters { .. }) => true,
+                // Code Llama's `▁<PRE>` is markup, and is also what merges make of " <PRE>".
+                (TokenKind::Control, Scheme::Characters { .. }) => merges.is_some(),
+                _ => false,
+            };
+            if can_be_made {
                 ids.insert(if byte_level { piece.clone() } else { token.spelling.clone() }, id);
             }
             if let [byte] = piece[..]
@@ -107,9 +108,20 @@ impl Tokenizer {
             });
             ranked.collect()
         });
+        ends.extend(eos);
+        for (id, token) in (0..).zip(&mut tokens) {
+            if TURN_ENDS.iter().any(|end| end.as_bytes() == token.spelling) {
+                (token.kind, token.matching.normalised) = (TokenKind::Control, false);
+                ends.push(id);
+            }
+        }
+        let is_added = |token: &Token| token.kind == TokenKind::Added && !token.matching.normalised;
         Ok(Self {
-            added: Literals::new(&tokens, &[TokenKind::Added])?,
-            added_and_control: Literals::new(&tokens, &[TokenKind::Added, TokenKind::Control])?,
+            added: Literals::new(&tokens, is_added)?,
+            added_and_control: Literals::new(&tokens, |token| {
+                is_added(token) || token.kind == TokenKind::Control
+            })?,
+            normalised: Literals::new(&tokens, |token| token.matching.normalised)?,
             bos: bos.filter(exists),
             eos: eos.filter(exists),
             unknown: unknown.filter(exists),
@@ -119,7 +131,8 @@ impl Tokenizer {
             ids,
             byte_ids,
             merges,
-            adds_bos,
+            opening,
+            closing,
             ends,
         })
     }
@@ -131,7 +144,15 @@ impl Tokenizer {
 
     /// The token that the model expects every sequence to start with.
     pub(crate) fn leading_token(&self) -> Option<u32> {
-        self.bos.filter(|_| self.adds_bos)
+        self.opening
+    }
+
+    pub(crate) fn framing(&self) -> Framing {
+        Framing { opening: self.opening, separator: self.closing.or(self.eos), closing: self.closing }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.tokens.len()
     }
 
     /// How a template spells the BOS and EOS tokens.
@@ -153,36 +174,54 @@ impl Tokenizer {
         self.pieces.get(id as usize).map_or(&[], Vec::as_slice)
     }
 
+    /// The text of `ids`, less the space that encoding put before it.
+    pub(crate) fn decode(&self, ids: &[u32]) -> String {
+        let bytes: Vec<u8> = ids.iter().flat_map(|&id| self.piece(id)).copied().collect();
+        let prefixed =
+            !matches!(self.scheme, Scheme::Bytes { .. } | Scheme::Characters { prefix: SpacePrefix::Never });
+        String::from_utf8_lossy(bytes.strip_prefix(b" ").filter(|_| prefixed).unwrap_or(&bytes)).into_owned()
+    }
+
     /// The tokens of `text`, with no BOS added. Control tokens are recognised only if `parse_control`.
     pub(crate) fn encode(&self, text: &str, parse_control: bool) -> Vec<u32> {
         let literals = if parse_control { &self.added_and_control } else { &self.added };
-        let (mut output, mut done) = (Vec::new(), 0);
-        for found in literals.finder.find_iter(text) {
-            // It lies in white space that the token before it swallowed.
-            if found.start() < done {
-                continue;
+        let mut output = Vec::new();
+        literals.split(text, |part| match part {
+            Part::Token(id) => output.push(id),
+            Part::Text { text, is_first } => {
+                self.normalised.split(&self.normalise(text, is_first), |part| match part {
+                    Part::Token(id) => output.push(id),
+                    Part::Text { text, .. } => self.encode_plain(text, &mut output),
+                });
             }
-            let id = literals.ids[found.pattern()];
-            let (strips_before, strips_after) = self.tokens[id as usize].strips;
-            let before = &text[done..found.start()];
-            self.encode_plain(if strips_before { before.trim_end() } else { before }, done == 0, &mut output);
-            output.push(id);
-            let after = &text[found.end()..];
-            done = text.len() - if strips_after { after.trim_start() } else { after }.len();
-        }
-        self.encode_plain(&text[done..], done == 0, &mut output);
+        });
         output
     }
 
-    fn encode_plain(&self, text: &str, at_start: bool, output: &mut Vec<u32>) {
-        if text.is_empty() {
-            return;
-        }
+    fn normalise<'a>(&self, text: &'a str, is_first: bool) -> Cow<'a, str> {
         match &self.scheme {
-            Scheme::Bytes { splitter, whole_words, composes } => {
-                let text = if *composes { Cow::Owned(text.nfc().collect()) } else { Cow::Borrowed(text) };
-                splitter.split(&text, &mut |word| match self.ids.get(word.as_bytes()) {
-                    Some(&id) if *whole_words => output.push(id),
+            Scheme::Bytes { composes: false, .. } => text.into(),
+            Scheme::Bytes { .. } => text.nfc().collect(),
+            Scheme::Words(words) => words.normalise(text).into(),
+            Scheme::Characters { prefix } => {
+                let is_absent = !text.starts_with([' ', '▁']);
+                let prefixed = match prefix {
+                    SpacePrefix::Never => false,
+                    SpacePrefix::Always => true,
+                    SpacePrefix::IfAbsent => is_absent,
+                    SpacePrefix::IfAbsentAtStart => is_first && is_absent,
+                };
+                [if prefixed { "▁" } else { "" }, &text.replace(' ', "▁")].concat().into()
+            }
+        }
+    }
+
+    fn encode_plain(&self, text: &str, output: &mut Vec<u32>) {
+        let id_of = |text: &str| self.ids.get(text.as_bytes()).copied();
+        match &self.scheme {
+            Scheme::Bytes { splitter, whole_words, .. } => {
+                splitter.split(text, &mut |word| match id_of(word) {
+                    Some(id) if *whole_words => output.push(id),
                     _ => {
                         let symbol = |(start, byte)| Symbol {
                             start,
@@ -195,25 +234,16 @@ impl Tokenizer {
                             output,
                         );
                     }
-                });
+                })
             }
-            Scheme::Characters { prefix } => {
-                let mut text = text.replace(' ', "▁");
-                let prefixed = match prefix {
-                    SpacePrefix::Never => false,
-                    SpacePrefix::Always => true,
-                    SpacePrefix::IfAbsent => !text.starts_with('▁'),
-                    SpacePrefix::IfAbsentAtStart => at_start && !text.starts_with('▁'),
-                };
-                if prefixed {
-                    text.insert(0, '▁');
-                }
+            Scheme::Characters { .. } => {
                 let symbols = text.char_indices().map(|(start, character)| {
                     let end = start + character.len_utf8();
-                    Symbol { start, end, id: self.ids.get(&text.as_bytes()[start..end]).copied() }
+                    Symbol { start, end, id: id_of(&text[start..end]) }
                 });
                 self.merge_into(text.as_bytes(), symbols.collect(), output);
             }
+            Scheme::Words(words) => words.encode(text, id_of, self.unknown, output),
         }
     }
 
@@ -225,13 +255,15 @@ impl Tokenizer {
                 Some((rank_of_score(self.tokens[id as usize].score), id))
             }
         });
+        // SentencePiece gives one unknown token for a whole run of characters that it lacks.
+        let fuses = matches!(self.scheme, Scheme::Characters { .. });
         for symbol in symbols {
-            let bytes = text[symbol.start..symbol.end].iter();
+            let bytes = text[symbol.start..symbol.end].iter().map(|&byte| self.byte_ids[usize::from(byte)]);
             match symbol.id {
                 Some(id) => output.push(id),
-                None => {
-                    output.extend(bytes.filter_map(|&byte| self.byte_ids[usize::from(byte)].or(self.unknown)))
-                }
+                None if bytes.clone().all(|id| id.is_some()) => output.extend(bytes.flatten()),
+                None if fuses && output.last() == self.unknown.as_ref() => {}
+                None => output.extend(self.unknown),
             }
         }
     }

@@ -1,15 +1,22 @@
-//! Reads GGUF versions 2 and 3.
+//! Reads GGUF versions 2 and 3, and writes version 3.
 //!
 //! Values stay in the mapped file until they are asked for, so no count in a header can make the
 //! reader allocate more than the file's own size warrants.
 
 mod reader;
 mod value;
+mod writer;
+
+#[cfg(test)]
+mod fuzz;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
 use reader::Reader;
 pub(crate) use value::Value;
+pub(crate) use writer::{Planned, Writer};
 
 use super::{Bytes, Format, Tensor, foreign};
 use crate::error::{Problem, ProblemKind, quoted};
@@ -27,6 +34,9 @@ const TYPE_NAMES: [&str; 40] = [
     "I16", "I32", "I64", "F64", "IQ1_M", "BF16", "", "", "", "TQ1_0", "TQ2_0", "", "", "", "MXFP4",
 ];
 
+/// Stands for the format of a tensor that lies beyond the end of a truncated file.
+pub(crate) const CUT_OFF: &str = "(cut off)";
+
 pub(crate) type Keys = BTreeMap<String, Value>;
 
 pub(crate) struct Gguf {
@@ -43,7 +53,14 @@ struct Entry {
 }
 
 impl Gguf {
+    #[cfg(test)]
     pub(crate) fn parse(file: &Bytes) -> Result<Self, Problem> {
+        let (gguf, truncation) = Self::survey(file)?;
+        truncation.map_or(Ok(gguf), Err)
+    }
+
+    /// Reads a file whose header is whole even if its weights are not, and then gives that problem too.
+    pub(super) fn survey(file: &Bytes) -> Result<(Self, Option<Problem>), Problem> {
         if !file.starts_with(MAGIC) {
             return Err(foreign::recognise(file).unwrap_or_else(|| {
                 let cause = format!(
@@ -72,7 +89,8 @@ impl Gguf {
             let value = Value::read(&mut reader, file)?;
             insert_once(&mut keys, key, value)?;
         }
-        let entries = (0..tensor_count).map(|_| Entry::read(&mut reader)).collect::<Result<Vec<_>, _>>()?;
+        let mut entries =
+            (0..tensor_count).map(|_| Entry::read(&mut reader)).collect::<Result<Vec<_>, _>>()?;
 
         let alignment = keys.get("general.alignment").map_or(Some(DEFAULT_ALIGNMENT), Value::as_count);
         let alignment = alignment
@@ -81,17 +99,32 @@ impl Gguf {
         let data_start = (reader.position() as u128).next_multiple_of(alignment.into());
         let start_of = |entry: &Entry| data_start + u128::from(entry.offset);
         let end = entries.iter().map(|entry| start_of(entry) + entry.size).max().unwrap_or(0);
-        if end > file.len() as u128 {
-            return Err(Problem::truncated(file.len(), end));
+        let truncation = (end > file.len() as u128).then(|| Problem::truncated(file.len(), end));
+
+        // Were they allowed to share bytes, a small file could hold a model of any size.
+        entries.sort_by_key(|entry| (entry.offset, entry.size));
+        if let Some([first, second]) =
+            entries.array_windows().find(|[first, second]| start_of(first) + first.size > start_of(second))
+        {
+            let [first, second] = [first, second].map(|entry| quoted(&entry.name));
+            return Err(Problem::damaged(format!("tensors {first} and {second} overlap")));
         }
 
         let mut tensors = BTreeMap::new();
         for entry in entries {
-            let start = start_of(&entry) as usize;
-            let data = file.slice(start..start + entry.size as usize);
-            insert_once(&mut tensors, entry.name, Tensor { shape: entry.shape, format: entry.format, data })?;
+            let (start, end) = (start_of(&entry), start_of(&entry) + entry.size);
+            let (format, range) = if end > file.len() as u128 {
+                (Err(CUT_OFF.into()), 0..0)
+            } else {
+                (entry.format, start as usize..end as usize)
+            };
+            insert_once(
+                &mut tensors,
+                entry.name,
+                Tensor { shape: entry.shape, format, data: file.slice(range) },
+            )?;
         }
-        Ok(Self { keys, tensors })
+        Ok((Self { keys, tensors }, truncation))
     }
 }
 

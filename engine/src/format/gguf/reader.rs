@@ -2,6 +2,8 @@
 
 use crate::error::Problem;
 
+const LONGEST_NAME: u64 = 1024;
+
 pub(super) struct Reader<'a> {
     bytes: &'a [u8],
     position: usize,
@@ -46,6 +48,7 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn name(&mut self) -> Result<String, Problem> {
-        Ok(String::from_utf8_lossy(self.string()?).into_owned())
+        let length = super::bounded(self.u64()?, LONGEST_NAME, "bytes in a name")?;
+        Ok(String::from_utf8_lossy(self.take(length.into())?).into_owned())
     }
 }

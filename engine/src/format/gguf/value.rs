@@ -3,13 +3,15 @@
 use std::borrow::Cow;
 
 use super::reader::Reader;
+use super::writer::put_string;
 use crate::error::Problem;
 use crate::format::Bytes;
 
 const DEEPEST_ARRAY: usize = 8;
 
+/// In the order that GGUF numbers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
+pub(crate) enum Kind {
     U8,
     I8,
     U16,
@@ -121,5 +123,57 @@ impl Value {
     fn items(&self) -> Option<(Kind, u64, Reader<'_>)> {
         let mut reader = (self.kind == Kind::Array).then(|| Reader::new(&self.raw, 0))?;
         Some((Kind::read(&mut reader).ok()?, reader.u64().ok()?, reader))
+    }
+}
+
+/// What a value, or each item of an array, can be made from.
+pub(crate) trait Item {
+    const KIND: Kind;
+    fn put(&self, output: &mut Vec<u8>);
+}
+
+macro_rules! items {
+    ($($item:ty => $kind:ident, $put:expr;)+) => {$(
+        impl Item for $item {
+            const KIND: Kind = Kind::$kind;
+            fn put(&self, output: &mut Vec<u8>) {
+                let put: fn(&Self, &mut Vec<u8>) = $put;
+                put(self, output);
+            }
+        }
+    )+};
+}
+
+items! {
+    u32 => U32, |number, output| output.extend(number.to_le_bytes());
+    i32 => I32, |number, output| output.extend(number.to_le_bytes());
+    f32 => F32, |number, output| output.extend(number.to_le_bytes());
+    bool => Bool, |flag, output| output.push(u8::from(*flag));
+    &str => String, |text, output| put_string(output, text.as_bytes());
+    Vec<u8> => String, |text, output| put_string(output, text);
+}
+
+impl<T: Item> From<T> for Value {
+    fn from(item: T) -> Self {
+        let mut raw = Vec::new();
+        item.put(&mut raw);
+        Self { kind: T::KIND, raw: raw.into() }
+    }
+}
+
+impl Value {
+    pub(crate) fn array<T: Item>(items: impl IntoIterator<Item = T>) -> Self {
+        let (mut body, mut count) = (Vec::new(), 0u64);
+        for item in items {
+            item.put(&mut body);
+            count += 1;
+        }
+        let raw = [&(T::KIND as u32).to_le_bytes()[..], &count.to_le_bytes(), &body].concat();
+        Self { kind: Kind::Array, raw: raw.into() }
+    }
+
+    pub(super) fn put(&self, output: &mut Vec<u8>) {
+        output.extend((self.kind as u32).to_le_bytes());
+        output.extend(&*self.raw);
     }
 }

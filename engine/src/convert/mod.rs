@@ -1,0 +1,120 @@
+//! Writes a model as one GGUF file: mended, and quantised if asked.
+
+mod contents;
+mod encode;
+mod fit;
+mod mix;
+
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use contents::{Contents, Original};
+pub use mix::Quantization;
+use rayon::prelude::*;
+
+use crate::error::{Error, Problem, ProblemKind, Result, quoted};
+use crate::format::gguf::{Planned, Writer};
+use crate::format::{Format, Location, Source, pieces};
+
+/// Weights converted between reports of progress. It bounds the memory used, too.
+const STEP_WEIGHTS: usize = 4 << 20;
+
+/// A model that has been checked, and can be written as a GGUF file that llama.cpp and Ollama load too.
+pub struct Conversion {
+    location: Location,
+    contents: Contents,
+    repairs: Vec<String>,
+}
+
+/// How far a [`Conversion`] has come.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Written<'a> {
+    /// The tensor that is being written.
+    pub tensor: &'a str,
+    /// Bytes of weights written so far.
+    pub completed: u64,
+    /// Bytes of weights in all.
+    pub total: u64,
+}
+
+impl Conversion {
+    /// Checks a GGUF file or a safetensors folder as [`Inspection`](crate::Inspection) does.
+    pub fn new(source: impl Into<Source>) -> Result<Self> {
+        let location = source.into().0;
+        let (checkpoint, network, repairs) = crate::model::checked(&location)?;
+        let contents = Contents::of(&checkpoint, network).map_err(|problem| failed(&location, problem))?;
+        Ok(Self { location, contents, repairs })
+    }
+
+    /// What the new file will have mended.
+    pub fn repairs(&self) -> &[String] {
+        &self.repairs
+    }
+
+    /// Writes the file and gives its size. Without `quantization`, every weight keeps its exact value.
+    ///
+    /// The file appears whole or not at all, and the source is never written over. `progress` is
+    /// called every few megabytes, and can stop the work.
+    pub fn write(
+        &self,
+        path: impl AsRef<Path>,
+        quantization: Option<Quantization>,
+        mut progress: impl FnMut(Written<'_>) -> ControlFlow<()>,
+    ) -> Result<u64> {
+        let path = path.as_ref();
+        let refused = |cause: String| Error::Write { path: path.into(), cause };
+        let unwritable = |error: io::Error| {
+            refused(format!("{error}; check the path, its permissions and the free space"))
+        };
+        if self.reads(path)? {
+            return Err(refused(
+                "it is the model being read, which is never altered; choose another name".into(),
+            ));
+        }
+        let (keys, plan) = mix::plan(&self.contents, quantization);
+        let mut writer = Writer::create(path, &keys, &plan).map_err(unwritable)?;
+        let (mut completed, total) = (0, plan.iter().map(Planned::bytes).sum());
+        for (original, Planned { name, format, .. }) in self.contents.tensors.iter().zip(&plan) {
+            for step in original.data.chunks(original.format.bytes_for(STEP_WEIGHTS)) {
+                if progress(Written { tensor: name, completed, total }).is_break() {
+                    return Err(refused("it was interrupted".into()));
+                }
+                let converted;
+                let bytes = if original.format == *format {
+                    step
+                } else {
+                    converted = convert(original, step, *format)
+                        .map_err(|problem| failed(&self.location, problem))?;
+                    &converted
+                };
+                writer.append(bytes).map_err(unwritable)?;
+                completed += bytes.len() as u64;
+            }
+        }
+        writer.finish().map_err(unwritable)
+    }
+
+    fn reads(&self, path: &Path) -> Result<bool> {
+        let Ok(path) = path.canonicalize() else { return Ok(false) };
+        let sources = self.location.paths().map_err(|problem| failed(&self.location, problem))?;
+        Ok(sources.iter().any(|source| source.canonicalize().is_ok_and(|source| source == path)))
+    }
+}
+
+fn failed(location: &Location, problem: Problem) -> Error {
+    Error::Model { path: location.path().into(), problems: vec![problem] }
+}
+
+fn convert(original: &Original, step: &[u8], format: Format) -> Result<Vec<u8>, Problem> {
+    let encoded = pieces(original.format, step).map(|values| encode::encode(format, &values));
+    encoded.collect::<Option<Vec<_>>>().map(|pieces| pieces.concat()).ok_or_else(|| {
+        let (name, format) = (quoted(&original.name), format.spec().name);
+        let cause = format!("tensor {name} has a weight beyond 65504, too large for {format}");
+        Problem::new(ProblemKind::Unsupported, cause, "convert it without quantising")
+    })
+}

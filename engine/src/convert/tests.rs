@@ -1,0 +1,86 @@
+//! Quantising against llama.cpp's, on the same weights.
+
+use super::contents::{Contents, Original};
+use super::encode::encode;
+use super::mix;
+use crate::format::gguf::{Gguf, Keys};
+use crate::format::{Bytes, Format};
+use crate::testing::{fixture, fixture_json};
+
+const QUANTISED: [Format; 5] = [Format::Q8_0, Format::Q4_0, Format::Q5_0, Format::Q4K, Format::Q6K];
+
+fn reference(format: Format) -> Bytes {
+    let file = Gguf::parse(&Bytes::map(&fixture("files/rows.gguf")).unwrap()).unwrap();
+    file.tensors[format.spec().name].data.clone()
+}
+
+fn squared_error(format: Format, bytes: &[u8], values: &[f32]) -> f32 {
+    let mut decoded = vec![f32::NAN; values.len()];
+    format.decode(bytes, &mut decoded);
+    decoded.iter().zip(values).map(|(found, value)| (found - value).powi(2)).sum()
+}
+
+#[test]
+fn simple_formats_are_byte_for_byte_what_llama_cpp_writes() {
+    let values: Vec<f32> = bytemuck::pod_collect_to_vec(&reference(Format::F32));
+    for format in [Format::F16, Format::Q8_0, Format::Q4_0, Format::Q5_0] {
+        assert!(encode(format, &values).unwrap() == *reference(format), "{format:?}");
+    }
+}
+
+#[test]
+fn k_formats_lose_no_more_than_llama_cpp_does() {
+    let values: Vec<f32> = bytemuck::pod_collect_to_vec(&reference(Format::F32));
+    for format in [Format::Q4K, Format::Q6K] {
+        let (ours, theirs) = (encode(format, &values).unwrap(), reference(format));
+        // Two rows of each kind of weights.
+        let bytes = format.bytes_for(512);
+        for ((ours, theirs), values) in ours.chunks(bytes).zip(theirs.chunks(bytes)).zip(values.chunks(512)) {
+            let [ours, theirs] = [ours, theirs].map(|bytes| squared_error(format, bytes, values));
+            assert!(ours <= theirs * 1.03, "{format:?}: {ours} against {theirs}");
+        }
+    }
+}
+
+#[test]
+fn weights_of_any_size_come_back_close_or_are_refused() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for format in QUANTISED {
+        for size in [0.0, 1e-42, 1e-30, 1e-15, 1e-8, 1e-3, 1.0, 65504.0] {
+            let noise: Vec<f32> = (0..256).map(|_| size * (2.0 * random.f32() - 1.0)).collect();
+            let lone = (0..256).map(|at| if at == 77 { size } else { 0.0 }).collect();
+            for values in [noise, lone, vec![size; 256], vec![-size; 256]] {
+                let error =
+                    (squared_error(format, &encode(format, &values).unwrap(), &values) / 256.0).sqrt();
+                // Under that floor, the f16 scales run out of digits.
+                assert!(error <= 0.07 * size + 2e-4, "{format:?} at {size}: {error}");
+            }
+        }
+        assert_eq!(encode(format, &[-70_000.0; 256]), None);
+    }
+}
+
+#[test]
+fn each_tensor_gets_the_format_that_llama_quantize_gives_it() {
+    for case in fixture_json("files/mixes.json").as_array().unwrap() {
+        let listed = case["tensors"].as_object().unwrap();
+        let original = |(name, tensor): (&String, &serde_json::Value)| Original {
+            name: name.clone(),
+            shape: serde_json::from_value(tensor[0].clone()).unwrap(),
+            format: Format::F32,
+            data: Vec::new().into(),
+        };
+        let layers = case["layers"].as_u64().unwrap() as usize;
+        let contents = Contents { keys: Keys::new(), tensors: listed.iter().map(original).collect(), layers };
+        for (index, name) in (1..).zip(case["mixes"].as_array().unwrap()) {
+            for planned in mix::plan(&contents, Some(name.as_str().unwrap().parse().unwrap())).1 {
+                assert_eq!(
+                    planned.format.spec().name,
+                    listed[&planned.name][index],
+                    "{name}: {}",
+                    planned.name
+                );
+            }
+        }
+    }
+}

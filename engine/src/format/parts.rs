@@ -1,0 +1,81 @@
+//! A GGUF in one file, or split into `NAME-00001-of-00003.gguf` and its fellows.
+
+use std::path::PathBuf;
+
+use super::Bytes;
+use super::gguf::{Gguf, Value};
+use crate::error::{Problem, ProblemKind, quoted};
+
+/// Real models have a few dozen. The limit keeps a wild name from costing time and a long report.
+const MOST_PARTS: usize = 999;
+
+/// A part's name, and its path if it is there.
+pub(super) type Part = (String, Option<PathBuf>);
+
+/// The names of all the parts, in order, if `name` is that of one.
+pub(super) fn names(name: &str) -> Option<Vec<String>> {
+    let (start, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
+    let (stem, number) = start.rsplit_once('-')?;
+    let parse = |digits: &str| digits.parse::<usize>().ok().filter(|number| format!("{number:05}") == digits);
+    let (number, count) = (parse(number)?, parse(count)?);
+    ((1..=count).contains(&number) && count <= MOST_PARTS)
+        .then(|| (1..=count).map(|number| format!("{stem}-{number:05}-of-{count:05}.gguf")).collect())
+}
+
+/// The parts as one, and whether every tensor is listed. What does not stop the reading goes to `problems`.
+pub(super) fn read(parts: &[Part], problems: &mut Vec<Problem>) -> Result<(Gguf, bool), Problem> {
+    let open = |index: usize, problems: &mut Vec<Problem>| {
+        let (name, path) = &parts[index];
+        let named = |problem: Problem| if parts.len() > 1 { problem.in_file(name) } else { problem };
+        let path = path.as_ref().ok_or_else(|| {
+            let cause = format!("{}, part {} of {}, is missing", quoted(name), index + 1, parts.len());
+            Problem::new(ProblemKind::Unreadable, cause, "put every part in one folder")
+        })?;
+        let (part, truncation) = Bytes::map(path).and_then(|file| Gguf::survey(&file)).map_err(named)?;
+        problems.extend(truncation.map(named));
+        Ok::<_, Problem>(part)
+    };
+    let count =
+        |part: &Gguf, key: &str| part.keys.get(key).and_then(Value::as_count).map(|count| count as usize);
+    let place =
+        |part: &Gguf| (count(part, "split.no").unwrap_or(0), count(part, "split.count").unwrap_or(1).max(1));
+    let misplaced = |name: &str, (index, total): (usize, usize)| {
+        let cause =
+            format!("{} holds part {} of {total} of a split model", quoted(name), index.saturating_add(1));
+        let remedy = format!("keep the parts in one folder, under names like NAME-00001-of-{total:05}.gguf");
+        Problem::new(ProblemKind::Unreadable, cause, remedy)
+    };
+
+    let mut whole = open(0, problems)?;
+    match place(&whole) {
+        // Joining the parts can leave the first one's name.
+        (0, 1) => return Ok((whole, true)),
+        found if found != (0, parts.len()) => return Err(misplaced(&parts[0].0, found)),
+        _ => {}
+    }
+    let mut is_listed = true;
+    for index in 1..parts.len() {
+        let added = open(index, problems).and_then(|part| {
+            if place(&part) != (index, parts.len()) {
+                return Err(misplaced(&parts[index].0, place(&part)));
+            }
+            if let Some(name) = part.tensors.keys().find(|name| whole.tensors.contains_key(*name)) {
+                return Err(mixed(format!("tensor {} is in two parts", quoted(name))));
+            }
+            whole.tensors.extend(part.tensors);
+            Ok(())
+        });
+        is_listed &= added.is_ok();
+        problems.extend(added.err());
+    }
+    let found = whole.tensors.len();
+    if let Some(expected) = count(&whole, "split.tensors.count").filter(|count| is_listed && *count != found)
+    {
+        problems.push(mixed(format!("the parts hold {found} tensors, and the first says {expected}")));
+    }
+    Ok((whole, is_listed))
+}
+
+fn mixed(cause: String) -> Problem {
+    Problem::new(ProblemKind::Damaged, cause, "download all the parts again, from one release")
+}

@@ -1,0 +1,124 @@
+//! Everything that is wrong with a model's files, found in one pass and without a device.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::prompt::Prompter;
+use super::{ModelInfo, Opened};
+use crate::arch::{self, Network};
+use crate::error::{Error, Problem, ProblemKind, Result};
+use crate::format::gguf::CUT_OFF;
+use crate::format::{Checkpoint, Location, Notices, Source, non_finite};
+use crate::generate::Message;
+use crate::text::{ChatTemplate, Vocabulary};
+
+/// What a model is, and whether it will run.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Inspection {
+    #[serde(skip)]
+    path: PathBuf,
+    /// The architecture that the files name, if they could be read that far.
+    pub architecture: Option<String>,
+    /// The rest of what the model is, if its settings, tensors and tokenizer are sound.
+    pub info: Option<ModelInfo>,
+    /// What keeps it from running.
+    pub problems: Vec<Problem>,
+    /// What does not, but may make its answers worse.
+    pub warnings: Vec<Problem>,
+    /// What its files lack or have wrong, and is mended whenever they are loaded.
+    pub repairs: Vec<String>,
+}
+
+impl Inspection {
+    /// Checks all that loading does, and also reads every weight and tries the chat template.
+    pub fn of(source: impl Into<Source>) -> Self {
+        Self::open(&source.into().0).0
+    }
+
+    /// For a model that will be given another chat template than its own.
+    #[must_use]
+    pub fn ignoring_template(mut self) -> Self {
+        for list in [&mut self.problems, &mut self.warnings] {
+            list.retain(|problem| problem.kind != ProblemKind::Template);
+        }
+        self
+    }
+
+    /// Logs the repairs and warnings of a model that will run, or gives every problem of one that will not.
+    pub fn accept(self) -> Result<ModelInfo> {
+        match self.info {
+            Some(info) if self.problems.is_empty() => {
+                Notices { repairs: self.repairs, warnings: self.warnings }.announce();
+                Ok(info)
+            }
+            _ => Err(Error::Model { path: self.path, problems: self.problems }),
+        }
+    }
+
+    fn open(location: &Location) -> (Self, Option<Opened>) {
+        let mut inspection = Self { path: location.path().into(), ..Self::default() };
+        let surveyed = Checkpoint::survey(location, &mut inspection.problems);
+        let opened = match surveyed {
+            Ok((checkpoint, is_listed)) => inspection.examine(checkpoint, is_listed),
+            Err(problem) => {
+                inspection.problems.push(problem);
+                None
+            }
+        };
+        inspection.info = opened.as_ref().map(ModelInfo::of);
+        (inspection, opened)
+    }
+
+    fn examine(&mut self, checkpoint: Checkpoint, is_listed: bool) -> Option<Opened> {
+        self.architecture = Some(checkpoint.architecture.clone());
+        // A file that is cut short or absent is one problem, not one for each tensor in it.
+        let is_echo = |Problem { cause, .. }: &Problem| {
+            cause.contains(CUT_OFF)
+                || (!is_listed && cause.starts_with("tensor ") && cause.ends_with(" is missing"))
+        };
+        let is_whole = self.problems.is_empty();
+        let network = arch::build(&checkpoint).map_err(|problems| {
+            self.problems.extend(problems.into_iter().filter(|problem| is_whole || !is_echo(problem)))
+        });
+        self.problems.extend(non_finite(&checkpoint.tensors));
+
+        let rows = network.as_ref().map_or(0, |network| network.settings.vocabulary);
+        let prompter = Prompter::new(&checkpoint, rows).map_err(|problem| self.problems.push(problem)).ok();
+        let notices = prompter.as_ref().map(|prompter| checkpoint.notices.and(&prompter.notices));
+        Notices { repairs: self.repairs, warnings: self.warnings } =
+            notices.unwrap_or(checkpoint.notices.clone());
+
+        match Vocabulary::template_in(&checkpoint) {
+            Some(template) => self.problems.extend(try_template(&template)),
+            None if network.is_ok() => self.warnings.push(Problem::new(
+                ProblemKind::Template,
+                "there is no chat template, so chats are written as ChatML and may ramble",
+                "give it a TEMPLATE in a Modelfile, or prompt it with plain text",
+            )),
+            None => {}
+        }
+        Some(Opened { checkpoint, network: network.ok()?, prompter: prompter? })
+    }
+}
+
+fn try_template(source: &str) -> Option<Problem> {
+    let template = ChatTemplate::new(Some(source), ["<s>".into(), "</s>".into()]);
+    let error = template.render(&[Message::user("Hello")], None).err()?;
+    let remedy = "mend the template, or replace it with a TEMPLATE in a Modelfile";
+    Some(Problem::new(ProblemKind::Template, error.to_string(), remedy))
+}
+
+/// A model that is fit to be written out, with what was mended in reading it.
+pub(crate) fn checked(location: &Location) -> Result<(Checkpoint, Network, Vec<String>)> {
+    let (Inspection { path, mut problems, mut warnings, repairs, .. }, opened) = Inspection::open(location);
+    warnings.extend(problems.extract_if(.., |problem| problem.kind == ProblemKind::Template));
+    match opened {
+        Some(Opened { checkpoint, network, .. }) if problems.is_empty() => {
+            warnings.iter().for_each(|warning| log::warn!("{warning}"));
+            Ok((checkpoint, network, repairs))
+        }
+        _ => Err(Error::Model { path, problems }),
+    }
+}

@@ -1,0 +1,148 @@
+//! Tokenizers against `tokenizers`, SentencePiece and llama.cpp.
+
+mod conformance;
+mod mending;
+mod templates;
+
+use std::path::{Path, PathBuf};
+
+use super::{Tokenizer, Vocabulary, from_gguf};
+use crate::error::Problem;
+use crate::format::gguf::{Gguf, Keys};
+use crate::format::{Bytes, Source};
+use crate::testing::{fixture, fixture_json};
+
+fn vocabulary(source: impl Into<Source>) -> Result<Vocabulary, Problem> {
+    Vocabulary::open(&source.into().0)
+}
+
+fn tokenizer(source: impl Into<Source>) -> Tokenizer {
+    vocabulary(source).and_then(Tokenizer::new).unwrap()
+}
+
+fn text_fixture(name: &str) -> PathBuf {
+    fixture("text").join(name)
+}
+
+fn text_fixture_json(name: &str) -> serde_json::Value {
+    fixture_json(&format!("text/{name}"))
+}
+
+fn keys_of(path: &Path) -> Keys {
+    Gguf::parse(&Bytes::map(path).unwrap()).unwrap().keys
+}
+
+fn from_keys(keys: &Keys, architecture: &str) -> Result<Vocabulary, Problem> {
+    from_gguf::read(keys, architecture, None)
+}
+
+/// Checks the tokenizer that `open` makes of each text fixture, on the texts that `applies` to it.
+fn assert_agrees(open: impl Fn(&str) -> Tokenizer, applies: impl Fn(&str, &str) -> bool) {
+    let expected = text_fixture_json("ids.json");
+    for (name, answers) in expected["ids"].as_object().unwrap() {
+        let tokenizer = open(name);
+        for (text, ids) in expected["texts"].as_array().unwrap().iter().zip(answers.as_array().unwrap()) {
+            // SentencePiece itself never parses control tokens.
+            let (text, parse_control) = (text.as_str().unwrap(), name != "pieces.model");
+            let found = tokenizer.framing().around(&[&tokenizer.encode(text, parse_control)]);
+            if applies(name, text) {
+                assert_eq!(&serde_json::Value::from(found), ids, "{name}: {text:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn each_family_tokenizes_as_its_own_library_does() {
+    assert_agrees(|name| tokenizer(text_fixture(name)), |_, _| true);
+}
+
+#[test]
+fn each_family_tokenizes_alike_from_gguf() {
+    let through_gguf = |name: &str| {
+        let keys = vocabulary(text_fixture(name)).unwrap().to_gguf(600).unwrap();
+        from_keys(&keys, name.trim_end_matches(".json")).and_then(Tokenizer::new).unwrap()
+    };
+    // GGUF records neither NFC, nor when a space is put before text, nor how an added token is matched.
+    assert_agrees(through_gguf, |name, text| match name {
+        "qwen2.json" => !text.contains('\u{301}'),
+        "mistral.json" => !text.starts_with(' ') && !text.contains("<s>"),
+        "phi3.json" => !text.contains("</s>"),
+        "pieces.model" => !text.contains('<'),
+        "bert-uncased.json" => !text.contains("keels"),
+        _ => true,
+    });
+}
+
+#[test]
+fn tokens_added_beside_a_sentence_piece_model_are_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let (model, whole) =
+        (folder.path().join("tokenizer.model"), std::fs::read(text_fixture("pieces.model")).unwrap());
+    let settings =
+        r#"{"eos_token": "<done>", "added_tokens_decoder": {"401": {"content": "<done>", "special": true}}}"#;
+    std::fs::write(folder.path().join("tokenizer_config.json"), settings).unwrap();
+    std::fs::write(folder.path().join("added_tokens.json"), r#"{"<old>": 400}"#).unwrap();
+    std::fs::write(&model, &whole).unwrap();
+    let tokenizer = tokenizer(folder.path());
+    assert_eq!(tokenizer.encode("<old><done>", true), [400, 401]);
+    assert!(tokenizer.ends_turn(401));
+
+    for length in (1..whole.len()).step_by(61) {
+        std::fs::write(&model, &whole[..length]).unwrap();
+        assert!(vocabulary(folder.path()).err().unwrap().cause.contains("cut short"), "{length}");
+    }
+}
+
+/// Work that grew with the square of the length would take hours here.
+#[test]
+fn one_enormous_word_is_tokenized() {
+    for name in ["llama3.json", "tekken.json", "llama2.json", "pieces.model", "bert-uncased.json"] {
+        let tokenizer = tokenizer(text_fixture(name));
+        for unit in ["a", "A", " ", "1", "e\u{301}"] {
+            let text = format!("x{}y", unit.repeat(200_000));
+            let ids = tokenizer.encode(&text, true);
+            match name {
+                "bert-uncased.json" => assert!((1..=2).contains(&ids.len())),
+                _ => assert!(tokenizer.decode(&ids) == text, "{name}: {unit:?}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn fixtures_tokenize_as_their_references_do() {
+    for (name, cases) in fixture_json("tokens.json").as_object().unwrap() {
+        let tokenizer = tokenizer(fixture(name));
+        for (text, ids) in serde_json::from_value::<Vec<(String, Vec<u32>)>>(cases.clone()).unwrap() {
+            assert_eq!(tokenizer.encode(&text, false), ids, "{name}: {text:?}");
+        }
+    }
+}
+
+#[test]
+fn any_text_survives_the_round_trip() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for (name, prefix) in [("llama", ""), ("mixed.gguf", " ")] {
+        let tokenizer = tokenizer(fixture(name));
+        for _ in 0..300 {
+            let character = |random: &mut fastrand::Rng| match random.u8(..4) {
+                0 => random.char(..),
+                _ => random.choice(" \n\t'the ship 12".chars().collect::<Vec<_>>()).unwrap(),
+            };
+            let text: String = (0..random.usize(1..40)).map(|_| character(&mut random)).collect();
+            let bytes =
+                tokenizer.encode(&text, false).into_iter().flat_map(|id| tokenizer.piece(id).to_vec());
+            assert_eq!(String::from_utf8(bytes.collect()).unwrap(), format!("{prefix}{text}"));
+        }
+    }
+}
+
+#[test]
+fn control_tokens_are_parsed_only_when_asked() {
+    let tokenizer = tokenizer(fixture("llama.gguf"));
+    assert_eq!(tokenizer.encode("<|im_start|><|im_end|>", true), [1, 2]);
+    assert!(tokenizer.encode("<|im_start|><|im_end|>", false).iter().all(|id| !tokenizer.is_control(*id)));
+    // The file names only one of the two as its end.
+    assert_eq!([0, 1, 2].map(|id| tokenizer.ends_turn(id)), [true, false, true]);
+}
