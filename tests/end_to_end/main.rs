@@ -6,6 +6,7 @@ mod command_line;
 mod download;
 #[cfg(target_os = "linux")]
 mod faulty_driver;
+mod model_files;
 mod ollama;
 mod openai;
 #[cfg(target_os = "linux")]

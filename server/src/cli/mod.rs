@@ -2,12 +2,15 @@
 
 mod bench;
 mod chat;
+mod convert;
 mod doctor;
+mod inspect;
 mod junit;
 mod resolve;
 mod run;
 mod serve;
 mod terminal;
+mod tokenize;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -35,6 +38,14 @@ enum Command {
     Serve(serve::Serve),
     /// Measure a model's prefill and decode speed
     Bench(bench::Bench),
+    /// Show what a model is, whether it will run, and everything that is wrong with it
+    Inspect(inspect::Inspect),
+    /// Write a mended copy of a GGUF file
+    Repair(convert::Repair),
+    /// Write a safetensors folder or a GGUF file as a GGUF file, quantised if asked
+    Convert(convert::Convert),
+    /// Print the token ids of standard input, as a JSON array
+    Tokenize(tokenize::Tokenize),
     /// Test every kernel on every GPU adapter
     Doctor(doctor::Doctor),
     #[command(hide = true)]
@@ -84,6 +95,10 @@ pub fn main() -> ExitCode {
         Command::Run(run) => run.run(),
         Command::Serve(serve) => serve.run(),
         Command::Bench(bench) => bench.run(),
+        Command::Inspect(inspect) => inspect.run(),
+        Command::Repair(repair) => repair.run(),
+        Command::Convert(convert) => convert.run(),
+        Command::Tokenize(tokenize) => tokenize.run(),
         Command::Doctor(doctor) => doctor.run(),
         Command::Worker => keel_engine::serve_worker(),
     };

@@ -1,8 +1,9 @@
 //! Finds the model that a command-line argument means, and downloads it if need be.
 
 use std::io::IsTerminal;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use clap::Args;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use keel_engine::Source;
 
@@ -12,6 +13,20 @@ use crate::settings;
 use crate::store::{Entry, Hub, Name, Progress, Store};
 
 const BAR: &str = "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}";
+
+/// `--tokenizer`, for each command that reads a model.
+#[derive(Args)]
+pub(super) struct Supplied {
+    /// A tokenizer.json or tokenizer.model, for a model whose own tokenizer is incomplete
+    #[arg(long, value_name = "FILE")]
+    pub tokenizer: Option<PathBuf>,
+}
+
+impl Supplied {
+    pub(super) fn apply(&self, source: Source) -> Source {
+        self.tokenizer.iter().fold(source, Source::with_tokenizer)
+    }
+}
 
 /// The stored model that `argument` names, or none if it is meant as a path.
 pub(super) fn stored(argument: &Path) -> Result<Option<Entry>, Failure> {

@@ -1,6 +1,6 @@
 //! `keel run`
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -9,9 +9,8 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use keel_engine::{Error, Event, FinishReason, Input, Message, Model, Request, Summary};
 
-use super::{Failure, Placement, cannot, chat, resolve, terminal};
+use super::{Failure, Placement, chat, resolve, terminal};
 
-const LONGEST_INPUT: u64 = 32 << 20;
 const INTERRUPT_CHECKS: Duration = Duration::from_millis(50);
 
 #[derive(Args)]
@@ -22,6 +21,8 @@ pub(super) struct Run {
     prompt: Vec<String>,
     #[command(flatten)]
     placement: Placement,
+    #[command(flatten)]
+    supplied: resolve::Supplied,
     /// Instructions for the model
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
@@ -41,7 +42,7 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) fn run(self) -> Result<(), Failure> {
-        let source = resolve::source(&self.model)?;
+        let source = self.supplied.apply(resolve::source(&self.model)?);
         let prompt = self.whole_prompt()?;
         let started = Instant::now();
         let model = Model::load_with(source, &self.placement.load_options()?)?;
@@ -69,12 +70,7 @@ impl Run {
         if io::stdin().is_terminal() {
             return Ok(Some(typed).filter(|_| !self.prompt.is_empty()));
         }
-        let mut piped = Vec::new();
-        io::stdin().take(LONGEST_INPUT + 1).read_to_end(&mut piped).map_err(cannot("read standard input"))?;
-        if piped.len() as u64 > LONGEST_INPUT {
-            return Err(Failure::Other(format!("standard input has over {LONGEST_INPUT} bytes; send less")));
-        }
-        let piped = encoding_rs::UTF_8.decode(&piped).0.replace("\r\n", "\n");
+        let piped = encoding_rs::UTF_8.decode(&terminal::read_input()?).0.replace("\r\n", "\n");
         let parts: Vec<&str> =
             [piped.trim_end(), &typed].into_iter().filter(|part| !part.is_empty()).collect();
         if parts.is_empty() {

@@ -1,8 +1,19 @@
-//! Output to the terminal. Text from models and files must not be able to drive it.
+//! Standard input and output. Text from models and files must not be able to drive it.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal, Read, Write};
 
 use super::{Failure, cannot};
+
+const LONGEST_INPUT: u64 = 32 << 20;
+
+pub(super) fn read_input() -> Result<Vec<u8>, Failure> {
+    let mut input = Vec::new();
+    io::stdin().take(LONGEST_INPUT + 1).read_to_end(&mut input).map_err(cannot("read standard input"))?;
+    if input.len() as u64 > LONGEST_INPUT {
+        return Err(Failure::Other(format!("standard input has over {LONGEST_INPUT} bytes; send less")));
+    }
+    Ok(input)
+}
 
 /// `text` with every control character but newline and tab made visible.
 pub(super) fn harmless(text: &str) -> String {

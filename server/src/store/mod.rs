@@ -14,7 +14,7 @@ use std::time::SystemTime;
 
 pub use download::Progress;
 pub use hub::Hub;
-use keel_engine::{ModelInfo, Source};
+use keel_engine::{Inspection, Source};
 use manifest::{CONFIG_TYPE, FILE_TYPE, Layer, MODEL_TYPE, Manifest};
 pub use manifest::{Config, Digest};
 pub use name::Name;
@@ -104,7 +104,7 @@ impl Store {
 
     /// Names blobs that are already stored, if they make a model that runs.
     fn publish(&self, name: &Name, layers: Vec<Layer>) -> Result<Entry, StoreError> {
-        let config = Config::of(&ModelInfo::read(self.source(name, &layers))?);
+        let config = Config::of(&Inspection::of(self.source(name, &layers)).accept()?);
         let config = self.put(CONFIG_TYPE, &to_json(&config))?;
         replace(&self.manifest_path(name), &to_json(&Manifest::new(config, layers)))?;
         self.read(name.clone())
