@@ -110,6 +110,11 @@ impl Problem {
         )
     }
 
+    pub(crate) fn inexpressible(what: impl fmt::Display) -> Self {
+        let cause = format!("GGUF has no way to record {what}");
+        Self::new(ProblemKind::Unsupported, cause, "run the model from the files that it has now")
+    }
+
     pub(crate) fn truncated(actual: usize, needed: u128) -> Self {
         let cause = format!("the file is truncated: it has {actual} bytes and needs at least {needed}");
         Self::new(ProblemKind::Truncated, cause, "download or copy it again, and check for a full disk")

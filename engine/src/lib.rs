@@ -31,12 +31,16 @@ mod schedule;
 mod testing;
 mod text;
 
+pub use arch::Task;
 pub use convert::{Conversion, Quantization, Written};
-pub use device::{DeviceOptions, DeviceStatus, WorkerCommand, doctor, serve_worker};
+pub use device::{DeviceOptions, DeviceStatus, MemoryPlan, Placement, WorkerCommand, doctor, serve_worker};
 pub use error::{Error, Problem, ProblemKind, Result};
 pub use format::Source;
 pub use generate::{
     Chunk, Event, FinishReason, Generation, Input, Message, Request, Summary, Ticket, TokenLogprob,
 };
-pub use model::{Inspection, LoadOptions, Model, ModelInfo, TokenizeOptions, Tokenizer};
+pub use model::{
+    EmbedOptions, Embedding, Inspection, KvCache, LoadOptions, Model, ModelInfo, Relevance, TokenizeOptions,
+    Tokenizer,
+};
 pub use sample::Sampling;

@@ -4,7 +4,5 @@
 const HAS_OFFSET = false;
 
 fn load_group(row: u32, index: u32) -> Group {
-    let nibbles = load_vector(row, index);
-    let quants = array(centred(low_nibbles(nibbles), 8u), centred(high_nibbles(nibbles), 8u));
-    return Group(quants, vec2(load_half(row, index)), 0.0);
+    return Group(centred(nibbles(row, index), 8u), vec2(load_half(row, index)), vec2(0.0));
 }

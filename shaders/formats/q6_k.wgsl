@@ -10,13 +10,13 @@ fn top_bits(word: u32) -> vec4<u32> {
 }
 
 fn load_group(row: u32, index: u32) -> Group {
-    let nibbles = load_vector(row, index);
+    let quants = nibbles(row, index);
     let block = index / 8u;
     let part = index % 8u;
-    let low = low_nibbles(nibbles) | top_bits(load_word(row, 20u * block + 2u * part));
-    let high = high_nibbles(nibbles) | top_bits(load_word(row, 20u * block + 2u * part + 1u));
+    let low = quants[0] | top_bits(load_word(row, 20u * block + 2u * part));
+    let high = quants[1] | top_bits(load_word(row, 20u * block + 2u * part + 1u));
 
     let bytes = bitcast<i32>(load_word(row, 20u * block + 16u + part / 2u) >> (16u * (part % 2u)));
     let scales = vec2<f32>((vec2(bytes) << vec2(24u, 16u)) >> vec2(24u)) * load_half(row, block);
-    return Group(array(centred(low, 32u), centred(high, 32u)), scales, 0.0);
+    return Group(centred(array(low, high), 32u), scales, vec2(0.0));
 }

@@ -5,5 +5,5 @@ const HAS_OFFSET = false;
 
 fn load_group(row: u32, index: u32) -> Group {
     let quants = array(load_vector(row, 2u * index), load_vector(row, 2u * index + 1u));
-    return Group(quants, vec2(load_half(row, index)), 0.0);
+    return Group(quants, vec2(load_half(row, index)), vec2(0.0));
 }

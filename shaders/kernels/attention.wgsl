@@ -1,107 +1,128 @@
-// Causal attention with an online softmax, a page of the cache at a time. A workgroup takes one
-// token and HEADS query heads that share a KV head, so each key and value is read once for them all.
+// Attention for decode. A workgroup takes one span of one token's positions, and HEADS query heads
+// that share a KV head, so each key and value is read once for them all. A token with several
+// spans leaves partial results for `merge.wgsl`.
 //
-// For the scores, a lane takes one key. For the weighted sum, it takes one octet of every
-// SLICES-th value; the slices are added up at the end.
-#import step
-#import cache
+// For the scores, a lane takes KEYS keys at a time. For the weighted sum, it takes one octet of
+// every SLICES-th value; the slices are added up at the end.
+#import attend
 
-@group(0) @binding(3) var<storage, read> queries: array<vec4<f32>>; // [tokens][heads][2 * OCTETS]
-@group(0) @binding(4) var<storage, read> keys: array<Stored>;
-@group(0) @binding(5) var<storage, read> values: array<Stored>;
-@group(0) @binding(6) var<storage, read_write> output: array<f32>; // [tokens][heads][HEAD_SIZE]
+@group(0) @binding(7) var<storage, read_write> partials: array<f32>;
 
-const LANES = PAGE_TOKENS;
-const SLICES = LANES / OCTETS;
-// Finite, because Metal's fast math may assume that infinities never occur.
-const MASKED = -1e30;
+const COLUMNS = min(OCTETS, LANES);
+const SLICES = LANES / COLUMNS;
+const_assert SPAN_TOKENS % (KEYS * LANES) == 0u;
 
-var<workgroup> scores: array<f32, HEADS * LANES>;
-var<workgroup> shares: array<f32, HEADS * LANES>;
+var<workgroup> peaks: array<atomic<u32>, HEADS>;
+var<workgroup> shares: array<f32, HEADS * SPAN_TOKENS>;
 var<workgroup> slice_sums: array<f32, LANES * 8u>;
 var<workgroup> slice_totals: array<f32, LANES>;
+
+// Leaves each position's weight in `shares`, and each head's largest score in `peaks`.
+fn weigh(token: u32, first_head: u32, first: u32, count: u32, lane: u32) {
+    if lane < HEADS {
+        atomicStore(&peaks[lane], 0u);
+    }
+    workgroupBarrier();
+
+    let kv_head = kv_head_of(first_head);
+    var own_peaks: array<u32, HEADS>;
+    for (var base = 0u; base < count; base += KEYS * LANES) {
+        // Past the end, a lane takes the last key again.
+        var places: array<vec2<u32>, KEYS>;
+        #unroll k KEYS
+        let position = first + min(base + k * LANES + lane, count - 1u);
+        places[k] = vec2(token_page(token, position), position % PAGE_TOKENS);
+        #end
+        var products = array<array<f32, KEYS>, HEADS>();
+        for (var octet = 0u; octet < OCTETS; octet++) {
+            var loaded: array<Octet, KEYS>;
+            #unroll k KEYS
+            loaded[k] = load_key(places[k].x, kv_head, places[k].y, octet);
+            #end
+            #unroll h HEADS
+            let query = load_query(token, first_head + h, octet);
+            #unroll k KEYS
+            products[h][k] += octet_dot(query, loaded[k]);
+            #end
+            #end
+        }
+        #unroll h HEADS
+        #unroll k KEYS
+        let score = score_of(products[h][k]);
+        shares[h * SPAN_TOKENS + base + k * LANES + lane] = score;
+        own_peaks[h] = max(own_peaks[h], order_of(bitcast<u32>(score)));
+        #end
+        #end
+    }
+    #unroll h HEADS
+    atomicMax(&peaks[h], own_peaks[h]);
+    #end
+    workgroupBarrier();
+
+    for (var h = 0u; h < HEADS; h++) {
+        let peak = from_order(atomicLoad(&peaks[h]));
+        for (var i = lane; i < count; i += LANES) {
+            shares[h * SPAN_TOKENS + i] = exp(shares[h * SPAN_TOKENS + i] - peak);
+        }
+    }
+    workgroupBarrier();
+}
 
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     stamp(group, lane);
-    let token = group.y;
+    let token = step.words[step.singles_at + group.y];
+    let seen = reach(token);
+    if group.z >= span_count(seen) {
+        return;
+    }
+    let first = seen.x + group.z * SPAN_TOKENS;
+    let count = min(SPAN_TOKENS, seen.y - first);
     let first_head = group.x * HEADS;
-    let kv_head = first_head / (heads.query_heads / heads.kv_heads);
-    let query_start = token * query_stride() + 2u * OCTETS * first_head;
-    let visible = token_position(token) + 1u;
-    let slice = lane / OCTETS;
+    let kv_head = kv_head_of(first_head);
+    weigh(token, first_head, first, count, lane);
 
-    var peaks: array<f32, HEADS>;
-    var totals: array<f32, HEADS>;
-    var sums: array<Octet, HEADS>;
-    #unroll h HEADS
-    peaks[h] = MASKED;
-    #end
-
-    for (var first = 0u; first < visible; first += PAGE_TOKENS) {
-        let page = token_page(token, first / PAGE_TOKENS);
-        let count = min(PAGE_TOKENS, visible - first);
-
-        var dots: array<f32, HEADS>;
-        if lane < count {
-            for (var octet = 0u; octet < OCTETS; octet++) {
-                let key = from_stored(keys[key_index(page, kv_head, lane, octet)]);
-                #unroll h HEADS
-                let at = query_start + 2u * (h * OCTETS + octet);
-                dots[h] += dot(queries[at], key.low) + dot(queries[at + 1u], key.high);
-                #end
-            }
-        }
-        #unroll h HEADS
-        dots[h] = select(MASKED, dots[h] * heads.score_scale, lane < count);
-        scores[h * LANES + lane] = dots[h];
-        #end
-        workgroupBarrier();
-
-        #unroll h HEADS
-        var peak = peaks[h];
-        for (var i = 0u; i < count; i += 8u) {
-            #unroll j 8
-            peak = max(peak, scores[h * LANES + i + j]);
+    // A literal slice lets the compiler see that all lanes load the same shares.
+    let slice = select(lane / COLUMNS, 0u, COLUMNS == LANES);
+    for (var first_octet = 0u; first_octet < OCTETS; first_octet += COLUMNS) {
+        let octet = min(first_octet + lane % COLUMNS, OCTETS - 1u);
+        var sums = array<Octet, HEADS>();
+        var totals = array<f32, HEADS>();
+        for (var i = slice; i < count; i += SLICES) {
+            let value = load_value(token_page(token, first + i), kv_head, (first + i) % PAGE_TOKENS, octet);
+            #unroll h HEADS
+            let share = shares[h * SPAN_TOKENS + i];
+            totals[h] += share;
+            sums[h] = plus_scaled(sums[h], share, value);
             #end
         }
-        let fade = exp(peaks[h] - peak);
-        peaks[h] = peak;
-        totals[h] *= fade;
-        sums[h] = Octet(sums[h].low * fade, sums[h].high * fade);
-        shares[h * LANES + lane] = exp(dots[h] - peak);
-        #end
-        workgroupBarrier();
 
-        if slice < SLICES {
-            for (var slot = slice; slot < count; slot += SLICES) {
-                let value = from_stored(values[value_index(page, kv_head, slot, lane % OCTETS)]);
-                #unroll h HEADS
-                let share = shares[h * LANES + slot];
-                totals[h] += share;
-                sums[h].low += share * value.low;
-                sums[h].high += share * value.high;
-                #end
+        #unroll h HEADS
+        #unroll i 4
+        slice_sums[8u * lane + i] = sums[h].low[i];
+        slice_sums[8u * lane + 4u + i] = sums[h].high[i];
+        #end
+        slice_totals[lane] = totals[h];
+        workgroupBarrier();
+        let partial = partial_at(group.y, first_head + h, group.z);
+        for (var i = lane; i < min(8u * COLUMNS, HEAD_SIZE - 8u * first_octet); i += LANES) {
+            var sum = 0.0;
+            var total = 0.0;
+            for (var part = 0u; part < SLICES; part++) {
+                sum += slice_sums[8u * COLUMNS * part + i];
+                total += slice_totals[COLUMNS * part];
+            }
+            if span_count(seen) == 1u {
+                output[token * heads.stride + (first_head + h) * HEAD_SIZE + 8u * first_octet + i] = sum / total;
+            } else {
+                partials[partial + 8u * first_octet + i] = sum;
+                if i == 0u {
+                    partials[partial + HEAD_SIZE] = from_order(atomicLoad(&peaks[h]));
+                    partials[partial + HEAD_SIZE + 1u] = total;
+                }
             }
         }
+        workgroupBarrier();
+        #end
     }
-
-    #unroll h HEADS
-    #unroll i 4
-    slice_sums[8u * lane + i] = sums[h].low[i];
-    slice_sums[8u * lane + 4u + i] = sums[h].high[i];
-    #end
-    slice_totals[lane] = totals[h];
-    workgroupBarrier();
-    for (var i = lane; i < HEAD_SIZE; i += LANES) {
-        var sum = 0.0;
-        var total = 0.0;
-        for (var part = 0u; part < SLICES; part++) {
-            sum += slice_sums[8u * OCTETS * part + i];
-            total += slice_totals[OCTETS * part];
-        }
-        output[token * heads.stride + (first_head + h) * HEAD_SIZE + i] = sum / total;
-    }
-    workgroupBarrier();
-    #end
 }

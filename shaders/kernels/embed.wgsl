@@ -1,4 +1,4 @@
-// Looks up each token's row of the embedding table. A lane decodes one group.
+// Looks up a row of a table for each token. A lane decodes one group.
 #import step
 #import weights
 
@@ -9,11 +9,16 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     stamp(group, lane);
     let index = group.x * TILE_WIDTH + lane;
     // Wraps to a large number when the row lies in an earlier slab.
-    let row = token_id(group.y) - slab.first_row;
+    let row = token_word(group.y, slab.lookup) - slab.first_row;
     if index < slab.groups && row < slab.rows {
         let weights = load_group(row, index);
+        let start = (group.y * slab.groups + index) * 8u;
         #unroll i 8
-        output[(group.y * slab.groups + index) * 8u + i] = scaled_quad(weights, i);
+        var result = scaled_quad(weights, i) * slab.scale;
+        if slab.accumulate != 0u {
+            result += output[start + i];
+        }
+        output[start + i] = result;
         #end
     }
 }

@@ -10,18 +10,18 @@ const_assert TILE_WIDTH + TILE_TOKENS == LANES;
 // A lane's group: rows first, then tokens.
 var<workgroup> low_quants: array<vec4<u32>, LANES>;
 var<workgroup> high_quants: array<vec4<u32>, LANES>;
-// A row's two scales and its offset, or a token's scale twice and the sum of its values.
-var<workgroup> factors: array<vec4<f32>, LANES>;
+// A row's scales and offsets, or a token's scale twice and the sum of each half of its values.
+var<workgroup> staged_factors: array<vec4<f32>, LANES>;
 
 fn rounded_input(start: u32) -> Group {
     var x: array<vec4<f32>, 8>;
     // Magnitudes are compared as bits, so that a NaN wins and shows in the result.
     var peaks = vec4(0u);
-    var sum = vec4(0.0);
+    var totals = vec2(0.0);
     #unroll i 8
     x[i] = input[start + i];
     peaks = max(peaks, bitcast<vec4<u32>>(x[i]) & vec4(0x7fffffffu));
-    sum += x[i];
+    totals[i / 4u] += dot(x[i], vec4(1.0));
     #end
     let scale = bitcast<f32>(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w))) / 127.0;
     let inverse = 1.0 / max(scale, 1e-30);
@@ -29,7 +29,7 @@ fn rounded_input(start: u32) -> Group {
     #unroll i 8
     quants[i / 4u][i % 4u] = pack4xI8(vec4<i32>(round(x[i] * inverse)));
     #end
-    return Group(quants, vec2(scale), dot(sum, vec4(1.0)));
+    return Group(quants, vec2(scale), totals);
 }
 
 fn dot16(a: vec4<u32>, b: vec4<u32>) -> f32 {
@@ -37,12 +37,16 @@ fn dot16(a: vec4<u32>, b: vec4<u32>) -> f32 {
 }
 
 fn staged(lane: u32) -> Group {
-    return Group(array(low_quants[lane], high_quants[lane]), factors[lane].xy, factors[lane].z);
+    return Group(array(low_quants[lane], high_quants[lane]), staged_factors[lane].xy, staged_factors[lane].zw);
 }
 
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     stamp(group, lane);
+    let work = work_of(group);
+    if group.y * TILE_TOKENS >= work.tokens {
+        return;
+    }
     let row_lane = lane % ROW_LANES;
     let token_lane = lane / ROW_LANES;
 
@@ -50,13 +54,13 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     for (var index = 0u; index < slab.groups; index++) {
         var own: Group;
         if lane < TILE_WIDTH {
-            own = load_group(clamped_row(group.x * TILE_WIDTH + lane), index);
+            own = load_group(clamped_row(work, group.x * TILE_WIDTH + lane), index);
         } else {
-            own = rounded_input(input_start(group.y * TILE_TOKENS + lane - TILE_WIDTH) + 8u * index);
+            own = rounded_input(input_start(work, group.y * TILE_TOKENS + lane - TILE_WIDTH) + 8u * index);
         }
         low_quants[lane] = own.quants[0];
         high_quants[lane] = own.quants[1];
-        factors[lane] = vec4(own.scales, own.offset, 0.0);
+        staged_factors[lane] = vec4(own.scales, own.offsets);
         workgroupBarrier();
 
         var rows: array<Group, ROWS>;
@@ -69,7 +73,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         let dots = vec2(dot16(rows[r].quants[0], x.quants[0]), dot16(rows[r].quants[1], x.quants[1]));
         sums[t][r] += dot(dots, rows[r].scales) * x.scales.x;
         if HAS_OFFSET {
-            sums[t][r] -= rows[r].offset * x.offset;
+            sums[t][r] -= dot(rows[r].offsets, x.offsets);
         }
         #end
         #end
@@ -79,7 +83,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     #unroll t TOKENS
     #unroll r ROWS
     let token = group.y * TILE_TOKENS + t * TOKEN_LANES + token_lane;
-    store(token, group.x * TILE_WIDTH + r * ROW_LANES + row_lane, sums[t][r]);
+    store(work, token, group.x * TILE_WIDTH + r * ROW_LANES + row_lane, sums[t][r]);
     #end
     #end
 }

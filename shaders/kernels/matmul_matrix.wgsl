@@ -35,15 +35,15 @@ fn put(line: u32, i: u32, values: vec4<f32>) {
     #end
 }
 
-fn stage(group: vec3<u32>, lane: u32, index: u32) {
+fn stage(work: Work, group: vec3<u32>, lane: u32, index: u32) {
     for (var line = lane; line < TILE_WIDTH + TILE_TOKENS; line += LANES) {
         if line < TILE_WIDTH {
-            let weights = load_group(clamped_row(group.x * TILE_WIDTH + line), index);
+            let weights = load_group(clamped_row(work, group.x * TILE_WIDTH + line), index);
             #unroll i 8
             put(line, i, scaled_quad(weights, i));
             #end
         } else {
-            let start = input_start(group.y * TILE_TOKENS + line - TILE_WIDTH) + 8u * index;
+            let start = input_start(work, group.y * TILE_TOKENS + line - TILE_WIDTH) + 8u * index;
             #unroll i 8
             put(line, i, input[start + i]);
             #end
@@ -52,12 +52,12 @@ fn stage(group: vec3<u32>, lane: u32, index: u32) {
 }
 
 // Stores matrix (t, r) of each square from `first_part` up to `end_part`.
-fn store_finished(group: vec3<u32>, lane: u32, first_part: u32, end_part: u32, t: u32, r: u32) {
+fn store_finished(work: Work, group: vec3<u32>, lane: u32, first_part: u32, end_part: u32, t: u32, r: u32) {
     workgroupBarrier();
     for (var i = first_part * SIZE * SIZE + lane; i < end_part * SIZE * SIZE; i += LANES) {
         let part = i / (SIZE * SIZE);
         let token = group.y * TILE_TOKENS + part / PARTS_ACROSS * SIDE + t * SIZE + i / SIZE % SIZE;
-        store(token, group.x * TILE_WIDTH + part % PARTS_ACROSS * SIDE + r * SIZE + i % SIZE, finished[i]);
+        store(work, token, group.x * TILE_WIDTH + part % PARTS_ACROSS * SIDE + r * SIZE + i % SIZE, finished[i]);
     }
     workgroupBarrier();
 }
@@ -70,6 +70,10 @@ fn main(
     @builtin(num_subgroups) subgroups: u32,
 ) {
     stamp(group, lane);
+    let work = work_of(group);
+    if group.y * TILE_TOKENS >= work.tokens {
+        return;
+    }
     for (var first_part = 0u; first_part < PARTS; first_part += subgroups) {
         let part = first_part + subgroup;
         let weights_at = part % PARTS_ACROSS * SIDE * STRIDE;
@@ -77,7 +81,7 @@ fn main(
         var sums: array<Sums, FRAGMENTS * FRAGMENTS>;
 
         for (var index = 0u; index < slab.groups; index++) {
-            stage(group, lane, index);
+            stage(work, group, lane, index);
             workgroupBarrier();
             if part < PARTS {
                 for (var k = 0u; k < 32u; k += SIZE) {
@@ -98,7 +102,7 @@ fn main(
         if part < PARTS {
             coopStoreT(sums[t * FRAGMENTS + r], &finished[part * SIZE * SIZE], SIZE);
         }
-        store_finished(group, lane, first_part, min(first_part + subgroups, PARTS), t, r);
+        store_finished(work, group, lane, first_part, min(first_part + subgroups, PARTS), t, r);
         #end
         #end
     }

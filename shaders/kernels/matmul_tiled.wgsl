@@ -23,15 +23,15 @@ var<workgroup> weight_tile: array<Staged, 8u * TILE_WIDTH>; // [8][rows]
 var<workgroup> input_tile: array<Staged, 8u * TILE_TOKENS>; // [8][tokens]
 
 // Each lane stages one row or one token.
-fn stage(group: vec3<u32>, lane: u32, index: u32) {
+fn stage(work: Work, group: vec3<u32>, lane: u32, index: u32) {
     if lane < TILE_WIDTH {
-        let weights = load_group(clamped_row(group.x * TILE_WIDTH + lane), index);
+        let weights = load_group(clamped_row(work, group.x * TILE_WIDTH + lane), index);
         #unroll i 8
         weight_tile[i * TILE_WIDTH + lane] = staged(scaled_quad(weights, i));
         #end
     } else {
         let token = lane - TILE_WIDTH;
-        let start = input_start(group.y * TILE_TOKENS + token) + 8u * index;
+        let start = input_start(work, group.y * TILE_TOKENS + token) + 8u * index;
         #unroll i 8
         input_tile[i * TILE_TOKENS + token] = staged(input[start + i]);
         #end
@@ -41,12 +41,16 @@ fn stage(group: vec3<u32>, lane: u32, index: u32) {
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     stamp(group, lane);
+    let work = work_of(group);
+    if group.y * TILE_TOKENS >= work.tokens {
+        return;
+    }
     let row_lane = lane % ROW_LANES;
     let token_lane = lane / ROW_LANES;
 
     var sums: array<array<f32, ROWS>, TOKENS>;
     for (var index = 0u; index < slab.groups; index++) {
-        stage(group, lane, index);
+        stage(work, group, lane, index);
         workgroupBarrier();
         for (var i = 0u; i < 8u; i++) {
             var weights: array<vec4<f32>, ROWS>;
@@ -66,7 +70,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     #unroll t TOKENS
     #unroll r ROWS
     let token = group.y * TILE_TOKENS + t * TOKEN_LANES + token_lane;
-    store(token, group.x * TILE_WIDTH + r * ROW_LANES + row_lane, sums[t][r]);
+    store(work, token, group.x * TILE_WIDTH + r * ROW_LANES + row_lane, sums[t][r]);
     #end
     #end
 }

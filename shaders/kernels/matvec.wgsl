@@ -1,47 +1,142 @@
-// One token times a matrix, for decode. A lane sums ROWS rows, and K_LANES lanes share each row.
+// A few tokens times a matrix, in registers. A lane sums ROWS rows for every token of the tile, and
+// K_LANES lanes share each row.
+//
+// If it FUSES, it can also take the RMS norm before it and the gated activation after it, which
+// saves decode two dispatches in every block.
 #import linear
+#import activation
 
 const ROW_LANES = TILE_WIDTH / ROWS;
 const LANES = ROW_LANES * K_LANES;
+const HALF = TILE_WIDTH / 2u;
+const_assert ROWS % 2u == 0u;
 
-// The part of each row's sum that falls to one lane: every K_LANES-th group, from `first_group`.
-fn partial_sums(token: u32, first_row: u32, first_group: u32) -> array<f32, ROWS> {
-    var sums: array<f32, ROWS>;
+// For each token: a sum for each row, and then the sum of the input's squares.
+alias Sums = array<array<f32, ROWS + 1u>, TILE_TOKENS>;
+
+fn is_gated() -> bool {
+    return FUSES != 0u && slab.activation != 0u;
+}
+
+fn is_normed() -> bool {
+    return FUSES != 0u && slab.epsilon > 0.0;
+}
+
+// In a gated slab the gate's rows come first. A tile takes some of them, and the same rows of `up`.
+fn row_of(tile: u32, place: u32) -> u32 {
+    return select(tile * TILE_WIDTH + place, tile * HALF + place % HALF + place / HALF * slab.rows / 2u, is_gated());
+}
+
+// The part of each sum that falls to one lane: every K_LANES-th group, from `first_group`.
+fn partial_sums(work: Work, group: vec3<u32>, row_lane: u32, first_group: u32) -> Sums {
+    var starts: array<u32, TILE_TOKENS>;
+    #unroll t TILE_TOKENS
+    starts[t] = input_start(work, group.y * TILE_TOKENS + t);
+    #end
+    var rows: array<u32, ROWS>;
+    #unroll r ROWS
+    rows[r] = clamped_row(work, row_of(group.x, r * ROW_LANES + row_lane));
+    #end
+
+    var sums: Sums;
     for (var index = first_group; index < slab.groups; index += K_LANES) {
+#if ONE_TOKEN
+        // Scales and offsets are applied once to each sixteen weights.
         var x: array<vec4<f32>, 8>;
-        var x_sum = vec4(0.0);
         #unroll i 8
-        x[i] = input[(token * slab.groups + index) * 8u + i];
-        x_sum += x[i];
+        x[i] = input[starts[0] + 8u * index + i];
         #end
+        if is_normed() {
+            #unroll i 8
+            sums[0][ROWS] = multiply_add(x[i], x[i], sums[0][ROWS]);
+            x[i] *= factors[8u * index + i];
+            #end
+        }
+        let totals = vec2(dot(x[0] + x[1] + x[2] + x[3], vec4(1.0)), dot(x[4] + x[5] + x[6] + x[7], vec4(1.0)));
 
         #unroll r ROWS
-        let group = load_group(clamped_row(first_row + r * ROW_LANES), index);
+        let weights = load_group(rows[r], index);
         var halves = vec2(0.0);
         #unroll i 8
-        halves[i / 4u] += dot(quad(group, i), x[i]);
+        halves[i / 4u] = multiply_add(quad(weights, i), x[i], halves[i / 4u]);
         #end
-        sums[r] += dot(halves, group.scales);
+        sums[0][r] += dot(halves, weights.scales);
         if HAS_OFFSET {
-            sums[r] -= group.offset * dot(x_sum, vec4(1.0));
+            sums[0][r] -= dot(totals, weights.offsets);
         }
         #end
+#else
+        // Weights are scaled once for all the tokens.
+        var groups: array<Group, ROWS>;
+        #unroll r ROWS
+        groups[r] = load_group(rows[r], index);
+        #end
+
+        #unroll i 8
+        var gain = vec4(1.0);
+        if is_normed() {
+            gain = factors[8u * index + i];
+        }
+        var weights: array<vec4<f32>, ROWS>;
+        #unroll r ROWS
+        weights[r] = scaled_quad(groups[r], i) * gain;
+        #end
+        #unroll t TILE_TOKENS
+        let x = input[starts[t] + 8u * index + i];
+        #unroll r ROWS
+        sums[t][r] = multiply_add(weights[r], x, sums[t][r]);
+        #end
+        sums[t][ROWS] = multiply_add(x, x, sums[t][ROWS]);
+        #end
+        #end
+#end
     }
     return sums;
 }
 
-#if SPLIT_K
-// One sum per row for each lane, or for each subgroup, that shares the row.
-var<workgroup> partials: array<f32, TILE_WIDTH * K_LANES>;
+// Stores the sums of a place in the tile's first half, and of the same place in its second.
+fn finish(work: Work, group: vec3<u32>, t: u32, place: u32, sums: vec2<f32>, squares: f32) {
+    var results = sums;
+    if is_normed() {
+        results *= norm_factor(squares / f32(slab.columns), slab.epsilon);
+    }
+    let token = group.y * TILE_TOKENS + t;
+    let row = row_of(group.x, place);
+    if !is_gated() {
+        store(work, token, row, results.x);
+        store(work, token, row + HALF, results.y);
+    } else if row < slab.rows / 2u {
+        store(work, token, row, activation(slab.activation, results.x, 1.0) * results.y);
+    }
+}
 
-fn store_totals(group: vec3<u32>, lane: u32, parts: u32) {
+#if SPLIT_K
+// For each lane or subgroup that shares the rows, and each token: the rows' sums, then the squares'.
+const LINE = TILE_WIDTH + 1u;
+var<workgroup> partials: array<f32, K_LANES * TILE_TOKENS * LINE>;
+
+fn leave(sums: Sums, part: u32, row_lane: u32) {
+    #unroll t TILE_TOKENS
+    let line = (part * TILE_TOKENS + t) * LINE;
+    #unroll r ROWS
+    partials[line + r * ROW_LANES + row_lane] = sums[t][r];
+    #end
+    if row_lane == 0u {
+        partials[line + TILE_WIDTH] = sums[t][ROWS];
+    }
+    #end
+}
+
+fn finish_parts(work: Work, group: vec3<u32>, lane: u32, parts: u32) {
     workgroupBarrier();
-    if lane < TILE_WIDTH {
-        var total = 0.0;
+    if lane < TILE_TOKENS * HALF {
+        let place = lane % HALF;
+        var totals = vec3(0.0);
         for (var part = 0u; part < parts; part++) {
-            total += partials[part * TILE_WIDTH + lane];
+            let line = (part * TILE_TOKENS + lane / HALF) * LINE;
+            totals += vec3(partials[line + place], partials[line + HALF + place], partials[line + TILE_WIDTH]);
         }
-        store(group.y, group.x * TILE_WIDTH + lane, total);
+        finish(work, group, lane / HALF, place, totals.xy, totals.z);
     }
 }
 #end
@@ -64,34 +159,40 @@ fn main(
     let lane = subgroup * size + member;
 #end
     stamp(group, lane);
+    let work = work_of(group);
+    if group.y * TILE_TOKENS >= work.tokens {
+        return;
+    }
     let row_lane = lane % ROW_LANES;
-    let first_row = group.x * TILE_WIDTH + row_lane;
 
 #if SPLIT_K
-    var sums = partial_sums(group.y, first_row, lane / ROW_LANES);
+    var sums = partial_sums(work, group, row_lane, lane / ROW_LANES);
 #if SUBGROUPS
     for (var mask = ROW_LANES; mask < size; mask *= 2u) {
+        #unroll t TILE_TOKENS
         #unroll r ROWS
-        sums[r] += subgroupShuffleXor(sums[r], mask);
+        sums[t][r] += subgroupShuffleXor(sums[t][r], mask);
+        #end
+        sums[t][ROWS] += subgroupShuffleXor(sums[t][ROWS], mask);
         #end
     }
     if member < ROW_LANES {
-        #unroll r ROWS
-        partials[subgroup * TILE_WIDTH + r * ROW_LANES + row_lane] = sums[r];
-        #end
+        leave(sums, subgroup, row_lane);
     }
-    store_totals(group, lane, subgroups);
+    finish_parts(work, group, lane, subgroups);
 #else
-    #unroll r ROWS
-    partials[lane / ROW_LANES * TILE_WIDTH + r * ROW_LANES + row_lane] = sums[r];
-    #end
-    store_totals(group, lane, K_LANES);
+    leave(sums, lane / ROW_LANES, row_lane);
+    finish_parts(work, group, lane, K_LANES);
 #end
 #else
     // A literal first group lets the compiler see that all lanes load the same input.
-    let sums = partial_sums(group.y, first_row, 0u);
-    #unroll r ROWS
-    store(group.y, first_row + r * ROW_LANES, sums[r]);
-    #end
+    var sums = partial_sums(work, group, row_lane, 0u);
+    // Left as loops, since unrolled they would take longer to compile than all the rest.
+    var ended = sums;
+    for (var t = 0u; t < TILE_TOKENS; t++) {
+        for (var r = 0u; r < ROWS / 2u; r++) {
+            finish(work, group, t, r * ROW_LANES + row_lane, vec2(ended[t][r], ended[t][r + ROWS / 2u]), ended[t][ROWS]);
+        }
+    }
 #end
 }

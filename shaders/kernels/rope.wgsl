@@ -1,10 +1,12 @@
-// Turns queries and keys by their token's position, and writes keys and values to the cache.
-// A lane takes one octet of one head.
+// Norms queries and keys if the model does, turns them by their token's position, and writes keys
+// and values to the cache. A lane takes one octet, and a workgroup as many whole heads as fit.
 #import step
+#import floats
+#import narrow
 #import cache
 
-// Each pair's turn per position, in units of 2^-32 of a circle.
-@group(0) @binding(3) var<storage, read> turns: array<u32>; // [pairs]
+// Each pair's turn per position, in units of 2^-32 of a circle. Then the bits of the norms' gains.
+@group(0) @binding(3) var<storage, read> constants: array<u32>; // [pairs, query gain, key gain]
 @group(0) @binding(4) var<storage, read> input: array<f32>; // [tokens][queries, keys, values]
 @group(0) @binding(5) var<storage, read_write> queries: array<vec4<f32>>; // [tokens][heads][2 * OCTETS]
 @group(0) @binding(6) var<storage, read_write> keys: array<Stored>;
@@ -12,54 +14,144 @@
 
 const RADIANS_PER_UNIT = 1.4629180792671596e-9;
 
-// Value `i` of the head that starts at `start`, whose first `pairs` pairs are turned.
-fn turned(start: u32, i: u32, pairs: u32, position: u32) -> f32 {
+var<workgroup> squares: array<f32, TILE_WIDTH>;
+
+struct Head {
+    start: u32,
+    pairs: u32,
+    // Where its gain is among the constants, and the factor that norms it. Zero if it is not normed.
+    gain_at: u32,
+    factor: f32,
+}
+
+fn normed(head: Head, i: u32) -> f32 {
+    if head.factor == 0.0 {
+        return input[head.start + i];
+    }
+    return input[head.start + i] * head.factor * bitcast<f32>(constants[head.gain_at + i]);
+}
+
+fn turned(head: Head, i: u32, position: u32) -> f32 {
     if i >= HEAD_SIZE {
         return 0.0;
     }
-    let own = input[start + i];
-    if i >= 2u * pairs {
+    let own = normed(head, i);
+    if i >= 2u * head.pairs {
         return own;
     }
     let by_halves = heads.paired_by_halves != 0u;
-    let second = select(i % 2u == 1u, i >= pairs, by_halves);
-    let gap = select(1u, pairs, by_halves);
+    let second = select(i % 2u == 1u, i >= head.pairs, by_halves);
+    let gap = select(1u, head.pairs, by_halves);
     let first = select(i, i - gap, second);
-    let partner = select(-input[start + first + gap], input[start + first], second);
+    let partner = normed(head, select(first + gap, first, second)) * select(-1.0, 1.0, second);
     // The product wraps at a full circle, which keeps the angle where `sin` and `cos` are accurate.
-    let angle = f32(bitcast<i32>(position * turns[select(first / 2u, first, by_halves)])) * RADIANS_PER_UNIT;
-    return own * cos(angle) + partner * sin(angle);
+    let angle = f32(bitcast<i32>(position * constants[select(first / 2u, first, by_halves)])) * RADIANS_PER_UNIT;
+    return (own * cos(angle) + partner * sin(angle)) * heads.magnitude;
 }
+
+#if CACHE_Q8
+// Magnitudes are compared as bits, so that a NaN wins and shows in the result.
+var<workgroup> magnitudes: array<u32, TILE_WIDTH>;
+
+// The scale of the lane's block of four octets.
+fn block_scale(lane: u32, octet: u32, own: Octet) -> f32 {
+    let bits = max(bitcast<vec4<u32>>(own.low) << vec4(1u), bitcast<vec4<u32>>(own.high) << vec4(1u));
+    magnitudes[lane] = max(max(bits.x, bits.y), max(bits.z, bits.w)) >> 1u;
+    workgroupBarrier();
+    var largest = 0u;
+    for (var other = octet / 4u * 4u; other < min(octet / 4u * 4u + 4u, OCTETS); other++) {
+        largest = max(largest, magnitudes[min(lane - octet + other, TILE_WIDTH - 1u)]);
+    }
+    return bitcast<f32>(largest) / 127.0;
+}
+
+fn to_quants(quad: vec4<f32>, scale: f32) -> u32 {
+    return pack4xI8(vec4<i32>(round(quad / max(scale, 1e-30))));
+}
+#else
+fn to_stored(octet: Octet) -> Stored {
+#if CACHE_F32
+    return octet;
+#else
+    check_f16_range(octet.low);
+    check_f16_range(octet.high);
+    let low = round_to_f16(octet.low);
+    let high = round_to_f16(octet.high);
+    return vec4(pack2x16float(low.xy), pack2x16float(low.zw), pack2x16float(high.xy), pack2x16float(high.zw));
+#end
+}
+#end
 
 @compute @workgroup_size(TILE_WIDTH)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     stamp(group, lane);
+    const TOGETHER = TILE_WIDTH / OCTETS;
     let token = group.y;
-    let head = (group.x * TILE_WIDTH + lane) / OCTETS;
-    let octet = (group.x * TILE_WIDTH + lane) % OCTETS;
+    let octet = lane % OCTETS;
     let first_value_head = heads.query_heads + heads.kv_heads;
-    if head >= first_value_head + heads.kv_heads {
-        return;
+    let wanted = group.x * TOGETHER + lane / OCTETS;
+    let number = min(wanted, first_value_head + heads.kv_heads - 1u);
+    let is_query = number < heads.query_heads;
+    let is_value = number >= first_value_head;
+    var head = Head(token * heads.stride + number * HEAD_SIZE, select(heads.pairs, 0u, is_value), 0u, 0.0);
+
+    if heads.epsilon > 0.0 {
+        var own = 0.0;
+        for (var i = 8u * octet; i < min(8u * octet + 8u, HEAD_SIZE); i++) {
+            own += input[head.start + i] * input[head.start + i];
+        }
+        squares[lane] = own;
+        workgroupBarrier();
+        var total = 0.0;
+        for (var other = 0u; other < OCTETS; other++) {
+            total += squares[min(lane - octet + other, TILE_WIDTH - 1u)];
+        }
+        head.gain_at = heads.pairs + select(HEAD_SIZE, 0u, is_query);
+        head.factor = select(norm_factor(total / f32(HEAD_SIZE), heads.epsilon), 0.0, is_value);
     }
 
     let position = token_position(token);
-    let start = token * heads.stride + head * HEAD_SIZE;
-    let pairs = select(heads.pairs, 0u, head >= first_value_head);
     var result: Octet;
     #unroll i 4
-    result.low[i] = turned(start, 8u * octet + i, pairs, position);
-    result.high[i] = turned(start, 8u * octet + 4u + i, pairs, position);
+    result.low[i] = turned(head, 8u * octet + i, position);
+    result.high[i] = turned(head, 8u * octet + 4u + i, position);
     #end
-
-    let page = token_page(token, position / PAGE_TOKENS);
-    let slot = position % PAGE_TOKENS;
-    if head < heads.query_heads {
-        let at = token * query_stride() + 2u * (head * OCTETS + octet);
+#if CACHE_Q8
+    let scale = block_scale(lane, octet, result);
+#end
+    if wanted != number || lane >= TOGETHER * OCTETS {
+        return;
+    }
+    if is_query {
+        let at = token * query_stride() + 2u * (number * OCTETS + octet);
         queries[at] = result.low;
         queries[at + 1u] = result.high;
-    } else if head < first_value_head {
-        keys[key_index(page, head - heads.query_heads, slot, octet)] = to_stored(result);
-    } else {
-        values[value_index(page, head - first_value_head, slot, octet)] = to_stored(result);
+        return;
     }
+
+    let page = token_page(token, position);
+    let slot = position % PAGE_TOKENS;
+    let kv_head = (number - heads.query_heads) % heads.kv_heads;
+    let at = select(key_at(page, kv_head, slot, octet), value_at(page, kv_head, slot, octet), is_value);
+#if CACHE_Q8
+    // The lanes of a block all write its scale.
+    let scale_at = block_scale_at(page, kv_head, slot, octet);
+    let words = vec3(to_quants(result.low, scale), to_quants(result.high, scale), bitcast<u32>(scale));
+    if is_value {
+        values[at] = words.x;
+        values[at + 1u] = words.y;
+        values[scale_at] = words.z;
+    } else {
+        keys[at] = words.x;
+        keys[at + 1u] = words.y;
+        keys[scale_at] = words.z;
+    }
+#else
+    let stored = to_stored(result);
+    if is_value {
+        values[at] = stored;
+    } else {
+        keys[at] = stored;
+    }
+#end
 }

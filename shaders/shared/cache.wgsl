@@ -1,6 +1,6 @@
 // One layer's paged KV cache. Heads are stored in octets of eight values, padded with zeros.
 // Within a page and a head, keys are [octet][position] and values are [position][octet]: either
-// way, neighbouring lanes of the attention kernel load neighbouring octets.
+// way, neighbouring lanes of the attention kernels load neighbouring octets.
 
 struct Octet {
     low: vec4<f32>,
@@ -12,10 +12,19 @@ struct Heads {
     kv_heads: u32,
     // Of the input for RoPE, and of the output for attention.
     stride: u32,
-    // RoPE turns `pairs` pairs in each head: neighbours, or one value from each half.
+    // RoPE turns `pairs` pairs in each head, neighbours or one value from each half, and scales them.
     pairs: u32,
     paired_by_halves: u32,
+    magnitude: f32,
+    // Of the RMS norm of each query and key. Zero if they have none.
+    epsilon: f32,
     score_scale: f32,
+    // Zero if scores are not capped.
+    soft_cap: f32,
+    // How many positions a token sees, up to its own. Zero if it sees its whole sequence.
+    window: u32,
+    // The room for each head's spans in the partial results.
+    most_spans: u32,
 }
 
 @group(0) @binding(0) var<uniform> heads: Heads;
@@ -27,36 +36,41 @@ fn query_stride() -> u32 {
     return (heads.query_heads * OCTETS + 3u) / 4u * 8u;
 }
 
-fn key_index(page: u32, head: u32, slot: u32, octet: u32) -> u32 {
-    return ((page * heads.kv_heads + head) * OCTETS + octet) * PAGE_TOKENS + slot;
+// Where an octet of a key or of a value is. With `block_scale_at`, where its scale is.
+fn key_at(page: u32, head: u32, slot: u32, octet: u32) -> u32 {
+    return (page * heads.kv_heads + head) * SHEET + (octet * PAGE_TOKENS + slot) * OCTET_ITEMS;
 }
 
-fn value_index(page: u32, head: u32, slot: u32, octet: u32) -> u32 {
-    return ((page * heads.kv_heads + head) * PAGE_TOKENS + slot) * OCTETS + octet;
+fn value_at(page: u32, head: u32, slot: u32, octet: u32) -> u32 {
+    return (page * heads.kv_heads + head) * SHEET + (slot * OCTETS + octet) * OCTET_ITEMS;
 }
 
-#if WIDE_CACHE
+#if CACHE_Q8
+// Signed bytes. After a page's octets of one head come their f32 scales, one for every four.
+alias Stored = u32;
+const OCTET_ITEMS = 2u;
+const BLOCKS = (OCTETS + 3u) / 4u;
+const SHEET = PAGE_TOKENS * (2u * OCTETS + BLOCKS);
+
+fn block_scale_at(page: u32, head: u32, slot: u32, octet: u32) -> u32 {
+    return (page * heads.kv_heads + head) * SHEET + (2u * OCTETS + octet / 4u) * PAGE_TOKENS + slot;
+}
+
+fn from_quants(low: u32, high: u32, scale: u32) -> Octet {
+    return Octet(vec4<f32>(unpack4xI8(low)) * bitcast<f32>(scale), vec4<f32>(unpack4xI8(high)) * bitcast<f32>(scale));
+}
+#else
+const OCTET_ITEMS = 1u;
+const SHEET = PAGE_TOKENS * OCTETS;
+
+#if CACHE_F32
 alias Stored = Octet;
-
-fn to_stored(octet: Octet) -> Stored {
-    return octet;
-}
 
 fn from_stored(stored: Stored) -> Octet {
     return stored;
 }
 #else
-#import narrow
-
 alias Stored = vec4<u32>;
-
-fn to_stored(octet: Octet) -> Stored {
-    check_f16_range(octet.low);
-    check_f16_range(octet.high);
-    let low = round_to_f16(octet.low);
-    let high = round_to_f16(octet.high);
-    return vec4(pack2x16float(low.xy), pack2x16float(low.zw), pack2x16float(high.xy), pack2x16float(high.zw));
-}
 
 fn from_stored(stored: Stored) -> Octet {
     return Octet(
@@ -64,4 +78,5 @@ fn from_stored(stored: Stored) -> Octet {
         vec4(unpack2x16float(stored.z), unpack2x16float(stored.w)),
     );
 }
+#end
 #end

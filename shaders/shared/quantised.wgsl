@@ -3,7 +3,7 @@
 struct Group {
     quants: array<vec4<u32>, 2>,
     scales: vec2<f32>,
-    offset: f32,
+    offsets: vec2<f32>,
 }
 
 fn quad(group: Group, i: u32) -> vec4<f32> {
@@ -12,15 +12,37 @@ fn quad(group: Group, i: u32) -> vec4<f32> {
 }
 
 // Byte j of a nibble vector holds weight j in its low half and weight j + 16 in its high half.
-fn low_nibbles(vector: vec4<u32>) -> vec4<u32> {
-    return vector & vec4(0x0f0f0f0fu);
-}
-
-fn high_nibbles(vector: vec4<u32>) -> vec4<u32> {
-    return (vector >> vec4(4u)) & vec4(0x0f0f0f0fu);
+fn nibbles(row: u32, index: u32) -> array<vec4<u32>, 2> {
+    let vector = load_vector(row, index);
+    return array(vector & vec4(0x0f0f0f0fu), (vector >> vec4(4u)) & vec4(0x0f0f0f0fu));
 }
 
 // Subtracts `zero` from every byte, with no borrow between bytes.
-fn centred(bytes: vec4<u32>, zero: u32) -> vec4<u32> {
-    return (bytes + vec4((128u - zero) * 0x01010101u)) ^ vec4(0x80808080u);
+fn centred(quants: array<vec4<u32>, 2>, zero: u32) -> array<vec4<u32>, 2> {
+    let lift = vec4((128u - zero) * 0x01010101u);
+    return array((quants[0] + lift) ^ vec4(0x80808080u), (quants[1] + lift) ^ vec4(0x80808080u));
+}
+
+// Adds one more bit to each quant, at place `bit`. That of weight 4i + j is bit i of the word's byte j.
+fn with_top_bits(quants: array<vec4<u32>, 2>, word: u32, bit: u32) -> array<vec4<u32>, 2> {
+    let low = (vec4(word) >> vec4(0u, 1u, 2u, 3u)) & vec4(0x01010101u);
+    let high = (vec4(word) >> vec4(4u, 5u, 6u, 7u)) & vec4(0x01010101u);
+    return array(quants[0] | (low << vec4(bit)), quants[1] | (high << vec4(bit)));
+}
+
+// Two groups of 2-bit quants share a vector. From its low end, byte j holds weights j and j + 16
+// of the first, and then those of the second.
+fn crumbs(row: u32, index: u32) -> array<vec4<u32>, 2> {
+    let vector = load_vector(row, index / 2u) >> vec4(4u * (index % 2u));
+    return array(vector & vec4(0x03030303u), (vector >> vec4(2u)) & vec4(0x03030303u));
+}
+
+// Three words hold twelve bits for each of a block's eight groups, end to end: two 6-bit factors.
+fn six_bit_factors(row: u32, first_word: u32, index: u32) -> vec2<f32> {
+    let bit = 12u * (index % 8u);
+    let first = load_word(row, first_word + bit / 32u);
+    let last = load_word(row, first_word + (bit + 11u) / 32u);
+    // Two shifts, because one of 32 would wrap to none.
+    let bits = (first >> (bit % 32u)) | ((last << 1u) << (31u - bit % 32u));
+    return vec2(f32(bits & 63u), f32((bits >> 6u) & 63u));
 }

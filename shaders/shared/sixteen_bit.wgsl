@@ -5,7 +5,7 @@ const HAS_OFFSET = false;
 struct Group {
     vectors: array<vec4<u32>, 4>,
     scales: vec2<f32>,
-    offset: f32,
+    offsets: vec2<f32>,
 }
 
 fn load_group(row: u32, index: u32) -> Group {
@@ -13,7 +13,7 @@ fn load_group(row: u32, index: u32) -> Group {
     #unroll i 4
     vectors[i] = load_vector(row, 4u * index + i);
     #end
-    return Group(vectors, vec2(1.0), 0.0);
+    return Group(vectors, vec2(1.0), vec2(0.0));
 }
 
 fn quad(group: Group, i: u32) -> vec4<f32> {

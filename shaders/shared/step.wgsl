@@ -4,8 +4,10 @@ struct Step {
     nonce: u32,
     // How many vectors a value holds, by scope: one per token, or one per output.
     counts: array<u32, 2>,
+    // Where each list starts in `words`. The tokens come first, and the page tables last.
     outputs_at: u32,
-    // Three words per token, then each output's token index, then the page tables.
+    singles_at: u32,
+    tiles_at: u32,
     words: array<u32>,
 }
 
@@ -13,6 +15,7 @@ struct Pick {
     token: u32,
     logit: f32,
     finite: u32,
+    candidates: u32,
 }
 
 struct Report {
@@ -25,22 +28,28 @@ struct Report {
 @group(0) @binding(1) var<storage, read> step: Step;
 @group(0) @binding(2) var<storage, read_write> report: Report;
 
-fn token_id(token: u32) -> u32 {
-    return step.words[3u * token];
+// A token's words are its id, position and segment, its sequence's length, and its page table.
+fn token_word(token: u32, word: u32) -> u32 {
+    return step.words[5u * token + word];
 }
 
 fn token_position(token: u32) -> u32 {
-    return step.words[3u * token + 1u];
+    return token_word(token, 1u);
 }
 
-// The cache page that holds the `index`th run of positions in this token's sequence.
-fn token_page(token: u32, index: u32) -> u32 {
-    return step.words[step.words[3u * token + 2u] + index];
+// The cache page that holds this position of the token's sequence.
+fn token_page(token: u32, position: u32) -> u32 {
+    return step.words[token_word(token, 4u) + position / PAGE_TOKENS];
+}
+
+// An output's words are its token, that token's position, and how many candidates it wants.
+fn output_word(output: u32, word: u32) -> u32 {
+    return step.words[step.outputs_at + 3u * output + word];
 }
 
 // Every dispatch folds the step's nonce into the receipt, so the host can tell if one was skipped.
 fn stamp(group: vec3<u32>, lane: u32) {
-    if (group.x | group.y | lane) == 0u {
+    if (group.x | group.y | group.z | lane) == 0u {
         report.receipt = report.receipt * RECEIPT_FACTOR + step.nonce;
     }
 }

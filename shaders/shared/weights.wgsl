@@ -6,10 +6,12 @@
 // Each format decodes a row in groups of 32 weights, through the same two functions:
 //     load_group(row, index) -> Group
 //     quad(group, i) -> vec4<f32>      weights 4i to 4i + 3, before scaling
-// A weight is `quad * group.scales[i / 4] - group.offset`.
+// A weight is `quad * group.scales[i / 4] - group.offsets[i / 4]`.
 
 struct Slab {
+    // Of each expert, if there are several.
     rows: u32,
+    columns: u32,
     // Groups in a row. Also the input's stride, in units of 32 values.
     groups: u32,
     // Items per row in each plane, and the word at which the later two planes start.
@@ -23,6 +25,17 @@ struct Slab {
     output_stride: u32,
     scope: u32,
     accumulate: u32,
+    // For a lookup: which of a token's words names the row, and what the row is multiplied by.
+    lookup: u32,
+    scale: f32,
+    // For a product; see `linear.wgsl` and `matvec.wgsl`. Zero turns a norm or an activation off.
+    has_bias: u32,
+    bias_at: u32,
+    epsilon: f32,
+    activation: u32,
+    experts: u32,
+    most_tokens: u32,
+    routes_per_input: u32,
 }
 
 @group(0) @binding(0) var<uniform> slab: Slab;
@@ -52,7 +65,7 @@ fn load_half(row: u32, index: u32) -> f32 {
 fn scaled_quad(group: Group, i: u32) -> vec4<f32> {
     let scaled = quad(group, i) * select(group.scales.x, group.scales.y, i >= 4u);
     if HAS_OFFSET {
-        return scaled - group.offset;
+        return scaled - select(group.offsets.x, group.offsets.y, i >= 4u);
     }
     return scaled;
 }

@@ -8,6 +8,14 @@ pub const GROUP: usize = 32;
 pub const INTERLEAVE: usize = 8;
 /// Positions in a page of the KV cache.
 pub const PAGE_TOKENS: usize = 64;
+/// Positions that one workgroup attends to in decode.
+pub const SPAN_TOKENS: usize = 256;
+/// Tokens that one workgroup attends from in prefill.
+pub const FLASH_TOKENS: usize = 32;
+/// The most logits that `pick.wgsl` lists for an output.
+pub const MOST_CANDIDATES: usize = 256;
+/// The most experts that a layer can route between.
+pub const MOST_EXPERTS: usize = 512;
 /// Each dispatch multiplies the receipt by this, then adds the step's nonce.
 pub const RECEIPT_FACTOR: u32 = 0x9e37_79b1;
 
@@ -29,14 +37,15 @@ macro_rules! shared_structs {
 
 shared_structs! {
     /// The head of the step buffer; see `step.wgsl`.
-    Step { nonce: u32, counts: [u32; 2], outputs_at: u32 }
+    Step { nonce: u32, counts: [u32; 2], outputs_at: u32, singles_at: u32, tiles_at: u32 }
     /// The head of the report buffer, which one [`Pick`] per output follows.
     Report { receipt: u32, checksum: u32, overflowed: u32 }
-    /// What `argmax.wgsl` finds.
-    Pick { token: u32, logit: f32, finite: u32 }
+    /// What `pick.wgsl` finds.
+    Pick { token: u32, logit: f32, finite: u32, candidates: u32 }
     /// Parameters of the kernels that read weights; see `weights.wgsl`.
     Slab {
         rows: u32,
+        columns: u32,
         groups: u32,
         row_vectors: u32,
         row_words: u32,
@@ -47,6 +56,15 @@ shared_structs! {
         output_stride: u32,
         scope: u32,
         accumulate: u32,
+        lookup: u32,
+        scale: f32,
+        has_bias: u32,
+        bias_at: u32,
+        epsilon: f32,
+        activation: u32,
+        experts: u32,
+        most_tokens: u32,
+        routes_per_input: u32,
     }
     /// Parameters of RoPE and attention; see `cache.wgsl`.
     Heads {
@@ -55,14 +73,21 @@ shared_structs! {
         stride: u32,
         pairs: u32,
         paired_by_halves: u32,
+        magnitude: f32,
+        epsilon: f32,
         score_scale: f32,
+        soft_cap: f32,
+        window: u32,
+        most_spans: u32,
     }
-    /// Parameters of `rms_norm.wgsl`.
-    RmsNorm { width: u32, quads: u32, epsilon: f32 }
-    /// Parameters of `gated.wgsl`.
-    Gated { width: u32, input_stride: u32, output_stride: u32 }
-    /// Parameters of `select.wgsl`.
-    Select { quads: u32 }
-    /// Parameters of `argmax.wgsl`.
-    Argmax { width: u32, stride: u32 }
+    /// Parameters of the kernels that route between experts; see `routing.wgsl`.
+    Routing { experts: u32, used: u32, normalised: u32, routes_stride: u32, stride: u32, most_tokens: u32 }
+    /// Parameters of `norm.wgsl`.
+    Norm { width: u32, quads: u32, epsilon: f32, centred: u32, accumulate: u32 }
+    /// Parameters of `activate.wgsl`.
+    Activate { width: u32, input_stride: u32, output_stride: u32, kind: u32, cap: f32, gated: u32 }
+    /// Parameters of `pool.wgsl`.
+    Pool { quads: u32, from_first: u32, to_last: u32 }
+    /// Parameters of `pick.wgsl`.
+    Logits { width: u32, stride: u32 }
 }

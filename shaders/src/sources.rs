@@ -9,13 +9,17 @@ macro_rules! embed {
 }
 
 const KERNELS: Files = embed! {
-    "kernels": "argmax" "attention" "checksum" "embed" "gated" "matmul_dot" "matmul_matrix" "matmul_registers"
-        "matmul_tiled" "matvec" "receipt" "rms_norm" "rope" "select"
+    "kernels": "activate" "attention" "checksum" "combine" "embed" "flash_lanes" "flash_tiled" "gather"
+        "matmul_dot" "matmul_matrix" "matmul_tiled" "matvec" "merge" "norm" "pick" "pool" "receipt" "rope" "route"
 };
 const SHARED: Files = embed! {
-    "shared": "cache" "half_tiles" "linear" "narrow" "quantised" "sixteen_bit" "step" "weights"
+    "shared": "activation" "attend" "cache" "floats" "half_tiles" "levels" "linear" "narrow" "quantised" "reach"
+        "routing" "sixteen_bit" "step" "weights"
 };
-const FORMATS: Files = embed! { "formats": "bf16" "f16" "f32" "q4_0" "q4_k" "q5_0" "q6_k" "q8_0" };
+const FORMATS: Files = embed! {
+    "formats": "bf16" "f16" "f32" "iq4_nl" "iq4_xs" "q2_k" "q3_k" "q4_0" "q4_1" "q4_k" "q5_0" "q5_1" "q5_k" "q6_k"
+        "q8_0"
+};
 
 pub(crate) fn find(name: &str) -> Option<&'static str> {
     [KERNELS, SHARED, FORMATS].into_iter().flatten().find(|(known, _)| *known == name).map(|(_, text)| *text)

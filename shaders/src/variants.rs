@@ -9,14 +9,25 @@ pub enum Kernel {
     Receipt,
     Checksum,
     Embed,
-    RmsNorm,
+    Norm,
+    /// A product for one token.
     MatVec,
+    /// A product for a few.
+    MatFew,
+    /// A product for many.
     MatMul,
     Rope,
+    /// Attention for decode.
     Attention,
-    Gated,
-    Select,
-    Argmax,
+    Merge,
+    /// Attention for prefill.
+    Flash,
+    Activate,
+    Route,
+    Gather,
+    Combine,
+    Pool,
+    Pick,
 }
 
 /// The kind of adapter that a variant's geometry was made for. Any variant is correct on either.
@@ -50,14 +61,25 @@ pub struct Variant {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Specialization {
     None,
-    /// Weights in the format that this file of `formats/` decodes.
-    Weights(&'static str),
-    /// Heads of `size` values, `together` to a workgroup, cached in f32 if `wide` and else in f16.
+    /// Weights in the format that this file of `formats/` decodes, of several experts if `routed`.
+    Weights {
+        decoder: &'static str,
+        routed: bool,
+    },
+    /// Heads of `size` values, `together` to a workgroup.
     Heads {
         size: u32,
         together: u32,
-        wide: bool,
+        cache: CacheFormat,
     },
+}
+
+/// How the KV cache holds its values; see `cache.wgsl`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub enum CacheFormat {
+    F32,
+    F16,
+    Q8,
 }
 
 macro_rules! variants {
@@ -80,11 +102,15 @@ pub const VARIANTS: &[Variant] = variants! {
     "receipt": Receipt in "receipt", Any, needs [], tile 1 x 1;
     "checksum": Checksum in "checksum", Any, needs [], tile 16384 x 1, LANES = 64;
     "embed": Embed in "embed", Any, needs [], tile 32 x 1;
-    "rms_norm_wide": RmsNorm in "rms_norm", Hardware, needs [], tile 1 x 1, LANES = 64;
-    "rms_norm_narrow": RmsNorm in "rms_norm", Software, needs [], tile 1 x 1, LANES = 8;
-    "matvec_subgroups": MatVec in "matvec", Hardware, needs [SUBGROUPS], tile 8 x 1, ROWS = 2, K_LANES = 32, SPLIT_K = 1;
-    "matvec_split": MatVec in "matvec", Hardware, needs [], tile 8 x 1, ROWS = 2, K_LANES = 32, SPLIT_K = 1;
-    "matvec_rows": MatVec in "matvec", Software, needs [], tile 32 x 1, ROWS = 4, K_LANES = 1, SPLIT_K = 0;
+    "norm_wide": Norm in "norm", Hardware, needs [], tile 1 x 1, LANES = 64;
+    "norm_narrow": Norm in "norm", Software, needs [], tile 1 x 1, LANES = 8;
+    "matvec_subgroups": MatVec in "matvec", Hardware, needs [SUBGROUPS], tile 8 x 1, ROWS = 2, K_LANES = 32;
+    "matvec_subgroups_tall": MatVec in "matvec", Hardware, needs [SUBGROUPS], tile 16 x 1, ROWS = 4, K_LANES = 32;
+    "matvec_split": MatVec in "matvec", Hardware, needs [], tile 8 x 1, ROWS = 2, K_LANES = 32;
+    "matvec_rows": MatVec in "matvec", Software, needs [], tile 32 x 1, ROWS = 4, K_LANES = 1;
+    "matfew_subgroups": MatFew in "matvec", Hardware, needs [SUBGROUPS], tile 16 x 4, ROWS = 4, K_LANES = 32;
+    "matfew_split": MatFew in "matvec", Hardware, needs [], tile 8 x 4, ROWS = 2, K_LANES = 32;
+    "matfew_rows": MatFew in "matvec", Software, needs [], tile 16 x 4, ROWS = 2, K_LANES = 1;
     "matmul_matrix16": MatMul in "matmul_matrix", Hardware, needs [MATRIX_16, F16, SUBGROUPS], tile 64 x 64, FRAGMENTS = 2, LANES = 128;
     "matmul_matrix16_wide": MatMul in "matmul_matrix", Hardware, needs [MATRIX_16, F16, SUBGROUPS], tile 64 x 64, FRAGMENTS = 2, LANES = 256;
     "matmul_matrix8": MatMul in "matmul_matrix", Hardware, needs [MATRIX_8, F16, SUBGROUPS], tile 64 x 64, FRAGMENTS = 4, LANES = 128;
@@ -92,12 +118,19 @@ pub const VARIANTS: &[Variant] = variants! {
     "matmul_dot": MatMul in "matmul_dot", Hardware, needs [DOT], tile 64 x 64, ROWS = 4, TOKENS = 8;
     "matmul_f16": MatMul in "matmul_tiled", Hardware, needs [F16], tile 64 x 64, ROWS = 4, TOKENS = 8;
     "matmul_tiled": MatMul in "matmul_tiled", Hardware, needs [], tile 64 x 64, ROWS = 4, TOKENS = 8;
-    "matmul_registers": MatMul in "matmul_registers", Software, needs [], tile 32 x 8, ROWS = 4;
+    "matmul_registers": MatMul in "matvec", Software, needs [], tile 32 x 8, ROWS = 4, K_LANES = 1;
     "rope": Rope in "rope", Any, needs [], tile 64 x 1;
-    "attention": Attention in "attention", Any, needs [], tile 1 x 1;
-    "gated": Gated in "gated", Any, needs [], tile 128 x 1;
-    "select": Select in "select", Any, needs [], tile 64 x 1;
-    "argmax": Argmax in "argmax", Any, needs [], tile 1 x 1, LANES = 256;
+    "attention_wide": Attention in "attention", Hardware, needs [], tile 1 x 1, LANES = 128, KEYS = 1;
+    "attention_narrow": Attention in "attention", Software, needs [], tile 1 x 1, LANES = 8, KEYS = 2;
+    "merge": Merge in "merge", Any, needs [], tile 64 x 1;
+    "flash_tiled": Flash in "flash_tiled", Hardware, needs [], tile 1 x 1;
+    "flash_lanes": Flash in "flash_lanes", Software, needs [], tile 1 x 1;
+    "activate": Activate in "activate", Any, needs [], tile 128 x 1;
+    "route": Route in "route", Any, needs [], tile 1 x 1, LANES = 128;
+    "gather": Gather in "gather", Any, needs [], tile 1 x 1, LANES = 128;
+    "combine": Combine in "combine", Any, needs [], tile 64 x 1;
+    "pool": Pool in "pool", Any, needs [], tile 64 x 1;
+    "pick": Pick in "pick", Any, needs [], tile 1 x 1, LANES = 256;
 };
 
 impl Variant {
@@ -110,19 +143,35 @@ impl Variant {
         let mut constants = vec![
             ("INTERLEAVE", layout::INTERLEAVE as u32),
             ("PAGE_TOKENS", layout::PAGE_TOKENS as u32),
+            ("SPAN_TOKENS", layout::SPAN_TOKENS as u32),
+            ("FLASH_TOKENS", layout::FLASH_TOKENS as u32),
+            ("MOST_CANDIDATES", layout::MOST_CANDIDATES as u32),
+            ("MOST_EXPERTS", layout::MOST_EXPERTS as u32),
             ("RECEIPT_FACTOR", layout::RECEIPT_FACTOR),
             ("TILE_WIDTH", self.tile.width),
             ("TILE_TOKENS", self.tile.tokens),
+            ("ONE_TOKEN", (self.tile.tokens == 1).into()),
+            ("FUSES", (self.kernel != Kernel::MatMul).into()),
+            ("SPLIT_K", (!self.constants.contains(&("K_LANES", 1))).into()),
             ("MATRIX_16", self.needs.contains(Capabilities::MATRIX_16).into()),
             ("F16", self.needs.contains(Capabilities::F16).into()),
             ("SUBGROUPS", self.needs.contains(Capabilities::SUBGROUPS).into()),
         ];
         constants.extend(self.constants);
-        if let Specialization::Heads { size, together, wide } = specialization {
-            constants.extend([("HEAD_SIZE", size), ("HEADS", together), ("WIDE_CACHE", wide.into())]);
+        match specialization {
+            Specialization::None => {}
+            Specialization::Weights { routed, .. } => constants.push(("ROUTED", routed.into())),
+            Specialization::Heads { size, together, cache } => constants.extend([
+                ("HEAD_SIZE", size),
+                ("HEAD_OCTETS", size.div_ceil(8)),
+                ("OCTETS_BY_16", size.div_ceil(8 * 16)),
+                ("HEADS", together),
+                ("CACHE_F32", (cache == CacheFormat::F32).into()),
+                ("CACHE_Q8", (cache == CacheFormat::Q8).into()),
+            ]),
         }
         let find = |name: &str| match (name, specialization) {
-            ("format", Specialization::Weights(decoder)) => sources::find(decoder),
+            ("format", Specialization::Weights { decoder, .. }) => sources::find(decoder),
             _ => sources::find(name),
         };
         Ok(self.needs.directives() + &Preprocessor::expand(self.file, &constants, &find)?)

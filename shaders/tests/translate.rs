@@ -1,6 +1,7 @@
 //! Translates every variant for each backend, with the capabilities and limits that it really has.
 //! This shows that naga can express a kernel there, not that the platform's compiler accepts it.
 
+use keel_shaders::CacheFormat::{F16, F32, Q8};
 use keel_shaders::{Capabilities, Kernel, Specialization, VARIANTS, Variant, decoders, layout};
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{self, ModuleInfo, ValidationFlags, Validator};
@@ -12,15 +13,16 @@ const WORKGROUP_LANES: u32 = 256;
 const STORAGE_BUFFERS: usize = 8;
 
 fn specializations(variant: &Variant) -> Vec<Specialization> {
-    let heads = |size, together, wide| Specialization::Heads { size, together, wide };
+    let heads = |size, together, cache| Specialization::Heads { size, together, cache };
     match variant.kernel {
-        Kernel::Embed | Kernel::MatVec | Kernel::MatMul => {
+        Kernel::Embed | Kernel::MatVec | Kernel::MatFew | Kernel::MatMul => {
             let has_quants = |decoder: &&str| !["f32", "f16", "bf16"].contains(decoder);
             let serves = |decoder: &&str| has_quants(decoder) || !variant.needs.contains(Capabilities::DOT);
-            decoders().filter(serves).map(Specialization::Weights).collect()
+            let all = decoders().filter(serves).map(|decoder| (decoder, false)).chain([("q4_k", true)]);
+            all.map(|(decoder, routed)| Specialization::Weights { decoder, routed }).collect()
         }
-        Kernel::Rope | Kernel::Attention => {
-            vec![heads(128, 4, false), heads(20, 1, true), heads(512, 8, false)]
+        Kernel::Rope | Kernel::Attention | Kernel::Merge | Kernel::Flash => {
+            vec![heads(128, 4, Q8), heads(20, 1, F32), heads(512, 8, F16)]
         }
         _ => vec![Specialization::None],
     }

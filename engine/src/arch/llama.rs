@@ -1,49 +1,27 @@
-//! Llama, and the models that share its shape: TinyLlama, SmolLM2, Code Llama and others.
+//! Llama, and the models that share its shape: Mistral, Mixtral, TinyLlama, SmolLM2, Code Llama and others.
 
-use super::{Settings, Weights, rotary, settings};
+use super::{Architecture, Net};
 use crate::error::Problem;
-use crate::format::Checkpoint;
-use crate::graph::{Builder, Pairing};
+use crate::graph::{Activation, Attention};
 
-pub(super) fn forward(
-    checkpoint: &Checkpoint,
-    settings: &Settings,
-    weights: &mut Weights<'_>,
-    graph: &mut Builder,
-) -> Result<(), Problem> {
-    let &Settings { width, feed_forward, heads, epsilon, vocabulary, .. } = settings;
-    settings::require_activation(checkpoint, "silu")?;
-    // Converting to GGUF reorders the rows of the query and key projections.
-    let pairing = if checkpoint.is_gguf() { Pairing::Neighbours } else { Pairing::Halves };
-    let rotary = rotary::read(checkpoint, weights, heads.size, pairing)?;
-    let scale = (heads.size as f32).powf(-0.5);
+pub(super) const LLAMA: Architecture = Architecture {
+    reorders_heads: true,
+    ..Architecture::new("llama", &["llama", "mistral", "mixtral"], forward)
+};
 
-    let embedding = weights.matrix("token_embd.weight", vocabulary, width);
-    let hidden = graph.embed(embedding.clone());
-    for layer in 0..settings.layers {
-        let name = |part: &str| format!("blk.{layer}.{part}.weight");
+fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
+    let attention = Attention { reach: net.reach_in_folders()?, ..net.attention()? };
+    let (activation, routing) = (net.activation(Activation::Silu)?, net.routing(true)?);
 
-        let normed = graph.rms_norm(hidden, weights.vector(&name("attn_norm"), width), epsilon);
-        let projections = [("attn_q", heads.query), ("attn_k", heads.kv), ("attn_v", heads.kv)]
-            .map(|(part, count)| weights.matrix(&name(part), count * heads.size, width));
-        let qkv = graph.linear(normed, projections);
-        let attended = graph.attention(qkv, heads, &rotary, scale);
-        graph.add_linear(
-            hidden,
-            attended,
-            weights.matrix(&name("attn_output"), width, heads.query * heads.size),
-        );
+    let hidden = net.embed(1.0);
+    net.layers(hidden, |net, _, hidden| {
+        let normed = net.rms_norm("attn_norm", hidden);
+        let attended = net.attend(normed, attention.clone());
+        net.add(hidden, attended);
 
-        let normed = graph.rms_norm(hidden, weights.vector(&name("ffn_norm"), width), epsilon);
-        let projections = ["ffn_gate", "ffn_up"].map(|part| weights.matrix(&name(part), feed_forward, width));
-        let gate_and_up = graph.linear(normed, projections);
-        let activated = graph.gated(gate_and_up);
-        graph.add_linear(hidden, activated, weights.matrix(&name("ffn_down"), width, feed_forward));
-    }
-
-    let last = graph.select_outputs(hidden);
-    let normed = graph.rms_norm(last, weights.vector("output_norm.weight", width), epsilon);
-    let logits = graph.linear(normed, [weights.output_projection(embedding)?]);
-    graph.predict(logits);
-    Ok(())
+        let normed = net.rms_norm("ffn_norm", hidden);
+        net.add_feed_forward(hidden, normed, activation, routing);
+        hidden
+    });
+    net.predict(hidden, None)
 }

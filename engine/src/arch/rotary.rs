@@ -2,82 +2,177 @@
 
 use std::f64::consts::TAU;
 
-use super::Weights;
+use serde_json::Value as Json;
+
+use super::Net;
 use crate::error::{Problem, quoted};
-use crate::format::{Checkpoint, Key};
+use crate::format::Key;
 use crate::graph::{Pairing, Rotary};
 
-/// Newer releases of `transformers` moved the settings from `rope_scaling` to `rope_parameters`.
-macro_rules! scaling_key {
+/// Releases of `transformers` have kept these settings in several places.
+macro_rules! key {
     ($gguf:literal, $($name:literal),+) => {
-        Key { gguf: $gguf, config: &[$(concat!("rope_scaling.", $name), concat!("rope_parameters.", $name)),+] }
+        Key { gguf: $gguf, config: &[$(
+            concat!("rope_scaling.", $name),
+            concat!("rope_parameters.", $name),
+            concat!("rope_parameters.full_attention.", $name),
+            $name
+        ),+] }
     };
 }
 
-const BASE: Key = Key { gguf: "rope.freq_base", config: &["rope_theta", "rope_parameters.rope_theta"] };
+const BASE: Key = key!("rope.freq_base", "rope_theta", "rotary_emb_base");
+const OLLAMA_BASE: Key = Key { gguf: "rope.global.freq_base", config: &[] };
 const TURNED: Key = Key { gguf: "rope.dimension_count", config: &[] };
-const SCALING: Key = scaling_key!("rope.scaling.type", "rope_type", "type");
-const FACTOR: Key = scaling_key!("rope.scaling.factor", "factor");
+const TURNED_SHARE: Key = key!("", "partial_rotary_factor", "rotary_emb_fraction");
+const SCALING: Key = key!("rope.scaling.type", "rope_type", "type");
+const FACTOR: Key = key!("rope.scaling.factor", "factor");
 const OLD_FACTOR: Key = Key { gguf: "rope.scale_linear", config: &[] };
-const LOW_FACTOR: Key = scaling_key!("", "low_freq_factor");
-const HIGH_FACTOR: Key = scaling_key!("", "high_freq_factor");
 const ORIGINAL_CONTEXT: Key =
-    scaling_key!("rope.scaling.original_context_length", "original_max_position_embeddings");
+    key!("rope.scaling.original_context_length", "original_max_position_embeddings");
+const MAGNITUDE: Key = key!("rope.scaling.attn_factor", "attention_factor");
+const LOW_FACTOR: Key = key!("", "low_freq_factor");
+const HIGH_FACTOR: Key = key!("", "high_freq_factor");
+const FAST_TURNS: Key = key!("rope.scaling.yarn_beta_fast", "beta_fast");
+const SLOW_TURNS: Key = key!("rope.scaling.yarn_beta_slow", "beta_slow");
+const SHORT_DIVISORS: Key = key!("", "short_factor");
+const LONG_DIVISORS: Key = key!("", "long_factor");
 
-const DEFAULT_BASE: f64 = 10_000.0;
+const DEFAULT_BASE: f32 = 10_000.0;
 
-pub(super) fn read(
-    checkpoint: &Checkpoint,
-    weights: &mut Weights<'_>,
-    head_size: usize,
-    pairing: Pairing,
-) -> Result<Rotary, Problem> {
-    let turned = checkpoint.size(TURNED)?.unwrap_or(head_size);
-    if turned > head_size || !turned.is_multiple_of(2) {
-        return Err(Problem::damaged(format!("RoPE cannot turn {turned} values of a head of {head_size}")));
-    }
-    let pairs = turned / 2;
-    let base = checkpoint.positive(BASE)?.unwrap_or(DEFAULT_BASE);
-    let mut frequencies: Vec<f64> = (0..pairs).map(|pair| base.powf(-(pair as f64) / pairs as f64)).collect();
-
-    match checkpoint.text(SCALING)?.as_deref() {
-        Some("none" | "default") => {}
-        None | Some("linear") => {
-            let factor = checkpoint.positive(FACTOR)?.or(checkpoint.positive(OLD_FACTOR)?).unwrap_or(1.0);
-            frequencies.iter_mut().for_each(|frequency| *frequency /= factor);
-        }
-        Some("llama3") => scale_as_llama3(checkpoint, &mut frequencies)?,
-        Some(other) => {
-            return Err(Problem::unsupported(
-                format!("the RoPE scaling {}", quoted(other)),
-                "linear and llama3",
-            ));
-        }
-    }
-    // GGUF stores Llama 3's scaling as a divisor for each pair.
-    if weights.has("rope_freqs.weight") {
-        let divisors = weights.vector("rope_freqs.weight", pairs);
-        frequencies
-            .iter_mut()
-            .zip(&*divisors)
-            .for_each(|(frequency, &divisor)| *frequency /= f64::from(divisor));
-    }
-    if !frequencies.iter().all(|frequency| frequency.is_finite()) {
-        return Err(Problem::damaged("the RoPE frequencies are not finite"));
-    }
-    Ok(Rotary { frequencies: frequencies.into(), pairing })
+pub(super) fn unscaled(base: f64, pairs: usize) -> Vec<f64> {
+    (0..pairs).map(|pair| base.powf(-(pair as f64) / pairs as f64)).collect()
 }
 
-/// Slows the pairs that made few turns over the original context, keeps those that made many,
-/// and blends between.
-fn scale_as_llama3(checkpoint: &Checkpoint, frequencies: &mut [f64]) -> Result<(), Problem> {
-    let number = |key| checkpoint.required(key, Checkpoint::positive);
-    let (factor, context) = (number(FACTOR)?, number(ORIGINAL_CONTEXT)?);
-    let (low, high) = (number(LOW_FACTOR)?, number(HIGH_FACTOR)?);
-    for frequency in frequencies {
-        let turns = context * *frequency / TAU;
-        let kept = ((turns - low) / (high - low)).clamp(0.0, 1.0);
-        *frequency *= kept + (1.0 - kept) / factor;
+pub(super) fn names_a_scaling(net: &Net<'_>) -> Result<bool, Problem> {
+    Ok(net.checkpoint.text(SCALING)?.is_some() || net.checkpoint.positive(FACTOR)?.is_some())
+}
+
+pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
+    let size = net.settings.heads.size;
+    let turned =
+        net.count(TURNED)?.unwrap_or((size as f32 * net.number(TURNED_SHARE)?.unwrap_or(1.0)) as usize);
+    if !(2..=size).contains(&turned) || !turned.is_multiple_of(2) {
+        return Err(Problem::damaged(format!("RoPE cannot turn {turned} values of a head of {size}")));
     }
-    Ok(())
+    net.export.key(TURNED.gguf, turned as u32);
+    net.export.require(turned == size || !net.architecture.reorders_heads, "a partial RoPE");
+    let base = f64::from(net.number(OLLAMA_BASE)?.or(net.number(BASE)?).unwrap_or(DEFAULT_BASE));
+    let plain = unscaled(base, turned / 2);
+
+    let scaling = net.checkpoint.text(SCALING)?;
+    let (mut magnitude, mut long) = (1.0, None);
+    let (divisors, name) = match scaling.as_deref() {
+        // GGUF keeps these two scalings as tensors of divisors.
+        _ if net.weights.has("rope_freqs.weight") => (stored(net, "rope_freqs.weight", plain.len()), None),
+        _ if net.weights.find("rope_factors_long.weight").is_some_and(|tensor| !tensor.data.is_empty()) => {
+            (long_rope(net, &plain, &mut magnitude, &mut long)?, None)
+        }
+        Some("longrope" | "su") => (long_rope(net, &plain, &mut magnitude, &mut long)?, None),
+        Some("llama3") => (llama3(net, &plain)?, None),
+        Some("yarn") => (yarn(net, base, plain.len(), &mut magnitude)?, Some("yarn")),
+        Some("none" | "default") => (Vec::new(), Some("none")),
+        None | Some("linear") => match net.number(FACTOR)?.or(net.number(OLD_FACTOR)?) {
+            Some(factor) => (vec![factor.into(); plain.len()], Some("linear")),
+            None => (Vec::new(), Some("none")),
+        },
+        Some(other) => {
+            let what = format!("the RoPE scaling {}", quoted(other));
+            return Err(Problem::unsupported(what, "linear, llama3, yarn and longrope"));
+        }
+    };
+    name.inspect(|name| net.export.key(SCALING.gguf, *name));
+    // Ollama's converter writes these empty for a model that has none.
+    ["rope_factors_long.weight", "rope_factors_short.weight"]
+        .into_iter()
+        .for_each(|name| net.weights.ignore(name));
+
+    let divided = |divisors: &[f64]| {
+        let each = plain.iter().zip(divisors.iter().chain(std::iter::repeat(&1.0)));
+        let frequencies: Vec<f64> = each.map(|(frequency, divisor)| frequency / divisor).collect();
+        let is_finite = frequencies.iter().all(|frequency| frequency.is_finite()) && magnitude.is_finite();
+        is_finite
+            .then(|| frequencies.into())
+            .ok_or_else(|| Problem::damaged("the RoPE frequencies are not finite"))
+    };
+    let is_reordered = net.architecture.reorders_heads && net.checkpoint.is_gguf();
+    Ok(Rotary {
+        frequencies: divided(&divisors)?,
+        long: long.map(|(beyond, divisors)| Ok((beyond, divided(&divisors)?))).transpose()?,
+        pairing: if is_reordered { Pairing::Neighbours } else { Pairing::Halves },
+        magnitude,
+    })
+}
+
+fn stored(net: &mut Net<'_>, name: &str, pairs: usize) -> Vec<f64> {
+    net.weights.take(name, &[pairs]).iter().flat_map(|vector| vector.decoded()).map(f64::from).collect()
+}
+
+fn exported(net: &mut Net<'_>, name: &str, divisors: Vec<f64>) -> Vec<f64> {
+    net.export.vector(name, &divisors.iter().map(|&divisor| divisor as f32).collect::<Vec<_>>());
+    divisors
+}
+
+/// Slows the pairs that made few turns over the original context, keeps those that made many, and blends between.
+fn llama3(net: &mut Net<'_>, plain: &[f64]) -> Result<Vec<f64>, Problem> {
+    // Not exported, since llama.cpp would apply the factor a second time.
+    let mut number = |key| net.required(Key { gguf: "", ..key }, Net::number).map(f64::from);
+    let (factor, context, low, high) =
+        (number(FACTOR)?, number(ORIGINAL_CONTEXT)?, number(LOW_FACTOR)?, number(HIGH_FACTOR)?);
+    let divisors = plain.iter().map(|frequency| {
+        let kept = ((context * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
+        1.0 / (kept + (1.0 - kept) / factor)
+    });
+    Ok(exported(net, "rope_freqs.weight", divisors.collect()))
+}
+
+/// The same idea, but the blend is even over the pairs, and attention is sharpened to make up for it.
+fn yarn(net: &mut Net<'_>, base: f64, pairs: usize, magnitude: &mut f32) -> Result<Vec<f64>, Problem> {
+    let (factor, stated) = (net.required(FACTOR, Net::number)?, net.number(MAGNITUDE)?);
+    let implied = 1.0 + 0.1 * factor.max(1.0).ln();
+    // GGUF's multiplies what the factor implies, and `config.json`'s replaces it.
+    *magnitude =
+        stated.map_or(implied, |stated| if net.checkpoint.is_gguf() { stated * implied } else { stated });
+    net.export.key(MAGNITUDE.gguf, *magnitude / implied);
+
+    let context = net.count(ORIGINAL_CONTEXT)?.unwrap_or(net.settings.context) as f64;
+    let pair_making = |turns: f32| pairs as f64 * (context / (f64::from(turns) * TAU)).ln() / base.ln();
+    let first = pair_making(net.number(FAST_TURNS)?.unwrap_or(32.0)).floor().max(0.0);
+    let last = pair_making(net.number(SLOW_TURNS)?.unwrap_or(1.0)).ceil().min(2.0 * pairs as f64 - 1.0);
+    let divisors = (0..pairs).map(|pair| {
+        let slowed = ((pair as f64 - first) / (last - first).max(0.001)).clamp(0.0, 1.0);
+        1.0 / (1.0 - slowed + slowed / f64::from(factor))
+    });
+    Ok(divisors.collect())
+}
+
+/// A learnt divisor for each pair: one set for the original context, and one for anything longer.
+fn long_rope(
+    net: &mut Net<'_>,
+    plain: &[f64],
+    magnitude: &mut f32,
+    long: &mut Option<(usize, Vec<f64>)>,
+) -> Result<Vec<f64>, Problem> {
+    let mut divisors = |key, name| {
+        if net.checkpoint.is_gguf() {
+            return Ok(stored(net, name, plain.len()));
+        }
+        let listed = net.checkpoint.list(key, Json::as_f64)?.filter(|listed| listed.len() == plain.len());
+        let wrong =
+            || Problem::damaged(format!("{} must list {} numbers", net.checkpoint.name_of(key), plain.len()));
+        let listed = listed.ok_or_else(wrong)?;
+        Ok::<_, Problem>(exported(net, name, listed))
+    };
+    let (short, longer) = (
+        divisors(SHORT_DIVISORS, "rope_factors_short.weight")?,
+        divisors(LONG_DIVISORS, "rope_factors_long.weight")?,
+    );
+    let original = net.required(ORIGINAL_CONTEXT, Net::count)?;
+    let stretch = net.checkpoint.positive(FACTOR)?.unwrap_or(net.settings.context as f64 / original as f64);
+    *magnitude = net
+        .number(MAGNITUDE)?
+        .unwrap_or((1.0 + stretch.max(1.0).ln() / (original as f64).ln()).sqrt() as f32);
+    net.export.key(MAGNITUDE.gguf, *magnitude);
+    *long = Some((original, longer));
+    Ok(short)
 }

@@ -1,25 +1,60 @@
-//! The settings that every transformer has.
+//! The settings that transformers have in common. Each one that is read is also noted for export.
 
-use super::Weights;
+use keel_shaders::layout::MOST_EXPERTS;
+use serde_json::Value as Json;
+
+use super::{Net, rotary};
 use crate::error::{Problem, quoted};
-use crate::format::{Checkpoint, Key};
-use crate::graph::Heads;
+use crate::format::{Key, Metadata, POOLING_FILE};
+use crate::graph::{Activation, Attention, Heads, Pooling, Reach, Routing};
 
-const WIDTH: Key = Key { gguf: "embedding_length", config: &["hidden_size"] };
-const FEED_FORWARD: Key = Key { gguf: "feed_forward_length", config: &["intermediate_size"] };
-const LAYERS: Key = Key { gguf: "block_count", config: &["num_hidden_layers"] };
-const CONTEXT: Key = Key { gguf: "context_length", config: &["max_position_embeddings"] };
-const QUERY_HEADS: Key = Key { gguf: "attention.head_count", config: &["num_attention_heads"] };
+const WIDTH: Key = Key { gguf: "embedding_length", config: &["hidden_size", "n_embd"] };
+const FEED_FORWARD: Key = Key { gguf: "feed_forward_length", config: &["intermediate_size", "n_inner"] };
+const LAYERS: Key = Key { gguf: "block_count", config: &["num_hidden_layers", "n_layer"] };
+const CONTEXT: Key = Key {
+    gguf: "context_length",
+    config: &["max_position_embeddings", "max_trained_positions", "n_positions"],
+};
+const QUERY_HEADS: Key = Key { gguf: "attention.head_count", config: &["num_attention_heads", "n_head"] };
 const KV_HEADS: Key = Key { gguf: "attention.head_count_kv", config: &["num_key_value_heads"] };
 const KEY_SIZE: Key = Key { gguf: "attention.key_length", config: &["head_dim"] };
-const VALUE_SIZE: Key = Key { gguf: "attention.value_length", config: &[] };
-const EPSILON: Key = Key { gguf: "attention.layer_norm_rms_epsilon", config: &["rms_norm_eps"] };
+const VALUE_SIZE: Key = Key { gguf: "attention.value_length", config: &["head_dim"] };
+const RMS_EPSILON: Key = Key { gguf: "attention.layer_norm_rms_epsilon", config: &["rms_norm_eps"] };
+const EPSILON: Key =
+    Key { gguf: "attention.layer_norm_epsilon", config: &["layer_norm_eps", "layer_norm_epsilon"] };
 const ACTIVATION: Key = Key { gguf: "", config: &["hidden_act"] };
+const WINDOW: Key = Key { gguf: "attention.sliding_window", config: &["sliding_window"] };
+const LAYER_TYPES: Key = Key { gguf: "", config: &["layer_types"] };
+const EXPERTS: Key = Key { gguf: "expert_count", config: &["num_local_experts", "num_experts"] };
+const USED_EXPERTS: Key = Key { gguf: "expert_used_count", config: &["num_experts_per_tok"] };
+const EXPERT_WIDTH: Key = Key { gguf: "expert_feed_forward_length", config: &["moe_intermediate_size"] };
+const POOLING: Key = Key { gguf: "pooling_type", config: &[] };
 
 const MOST_LAYERS: usize = 1024;
+/// GGUF's number for each, and its two spellings in sentence-transformers.
+const POOLINGS: [(Pooling, usize, &str, &str); 3] = [
+    (Pooling::Mean, 1, "pooling_mode_mean_tokens", "mean"),
+    (Pooling::First, 2, "pooling_mode_cls_token", "cls"),
+    (Pooling::Last, 3, "pooling_mode_lasttoken", "lasttoken"),
+];
 
-#[derive(Clone, Debug)]
+/// What a model is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Task {
+    /// Writing text: [`Model::generate`](crate::Model::generate).
+    #[default]
+    Generate,
+    /// Turning texts into vectors: [`Model::embed`](crate::Model::embed).
+    Embed,
+    /// Scoring documents against a query: [`Model::rerank`](crate::Model::rerank).
+    Rerank,
+}
+
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
+    pub task: Task,
     pub width: usize,
     pub feed_forward: usize,
     pub layers: usize,
@@ -27,61 +62,167 @@ pub(crate) struct Settings {
     pub epsilon: f32,
     /// Rows of the embedding table, which may be more than the tokenizer has tokens.
     pub vocabulary: usize,
+    /// How many texts of a pair it tells apart. None, if it has no table for that.
+    pub segments: usize,
     /// The context length that the model was trained for.
     pub context: usize,
 }
 
-impl Settings {
-    pub(super) fn read(checkpoint: &Checkpoint, weights: &Weights<'_>) -> Result<Self, Problem> {
-        let size = |key| checkpoint.required(key, Checkpoint::size);
-        let (width, layers) = (size(WIDTH)?, size(LAYERS)?);
+impl Net<'_> {
+    fn default_for(&self, key: Key) -> Option<f64> {
+        self.architecture.defaults.iter().find(|(name, _)| *name == key.gguf).map(|(_, value)| *value)
+    }
+
+    /// A whole number. Zero counts as absent.
+    pub(super) fn count(&mut self, key: Key) -> Result<Option<usize>, Problem> {
+        let count = self.checkpoint.count(key)?.or(self.default_for(key).map(|count| count as usize));
+        Ok(count.inspect(|&count| self.export.key(key.gguf, count as u32)))
+    }
+
+    /// A positive number. Zero counts as absent.
+    pub(super) fn number(&mut self, key: Key) -> Result<Option<f32>, Problem> {
+        let number = self.checkpoint.positive(key)?.or(self.default_for(key)).map(|number| number as f32);
+        Ok(number.inspect(|&number| self.export.key(key.gguf, number)))
+    }
+
+    pub(super) fn required<T>(
+        &mut self,
+        key: Key,
+        read: fn(&mut Self, Key) -> Result<Option<T>, Problem>,
+    ) -> Result<T, Problem> {
+        read(self, key)?
+            .ok_or_else(|| Problem::damaged(format!("{} is missing or zero", self.checkpoint.name_of(key))))
+    }
+
+    pub(super) fn read_settings(&mut self) -> Result<Settings, Problem> {
+        let (width, layers) = (self.required(WIDTH, Self::count)?, self.required(LAYERS, Self::count)?);
         if layers > MOST_LAYERS {
             return Err(Problem::unsupported(
                 format!("a depth of {layers} layers"),
                 format!("up to {MOST_LAYERS}"),
             ));
         }
-        Ok(Self {
+        Ok(Settings {
             width,
-            feed_forward: size(FEED_FORWARD)?,
             layers,
-            heads: read_heads(checkpoint, width)?,
-            epsilon: checkpoint.required(EPSILON, Checkpoint::positive)? as f32,
-            vocabulary: weights.rows("token_embd.weight")?,
-            context: size(CONTEXT)?,
+            feed_forward: self
+                .count(EXPERT_WIDTH)?
+                .or(self.count(FEED_FORWARD)?)
+                .map_or_else(|| self.required(FEED_FORWARD, Self::count), Ok)?,
+            heads: self.read_heads(width)?,
+            epsilon: self.number(EPSILON)?.map_or_else(|| self.required(RMS_EPSILON, Self::number), Ok)?,
+            vocabulary: self.weights.rows("token_embd")?,
+            context: self.required(CONTEXT, Self::count)?,
+            ..Settings::default()
         })
     }
-}
 
-fn read_heads(checkpoint: &Checkpoint, width: usize) -> Result<Heads, Problem> {
-    let query = checkpoint.required(QUERY_HEADS, Checkpoint::size)?;
-    let kv = checkpoint.size(KV_HEADS)?.unwrap_or(query);
-    if !query.is_multiple_of(kv) {
-        return Err(Problem::damaged(format!("{query} query heads cannot share {kv} key heads evenly")));
-    }
-    let size = checkpoint.size(KEY_SIZE)?.unwrap_or(width / query);
-    if !(2..=Heads::LARGEST).contains(&size) {
-        return Err(Problem::unsupported(
-            format!("a head size of {size}"),
-            format!("2 to {}", Heads::LARGEST),
-        ));
-    }
-    if checkpoint.size(VALUE_SIZE)?.is_some_and(|value_size| value_size != size) {
-        return Err(Problem::unsupported(
-            "a value head size unlike the key head size",
-            "models where they are equal",
-        ));
-    }
-    Ok(Heads { query, kv, size })
-}
-
-/// GGUF implies the activation by the architecture; `config.json` may name another.
-pub(super) fn require_activation(checkpoint: &Checkpoint, expected: &str) -> Result<(), Problem> {
-    match checkpoint.text(ACTIVATION)? {
-        Some(name) if name != expected => {
-            let what = format!("the activation {}", quoted(&name));
-            Err(Problem::unsupported(what, format!("this architecture with {expected}")))
+    fn read_heads(&mut self, width: usize) -> Result<Heads, Problem> {
+        let query = self.required(QUERY_HEADS, Self::count)?;
+        let kv = self.count(KV_HEADS)?.unwrap_or(query);
+        if !query.is_multiple_of(kv) {
+            return Err(Problem::damaged(format!("{query} query heads cannot share {kv} key heads evenly")));
         }
-        _ => Ok(()),
+        let size = self.count(KEY_SIZE)?.unwrap_or(width / query);
+        if !(2..=Heads::LARGEST).contains(&size) {
+            return Err(Problem::unsupported(
+                format!("a head size of {size}"),
+                format!("2 to {}", Heads::LARGEST),
+            ));
+        }
+        if self.count(VALUE_SIZE)?.is_some_and(|value_size| value_size != size) {
+            return Err(Problem::unsupported(
+                "a value head size unlike the key head size",
+                "models where they are equal",
+            ));
+        }
+        self.export.key(VALUE_SIZE.gguf, size as u32);
+        Ok(Heads { query, kv, size })
+    }
+
+    /// Causal attention with RoPE, for an architecture to start from.
+    pub(super) fn attention(&mut self) -> Result<Attention, Problem> {
+        let (heads, rotary) = (self.settings.heads, rotary::read(self)?);
+        Ok(Attention {
+            heads,
+            rotary,
+            scale: (heads.size as f32).powf(-0.5),
+            norms: None,
+            soft_cap: None,
+            reach: Reach::Causal,
+        })
+    }
+
+    /// Each layer's reach, by `config.json`'s list or else by the architecture's rule.
+    pub(super) fn reaches(&mut self, is_local: impl Fn(usize) -> bool) -> Result<Vec<Reach>, Problem> {
+        let window = self.count(WINDOW)?.map_or(Reach::Causal, Reach::Window);
+        let listed = self
+            .checkpoint
+            .list(LAYER_TYPES, |kind| Some(kind.as_str()? == "sliding_attention"))?
+            .unwrap_or_default();
+        let reaches = (0..self.settings.layers).map(|layer| {
+            let slides = listed.get(layer).copied().unwrap_or(is_local(layer));
+            let is_implied =
+                slides == is_local(layer) && (!slides || self.architecture.name.starts_with("gemma"));
+            self.export.require(is_implied || window == Reach::Causal, "these sliding windows");
+            if slides { window } else { Reach::Causal }
+        });
+        Ok(reaches.collect())
+    }
+
+    /// A window on every layer. `transformers` applies it and llama.cpp does not, and each one's files get the same here.
+    pub(super) fn reach_in_folders(&mut self) -> Result<Reach, Problem> {
+        Ok(self.count(WINDOW)?.filter(|_| !self.checkpoint.is_gguf()).map_or(Reach::Causal, Reach::Window))
+    }
+
+    /// GGUF implies the activation by the architecture; `config.json` may name another.
+    pub(super) fn activation(&mut self, implied: Activation) -> Result<Activation, Problem> {
+        let named = match self.checkpoint.text(ACTIVATION)?.as_deref() {
+            None => implied,
+            Some("silu" | "swish") => Activation::Silu,
+            Some("gelu") => Activation::Gelu,
+            Some("gelu_new" | "gelu_pytorch_tanh") => Activation::GeluTanh,
+            Some(other) => {
+                return Err(Problem::unsupported(
+                    format!("the activation {}", quoted(other)),
+                    "SiLU and GELU",
+                ));
+            }
+        };
+        self.export.require((named == Activation::Silu) == (implied == Activation::Silu), "this activation");
+        Ok(named)
+    }
+
+    /// None for a dense model.
+    pub(super) fn routing(&mut self, normalised: bool) -> Result<Option<Routing>, Problem> {
+        let Some(experts) = self.count(EXPERTS)? else { return Ok(None) };
+        let used = self.required(USED_EXPERTS, Self::count)?;
+        if experts > MOST_EXPERTS || used > experts {
+            let what = format!("using {used} of {experts} experts");
+            return Err(Problem::unsupported(what, format!("some or all of up to {MOST_EXPERTS}")));
+        }
+        Ok(Some(Routing { experts, used, normalised }))
+    }
+
+    /// How the model says that its embeddings are made, or else `default`.
+    pub(super) fn pooling(&mut self, default: Option<Pooling>) -> Result<Option<Pooling>, Problem> {
+        let number = self.checkpoint.count(POOLING)?;
+        let config: Option<Json> = match &self.checkpoint.metadata {
+            Metadata::HuggingFace(folder) => folder.json(POOLING_FILE)?,
+            Metadata::Gguf(_) => None,
+        };
+        let found = POOLINGS.into_iter().find(|&(pooling, known, flag, mode)| match (&config, number) {
+            (Some(config), _) => config[flag] == true || config["pooling_mode"] == mode,
+            (None, Some(number)) => number == known,
+            (None, None) => default == Some(pooling),
+        });
+        if found.is_none() && (number.is_some() || config.is_some()) {
+            return Err(Problem::unsupported(
+                "this model's way of pooling",
+                "the mean, the first token and the last",
+            ));
+        }
+        found.inspect(|(_, number, ..)| self.export.key(POOLING.gguf, *number as u32));
+        Ok(found.map(|(pooling, ..)| pooling))
     }
 }

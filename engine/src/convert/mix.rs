@@ -3,10 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::contents::{Contents, Original};
+use super::contents::Contents;
 use crate::error::{Error, quoted};
-use crate::format::Format;
 use crate::format::gguf::{Keys, Planned, Value};
+use crate::format::{Format, Original};
 
 /// Small and sensitive, or read as F32 by llama.cpp.
 const KEPT_WIDE: &[&str] = &["ffn_gate_inp", "position_embd", "token_types"];

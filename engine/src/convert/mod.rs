@@ -12,13 +12,13 @@ use std::io;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use contents::{Contents, Original};
+use contents::Contents;
 pub use mix::Quantization;
 use rayon::prelude::*;
 
 use crate::error::{Error, Problem, ProblemKind, Result, quoted};
 use crate::format::gguf::{Planned, Writer};
-use crate::format::{Format, Location, Source, pieces};
+use crate::format::{Format, Location, Original, Source, pieces};
 
 /// Weights converted between reports of progress. It bounds the memory used, too.
 const STEP_WEIGHTS: usize = 4 << 20;
@@ -80,15 +80,15 @@ impl Conversion {
         let mut writer = Writer::create(path, &keys, &plan).map_err(unwritable)?;
         let (mut completed, total) = (0, plan.iter().map(Planned::bytes).sum());
         for (original, Planned { name, format, .. }) in self.contents.tensors.iter().zip(&plan) {
-            for step in original.data.chunks(original.format.bytes_for(STEP_WEIGHTS)) {
+            for step in steps(original) {
                 if progress(Written { tensor: name, completed, total }).is_break() {
                     return Err(refused("it was interrupted".into()));
                 }
                 let converted;
                 let bytes = if original.format == *format {
-                    step
+                    &step
                 } else {
-                    converted = convert(original, step, *format)
+                    converted = convert(original, &step, *format)
                         .map_err(|problem| failed(&self.location, problem))?;
                     &converted
                 };
@@ -104,6 +104,18 @@ impl Conversion {
         let sources = self.location.paths().map_err(|problem| failed(&self.location, problem))?;
         Ok(sources.iter().any(|source| source.canonicalize().is_ok_and(|source| source == path)))
     }
+}
+
+/// Long pieces are cut, and short ones joined.
+fn steps(original: &Original) -> impl Iterator<Item = Vec<u8>> {
+    let most = original.format.bytes_for(STEP_WEIGHTS);
+    let together = most / original.pieces[0].len().clamp(1, most);
+    original.pieces.chunks(together).flat_map(move |pieces| {
+        let parts: Vec<&[u8]> = pieces.iter().flat_map(|piece| piece.chunks(most)).collect();
+        (0..parts.len())
+            .step_by(together)
+            .map(move |first| parts[first..parts.len().min(first + together)].concat())
+    })
 }
 
 fn failed(location: &Location, problem: Problem) -> Error {

@@ -1,10 +1,10 @@
 //! Quantising against llama.cpp's, on the same weights.
 
-use super::contents::{Contents, Original};
+use super::contents::Contents;
 use super::encode::encode;
 use super::mix;
 use crate::format::gguf::{Gguf, Keys};
-use crate::format::{Bytes, Format};
+use crate::format::{Bytes, Format, Original};
 use crate::testing::{fixture, fixture_json};
 
 const QUANTISED: [Format; 5] = [Format::Q8_0, Format::Q4_0, Format::Q5_0, Format::Q4K, Format::Q6K];
@@ -68,7 +68,7 @@ fn each_tensor_gets_the_format_that_llama_quantize_gives_it() {
             name: name.clone(),
             shape: serde_json::from_value(tensor[0].clone()).unwrap(),
             format: Format::F32,
-            data: Vec::new().into(),
+            pieces: Vec::new(),
         };
         let layers = case["layers"].as_u64().unwrap() as usize;
         let contents = Contents { keys: Keys::new(), tensors: listed.iter().map(original).collect(), layers };

@@ -1,4 +1,7 @@
-//! Causal attention, with a plain softmax over all the scores at once.
+//! Attention with an online softmax. Each page of the cache is widened once for all the queries
+//! of a task, which are a KV head's group for a few tokens.
+
+use std::ops::Range;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
@@ -6,82 +9,151 @@ use keel_shaders::layout::PAGE_TOKENS;
 use rayon::prelude::*;
 
 use super::Cache;
-use super::linear::dots;
-use crate::graph::{Batch, Heads};
+use super::tiles::{self, Lines};
+use super::vectors::{exp, soft_cap};
+use crate::graph::{Attention, Batch};
 
-pub(super) fn attention(
-    queries: &[f32],
-    heads: Heads,
-    scale: f32,
+const TASK_TOKENS: usize = 16;
+/// A lone token's positions are shared out in spans, since its KV heads may be fewer than the threads.
+const SPAN_TOKENS: usize = 8 * PAGE_TOKENS;
+
+struct Task {
+    tokens: Range<usize>,
+    kv_head: usize,
+    positions: Range<usize>,
+}
+
+/// For each query: its weighted sums of values, and its largest score and its total weight.
+struct Partial {
+    sums: Vec<f32>,
+    weights: Vec<(f32, f32)>,
+}
+
+pub(super) fn attend(
+    turned: &[f32],
+    attention: &Attention,
     batch: &Batch,
     cache: &Cache,
     output: &mut [f32],
 ) {
-    let level = Level::new();
-    let queries = queries.par_chunks(heads.group() * heads.padded_size());
-    output.par_chunks_mut(heads.group() * heads.size).zip(queries).enumerate().for_each(
-        |(index, (output, queries))| {
-            let token = batch.tokens[index / heads.kv];
-            let visible = token.position as usize + 1;
-            let page_slots: Vec<usize> =
-                (0..visible).step_by(PAGE_TOKENS).map(|first| batch.slot(token, first)).collect();
-            let task =
-                Task { heads, scale, cache, kv_head: index % heads.kv, visible, page_slots: &page_slots };
-            dispatch!(level, simd => task.attend(simd, queries, output));
-        },
-    );
-}
+    let (heads, padded, tasks) = (attention.heads, cache.padded_size(), tasks(attention, batch));
+    let run = |task: &Task| dispatch!(Level::new(), simd => task.run(simd, turned, attention, batch, cache));
+    let partials: Vec<_> = tasks.par_iter().map(|task| (task, run(task))).collect();
 
-/// One token's query heads that share a KV head.
-struct Task<'a> {
-    heads: Heads,
-    scale: f32,
-    cache: &'a Cache,
-    kv_head: usize,
-    visible: usize,
-    /// The first slot of each page that the token sees.
-    page_slots: &'a [usize],
-}
-
-impl Task<'_> {
-    #[inline(always)]
-    fn attend<S: Simd>(&self, simd: S, queries: &[f32], output: &mut [f32]) {
-        let size = self.heads.size;
-        let mut page = vec![0.0; PAGE_TOKENS * size];
-        let mut scores = vec![0.0; self.heads.group() * self.visible];
-        let pages = || self.page_slots.iter().zip((0..self.visible).step_by(PAGE_TOKENS));
-
-        for (&slot, first) in pages() {
-            let keys = &mut page[..PAGE_TOKENS.min(self.visible - first) * size];
-            self.cache.keys.read(slot, self.kv_head, keys);
-            for (query, scores) in
-                queries.chunks(self.heads.padded_size()).zip(scores.chunks_mut(self.visible))
-            {
-                for (key, score) in keys.chunks(size).zip(&mut scores[first..]) {
-                    *score = dots(simd, [key], &query[..size])[0] * self.scale;
-                }
-            }
-        }
-        scores.chunks_mut(self.visible).for_each(softmax);
-
-        output.fill(0.0);
-        for (&slot, first) in pages() {
-            let values = &mut page[..PAGE_TOKENS.min(self.visible - first) * size];
-            self.cache.values.read(slot, self.kv_head, values);
-            for (output, shares) in output.chunks_mut(size).zip(scores.chunks(self.visible)) {
-                for (value, share) in values.chunks(size).zip(&shares[first..]) {
-                    for (sum, value) in output.iter_mut().zip(value) {
-                        *sum += share * value;
-                    }
-                }
+    output.fill(0.0);
+    for spans in partials.chunk_by(|(a, _), (b, _)| (&a.tokens, a.kv_head) == (&b.tokens, b.kv_head)) {
+        let task = spans[0].0;
+        for query in 0..task.tokens.len() * heads.group() {
+            let weights = || spans.iter().map(|(_, partial)| partial.weights[query]);
+            let highest = weights().map(|(peak, _)| peak).fold(f32::MIN, f32::max);
+            let total: f32 = weights().map(|(peak, total)| exp(peak - highest) * total).sum();
+            let (token, head) = (
+                task.tokens.start + query / heads.group(),
+                task.kv_head * heads.group() + query % heads.group(),
+            );
+            let output = &mut output[(token * heads.query + head) * heads.size..][..heads.size];
+            for (_, Partial { sums, weights }) in spans {
+                let share = exp(weights[query].0 - highest) / total;
+                output
+                    .iter_mut()
+                    .zip(&sums[query * padded..])
+                    .for_each(|(output, sum)| *output += share * sum);
             }
         }
     }
 }
 
-fn softmax(scores: &mut [f32]) {
-    let peak = scores.iter().copied().fold(f32::MIN, f32::max);
-    scores.iter_mut().for_each(|score| *score = (*score - peak).exp());
-    let total: f32 = scores.iter().sum();
-    scores.iter_mut().for_each(|score| *score /= total);
+fn tasks(attention: &Attention, batch: &Batch) -> Vec<Task> {
+    let mut tasks = Vec::new();
+    for run in batch.runs() {
+        for first in run.clone().step_by(TASK_TOKENS) {
+            let tokens = first..run.end.min(first + TASK_TOKENS);
+            let [start, end] =
+                [tokens.start, tokens.end - 1].map(|token| attention.reach.of(batch.tokens[token]));
+            let (start, end) = (start.start / PAGE_TOKENS * PAGE_TOKENS, end.end);
+            let span = if run.len() == 1 { SPAN_TOKENS } else { end };
+            for kv_head in 0..attention.heads.kv {
+                let task =
+                    |start| Task { tokens: tokens.clone(), kv_head, positions: start..end.min(start + span) };
+                tasks.extend((start..end).step_by(span).map(task));
+            }
+        }
+    }
+    tasks
+}
+
+impl Task {
+    #[inline(always)]
+    fn run<S: Simd>(
+        &self,
+        simd: S,
+        turned: &[f32],
+        attention: &Attention,
+        batch: &Batch,
+        cache: &Cache,
+    ) -> Partial {
+        let (heads, padded) = (attention.heads, cache.padded_size());
+        let group = heads.group() * heads.size;
+        let of_token = |token| &turned[token * heads.input_width() + self.kv_head * group..][..group];
+        let queries: Vec<f32> =
+            self.tokens.clone().flat_map(of_token).map(|value| value * attention.scale).collect();
+        let count = queries.len() / heads.size;
+        let mut partial = Partial { sums: vec![0.0; count * padded], weights: vec![(f32::MIN, 0.0); count] };
+        let (mut sheet, mut shares) = (vec![0.0; PAGE_TOKENS * padded], vec![[0.0; PAGE_TOKENS]; count]);
+
+        for first in self.positions.clone().step_by(PAGE_TOKENS) {
+            let page = batch.slot(batch.tokens[self.tokens.start], first) / PAGE_TOKENS;
+            let keys = &mut sheet[..heads.size * PAGE_TOKENS];
+            cache.keys.read(page, self.kv_head, keys);
+            shares.as_flattened_mut().fill(0.0);
+            let lines = Lines { values: &queries, stride: heads.size };
+            tiles::multiply_add(simd, lines, keys, PAGE_TOKENS, shares.as_flattened_mut());
+
+            for (query, shares) in shares.iter_mut().enumerate() {
+                let seen = attention.reach.of(batch.tokens[self.tokens.start + query / heads.group()]);
+                let [start, end] =
+                    [seen.start, seen.end].map(|position| position.saturating_sub(first).min(PAGE_TOKENS));
+                let fade = weigh(simd, shares, start..end, attention.soft_cap, &mut partial.weights[query]);
+                partial.sums[query * padded..][..padded].iter_mut().for_each(|sum| *sum *= fade);
+            }
+
+            let values = &mut sheet[..PAGE_TOKENS.min(self.positions.end - first) * padded];
+            cache.values.read(page, self.kv_head, values);
+            let lines = Lines { values: shares.as_flattened(), stride: PAGE_TOKENS };
+            tiles::multiply_add(simd, lines, values, padded, &mut partial.sums);
+        }
+        partial
+    }
+}
+
+/// Turns a page's scores into weights, and gives the factor that earlier weights fade by.
+#[inline(always)]
+fn weigh<S: Simd>(
+    simd: S,
+    scores: &mut [f32; PAGE_TOKENS],
+    seen: Range<usize>,
+    cap: Option<f32>,
+    (peak, total): &mut (f32, f32),
+) -> f32 {
+    // Smaller weights are dropped, because products with them would be denormal, and slow.
+    const NEGLIGIBLE: f32 = -40.0;
+    if let Some(cap) = cap {
+        scores.iter_mut().for_each(|score| *score = soft_cap(*score, cap));
+    }
+    scores[..seen.start].fill(f32::NEG_INFINITY);
+    scores[seen.end..].fill(f32::NEG_INFINITY);
+    let (mut peaks, mut totals) = (S::f32s::splat(simd, *peak), S::f32s::splat(simd, 0.0));
+    for scores in scores.chunks_exact(S::f32s::LEN) {
+        peaks = peaks.max(S::f32s::from_slice(simd, scores));
+    }
+    let earlier = std::mem::replace(peak, peaks.reduce_max());
+    let weight = |score: f32| if score - *peak < NEGLIGIBLE { 0.0 } else { exp(score - *peak) };
+    for score in &mut *scores {
+        *score = weight(*score);
+    }
+    for weights in scores.chunks_exact(S::f32s::LEN) {
+        totals += S::f32s::from_slice(simd, weights);
+    }
+    *total = *total * weight(earlier) + totals.reduce_sum();
+    weight(earlier)
 }

@@ -2,72 +2,136 @@
 
 mod attention;
 mod cache;
-mod linear;
+mod dots;
+mod experts;
+mod plain;
+mod products;
 mod rope;
+mod tiles;
 mod vectors;
 
 use std::sync::Arc;
 
 use cache::Cache;
 
-use crate::graph::{Backend, Batch, Capacity, Fault, Graph, Node, Op, Prediction, Value};
+use crate::format::Matrix;
+use crate::graph::{Backend, Batch, Capacity, Fault, FaultKind, Graph, Node, Op, Prediction, Value};
+
+/// The bytes that a graph takes in host memory besides its weights: its KV cache, and its scratch.
+pub(crate) fn footprint(graph: &Graph, capacity: Capacity) -> [usize; 2] {
+    let values =
+        graph.buffers.iter().map(|shape| capacity.count(shape.scope) * shape.width * size_of::<f32>());
+    // Products keep a transposed copy of their input and their output.
+    [graph.caches().into_iter().map(|heads| Cache::bytes(heads, capacity)).sum(), 2 * values.sum::<usize>()]
+}
 
 pub(crate) struct Cpu {
     graph: Arc<Graph>,
     buffers: Vec<Vec<f32>>,
     caches: Vec<Cache>,
+    context: usize,
+    is_plain: bool,
     /// Its own, so that a caller who waits for an answer inside rayon's pool cannot starve it.
     threads: Arc<rayon::ThreadPool>,
 }
+
+type Product = fn(&[f32], &[Matrix], &mut [f32]);
 
 impl Cpu {
     pub(crate) fn new(graph: Arc<Graph>, capacity: Capacity) -> Result<Self, Fault> {
         let threads =
             rayon::ThreadPoolBuilder::new().thread_name(|index| format!("keel-cpu-{index}")).build();
-        let threads =
-            threads.map_err(|error| cache::out_of_memory(format!("cannot start threads: {error}")))?;
-        let caches =
-            graph.caches.iter().map(|&heads| Cache::new(heads, capacity)).collect::<Result<_, _>>()?;
-        Ok(Self { buffers: vec![Vec::new(); graph.buffers.len()], caches, threads: Arc::new(threads), graph })
+        let threads = threads
+            .map_err(|error| Fault::new(FaultKind::OutOfMemory, format!("cannot start threads: {error}")))?;
+        Ok(Self {
+            buffers: vec![Vec::new(); graph.buffers.len()],
+            caches: graph
+                .caches()
+                .into_iter()
+                .map(|heads| Cache::new(heads, capacity))
+                .collect::<Result<_, _>>()?,
+            context: capacity.context,
+            is_plain: false,
+            threads: Arc::new(threads),
+            graph,
+        })
     }
 
-    fn run(&mut self, node: &Node, batch: &Batch) -> Result<Option<Vec<Prediction>>, Fault> {
-        let mut output = Vec::new();
-        if let Some(value) = node.output {
-            let shape = self.graph.shape(value);
-            output = std::mem::take(&mut self.buffers[self.graph.buffer(value)]);
-            output.resize(batch.count(shape.scope) * shape.width, 0.0);
+    /// With products and attention as they are defined, and no thought for speed.
+    pub(crate) fn oracle(graph: Arc<Graph>, capacity: Capacity) -> Result<Self, Fault> {
+        Ok(Self { is_plain: true, ..Self::new(graph, capacity)? })
+    }
+
+    fn run(&mut self, batch: &Batch) -> Result<Vec<Prediction>, Fault> {
+        let (graph, mut predictions) = (Arc::clone(&self.graph), Vec::new());
+        let (mut caches, mut result) = ((0..self.caches.len()).cycle(), Vec::new());
+        for node in &graph.nodes {
+            let Some(output) = node.output else {
+                let logits = node.inputs[0];
+                predictions =
+                    vectors::pick(&self.buffers[graph.buffer(logits)], graph.shape(logits).width, batch)?;
+                continue;
+            };
+            let shape = graph.shape(output);
+            result.resize(batch.count(shape.scope) * shape.width, 0.0);
+            if !result.is_empty() {
+                self.compute(node, batch, &mut caches, &mut result)?;
+            }
+            let buffer = &mut self.buffers[graph.buffer(output)];
+            if node.accumulates {
+                buffer.iter_mut().zip(&result).for_each(|(sum, added)| *sum += added);
+            } else {
+                result.clone_into(buffer);
+            }
         }
-        let (input, width) = node.inputs.first().map_or((&[][..], 0), |&value| {
-            (&self.buffers[self.graph.buffer(value)][..], self.graph.shape(value).width)
-        });
+        Ok(predictions)
+    }
+
+    fn compute(
+        &mut self,
+        node: &Node,
+        batch: &Batch,
+        caches: &mut impl Iterator<Item = usize>,
+        output: &mut [f32],
+    ) -> Result<(), Fault> {
+        let operand =
+            |index: usize| node.inputs.get(index).map_or(&[][..], |&at| &self.buffers[self.graph.buffer(at)]);
+        let (input, routes) = (operand(0), operand(1));
+        let width = node.output.map_or(0, |value| self.graph.shape(value).width);
+        let product: Product = if self.is_plain { plain::product } else { products::product };
         match &node.op {
-            Op::Embed { table } => vectors::embed(table, batch, &mut output),
-            Op::RmsNorm { gain, epsilon } => vectors::rms_norm(input, gain, *epsilon, &mut output),
-            Op::Linear { weights, accumulate } => linear::linear(input, weights, *accumulate, &mut output),
-            Op::Rope { heads, rotary, cache } => {
-                rope::rope(input, *heads, rotary, batch, &mut self.caches[*cache], &mut output)?;
+            Op::Embed { table, by, scale } => vectors::embed(table, *by, *scale, batch, output),
+            Op::Norm(norm) => {
+                output.copy_from_slice(input);
+                output.chunks_mut(width).for_each(|vector| vectors::normalise(norm, vector));
             }
-            Op::Attention { heads, scale, cache } => {
-                attention::attention(input, *heads, *scale, batch, &self.caches[*cache], &mut output);
+            Op::Linear { weights, bias } => {
+                product(input, weights, output);
+                let biases = bias.iter().flat_map(|bias| bias.iter()).cycle();
+                output.iter_mut().zip(biases).for_each(|(sum, bias)| *sum += bias);
             }
-            Op::Gated => vectors::gated(input, width / 2, &mut output),
-            Op::Select => vectors::select(input, width, batch, &mut output),
-            Op::Argmax => return vectors::argmax(input, width, batch).map(Some),
+            Op::Attention(attention) => {
+                let cache = &mut self.caches[caches.next().unwrap_or_default()];
+                let turned = rope::turn_and_store(input, attention, self.context, batch, cache)?;
+                let attend = if self.is_plain { plain::attend } else { attention::attend };
+                attend(&turned, attention, batch, cache, output);
+            }
+            Op::Activate { function, gated } => vectors::activate(input, *function, *gated, width, output),
+            Op::Route(routing) => experts::route(input, *routing, output),
+            Op::Experts { weights, routing } => {
+                experts::multiply(input, routes, weights, *routing, product, output)
+            }
+            Op::Combine(routing) => experts::combine(input, routes, *routing, width, output),
+            Op::Pool(pooling) => vectors::pool(input, *pooling, width, batch, output),
+            Op::Pick => {}
         }
-        if let Some(value) = node.output {
-            self.buffers[self.graph.buffer(value)] = output;
-        }
-        Ok(None)
+        Ok(())
     }
 }
 
 impl Backend for Cpu {
     fn step(&mut self, batch: &Batch) -> Result<Vec<Prediction>, Fault> {
-        let (graph, threads) = (Arc::clone(&self.graph), Arc::clone(&self.threads));
-        threads.install(|| {
-            graph.nodes.iter().try_fold(Vec::new(), |found, node| Ok(self.run(node, batch)?.unwrap_or(found)))
-        })
+        Arc::clone(&self.threads).install(|| self.run(batch))
     }
 
     fn write(&mut self, value: Value, vectors: &[f32]) -> Result<(), Fault> {

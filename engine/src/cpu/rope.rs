@@ -2,49 +2,47 @@
 
 use rayon::prelude::*;
 
-use super::Cache;
-use crate::graph::{Batch, Fault, Heads, Pairing, Rotary};
+use super::{Cache, vectors};
+use crate::graph::{Attention, Batch, Fault, Pairing};
 
-pub(super) fn rope(
+/// Gives `qkv` with its queries and keys normed and turned.
+pub(super) fn turn_and_store(
     qkv: &[f32],
-    heads: Heads,
-    rotary: &Rotary,
+    attention: &Attention,
+    context: usize,
     batch: &Batch,
     cache: &mut Cache,
-    queries: &mut [f32],
-) -> Result<(), Fault> {
-    let width = (heads.query + 2 * heads.kv) * heads.size;
-    let mut turned = qkv.to_vec();
-    turned.par_chunks_mut(width).zip(&batch.tokens).for_each(|(qkv, token)| {
-        turn(&mut qkv[..(heads.query + heads.kv) * heads.size], heads.size, rotary, token.position);
+) -> Result<Vec<f32>, Fault> {
+    let (heads, mut turned) = (attention.heads, qkv.to_vec());
+    turned.par_chunks_mut(heads.input_width()).zip(&batch.tokens).for_each(|(qkv, token)| {
+        turn(&mut qkv[..(heads.query + heads.kv) * heads.size], attention, context, token.position);
     });
-
-    let queries = queries.chunks_mut(heads.query * heads.padded_size());
-    for ((qkv, queries), &token) in turned.chunks(width).zip(queries).zip(&batch.tokens) {
-        let mut each_head = qkv.chunks(heads.size);
-        for (padded, query) in queries.chunks_mut(heads.padded_size()).zip(&mut each_head) {
-            padded[..heads.size].copy_from_slice(query);
-            padded[heads.size..].fill(0.0);
-        }
+    for (qkv, &token) in turned.chunks(heads.input_width()).zip(&batch.tokens) {
         let slot = batch.slot(token, token.position as usize);
-        for plane in [&mut cache.keys, &mut cache.values] {
-            (0..heads.kv)
-                .zip(&mut each_head)
-                .try_for_each(|(head, values)| plane.write(slot, head, values))?;
+        for (index, values) in qkv.chunks(heads.size).skip(heads.query).enumerate() {
+            let plane = if index < heads.kv { &mut cache.keys } else { &mut cache.values };
+            plane.write(slot, index % heads.kv, values)?;
         }
     }
-    Ok(())
+    Ok(turned)
 }
 
-fn turn(heads: &mut [f32], head_size: usize, rotary: &Rotary, position: u32) {
-    for (pair, frequency) in rotary.frequencies.iter().enumerate() {
+fn turn(queries_and_keys: &mut [f32], attention: &Attention, context: usize, position: u32) {
+    let Attention { heads, norms, rotary, .. } = attention;
+    let turns = rotary.frequencies_for(context).iter().map(|frequency| {
         let (sin, cos) = (frequency * f64::from(position)).sin_cos();
-        let (sin, cos) = (sin as f32, cos as f32);
-        let (first, second) = match rotary.pairing {
-            Pairing::Neighbours => (2 * pair, 2 * pair + 1),
-            Pairing::Halves => (pair, pair + rotary.frequencies.len()),
-        };
-        for head in heads.chunks_mut(head_size) {
+        (sin as f32 * rotary.magnitude, cos as f32 * rotary.magnitude)
+    });
+    let turns: Vec<_> = turns.collect();
+    for (index, head) in queries_and_keys.chunks_mut(heads.size).enumerate() {
+        if let Some(norms) = norms {
+            vectors::normalise(&norms[usize::from(index >= heads.query)], head);
+        }
+        for (pair, (sin, cos)) in turns.iter().enumerate() {
+            let (first, second) = match rotary.pairing {
+                Pairing::Neighbours => (2 * pair, 2 * pair + 1),
+                Pairing::Halves => (pair, pair + turns.len()),
+            };
             let (x, y) = (head[first], head[second]);
             (head[first], head[second]) = (x * cos - y * sin, y * cos + x * sin);
         }

@@ -1,52 +1,126 @@
 //! The operations that take each vector on its own.
 
+use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
 use crate::format::Matrix;
-use crate::graph::{Batch, Fault, Prediction};
+use crate::graph::{Activation, Batch, Fault, Lookup, Norm, Pooling, Prediction, Wants};
 
-pub(super) fn embed(table: &Matrix, batch: &Batch, output: &mut [f32]) {
-    output
-        .par_chunks_mut(table.columns)
-        .zip(&batch.tokens)
-        .for_each(|(output, token)| table.format.decode(table.row(token.id as usize), output));
-}
-
-pub(super) fn rms_norm(input: &[f32], gain: &[f32], epsilon: f32, output: &mut [f32]) {
-    output.par_chunks_mut(gain.len()).zip(input.par_chunks(gain.len())).for_each(|(output, input)| {
-        let squares: f64 = input.iter().map(|&value| f64::from(value).powi(2)).sum();
-        let scale = (squares / gain.len() as f64 + f64::from(epsilon)).powf(-0.5) as f32;
-        for ((output, value), gain) in output.iter_mut().zip(input).zip(gain) {
-            *output = value * scale * gain;
-        }
-    });
-}
-
-pub(super) fn gated(input: &[f32], width: usize, output: &mut [f32]) {
-    output.par_chunks_mut(width).zip(input.par_chunks(2 * width)).for_each(|(output, input)| {
-        let (gates, ups) = input.split_at(width);
-        for ((output, gate), up) in output.iter_mut().zip(gates).zip(ups) {
-            *output = gate / (1.0 + (-gate).exp()) * up;
-        }
-    });
-}
-
-pub(super) fn select(input: &[f32], width: usize, batch: &Batch, output: &mut [f32]) {
-    for (output, wanted) in output.chunks_mut(width).zip(&batch.outputs) {
-        output.copy_from_slice(&input[wanted.token as usize * width..][..width]);
+pub(super) fn embed(table: &Matrix, by: Lookup, scale: f32, batch: &Batch, output: &mut [f32]) {
+    for (output, token) in output.chunks_mut(table.columns).zip(&batch.tokens) {
+        let row = [token.id, token.position, token.segment][by as usize];
+        table.format.decode(table.row(row as usize), output);
+        output.iter_mut().for_each(|value| *value *= scale);
     }
 }
 
-pub(super) fn argmax(logits: &[f32], width: usize, batch: &Batch) -> Result<Vec<Prediction>, Fault> {
+pub(super) fn normalise(Norm { gain, bias, epsilon }: &Norm, vector: &mut [f32]) {
+    let mean = |term: &dyn Fn(f64) -> f64| {
+        vector.iter().map(|&value| term(value.into())).sum::<f64>() / gain.len() as f64
+    };
+    let centre = if bias.is_some() { mean(&|value| value) } else { 0.0 };
+    let factor = (mean(&|value| (value - centre).powi(2)) + f64::from(*epsilon)).sqrt().recip() as f32;
+    vector
+        .iter_mut()
+        .zip(&**gain)
+        .for_each(|(value, gain)| *value = (*value - centre as f32) * factor * gain);
+    vector.iter_mut().zip(bias.as_deref().unwrap_or_default()).for_each(|(value, bias)| *value += bias);
+}
+
+/// Compared as bits, so that a NaN wins and shows in the result.
+#[inline(always)]
+pub(super) fn largest_magnitude(values: &[f32]) -> f32 {
+    f32::from_bits(values.iter().map(|value| value.abs().to_bits()).fold(0, u32::max))
+}
+
+/// Within two units in the last place, and without a branch or a call, so that loops vectorise.
+#[inline(always)]
+pub(super) fn exp(x: f32) -> f32 {
+    // Adding this leaves a whole number in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    let x = x.clamp(-87.0, 87.0);
+    let rounded = x * std::f32::consts::LOG2_E + ROUNDER;
+    let whole = rounded - ROUNDER;
+    // ln 2 in two parts, the first short enough to multiply exactly.
+    let rest = x - whole * 0.693_359_4 + whole * 2.121_944_4e-4;
+    let series = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    series.iter().fold(1.0 / 720.0, |sum, term| sum * rest + term)
+        * f32::from_bits(rounded.to_bits().wrapping_add(127) << 23)
+}
+
+#[inline(always)]
+fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + exp(-x))
+}
+
+/// A value that is not finite is passed on, since it would otherwise come out looking like a result.
+#[inline(always)]
+pub(super) fn soft_cap(x: f32, cap: f32) -> f32 {
+    if x.is_finite() { cap * (2.0 * sigmoid(2.0 * x / cap) - 1.0) } else { x }
+}
+
+/// The normal distribution's share below `x`, by formula 7.1.26 of Abramowitz and Stegun.
+#[inline(always)]
+fn normal_share(x: f32) -> f32 {
+    let t = 1.0 / (1.0 + 0.231_641_9 * x.abs());
+    let series = [1.061_405_4, -1.453_152_1, 1.421_413_7, -0.284_496_74, 0.254_829_6];
+    let tail = 0.5 * series.iter().fold(0.0, |sum, term| (sum + term) * t) * exp(-0.5 * x * x);
+    if x > 0.0 { 1.0 - tail } else { tail }
+}
+
+pub(super) fn activate(input: &[f32], function: Activation, gated: bool, width: usize, output: &mut [f32]) {
+    #[inline(always)]
+    fn apply(input: &[f32], output: &mut [f32], function: impl Fn(f32) -> f32) {
+        let (gates, ups) = input.split_at(output.len());
+        output.iter_mut().zip(gates).for_each(|(output, gate)| *output = function(*gate));
+        output.iter_mut().zip(ups).for_each(|(output, up)| *output *= up);
+    }
+    let inputs = input.par_chunks(if gated { 2 * width } else { width });
+    output.par_chunks_mut(width).zip(inputs).for_each(|(output, input)| {
+        dispatch!(Level::new(), _ => match function {
+            Activation::Silu => apply(input, output, |x| x * sigmoid(x)),
+            Activation::GeluTanh => apply(input, output, |x| x * sigmoid(1.595_769_2 * x * (1.0 + 0.044_715 * x * x))),
+            Activation::Gelu => apply(input, output, |x| x * normal_share(x)),
+            Activation::SoftCap(cap) => apply(input, output, |x| soft_cap(x, cap)),
+        });
+    });
+}
+
+pub(super) fn pool(input: &[f32], pooling: Pooling, width: usize, batch: &Batch, output: &mut [f32]) {
+    for (output, wanted) in output.chunks_mut(width).zip(&batch.outputs) {
+        let last = wanted.token as usize;
+        let first = if pooling == Pooling::Last { last } else { last - batch.tokens[last].position as usize };
+        let count = if pooling == Pooling::Mean { last - first + 1 } else { 1 };
+        output.fill(0.0);
+        for vector in input.chunks(width).skip(first).take(count) {
+            output.iter_mut().zip(vector).for_each(|(sum, value)| *sum += value / count as f32);
+        }
+    }
+}
+
+pub(super) fn pick(logits: &[f32], width: usize, batch: &Batch) -> Result<Vec<Prediction>, Fault> {
     let predictions = logits.par_chunks(width).zip(&batch.outputs).map(|(logits, output)| {
-        if !logits.iter().all(|logit| logit.is_finite()) {
+        if !dispatch!(Level::new(), _ => largest_magnitude(logits)).is_finite() {
             return Err(Fault::non_finite());
         }
-        let best = (1..width).fold(0, |best, token| if logits[token] > logits[best] { token } else { best });
-        Ok(Prediction {
-            best: best as u32,
-            logits: if output.wants_logits { logits.to_vec() } else { Vec::new() },
+        let listed = || (0..).zip(logits.iter().copied());
+        let best = listed().fold((0, f32::MIN), |best, next| if next.1 > best.1 { next } else { best }).0;
+        Ok(match output.wants {
+            Wants::Best => Prediction { best, ..Prediction::default() },
+            Wants::Candidates(count) => Prediction::of_candidates(best, listed().collect(), count),
+            Wants::Logits => Prediction { best, logits: logits.to_vec(), ..Prediction::default() },
         })
     });
     predictions.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn exp_matches_the_standard_library() {
+        for x in (-8000..8000).map(|step| step as f32 / 100.0) {
+            assert!((super::exp(x) / x.exp() - 1.0).abs() < 4e-7, "{x}");
+        }
+        assert!(super::exp(f32::NAN).is_nan());
+    }
 }

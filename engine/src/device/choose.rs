@@ -54,7 +54,7 @@ pub(super) fn choose(
                 .for_each(|key| verdicts.insert(key, verdict.clone()));
         }
         let winner = winner.ok_or_else(|| Fault::new(FaultKind::Rejected, complaints.join("; ")))?;
-        choices.0.push((need, winner.name.into()));
+        choices.variants.push((need, winner.name.into()));
         dropped.extend(complaints);
     }
     Ok((choices, dropped))

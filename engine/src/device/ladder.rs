@@ -2,6 +2,7 @@
 
 use keel_shaders::Capabilities;
 
+use super::Appetite;
 use super::list::Device;
 use crate::graph::{Fault, FaultKind};
 
@@ -9,6 +10,7 @@ use crate::graph::{Fault, FaultKind};
 const STEPS_TO_FORGIVE: u32 = 256;
 /// How much failure in a row the last device is allowed. Most faults count one.
 const PATIENCE: u32 = 6;
+const MOST_SQUEEZES: i32 = 2;
 
 pub(super) struct Ladder {
     devices: Vec<Device>,
@@ -16,6 +18,8 @@ pub(super) struct Ladder {
     /// Given up on the present device.
     dropped: Capabilities,
     pub wide_cache: bool,
+    /// How often the present device has been given less of the model.
+    pub squeezes: i32,
     /// Good steps since the present device last failed, if it has.
     good_steps: Option<u32>,
     /// Failure since a token was last made.
@@ -28,6 +32,8 @@ pub(super) enum Move {
     Retry,
     /// Activations and the KV cache are f32 from now on.
     Widen,
+    /// The device gets less of the model.
+    Squeeze,
     Drop(&'static str),
     Abandon,
 }
@@ -39,6 +45,7 @@ impl Ladder {
             position: 0,
             dropped: Capabilities::empty(),
             wide_cache: false,
+            squeezes: 0,
             good_steps: None,
             stalled: 0,
         }
@@ -49,13 +56,26 @@ impl Ladder {
         self.devices.get(self.position)
     }
 
+    /// The present device, and those after it.
+    pub(super) fn remaining(&self) -> &[Device] {
+        &self.devices[self.position..]
+    }
+
+    pub(super) fn appetite(&self) -> Appetite {
+        match self.device() {
+            Some(Device::Gpu(adapter)) if adapter.is_software() => Appetite::SOFTWARE,
+            Some(Device::Gpu(_)) => Appetite::HARDWARE,
+            _ => Appetite::CPU,
+        }
+    }
+
     pub(super) fn forbidden(&self) -> Capabilities {
         if self.wide_cache { self.dropped | Capabilities::F16 | Capabilities::MATRIX } else { self.dropped }
     }
 
     /// Whether faults have cost it a device or a capability.
     pub(super) fn is_degraded(&self) -> bool {
-        self.position > 0 || !self.dropped.is_empty()
+        self.position > 0 || self.squeezes > 0 || !self.dropped.is_empty()
     }
 
     pub(super) fn record_step(&mut self, made_a_token: bool) {
@@ -85,11 +105,16 @@ impl Ladder {
             return Move::Drop(name);
         }
         let has_next = self.position + 1 < self.devices.len();
+        let can_shed = self.squeezes < MOST_SQUEEZES && has_next && self.devices.contains(&Device::Cpu);
+        if fault.kind == FaultKind::OutOfMemory && repeated && can_shed {
+            self.squeezes += 1;
+            return Move::Squeeze;
+        }
         if self.stalled < PATIENCE && !(repeated && has_next) {
             return Move::Retry;
         }
         (self.position, self.dropped) = (self.position + 1, Capabilities::empty());
-        (self.good_steps, self.stalled) = (None, 0);
+        (self.good_steps, self.stalled, self.squeezes) = (None, 0, 0);
         Move::Abandon
     }
 }

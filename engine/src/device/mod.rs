@@ -5,10 +5,13 @@
 
 mod choose;
 pub mod doctor;
+mod job;
 mod ladder;
 mod link;
 mod list;
+mod loading;
 mod options;
+mod placement;
 mod process;
 mod protocol;
 mod runner;
@@ -20,8 +23,10 @@ mod worker;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use job::{Appetite, Job};
 pub use options::DeviceOptions;
 pub(crate) use options::Policy;
+pub use placement::MemoryPlan;
 pub use process::{WorkerCommand, serve_worker};
-pub(crate) use runner::{Job, Runner};
-pub use status::DeviceStatus;
+pub(crate) use runner::Runner;
+pub use status::{DeviceStatus, Placement};

@@ -28,6 +28,8 @@ pub struct DeviceOptions {
     pub kernels: Option<String>,
     /// `KEEL_GPU_TIMEOUT`, in seconds: the longest wait for a device. Default 30.
     pub timeout: Option<Duration>,
+    /// `KEEL_GPU_MEMORY`, such as `6GiB`: the most bytes to use on each adapter. Default: what it has free.
+    pub memory: Option<u64>,
     /// Where the results of probing are kept. Default `cache` in `KEEL_HOME`, or else in `~/.keel`.
     pub cache: Option<PathBuf>,
     /// A program to drive the device in, so that even a driver's crash is survived. Default none:
@@ -49,6 +51,7 @@ pub(crate) struct Policy {
     pub(super) disabled: Capabilities,
     pub(super) pinned: Vec<&'static Variant>,
     pub(super) timeout: Duration,
+    pub(super) memory: u64,
     pub(super) cache: Option<PathBuf>,
     pub(super) launcher: Launcher,
     /// The wait before a rebuild, which doubles with each fault in a row, so that a reset can finish.
@@ -75,6 +78,7 @@ impl Policy {
                 .collect(),
             pinned: look_up(&setting(&options.kernels, "KEEL_KERNELS"), "kernel variant", variants)?,
             timeout: options.timeout.map_or_else(timeout_variable, Ok)?.min(LONGEST_TIMEOUT),
+            memory: options.memory.map_or_else(memory_variable, Ok)?,
             cache: options.cache.clone().or_else(|| Some(home?.join("cache"))),
             launcher: match options.worker.clone() {
                 Some(command) => Arc::new(move || process::launch(&command)),
@@ -119,4 +123,15 @@ fn timeout_variable() -> Result<Duration> {
             quoted(&text)
         ))
     })
+}
+
+fn memory_variable() -> Result<u64> {
+    let Some(text) = variable("KEEL_GPU_MEMORY") else { return Ok(u64::MAX) };
+    let wrong = |_| {
+        Error::Invalid(format!(
+            "KEEL_GPU_MEMORY is {}, and must be a size such as 6GiB or 500MB",
+            quoted(&text)
+        ))
+    };
+    text.parse::<bytesize::ByteSize>().map(|size| size.as_u64()).map_err(wrong)
 }

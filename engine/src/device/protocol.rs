@@ -1,5 +1,6 @@
 //! What is asked of a worker, and what it answers.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use keel_shaders::Capabilities;
@@ -18,22 +19,20 @@ pub(super) struct Target {
     pub timeout: Duration,
 }
 
+/// Some of a model's stages. With no `gpu`, they run on the CPU.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Part {
+    pub stages: Range<usize>,
+    pub gpu: Option<(Target, Choices)>,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Call {
     Adapters(Api),
-    Probe {
-        target: Target,
-        need: Need,
-        variant: String,
-        timed: bool,
-    },
-    /// With no `gpu`, onto the CPU.
-    Load {
-        location: Location,
-        fingerprint: u64,
-        capacity: Capacity,
-        gpu: Option<(Target, Choices)>,
-    },
+    Memory(AdapterInfo),
+    Probe { target: Target, need: Need, variant: String, timed: bool },
+
+    Load { location: Location, fingerprint: u64, capacity: Capacity, parts: Vec<Part> },
     Step(Batch),
 }
 
@@ -41,7 +40,10 @@ pub(super) enum Call {
 pub(super) enum Reply {
     Adapters(Vec<AdapterInfo>),
     Measured(Measured),
-    Loaded,
+    /// Free bytes, if the API tells.
+    Memory(Option<u64>),
+    /// The bytes allocated for each part, if the API tells.
+    Loaded(Vec<Option<u64>>),
     Predictions(Vec<Prediction>),
 }
 

@@ -5,30 +5,19 @@ use std::time::{Duration, Instant};
 
 use keel_shaders::Capabilities;
 
-use super::choose::choose;
 use super::ladder::{Ladder, Move};
 use super::link::Link;
-use super::list::Device;
-use super::protocol::{Call, Reply, Target};
-use super::{DeviceStatus, Policy};
+use super::list::{Device, DeviceList};
+use super::loading::Loading;
+use super::protocol::{Call, Reply};
+use super::{Appetite, DeviceStatus, Job, Policy};
 use crate::error::{Error, Result};
-use crate::format::Location;
-use crate::gpu::Need;
-use crate::graph::{Batch, Capacity, Fault, Graph, Prediction};
+use crate::graph::{Batch, Fault, Prediction};
 
 /// How long a model stays on a worse device before the better ones get another chance, between
 /// requests. It doubles each time.
 const FIRST_PENANCE: Duration = Duration::from_secs(60);
 const MOST_CAUSES: usize = 32;
-
-/// The model to run, and how much room it needs.
-pub(crate) struct Job {
-    pub location: Location,
-    pub fingerprint: u64,
-    pub graph: Graph,
-    pub pages: usize,
-    pub sequences: usize,
-}
 
 pub(crate) struct Runner {
     job: Job,
@@ -47,7 +36,10 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
-    pub(crate) fn new(job: Job, policy: Policy, status: Arc<Mutex<DeviceStatus>>) -> Self {
+    pub(crate) fn new(job: Job, mut policy: Policy, status: Arc<Mutex<DeviceStatus>>) -> Self {
+        if job.gpu_layers == Some(0) {
+            policy.list = DeviceList::parse("cpu");
+        }
         Self {
             job,
             link: Link::new(&policy),
@@ -80,14 +72,11 @@ impl Runner {
         self.build().map(|()| true)
     }
 
-    /// The most tokens of prompts to put into one step. Slow devices get fewer, so that they
-    /// notice a cancelled request soon.
-    pub(crate) fn prefill_budget(&self) -> usize {
-        match self.ladder.device() {
-            Some(Device::Gpu(adapter)) if adapter.is_software() => 64,
-            Some(Device::Gpu(_)) => 512,
-            _ => 128,
-        }
+    /// What the next step may hold. Smaller chunks of a prompt keep other streams flowing.
+    pub(crate) fn appetite(&self, is_decoding: bool) -> Appetite {
+        let appetite = self.ladder.appetite();
+        let share = if is_decoding && !self.job.graph.needs_whole_sequences() { 4 } else { 1 };
+        Appetite { prefill: self.job.prefill(appetite) / share, ..appetite }
     }
 
     /// The predictions, or none if the device failed and was rebuilt with an empty KV cache.
@@ -108,8 +97,9 @@ impl Runner {
     }
 
     fn build(&mut self) -> Result<()> {
-        while let Some(device) = self.ladder.device().cloned() {
-            match self.load(&device) {
+        while self.ladder.device().is_some() {
+            let Self { job, policy, ladder, link, in_use, .. } = self;
+            match (Loading { job, policy, ladder, link, in_use }).load(self.fallbacks.clone()) {
                 Ok(status) => {
                     self.publish(status);
                     return Ok(());
@@ -121,44 +111,6 @@ impl Runner {
         let mut status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
         (status.is_working, status.fallbacks) = (false, self.fallbacks.clone());
         Err(Error::Device { causes: std::mem::take(&mut self.causes) })
-    }
-
-    fn load(&mut self, device: &Device) -> Result<DeviceStatus, Fault> {
-        let Job { fingerprint, pages, sequences, .. } = self.job;
-        let wide_cache = self.ladder.wide_cache;
-        let capacity = Capacity { tokens: self.prefill_budget() + sequences, sequences, pages, wide_cache };
-        let (name, fallbacks) = (String::from("CPU"), self.fallbacks.clone());
-        let mut status =
-            DeviceStatus { backend: name.clone(), name, fallbacks, is_working: true, ..Default::default() };
-        let mut gpu = None;
-        self.in_use = Capabilities::empty();
-        if let Device::Gpu(adapter) = device {
-            let capabilities = adapter.advertised - self.policy.disabled - self.ladder.forbidden();
-            let target = Target { adapter: adapter.clone(), capabilities, timeout: self.policy.timeout };
-            let (choices, dropped) =
-                choose(&mut self.link, &self.policy, &target, &Need::of(&self.job.graph, wide_cache))?;
-            self.in_use = choices.capabilities();
-            let disabled = (adapter.advertised & self.policy.disabled).names().into_iter();
-            status
-                .fallbacks
-                .extend(disabled.map(|name| format!("{name} is turned off by KEEL_DISABLE")).chain(dropped));
-            status = DeviceStatus {
-                name: adapter.name.clone(),
-                backend: adapter.api.name().into(),
-                driver: adapter.driver.clone(),
-                is_gpu: true,
-                capabilities: self.in_use.names().into_iter().map(String::from).collect(),
-                kernels: choices
-                    .0
-                    .iter()
-                    .map(|(need, name)| format!("{name} {}", need.detail).trim().into())
-                    .collect(),
-                ..status
-            };
-            gpu = Some((target, choices));
-        }
-        self.link.call(Call::Load { location: self.job.location.clone(), fingerprint, capacity, gpu })?;
-        Ok(status)
     }
 
     /// Logs only what is new.
@@ -179,6 +131,7 @@ impl Runner {
         match self.ladder.record_fault(fault, self.in_use) {
             Move::Retry => log::warn!("{cause}; rebuilding"),
             Move::Widen => self.fallbacks.push(format!("{cause}; moved to f32")),
+            Move::Squeeze => self.fallbacks.push(format!("{cause}; gave it fewer layers")),
             Move::Drop(capability) => self.fallbacks.push(format!("{cause}; gave up {capability}")),
             Move::Abandon => self.fallbacks.push(format!("{cause}; gave up the device")),
         }

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use keel_shaders::Variant;
 
-use super::protocol::{Call, Reply, Target};
+use super::protocol::{Call, Part, Reply, Target};
 use super::worker::Handler;
 use crate::arch;
 use crate::cpu::Cpu;
 use crate::format::{Checkpoint, Location};
 use crate::gpu::{self, AdapterInfo, Api, Context, Gpu, probe};
-use crate::graph::{Backend, Fault, FaultKind, Graph, Pulse};
+use crate::graph::{Backend, Batch, Capacity, Chain, Fault, FaultKind, Graph, Prediction, Pulse, Value};
 
 const PULSE_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -21,8 +21,8 @@ pub(super) struct Session {
     pulse: Pulse,
     /// Set during work that touches no driver. That cannot hang, so a timer pulses for it.
     off_device: Arc<AtomicBool>,
-    backend: Option<(Box<dyn Backend>, bool)>,
-    context: Option<(Target, Arc<Context>)>,
+    model: Option<Chain>,
+    contexts: Vec<(Target, Arc<Context>)>,
     adapters: HashMap<Api, Vec<(AdapterInfo, wgpu::Adapter)>>,
 }
 
@@ -37,26 +37,48 @@ impl Session {
                 std::thread::sleep(PULSE_INTERVAL);
             }
         });
-        Self { pulse, off_device, backend: None, context: None, adapters: HashMap::new() }
+        Self { pulse, off_device, model: None, contexts: Vec::new(), adapters: HashMap::new() }
     }
 
     fn adapters(&mut self, api: Api) -> &[(AdapterInfo, wgpu::Adapter)] {
         self.adapters.entry(api).or_insert_with(|| gpu::adapters(api))
     }
 
+    fn adapter(&mut self, wanted: &AdapterInfo) -> Result<wgpu::Adapter, Fault> {
+        let found = self.adapters(wanted.api).iter().find(|(info, _)| info == wanted);
+        found
+            .map(|(_, adapter)| adapter.clone())
+            .ok_or_else(|| Fault::new(FaultKind::Driver, "the adapter has disappeared"))
+    }
+
     fn context(&mut self, target: Target) -> Result<Arc<Context>, Fault> {
-        if let Some((_, context)) = self.context.as_ref().filter(|(open, _)| *open == target) {
+        if let Some((_, context)) = self.contexts.iter().find(|(open, _)| *open == target) {
             return Ok(Arc::clone(context));
         }
-        self.context = None;
-        let pulse = Arc::clone(&self.pulse);
-        let found = self.adapters(target.adapter.api).iter().find(|(info, _)| *info == target.adapter);
-        let (_, adapter) =
-            found.ok_or_else(|| Fault::new(FaultKind::Driver, "the adapter has disappeared"))?;
+        let (adapter, pulse) = (self.adapter(&target.adapter)?, Arc::clone(&self.pulse));
         let context =
-            Arc::new(Context::open(adapter, target.capabilities, adapter.limits(), target.timeout, pulse)?);
-        self.context = Some((target, Arc::clone(&context)));
+            Arc::new(Context::open(&adapter, target.capabilities, adapter.limits(), target.timeout, pulse)?);
+        self.contexts.push((target, Arc::clone(&context)));
         Ok(context)
+    }
+
+    fn load(&mut self, graph: Arc<Graph>, capacity: Capacity, parts: Vec<Part>) -> Result<Reply, Fault> {
+        let (mut backends, mut allocated) = (Vec::<(usize, Box<dyn Backend>)>::new(), Vec::new());
+        for Part { stages, gpu } in parts {
+            let (first, part) = (stages.start, Arc::new(graph.part(stages)));
+            self.off_device.store(gpu.is_none(), Ordering::Relaxed);
+            if let Some((target, choices)) = gpu {
+                let context = self.context(target)?;
+                backends.push((first, Box::new(Gpu::new(Arc::clone(&context), part, capacity, &choices)?)));
+                allocated.push(context.allocated());
+            } else {
+                backends
+                    .push((first, Box::new(Pulsed(Cpu::new(part, capacity)?, Arc::clone(&self.off_device)))));
+                allocated.push(None);
+            }
+        }
+        self.model = Some(Chain::new(graph, backends));
+        Ok(Reply::Loaded(allocated))
     }
 
     fn answer(&mut self, call: Call) -> Result<Reply, Fault> {
@@ -68,22 +90,13 @@ impl Session {
                 let variant = Variant::named(&variant).ok_or_else(Fault::misunderstood)?;
                 probe::measure(&self.context(target)?, need, variant, timed).map(Reply::Measured)
             }
-            Call::Load { location, fingerprint, capacity, gpu } => {
+            Call::Memory(adapter) => Ok(Reply::Memory(gpu::free_memory(&self.adapter(&adapter)?))),
+            Call::Load { location, fingerprint, capacity, parts } => {
                 self.off_device.store(true, Ordering::Relaxed);
-                let graph = reopen(&location, fingerprint)?;
-                self.off_device.store(gpu.is_none(), Ordering::Relaxed);
-                self.backend = Some(match gpu {
-                    Some((target, choices)) => {
-                        (Box::new(Gpu::new(self.context(target)?, graph, capacity, &choices)?), false)
-                    }
-                    None => (Box::new(Cpu::new(graph, capacity)?), true),
-                });
-                Ok(Reply::Loaded)
+                self.load(reopen(&location, fingerprint)?, capacity, parts)
             }
             Call::Step(batch) => {
-                let (backend, on_cpu) = self.backend.as_mut().ok_or_else(Fault::misunderstood)?;
-                self.off_device.store(*on_cpu, Ordering::Relaxed);
-                backend.step(&batch).map(Reply::Predictions)
+                self.model.as_mut().ok_or_else(Fault::misunderstood)?.step(&batch).map(Reply::Predictions)
             }
         }
     }
@@ -94,6 +107,26 @@ impl Handler for Session {
         let reply = self.answer(call);
         self.off_device.store(false, Ordering::Relaxed);
         reply
+    }
+}
+
+/// The CPU, with the flag that has the timer pulse while it works.
+struct Pulsed(Cpu, Arc<AtomicBool>);
+
+impl Backend for Pulsed {
+    fn step(&mut self, batch: &Batch) -> Result<Vec<Prediction>, Fault> {
+        self.1.store(true, Ordering::Relaxed);
+        let predictions = self.0.step(batch);
+        self.1.store(false, Ordering::Relaxed);
+        predictions
+    }
+
+    fn write(&mut self, value: Value, vectors: &[f32]) -> Result<(), Fault> {
+        self.0.write(value, vectors)
+    }
+
+    fn read(&mut self, value: Value, count: usize) -> Result<Vec<f32>, Fault> {
+        self.0.read(value, count)
     }
 }
 

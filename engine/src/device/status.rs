@@ -16,6 +16,8 @@ pub struct DeviceStatus {
     pub capabilities: Vec<String>,
     /// The kernel variants in use.
     pub kernels: Vec<String>,
+    /// Each device that holds some of the model, this one first.
+    pub placement: Vec<Placement>,
     /// Why better devices, capabilities or kernels are not in use.
     pub fallbacks: Vec<String>,
     /// How many faults there have been since the model was loaded.
@@ -26,12 +28,33 @@ pub struct DeviceStatus {
     pub is_working: bool,
 }
 
+/// The part of a model that one device holds.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Placement {
+    /// The adapter and its backend, or `the CPU`.
+    pub device: String,
+    /// Whether it is an adapter.
+    pub is_gpu: bool,
+    /// How many of the layers it runs.
+    pub layers: usize,
+    /// What was planned for it.
+    pub memory: super::MemoryPlan,
+    /// The bytes that its driver then handed over, where the backend tells.
+    pub allocated: Option<u64>,
+}
+
 impl std::fmt::Display for DeviceStatus {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.capabilities[..] {
             _ if !self.is_gpu => write!(out, "the CPU"),
             [] => write!(out, "{} on {}, with core kernels", self.name, self.backend),
             used => write!(out, "{} on {}, with {}", self.name, self.backend, used.join(", ")),
-        }
+        }?;
+        self.placement.iter().skip(1).try_for_each(|other| match other.layers {
+            0 => write!(out, "; the embedding on {}", other.device),
+            1 => write!(out, "; 1 layer on {}", other.device),
+            layers => write!(out, "; {layers} layers on {}", other.device),
+        })
     }
 }

@@ -96,7 +96,10 @@ impl Verdicts {
     }
 
     pub(super) fn key(need: Need, variant: &Variant) -> Result<String, Fault> {
-        Ok(format!("{} {}", variant.name, hash(&need.wgsl(variant)?)))
+        let companions =
+            need.companions().into_iter().map(|other| other.wgsl(Choices::default().variant(other)?));
+        let sources = companions.chain([need.wgsl(variant)]).collect::<Result<Vec<_>, _>>()?;
+        Ok(format!("{} {}", variant.name, hash(&sources)))
     }
 
     pub(super) fn get(&self, key: &str, timed: bool) -> Option<Verdict> {

@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 use super::gguf::{Gguf, Keys};
 use super::hugging_face::Folder;
 use super::source::Layout;
-use super::{Location, Notices, Tensor, notices, parts, vision};
+use super::{Adapter, Location, Notices, Tensor, notices, parts, vision};
 use crate::error::Problem;
 
 pub(crate) struct Checkpoint {
@@ -18,6 +18,7 @@ pub(crate) struct Checkpoint {
     pub tensors: BTreeMap<String, Tensor>,
     /// What stands in for a GGUF's own tokenizer. A folder's is replaced among its files.
     pub supplied_tokenizer: Option<Folder>,
+    pub adapters: Vec<Adapter>,
     pub notices: Notices,
 }
 
@@ -45,6 +46,14 @@ impl Checkpoint {
     /// As much as can be read, and whether that lists every tensor. It is fit to run only if nothing
     /// was added to `problems`.
     pub(crate) fn survey(location: &Location, problems: &mut Vec<Problem>) -> Result<(Self, bool), Problem> {
+        let (checkpoint, is_listed) = Self::survey_base(location, problems)?;
+        let adapters = location.adapters.iter().map(Adapter::open);
+        let adapters =
+            adapters.filter_map(|adapter| adapter.map_err(|problem| problems.push(problem)).ok()).collect();
+        Ok((Self { adapters, ..checkpoint }, is_listed))
+    }
+
+    fn survey_base(location: &Location, problems: &mut Vec<Problem>) -> Result<(Self, bool), Problem> {
         match location.layout()? {
             Layout::Gguf(parts) => {
                 let (gguf, is_listed) = parts::read(&parts, problems)?;
@@ -77,6 +86,7 @@ impl Checkpoint {
             metadata,
             tensors,
             supplied_tokenizer: None,
+            adapters: Vec::new(),
             notices: Notices { repairs, warnings },
         }
     }
@@ -84,7 +94,8 @@ impl Checkpoint {
     /// Tells, without reading it all, whether files opened twice held the same model.
     pub(crate) fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        for (name, Tensor { shape, format, data }) in &self.tensors {
+        let adapted = self.adapters.iter().flat_map(|adapter| &adapter.tensors);
+        for (name, Tensor { shape, format, data }) in self.tensors.iter().chain(adapted) {
             (name, shape, format, &data[..data.len().min(64)]).hash(&mut hasher);
         }
         hasher.finish()
@@ -98,22 +109,31 @@ impl Checkpoint {
     pub(crate) fn name_of(&self, key: Key) -> String {
         match self.metadata {
             Metadata::Gguf(_) => format!("{}.{}", self.architecture.escape_debug(), key.gguf),
-            Metadata::HuggingFace(_) => format!("{} in config.json", key.config.join(" or ")),
+            Metadata::HuggingFace(_) => format!("{} in config.json", key.config.first().unwrap_or(&key.gguf)),
         }
     }
 
-    /// A whole number from 1 to 2^24, which keeps every product of two of them from overflowing.
-    pub(crate) fn size(&self, key: Key) -> Result<Option<usize>, Problem> {
-        let size = |value: &Json| {
-            let whole =
-                value.as_f64().filter(|size| size.fract() == 0.0 && (1.0..=16_777_216.0).contains(size));
-            whole.map(|size| size as usize)
+    /// A whole number up to 2^24, which keeps every product of two of them from overflowing. Files
+    /// write zero for a setting that does not apply, so that counts as absent.
+    pub(crate) fn count(&self, key: Key) -> Result<Option<usize>, Problem> {
+        let whole = |value: &Json| {
+            value.as_f64().filter(|size| size.fract() == 0.0 && (0.0..=16_777_216.0).contains(size))
         };
-        self.typed(key, "a whole number from 1 to 16777216", size)
+        Ok(self
+            .typed(key, "a whole number up to 16777216", whole)?
+            .map(|count| count as usize)
+            .filter(|count| *count > 0))
     }
 
+    /// Zero counts as absent here too.
     pub(crate) fn positive(&self, key: Key) -> Result<Option<f64>, Problem> {
-        self.typed(key, "a positive number", |value| value.as_f64().filter(|number| *number > 0.0))
+        let in_range =
+            |value: &Json| value.as_f64().filter(|number| (0.0..=f32::MAX.into()).contains(number));
+        Ok(self.typed(key, "a positive number", in_range)?.filter(|number| *number as f32 > 0.0))
+    }
+
+    pub(crate) fn list<T>(&self, key: Key, item: fn(&Json) -> Option<T>) -> Result<Option<Vec<T>>, Problem> {
+        self.typed(key, "a list of like items", |value| value.as_array()?.iter().map(item).collect())
     }
 
     pub(crate) fn text(&self, key: Key) -> Result<Option<String>, Problem> {
@@ -122,14 +142,6 @@ impl Checkpoint {
 
     pub(crate) fn flag(&self, key: Key) -> Result<Option<bool>, Problem> {
         self.typed(key, "true or false", Json::as_bool)
-    }
-
-    pub(crate) fn required<T>(
-        &self,
-        key: Key,
-        read: fn(&Self, Key) -> Result<Option<T>, Problem>,
-    ) -> Result<T, Problem> {
-        read(self, key)?.ok_or_else(|| Problem::damaged(format!("{} is missing", self.name_of(key))))
     }
 
     fn typed<T>(
@@ -150,7 +162,9 @@ impl Checkpoint {
                 Some(scalar.or_else(|| value.as_text().map(Json::from)).unwrap_or_default())
             }
             Metadata::HuggingFace(folder) => {
-                let at = |path: &&str| path.split('.').fold(&folder.config, |value, step| &value[step]);
+                // A model that also sees images keeps its text settings a level down.
+                let root = folder.config.get("text_config").unwrap_or(&folder.config);
+                let at = |path: &&str| path.split('.').fold(root, |value, step| &value[step]);
                 key.config.iter().map(at).find(|value| !value.is_null()).cloned()
             }
         }

@@ -34,6 +34,10 @@ impl Folder {
             };
             return Err(Problem::new(ProblemKind::NotAModel, cause, remedy));
         }
+        if files.contains_key("adapter_config.json") && !files.contains_key("config.json") {
+            let remedy = "give its base model, with this folder as --adapter or as a Modelfile's ADAPTER";
+            return Err(Problem::new(ProblemKind::NotAModel, "the folder holds only a LoRA adapter", remedy));
+        }
         if !files.contains_key("config.json") {
             return Err(missing("config.json"));
         }

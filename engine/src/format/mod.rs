@@ -1,5 +1,6 @@
 //! Model files: GGUF and Hugging Face folders, memory-mapped, as one [`Checkpoint`].
 
+mod adapter;
 pub(crate) mod blocks;
 mod bytes;
 mod checkpoint;
@@ -13,15 +14,17 @@ mod random;
 mod source;
 mod tensor;
 mod vision;
+mod weight_format;
 
 #[cfg(test)]
 mod tests;
 
-pub(crate) use blocks::Format;
+pub(crate) use adapter::Adapter;
 pub(crate) use bytes::Bytes;
 pub(crate) use checkpoint::{Checkpoint, Key, Metadata};
 pub(crate) use finite::{non_finite, pieces};
 pub(crate) use notices::Notices;
-pub(crate) use source::Location;
 pub use source::Source;
-pub(crate) use tensor::{Matrix, Tensor};
+pub(crate) use source::{Location, POOLING_FILE};
+pub(crate) use tensor::{Matrix, Original, Tensor};
+pub(crate) use weight_format::Format;

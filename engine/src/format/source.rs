@@ -12,7 +12,7 @@ use super::parts::{self, Part};
 use crate::error::Problem;
 
 /// The one file of a model that lies in a folder of its own.
-const POOLING: &str = "1_Pooling/config.json";
+pub(crate) const POOLING_FILE: &str = "1_Pooling/config.json";
 
 /// A model's files: a path to a GGUF file or a safetensors folder, or a list of files by name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +24,7 @@ pub(crate) struct Location {
     path: OsString,
     files: Option<BTreeMap<String, OsString>>,
     tokenizer: Option<OsString>,
+    pub(super) adapters: Vec<Location>,
 }
 
 pub(super) enum Layout {
@@ -36,7 +37,7 @@ impl Source {
     /// it would have in a folder, such as `config.json`. Errors call the model `name`.
     pub fn from_files(name: impl Into<PathBuf>, files: impl IntoIterator<Item = (String, PathBuf)>) -> Self {
         let files = files.into_iter().map(|(name, path)| (name, path.into())).collect();
-        Self(Location { path: name.into().into(), files: Some(files), tokenizer: None })
+        Self(Location { path: name.into().into(), files: Some(files), tokenizer: None, adapters: Vec::new() })
     }
 
     /// The same model with the `tokenizer.json` or SentencePiece `tokenizer.model` at `path`, or the
@@ -44,6 +45,14 @@ impl Source {
     #[must_use]
     pub fn with_tokenizer(mut self, path: impl Into<PathBuf>) -> Self {
         self.0.tokenizer = Some(path.into().into());
+        self
+    }
+
+    /// The same model with a LoRA adapter applied: a GGUF file, or a folder as PEFT saves it.
+    /// Several adapters add up.
+    #[must_use]
+    pub fn with_adapter(mut self, adapter: impl Into<Self>) -> Self {
+        self.0.adapters.push(adapter.into().0);
         self
     }
 }
@@ -131,14 +140,14 @@ fn list(folder: &Path) -> Result<BTreeMap<String, PathBuf>, Problem> {
             files.insert(name, entry.path());
         }
     }
-    if folder.join(POOLING).is_file() {
-        files.insert(POOLING.into(), folder.join(POOLING));
+    if folder.join(POOLING_FILE).is_file() {
+        files.insert(POOLING_FILE.into(), folder.join(POOLING_FILE));
     }
     Ok(files)
 }
 
 impl<P: AsRef<Path>> From<P> for Source {
     fn from(path: P) -> Self {
-        Self(Location { path: path.as_ref().into(), files: None, tokenizer: None })
+        Self(Location { path: path.as_ref().into(), files: None, tokenizer: None, adapters: Vec::new() })
     }
 }

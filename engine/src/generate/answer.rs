@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::{Chunk, Event, FinishReason, Request, Summary, TokenLogprob};
 use crate::error::{Error, Result};
-use crate::graph::Prediction;
+use crate::graph::{Prediction, Wants};
 use crate::sample::{LogSoftmax, Sampler};
 use crate::schedule::Client;
 use crate::text::{TextStream, Tokenizer};
@@ -23,6 +23,7 @@ pub(crate) struct Answer {
     logprobs: Option<usize>,
     ignore_end: bool,
     reuse_prefix: bool,
+    speculate: bool,
     asked: Instant,
     first_token: Option<Instant>,
 }
@@ -46,6 +47,7 @@ impl Answer {
             logprobs: request.logprobs,
             ignore_end: request.ignore_end,
             reuse_prefix: request.reuse_prefix,
+            speculate: request.speculate,
             asked: Instant::now(),
             first_token: None,
         }
@@ -61,15 +63,19 @@ impl Answer {
 }
 
 impl Client for Answer {
-    fn wants_logits(&self) -> bool {
-        self.logprobs.is_some() || !self.sampler.takes_the_best()
+    fn wants(&self) -> Wants {
+        if self.logprobs.is_some() || !self.sampler.takes_the_best() { Wants::Logits } else { Wants::Best }
+    }
+
+    fn speculates(&self) -> bool {
+        self.speculate
     }
 
     fn reuses_prefixes(&self) -> bool {
         self.reuse_prefix
     }
 
-    fn advance(&mut self, tokens: &[u32], Prediction { best, logits }: Prediction) -> Option<u32> {
+    fn advance(&mut self, tokens: &[u32], Prediction { best, logits, .. }: Prediction) -> Option<u32> {
         let token = if self.sampler.takes_the_best() { best } else { self.sampler.sample(&logits, tokens) };
         let first_token = *self.first_token.get_or_insert_with(Instant::now);
         let (piece, is_control) = (self.tokenizer.piece(token), self.tokenizer.is_control(token));

@@ -4,15 +4,15 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::{Answer, Ticket};
-use crate::device::{DeviceStatus, Job, Policy, Runner};
+use super::{Answer, Ticket, Work};
+use crate::device::{Appetite, DeviceStatus, Job, Policy, Runner};
 use crate::error::{Error, Result};
 use crate::schedule::Scheduler;
 
 /// How long a drop waits for the device to be freed.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
 
-type Submission = (Vec<u32>, Answer);
+type Submission = (Vec<u32>, Work);
 
 pub(crate) struct Engine {
     submissions: Option<Sender<Submission>>,
@@ -25,7 +25,7 @@ impl Engine {
     /// Returns once the model is on a device.
     pub(crate) fn start(job: Job, policy: Policy) -> Result<Arc<Self>> {
         let ((submissions, incoming), (signal, signals)) = (mpsc::channel(), mpsc::channel());
-        let scheduler = Scheduler::new(job.pages, job.sequences);
+        let scheduler = Scheduler::new(job.context, job.sequences);
         let status = Arc::default();
         let mut runner = Runner::new(job, policy, Arc::clone(&status));
         let spawned = std::thread::Builder::new().name("keel-engine".into()).spawn(move || {
@@ -41,8 +41,14 @@ impl Engine {
 
     pub(crate) fn submit(self: &Arc<Self>, tokens: Vec<u32>, answer: Answer) -> Result<Ticket> {
         let ticket = Ticket { cancelled: Arc::clone(&answer.cancelled), _engine: Arc::clone(self) };
-        let sent = self.submissions.as_ref().and_then(|submissions| submissions.send((tokens, answer)).ok());
-        sent.map(|()| ticket).ok_or(Error::Stopped)
+        self.send(tokens, Work::Answer(Box::new(answer))).map(|()| ticket)
+    }
+
+    pub(crate) fn send(&self, tokens: Vec<u32>, work: Work) -> Result<()> {
+        self.submissions
+            .as_ref()
+            .and_then(|submissions| submissions.send((tokens, work)).ok())
+            .ok_or(Error::Stopped)
     }
 
     pub(crate) fn status(&self) -> DeviceStatus {
@@ -57,12 +63,12 @@ impl Drop for Engine {
     }
 }
 
-fn serve(mut runner: Runner, mut scheduler: Scheduler<Answer>, incoming: &Receiver<Submission>) {
-    while let Ok((tokens, answer)) = incoming.recv() {
-        scheduler.add(tokens, answer);
+fn serve(mut runner: Runner, mut scheduler: Scheduler<Work>, incoming: &Receiver<Submission>) {
+    while let Ok((tokens, work)) = incoming.recv() {
+        scheduler.add(tokens, work);
         if let Err(error) = serve_until_idle(&mut runner, &mut scheduler, incoming) {
-            scheduler.retain(|answer| {
-                answer.fail(error.clone());
+            scheduler.retain(|work| {
+                work.fail(error.clone());
                 false
             });
         }
@@ -71,21 +77,20 @@ fn serve(mut runner: Runner, mut scheduler: Scheduler<Answer>, incoming: &Receiv
 
 fn serve_until_idle(
     runner: &mut Runner,
-    scheduler: &mut Scheduler<Answer>,
+    scheduler: &mut Scheduler<Work>,
     incoming: &Receiver<Submission>,
 ) -> Result<()> {
     if runner.wake()? {
         scheduler.distrust_cache();
     }
     loop {
-        incoming.try_iter().for_each(|(tokens, answer)| scheduler.add(tokens, answer));
-        scheduler.retain(|answer| !answer.is_cancelled());
+        incoming.try_iter().for_each(|(tokens, work)| scheduler.add(tokens, work));
+        scheduler.retain(|work| !work.is_cancelled());
         if scheduler.is_idle() {
             return Ok(());
         }
-        // Smaller chunks of a prompt keep the other streams flowing.
-        let prefill = runner.prefill_budget() / if scheduler.is_decoding() { 4 } else { 1 };
-        match runner.step(scheduler.plan(prefill))? {
+        let Appetite { prefill, guessing_cost } = runner.appetite(scheduler.is_decoding());
+        match runner.step(scheduler.plan(prefill, guessing_cost))? {
             Some(predictions) => scheduler.complete(predictions),
             None => scheduler.distrust_cache(),
         }

@@ -72,6 +72,8 @@ pub struct Request {
     pub ignore_end: bool,
     /// Skips the work for a prefix that an earlier request computed. Default true.
     pub reuse_prefix: bool,
+    /// Saves steps by guessing tokens from earlier text, with no change to their odds. Default true.
+    pub speculate: bool,
 }
 
 impl Request {
@@ -86,6 +88,7 @@ impl Request {
             logprobs: None,
             ignore_end: false,
             reuse_prefix: true,
+            speculate: true,
         }
     }
 

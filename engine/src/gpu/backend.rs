@@ -1,19 +1,26 @@
 //! A graph on one GPU.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::pace::{Load, Pace};
-use super::passes::{Passes, Readout};
-use super::program::{Program, stride};
+use keel_shaders::layout::MOST_CANDIDATES;
+
+use super::dispatch::{Launch, Shares};
+use super::lower::Program;
+use super::pace::Pace;
+use super::passes::{Passes, Readout, Wanted};
+use super::sizes::stride;
 use super::{Choices, Context};
-use crate::graph::{Backend, Batch, Capacity, Fault, FaultKind, Graph, Prediction, Value};
+use crate::graph::{Backend, Batch, Capacity, Fault, FaultKind, Graph, Prediction, Value, Wants};
 
 pub(crate) struct Gpu {
     graph: Arc<Graph>,
-    program: Program,
-    passes: Passes,
+    pub(super) program: Program,
+    pub(super) passes: Passes,
     pace: Pace,
+    longest_single_run: usize,
+    most_singles: usize,
 }
 
 impl Gpu {
@@ -26,55 +33,95 @@ impl Gpu {
         let pace = Pace::new(context.is_software);
         let mut passes = Passes::new(context, capacity)?;
         let program = Program::build(&graph, capacity, choices, &mut passes)?;
-        Ok(Self { graph, program, passes, pace })
+        let (longest_single_run, most_singles) = (choices.longest_single_run(), capacity.outputs);
+        Ok(Self { graph, program, passes, pace, longest_single_run, most_singles })
     }
 
-    fn predictions(&self, batch: &Batch, readout: Readout) -> Result<Vec<Prediction>, Fault> {
+    pub(super) fn shares(&self, batch: &Batch) -> Shares {
+        Shares::of(batch, self.longest_single_run, self.most_singles)
+    }
+
+    fn vectors(&self, value: Value, range: Range<usize>) -> Wanted {
+        let width = self.graph.shape(value).width;
+        let floats = range.start * stride(width)..(range.end - 1) * stride(width) + width;
+        (self.program.values[self.graph.buffer(value)].clone(), floats)
+    }
+
+    /// What to read back besides the report.
+    fn wanted(&self, batch: &Batch) -> Vec<Wanted> {
+        let Some(logits) = self.graph.logits() else { return Vec::new() };
+        let listed = |index: usize| 2 * MOST_CANDIDATES * index..2 * MOST_CANDIDATES * (index + 1);
+        let wanted = batch.outputs.iter().enumerate().filter_map(|(index, output)| match output.wants {
+            Wants::Best => None,
+            Wants::Candidates(_) => Some((self.program.candidates.clone(), listed(index))),
+            Wants::Logits => Some(self.vectors(logits, index..index + 1)),
+        });
+        wanted.collect()
+    }
+
+    fn fetch(&mut self, wanted: Wanted) -> Result<Vec<f32>, Fault> {
+        self.passes.begin(&Batch::default(), &Shares::default());
+        Ok(self.passes.finish(&[], &[wanted], false)?.vectors.concat())
+    }
+
+    fn predictions(&mut self, batch: &Batch, readout: Readout) -> Result<Vec<Prediction>, Fault> {
         if readout.report.overflowed != 0 {
             return Err(Fault::overflow());
         }
         let Some(logits) = self.graph.logits() else { return Ok(Vec::new()) };
         let (vocabulary, mut vectors) = (self.graph.shape(logits).width, readout.vectors.into_iter());
-        let predictions = batch.outputs.iter().zip(readout.picks).map(|(output, pick)| {
-            if pick.finite != 1 {
-                return Err(Fault::non_finite());
-            }
-            let logits = if output.wants_logits { vectors.next().unwrap_or_default() } else { Vec::new() };
-            let agrees = logits.get(pick.token as usize).is_none_or(|logit| *logit == pick.logit);
-            if pick.token as usize >= vocabulary || !agrees {
-                return Err(Fault::new(
-                    FaultKind::Unproven,
-                    "the device's choice of token does not match its logits",
-                ));
-            }
-            Ok(Prediction { best: pick.token, logits })
-        });
+        let predictions =
+            batch.outputs.iter().zip(readout.picks).enumerate().map(|(index, (output, pick))| {
+                if pick.finite != 1 {
+                    return Err(Fault::non_finite());
+                }
+                let (best, count) = (pick.token, pick.candidates as usize);
+                let mut next = || vectors.next().unwrap_or_default();
+                let prediction = match output.wants {
+                    Wants::Best => Prediction { best, ..Prediction::default() },
+                    Wants::Logits => Prediction { best, logits: next(), ..Prediction::default() },
+                    Wants::Candidates(wanted) => {
+                        let listed = next()
+                            .as_chunks()
+                            .0
+                            .iter()
+                            .take(count)
+                            .map(|&[token, logit]| (token as u32, logit))
+                            .collect();
+                        // Ties, or a crowd of large logits in one lane, can overfill the list.
+                        let listed = match count {
+                            ..=MOST_CANDIDATES => listed,
+                            _ => (0..).zip(self.fetch(self.vectors(logits, index..index + 1))?).collect(),
+                        };
+                        Prediction::of_candidates(best, listed, wanted)
+                    }
+                };
+                let Prediction { logits, candidates, .. } = &prediction;
+                let agrees = logits.get(best as usize).is_none_or(|logit| *logit == pick.logit)
+                    && candidates.first().is_none_or(|first| *first == (best, pick.logit))
+                    && candidates
+                        .iter()
+                        .map(|(token, _)| token)
+                        .chain([&best])
+                        .all(|&token| (token as usize) < vocabulary);
+                let disagreement = || {
+                    Fault::new(FaultKind::Unproven, "the device's choice of token does not match its logits")
+                };
+                agrees.then_some(prediction).ok_or_else(disagreement)
+            });
         predictions.collect()
     }
 }
 
 impl Backend for Gpu {
     fn step(&mut self, batch: &Batch) -> Result<Vec<Prediction>, Fault> {
-        let (load, started) = (Load::of(batch), Instant::now());
-        let allowance = self.pace.allowance(load);
-        let (mut launches, mut works) = (Vec::new(), Vec::new());
-        for dispatch in &self.program.dispatches {
-            if let Some(launch) = dispatch.launch(batch) {
-                works.push(load.work(dispatch.cost, launch.tokens));
-                launches.push(launch);
-            }
-        }
-        // A dispatch cannot be cut short, so one that would take too long gets fewer tokens.
-        if batch.tokens.len() > 1
-            && self.graph.starts_from_tokens()
-            && works.iter().any(|work| *work > allowance)
-        {
-            let [first, second] = batch.split_at(batch.tokens.len().next_power_of_two() / 2);
-            return Ok([self.step(&first)?, self.step(&second)?].concat());
-        }
+        let (shares, wanted, started) = (self.shares(batch), self.wanted(batch), Instant::now());
+        let planned = self.program.dispatches.iter().filter_map(|dispatch| dispatch.launch(batch, &shares));
+        let (launches, works): (Vec<Launch<'_>>, Vec<f64>) =
+            planned.map(|(launch, cost)| (launch, Pace::work(cost))).unzip();
 
-        self.passes.begin(batch);
-        let (mut start, mut queued) = (0, 0.0);
+        self.passes.begin(batch, &shares);
+        let (allowance, mut start, mut queued) = (self.pace.allowance(batch), 0, 0.0);
         for (index, work) in works.iter().enumerate() {
             if queued > 0.0 && queued + work > allowance {
                 self.passes.submit(&launches[start..index])?;
@@ -82,18 +129,17 @@ impl Backend for Gpu {
             }
             queued += work;
         }
-        let mut wanted = Vec::new();
-        if let Some(logits) = self.graph.logits() {
-            let (buffer, width) =
-                (&self.program.values[self.graph.buffer(logits)], self.graph.shape(logits).width);
-            let asking = batch.outputs.iter().enumerate().filter(|(_, output)| output.wants_logits);
-            wanted.extend(
-                asking.map(|(index, _)| (buffer, index * stride(width)..index * stride(width) + width)),
-            );
-        }
-        let readout = self.passes.finish(&launches[start..], &wanted)?;
-        self.pace.record(load, works.iter().sum(), started.elapsed());
+        let will_repeat = start == 0 && batch.outputs.len() == batch.tokens.len();
+        let readout = self.passes.finish(&launches[start..], &wanted, will_repeat)?;
+        self.pace.record(batch, works.iter().sum(), started.elapsed());
         self.predictions(batch, readout)
+    }
+
+    fn is_too_long(&self, batch: &Batch) -> bool {
+        let (shares, allowance) = (self.shares(batch), self.pace.allowance(batch));
+        let mut planned =
+            self.program.dispatches.iter().filter_map(|dispatch| dispatch.launch(batch, &shares));
+        planned.any(|(_, cost)| Pace::work(cost) > allowance)
     }
 
     fn write(&mut self, value: Value, vectors: &[f32]) -> Result<(), Fault> {
@@ -107,9 +153,7 @@ impl Backend for Gpu {
     }
 
     fn read(&mut self, value: Value, count: usize) -> Result<Vec<f32>, Fault> {
-        let (buffer, width) = (&self.program.values[self.graph.buffer(value)], self.graph.shape(value).width);
-        self.passes.begin(&Batch::default());
-        let padded = self.passes.finish(&[], &[(buffer, 0..count * stride(width))])?.vectors.concat();
+        let (padded, width) = (self.fetch(self.vectors(value, 0..count))?, self.graph.shape(value).width);
         Ok(padded.chunks(stride(width)).flat_map(|vector| &vector[..width]).copied().collect())
     }
 }

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use keel_shaders::{Capabilities, Tile, Variant};
+use keel_shaders::{Capabilities, Variant};
 use wgpu::{Buffer, BufferUsages};
 
 use super::adapter::features_for;
@@ -31,11 +31,7 @@ pub(super) enum Access {
     Write,
 }
 
-#[derive(Clone)]
-pub(super) struct Pipeline {
-    pub compiled: wgpu::ComputePipeline,
-    pub tile: Tile,
-}
+pub(super) type Pipeline = wgpu::ComputePipeline;
 
 /// The buffers of one dispatch.
 pub(super) struct Bindings {
@@ -81,6 +77,11 @@ impl Context {
         let is_software = adapter.get_info().device_type == wgpu::DeviceType::Cpu;
         let (layouts, pipelines) = Default::default();
         Ok(Self { device, queue, is_software, pulse, timeout, failure, layouts, pipelines })
+    }
+
+    /// What the driver has really handed over, where wgpu knows.
+    pub(crate) fn allocated(&self) -> Option<u64> {
+        self.device.generate_allocator_report().map(|report| report.total_reserved_bytes)
     }
 
     pub(super) fn healthy(&self) -> Result<(), Fault> {
@@ -166,7 +167,7 @@ impl Context {
             bind_group_layouts: &[Some(&bindings.layout)],
             immediate_size: 0,
         });
-        let compiled = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        let pipeline = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
             layout: Some(&layout),
             module: &module,
@@ -180,7 +181,7 @@ impl Context {
         self.healthy().map_err(|fault| {
             Fault::new(FaultKind::Rejected, format!("{} did not build: {fault}", variant.name))
         })?;
-        let pipeline = Pipeline { compiled, tile: variant.tile };
+
         pipelines.insert((variant.name, need.detail), pipeline.clone());
         Ok(pipeline)
     }

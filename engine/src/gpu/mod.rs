@@ -3,12 +3,16 @@
 mod adapter;
 mod backend;
 mod context;
+mod dispatch;
+mod lower;
+mod memory;
 mod needs;
 mod pace;
 mod passes;
 pub(crate) mod probe;
-mod program;
+
 mod repack;
+mod sizes;
 mod upload;
 
 #[cfg(test)]
@@ -19,4 +23,6 @@ pub(crate) use adapter::Class;
 pub(crate) use adapter::{AdapterInfo, Api, adapters};
 pub(crate) use backend::Gpu;
 pub(crate) use context::Context;
+pub(crate) use memory::free_memory;
 pub(crate) use needs::{Choices, Detail, Need};
+pub(crate) use sizes::footprint;

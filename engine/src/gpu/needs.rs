@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use keel_shaders::{Capabilities, Kernel, Specialization, VARIANTS, Variant};
+use keel_shaders::{CacheFormat, Capabilities, Kernel, Specialization, VARIANTS, Variant};
 use serde::{Deserialize, Serialize};
 
 use crate::format::Format;
-use crate::graph::{Fault, FaultKind, Graph, Heads, Op};
+use crate::graph::{Fault, FaultKind, Graph, Heads, Node, Op, Scope};
 
 /// A kernel, with whatever a model fixes in its source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,8 +18,8 @@ pub(crate) struct Need {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Detail {
     None,
-    Weights(Format),
-    Heads { size: usize, together: usize, wide: bool },
+    Weights { format: Format, routed: bool },
+    Heads { size: usize, together: usize, cache: CacheFormat },
 }
 
 impl Need {
@@ -31,17 +31,21 @@ impl Need {
     }
 
     pub(crate) fn weights(kernel: Kernel, format: Format) -> Self {
-        Self { kernel, detail: Detail::Weights(format) }
+        Self::product(kernel, format, Scope::Tokens)
     }
 
-    pub(crate) fn heads(kernel: Kernel, heads: Heads, wide: bool) -> Self {
-        Self { kernel, detail: Detail::Heads { size: heads.size, together: heads_together(heads), wide } }
+    pub(crate) fn product(kernel: Kernel, format: Format, scope: Scope) -> Self {
+        Self { kernel, detail: Detail::Weights { format, routed: matches!(scope, Scope::Routes(_)) } }
     }
 
-    /// Everything that `graph` needs, each once, with the kernels that prove the others first.
-    pub(crate) fn of(graph: &Graph, wide_cache: bool) -> Vec<Self> {
+    pub(crate) fn heads(kernel: Kernel, heads: Heads, cache: CacheFormat) -> Self {
+        Self { kernel, detail: Detail::Heads { size: heads.size, together: heads_together(heads), cache } }
+    }
+
+    /// Everything to choose a variant for in `graph`, each once, with the kernels that prove the others first.
+    pub(crate) fn of(graph: &Graph, cache: CacheFormat) -> Vec<Self> {
         let mut needs = vec![Self::RECEIPT, Self::CHECKSUM];
-        for need in graph.nodes.iter().flat_map(|node| Self::of_op(&node.op, wide_cache)) {
+        for need in graph.nodes.iter().flat_map(|node| Self::of_node(graph, node, cache)) {
             if !needs.contains(&need) {
                 needs.push(need);
             }
@@ -49,51 +53,67 @@ impl Need {
         needs
     }
 
+    /// The kernels that it cannot run without. They have one variant each, and its probe proves them too.
+    pub(crate) fn companions(self) -> Vec<Self> {
+        match self.detail {
+            Detail::Heads { .. } => {
+                [Kernel::Rope, Kernel::Merge].map(|kernel| Self { kernel, ..self }).into()
+            }
+            Detail::Weights { routed: true, .. } => ROUTING.map(Self::plain).into(),
+            _ => Vec::new(),
+        }
+    }
+
     /// A need for every kernel, as typical models have them. Unless `thorough`, the products come
     /// in just two formats; embedding covers the other decoders.
     pub(crate) fn sample(thorough: bool) -> Vec<Self> {
-        let plain = [
-            Kernel::Receipt,
-            Kernel::Checksum,
-            Kernel::RmsNorm,
-            Kernel::Gated,
-            Kernel::Select,
-            Kernel::Argmax,
-        ];
-        let mut needs = Vec::from(plain.map(Self::plain));
-        for (size, together, wide) in [(128, 4, false), (64, 3, true)] {
-            let detail = Detail::Heads { size, together, wide };
-            needs.extend([Kernel::Rope, Kernel::Attention].map(|kernel| Self { kernel, detail }));
+        use Kernel::*;
+        let plain = [Receipt, Checksum, Norm, Activate, Pool, Pick].into_iter().chain(ROUTING);
+        let mut needs: Vec<Self> = plain.map(Self::plain).collect();
+        let shapes = [(128, 4, CacheFormat::F16), (64, 3, CacheFormat::Q8), (64, 1, CacheFormat::F32)];
+        for &(size, together, cache) in &shapes[..if thorough { 3 } else { 1 }] {
+            let detail = Detail::Heads { size, together, cache };
+            needs.extend([Rope, Attention, Merge, Flash].map(|kernel| Self { kernel, detail }));
         }
-        needs.extend(Format::ALL.iter().map(|&format| Self::weights(Kernel::Embed, format)));
-        let formats = if thorough { Format::ALL } else { &[Format::Q8_0, Format::Q4K] };
+        needs.extend(Format::ALL.iter().map(|&format| Self::weights(Embed, format)));
+        for &kernel in products(Scope::Tokens) {
+            let formats = if thorough { Format::ALL } else { &[Format::Q8_0, Format::Q4K] };
+            needs.extend(formats.iter().map(|&format| Self::weights(kernel, format)));
+        }
+        let routed = Scope::Routes(2);
         needs.extend(
-            PRODUCTS
+            products(routed)
                 .iter()
-                .flat_map(|&kernel| formats.iter().map(move |&format| Self::weights(kernel, format))),
+                .filter(|_| thorough)
+                .map(|&kernel| Self::product(kernel, Format::Q4K, routed)),
         );
         needs
     }
 
-    fn of_op(op: &Op, wide_cache: bool) -> Vec<Self> {
-        match op {
-            Op::Embed { table } => vec![Self::weights(Kernel::Embed, table.format)],
-            Op::RmsNorm { .. } => vec![Self::plain(Kernel::RmsNorm)],
-            Op::Linear { weights, .. } => {
-                let both = |format| PRODUCTS.map(|kernel| Self::weights(kernel, format));
-                weights.iter().flat_map(|matrix| both(matrix.format)).collect()
+    fn of_node(graph: &Graph, node: &Node, cache: CacheFormat) -> Vec<Self> {
+        let plain = |kernel| vec![Self::plain(kernel)];
+        match &node.op {
+            Op::Embed { table, .. } => vec![Self::weights(Kernel::Embed, table.format)],
+            Op::Linear { .. } | Op::Experts { .. } => {
+                let scope = node.output.map_or(Scope::Tokens, |output| graph.shape(output).scope);
+                let each =
+                    |format| products(scope).iter().map(move |&kernel| Self::product(kernel, format, scope));
+                node.op.matrices().into_iter().flat_map(|matrix| each(matrix.format)).collect()
             }
-            Op::Rope { heads, .. } => vec![Self::heads(Kernel::Rope, *heads, wide_cache)],
-            Op::Attention { heads, .. } => vec![Self::heads(Kernel::Attention, *heads, wide_cache)],
-            Op::Gated => vec![Self::plain(Kernel::Gated)],
-            Op::Select => vec![Self::plain(Kernel::Select)],
-            Op::Argmax => vec![Self::plain(Kernel::Argmax)],
+            Op::Attention(attention) => [Kernel::Attention, Kernel::Flash]
+                .map(|kernel| Self::heads(kernel, attention.heads, cache))
+                .into(),
+            Op::Route(_) | Op::Combine(_) => Vec::new(),
+            Op::Norm(_) => plain(Kernel::Norm),
+            Op::Activate { .. } => plain(Kernel::Activate),
+            Op::Pool(_) => plain(Kernel::Pool),
+            Op::Pick => plain(Kernel::Pick),
         }
     }
 
     /// The variants that can serve it, in order of preference.
     pub(crate) fn variants(self) -> impl Iterator<Item = &'static Variant> {
-        let has_quants = matches!(self.detail, Detail::Weights(format) if format.is_quantised());
+        let has_quants = matches!(self.detail, Detail::Weights { format, .. } if format.is_quantised());
         let serves = move |variant: &&Variant| {
             variant.kernel == self.kernel && (has_quants || !variant.needs.contains(Capabilities::DOT))
         };
@@ -103,9 +123,11 @@ impl Need {
     pub(crate) fn wgsl(self, variant: &Variant) -> Result<String, Fault> {
         let specialization = match self.detail {
             Detail::None => Specialization::None,
-            Detail::Weights(format) => Specialization::Weights(format.spec().decoder),
-            Detail::Heads { size, together, wide } => {
-                Specialization::Heads { size: size as u32, together: together as u32, wide }
+            Detail::Weights { format, routed } => {
+                Specialization::Weights { decoder: format.spec().decoder, routed }
+            }
+            Detail::Heads { size, together, cache } => {
+                Specialization::Heads { size: size as u32, together: together as u32, cache }
             }
         };
         variant.wgsl(specialization).map_err(|error| Fault::new(FaultKind::Driver, error.to_string()))
@@ -113,7 +135,16 @@ impl Need {
 }
 
 /// The kernels that multiply by a matrix, from the one for the fewest tokens to the one for the most.
-pub(super) const PRODUCTS: [Kernel; 2] = [Kernel::MatVec, Kernel::MatMul];
+pub(super) fn products(scope: Scope) -> &'static [Kernel] {
+    match scope {
+        Scope::Tokens => &[Kernel::MatVec, Kernel::MatFew, Kernel::MatMul],
+        Scope::Outputs => &[Kernel::MatVec, Kernel::MatFew],
+        // A few tokens seldom share an expert.
+        Scope::Routes(_) => &[Kernel::MatVec, Kernel::MatMul],
+    }
+}
+
+const ROUTING: [Kernel; 3] = [Kernel::Route, Kernel::Gather, Kernel::Combine];
 
 /// How many query heads one attention workgroup takes: as many of a group as its registers allow.
 pub(super) fn heads_together(heads: Heads) -> usize {
@@ -125,21 +156,33 @@ impl fmt::Display for Detail {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::None => Ok(()),
-            Self::Weights(format) => out.write_str(format.spec().name),
-            Self::Heads { size, together, wide } => {
-                write!(out, "{together}x{size} {}", if wide { "f32" } else { "f16" })
+            Self::Weights { format, routed } => {
+                write!(out, "{}{}", format.spec().name, if routed { " experts" } else { "" })
             }
+            Self::Heads { size, together, cache } => write!(out, "{together}x{size} {cache:?}"),
         }
     }
 }
 
 /// The variant for each need, by name. A need that is not listed gets its first core variant.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Choices(pub Vec<(Need, String)>);
+pub(crate) struct Choices {
+    pub variants: Vec<(Need, String)>,
+    /// For a probe: a kernel that stands in for its siblings, at every count of tokens.
+    pub sole: Option<Kernel>,
+}
 
 impl Choices {
+    /// The longest run of tokens that attention takes with the kernel for decode.
+    pub(super) fn longest_single_run(&self) -> usize {
+        match self.sole {
+            None => 8,
+            Some(Kernel::Flash) => 0,
+            Some(_) => usize::MAX,
+        }
+    }
     pub(crate) fn variant(&self, need: Need) -> Result<&'static Variant, Fault> {
-        let variant = match self.0.iter().find(|(listed, _)| *listed == need) {
+        let variant = match self.variants.iter().find(|(listed, _)| *listed == need) {
             Some((_, name)) => Variant::named(name),
             None => need.variants().find(|variant| variant.needs.is_empty()),
         };
@@ -147,6 +190,10 @@ impl Choices {
     }
 
     pub(crate) fn capabilities(&self) -> Capabilities {
-        self.0.iter().filter_map(|(_, name)| Variant::named(name)).map(|variant| variant.needs).collect()
+        self.variants
+            .iter()
+            .filter_map(|(_, name)| Variant::named(name))
+            .map(|variant| variant.needs)
+            .collect()
     }
 }

@@ -7,22 +7,25 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use keel_shaders::layout::{self, Pick, RECEIPT_FACTOR};
+use keel_shaders::layout::{self, PAGE_TOKENS, Pick, RECEIPT_FACTOR};
 use wgpu::{Buffer, BufferUsages};
 
 use super::context::{Access, Bindings, Pipeline, driver};
+use super::dispatch::{Launch, Shares};
 use super::{Choices, Context, Need};
-use crate::graph::{Batch, Capacity, Fault, FaultKind};
+use crate::graph::{Batch, Capacity, Fault, FaultKind, Wants};
 
 const WORD: usize = size_of::<u32>();
 const STEP_HEAD_WORDS: usize = size_of::<layout::Step>() / WORD;
 
-/// One dispatch: a kernel on `items` items for each of `tokens` tokens.
-pub(super) struct Launch<'a> {
-    pub pipeline: &'a Pipeline,
-    pub bindings: &'a Bindings,
-    pub items: usize,
-    pub tokens: usize,
+/// A range of floats to read back.
+pub(super) type Wanted = (Buffer, Range<usize>);
+
+/// A step's last pass, encoded ahead of time, and what it must be the same as to be used.
+struct Prepared {
+    commands: wgpu::CommandBuffer,
+    launches: Vec<(wgpu::BindGroup, [u32; 3])>,
+    wanted: Vec<Wanted>,
 }
 
 pub(super) struct Readout {
@@ -42,13 +45,16 @@ pub(super) struct Passes {
     nonce: u32,
     expected_receipt: u32,
     in_flight: Option<wgpu::SubmissionIndex>,
+    prepared: Option<Prepared>,
 }
 
 impl Passes {
     pub(super) fn new(context: Arc<Context>, capacity: Capacity) -> Result<Self, Fault> {
-        let words = STEP_HEAD_WORDS + 3 * capacity.tokens + capacity.sequences * (1 + capacity.pages);
+        let words = STEP_HEAD_WORDS
+            + 7 * capacity.tokens
+            + capacity.outputs * (4 + capacity.context.div_ceil(PAGE_TOKENS));
         let step = context.storage("the step", words * WORD)?;
-        let report_bytes = size_of::<layout::Report>() + capacity.sequences * size_of::<Pick>();
+        let report_bytes = size_of::<layout::Report>() + capacity.outputs * size_of::<Pick>();
         let report = context.storage("the report", report_bytes)?;
         let bindings = context.bind(&[(1, Access::Read, &step), (2, Access::Write, &report)])?;
         let pipeline =
@@ -63,6 +69,7 @@ impl Passes {
             nonce: 0,
             expected_receipt: 0,
             in_flight: None,
+            prepared: None,
         })
     }
 
@@ -79,52 +86,74 @@ impl Passes {
     }
 
     /// Sends a step's tokens, with a fresh nonce.
-    pub(super) fn begin(&mut self, batch: &Batch) {
+    pub(super) fn begin(&mut self, batch: &Batch, Shares { singles, tiles }: &Shares) {
         self.nonce = fastrand::u32(..) | 1;
-        let (tokens, outputs) = (batch.tokens.len() as u32, batch.outputs.len() as u32);
-        let head = layout::Step { nonce: self.nonce, counts: [tokens, outputs], outputs_at: 3 * tokens };
-        let tables_at = head.outputs_at + outputs;
+        let counts = [batch.tokens.len() as u32, batch.outputs.len() as u32];
+        let (outputs_at, singles_at) = (5 * counts[0], 5 * counts[0] + 3 * counts[1]);
+        let tiles_at = singles_at + singles.len() as u32;
+        let tables_at = tiles_at + 2 * tiles.len() as u32;
+        let head = layout::Step { nonce: self.nonce, counts, outputs_at, singles_at, tiles_at };
+
         self.words.clear();
         self.words.extend(bytemuck::cast_slice::<_, u32>(&[head]));
-        self.words.extend(
-            batch.tokens.iter().flat_map(|token| [token.id, token.position, tables_at + token.table]),
-        );
-        self.words.extend(batch.outputs.iter().map(|output| output.token));
-        self.words.extend(&batch.pages);
+        for token in &batch.tokens {
+            self.words.extend([
+                token.id,
+                token.position,
+                token.segment,
+                token.length,
+                tables_at + token.table,
+            ]);
+        }
+        for output in &batch.outputs {
+            let candidates = if let Wants::Candidates(count) = output.wants { count as u32 } else { 0 };
+            self.words.extend([output.token, batch.tokens[output.token as usize].position, candidates]);
+        }
+        self.words.extend(singles.iter().chain(tiles.as_flattened()).chain(&batch.pages));
         self.context.queue.write_buffer(&self.step, 0, bytemuck::cast_slice(&self.words));
     }
 
     /// Submits a pass that more will follow. At most two are on the device at once.
     pub(super) fn submit(&mut self, launches: &[Launch<'_>]) -> Result<(), Fault> {
-        let commands = self.encode(launches).finish();
-        let submission = self.context.submit(Some(commands))?;
+        let submission = self.send(self.encode(launches, None).finish(), launches.len())?;
         self.in_flight.replace(submission).map_or(Ok(()), |earlier| self.context.wait(earlier))
     }
 
-    /// Submits the step's last pass, waits, and reads back the report and the given ranges of floats.
+    /// Submits the step's last pass, waits, and reads back the report and what is `wanted`. If the
+    /// next step `will_repeat` this one's dispatches, it is encoded during the wait.
     pub(super) fn finish(
         &mut self,
         launches: &[Launch<'_>],
-        wanted: &[(&Buffer, Range<usize>)],
+        wanted: &[Wanted],
+        will_repeat: bool,
     ) -> Result<Readout, Fault> {
-        let report_bytes = self.report.size();
-        let total = report_bytes + wanted.iter().map(|(_, range)| (range.len() * WORD) as u64).sum::<u64>();
+        let total =
+            self.report.size() + wanted.iter().map(|(_, range)| (range.len() * WORD) as u64).sum::<u64>();
         if total > self.readback.size() {
-            self.readback = readback_buffer(&self.context, total)?;
+            (self.readback, self.prepared) = (readback_buffer(&self.context, total)?, None);
         }
-        let mut encoder = self.encode(launches);
-        let mut at = report_bytes;
-        for (buffer, range) in wanted {
-            let bytes = (range.len() * WORD) as u64;
-            encoder.copy_buffer_to_buffer(buffer, (range.start * WORD) as u64, &self.readback, at, bytes);
-            at += bytes;
-        }
-        // Last, so that the receipt vouches for the copies too.
-        encoder.copy_buffer_to_buffer(&self.report, 0, &self.readback, 0, report_bytes);
-        let submission = self.context.submit(Some(encoder.finish()))?;
+
+        let is_same = |prepared: &Prepared| {
+            let same = |((group, grid), launch): (&(_, _), &Launch<'_>)| {
+                *group == launch.bindings.group && *grid == launch.grid
+            };
+            prepared.wanted == wanted
+                && prepared.launches.len() == launches.len()
+                && prepared.launches.iter().zip(launches).all(same)
+        };
+        let prepared = self.prepared.take_if(|prepared| is_same(prepared));
+        let commands =
+            prepared.map_or_else(|| self.encode_last(launches, wanted), |prepared| prepared.commands);
+        let submission = self.send(commands, launches.len())?;
         // A mapping that fails shows below, when the range cannot be read.
         self.readback.map_async(wgpu::MapMode::Read, ..total, drop);
         self.in_flight = None;
+        if will_repeat {
+            let (commands, wanted) = (self.encode_last(launches, wanted), wanted.to_vec());
+            let launches =
+                launches.iter().map(|launch| (launch.bindings.group.clone(), launch.grid)).collect();
+            self.prepared = Some(Prepared { commands, wanted, launches });
+        }
         self.context.wait(submission)?;
 
         let readout = self.read(total, wanted.iter().map(|(_, range)| range.len()))?;
@@ -137,23 +166,52 @@ impl Passes {
         Ok(readout)
     }
 
-    fn encode(&mut self, launches: &[Launch<'_>]) -> wgpu::CommandEncoder {
-        let mut encoder = self.context.device.create_command_encoder(&Default::default());
-        let mut pass = encoder.begin_compute_pass(&Default::default());
-        let closing = Launch { pipeline: &self.closing.0, bindings: &self.closing.1, items: 1, tokens: 1 };
-        for Launch { pipeline, bindings, items, tokens } in launches.iter().chain([&closing]) {
-            pass.set_pipeline(&pipeline.compiled);
-            pass.set_bind_group(0, &bindings.group, &[]);
-            let (across, down) = (*items as u32, *tokens as u32);
-            pass.dispatch_workgroups(
-                across.div_ceil(pipeline.tile.width),
-                down.div_ceil(pipeline.tile.tokens),
-                1,
-            );
-            self.expected_receipt =
-                self.expected_receipt.wrapping_mul(RECEIPT_FACTOR).wrapping_add(self.nonce);
+    /// Submits a pass of `launches` dispatches and the one that closes it.
+    pub(super) fn send(
+        &mut self,
+        commands: wgpu::CommandBuffer,
+        launches: usize,
+    ) -> Result<wgpu::SubmissionIndex, Fault> {
+        let stamp = |receipt: u32, _| receipt.wrapping_mul(RECEIPT_FACTOR).wrapping_add(self.nonce);
+        self.expected_receipt = (0..=launches).fold(self.expected_receipt, stamp);
+        self.context.submit(Some(commands))
+    }
+
+    fn encode_last(&self, launches: &[Launch<'_>], wanted: &[Wanted]) -> wgpu::CommandBuffer {
+        let (mut encoder, mut at) = (self.encode(launches, None), self.report.size());
+        for (buffer, range) in wanted {
+            let bytes = (range.len() * WORD) as u64;
+            encoder.copy_buffer_to_buffer(buffer, (range.start * WORD) as u64, &self.readback, at, bytes);
+            at += bytes;
         }
-        drop(pass);
+        // Last, so that the receipt vouches for the copies too.
+        encoder.copy_buffer_to_buffer(&self.report, 0, &self.readback, 0, self.report.size());
+        encoder.finish()
+    }
+
+    /// With `times`, each launch gets a pass of its own, whose start and end are written there.
+    pub(super) fn encode(
+        &self,
+        launches: &[Launch<'_>],
+        times: Option<&wgpu::QuerySet>,
+    ) -> wgpu::CommandEncoder {
+        let mut encoder = self.context.device.create_command_encoder(&Default::default());
+        let closing = Launch { pipeline: &self.closing.0, bindings: &self.closing.1, grid: [1; 3] };
+        let all: Vec<_> = launches.iter().chain([&closing]).collect();
+        for (index, launches) in (0..).zip(all.chunks(if times.is_some() { 1 } else { all.len() })) {
+            let timestamp_writes = times.map(|query_set| wgpu::ComputePassTimestampWrites {
+                query_set,
+                beginning_of_pass_write_index: Some(2 * index),
+                end_of_pass_write_index: Some(2 * index + 1),
+            });
+            let mut pass =
+                encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+            for &&Launch { pipeline, bindings, grid: [across, down, deep] } in launches {
+                pass.set_pipeline(pipeline);
+                pass.set_bind_group(0, &bindings.group, &[]);
+                pass.dispatch_workgroups(across, down, deep);
+            }
+        }
         encoder
     }
 

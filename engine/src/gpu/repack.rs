@@ -4,7 +4,7 @@
 use keel_shaders::layout::{GROUP, INTERLEAVE, Slab};
 
 use crate::format::Format;
-use crate::format::blocks::k_factors;
+use crate::format::blocks::{self, Block, k_factors, q3_k_scale};
 
 /// Words in an item of each plane: vectors, words, and pairs of halves.
 const ITEM_WORDS: [usize; 3] = [4, 1, 1];
@@ -21,18 +21,23 @@ pub(super) struct SlabLayout {
 
 impl SlabLayout {
     pub(super) fn new(format: Format, rows: usize, columns: usize) -> Self {
-        let (groups, blocks) = (columns.div_ceil(GROUP), columns / format.spec().block_weights);
-        let (vectors_per_group, words_per_block, halves_per_block) = match format {
+        let blocks = columns.next_multiple_of(GROUP) / format.spec().block_weights.max(GROUP);
+        let (vectors, words, halves) = match format {
             Format::F32 => (8, 0, 0),
             Format::F16 | Format::Bf16 => (4, 0, 0),
             Format::Q8_0 => (2, 0, 1),
-            Format::Q4_0 => (1, 0, 1),
+            Format::Q4_0 | Format::Iq4Nl => (1, 0, 1),
+            Format::Q4_1 => (1, 1, 0),
             Format::Q5_0 => (1, 1, 1),
-            Format::Q4K => (1, 4, 0),
-            Format::Q6K => (1, 20, 1),
+            Format::Q5_1 => (1, 2, 0),
+            Format::Q2K => (4, 5, 0),
+            Format::Q3K => (4, 11, 1),
+            Format::Q4K => (8, 4, 0),
+            Format::Q5K => (8, 12, 0),
+            Format::Q6K => (8, 20, 1),
+            Format::Iq4Xs => (8, 2, 0),
         };
-        let row_items =
-            [groups * vectors_per_group, blocks * words_per_block, (blocks * halves_per_block).div_ceil(2)];
+        let row_items = [blocks * vectors, blocks * words, (blocks * halves).div_ceil(2)];
         Self { format, rows, columns, row_items }
     }
 
@@ -63,6 +68,7 @@ impl SlabLayout {
         let [row_vectors, row_words, row_half_pairs] = self.row_items.map(|items| items as u32);
         Slab {
             rows: self.rows as u32,
+            columns: self.columns as u32,
             groups: self.columns.div_ceil(GROUP) as u32,
             row_vectors,
             row_words,
@@ -112,47 +118,78 @@ impl Row {
         let blocks = row.chunks_exact(format.spec().block_bytes);
         match format {
             Format::F32 | Format::F16 | Format::Bf16 => self.vectors.extend(row),
-            Format::Q8_0 | Format::Q4_0 => blocks.for_each(|block| {
-                self.halves.extend(&block[..2]);
-                self.vectors.extend(&block[2..]);
-            }),
+            Format::Q8_0 => blocks.for_each(|block| self.push_as_is::<2, 0, 32>(block)),
+            Format::Q4_0 | Format::Iq4Nl => blocks.for_each(|block| self.push_as_is::<2, 0, 16>(block)),
+            Format::Q4_1 => blocks.for_each(|block| self.push_as_is::<0, 4, 16>(block)),
+            Format::Iq4Xs => blocks.for_each(|block| self.push_as_is::<0, 8, 128>(block)),
             Format::Q5_0 => blocks.for_each(|block| {
                 self.halves.extend(&block[..2]);
-                self.push_quants(format, block, 16, 1);
+                self.push_quants::<blocks::Q5_0, 4, 1>(block, 16);
+            }),
+            Format::Q5_1 => blocks.for_each(|block| {
+                self.words.extend(&block[..4]);
+                self.push_quants::<blocks::Q5_1, 4, 1>(block, 0);
+            }),
+            Format::Q2K => blocks.for_each(|block| {
+                self.words.extend(&block[80..]);
+                self.words.extend(&block[..16]);
+                self.push_quants::<blocks::Q2K, 2, 0>(block, 0);
+            }),
+            Format::Q3K => blocks.for_each(|block| {
+                self.halves.extend(&block[108..]);
+                self.push_factors(|part| (q3_k_scale(block, 2 * part), q3_k_scale(block, 2 * part + 1)));
+                self.push_quants::<blocks::Q3K, 2, 1>(block, 4);
             }),
             Format::Q4K => blocks.for_each(|block| {
-                self.push_quants(format, block, 0, 0);
-                let factors = (0..8).map(|part| k_factors(block, part)).rev();
-                let packed = factors.fold(0u128, |packed, (scale, offset)| {
-                    packed << 12 | u128::from(offset) << 6 | u128::from(scale)
-                });
                 self.words.extend(&block[..4]);
-                self.words.extend(&packed.to_le_bytes()[..12]);
+                self.push_factors(|part| k_factors(block, part));
+                self.push_quants::<blocks::Q4K, 4, 0>(block, 0);
+            }),
+            Format::Q5K => blocks.for_each(|block| {
+                self.words.extend(&block[..4]);
+                self.push_factors(|part| k_factors(block, part));
+                self.push_quants::<blocks::Q5K, 4, 1>(block, 0);
             }),
             Format::Q6K => blocks.for_each(|block| {
-                self.push_quants(format, block, 32, 2);
+                self.push_quants::<blocks::Q6K, 4, 2>(block, 32);
                 self.words.extend(&block[192..208]);
                 self.halves.extend(&block[208..]);
             }),
         }
     }
 
-    /// Each group's quants, plus `zero`: a vector of low nibbles, and `top_bits` words for the rest.
-    #[inline(always)]
-    fn push_quants(&mut self, format: Format, block: &[u8], zero: u8, top_bits: usize) {
-        format.for_each_group(block, |_, group| {
-            let quants: [u32; 8] =
-                bytemuck::cast(group.quants.map(|quant| quant.cast_unsigned().wrapping_add(zero)));
-            let nibbles: [u32; 4] =
-                std::array::from_fn(|i| quants[i] & 0x0f0f_0f0f | (quants[i + 4] & 0x0f0f_0f0f) << 4);
-            self.vectors.extend(bytemuck::bytes_of(&nibbles));
-            for run in quants.chunks(8 / top_bits.max(1)).take(top_bits) {
-                let word = run
-                    .iter()
-                    .enumerate()
-                    .fold(0, |word, (i, quad)| word | (quad >> 4 & 0x0303_0303) << (i * top_bits));
-                self.words.extend(word.to_le_bytes());
-            }
+    /// A block that already has this many bytes for each plane, in turn.
+    fn push_as_is<const HALVES: usize, const WORDS: usize, const VECTORS: usize>(&mut self, block: &[u8]) {
+        self.halves.extend(&block[..HALVES]);
+        self.words.extend(&block[HALVES..][..WORDS]);
+        self.vectors.extend(&block[HALVES + WORDS..][..VECTORS]);
+    }
+
+    /// Two 6-bit factors for each of eight groups, end to end.
+    fn push_factors(&mut self, factors: impl Fn(usize) -> (u8, u8)) {
+        let packed = (0..8).rev().map(factors).fold(0u128, |packed, (first, second)| {
+            packed << 12 | u128::from(second) << 6 | u128::from(first)
         });
+        self.words.extend(&packed.to_le_bytes()[..12]);
+    }
+
+    /// Each group's quants, plus `zero`: their LOW bits in vectors, and their TOP bits in words.
+    fn push_quants<B: Block, const LOW: usize, const TOP: usize>(&mut self, block: &[u8], zero: u8) {
+        let mut vector = [0u32; 4];
+        for part in 0..B::GROUPS {
+            let quads: [u32; 8] =
+                bytemuck::cast(B::quants(block, part).map(|quant| quant.cast_unsigned().wrapping_add(zero)));
+            let (mask, shift) = (0x0101_0101 * ((1 << LOW) - 1), part * 2 * LOW % 8);
+            for (i, word) in vector.iter_mut().enumerate() {
+                *word |= (quads[i] & mask | (quads[i + 4] & mask) << LOW) << shift;
+            }
+            if shift + 2 * LOW == 8 {
+                self.vectors.extend(bytemuck::bytes_of(&std::mem::take(&mut vector)));
+            }
+            for run in quads.chunks(8 / TOP.max(1)).take(TOP) {
+                let top = |(i, quad): (usize, &u32)| (quad & !mask) >> LOW << (i * TOP);
+                self.words.extend(run.iter().enumerate().map(top).sum::<u32>().to_le_bytes());
+            }
+        }
     }
 }

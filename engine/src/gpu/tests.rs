@@ -3,17 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use keel_shaders::CacheFormat::{F16, F32, Q8};
 use keel_shaders::{Kernel, VARIANTS};
 
-use super::passes::{Launch, Passes};
+use super::dispatch::{Launch, Shares};
+use super::passes::Passes;
 use super::upload::Uploader;
 use super::{AdapterInfo, Api, Choices, Context, Detail, Gpu, Need, adapters, probe};
 use crate::format::Format;
-use crate::graph::{Backend, Batch, Builder, Capacity, FaultKind, Heads, Pairing, Rotary, Scope, Shape};
+use crate::graph::{
+    Attention, Backend, Batch, Builder, Capacity, FaultKind, Heads, Reach, Rotary, Scope, Shape, Wants,
+};
 use crate::testing::skip;
 
-/// Even seeds give long rows and odd ones short; four cover every form of RoPE.
-const SEEDS: std::ops::Range<u64> = 0..4;
+/// Even seeds give long rows and odd ones short.
+const SEEDS: [u64; 2] = [0, 3];
 
 /// Every adapter, opened with no more than WebGPU's default limits.
 fn contexts(limits: &wgpu::Limits) -> Vec<(AdapterInfo, Arc<Context>)> {
@@ -40,7 +44,7 @@ fn check(needs: impl IntoIterator<Item = Need>, limits: &wgpu::Limits) {
         for (need, variant) in
             needs.iter().flat_map(|&need| need.variants().map(move |variant| (need, variant)))
         {
-            for seed in SEEDS.filter(|_| adapter.advertised.contains(variant.needs)) {
+            for seed in SEEDS.into_iter().filter(|_| adapter.advertised.contains(variant.needs)) {
                 let case = format!("{} {}, seed {seed}, {}", variant.name, need.detail, adapter.label());
                 let error = probe::check(&context, need, variant, seed)
                     .unwrap_or_else(|fault| panic!("{case}: {fault}"));
@@ -73,24 +77,35 @@ fn mat_vec_matches_the_cpu() {
 }
 
 #[test]
+fn products_for_a_few_tokens_match_the_cpu() {
+    check(with_every_format(Kernel::MatFew), &wgpu::Limits::default());
+}
+
+#[test]
 fn mat_mul_matches_the_cpu() {
     check(with_every_format(Kernel::MatMul), &wgpu::Limits::default());
 }
 
 #[test]
+fn products_of_experts_match_the_cpu() {
+    let needs =
+        [Kernel::MatVec, Kernel::MatMul].map(|kernel| Need::product(kernel, Format::Q8_0, Scope::Routes(2)));
+    check(needs, &wgpu::Limits::default());
+}
+
+#[test]
 fn attention_matches_the_cpu() {
-    let shapes =
-        [(2, 1, false), (20, 3, false), (64, 8, true), (96, 1, false), (128, 7, false), (512, 2, false)];
-    let needs = shapes.into_iter().flat_map(|(size, together, wide)| {
-        [Kernel::Rope, Kernel::Attention]
-            .map(|kernel| Need { kernel, detail: Detail::Heads { size, together, wide } })
+    let shapes = [(2, 1, F16), (20, 3, Q8), (64, 8, F32), (96, 1, Q8), (136, 2, F16)];
+    let needs = shapes.into_iter().flat_map(|(size, together, cache)| {
+        [Kernel::Attention, Kernel::Flash]
+            .map(|kernel| Need { kernel, detail: Detail::Heads { size, together, cache } })
     });
     check(needs, &wgpu::Limits::default());
 }
 
 #[test]
 fn matrices_beyond_one_binding_are_split() {
-    let limits = wgpu::Limits { max_storage_buffer_binding_size: 512 << 10, ..wgpu::Limits::default() };
+    let limits = wgpu::Limits { max_storage_buffer_binding_size: 320 << 10, ..wgpu::Limits::default() };
     check([Kernel::Embed, Kernel::MatVec].map(|kernel| Need::weights(kernel, Format::F32)), &limits);
 }
 
@@ -100,7 +115,7 @@ fn the_sample_that_doctor_runs_covers_every_variant() {
     assert_eq!(VARIANTS.iter().find(|variant| !covered.contains(variant)), None);
 }
 
-const ONE_TOKEN: Capacity = Capacity { tokens: 1, sequences: 1, pages: 1, wide_cache: false };
+const ONE_TOKEN: Capacity = Capacity { tokens: 1, outputs: 1, context: 1, pages: 1, cache: F16 };
 
 #[test]
 fn a_dispatch_that_does_not_run_is_noticed() {
@@ -111,9 +126,9 @@ fn a_dispatch_that_does_not_run_is_noticed() {
         let pipeline = context.pipeline(Need::RECEIPT, variant, &bindings).unwrap();
         // A dispatch of no workgroups is one that the host counts and the device skips.
         let faults = [1, 0].map(|items| {
-            passes.begin(&Batch::default());
-            let launch = Launch { pipeline: &pipeline, bindings: &bindings, items, tokens: 1 };
-            passes.finish(&[launch], &[]).err().map(|fault| fault.kind)
+            passes.begin(&Batch::default(), &Shares::default());
+            let launch = Launch { pipeline: &pipeline, bindings: &bindings, grid: [items, 1, 1] };
+            passes.finish(&[launch], &[], false).err().map(|fault| fault.kind)
         });
         assert_eq!(faults, [None, Some(FaultKind::Unproven)]);
     }
@@ -135,27 +150,30 @@ fn values_beyond_f16_and_logits_that_are_not_finite_are_faults() {
     let mut builder = Builder::default();
     let [qkv, logits] =
         [Scope::Tokens, Scope::Outputs].map(|scope| builder.input(Shape { width: 24, scope }));
-    let rotary = Rotary { frequencies: [1.0].into(), pairing: Pairing::Halves };
-    builder.attention(qkv, Heads { query: 1, kv: 1, size: 8 }, &rotary, 1.0);
-    builder.predict(logits);
+    let (heads, rotary) = (Heads { query: 1, kv: 1, size: 8 }, Rotary::default());
+    builder.attention(
+        qkv,
+        Attention { heads, rotary, norms: None, scale: 1.0, soft_cap: None, reach: Reach::Causal },
+    );
+    builder.pick(logits);
     let (graph, mut batch) = (Arc::new(builder.finish()), Batch::default());
     batch.push_run(&[0], 0, &[0]);
-    batch.push_output(false);
+    batch.push_outputs(1, Wants::Best);
 
     for (_, context) in contexts(&wgpu::Limits::default()) {
-        let fault = |wide_cache, value, logit| {
-            let capacity = Capacity { wide_cache, ..ONE_TOKEN };
+        let fault = |cache, value, logit| {
+            let capacity = Capacity { cache, ..ONE_TOKEN };
             let mut gpu =
                 Gpu::new(Arc::clone(&context), Arc::clone(&graph), capacity, &Choices::default()).unwrap();
             gpu.write(qkv, &[value; 24]).unwrap();
             gpu.write(logits, &[&[1.0; 23][..], &[logit]].concat()).unwrap();
             gpu.step(&batch).err().map(|fault| fault.kind)
         };
-        assert_eq!(fault(false, 65_504.0, 0.0), None);
-        assert_eq!(fault(false, 100_000.0, 0.0), Some(FaultKind::Overflow));
-        assert_eq!(fault(true, 100_000.0, 0.0), None);
+        assert_eq!(fault(F16, 65_504.0, 0.0), None);
+        assert_eq!(fault(F16, 100_000.0, 0.0), Some(FaultKind::Overflow));
+        assert_eq!(fault(F32, 100_000.0, 0.0), None);
         for logit in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
-            assert_eq!(fault(false, 1.0, logit), Some(FaultKind::NonFinite));
+            assert_eq!(fault(F16, 1.0, logit), Some(FaultKind::NonFinite));
         }
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use wgpu::{Buffer, BufferUsages};
 
 use super::context::Access;
-use super::passes::{Launch, Passes};
+use super::dispatch::{Launch, Shares};
+use super::passes::Passes;
 use super::repack::{self, SlabLayout};
 use super::{Choices, Context, Need};
 use crate::graph::{Batch, Fault, FaultKind};
@@ -17,7 +18,7 @@ const MOST_STAGED: usize = 16 << 20;
 const MOST_SUMMED: u64 = 128 << 20;
 
 pub(super) struct Uploader {
-    context: Arc<Context>,
+    pub context: Arc<Context>,
     buffers: Vec<Buffer>,
     /// Layers have the same parameters, and share one buffer for them.
     constants: HashMap<Vec<u32>, Buffer>,
@@ -83,17 +84,21 @@ impl Uploader {
                 buffer.size(),
             ));
         }
-        passes.begin(&Batch::default());
+        passes.begin(&Batch::default(), &Shares::default());
         let (mut launches, mut summed) = (Vec::new(), 0);
         for (pipeline, bindings, bytes) in &kernels {
             if summed + bytes > MOST_SUMMED {
                 passes.submit(&std::mem::take(&mut launches))?;
                 summed = 0;
             }
-            launches.push(Launch { pipeline, bindings, items: *bytes as usize / 16, tokens: 1 });
+            launches.push(Launch {
+                pipeline,
+                bindings,
+                grid: [((bytes / 16) as u32).div_ceil(variant.tile.width), 1, 1],
+            });
             summed += bytes;
         }
-        if passes.finish(&launches, &[])?.report.checksum != self.checksum {
+        if passes.finish(&launches, &[], false)?.report.checksum != self.checksum {
             return Err(Fault::new(
                 FaultKind::Unproven,
                 "the weights on the device differ from those that were sent",

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
+use keel_shaders::CacheFormat;
 use serde::{Deserialize, Serialize};
 
 use super::{Batch, Prediction, Scope, Value};
@@ -19,6 +20,11 @@ pub(crate) trait Backend: Send {
 
     /// The first `count` vectors of a value that is still alive at the graph's end.
     fn read(&mut self, value: Value, count: usize) -> Result<Vec<f32>, Fault>;
+
+    /// Whether some part of this step would take too long at once, and needs fewer tokens.
+    fn is_too_long(&self, _batch: &Batch) -> bool {
+        false
+    }
 }
 
 /// Called between pieces of long work, so that whoever waits can tell slow from stuck.
@@ -29,20 +35,18 @@ pub(crate) type Pulse = Arc<dyn Fn() + Send + Sync>;
 pub(crate) struct Capacity {
     /// Tokens in a step.
     pub tokens: usize,
-    /// Sequences in a step, and so outputs too.
-    pub sequences: usize,
+    /// Outputs in a step, and sequences too.
+    pub outputs: usize,
+    /// Tokens in one sequence.
+    pub context: usize,
     /// Pages of the KV cache.
     pub pages: usize,
-    /// Whether the KV cache holds f32 instead of f16.
-    pub wide_cache: bool,
+    pub cache: CacheFormat,
 }
 
 impl Capacity {
     pub(crate) fn count(self, scope: Scope) -> usize {
-        match scope {
-            Scope::Tokens => self.tokens,
-            Scope::Outputs => self.sequences,
-        }
+        scope.count(self.tokens, self.outputs)
     }
 }
 

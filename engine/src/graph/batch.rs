@@ -1,5 +1,7 @@
 //! The input and the result of one step.
 
+use std::ops::Range;
+
 use keel_shaders::layout::PAGE_TOKENS;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +20,10 @@ pub(crate) struct Batch {
 pub(crate) struct Token {
     pub id: u32,
     pub position: u32,
+    /// Which of a pair of texts it is from.
+    pub segment: u32,
+    /// The length of its sequence, this step included.
+    pub length: u32,
     /// Where the page table of its sequence starts in [`Batch::pages`].
     pub table: u32,
 }
@@ -27,36 +33,71 @@ pub(crate) struct Token {
 pub(crate) struct Output {
     /// An index into [`Batch::tokens`].
     pub token: u32,
-    pub wants_logits: bool,
+    pub wants: Wants,
+}
+
+/// How much of an output's logits the host needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Wants {
+    Best,
+    /// This many of the largest, up to [`Wants::MOST_CANDIDATES`].
+    Candidates(usize),
+    Logits,
+}
+
+impl Wants {
+    /// Half the room that the kernel has, since it lists a few more than were asked for.
+    pub(crate) const MOST_CANDIDATES: usize = keel_shaders::layout::MOST_CANDIDATES / 2;
 }
 
 /// What a step found for one output. All its logits were finite.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Prediction {
     pub best: u32,
     /// Empty unless the output asked for them.
     pub logits: Vec<f32>,
+    /// Tokens and their logits, best first. Empty unless the output asked for them.
+    pub candidates: Vec<(u32, f32)>,
+}
+
+impl Prediction {
+    /// From the logits that reach some threshold, in any order.
+    pub(crate) fn of_candidates(best: u32, mut candidates: Vec<(u32, f32)>, wanted: usize) -> Self {
+        let best_first = |a: &(u32, f32), b: &(u32, f32)| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
+        if wanted < candidates.len() {
+            candidates.select_nth_unstable_by(wanted, best_first);
+            candidates.truncate(wanted);
+        }
+        candidates.sort_unstable_by(best_first);
+        Self { best, candidates, logits: Vec::new() }
+    }
 }
 
 impl Batch {
     /// Adds tokens of one sequence, the first of them at position `start`.
     pub(crate) fn push_run(&mut self, ids: &[u32], start: usize, pages: &[u32]) {
-        let table = self.pages.len() as u32;
-        self.pages.extend(&pages[..(start + ids.len()).div_ceil(PAGE_TOKENS)]);
-        self.tokens.extend(ids.iter().zip(start as u32..).map(|(&id, position)| Token {
-            id,
-            position,
-            table,
-        }));
+        let (table, length) = (self.pages.len() as u32, (start + ids.len()) as u32);
+        self.pages.extend(&pages[..(length as usize).div_ceil(PAGE_TOKENS)]);
+        let token = |(&id, position)| Token { id, position, segment: 0, length, table };
+        self.tokens.extend(ids.iter().zip(start as u32..).map(token));
     }
 
-    /// Asks for a prediction after the token last added.
-    pub(crate) fn push_output(&mut self, wants_logits: bool) {
-        self.outputs.push(Output { token: self.tokens.len() as u32 - 1, wants_logits });
+    /// Asks for a prediction after each of the last `count` tokens added.
+    pub(crate) fn push_outputs(&mut self, count: usize, wants: Wants) {
+        let tokens = self.tokens.len() - count..self.tokens.len();
+        self.outputs.extend(tokens.map(|token| Output { token: token as u32, wants }));
+    }
+
+    /// Each sequence's tokens, as indices.
+    pub(crate) fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        self.tokens.chunk_by(|a, b| a.table == b.table).scan(0, |end, run| {
+            *end += run.len();
+            Some(*end - run.len()..*end)
+        })
     }
 
     /// Two batches that, run in turn, do what this one does.
-    pub(crate) fn split_at(&self, at: usize) -> [Self; 2] {
+    pub(super) fn split_at(&self, at: usize) -> [Self; 2] {
         [0..at, at..self.tokens.len()].map(|range| {
             let outputs = self.outputs.iter().filter(|output| range.contains(&(output.token as usize)));
             Self {
@@ -70,10 +111,7 @@ impl Batch {
     }
 
     pub(crate) fn count(&self, scope: Scope) -> usize {
-        match scope {
-            Scope::Tokens => self.tokens.len(),
-            Scope::Outputs => self.outputs.len(),
-        }
+        scope.count(self.tokens.len(), self.outputs.len())
     }
 
     /// Which slot of the whole cache holds `position` of this token's sequence.

@@ -3,16 +3,20 @@
 mod backend;
 mod batch;
 mod builder;
+mod chain;
+mod ops;
 
-use std::sync::Arc;
+use std::ops::Range;
 
 pub(crate) use backend::{Backend, Capacity, Fault, FaultKind, Pulse};
-pub(crate) use batch::{Batch, Prediction};
+pub(crate) use batch::{Batch, Prediction, Token, Wants};
 pub(crate) use builder::Builder;
+pub(crate) use chain::Chain;
+pub(crate) use ops::{
+    Activation, Attention, Heads, Lookup, Norm, Op, Pairing, Pooling, Reach, Rotary, Routing,
+};
 
-use crate::format::Matrix;
-
-/// An activation: a vector for each token of a step, or for each of its outputs.
+/// An activation: a vector for each token of a step, or for each of its outputs or routes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Value(usize);
 
@@ -22,88 +26,24 @@ pub(crate) struct Shape {
     pub scope: Scope,
 }
 
-/// Which of a step's tokens a value has vectors for.
+/// What a value has vectors for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
-    Tokens = 0,
-    /// Only those whose next token is to be predicted.
-    Outputs = 1,
+    Tokens,
+    /// Only the tokens whose successor is to be predicted.
+    Outputs,
+    /// This many experts of each token.
+    Routes(usize),
 }
 
-/// The shape of attention.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Heads {
-    pub query: usize,
-    /// Key and value heads. Each serves an equal share of the query heads.
-    pub kv: usize,
-    pub size: usize,
-}
-
-impl Heads {
-    /// The largest head that the attention kernel takes.
-    pub(crate) const LARGEST: usize = 512;
-
-    /// Queries and cached heads are padded with zeros to this, so that they load in whole vectors.
-    pub(crate) fn padded_size(self) -> usize {
-        self.size.next_multiple_of(8)
+impl Scope {
+    fn count(self, tokens: usize, outputs: usize) -> usize {
+        match self {
+            Self::Tokens => tokens,
+            Self::Outputs => outputs,
+            Self::Routes(used) => tokens * used,
+        }
     }
-
-    pub(crate) fn group(self) -> usize {
-        self.query / self.kv
-    }
-}
-
-/// Rotary position embedding.
-#[derive(Clone, Debug)]
-pub(crate) struct Rotary {
-    /// Radians per position, for each pair that turns. The rest of a head is left as it is.
-    pub frequencies: Arc<[f64]>,
-    pub pairing: Pairing,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Pairing {
-    /// Value `2i` with `2i + 1`.
-    Neighbours,
-    /// Value `i` with `i + pairs`.
-    Halves,
-}
-
-#[derive(Clone)]
-pub(crate) enum Op {
-    /// Each token's row of `table`.
-    Embed {
-        table: Matrix,
-    },
-    RmsNorm {
-        gain: Arc<[f32]>,
-        epsilon: f32,
-    },
-    /// The input times the rows of all `weights`, one matrix after another. With `accumulate`,
-    /// the result is added to what the output already holds.
-    Linear {
-        weights: Vec<Matrix>,
-        accumulate: bool,
-    },
-    /// Takes queries, keys and values side by side. Turns the first two, writes the last two to
-    /// cache number `cache`, and gives the queries.
-    Rope {
-        heads: Heads,
-        rotary: Rotary,
-        cache: usize,
-    },
-    /// Attends from each token to its sequence's positions up to its own.
-    Attention {
-        heads: Heads,
-        scale: f32,
-        cache: usize,
-    },
-    /// Takes a gate and an up projection side by side, and gives `silu(gate) * up`.
-    Gated,
-    /// Narrows a value from [`Scope::Tokens`] to [`Scope::Outputs`].
-    Select,
-    /// Takes the logits, and makes the step's predictions.
-    Argmax,
 }
 
 #[derive(Clone)]
@@ -111,31 +51,104 @@ pub(crate) struct Node {
     pub op: Op,
     pub inputs: Vec<Value>,
     pub output: Option<Value>,
+    /// Whether the result is added to what the output already holds.
+    pub accumulates: bool,
+}
+
+/// A place where a graph can be cut, because only one value is alive there.
+#[derive(Clone, Copy)]
+struct Cut {
+    next_node: usize,
+    carried: Value,
 }
 
 pub(crate) struct Graph {
     pub nodes: Vec<Node>,
     /// The buffers that a backend allocates. Values that are never alive together share one.
     pub buffers: Vec<Shape>,
-    pub caches: Vec<Heads>,
-    buffer_of: Vec<usize>,
+    shapes: Vec<Shape>,
+    buffer_of: Vec<Option<usize>>,
+    /// Between the stages: the embedding, each layer, and the head.
+    cuts: Vec<Cut>,
 }
 
 impl Graph {
+    fn new(nodes: Vec<Node>, shapes: Vec<Shape>, cuts: Vec<Cut>, kept: &[Value]) -> Self {
+        let mut lives: Vec<Option<Range<usize>>> = vec![None; shapes.len()];
+        for (index, node) in nodes.iter().enumerate() {
+            for value in node.inputs.iter().chain(&node.output) {
+                // A value that no node defines is an input, alive from the start.
+                let born = if Some(*value) == node.output && !node.accumulates { index } else { 0 };
+                lives[value.0].get_or_insert(born..index).end = index;
+            }
+        }
+        kept.iter().for_each(|value| lives[value.0].get_or_insert(0..0).end = nodes.len());
+        let mut buffers: Vec<(Shape, usize)> = Vec::new();
+        let assign = |(life, &shape): (Option<Range<usize>>, &Shape)| {
+            let life = life?;
+            let free =
+                buffers.iter().position(|&(other, busy_until)| other == shape && busy_until < life.start);
+            let buffer = free.unwrap_or(buffers.len());
+            buffers.resize(buffers.len().max(buffer + 1), (shape, 0));
+            buffers[buffer].1 = life.end;
+            Some(buffer)
+        };
+        let buffer_of = lives.into_iter().zip(&shapes).map(assign).collect();
+        Self {
+            nodes,
+            buffers: buffers.into_iter().map(|(shape, _)| shape).collect(),
+            shapes,
+            buffer_of,
+            cuts,
+        }
+    }
+
     pub(crate) fn buffer(&self, value: Value) -> usize {
-        self.buffer_of[value.0]
+        self.buffer_of[value.0].expect("a value that a node uses has a buffer")
     }
 
     pub(crate) fn shape(&self, value: Value) -> Shape {
-        self.buffers[self.buffer(value)]
+        self.shapes[value.0]
     }
 
-    /// Whether a step needs nothing but its batch, and so can be run in pieces.
-    pub(crate) fn starts_from_tokens(&self) -> bool {
-        self.logits().is_some() && self.nodes[0].inputs.is_empty()
+    pub(crate) fn stages(&self) -> usize {
+        self.cuts.len() + 1
+    }
+
+    /// These stages alone.
+    pub(crate) fn part(&self, stages: Range<usize>) -> Self {
+        let start_of = |stage: usize| match stage {
+            0 => 0,
+            _ => self.cuts.get(stage - 1).map_or(self.nodes.len(), |cut| cut.next_node),
+        };
+        let nodes = self.nodes[start_of(stages.start)..start_of(stages.end)].to_vec();
+        Self::new(nodes, self.shapes.clone(), Vec::new(), &[])
+    }
+
+    pub(crate) fn attentions(&self) -> impl Iterator<Item = &Attention> {
+        self.nodes.iter().filter_map(|node| match &node.op {
+            Op::Attention(attention) => Some(attention),
+            _ => None,
+        })
+    }
+
+    /// Whether each sequence must come in one step. If so, nothing is kept from step to step.
+    pub(crate) fn needs_whole_sequences(&self) -> bool {
+        self.attentions().any(|attention| attention.reach == Reach::Whole)
+            || self.nodes.iter().any(|node| matches!(node.op, Op::Pool(Pooling::First | Pooling::Mean)))
+    }
+
+    /// The shape of each KV cache. Attentions take them in turn; those that keep nothing share one.
+    pub(crate) fn caches(&self) -> Vec<Heads> {
+        let mut caches: Vec<_> = self.attentions().map(|attention| attention.heads).collect();
+        let keep_nothing = self.attentions().all(|attention| attention.reach == Reach::Whole);
+        if keep_nothing && caches.iter().all(|heads| *heads == caches[0]) {
+            caches.truncate(1);
+        }
+        caches
     }
 
     pub(crate) fn logits(&self) -> Option<Value> {
-        self.nodes.iter().rev().find(|node| matches!(node.op, Op::Argmax)).map(|node| node.inputs[0])
+        self.nodes.iter().rev().find(|node| matches!(node.op, Op::Pick)).map(|node| node.inputs[0])
     }
 }

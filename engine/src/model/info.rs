@@ -3,11 +3,21 @@
 use std::collections::HashMap;
 
 use super::Opened;
+use crate::arch::Task;
 use crate::error::Result;
 use crate::format::{Metadata, Source};
 
 /// GGUF's `general.file_type`, for the mixes that a count of tensors cannot name.
-const MIXES: &[(u64, &str)] = &[(14, "Q4_K_S"), (15, "Q4_K_M")];
+const MIXES: &[(u64, &str)] = &[
+    (10, "Q2_K"),
+    (11, "Q3_K_S"),
+    (12, "Q3_K_M"),
+    (13, "Q3_K_L"),
+    (14, "Q4_K_S"),
+    (15, "Q4_K_M"),
+    (16, "Q5_K_S"),
+    (17, "Q5_K_M"),
+];
 
 /// What a model is.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
@@ -17,12 +27,16 @@ pub struct ModelInfo {
     pub format: String,
     /// Such as `llama`.
     pub architecture: String,
+    /// What it is for.
+    pub task: Task,
     /// The format of most of its weights, or the name of their mix, such as `Q4_K_M`.
     pub quantization: String,
     /// How many weights it has.
     pub parameters: u64,
     /// The size of those weights in bytes.
     pub weight_bytes: u64,
+    /// How many layers it has.
+    pub layers: usize,
     /// The size of its hidden state.
     pub width: usize,
     /// How many token ids it has.
@@ -56,9 +70,11 @@ impl ModelInfo {
         Self {
             format: if checkpoint.is_gguf() { "gguf" } else { "safetensors" }.into(),
             architecture: checkpoint.architecture.clone(),
+            task: network.settings.task,
             quantization: mix.or(commonest).unwrap_or_default().into(),
             parameters: weights.values().sum(),
             weight_bytes: checkpoint.tensors.values().map(|tensor| tensor.data.len() as u64).sum(),
+            layers: network.settings.layers,
             width: network.settings.width,
             vocabulary: network.settings.vocabulary,
             trained_context: network.settings.context,

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::prompt::Prompter;
 use super::{ModelInfo, Opened};
-use crate::arch::{self, Network};
+use crate::arch::{self, Network, Task};
 use crate::error::{Error, Problem, ProblemKind, Result};
 use crate::format::gguf::CUT_OFF;
 use crate::format::{Checkpoint, Location, Notices, Source, non_finite};
@@ -92,11 +92,13 @@ impl Inspection {
 
         match Vocabulary::template_in(&checkpoint) {
             Some(template) => self.problems.extend(try_template(&template)),
-            None if network.is_ok() => self.warnings.push(Problem::new(
-                ProblemKind::Template,
-                "there is no chat template, so chats are written as ChatML and may ramble",
-                "give it a TEMPLATE in a Modelfile, or prompt it with plain text",
-            )),
+            None if network.as_ref().is_ok_and(|network| network.settings.task == Task::Generate) => {
+                self.warnings.push(Problem::new(
+                    ProblemKind::Template,
+                    "there is no chat template, so chats are written as ChatML and may ramble",
+                    "give it a TEMPLATE in a Modelfile, or prompt it with plain text",
+                ))
+            }
             None => {}
         }
         Some(Opened { checkpoint, network: network.ok()?, prompter: prompter? })

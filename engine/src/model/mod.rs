@@ -1,41 +1,27 @@
 //! A loaded model: the library's front door.
 
+mod embed;
 mod info;
 mod inspect;
+mod options;
 mod prompt;
 mod tokens;
 
 use std::sync::{Arc, mpsc};
 
+pub use embed::{EmbedOptions, Embedding, Relevance};
 pub use info::ModelInfo;
 pub use inspect::Inspection;
 pub(crate) use inspect::checked;
-use keel_shaders::layout::PAGE_TOKENS;
+pub use options::{KvCache, LoadOptions};
 use prompt::Prompter;
 pub use tokens::{TokenizeOptions, Tokenizer};
 
-use crate::arch::{self, Network};
-use crate::device::{DeviceOptions, DeviceStatus, Job, Policy};
+use crate::arch::{self, Network, Task};
+use crate::device::{Appetite, DeviceStatus, MemoryPlan, Policy};
 use crate::error::{Error, Problem, Result};
 use crate::format::{Checkpoint, Location, Source};
 use crate::generate::{Answer, Engine, Event, Generation, Request, Ticket};
-
-const DEFAULT_CONTEXT: usize = 4096;
-const DEFAULT_PARALLEL: usize = 8;
-const MOST_PARALLEL: usize = 64;
-
-/// How to load a model.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct LoadOptions {
-    /// Which devices may run it.
-    pub device: DeviceOptions,
-    /// The most tokens in a prompt and its answer together. Requests that run at once share this
-    /// much KV cache. Default 4,096; never more than the model was trained for.
-    pub context: Option<usize>,
-    /// The most requests to run at once, from 1 to 64. Others wait their turn. Default 8.
-    pub parallel: Option<usize>,
-}
 
 /// A model, ready to answer. Clones share it, and it is unloaded when the last is dropped.
 #[derive(Clone)]
@@ -44,6 +30,7 @@ pub struct Model {
     prompter: Arc<Prompter>,
     info: Arc<ModelInfo>,
     context: usize,
+    tells_segments_apart: bool,
 }
 
 /// A model's files, checked and understood, but on no device yet.
@@ -64,6 +51,16 @@ impl Opened {
     }
 }
 
+impl MemoryPlan {
+    /// What a model would take on one GPU if it were loaded with `options`. No device is touched.
+    pub fn of(source: impl Into<Source>, options: &LoadOptions) -> Result<Self> {
+        let location = source.into().0;
+        let Opened { checkpoint, network, .. } = Opened::new(&location)?;
+        let job = options.job(location, &checkpoint, network)?;
+        Ok(Self::new(&job.graph, job.capacity(Appetite::HARDWARE, job.cache), true))
+    }
+}
+
 impl Model {
     /// Loads a GGUF file or a safetensors folder with the default options.
     ///
@@ -78,30 +75,21 @@ impl Model {
     }
 
     pub(crate) fn load_under(location: Location, options: &LoadOptions, policy: Policy) -> Result<Self> {
-        let (context, sequences) =
-            (options.context.unwrap_or(DEFAULT_CONTEXT), options.parallel.unwrap_or(DEFAULT_PARALLEL));
-        if context < 2 {
-            return Err(Error::Invalid(format!("the context size is {context}, and must be 2 or more")));
-        }
-        if !(1..=MOST_PARALLEL).contains(&sequences) {
-            return Err(Error::Invalid(format!(
-                "{sequences} requests cannot run at once; choose from 1 to {MOST_PARALLEL}"
-            )));
-        }
         let opened = Opened::new(&location)?;
         let info = ModelInfo::of(&opened);
         let Opened { checkpoint, network, prompter } = opened;
+        let tells_segments_apart = network.settings.segments > 1;
+        let job = options.job(location, &checkpoint, network)?;
         checkpoint.notices.and(&prompter.notices).announce();
-        prompter.warn_of_template();
-        let context = context.min(network.settings.context);
-        let pages = context.div_ceil(PAGE_TOKENS);
-        let job =
-            Job { location, fingerprint: checkpoint.fingerprint(), graph: network.graph, pages, sequences };
+        if info.task == Task::Generate {
+            prompter.warn_of_template();
+        }
         Ok(Self {
+            context: job.context,
             engine: Engine::start(job, policy)?,
             prompter: Arc::new(prompter),
             info: Arc::new(info),
-            context,
+            tells_segments_apart,
         })
     }
 
@@ -136,6 +124,7 @@ impl Model {
         request: Request,
         sink: impl FnMut(Result<Event>) + Send + 'static,
     ) -> Result<Ticket> {
+        self.require(Task::Generate)?;
         request.validate()?;
         let tokens = self.prompter.tokens(&request, self.context)?;
         let answer =

@@ -4,6 +4,7 @@
 //! into every step, and prompts fill the rest in chunks. When pages run out, the newest sequence
 //! gives its own up and is computed again later.
 
+mod lookup;
 mod pages;
 #[cfg(test)]
 mod tests;
@@ -11,16 +12,26 @@ mod tests;
 use std::collections::VecDeque;
 
 use keel_shaders::layout::PAGE_TOKENS;
+use lookup::Lookup;
+pub(crate) use lookup::MOST_GUESSES;
 use pages::{Pages, Prefix};
 
-use crate::graph::{Batch, Prediction};
+use crate::graph::{Batch, Prediction, Wants};
 
 /// Whoever a sequence is computed for.
 pub(crate) trait Client {
-    fn wants_logits(&self) -> bool;
+    fn wants(&self) -> Wants;
 
     /// Whether an earlier sequence's pages may stand in for this one's.
     fn reuses_prefixes(&self) -> bool;
+
+    /// Whether steps may also check guesses at the tokens to come.
+    fn speculates(&self) -> bool;
+
+    /// Where the second of a pair of texts starts.
+    fn second_segment(&self) -> Option<usize> {
+        None
+    }
 
     /// Takes the prediction after `tokens`. Gives the token to go on with, or none to finish.
     fn advance(&mut self, tokens: &[u32], prediction: Prediction) -> Option<u32>;
@@ -36,9 +47,24 @@ struct Sequence<C> {
     prefix: Prefix,
     /// How many tokens it has in the step now planned.
     planned: usize,
+    /// What that step also computes after them, and what it gives for each.
+    guesses: (Vec<u32>, Wants),
+    lookup: Lookup,
 }
 
-impl<C> Sequence<C> {
+impl<C: Client> Sequence<C> {
+    /// Uses the predictions for as long as the guesses before them prove right. False once it has finished.
+    fn advance(&mut self, predictions: Vec<Prediction>) -> bool {
+        for (index, prediction) in predictions.into_iter().enumerate() {
+            let Some(token) = self.client.advance(&self.tokens, prediction) else { return false };
+            self.tokens.push(token);
+            if self.guesses.0.get(index) != Some(&token) || self.client.wants() != self.guesses.1 {
+                break;
+            }
+            self.computed += 1;
+        }
+        true
+    }
     fn pending(&self) -> usize {
         self.tokens.len() - self.computed
     }
@@ -57,13 +83,15 @@ pub(crate) struct Scheduler<C> {
     waiting: VecDeque<Sequence<C>>,
     running: Vec<Sequence<C>>,
     pages: Pages,
+    context: usize,
     most_running: usize,
 }
 
 impl<C: Client> Scheduler<C> {
-    /// No sequence may grow beyond `pages` pages.
-    pub(crate) fn new(pages: usize, most_running: usize) -> Self {
-        Self { waiting: VecDeque::new(), running: Vec::new(), pages: Pages::new(pages), most_running }
+    /// No sequence may grow beyond `context` tokens, and all of them share that many.
+    pub(crate) fn new(context: usize, most_running: usize) -> Self {
+        let pages = Pages::new(context.div_ceil(PAGE_TOKENS));
+        Self { waiting: VecDeque::new(), running: Vec::new(), pages, context, most_running }
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -84,6 +112,8 @@ impl<C: Client> Scheduler<C> {
             pages: Vec::new(),
             prefix,
             planned: 0,
+            guesses: (Vec::new(), Wants::Best),
+            lookup: Lookup::default(),
         });
     }
 
@@ -105,24 +135,36 @@ impl<C: Client> Scheduler<C> {
         self.pages = Pages::new(self.pages.total());
     }
 
-    /// The next step: a token for each decoding sequence, and up to `prefill` tokens of prompts.
-    pub(crate) fn plan(&mut self, mut prefill: usize) -> Batch {
+    /// The next step: a token for each decoding sequence, and up to `prefill` tokens of prompts. A
+    /// sequence that is alone adds guesses, if they are expected to save more than `guessing_cost` steps.
+    pub(crate) fn plan(&mut self, mut prefill: usize, guessing_cost: f32) -> Batch {
         self.grow_running();
         self.admit_waiting();
-        let mut batch = Batch::default();
+        let (mut batch, is_alone) = (Batch::default(), self.running.len() == 1);
         for sequence in &mut self.running {
+            let (mut guesses, wants) = (&[][..], sequence.client.wants());
             sequence.planned = sequence.pending();
             if sequence.planned > 1 {
                 sequence.planned = sequence.planned.min(prefill);
                 prefill -= sequence.planned;
+            } else if is_alone && sequence.client.speculates() {
+                let room = (sequence.pages.len() * PAGE_TOKENS).min(self.context) - sequence.tokens.len();
+                guesses = sequence.lookup.guesses(&sequence.tokens, guessing_cost);
+                guesses = &guesses[..guesses.len().min(room)];
             }
             if sequence.planned > 0 {
-                let run = &sequence.tokens[sequence.computed..][..sequence.planned];
-                batch.push_run(run, sequence.computed, &sequence.pages);
+                let (first, run) =
+                    (batch.tokens.len(), &sequence.tokens[sequence.computed..][..sequence.planned]);
+                batch.push_run(&[run, guesses].concat(), sequence.computed, &sequence.pages);
+                let second = sequence.client.second_segment().unwrap_or(usize::MAX);
+                batch.tokens[first..]
+                    .iter_mut()
+                    .for_each(|token| token.segment = (token.position as usize >= second).into());
             }
             if sequence.planned == sequence.pending() {
-                batch.push_output(sequence.client.wants_logits());
+                batch.push_outputs(1 + guesses.len(), wants);
             }
+            sequence.guesses = (guesses.into(), wants);
         }
         batch
     }
@@ -133,19 +175,16 @@ impl<C: Client> Scheduler<C> {
         self.running.retain_mut(|sequence| {
             let full_before = sequence.computed / PAGE_TOKENS;
             sequence.computed += std::mem::take(&mut sequence.planned);
+            let count = if sequence.pending() == 0 { 1 + sequence.guesses.0.len() } else { 0 };
+            let goes_on = sequence.advance(predictions.by_ref().take(count).collect());
             let full = sequence.tokens[..sequence.computed].as_chunks().0.iter().zip(&sequence.pages);
             for (tokens, &page) in full.skip(full_before) {
                 sequence.prefix = self.pages.publish(page, sequence.prefix, tokens);
             }
-            if sequence.pending() > 0 {
-                return true;
+            if !goes_on {
+                sequence.forget(&mut self.pages);
             }
-            let next = predictions.next().and_then(|found| sequence.client.advance(&sequence.tokens, found));
-            match next {
-                Some(token) => sequence.tokens.push(token),
-                None => sequence.forget(&mut self.pages),
-            }
-            next.is_some()
+            goes_on
         });
     }
 

@@ -1,4 +1,4 @@
-//! The scheduler against a toy device, whose prediction is a hash of what its cache holds.
+//! The scheduler against a toy device, whose logits are the tokens that its cache holds.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -6,7 +6,10 @@ use std::rc::Rc;
 use super::*;
 
 fn successor(tokens: impl IntoIterator<Item = u32>) -> u32 {
-    tokens.into_iter().fold(7u32, |hash, token| hash.wrapping_mul(31).wrapping_add(token) % 1009)
+    let tokens: Vec<u32> = tokens.into_iter().collect();
+    let hash = tokens.iter().fold(7u32, |hash, token| hash.wrapping_mul(31).wrapping_add(*token) % 1009);
+    // Mostly a cycle, so that guesses are made, and some of them are wrong.
+    if hash % 8 == 0 { hash % 5 } else { (tokens[tokens.len() - 1] + 1) % 5 }
 }
 
 fn run(cache: &mut [u32], batch: &Batch) -> Vec<Prediction> {
@@ -15,13 +18,14 @@ fn run(cache: &mut [u32], batch: &Batch) -> Vec<Prediction> {
     }
     let predict = |token: usize| {
         let token = batch.tokens[token];
-        successor((0..=token.position as usize).map(|position| cache[batch.slot(token, position)]))
+        let seen = (0..=token.position as usize).map(|position| cache[batch.slot(token, position)]);
+        Prediction {
+            best: successor(seen.clone()),
+            logits: seen.map(|id| id as f32).collect(),
+            candidates: vec![],
+        }
     };
-    batch
-        .outputs
-        .iter()
-        .map(|output| Prediction { best: predict(output.token as usize), logits: vec![] })
-        .collect()
+    batch.outputs.iter().map(|output| predict(output.token as usize)).collect()
 }
 
 struct Checker {
@@ -30,8 +34,12 @@ struct Checker {
 }
 
 impl Client for Checker {
-    fn wants_logits(&self) -> bool {
-        false
+    fn wants(&self) -> Wants {
+        Wants::Logits
+    }
+
+    fn speculates(&self) -> bool {
+        true
     }
 
     fn reuses_prefixes(&self) -> bool {
@@ -39,7 +47,10 @@ impl Client for Checker {
     }
 
     fn advance(&mut self, tokens: &[u32], prediction: Prediction) -> Option<u32> {
-        assert_eq!(prediction.best, successor(tokens.iter().copied()), "the cache held the wrong tokens");
+        assert!(
+            prediction.logits.iter().map(|id| *id as u32).eq(tokens.iter().copied()),
+            "the cache held the wrong tokens"
+        );
         self.left -= 1;
         *self.finished.borrow_mut() += usize::from(self.left == 0);
         (self.left > 0).then_some(prediction.best)
@@ -56,7 +67,7 @@ fn every_sequence_sees_its_own_tokens_through_preemption_reuse_cancellation_and_
         let mut random = fastrand::Rng::with_seed(seed);
         let pages = random.usize(6..12);
         let mut cache = vec![0; pages * PAGE_TOKENS];
-        let mut scheduler = Scheduler::new(pages, random.usize(1..6));
+        let mut scheduler = Scheduler::new(pages * PAGE_TOKENS, random.usize(1..6));
         let (finished, mut added, mut cancelled) = (Rc::new(RefCell::new(0)), 0, 0);
         for step in 0.. {
             assert!(step < 20_000, "seed {seed} made no progress");
@@ -74,7 +85,7 @@ fn every_sequence_sees_its_own_tokens_through_preemption_reuse_cancellation_and_
             if added == 20 && scheduler.is_idle() {
                 break;
             }
-            let batch = scheduler.plan(random.usize(1..100));
+            let batch = scheduler.plan(random.usize(1..100), 0.3);
             if random.u8(..100) == 0 {
                 cache.fill(9999);
                 scheduler.distrust_cache();
@@ -89,11 +100,11 @@ fn every_sequence_sees_its_own_tokens_through_preemption_reuse_cancellation_and_
 
 #[test]
 fn a_long_prompt_shares_each_step_with_the_streams_that_are_decoding() {
-    let (mut scheduler, mut cache) = (Scheduler::new(8, 4), vec![0; 8 * PAGE_TOKENS]);
+    let (mut scheduler, mut cache) = (Scheduler::new(8 * PAGE_TOKENS, 4), vec![0; 8 * PAGE_TOKENS]);
     scheduler.add(vec![1; 300], checker(1));
     scheduler.add(vec![2], checker(50));
     for _ in 0..5 {
-        let batch = scheduler.plan(32);
+        let batch = scheduler.plan(32, 0.3);
         assert_eq!((batch.tokens.len(), batch.outputs.len()), (33, 1));
         scheduler.complete(run(&mut cache, &batch));
     }
@@ -101,11 +112,27 @@ fn a_long_prompt_shares_each_step_with_the_streams_that_are_decoding() {
 
 #[test]
 fn a_finished_sequence_leaves_its_full_pages_for_the_next() {
-    let (mut scheduler, mut cache) = (Scheduler::new(8, 4), vec![0; 8 * PAGE_TOKENS]);
+    let (mut scheduler, mut cache) = (Scheduler::new(8 * PAGE_TOKENS, 4), vec![0; 8 * PAGE_TOKENS]);
     for (length, computed) in [(200, 200), (210, 18), (192, 64)] {
         scheduler.add(vec![1; length], checker(1));
-        let batch = scheduler.plan(512);
+        let batch = scheduler.plan(512, 0.3);
         assert_eq!(batch.tokens.len(), computed);
         scheduler.complete(run(&mut cache, &batch));
     }
+}
+
+#[test]
+fn guesses_save_steps_only_where_they_are_worth_their_cost() {
+    let steps = [0.3, 3.0].map(|cost| {
+        let (mut scheduler, mut cache) = (Scheduler::new(8 * PAGE_TOKENS, 4), vec![0; 8 * PAGE_TOKENS]);
+        scheduler.add(vec![1], checker(300));
+        let mut steps = 0;
+        while !scheduler.is_idle() {
+            let batch = scheduler.plan(512, cost);
+            scheduler.complete(run(&mut cache, &batch));
+            steps += 1;
+        }
+        steps
+    });
+    assert!(steps[0] < 200 && steps[1] == 300, "{steps:?}");
 }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::families::{self, Family, UNNAMED};
 use super::vocabulary::{Scheme, SpacePrefix, Token, TokenKind, Vocabulary};
 use super::word_piece::WordPiece;
-use crate::error::{Problem, ProblemKind};
+use crate::error::Problem;
 use crate::format::gguf::{Keys, Value};
 
 /// Below the score of any token that a merge makes.
@@ -27,7 +27,10 @@ impl Vocabulary {
                 let merges = self.merges.iter().flatten();
                 set("merges", Value::array(merges.map(|(left, right)| [&left[..], right].join(&b' '))));
                 let family = Family::like(splitter, *whole_words).ok_or_else(|| {
-                    inexpressible(format!("this pre-tokenizer, which is none of {}", families::names()))
+                    Problem::inexpressible(format!(
+                        "this pre-tokenizer, which is none of {}",
+                        families::names()
+                    ))
                 })?;
                 let known = families::recognise(&self.tokens).map(|known| known.pre);
                 ("gpt2", known.filter(|pre| family.names.contains(pre)).unwrap_or(family.names[0]))
@@ -43,7 +46,7 @@ impl Vocabulary {
                 ("llama", UNNAMED)
             }
             Scheme::Words(words) if *words != WordPiece::implied_by(&self.tokens) => {
-                return Err(inexpressible("this WordPiece normaliser's settings".into()));
+                return Err(Problem::inexpressible("this WordPiece normaliser's settings"));
             }
             Scheme::Words(_) => {
                 self.opening.map(|id| set("cls_token_id", id.into()));
@@ -105,9 +108,4 @@ impl Vocabulary {
         let merges = self.merges.as_deref().unwrap_or_default().iter().enumerate().rev();
         merges.map(|(rank, (left, right))| ([&left[..], right].concat(), rank)).collect()
     }
-}
-
-fn inexpressible(what: String) -> Problem {
-    let cause = format!("GGUF has no way to record {what}");
-    Problem::new(ProblemKind::Unsupported, cause, "run the model from the files that it has now")
 }

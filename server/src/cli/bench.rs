@@ -85,7 +85,7 @@ fn start(model: &Model, prompt_tokens: usize, answer_tokens: usize) -> Result<Ge
     let mut request =
         Request::new(Input::Tokens(std::iter::repeat_with(token).take(prompt_tokens).collect()));
     (request.max_tokens, request.ignore_end, request.reuse_prefix) = (Some(answer_tokens), true, false);
-    request.sampling.temperature = 0.0;
+    (request.sampling.temperature, request.speculate) = (0.0, false);
     model.generate(request)
 }
 

@@ -80,6 +80,20 @@ fn a_fault_that_repeats_gives_up_capabilities_and_then_devices() {
 }
 
 #[test]
+fn a_device_that_keeps_running_out_of_memory_is_given_fewer_layers() {
+    let rig = Rig::new();
+    let is_whole = |moment: &Moment| matches!(moment, Moment::Load(place) if !place.is_split);
+    let model = rig
+        .script(move |moment| is_whole(moment).then_some(Strike::Fault(FaultKind::OutOfMemory)))
+        .load("auto")
+        .unwrap();
+    assert_eq!(answers(&model, 0..2), clean(0..2));
+    let status = model.device();
+    assert_eq!((status.name.as_str(), status.placement.len()), ("first", 2), "{status:?}");
+    assert!(status.fallbacks[0].ends_with("gave it fewer layers"), "{status:?}");
+}
+
+#[test]
 fn overflow_moves_to_f32_on_the_same_device() {
     let rig = Rig::new();
     rig.script(from_step(1, |place| (!place.wide_cache).then_some(Strike::Fault(FaultKind::Overflow))));

@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use keel_shaders::{Capabilities, Variant};
+use keel_shaders::{CacheFormat, Capabilities, Variant};
 
 use crate::device::protocol::{Call, Reply};
 use crate::device::session::Session;
@@ -33,6 +33,7 @@ pub(super) struct Place {
     pub device: String,
     pub capabilities: Capabilities,
     pub wide_cache: bool,
+    pub is_split: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +76,7 @@ impl Rig {
             kernels: Some(String::new()),
             timeout: Some(TIMEOUT),
             cache: Some(self.cache.path().into()),
+            memory: Some(u64::MAX),
             worker: None,
         };
         let (script, workers) = (Arc::clone(&self.script), Arc::downgrade(&self.workers));
@@ -103,12 +105,15 @@ impl Handler for Faulty {
     fn handle(&mut self, call: Call) -> Result<Reply, Fault> {
         let moment = match &call {
             Call::Adapters(_) => Moment::Listing,
+            Call::Memory(_) => return Ok(Reply::Memory(None)),
             Call::Probe { variant, .. } => Moment::Probe(Variant::named(variant).unwrap()),
-            Call::Load { gpu, capacity, .. } => {
+            Call::Load { parts, capacity, .. } => {
+                let gpu = &parts[parts.len() - 1].gpu;
                 self.place = Place {
                     device: gpu.as_ref().map_or("cpu".into(), |(target, _)| target.adapter.name.clone()),
                     capabilities: gpu.iter().map(|(_, choices)| choices.capabilities()).collect(),
-                    wide_cache: capacity.wide_cache,
+                    wide_cache: capacity.cache == CacheFormat::F32,
+                    is_split: parts.len() > 1,
                 };
                 Moment::Load(self.place.clone())
             }
@@ -131,8 +136,9 @@ impl Handler for Faulty {
                 let timing = Some(Timing { seconds: 1.0 / f64::from(1 + variant.needs.bits()), work: 1.0 });
                 Ok(Reply::Measured(Measured { error: if strike.is_some() { 1.0 } else { 0.0 }, timing }))
             }
-            (Call::Load { location, fingerprint, capacity, .. }, _) => {
-                self.session.handle(Call::Load { location, fingerprint, capacity, gpu: None })
+            (Call::Load { location, fingerprint, capacity, mut parts }, _) => {
+                parts.iter_mut().for_each(|part| part.gpu = None);
+                self.session.handle(Call::Load { location, fingerprint, capacity, parts })
             }
             (call, _) => self.session.handle(call),
         }

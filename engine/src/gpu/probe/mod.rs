@@ -1,5 +1,6 @@
 //! Checks a kernel variant against its CPU twin on a seeded problem, and times it.
 
+mod graphs;
 mod problems;
 
 use std::sync::Arc;
@@ -9,7 +10,6 @@ use keel_shaders::{Capabilities, Kernel, Variant};
 use problems::Problem;
 use serde::{Deserialize, Serialize};
 
-use super::needs::PRODUCTS;
 use super::{Choices, Context, Gpu, Need};
 use crate::cpu::Cpu;
 use crate::graph::{Backend, Fault};
@@ -36,8 +36,8 @@ pub(crate) fn error_budget(variant: &Variant) -> f32 {
     match variant.kernel {
         _ if variant.needs.contains(Capabilities::DOT) => 4e-2,
         _ if variant.needs.contains(Capabilities::F16) => 4e-3,
-        // A key that lies between two f16 values may round either way, and `sin` is approximate.
-        Kernel::Rope | Kernel::Attention => 1e-2,
+        // A key that lies between two of the cache's values may round either way, and `sin` is approximate.
+        Kernel::Rope | Kernel::Attention | Kernel::Merge | Kernel::Flash => 3e-2,
         _ => 1e-4,
     }
 }
@@ -62,14 +62,18 @@ pub(super) fn check(
 ) -> Result<f32, Fault> {
     let problem = Problem::to_check(need, seed);
     let mut gpu = load(context, &problem, need, variant)?;
-    let mut cpu = Cpu::new(Arc::clone(&problem.graph), problem.capacity)?;
-    let (found, expected) = (problem.solve(&mut gpu)?, problem.solve(&mut cpu)?);
+    let mut cpu = Cpu::oracle(Arc::clone(&problem.graph), problem.capacity)?;
+    Ok(difference(&problem.solve(&mut gpu)?, &problem.solve(&mut cpu)?))
+}
 
+/// The largest, relative to the size of what was expected.
+fn difference(found: &[f32], expected: &[f32]) -> f32 {
     let squares: f32 = expected.iter().map(|value| value * value).sum();
     let size = (squares / expected.len().max(1) as f32).sqrt().max(f32::MIN_POSITIVE);
-    let errors = found.iter().zip(&expected).map(|(found, expected)| (found - expected).abs() / size);
+    let errors = found.iter().zip(expected).map(|(found, expected)| (found - expected).abs() / size);
     // Finite, so that it can be saved as JSON.
-    Ok(errors.map(|error| if error.is_finite() { error } else { f32::MAX }).fold(0.0, f32::max))
+    let errors = errors.map(|error| if error.is_finite() { error } else { f32::MAX });
+    errors.fold(if found.len() == expected.len() { 0.0 } else { f32::MAX }, f32::max)
 }
 
 fn time(context: &Arc<Context>, need: Need, variant: &'static Variant) -> Result<Timing, Fault> {
@@ -92,9 +96,32 @@ fn time(context: &Arc<Context>, need: Need, variant: &'static Variant) -> Result
 }
 
 fn load(context: &Arc<Context>, problem: &Problem, need: Need, variant: &Variant) -> Result<Gpu, Fault> {
-    // A product stands in for its siblings, so that it runs at every count of tokens.
-    let kernels = if PRODUCTS.contains(&need.kernel) { &PRODUCTS[..] } else { &[need.kernel] };
-    let choices =
-        Choices(kernels.iter().map(|&kernel| (Need { kernel, ..need }, variant.name.into())).collect());
+    let choices = Choices { variants: vec![(need, variant.name.into())], sole: Some(need.kernel) };
     Gpu::new(Arc::clone(context), Arc::clone(&problem.graph), problem.capacity, &choices)
+}
+
+#[cfg(test)]
+mod tests {
+    use keel_shaders::CacheFormat;
+
+    use super::*;
+    use crate::gpu::Detail;
+
+    #[test]
+    fn the_fast_cpu_code_matches_the_plain() {
+        let shapes = [(2, 1, CacheFormat::F16), (20, 7, CacheFormat::Q8), (96, 2, CacheFormat::F32)];
+        let heads = shapes.map(|(size, together, cache)| Need {
+            kernel: Kernel::Flash,
+            detail: Detail::Heads { size, together, cache },
+        });
+        let products = Need::sample(true).into_iter().filter(|need| need.kernel == Kernel::MatMul);
+        for (need, seed) in products.chain(heads).flat_map(|need| (0..4).map(move |seed| (need, seed))) {
+            let problem = Problem::to_check(need, seed);
+            let [found, expected] = [Cpu::new, Cpu::oracle].map(|new| {
+                problem.solve(&mut new(Arc::clone(&problem.graph), problem.capacity).unwrap()).unwrap()
+            });
+            let error = difference(&found, &expected);
+            assert!(error < 1e-3, "{need:?}, seed {seed}: off by {error}");
+        }
+    }
 }

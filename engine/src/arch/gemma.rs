@@ -1,0 +1,110 @@
+//! Gemma 2 and the text half of Gemma 3: norms on both sides of each block, and mostly local attention.
+
+use super::{Architecture, Net, rotary};
+use crate::error::Problem;
+use crate::format::Key;
+use crate::graph::{Activation, Attention, Reach, Rotary};
+
+const NAMES: &[(&str, &str)] = &[
+    ("post_attention_norm", "layers.#.post_attention_layernorm"),
+    ("ffn_norm", "layers.#.pre_feedforward_layernorm"),
+    ("post_ffw_norm", "layers.#.post_feedforward_layernorm"),
+];
+
+pub(super) const GEMMA2: Architecture = Architecture {
+    names: NAMES,
+    gain_offset: 1.0,
+    defaults: &[("attention.sliding_window", 4096.0)],
+    ..Architecture::new("gemma2", &["gemma2"], gemma2)
+};
+
+pub(super) const GEMMA3: Architecture = Architecture {
+    names: NAMES,
+    gain_offset: 1.0,
+    defaults: &[
+        ("context_length", 131_072.0),
+        ("attention.head_count", 8.0),
+        ("attention.head_count_kv", 4.0),
+        ("attention.key_length", 256.0),
+        ("attention.layer_norm_rms_epsilon", 1e-6),
+        ("rope.freq_base", 1e6),
+    ],
+    ..Architecture::new("gemma3", &["gemma3", "gemma3_text"], gemma3)
+};
+
+const SCORE_CAP: Key = Key { gguf: "attn_logit_softcapping", config: &["attn_logit_softcapping"] };
+const LOGIT_CAP: Key = Key { gguf: "final_logit_softcapping", config: &["final_logit_softcapping"] };
+const QUERY_DIVISOR: Key = Key { gguf: "", config: &["query_pre_attn_scalar"] };
+const PATTERN: Key = Key {
+    gguf: "attention.sliding_window_pattern",
+    config: &["sliding_window_pattern", "_sliding_window_pattern"],
+};
+const LOCAL_BASE: Key = Key {
+    gguf: "rope.freq_base_swa",
+    config: &["rope_local_base_freq", "rope_parameters.sliding_attention.rope_theta"],
+};
+const OLLAMA_LOCAL_BASE: Key = Key { gguf: "rope.local.freq_base", config: &[] };
+const BIDIRECTIONAL: Key = Key { gguf: "", config: &["use_bidirectional_attention"] };
+
+fn gemma2(net: &mut Net<'_>) -> Result<(), Problem> {
+    let global = Attention { scale: scale(net, 46)?, soft_cap: net.number(SCORE_CAP)?, ..net.attention()? };
+    let (reaches, cap) = (net.reaches(|layer| layer % 2 == 0)?, net.number(LOGIT_CAP)?);
+    forward(net, &reaches, &global, &global.rotary, false, cap)
+}
+
+fn gemma3(net: &mut Net<'_>) -> Result<(), Problem> {
+    if net.checkpoint.flag(BIDIRECTIONAL)? == Some(true) {
+        return Err(Problem::unsupported("Gemma with bidirectional attention", "the Gemmas that write text"));
+    }
+    let mut global = Attention { scale: scale(net, 62)?, ..net.attention()? };
+    // Ollama's files leave out the scaling of the long-context models, and give the 1B a cap that it never had.
+    if net.checkpoint.is_gguf() && net.settings.context >= 131_072 && !rotary::names_a_scaling(net)? {
+        global.rotary.frequencies =
+            global.rotary.frequencies.iter().map(|frequency| frequency / 8.0).collect();
+    }
+    let cap = net.number(LOGIT_CAP)?.filter(|cap| !net.checkpoint.is_gguf() || *cap != 30.0);
+
+    let base = net.number(LOCAL_BASE)?.or(net.number(OLLAMA_LOCAL_BASE)?).unwrap_or(1e4);
+    let local = Rotary {
+        frequencies: rotary::unscaled(base.into(), global.heads.size / 2).into(),
+        ..Rotary::default()
+    };
+    let pattern = net.count(PATTERN)?.unwrap_or(6);
+    let reaches = net.reaches(|layer| (layer + 1) % pattern != 0)?;
+    forward(net, &reaches, &global, &local, true, cap)
+}
+
+/// GGUF does not record it. The 27B models, known by their depth, divide by more than a head's size.
+fn scale(net: &mut Net<'_>, depth_of_27b: usize) -> Result<f32, Problem> {
+    let (heads, is_27b) = (net.settings.heads, net.settings.layers == depth_of_27b);
+    let implied = if is_27b { net.settings.width / heads.query } else { heads.size } as f32;
+    let divisor = net.number(QUERY_DIVISOR)?.unwrap_or(implied);
+    net.export.require(divisor == implied, "this query_pre_attn_scalar");
+    Ok(divisor.powf(-0.5))
+}
+
+fn forward(
+    net: &mut Net<'_>,
+    reaches: &[Reach],
+    global: &Attention,
+    local: &Rotary,
+    norms_heads: bool,
+    cap: Option<f32>,
+) -> Result<(), Problem> {
+    let hidden = net.embed((net.settings.width as f32).sqrt());
+    net.layers(hidden, |net, layer, hidden| {
+        let normed = net.rms_norm("attn_norm", hidden);
+        let (reach, norms) = (reaches[layer], norms_heads.then(|| net.head_norms()));
+        let rotary = if reach == Reach::Causal { &global.rotary } else { local }.clone();
+        let attended = net.attend(normed, Attention { reach, norms, rotary, ..global.clone() });
+        let normed = net.rms_norm("post_attention_norm", attended);
+        net.add(hidden, normed);
+
+        let normed = net.rms_norm("ffn_norm", hidden);
+        let fed = net.feed_forward(normed, Activation::GeluTanh);
+        let normed = net.rms_norm("post_ffw_norm", fed);
+        net.add(hidden, normed);
+        hidden
+    });
+    net.predict(hidden, cap)
+}

@@ -1,0 +1,37 @@
+//! Qwen2 and 2.5, whose projections have biases; Qwen3, which norms each query and key; and its mixture of experts.
+
+use super::{Architecture, Net};
+use crate::error::Problem;
+use crate::format::Key;
+use crate::graph::{Activation, Attention};
+
+pub(super) const QWEN2: Architecture = Architecture::new("qwen2", &["qwen2"], |net| forward(net, false));
+pub(super) const QWEN3: Architecture = Architecture::new("qwen3", &["qwen3"], |net| forward(net, true));
+pub(super) const QWEN3_MOE: Architecture =
+    Architecture::new("qwen3moe", &["qwen3_moe"], |net| forward(net, true));
+
+const USES_WINDOW: Key = Key { gguf: "", config: &["use_sliding_window"] };
+const FULL_LAYERS: Key = Key { gguf: "", config: &["max_window_layers"] };
+const NORMALISED: Key = Key { gguf: "", config: &["norm_topk_prob"] };
+
+fn forward(net: &mut Net<'_>, norms_heads: bool) -> Result<(), Problem> {
+    let (attention, activation) = (net.attention()?, net.activation(Activation::Silu)?);
+    let (uses_window, full_layers) = (net.checkpoint.flag(USES_WINDOW)?, net.checkpoint.count(FULL_LAYERS)?);
+    let reaches = net.reaches(|layer| uses_window == Some(true) && layer >= full_layers.unwrap_or(0))?;
+    let normalised = net.checkpoint.flag(NORMALISED)?.unwrap_or(net.checkpoint.is_gguf());
+    let routing = net.routing(normalised)?;
+    net.export.require(normalised || routing.is_none(), "experts' shares that do not add up to one");
+
+    let hidden = net.embed(1.0);
+    net.layers(hidden, |net, layer, hidden| {
+        let normed = net.rms_norm("attn_norm", hidden);
+        let norms = norms_heads.then(|| net.head_norms());
+        let attended = net.attend(normed, Attention { norms, reach: reaches[layer], ..attention.clone() });
+        net.add(hidden, attended);
+
+        let normed = net.rms_norm("ffn_norm", hidden);
+        net.add_feed_forward(hidden, normed, activation, routing);
+        hidden
+    });
+    net.predict(hidden, None)
+}

@@ -1,0 +1,57 @@
+//! Products and attention as they are defined: the oracle for the kernels and for the fast CPU code.
+
+use keel_shaders::layout::PAGE_TOKENS;
+use rayon::prelude::*;
+
+use super::Cache;
+use crate::format::Matrix;
+use crate::graph::{Attention, Batch};
+
+pub(super) fn product(input: &[f32], weights: &[Matrix], output: &mut [f32]) {
+    let (columns, rows) = (weights[0].columns, weights.iter().flat_map(Matrix::decoded).collect::<Vec<_>>());
+    output.par_chunks_mut(rows.len() / columns).zip(input.par_chunks(columns)).for_each(|(output, input)| {
+        for (sum, row) in output.iter_mut().zip(rows.chunks(columns)) {
+            *sum = row.iter().zip(input).map(|(weight, value)| weight * value).sum();
+        }
+    });
+}
+
+pub(super) fn attend(
+    turned: &[f32],
+    attention: &Attention,
+    batch: &Batch,
+    cache: &Cache,
+    output: &mut [f32],
+) {
+    let (heads, padded) = (attention.heads, cache.padded_size());
+    let pages = batch.pages.iter().max().map_or(0, |&page| page as usize + 1);
+    let [keys, values] = [&cache.keys, &cache.values].map(|plane| {
+        let mut sheets = vec![vec![0.0; PAGE_TOKENS * padded]; pages * heads.kv];
+        sheets.iter_mut().enumerate().for_each(|(at, sheet)| plane.read(at / heads.kv, at % heads.kv, sheet));
+        sheets
+    });
+    output.par_chunks_mut(heads.size).enumerate().for_each(|(index, output)| {
+        let (token, head) = (index / heads.query, index % heads.query);
+        let query = &turned[token * heads.input_width() + head * heads.size..][..heads.size];
+        let slots = attention.reach.of(batch.tokens[token]).map(|position| {
+            let slot = batch.slot(batch.tokens[token], position);
+            (slot / PAGE_TOKENS * heads.kv + head / heads.group(), slot % PAGE_TOKENS)
+        });
+        let score = |(sheet, slot): (usize, usize)| {
+            let key = keys[sheet][slot..].iter().step_by(PAGE_TOKENS);
+            let score = attention.scale * query.iter().zip(key).map(|(query, key)| query * key).sum::<f32>();
+            attention.soft_cap.map_or(score, |cap| cap * (score / cap).tanh())
+        };
+        let scores: Vec<f32> = slots.clone().map(score).collect();
+        let peak = scores.iter().copied().fold(f32::MIN, f32::max);
+        let total: f32 = scores.iter().map(|score| (score - peak).exp()).sum();
+        output.fill(0.0);
+        for ((sheet, slot), score) in slots.zip(scores) {
+            let share = (score - peak).exp() / total;
+            output
+                .iter_mut()
+                .zip(&values[sheet][slot * padded..])
+                .for_each(|(sum, value)| *sum += share * value);
+        }
+    });
+}

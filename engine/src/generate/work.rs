@@ -1,0 +1,55 @@
+//! What the engine computes a sequence for: an answer, or one vector.
+
+use std::sync::mpsc::Sender;
+
+use super::Answer;
+use crate::error::{Error, Result};
+use crate::graph::{Prediction, Wants};
+use crate::schedule::Client;
+
+pub(crate) enum Work {
+    Answer(Box<Answer>),
+    /// The model's result for the whole sequence, whose second text starts at `second`.
+    Vector {
+        second: Option<usize>,
+        result: Sender<Result<Vec<f32>>>,
+    },
+}
+
+impl Work {
+    pub(super) fn is_cancelled(&self) -> bool {
+        matches!(self, Self::Answer(answer) if answer.is_cancelled())
+    }
+
+    pub(super) fn fail(&mut self, error: Error) {
+        match self {
+            Self::Answer(answer) => answer.fail(error),
+            Self::Vector { result, .. } => drop(result.send(Err(error))),
+        }
+    }
+}
+
+impl Client for Work {
+    fn wants(&self) -> Wants {
+        if let Self::Answer(answer) = self { answer.wants() } else { Wants::Logits }
+    }
+
+    fn reuses_prefixes(&self) -> bool {
+        matches!(self, Self::Answer(answer) if answer.reuses_prefixes())
+    }
+
+    fn speculates(&self) -> bool {
+        matches!(self, Self::Answer(answer) if answer.speculates())
+    }
+
+    fn second_segment(&self) -> Option<usize> {
+        if let Self::Vector { second, .. } = self { *second } else { None }
+    }
+
+    fn advance(&mut self, tokens: &[u32], prediction: Prediction) -> Option<u32> {
+        match self {
+            Self::Answer(answer) => answer.advance(tokens, prediction),
+            Self::Vector { result, .. } => result.send(Ok(prediction.logits)).ok().and(None),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! One kernel with its buffers, and the grid that it takes in a given step.
+
+use std::ops::RangeInclusive;
+
+use keel_shaders::Variant;
+use keel_shaders::layout::{FLASH_TOKENS, SPAN_TOKENS};
+
+use super::Need;
+use super::context::{Bindings, Pipeline};
+use crate::graph::{Batch, Reach, Routing, Scope};
+
+pub(super) const ANY_COUNT: RangeInclusive<usize> = 1..=usize::MAX;
+
+pub(super) struct Dispatch {
+    pub need: Need,
+    pub variant: &'static Variant,
+    pub pipeline: Pipeline,
+    pub bindings: Bindings,
+    pub extent: Extent,
+}
+
+/// How much a dispatch does.
+#[derive(Clone)]
+pub(super) struct Extent {
+    /// Items across the grid, of which a workgroup takes its tile's width.
+    pub items: usize,
+    pub over: Over,
+    /// It runs when the step has this many tokens, or outputs if it is over those.
+    pub counts: RangeInclusive<usize>,
+    /// Multiply-adds for each vector, or for each position attended to.
+    pub work: usize,
+    /// Of weights, or of the cache for each position.
+    pub bytes: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Over {
+    Vectors(Scope),
+    /// The whole step, in one workgroup.
+    Step,
+    /// The routes of each expert in use.
+    Experts(Routing),
+    /// The spans of each token that is decoded.
+    Spans(Reach),
+    /// Each token that is decoded, if any has several spans.
+    Merges(Reach),
+    Tiles(Reach),
+}
+
+impl Extent {
+    pub(super) fn new(items: usize, over: Over) -> Self {
+        Self { items, over, counts: ANY_COUNT, work: 0, bytes: 0 }
+    }
+}
+
+/// A batch, with its tokens shared out between the two attention kernels.
+#[derive(Default)]
+pub(super) struct Shares {
+    pub singles: Vec<u32>,
+    /// The first token of each, and how many.
+    pub tiles: Vec<[u32; 2]>,
+}
+
+impl Shares {
+    /// Runs of up to `longest` tokens are taken singly, while there is room for `most`.
+    pub(super) fn of(batch: &Batch, longest: usize, most: usize) -> Self {
+        let mut shares = Self::default();
+        for run in batch.runs() {
+            if run.len() <= longest && shares.singles.len() + run.len() <= most {
+                shares.singles.extend(run.map(|token| token as u32));
+            } else {
+                let tile = |first: usize| [first as u32, FLASH_TOKENS.min(run.end - first) as u32];
+                shares.tiles.extend(run.clone().step_by(FLASH_TOKENS).map(tile));
+            }
+        }
+        shares
+    }
+}
+
+/// A dispatch in one step.
+pub(super) struct Launch<'a> {
+    pub pipeline: &'a Pipeline,
+    pub bindings: &'a Bindings,
+    pub grid: [u32; 3],
+}
+
+/// What a launch costs.
+#[derive(Clone, Copy)]
+pub(super) struct Cost {
+    pub work: f64,
+    pub bytes: f64,
+    pub is_attention: bool,
+}
+
+impl Dispatch {
+    pub(super) fn launch(&self, batch: &Batch, shares: &Shares) -> Option<(Launch<'_>, Cost)> {
+        let (&Extent { items, over, ref counts, work, bytes }, tile) = (&self.extent, self.variant.tile);
+        let tokens = batch.tokens.len();
+        if !counts.contains(&if let Over::Vectors(Scope::Outputs) = over {
+            batch.outputs.len()
+        } else {
+            tokens
+        }) {
+            return None;
+        }
+        let seen = |reach: Reach, token: u32| reach.of(batch.tokens[token as usize]).len();
+        let singles = |reach| shares.singles.iter().map(move |&token| seen(reach, token));
+        let spans = |reach| singles(reach).max().unwrap_or(0).div_ceil(SPAN_TOKENS);
+        // Down the grid and deep into it; and how often the work is done, and the bytes are read.
+        let (down, deep, works, reads) = match over {
+            Over::Vectors(scope) => (batch.count(scope), 1, batch.count(scope), 1),
+            Over::Step => (1, 1, 1, 1),
+            Over::Experts(Routing { experts, used, .. }) => {
+                (tokens, experts.min(tokens * used), tokens * used, experts.min(tokens * used))
+            }
+            Over::Spans(reach) => {
+                (shares.singles.len(), spans(reach), singles(reach).sum(), singles(reach).sum())
+            }
+            Over::Merges(reach) => (shares.singles.len(), usize::from(spans(reach) > 1), 0, 0),
+            Over::Tiles(reach) => {
+                let tiles = || {
+                    shares
+                        .tiles
+                        .iter()
+                        .map(|&[first, count]| (seen(reach, first + count - 1), count as usize))
+                };
+                (
+                    shares.tiles.len(),
+                    1,
+                    tiles().map(|(seen, count)| seen * count).sum(),
+                    tiles().map(|(seen, _)| seen).sum(),
+                )
+            }
+        };
+        let grid = [(items as u32).div_ceil(tile.width), (down as u32).div_ceil(tile.tokens), deep as u32];
+        let is_attention = matches!(over, Over::Spans(_) | Over::Tiles(_));
+        let cost =
+            Cost { work: work as f64 * works as f64, bytes: bytes as f64 * reads as f64, is_attention };
+        (!grid.contains(&0))
+            .then_some((Launch { pipeline: &self.pipeline, bindings: &self.bindings, grid }, cost))
+    }
+}

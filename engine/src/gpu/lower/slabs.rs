@@ -1,0 +1,66 @@
+//! Puts weights on the device as slabs, each of one format and within one binding.
+
+use std::collections::HashMap;
+
+use keel_shaders::layout;
+use wgpu::Buffer;
+
+use crate::format::{Format, Matrix};
+use crate::gpu::repack::SlabLayout;
+use crate::gpu::upload::Uploader;
+use crate::graph::Fault;
+
+/// Keeps the grid of the narrowest tile under the limit of 65,535 workgroups.
+const MOST_ROWS: usize = 1 << 18;
+/// Keeps every word's index within 32 bits, and one dispatch short.
+const MOST_BYTES: usize = 512 << 20;
+
+#[derive(Clone)]
+pub(super) struct Slab {
+    pub format: Format,
+    pub buffer: Buffer,
+    pub parameters: layout::Slab,
+}
+
+/// By the memory that the matrices came from, so that tied weights are uploaded once.
+#[derive(Default)]
+pub(super) struct Slabs(HashMap<Vec<(usize, usize)>, Vec<Slab>>);
+
+impl Slabs {
+    /// Neighbouring matrices of one format are joined, then cut by rows. A slab holds the same rows
+    /// of every expert; a plain product is one expert.
+    pub(super) fn of(
+        &mut self,
+        experts: &[Vec<Matrix>],
+        uploader: &mut Uploader,
+    ) -> Result<Vec<Slab>, Fault> {
+        let identity: Vec<_> = experts.iter().flatten().map(|matrix| matrix.data.identity()).collect();
+        if let Some(slabs) = self.0.get(&identity) {
+            return Ok(slabs.clone());
+        }
+        let (mut slabs, mut first_row, mut first_matrix) = (Vec::new(), 0, 0);
+        for run in experts[0].chunk_by(|a, b| a.format == b.format) {
+            let (Matrix { format, columns, .. }, matrices) =
+                (run[0].clone(), first_matrix..first_matrix + run.len());
+            first_matrix = matrices.end;
+            let rows: Vec<Vec<&[u8]>> = (experts.iter())
+                .map(|expert| {
+                    expert[matrices.clone()].iter().flat_map(|one| one.data.chunks(one.row_bytes())).collect()
+                })
+                .collect();
+            let bytes = uploader.context.largest_binding().min(MOST_BYTES) / experts.len();
+            let most = SlabLayout::new(format, 0, columns).rows_within(bytes).min(MOST_ROWS);
+            for start in (0..rows[0].len()).step_by(most) {
+                let count = most.min(rows[0].len() - start);
+                let taken: Vec<&[u8]> =
+                    rows.iter().flat_map(|rows| &rows[start..][..count]).copied().collect();
+                let layout = SlabLayout::new(format, taken.len(), columns);
+                let parameters = layout::Slab { first_row, rows: count as u32, ..layout.parameters() };
+                slabs.push(Slab { format, buffer: uploader.slab(&layout, &taken)?, parameters });
+                first_row += parameters.rows;
+            }
+        }
+        self.0.insert(identity, slabs.clone());
+        Ok(slabs)
+    }
+}

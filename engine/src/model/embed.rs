@@ -1,0 +1,130 @@
+//! Embeddings, and the relevance of documents to a query.
+
+use std::collections::VecDeque;
+use std::sync::mpsc;
+
+use super::Model;
+use crate::arch::Task;
+use crate::error::{Error, Result};
+use crate::generate::Work;
+
+/// How many texts are with the engine at once, so that other callers get their turn.
+const MOST_QUEUED: usize = 64;
+
+/// How to embed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EmbedOptions {
+    /// Cut a text that is longer than the context, instead of refusing it. Default false.
+    pub truncate: bool,
+    /// Keep only this many leading values. That suits only models that were trained for it.
+    pub dimensions: Option<usize>,
+    /// Scale each vector to a length of one. Default true.
+    pub normalize: bool,
+}
+
+impl Default for EmbedOptions {
+    fn default() -> Self {
+        Self { truncate: false, dimensions: None, normalize: true }
+    }
+}
+
+/// One text as a vector.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Embedding {
+    /// The vector.
+    pub values: Vec<f32>,
+    /// How many tokens the model read.
+    pub tokens: usize,
+    /// How many more were cut off.
+    pub truncated_tokens: usize,
+}
+
+/// How well one document answers a query.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Relevance {
+    /// The model's logit: higher is better.
+    pub score: f32,
+    /// How many tokens the model read, the query's included.
+    pub tokens: usize,
+}
+
+impl Model {
+    /// A vector for each text, in order. The model's [`Task`] must be to embed.
+    pub fn embed(&self, texts: &[impl AsRef<str>], options: &EmbedOptions) -> Result<Vec<Embedding>> {
+        self.require(Task::Embed)?;
+        let width = self.info.width;
+        let dimensions = options.dimensions.unwrap_or(width);
+        if !(1..=width).contains(&dimensions) {
+            return Err(Error::Invalid(format!("dimensions is {dimensions}, and must be from 1 to {width}")));
+        }
+        let (framing, mut counts) = (self.prompter.tokenizer.framing(), Vec::new());
+        let room = self.context.saturating_sub(framing.around(&[&[]]).len());
+        let sequences = texts.iter().map(|text| {
+            let ids = self.prompter.tokenizer.encode(text.as_ref(), true);
+            let kept = if options.truncate { ids.len().min(room) } else { ids.len() };
+            let framed = framing.around(&[&ids[..kept]]);
+            counts.push((framed.len(), ids.len() - kept));
+            (framed, None)
+        });
+        let embeddings = self.vectors(sequences)?.into_iter().zip(counts).map(
+            |(mut values, (tokens, truncated_tokens))| {
+                values.truncate(dimensions);
+                if options.normalize {
+                    let length = values.iter().map(|value| value * value).sum::<f32>().sqrt().max(1e-12);
+                    values.iter_mut().for_each(|value| *value /= length);
+                }
+                Embedding { values, tokens, truncated_tokens }
+            },
+        );
+        Ok(embeddings.collect())
+    }
+
+    /// A score for each document, in order. The model's [`Task`] must be to rerank.
+    pub fn rerank(&self, query: &str, documents: &[impl AsRef<str>]) -> Result<Vec<Relevance>> {
+        self.require(Task::Rerank)?;
+        let (tokenizer, mut counts) = (&self.prompter.tokenizer, Vec::new());
+        let (framing, query) = (tokenizer.framing(), tokenizer.encode(query, true));
+        let second = query.len() + framing.opening.iter().chain(&framing.separator).count();
+        let sequences = documents.iter().map(|document| {
+            let framed = framing.around(&[&query, &tokenizer.encode(document.as_ref(), true)]);
+            counts.push(framed.len());
+            (framed, self.tells_segments_apart.then_some(second))
+        });
+        let scores = self.vectors(sequences)?.into_iter().zip(counts);
+        Ok(scores.map(|(scores, tokens)| Relevance { score: scores[0], tokens }).collect())
+    }
+
+    pub(super) fn require(&self, wanted: Task) -> Result<()> {
+        let [made_for, asked] = [self.info.task, wanted].map(|task| match task {
+            Task::Generate => "write text",
+            Task::Embed => "make embeddings",
+            Task::Rerank => "rerank documents",
+        });
+        let mismatch =
+            || Error::Invalid(format!("this model was made to {made_for}; use another to {asked}"));
+        (self.info.task == wanted).then_some(()).ok_or_else(mismatch)
+    }
+
+    fn vectors(&self, sequences: impl Iterator<Item = (Vec<u32>, Option<usize>)>) -> Result<Vec<Vec<f32>>> {
+        let (mut queued, mut vectors) = (VecDeque::new(), Vec::new());
+        let wait = |vector: mpsc::Receiver<_>| vector.recv().unwrap_or(Err(Error::Stopped));
+        for (tokens, second) in sequences {
+            if tokens.len() > self.context {
+                return Err(Error::PromptTooLong { tokens: tokens.len(), context: self.context });
+            }
+            if tokens.is_empty() || tokens.iter().any(|&id| id as usize >= self.info.vocabulary) {
+                return Err(Error::Invalid("a text is empty, or has a token that the model lacks".into()));
+            }
+            let (result, vector) = mpsc::channel();
+            self.engine.send(tokens, Work::Vector { second, result })?;
+            queued.push_back(vector);
+            if queued.len() == MOST_QUEUED {
+                vectors.extend(queued.pop_front().map(wait).transpose()?);
+            }
+        }
+        vectors.into_iter().map(Ok).chain(queued.into_iter().map(wait)).collect()
+    }
+}

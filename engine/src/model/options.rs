@@ -1,0 +1,80 @@
+//! How a model is to be loaded.
+
+use keel_shaders::CacheFormat;
+
+use crate::arch::Network;
+use crate::device::{DeviceOptions, Job};
+use crate::error::{Error, Result};
+use crate::format::{Checkpoint, Location};
+
+const DEFAULT_CONTEXT: usize = 4096;
+const DEFAULT_PARALLEL: usize = 8;
+const MOST_PARALLEL: usize = 64;
+
+/// How to load a model.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// Which devices may run it.
+    pub device: DeviceOptions,
+    /// The most tokens in a prompt and its answer together. Requests that run at once share this
+    /// much KV cache. Default 4,096; never more than the model was trained for.
+    pub context: Option<usize>,
+    /// The most requests to run at once, from 1 to 64. Others wait their turn. Default 8.
+    pub parallel: Option<usize>,
+    /// The most layers to put on GPUs; the CPU takes the rest. With 0, no graphics driver is loaded.
+    /// Default: as many as fit.
+    pub gpu_layers: Option<usize>,
+    /// How the KV cache holds its values.
+    pub kv_cache: KvCache,
+}
+
+/// How the KV cache holds its values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KvCache {
+    /// Half precision, which moves to f32 if a value is ever beyond its range.
+    #[default]
+    F16,
+    /// Bytes with a scale for each 32: a little over half the memory, and a little less exact.
+    Q8_0,
+}
+
+impl std::str::FromStr for KvCache {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.trim().to_lowercase().as_str() {
+            "f16" => Ok(Self::F16),
+            "q8_0" => Ok(Self::Q8_0),
+            _ => Err(Error::Invalid(format!(
+                "there is no KV cache type {}; choose f16 or q8_0",
+                crate::error::quoted(name)
+            ))),
+        }
+    }
+}
+
+impl LoadOptions {
+    pub(crate) fn job(&self, location: Location, checkpoint: &Checkpoint, network: Network) -> Result<Job> {
+        let (context, sequences) =
+            (self.context.unwrap_or(DEFAULT_CONTEXT), self.parallel.unwrap_or(DEFAULT_PARALLEL));
+        if context < 2 {
+            return Err(Error::Invalid(format!("the context size is {context}, and must be 2 or more")));
+        }
+        if !(1..=MOST_PARALLEL).contains(&sequences) {
+            return Err(Error::Invalid(format!(
+                "{sequences} requests cannot run at once; choose from 1 to {MOST_PARALLEL}"
+            )));
+        }
+        Ok(Job {
+            location,
+            fingerprint: checkpoint.fingerprint(),
+            graph: network.graph,
+            context: context.min(network.settings.context),
+            sequences,
+            cache: if self.kv_cache == KvCache::Q8_0 { CacheFormat::Q8 } else { CacheFormat::F16 },
+            gpu_layers: self.gpu_layers,
+        })
+    }
+}

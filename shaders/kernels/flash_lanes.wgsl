@@ -1,0 +1,47 @@
+// Attention for prefill, with an online softmax. A lane takes one head of one token, and all lanes
+// read the same key and value. With no barrier, this suits adapters that run on a CPU.
+#import attend
+
+@compute @workgroup_size(FLASH_TOKENS)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    stamp(group, lane);
+    let tile = flash_tile(group.y);
+    let token = tile.x + min(lane, tile.y - 1u);
+    let seen = reach(token);
+    let kv_head = kv_head_of(group.x);
+
+    var query: array<Octet, OCTETS>;
+    #unroll octet HEAD_OCTETS
+    query[octet] = load_query(token, group.x, octet);
+    #end
+
+    var sums: array<Octet, OCTETS>;
+    var peak = MASKED;
+    var total = 0.0;
+    let end = reach(tile.x + tile.y - 1u).y;
+    for (var position = reach(tile.x).x; position < end; position++) {
+        let page = token_page(tile.x, position);
+        let slot = position % PAGE_TOKENS;
+        var product = 0.0;
+        #unroll octet HEAD_OCTETS
+        product += octet_dot(query[octet], load_key(page, kv_head, slot, octet));
+        #end
+
+        let is_seen = (position >= seen.x) & (position < seen.y);
+        let score = select(MASKED, score_of(product), is_seen);
+        let higher = max(peak, score);
+        let fade = exp(peak - higher);
+        let share = select(0.0, exp(score - higher), is_seen);
+        peak = higher;
+        total = total * fade + share;
+        #unroll octet HEAD_OCTETS
+        sums[octet] = plus_scaled(times(sums[octet], fade), share, load_value(page, kv_head, slot, octet));
+        #end
+    }
+
+    if lane < tile.y {
+        #unroll octet HEAD_OCTETS
+        store_octet(token, group.x, octet, times(sums[octet], 1.0 / total));
+        #end
+    }
+}

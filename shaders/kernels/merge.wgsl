@@ -1,0 +1,27 @@
+// Joins the spans that `attention.wgsl` left, with an online softmax. A lane takes one value.
+#import reach
+
+@group(0) @binding(3) var<storage, read> partials: array<f32>;
+@group(0) @binding(4) var<storage, read_write> output: array<f32>; // [tokens][heads][HEAD_SIZE]
+
+@compute @workgroup_size(TILE_WIDTH)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    stamp(group, lane);
+    let token = step.words[step.singles_at + group.y];
+    let spans = span_count(reach(token));
+    let i = group.x * TILE_WIDTH + lane;
+    if spans == 1u || i >= heads.query_heads * HEAD_SIZE {
+        return;
+    }
+    var peak = -1e30;
+    var sums = vec2(0.0);
+    for (var span = 0u; span < spans; span++) {
+        let at = partial_at(group.y, i / HEAD_SIZE, span);
+        let span_peak = partials[at + HEAD_SIZE];
+        let higher = max(peak, span_peak);
+        let added = vec2(partials[at + i % HEAD_SIZE], partials[at + HEAD_SIZE + 1u]);
+        sums = sums * exp(peak - higher) + added * exp(span_peak - higher);
+        peak = higher;
+    }
+    output[token * heads.stride + i] = sums.x / sums.y;
+}

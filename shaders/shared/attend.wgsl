@@ -1,0 +1,71 @@
+// The operands of attention.
+#import floats
+#import reach
+
+@group(0) @binding(3) var<storage, read> queries: array<vec4<f32>>; // [tokens][heads][2 * OCTETS]
+@group(0) @binding(4) var<storage, read> keys: array<Stored>;
+@group(0) @binding(5) var<storage, read> values: array<Stored>;
+@group(0) @binding(6) var<storage, read_write> output: array<f32>; // [tokens][heads][HEAD_SIZE]
+
+// Finite, because Metal's fast math may assume that infinities never occur.
+const MASKED = -1e30;
+
+fn kv_head_of(head: u32) -> u32 {
+    return head / (heads.query_heads / heads.kv_heads);
+}
+
+fn load_query(token: u32, head: u32, octet: u32) -> Octet {
+    let at = token * query_stride() + 2u * (head * OCTETS + octet);
+    return Octet(queries[at], queries[at + 1u]);
+}
+
+fn load_key(page: u32, head: u32, slot: u32, octet: u32) -> Octet {
+    let at = key_at(page, head, slot, octet);
+#if CACHE_Q8
+    return from_quants(keys[at], keys[at + 1u], keys[block_scale_at(page, head, slot, octet)]);
+#else
+    return from_stored(keys[at]);
+#end
+}
+
+fn load_value(page: u32, head: u32, slot: u32, octet: u32) -> Octet {
+    let at = value_at(page, head, slot, octet);
+#if CACHE_Q8
+    return from_quants(values[at], values[at + 1u], values[block_scale_at(page, head, slot, octet)]);
+#else
+    return from_stored(values[at]);
+#end
+}
+
+fn octet_dot(a: Octet, b: Octet) -> f32 {
+    return dot(a.low, b.low) + dot(a.high, b.high);
+}
+
+fn plus_scaled(sum: Octet, share: f32, value: Octet) -> Octet {
+    return Octet(fma(vec4(share), value.low, sum.low), fma(vec4(share), value.high, sum.high));
+}
+
+fn times(octet: Octet, factor: f32) -> Octet {
+    return Octet(octet.low * factor, octet.high * factor);
+}
+
+fn score_of(product: f32) -> f32 {
+    if heads.soft_cap > 0.0 {
+        return soft_cap(product * heads.score_scale, heads.soft_cap);
+    }
+    return product * heads.score_scale;
+}
+
+fn store_octet(token: u32, head: u32, octet: u32, result: Octet) {
+    let at = token * heads.stride + head * HEAD_SIZE + 8u * octet;
+    #unroll i 8
+    if HEAD_SIZE % 8u == 0u || 8u * octet + i < HEAD_SIZE {
+        output[at + i] = select(result.low[i % 4u], result.high[i % 4u], i >= 4u);
+    }
+    #end
+}
+
+// Prefill takes up to FLASH_TOKENS consecutive tokens of one sequence: the first, and how many.
+fn flash_tile(index: u32) -> vec2<u32> {
+    return vec2(step.words[step.tiles_at + 2u * index], step.words[step.tiles_at + 2u * index + 1u]);
+}
