@@ -37,7 +37,7 @@ def write_pair(name: str, model_type: str, **settings: object) -> dict:
     vocabularies.byte_level(folder)
     convert.convert(folder, file, "gpt-2")
     cases = llama_cpp.cases(file, PROMPTS, STEPS)
-    return {file.name: cases, name: seeded.cases(folder, cases)}
+    return {file.name: cases, name: seeded.cases(seeded.load(folder), cases)}
 
 
 def tokenized() -> dict:
@@ -53,7 +53,7 @@ def main() -> None:
     for old in FIXTURES.iterdir():
         if old.is_file():
             old.unlink()
-        elif old.name not in ["files", "text"]:  # These have scripts of their own.
+        elif old.name not in ["architectures", "encoders", "files", "text"]:  # These have scripts of their own.
             shutil.rmtree(old)
     quantised.write_blocks(FIXTURES / "blocks.gguf")
     answers = write_pair("llama", "llama", tie_word_embeddings=True, rope_parameters=LLAMA3_ROPE)

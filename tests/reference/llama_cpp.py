@@ -44,10 +44,10 @@ def server(model: Path, *flags: str) -> Iterator[Callable[..., dict]]:
                 process.terminate()
 
 
-def cases(model: Path, prompts: list[str], steps: int) -> list[dict]:
+def cases(model: Path, prompts: list[str], steps: int, *flags: str) -> list[dict]:
     """For each prompt, its tokens, and the top five at each step of its greedy continuation."""
     found = []
-    with server(model, "-c", "2048") as post:
+    with server(model, "-c", "2048", *flags) as post:
         for text in prompts:
             tokens, tops = post("tokenize", content=text, add_special=True)["tokens"], []
             for _ in range(steps):

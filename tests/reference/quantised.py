@@ -10,7 +10,13 @@ import vocabularies
 
 FORMATS = gguf.GGMLQuantizationType
 # Where each format's block keeps its f16 scales.
-SCALES = {"Q8_0": [0], "Q4_0": [0], "Q5_0": [0], "Q4_K": [0, 2], "Q6_K": [208]}
+SCALES = {
+    **{name: [0] for name in ["Q8_0", "Q4_0", "Q5_0", "IQ4_NL", "IQ4_XS"]},
+    **{name: [0, 2] for name in ["Q4_1", "Q5_1", "Q4_K", "Q5_K"]},
+    "Q2_K": [80, 82],
+    "Q3_K": [108],
+    "Q6_K": [208],
+}
 ALL = [*SCALES, "F16", "BF16", "F32"]
 
 

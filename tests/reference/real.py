@@ -1,4 +1,4 @@
-"""Prepares the folder that KEEL_TEST_MODELS names: SmolLM2 in five forms, with llama.cpp's answers.
+"""Prepares the folder that KEEL_TEST_MODELS names: SmolLM2 in five forms, with llama.cpp's answers, and two encoders.
 
 usage: real.py FOLDER
 """
@@ -15,6 +15,10 @@ from huggingface_hub import hf_hub_download
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+ENCODERS = {
+    "all-minilm": ("sentence-transformers/all-MiniLM-L6-v2", ["1_Pooling/config.json"]),
+    "ms-marco": ("cross-encoder/ms-marco-MiniLM-L6-v2", []),
+}
 PROMPTS = [
     "<|im_start|>user\nWhy is the sky blue?<|im_end|>\n<|im_start|>assistant\n",
     "The capital of France is",
@@ -23,6 +27,9 @@ PROMPTS = [
 
 
 def main(root: Path) -> None:
+    for name, (repository, files) in ENCODERS.items():
+        for file in ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors", *files]:
+            hf_hub_download(repository, file, local_dir=root / name)
     folder, exact, half = root / "smollm2", root / "smollm2-F32.gguf", root / "smollm2-F16.gguf"
     for file in FILES:
         hf_hub_download(REPOSITORY, file, local_dir=folder)

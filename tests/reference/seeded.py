@@ -19,23 +19,26 @@ SIZES = {
 }
 
 
-def write(folder: Path, model_type: str, **settings: object) -> None:
+def write(folder: Path, model_type: str, kind: type = transformers.AutoModelForCausalLM, **settings: object) -> None:
     """Weights are large enough that attention is sharp, so that a wrong turn, mask or scale shows."""
     torch.manual_seed(3)
-    config = transformers.AutoConfig.for_model(model_type, **{**SIZES, **settings})
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    chosen = {name: value for name, value in {**SIZES, **settings}.items() if value is not None}
+    model = kind.from_config(transformers.AutoConfig.for_model(model_type, **chosen))
     for name, values in model.named_parameters():
         if values.ndim == 1:
             values.data += 0.25 * torch.randn_like(values)
         else:
             gain = 2 if "embed" in name or "lm_head" in name else 1.4
             values.data = gain * torch.randn_like(values) / values.shape[-1] ** 0.5
-    model.to(torch.bfloat16).save_pretrained(folder, max_shard_size="64KB")
+    model.to(torch.bfloat16).save_pretrained(folder, max_shard_size="64KB" if model_type == "llama" else "1GB")
 
 
-def cases(folder: Path, like: list[dict]) -> list[dict]:
+def load(folder: Path | str, kind: type = transformers.AutoModelForCausalLM) -> torch.nn.Module:
+    return kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+
+
+def cases(model: torch.nn.Module, like: list[dict]) -> list[dict]:
     """The top five at each step of the greedy continuation of the same tokens as in `like`."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
     found = []
     for case in like:
         tops = []

@@ -1,4 +1,4 @@
-"""Trains the two small tokenizers that the fixture models use."""
+"""Trains the small tokenizers that the fixture models use."""
 
 import io
 import json
@@ -6,9 +6,10 @@ from pathlib import Path
 
 import sentencepiece
 from texts import STORY
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 SIZE = 384
+WORD_PIECES = 200
 CHATML = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -50,3 +51,15 @@ def sentence_piece(folder: Path) -> None:
     )
     (folder / "tokenizer.model").write_bytes(model.getvalue())
     write_settings(folder, bos_token="<s>", eos_token="</s>", add_bos_token=True, chat_template=INSTRUCT)
+
+
+def word_piece(folder: Path) -> None:
+    tokenizer = Tokenizer(models.WordPiece(unk_token="[UNK]"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    specials = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    tokenizer.train_from_iterator([STORY], trainers.WordPieceTrainer(vocab_size=WORD_PIECES, special_tokens=specials))
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="[CLS] $A [SEP]", pair="[CLS] $A [SEP] $B:1 [SEP]:1", special_tokens=[("[CLS]", 2), ("[SEP]", 3)]
+    )
+    tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+    write_settings(folder, tokenizer_class="BertTokenizer", cls_token="[CLS]", sep_token="[SEP]", unk_token="[UNK]")

@@ -12,6 +12,7 @@ mod phi3;
 mod qwen;
 mod rotary;
 mod settings;
+mod smollm3;
 mod weights;
 
 pub(crate) use export::Export;
@@ -31,6 +32,7 @@ const ARCHITECTURES: &[Architecture] = &[
     gemma::GEMMA2,
     gemma::GEMMA3,
     phi3::PHI3,
+    smollm3::SMOLLM3,
     bert::BERT,
     bert::NOMIC_BERT,
 ];

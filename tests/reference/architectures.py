@@ -1,0 +1,109 @@
+"""Regenerates tests/fixtures/architectures: a small seeded model of each, with the answers of two other programs.
+
+Needs tests/requirements.txt, torch, transformers, peft, and llama.cpp on PATH.
+"""
+
+import json
+import shutil
+
+import convert
+import llama_cpp
+import peft
+import quantised
+import seeded
+import torch
+import vocabularies
+from fixtures import FIXTURES, PROMPTS, STEPS
+
+FOLDER = FIXTURES / "architectures"
+WINDOW = 40
+SQUARE = {"hidden_size": 64, "num_attention_heads": 4, "head_dim": None, "intermediate_size": 40}
+DEEP = {"hidden_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1, "intermediate_size": 40}
+GEMMA = {"sliding_window": WINDOW, "query_pre_attn_scalar": 16}
+STRETCHED = {"rope_theta": 1000.0, "original_max_position_embeddings": 128}
+
+MODELS: dict[str, dict] = {
+    "mistral": {"sliding_window": WINDOW, "rope_parameters": {"rope_type": "linear", "rope_theta": 1e3, "factor": 2.0}},
+    "mixtral": {"num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 32},
+    "qwen2": {**SQUARE, "rope_parameters": {"rope_type": "yarn", "factor": 16.0, **STRETCHED}},
+    "qwen3": {"tie_word_embeddings": True},
+    "qwen3_moe": {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 24, "norm_topk_prob": True},
+    "gemma2": {**GEMMA, "attn_logit_softcapping": 3.0, "final_logit_softcapping": 8.0},
+    "gemma3_text": {
+        **GEMMA,
+        **DEEP,
+        "num_hidden_layers": 6,
+        "rope_parameters": {
+            "full_attention": {"rope_type": "linear", "rope_theta": 1e5, "factor": 8.0},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
+        },
+    },
+    "phi3": {
+        **SQUARE,
+        "original_max_position_embeddings": 128,
+        "rope_parameters": {
+            "rope_type": "longrope",
+            "partial_rotary_factor": 0.75,
+            "short_factor": [1.0, 1.0, 1.1, 1.2, 1.4, 1.7],
+            "long_factor": [1.0, 1.5, 3.0, 6.0, 11.0, 16.0],
+            **STRETCHED,
+        },
+    },
+    "smollm3": {**DEEP, "num_hidden_layers": 4, "head_dim": None, "rope_parameters": {"rope_theta": 1000.0}},
+}
+
+
+def require_agreement(name: str, ours: list[dict], theirs: list[dict]) -> None:
+    """Shows that the GGUF is a faithful copy, and so that each program checks the other."""
+    for one, other in zip(ours, theirs, strict=True):
+        gaps = [abs(a[1] - b[1]) for a, b in zip(one["tops"][0], other["tops"][0], strict=True)]
+        assert max(gaps) < 0.03, f"llama.cpp and transformers differ on {name} by {max(gaps)}"
+
+
+def write_model(name: str, settings: dict) -> dict:
+    folder, file = FOLDER / name, FOLDER / f"{name}.gguf"
+    seeded.write(folder, name, bos_token_id=1, eos_token_id=2, pad_token_id=0, **settings)
+    vocabularies.byte_level(folder)
+    convert.convert(folder, file, "gpt-2")
+    cases = llama_cpp.cases(file, PROMPTS, STEPS)
+    # LongRoPE's factors are chosen by the prompt's length in transformers, and by the context's elsewhere.
+    like = cases[-1:] if name == "phi3" else cases
+    answers = seeded.cases(seeded.load(folder), like)
+    # llama.cpp gives Mistral no window, so there only the short prompts can agree.
+    compared = slice(0, -1 if name == "mistral" else None)
+    require_agreement(name, like[compared], answers[compared])
+    return {file.name: cases, name: answers}
+
+
+def write_adapter() -> dict:
+    """Each form of adapter goes with each form of model. The key joins their names with a plus."""
+    base, folder, file = FIXTURES / "llama", FOLDER / "lora", FOLDER / "lora.gguf"
+    torch.manual_seed(4)
+    targets = ["q_proj", "k_proj", "o_proj", "up_proj", "down_proj"]
+    config = peft.LoraConfig(r=4, lora_alpha=6, target_modules=targets, init_lora_weights=False)
+    model = peft.get_peft_model(seeded.load(base), config)
+    model.peft_config["default"].base_model_name_or_path = "llama"
+    model.save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink()
+    convert.convert_adapter(folder, base, file)
+    cases = llama_cpp.cases(FIXTURES / "llama.gguf", PROMPTS, STEPS, "--lora", str(file))
+    answers = seeded.cases(model, cases)
+    require_agreement("LoRA", cases, answers)
+    forms = {"../llama.gguf": cases, "../llama": answers}
+    return {f"{model}+{adapter}": found for model, found in forms.items() for adapter in [folder.name, file.name]}
+
+
+def main() -> None:
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    answers = {}
+    for name, settings in MODELS.items():
+        answers |= write_model(name, settings)
+    answers |= write_adapter()
+    file = FOLDER / "formats.gguf"
+    quantised.write_model(file, ["Q2_K", "IQ4_XS", "Q3_K", "Q5_K", "IQ4_NL", "Q4_1", "Q3_K", "Q5_1", "F16"])
+    answers[file.name] = llama_cpp.cases(file, PROMPTS, STEPS)
+    (FOLDER / "answers.json").write_text(json.dumps(answers, ensure_ascii=False, separators=(",", ":")) + "\n")
+
+
+if __name__ == "__main__":
+    main()
