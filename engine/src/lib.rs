@@ -16,6 +16,8 @@
 #![warn(missing_docs)]
 
 mod arch;
+#[doc(hidden)]
+pub mod bench;
 mod convert;
 mod cpu;
 mod device;

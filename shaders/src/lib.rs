@@ -11,4 +11,4 @@ mod variants;
 pub use capabilities::Capabilities;
 pub use preprocess::ShaderError;
 pub use sources::decoders;
-pub use variants::{CacheFormat, Kernel, Specialization, Suits, Tile, VARIANTS, Variant};
+pub use variants::{CacheFormat, Kernel, SPIN, Specialization, Suits, Tile, VARIANTS, Variant};

@@ -133,6 +133,11 @@ pub const VARIANTS: &[Variant] = variants! {
     "pick": Pick in "pick", Any, needs [], tile 1 x 1, LANES = 256;
 };
 
+/// For profiles only. It binds what the checksum does, and its tile's width counts multiply-adds.
+pub const SPIN: &[Variant] = variants! {
+    "spin": Checksum in "spin", Any, needs [], tile 1572864 x 1, LANES = 64;
+};
+
 impl Variant {
     pub fn named(name: &str) -> Option<&'static Self> {
         VARIANTS.iter().find(|variant| variant.name == name)

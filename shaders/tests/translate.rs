@@ -2,7 +2,7 @@
 //! This shows that naga can express a kernel there, not that the platform's compiler accepts it.
 
 use keel_shaders::CacheFormat::{F16, F32, Q8};
-use keel_shaders::{Capabilities, Kernel, Specialization, VARIANTS, Variant, decoders, layout};
+use keel_shaders::{Capabilities, Kernel, SPIN, Specialization, VARIANTS, Variant, decoders, layout};
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{self, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, Module, TypeInner};
@@ -47,7 +47,7 @@ fn compile(variant: &Variant, specialization: Specialization) -> (Module, Module
 }
 
 fn modules(offered: Capabilities) -> impl Iterator<Item = (String, Module, ModuleInfo)> {
-    VARIANTS.iter().filter(move |variant| offered.contains(variant.needs)).flat_map(|variant| {
+    VARIANTS.iter().chain(SPIN).filter(move |variant| offered.contains(variant.needs)).flat_map(|variant| {
         specializations(variant).into_iter().map(|specialization| {
             let (module, info) = compile(variant, specialization);
             (format!("{} {specialization:?}", variant.name), module, info)

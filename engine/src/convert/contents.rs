@@ -9,7 +9,7 @@ use crate::text::Vocabulary;
 /// The tokenizer's keys that a repair can change. The others name special tokens, and the file knows best.
 const MENDED: &[&str] = &["model", "pre", "tokens", "token_type", "scores", "merges", "add_space_prefix"];
 
-pub(super) struct Contents {
+pub(crate) struct Contents {
     pub keys: Keys,
     pub tensors: Vec<Original>,
     pub layers: usize,

@@ -59,7 +59,7 @@ impl FromStr for Quantization {
 }
 
 /// The header of the file: its keys, and its tensors in the order of `contents`.
-pub(super) fn plan(contents: &Contents, quantization: Option<Quantization>) -> (Keys, Vec<Planned>) {
+pub(crate) fn plan(contents: &Contents, quantization: Option<Quantization>) -> (Keys, Vec<Planned>) {
     let mut keys = contents.keys.clone();
     if let Some(quantization) = quantization {
         keys.retain(|key, _| !key.starts_with("quantize.imatrix."));

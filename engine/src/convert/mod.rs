@@ -12,8 +12,9 @@ use std::io;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use contents::Contents;
+pub(crate) use contents::Contents;
 pub use mix::Quantization;
+pub(crate) use mix::plan;
 use rayon::prelude::*;
 
 use crate::error::{Error, Problem, ProblemKind, Result, quoted};

@@ -11,11 +11,14 @@ mod tiles;
 mod vectors;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use cache::Cache;
 
 use crate::format::Matrix;
-use crate::graph::{Backend, Batch, Capacity, Fault, FaultKind, Graph, Node, Op, Prediction, Value};
+use crate::graph::{
+    Backend, Batch, Capacity, Fault, FaultKind, Graph, KernelTime, Node, Op, Prediction, StepTimes, Value,
+};
 
 /// The bytes that a graph takes in host memory besides its weights: its KV cache, and its scratch.
 pub(crate) fn footprint(graph: &Graph, capacity: Capacity) -> [usize; 2] {
@@ -62,7 +65,8 @@ impl Cpu {
         Ok(Self { is_plain: true, ..Self::new(graph, capacity)? })
     }
 
-    fn run(&mut self, batch: &Batch) -> Result<Vec<Prediction>, Fault> {
+    /// Calls `finished` after each node.
+    fn run(&mut self, batch: &Batch, mut finished: impl FnMut(&Node)) -> Result<Vec<Prediction>, Fault> {
         let (graph, mut predictions) = (Arc::clone(&self.graph), Vec::new());
         let (mut caches, mut result) = ((0..self.caches.len()).cycle(), Vec::new());
         for node in &graph.nodes {
@@ -70,6 +74,7 @@ impl Cpu {
                 let logits = node.inputs[0];
                 predictions =
                     vectors::pick(&self.buffers[graph.buffer(logits)], graph.shape(logits).width, batch)?;
+                finished(node);
                 continue;
             };
             let shape = graph.shape(output);
@@ -83,6 +88,7 @@ impl Cpu {
             } else {
                 result.clone_into(buffer);
             }
+            finished(node);
         }
         Ok(predictions)
     }
@@ -131,7 +137,24 @@ impl Cpu {
 
 impl Backend for Cpu {
     fn step(&mut self, batch: &Batch) -> Result<Vec<Prediction>, Fault> {
-        Arc::clone(&self.threads).install(|| self.run(batch))
+        Arc::clone(&self.threads).install(|| self.run(batch, |_| ()))
+    }
+
+    fn time(&mut self, batch: &Batch, times: &mut StepTimes) -> Result<(), Fault> {
+        let (graph, mut started) = (Arc::clone(&self.graph), Instant::now());
+        let finished = |node: &Node| {
+            let seconds = started.elapsed().as_secs_f64();
+            let (mut name, mut bytes, mut flops) = (format!("cpu {}", node.op.name()), 0.0, 0.0);
+            if let (Op::Linear { weights, .. }, Some(output)) = (&node.op, node.output) {
+                let shape = graph.shape(output);
+                name = format!("{name} {}", weights[0].format.spec().name);
+                bytes = weights.iter().map(|matrix| matrix.data.len() as f64).sum();
+                flops = (2 * batch.count(shape.scope) * shape.width * weights[0].columns) as f64;
+            }
+            times.add(KernelTime { name, dispatches: 1, seconds, bytes, flops });
+            started = Instant::now();
+        };
+        Arc::clone(&self.threads).install(|| self.run(batch, finished)).map(drop)
     }
 
     fn write(&mut self, value: Value, vectors: &[f32]) -> Result<(), Fault> {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::format::Location;
 use crate::gpu::probe::Measured;
 use crate::gpu::{AdapterInfo, Api, Choices, Need};
-use crate::graph::{Batch, Capacity, Fault, Prediction};
+use crate::graph::{Batch, Capacity, Fault, Prediction, StepTimes};
 
 /// An adapter, and how to open it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,9 +31,9 @@ pub(super) enum Call {
     Adapters(Api),
     Memory(AdapterInfo),
     Probe { target: Target, need: Need, variant: String, timed: bool },
-
     Load { location: Location, fingerprint: u64, capacity: Capacity, parts: Vec<Part> },
     Step(Batch),
+    Time(Batch),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,6 +45,7 @@ pub(super) enum Reply {
     /// The bytes allocated for each part, if the API tells.
     Loaded(Vec<Option<u64>>),
     Predictions(Vec<Prediction>),
+    Times(StepTimes),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use super::loading::Loading;
 use super::protocol::{Call, Reply};
 use super::{Appetite, DeviceStatus, Job, Policy};
 use crate::error::{Error, Result};
-use crate::graph::{Batch, Fault, Prediction};
+use crate::graph::{Batch, Fault, Prediction, StepTimes};
 
 /// How long a model stays on a worse device before the better ones get another chance, between
 /// requests. It doubles each time.
@@ -94,6 +94,16 @@ impl Runner {
             Err(fault) => self.record(&fault),
         }
         self.build().map(|()| None)
+    }
+
+    /// For a profile, which a fault simply ends.
+    pub(crate) fn time(&mut self, batch: Batch) -> Result<StepTimes> {
+        match self.link.call(Call::Time(batch)) {
+            Ok(Reply::Times(times)) => Ok(times),
+            other => {
+                Err(Error::Device { causes: vec![other.err().unwrap_or_else(Fault::misunderstood).detail] })
+            }
+        }
     }
 
     fn build(&mut self) -> Result<()> {

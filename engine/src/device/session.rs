@@ -13,7 +13,9 @@ use crate::arch;
 use crate::cpu::Cpu;
 use crate::format::{Checkpoint, Location};
 use crate::gpu::{self, AdapterInfo, Api, Context, Gpu, probe};
-use crate::graph::{Backend, Batch, Capacity, Chain, Fault, FaultKind, Graph, Prediction, Pulse, Value};
+use crate::graph::{
+    Backend, Batch, Capacity, Chain, Fault, FaultKind, Graph, Prediction, Pulse, StepTimes, Value,
+};
 
 const PULSE_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -98,6 +100,9 @@ impl Session {
             Call::Step(batch) => {
                 self.model.as_mut().ok_or_else(Fault::misunderstood)?.step(&batch).map(Reply::Predictions)
             }
+            Call::Time(batch) => {
+                self.model.as_mut().ok_or_else(Fault::misunderstood)?.time(&batch).map(Reply::Times)
+            }
         }
     }
 }
@@ -113,12 +118,22 @@ impl Handler for Session {
 /// The CPU, with the flag that has the timer pulse while it works.
 struct Pulsed(Cpu, Arc<AtomicBool>);
 
+impl Pulsed {
+    fn work<T>(&mut self, work: impl FnOnce(&mut Cpu) -> T) -> T {
+        self.1.store(true, Ordering::Relaxed);
+        let result = work(&mut self.0);
+        self.1.store(false, Ordering::Relaxed);
+        result
+    }
+}
+
 impl Backend for Pulsed {
     fn step(&mut self, batch: &Batch) -> Result<Vec<Prediction>, Fault> {
-        self.1.store(true, Ordering::Relaxed);
-        let predictions = self.0.step(batch);
-        self.1.store(false, Ordering::Relaxed);
-        predictions
+        self.work(|cpu| cpu.step(batch))
+    }
+
+    fn time(&mut self, batch: &Batch, times: &mut StepTimes) -> Result<(), Fault> {
+        self.work(|cpu| cpu.time(batch, times))
     }
 
     fn write(&mut self, value: Value, vectors: &[f32]) -> Result<(), Fault> {

@@ -12,7 +12,9 @@ use super::pace::Pace;
 use super::passes::{Passes, Readout, Wanted};
 use super::sizes::stride;
 use super::{Choices, Context};
-use crate::graph::{Backend, Batch, Capacity, Fault, FaultKind, Graph, Prediction, Value, Wants};
+use crate::graph::{
+    Backend, Batch, Capacity, Fault, FaultKind, Graph, KernelTime, Prediction, StepTimes, Value, Wants,
+};
 
 pub(crate) struct Gpu {
     graph: Arc<Graph>,
@@ -133,6 +135,32 @@ impl Backend for Gpu {
         let readout = self.passes.finish(&launches[start..], &wanted, will_repeat)?;
         self.pace.record(batch, works.iter().sum(), started.elapsed());
         self.predictions(batch, readout)
+    }
+
+    fn time(&mut self, batch: &Batch, times: &mut StepTimes) -> Result<(), Fault> {
+        let shares = self.shares(batch);
+        let plan = || -> (Vec<_>, Vec<_>) {
+            let planned = self.program.dispatches.iter().filter_map(|dispatch| {
+                dispatch.launch(batch, &shares).map(|(launch, cost)| (launch, (dispatch, cost)))
+            });
+            planned.unzip()
+        };
+        let mut encodings = [(); 9].map(|()| {
+            let started = Instant::now();
+            let _commands = self.passes.encode(&plan().0, None).finish();
+            started.elapsed()
+        });
+        encodings.sort();
+        times.encode_seconds += encodings[encodings.len() / 2].as_secs_f64();
+
+        let (launches, costs) = plan();
+        self.passes.begin(batch, &shares);
+        for (seconds, (dispatch, cost)) in self.passes.time(&launches)?.into_iter().zip(costs) {
+            let name = format!("{} {}", dispatch.variant.name, dispatch.need.detail).trim().into();
+            times.add(KernelTime { name, dispatches: 1, seconds, bytes: cost.bytes, flops: 2.0 * cost.work });
+        }
+        times.ceilings = Some(self.passes.ceilings()?);
+        Ok(())
     }
 
     fn is_too_long(&self, batch: &Batch) -> bool {

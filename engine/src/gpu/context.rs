@@ -49,7 +49,8 @@ impl Context {
         pulse: Pulse,
     ) -> Result<Self, Fault> {
         let descriptor = wgpu::DeviceDescriptor {
-            required_features: features_for(capabilities),
+            required_features: features_for(capabilities)
+                | (adapter.features() & wgpu::Features::TIMESTAMP_QUERY),
             required_limits: limits,
             // SAFETY: this admits cooperative matrices. Their kernels stay inside their own
             // workgroup arrays, and are checked against the CPU before a model uses them.

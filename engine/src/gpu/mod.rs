@@ -10,9 +10,9 @@ mod needs;
 mod pace;
 mod passes;
 pub(crate) mod probe;
-
 mod repack;
 mod sizes;
+mod timing;
 mod upload;
 
 #[cfg(test)]

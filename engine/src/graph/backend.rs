@@ -7,13 +7,16 @@ use std::time::Duration;
 use keel_shaders::CacheFormat;
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Prediction, Scope, Value};
+use super::{Batch, Prediction, Scope, StepTimes, Value};
 
 /// A graph, ready to run on one device, with its KV cache.
 pub(crate) trait Backend: Send {
     /// Runs the graph on `batch`, and gives a prediction for each output if the graph makes any.
     /// After a fault, the KV cache cannot be trusted.
     fn step(&mut self, batch: &Batch) -> Result<Vec<Prediction>, Fault>;
+
+    /// Runs the graph on `batch` for the sake of its times alone, and adds them to `times`.
+    fn time(&mut self, batch: &Batch, times: &mut StepTimes) -> Result<(), Fault>;
 
     /// Sets the first vectors of an input value.
     fn write(&mut self, value: Value, vectors: &[f32]) -> Result<(), Fault>;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Backend, Batch, Fault, Graph, Prediction};
+use super::{Backend, Batch, Fault, Graph, Prediction, StepTimes};
 
 pub(crate) struct Chain {
     graph: Arc<Graph>,
@@ -25,14 +25,28 @@ impl Chain {
             let [first, second] = batch.split_at(batch.tokens.len().next_power_of_two() / 2);
             return Ok([self.step(&first)?, self.step(&second)?].concat());
         }
-        let mut predictions = self.parts[0].1.step(batch)?;
+        self.run(batch, |backend| backend.step(batch))
+    }
+
+    pub(crate) fn time(&mut self, batch: &Batch) -> Result<StepTimes, Fault> {
+        let mut times = StepTimes { tokens: batch.tokens.len(), ..StepTimes::default() };
+        self.run(batch, |backend| backend.time(batch, &mut times)).map(|()| times)
+    }
+
+    /// Has each part `work` on what the one before left, and gives the last one's result.
+    fn run<T>(
+        &mut self,
+        batch: &Batch,
+        mut work: impl FnMut(&mut dyn Backend) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let mut result = work(&mut *self.parts[0].1)?;
         for next in 1..self.parts.len() {
             let carried = self.graph.cuts[self.parts[next].0 - 1].carried;
             let vectors = self.parts[next - 1].1.read(carried, batch.tokens.len())?;
-            let backend = &mut self.parts[next].1;
+            let backend = &mut *self.parts[next].1;
             backend.write(carried, &vectors)?;
-            predictions = backend.step(batch)?;
+            result = work(backend)?;
         }
-        Ok(predictions)
+        Ok(result)
     }
 }

@@ -5,6 +5,7 @@ mod batch;
 mod builder;
 mod chain;
 mod ops;
+mod times;
 
 use std::ops::Range;
 
@@ -15,6 +16,7 @@ pub(crate) use chain::Chain;
 pub(crate) use ops::{
     Activation, Attention, Heads, Lookup, Norm, Op, Pairing, Pooling, Reach, Rotary, Routing,
 };
+pub use times::{Ceilings, KernelTime, StepTimes};
 
 /// An activation: a vector for each token of a step, or for each of its outputs or routes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -43,6 +43,19 @@ pub(crate) enum Op {
 }
 
 impl Op {
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Embed { .. } => "embed",
+            Self::Norm(_) => "norm",
+            Self::Linear { .. } => "product",
+            Self::Attention(_) => "attention",
+            Self::Activate { .. } => "activate",
+            Self::Route(_) | Self::Experts { .. } | Self::Combine(_) => "experts",
+            Self::Pool(_) => "pool",
+            Self::Pick => "pick",
+        }
+    }
+
     pub(crate) fn matrices(&self) -> Vec<&Matrix> {
         match self {
             Self::Embed { table, .. } => vec![table],

@@ -18,7 +18,7 @@ use prompt::Prompter;
 pub use tokens::{TokenizeOptions, Tokenizer};
 
 use crate::arch::{self, Network, Task};
-use crate::device::{Appetite, DeviceStatus, MemoryPlan, Policy};
+use crate::device::{Appetite, DeviceStatus, Job, MemoryPlan, Policy};
 use crate::error::{Error, Problem, Result};
 use crate::format::{Checkpoint, Location, Source};
 use crate::generate::{Answer, Engine, Event, Generation, Request, Ticket};
@@ -51,12 +51,15 @@ impl Opened {
     }
 }
 
+pub(crate) fn job_for(Source(location): Source, options: &LoadOptions) -> Result<Job> {
+    let Opened { checkpoint, network, .. } = Opened::new(&location)?;
+    options.job(location, &checkpoint, network)
+}
+
 impl MemoryPlan {
     /// What a model would take on one GPU if it were loaded with `options`. No device is touched.
     pub fn of(source: impl Into<Source>, options: &LoadOptions) -> Result<Self> {
-        let location = source.into().0;
-        let Opened { checkpoint, network, .. } = Opened::new(&location)?;
-        let job = options.job(location, &checkpoint, network)?;
+        let job = job_for(source.into(), options)?;
         Ok(Self::new(&job.graph, job.capacity(Appetite::HARDWARE, job.cache), true))
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
-use keel_engine::{Inspection, Problem};
+use keel_engine::{Inspection, KvCache, LoadOptions, MemoryPlan, Problem};
 use serde::Serialize;
 
 use super::terminal::{self, harmless};
@@ -16,6 +16,12 @@ pub(super) struct Inspect {
     model: PathBuf,
     #[command(flatten)]
     supplied: resolve::Supplied,
+    /// The context size to plan memory for
+    #[arg(long, value_name = "TOKENS", default_value_t = 4096)]
+    context: usize,
+    /// The KV cache to plan memory for: f16 or q8_0
+    #[arg(long, value_name = "TYPE", default_value = "f16")]
+    kv_cache: KvCache,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -27,13 +33,29 @@ struct Report {
     runs: bool,
     #[serde(flatten)]
     inspection: Inspection,
+    memory: Option<Memory>,
+}
+
+#[derive(Serialize)]
+struct Memory {
+    context: usize,
+    total: u64,
+    #[serde(flatten)]
+    plan: MemoryPlan,
 }
 
 impl Inspect {
     pub(super) fn run(self) -> Result<(), Failure> {
-        let inspection = Inspection::of(self.supplied.apply(resolve::source(&self.model)?));
+        let source = self.supplied.apply(resolve::source(&self.model)?);
+        let inspection = Inspection::of(source.clone());
         let count = inspection.problems.len();
-        let report = Report { model: self.model.display().to_string(), runs: count == 0, inspection };
+        let memory = inspection.info.as_ref().filter(|_| count == 0).map(|info| {
+            let (mut options, context) = (LoadOptions::default(), self.context.min(info.trained_context));
+            (options.context, options.kv_cache) = (Some(context), self.kv_cache);
+            MemoryPlan::of(source, &options).map(|plan| Memory { context, total: plan.total(), plan })
+        });
+        let (model, memory) = (self.model.display().to_string(), memory.transpose()?);
+        let report = Report { model, runs: count == 0, inspection, memory };
         let text = match self.json {
             true => {
                 serde_json::to_string_pretty(&report).expect("a report of strings and numbers serialises")
@@ -56,6 +78,7 @@ impl Report {
         facts.extend(architecture.iter().map(|name| ("architecture", name.escape_debug().to_string())));
         if let Some(info) = info {
             facts.extend([
+                ("made to", format!("{:?}", info.task).to_lowercase()),
                 ("format", format!("{}, {}", info.format, info.quantization)),
                 (
                     "parameters",
@@ -64,6 +87,9 @@ impl Report {
                 ("vocabulary", format!("{} tokens", HumanCount(info.vocabulary as u64))),
                 ("trained context", format!("{} tokens", HumanCount(info.trained_context as u64))),
             ]);
+        }
+        if let Some(Memory { context, plan, .. }) = &self.memory {
+            facts.push(("memory", format!("{plan} at a context of {context}")));
         }
         facts.push(("runs", if self.runs { "yes" } else { "no" }.into()));
 

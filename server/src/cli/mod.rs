@@ -6,6 +6,7 @@ mod convert;
 mod doctor;
 mod inspect;
 mod junit;
+mod profile;
 mod resolve;
 mod run;
 mod serve;

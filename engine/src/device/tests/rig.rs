@@ -117,7 +117,7 @@ impl Handler for Faulty {
                 };
                 Moment::Load(self.place.clone())
             }
-            Call::Step(_) => Moment::Step(self.place.clone()),
+            Call::Step(_) | Call::Time(_) => Moment::Step(self.place.clone()),
         };
         let strike = (self.script.lock().unwrap())(&moment);
         match strike {
