@@ -11,6 +11,7 @@ macro_rules! embed {
 const KERNELS: Files = embed! {
     "kernels": "activate" "attention" "checksum" "combine" "embed" "flash_lanes" "flash_tiled" "gather"
         "matmul_dot" "matmul_matrix" "matmul_tiled" "matvec" "merge" "norm" "pick" "pool" "receipt" "rope" "route"
+        "spin"
 };
 const SHARED: Files = embed! {
     "shared": "activation" "attend" "cache" "floats" "half_tiles" "levels" "linear" "narrow" "quantised" "reach"

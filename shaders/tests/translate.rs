@@ -1,6 +1,8 @@
 //! Translates every variant for each backend, with the capabilities and limits that it really has.
 //! This shows that naga can express a kernel there, not that the platform's compiler accepts it.
 
+use std::sync::LazyLock;
+
 use keel_shaders::CacheFormat::{F16, F32, Q8};
 use keel_shaders::{Capabilities, Kernel, SPIN, Specialization, VARIANTS, Variant, decoders, layout};
 use naga::back::{hlsl, msl, spv};
@@ -46,20 +48,25 @@ fn compile(variant: &Variant, specialization: Specialization) -> (Module, Module
     (module, info)
 }
 
-fn modules(offered: Capabilities) -> impl Iterator<Item = (String, Module, ModuleInfo)> {
-    VARIANTS.iter().chain(SPIN).filter(move |variant| offered.contains(variant.needs)).flat_map(|variant| {
-        specializations(variant).into_iter().map(|specialization| {
-            let (module, info) = compile(variant, specialization);
-            (format!("{} {specialization:?}", variant.name), module, info)
-        })
-    })
+fn modules(offered: Capabilities) -> impl Iterator<Item = &'static (String, Module, ModuleInfo)> {
+    type Compiled = (Capabilities, (String, Module, ModuleInfo));
+    static ALL: LazyLock<Vec<Compiled>> = LazyLock::new(|| {
+        let each = VARIANTS.iter().chain(SPIN).flat_map(|variant| {
+            specializations(variant).into_iter().map(|specialization| {
+                let (module, info) = compile(variant, specialization);
+                (variant.needs, (format!("{} {specialization:?}", variant.name), module, info))
+            })
+        });
+        each.collect()
+    });
+    ALL.iter().filter(move |(needs, _)| offered.contains(*needs)).map(|(_, compiled)| compiled)
 }
 
 fn to_hlsl(shader_model: hlsl::ShaderModel, offered: Capabilities, absent: &[&str]) {
     let options = hlsl::Options { shader_model, ..Default::default() };
     for (name, module, info) in modules(offered) {
         let mut text = String::new();
-        let written = hlsl::Writer::new(&mut text, &options, &Default::default()).write(&module, &info, None);
+        let written = hlsl::Writer::new(&mut text, &options, &Default::default()).write(module, info, None);
         assert!(
             written.unwrap_or_else(|error| panic!("{name}: {error}")).entry_point_names[0].is_ok(),
             "{name}"
@@ -72,7 +79,7 @@ fn to_hlsl(shader_model: hlsl::ShaderModel, offered: Capabilities, absent: &[&st
 fn metal() {
     let options = msl::Options { lang_version: (2, 4), ..Default::default() };
     for (name, module, info) in modules(Capabilities::all() - Capabilities::MATRIX_16) {
-        let written = msl::write_string(&module, &info, &options, &Default::default());
+        let written = msl::write_string(module, info, &options, &Default::default());
         assert!(
             written.unwrap_or_else(|error| panic!("{name}: {error}")).1.entry_point_names[0].is_ok(),
             "{name}"
@@ -95,7 +102,7 @@ fn vulkan() {
     for (lang_version, offered) in [((1, 0), Capabilities::DOT), ((1, 6), Capabilities::all())] {
         let options = spv::Options { lang_version, ..Default::default() };
         for (name, module, info) in modules(offered) {
-            let words = spv::write_vec(&module, &info, &options, None)
+            let words = spv::write_vec(module, info, &options, None)
                 .unwrap_or_else(|error| panic!("{name}: {error}"));
             assert_eq!(words[0], 0x0723_0203, "{name}");
         }
