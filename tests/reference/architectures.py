@@ -3,8 +3,10 @@
 Needs tests/requirements.txt, torch, transformers, peft, and llama.cpp on PATH.
 """
 
+import itertools
 import json
 import shutil
+from pathlib import Path
 
 import convert
 import llama_cpp
@@ -14,6 +16,7 @@ import seeded
 import torch
 import vocabularies
 from fixtures import FIXTURES, PROMPTS, STEPS
+from tokenizers import Tokenizer
 
 FOLDER = FIXTURES / "architectures"
 WINDOW = 40
@@ -56,14 +59,34 @@ MODELS: dict[str, dict] = {
 def require_agreement(name: str, ours: list[dict], theirs: list[dict]) -> None:
     """Shows that the GGUF is a faithful copy, and so that each program checks the other."""
     for one, other in zip(ours, theirs, strict=True):
-        gaps = [abs(a[1] - b[1]) for a, b in zip(one["tops"][0], other["tops"][0], strict=True)]
+        steps = zip(one["tops"], other["tops"], strict=True)
+        gaps = [abs(a[1] - b[1]) for step in steps for a, b in zip(*step, strict=True)]
         assert max(gaps) < 0.03, f"llama.cpp and transformers differ on {name} by {max(gaps)}"
+
+
+def routes_clearly(folder: Path) -> bool:
+    """Whether no token that is predicted from has a near tie between experts, which rounding could turn either way."""
+    model, tokenizer = seeded.load(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    used = getattr(model.config, "num_experts_per_tok", 0)
+    for prompt in PROMPTS if used else []:
+        tokens = tokenizer.encode(prompt).ids
+        for _ in range(STEPS):
+            with torch.no_grad():
+                result = model(torch.tensor([tokens]), output_router_logits=True)
+            ranked = torch.stack([scores[-1] for scores in result.router_logits]).sort(descending=True).values
+            if (ranked[:, used - 1] - ranked[:, used]).min() < 0.1:
+                return False
+            tokens.append(result.logits[0, -1].argmax().item())
+    return True
 
 
 def write_model(name: str, settings: dict) -> dict:
     folder, file = FOLDER / name, FOLDER / f"{name}.gguf"
-    seeded.write(folder, name, bos_token_id=1, eos_token_id=2, pad_token_id=0, **settings)
-    vocabularies.byte_level(folder)
+    for seed in itertools.count(3):
+        seeded.write(folder, name, seed=seed, bos_token_id=1, eos_token_id=2, pad_token_id=0, **settings)
+        vocabularies.byte_level(folder)
+        if routes_clearly(folder):
+            break
     convert.convert(folder, file, "gpt-2")
     cases = llama_cpp.cases(file, PROMPTS, STEPS)
     # LongRoPE's factors are chosen by the prompt's length in transformers, and by the context's elsewhere.

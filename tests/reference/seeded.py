@@ -19,9 +19,11 @@ SIZES = {
 }
 
 
-def write(folder: Path, model_type: str, kind: type = transformers.AutoModelForCausalLM, **settings: object) -> None:
+def write(
+    folder: Path, model_type: str, kind: type = transformers.AutoModelForCausalLM, seed: int = 3, **settings: object
+) -> None:
     """Weights are large enough that attention is sharp, so that a wrong turn, mask or scale shows."""
-    torch.manual_seed(3)
+    torch.manual_seed(seed)
     chosen = {name: value for name, value in {**SIZES, **settings}.items() if value is not None}
     model = kind.from_config(transformers.AutoConfig.for_model(model_type, **chosen))
     for name, values in model.named_parameters():
