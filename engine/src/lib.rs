@@ -39,10 +39,12 @@ pub use device::{DeviceOptions, DeviceStatus, MemoryPlan, Placement, WorkerComma
 pub use error::{Error, Problem, ProblemKind, Result};
 pub use format::Source;
 pub use generate::{
-    Chunk, Event, FinishReason, Generation, Input, Message, Request, Summary, Ticket, TokenLogprob,
+    Chunk, Event, FinishReason, Generation, Input, Message, Overflow, Request, Summary, Think, Ticket,
+    TokenLogprob, Tool, ToolCall, ToolChoice,
 };
 pub use model::{
-    EmbedOptions, Embedding, Inspection, KvCache, LoadOptions, Model, ModelInfo, Relevance, TokenizeOptions,
-    Tokenizer,
+    EmbedOptions, Embedding, Features, Inspection, KvCache, LoadOptions, Model, ModelCard, ModelInfo,
+    Relevance, TokenizeOptions, Tokenizer,
 };
 pub use sample::Sampling;
+pub use text::Template;

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use keel_engine::ModelInfo;
 
-use crate::store::{Config, Digest, Entry, Name, Store, StoreError};
+use crate::store::{Config, Digest, Entry, Name, Recipe, Store, StoreError};
 
 pub struct Catalog {
     pub store: Store,
@@ -21,6 +21,17 @@ impl Catalog {
         }
     }
 
+    /// The store, for a change to `name`, unless that is not a stored model.
+    pub fn stored(&self, name: &Name) -> Result<&Store, StoreError> {
+        if self.given.iter().any(|entry| entry.name == *name) {
+            let remedy = "use `keel create` to store it";
+            return Err(StoreError::Invalid(format!(
+                "{name} is served from the command line, not from the store; {remedy}"
+            )));
+        }
+        Ok(&self.store)
+    }
+
     /// Newest first.
     pub fn list(&self) -> Vec<Entry> {
         let mut entries = self.store.list();
@@ -31,9 +42,14 @@ impl Catalog {
     }
 }
 
-/// Checks the model at `path`, and names it after its file or folder.
-pub fn entry_for(path: &Path) -> Result<Entry, keel_engine::Error> {
+/// Checks the model at `path`, and describes it.
+pub fn checked_entry(path: &Path) -> Result<Entry, keel_engine::Error> {
     let info = ModelInfo::read(path)?;
+    Ok(Entry { config: Config::default().describing(&info), size: info.weight_bytes, ..entry(path) })
+}
+
+/// The model at `path`, named after its file or folder.
+pub fn entry(path: &Path) -> Entry {
     let whole = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let stem = match whole.extension().and_then(|extension| extension.to_str()) {
         _ if whole.is_dir() => whole.file_name(),
@@ -41,13 +57,17 @@ pub fn entry_for(path: &Path) -> Result<Entry, keel_engine::Error> {
         _ => whole.file_stem(),
     };
     let modified = path.metadata().and_then(|metadata| metadata.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
-    Ok(Entry {
+    Entry {
         name: Name::from_stem(&stem.unwrap_or_default().to_string_lossy()),
         source: path.into(),
-        config: Config::of(&info),
+        adapter: None,
+        recipe: Recipe::default(),
+        config: Config::default(),
+        parent: String::new(),
         // Clients need only that it tells models apart, and hashing the weights would slow the start.
         digest: Digest::of(format!("{whole:?} {modified:?}").as_bytes()),
-        size: info.weight_bytes,
+        weights: Some(whole),
+        size: 0,
         modified,
-    })
+    }
 }

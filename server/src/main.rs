@@ -3,6 +3,8 @@
 mod api;
 mod catalog;
 mod cli;
+mod logging;
+mod modelfile;
 mod pool;
 mod settings;
 mod store;

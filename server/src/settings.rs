@@ -1,12 +1,17 @@
 //! Settings that come from the environment. Keel's own name for each comes before Ollama's.
 
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
-use keel_engine::{DeviceOptions, LoadOptions, WorkerCommand};
+use keel_engine::{DeviceOptions, KvCache, LoadOptions, WorkerCommand};
 
 use crate::pool::KeepAlive;
+use crate::store::Store;
 
+/// The release of Ollama that Keel stands in for. Clients compare it to see what they may ask for.
+pub const OLLAMA_VERSION: &str = "0.24.0";
 const DEFAULT_HOST: &str = "127.0.0.1";
 const DEFAULT_PORT: u16 = 11434;
 
@@ -48,6 +53,60 @@ pub fn home() -> Result<PathBuf, SettingError> {
     chosen.or_else(|| Some(std::env::home_dir()?.join(".keel"))).ok_or(SettingError::NoHome)
 }
 
+pub fn store() -> Result<Store, SettingError> {
+    // Linux's packages keep the store in the service's own home.
+    let usual = [std::env::home_dir(), Some("/usr/share/ollama".into())].into_iter().flatten();
+    let mut usual = usual.map(|home| home.join(".ollama").join("models"));
+    let ollamas = variable("OLLAMA_MODELS")
+        .map(PathBuf::from)
+        .or_else(|| usual.find(|root| root.join("manifests").is_dir()));
+    Ok(Store::new(&home()?, ollamas))
+}
+
+pub fn choose_cryptography() {
+    // This fails only if it was done before.
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// As in Ollama, anything but a word for false is true.
+pub fn flag(suffix: &str) -> bool {
+    let parse = |text: &str| Some(!["0", "f", "false"].contains(&text.to_lowercase().as_str()));
+    matches!(setting(suffix, "", parse), Ok(Some(true)))
+}
+
+pub fn origins() -> Vec<String> {
+    let parse = |text: &str| Some(text.split(',').map(|origin| origin.trim().to_lowercase()).collect());
+    setting("ORIGINS", "", parse).ok().flatten().unwrap_or_default()
+}
+
+pub fn api_key() -> Option<String> {
+    variable("KEEL_API_KEY")
+}
+
+pub fn longest_queue() -> Result<usize, SettingError> {
+    Ok(count("MAX_QUEUE")?.unwrap_or(512))
+}
+
+pub fn drain_timeout() -> Result<Duration, SettingError> {
+    Ok(duration("DRAIN_TIMEOUT")?.map_or(Duration::from_secs(120), |time| time.0))
+}
+
+pub fn pull_rate() -> Result<Option<NonZeroU64>, SettingError> {
+    setting("PULL_RATE", "bytes a second, such as 500K or 20M", parse_rate)
+}
+
+pub fn parse_rate(text: &str) -> Option<NonZeroU64> {
+    let text = text.to_ascii_uppercase();
+    let text = text.trim_end_matches("/S").trim_end_matches('B');
+    let units = [("K", 1e3), ("M", 1e6), ("G", 1e9), ("", 1.0)];
+    let (number, unit) = units.iter().find_map(|(name, unit)| Some((text.strip_suffix(name)?, unit)))?;
+    NonZeroU64::new((number.trim().parse::<f64>().ok()? * unit) as u64)
+}
+
 /// Devices are driven in a child process, so that a driver's crash is survived.
 pub fn device_options(list: Option<String>) -> Result<DeviceOptions, SettingError> {
     let mut options = DeviceOptions::default();
@@ -62,17 +121,45 @@ pub fn load_options(list: Option<String>, context: Option<usize>) -> Result<Load
     options.device = device_options(list)?;
     options.context = context.or(count("CONTEXT_LENGTH")?);
     options.parallel = count("NUM_PARALLEL")?;
+    options.kv_cache = setting("KV_CACHE_TYPE", "f16 or q8_0", parse_cache)?.unwrap_or_default();
     Ok(options)
+}
+
+fn parse_cache(text: &str) -> Option<KvCache> {
+    if text.eq_ignore_ascii_case("q4_0") {
+        log::warn!("Keel has no q4_0 KV cache, and uses q8_0");
+        return Some(KvCache::Q8_0);
+    }
+    text.parse().ok()
 }
 
 pub fn most_loaded_models() -> Result<usize, SettingError> {
     Ok(count("MAX_LOADED_MODELS")?.unwrap_or(3))
 }
 
-pub fn keep_alive() -> Result<KeepAlive, SettingError> {
+fn duration(suffix: &str) -> Result<Option<KeepAlive>, SettingError> {
     let parse =
         |text: &str| text.parse().ok().map(KeepAlive::from_seconds).or_else(|| KeepAlive::parse(text));
-    Ok(setting("KEEP_ALIVE", "seconds, or a duration such as 5m", parse)?.unwrap_or_default())
+    setting(suffix, "seconds, or a duration such as 5m", parse)
+}
+
+pub fn keep_alive() -> Result<KeepAlive, SettingError> {
+    Ok(duration("KEEP_ALIVE")?.unwrap_or_default())
+}
+
+/// Where a client finds the server. None for port 0, which only asks for any free port.
+pub fn server_url() -> Result<Option<String>, SettingError> {
+    let ((host, port), text) =
+        (listen_address()?, setting("HOST", "", |text| Some(text.to_string()))?.unwrap_or_default());
+    let (scheme, rest) = text.split_once("://").unwrap_or(("http", &text));
+    let host = match host.as_str() {
+        "0.0.0.0" => DEFAULT_HOST.into(),
+        "::" => "[::1]".into(),
+        _ if host.contains(':') => format!("[{host}]"),
+        _ => host,
+    };
+    let path = rest.find('/').map_or("", |at| rest[at..].trim_end_matches('/'));
+    Ok((port != 0).then(|| format!("{scheme}://{host}:{port}{path}")))
 }
 
 pub fn listen_address() -> Result<(String, u16), SettingError> {

@@ -46,7 +46,7 @@ fn mistakes_are_named() {
     let (home, long) = (Home::new(), "word ".repeat(70));
     let cases: [(&[&str], &str); 8] = [
         (&["run", "absent.gguf", "Hi"], "absent.gguf: no such file"),
-        (&["run", "absent", "Hi"], "absent is not found"),
+        (&["run", "absent", "Hi"], "cannot download absent:latest"),
         (&["run", "llama.gguf"], "the prompt is empty"),
         (&["run", "llama.gguf", "Hi", "--temperature", "-1"], "temperature is -1"),
         (&["run", "llama.gguf", &long, "--context", "64"], "the context holds 64"),

@@ -1,14 +1,22 @@
 //! Tests of the library, the program and the server, as their users meet them.
 
 mod answers;
+mod anthropic;
 mod bad_files;
 mod command_line;
 mod download;
 #[cfg(target_os = "linux")]
 mod faulty_driver;
+#[cfg(target_os = "linux")]
+mod limits;
 mod model_files;
 mod ollama;
 mod openai;
+mod operations;
+mod replies;
+mod scripted;
+mod store;
 #[cfg(target_os = "linux")]
 mod supervision;
 mod support;
+mod vectors;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Server, eventually, fixture, lines, outcome, read_json};
+use crate::support::{Home, Server, eventually, fixture, lines, outcome, read_json};
 
 fn generate(server: &Server, mut fields: Value) -> Value {
     fields["stream"] = false.into();
@@ -141,18 +141,20 @@ fn bad_requests_are_refused_with_the_cause() {
         ("{".into(), 400, "not valid JSON"),
         ("[]".into(), 400, "JSON object"),
         ("[".repeat(100_000), 400, "recursion"),
-        ("{}".into(), 400, "model is required"),
+        ("{}".into(), 404, "model '' not found"),
         (json!({ "model": "absent" }).to_string(), 404, "model 'absent' not found"),
         (json!({ "model": "mixed.gguf" }).to_string(), 404, "not found"),
         (json!({ "model": fixture("llama.gguf") }).to_string(), 400, "invalid model name"),
         (with(r#""options": {"top_k": "many"}"#), 400, "options.top_k"),
-        (with(r#""options": {"top_p": 2}"#), 400, "top_p is 2"),
-        (with(r#""options": {"num_ctx": 8}"#), 400, "the context holds 8"),
+        (with(r#""truncate": false, "options": {"num_ctx": 8}"#), 400, "the context holds 8"),
         (with(r#""keep_alive": "300""#), 400, "keep_alive"),
         (with(r#""top_logprobs": 21"#), 400, "top_logprobs"),
         (with(r#""context": [99999]"#), 400, "token 99999"),
         (with(r#""raw": true, "system": "x""#), 400, "raw mode"),
-        (with(r#""format": "json""#), 400, "does not support format"),
+        (with(r#""format": "yaml""#), 400, "invalid format"),
+        (with(r#""images": ["AA=="]"#), 400, "does not support images"),
+        (with(r#""think": true"#), 400, "does not support thinking"),
+        (with(r#""suffix": "end""#), 400, "does not support insert"),
     ];
     for (body, status, words) in cases {
         let response = server.post("/api/generate", &body);
@@ -160,4 +162,45 @@ fn bad_requests_are_refused_with_the_cause() {
         let error = response.json::<Value>().unwrap()["error"].to_string();
         assert!(error.contains(words), "{error}");
     }
+}
+
+#[test]
+fn text_is_tokenized_as_llama_cpp_does_without_loading_the_model() {
+    let server = Server::start();
+    for case in read_json(&fixture("tokens.json"))["llama.gguf"].as_array().unwrap() {
+        assert_eq!(
+            server.ok("/api/tokenize", json!({ "model": "llama", "content": case[0] }))["tokens"],
+            case[1]
+        );
+        assert_eq!(
+            server.ok("/api/detokenize", json!({ "model": "llama", "tokens": case[1] }))["content"],
+            case[0]
+        );
+    }
+    server.refuses("/api/detokenize", json!({ "model": "llama", "tokens": [384] }), 400, "no token 384");
+    assert_eq!(server.get_json("/api/ps")["models"], json!([]));
+}
+
+#[test]
+fn the_cache_type_sets_the_memory_that_is_reported() {
+    let cache = |kind| {
+        let home = Home::new();
+        let server =
+            Server::from(home.keel().args(["serve", "mixed.gguf"]).env("OLLAMA_KV_CACHE_TYPE", kind));
+        server.ok("/api/generate", json!({ "model": "mixed", "options": { "num_gpu": 0 } }));
+        let loaded = server.get_json("/api/ps")["models"][0].take();
+        let memory = loaded["device"]["placement"][0]["memory"].as_object().unwrap();
+        assert_eq!(loaded["size"], memory.values().map(|bytes| bytes.as_u64().unwrap()).sum::<u64>());
+        memory["cache"].as_u64().unwrap()
+    };
+    assert!(cache("q8_0") < cache("f16") && cache("q4_0") == cache("q8_0"));
+}
+
+#[test]
+fn what_keel_does_not_do_is_called_unsupported() {
+    let server = Server::start();
+    for route in ["/api/push", "/api/me", "/v1/audio/transcriptions"] {
+        server.refuses(route, json!({ "model": "llama" }), 501, "is not supported");
+    }
+    server.refuses("/api/chat", json!({ "model": "big:120b-cloud" }), 400, "does not support cloud models");
 }

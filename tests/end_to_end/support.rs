@@ -6,7 +6,8 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use reqwest::blocking::{Client, Response};
+use reqwest::Method;
+use reqwest::blocking::{Client, RequestBuilder, Response};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -60,7 +61,18 @@ impl Home {
 
     /// On the CPU unless the test says otherwise, and with none of the user's settings.
     pub fn keel(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_keel"));
+        self.configured(Command::new(env!("CARGO_BIN_EXE_keel")))
+    }
+
+    /// Like [`Home::keel`], after a shell has set limits.
+    #[cfg(unix)]
+    pub fn keel_after(&self, limits: &str) -> Command {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", &format!("{limits}; exec \"$0\" \"$@\""), env!("CARGO_BIN_EXE_keel")]);
+        self.configured(shell)
+    }
+
+    fn configured(&self, mut command: Command) -> Command {
         for (name, _) in std::env::vars_os() {
             if ["KEEL_", "OLLAMA_", "HF_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
                 command.env_remove(name);
@@ -69,6 +81,7 @@ impl Home {
         let settings =
             [("KEEL_DEVICE", "cpu"), ("KEEL_HOST", "127.0.0.1:0"), ("HF_ENDPOINT", "http://127.0.0.1:1")];
         command.envs(settings).env("KEEL_HOME", self.0.path()).env("NO_PROXY", "127.0.0.1");
+        command.env("KEEL_REGISTRY", "http://127.0.0.1:1").env("OLLAMA_MODELS", self.0.path().join("ollama"));
         command.current_dir(fixture("")).stdin(Stdio::null());
         command
     }
@@ -110,15 +123,19 @@ impl Server {
     /// Serves the fixtures `llama` and `mixed`.
     pub fn start() -> Self {
         let home = Home::new();
-        let mut server = Self::from(home.keel().args(["serve", "llama.gguf", "mixed.gguf"]));
-        server._home = Some(home);
-        server
+        Self::from(home.keel().args(["serve", "llama.gguf", "mixed.gguf"])).owning(home)
+    }
+
+    pub fn owning(mut self, home: Home) -> Self {
+        self._home = Some(home);
+        self
     }
 
     pub fn from(command: &mut Command) -> Self {
         let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let url = lines.find_map(|line| Some(line.split_once("listening on ")?.1.to_string()));
+        let url = lines
+            .find_map(|line| Some(line.split_once("listening on ")?.1.trim_end_matches("\"}").to_string()));
         let log = Arc::<Mutex<String>>::default();
         let written = Arc::clone(&log);
         std::thread::spawn(move || lines.for_each(|line| written.lock().unwrap().extend([&line, "\n"])));
@@ -128,8 +145,28 @@ impl Server {
         Self { process, url: url.expect("the server did not start"), log, client, _home: None }
     }
 
+    pub fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}{route}", self.url))
+    }
+
     pub fn get(&self, route: &str) -> Response {
-        self.client.get(format!("{}{route}", self.url)).send().unwrap()
+        self.request(Method::GET, route).send().unwrap()
+    }
+
+    #[track_caller]
+    pub fn ok(&self, route: &str, body: impl ToString) -> Value {
+        self.refuses(route, body, 200, "")
+    }
+
+    #[track_caller]
+    pub fn refuses(&self, route: &str, body: impl ToString, status: u16, words: &str) -> Value {
+        let response = self.post(route, body);
+        let (found, text) = (response.status(), response.text().unwrap());
+        assert!(
+            found == status && text.contains(words),
+            "{route} gave {found}, not {status} {words:?}: {text:.999}"
+        );
+        serde_json::from_str(&text).unwrap()
     }
 
     pub fn get_json(&self, route: &str) -> Value {
@@ -141,7 +178,7 @@ impl Server {
     }
 
     pub fn post_bytes(&self, route: &str, body: Vec<u8>) -> Response {
-        self.client.post(format!("{}{route}", self.url)).body(body).send().unwrap()
+        self.request(Method::POST, route).body(body).send().unwrap()
     }
 
     /// The lines of a greedy answer from `llama`, as they come.
@@ -166,6 +203,19 @@ impl Drop for Server {
 
 pub fn lines(response: Response) -> impl Iterator<Item = Value> {
     BufReader::new(response).lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap())
+}
+
+/// The data of each server-sent event, less OpenAI's `[DONE]`.
+pub fn events(response: Response) -> Vec<Value> {
+    let text = response.text().unwrap();
+    let data = text.lines().filter_map(|line| line.strip_prefix("data: ")).filter(|data| *data != "[DONE]");
+    data.map(|data| serde_json::from_str(data).unwrap()).collect()
+}
+
+pub fn merged(mut fields: Value, more: Value) -> Value {
+    let Value::Object(more) = more else { panic!("{more} is not an object") };
+    fields.as_object_mut().unwrap().extend(more);
+    fields
 }
 
 /// A stream's text, and the error that ended it if it did not finish.

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
+use super::ToolCall;
+
 /// A part of an answer. The last is always [`Event::Done`], unless an error ends the answer.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Event {
     /// More of the answer.
     Chunk(Chunk),
+    /// A whole call of one of the request's tools.
+    ToolCall(ToolCall),
     /// The answer is complete.
     Done(Summary),
 }
@@ -17,7 +21,7 @@ impl Event {
     pub fn text(&self) -> &str {
         match self {
             Self::Chunk(chunk) => &chunk.text,
-            Self::Done(_) => "",
+            Self::ToolCall(_) | Self::Done(_) => "",
         }
     }
 }
@@ -26,8 +30,10 @@ impl Event {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Chunk {
-    /// Empty when a token's bytes are held back and only its log-probability is being sent.
+    /// Empty while the model thinks, or when only a token's log-probability is being sent.
     pub text: String,
+    /// What the model thought before answering, without its tags.
+    pub thinking: String,
     /// The token just generated, if log-probabilities were asked for.
     pub token: Option<TokenLogprob>,
     /// The likeliest tokens in its place, best first.
@@ -52,10 +58,14 @@ pub struct TokenLogprob {
 pub struct Summary {
     /// Why it ended.
     pub reason: FinishReason,
+    /// The stop string that ended it, if one did.
+    pub stop: Option<String>,
     /// The prompt's tokens, then the answer's, with the one that ended it.
     pub tokens: Vec<u32>,
     /// How many of them are the prompt's.
     pub prompt_tokens: usize,
+    /// How many tokens were dropped to fit the context, before the answer or during it.
+    pub truncated_tokens: usize,
     /// From the request to the first token of the answer, waiting for a turn included.
     pub prompt_time: Duration,
     /// From the first token of the answer to the last.
@@ -75,6 +85,7 @@ impl Summary {
 pub enum FinishReason {
     /// The model ended its turn, or wrote a stop string.
     Stop,
-    /// The answer reached its most tokens, or filled the context.
+    /// The answer reached its most tokens, or filled the context. Constrained JSON is closed in
+    /// time where it can be, and is then valid, but has less than the model meant to write.
     Length,
 }

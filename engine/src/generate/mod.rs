@@ -5,11 +5,13 @@ mod engine;
 mod events;
 mod handles;
 mod request;
+mod tools;
 mod work;
 
-pub(crate) use answer::Answer;
+pub(crate) use answer::{Answer, Prompt};
 pub(crate) use engine::Engine;
 pub use events::{Chunk, Event, FinishReason, Summary, TokenLogprob};
 pub use handles::{Generation, Ticket};
-pub use request::{Input, Message, Request};
+pub use request::{Input, Message, Overflow, Request, Think};
+pub use tools::{Tool, ToolCall, ToolChoice};
 pub(crate) use work::Work;

@@ -1,26 +1,38 @@
 //! What is asked of a model.
 
-use crate::error::{Error, Result};
+use super::{Tool, ToolCall, ToolChoice};
+use crate::error::{Error, Result, quoted};
 use crate::sample::Sampling;
+use crate::text::Template;
 
 const MOST_STOPS: usize = 256;
 const LONGEST_STOP: usize = 1024;
 const MOST_ALTERNATIVES: usize = 100;
+const MOST_MESSAGES: usize = 10_000;
+const MOST_TOOLS: usize = 1024;
 
 /// One turn of a conversation.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message {
-    /// Usually `system`, `user` or `assistant`.
+    /// Usually `system`, `user`, `assistant` or `tool`.
     pub role: String,
     /// What was said.
     pub content: String,
+    /// What the assistant thought first.
+    pub thinking: String,
+    /// The calls that the assistant made.
+    pub tool_calls: Vec<ToolCall>,
+    /// In a `tool` message, the tool whose result it is.
+    pub tool_name: String,
+    /// In a `tool` message, the call that it answers.
+    pub tool_call_id: String,
 }
 
 impl Message {
     /// A message in any role that the model's template knows.
     pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into() }
+        Self { role: role.into(), content: content.into(), ..Self::default() }
     }
 
     /// Instructions to the model.
@@ -37,6 +49,11 @@ impl Message {
     pub fn assistant(content: impl Into<String>) -> Self {
         Self::new("assistant", content)
     }
+
+    /// The result of a call.
+    pub fn tool(call: &ToolCall, content: impl Into<String>) -> Self {
+        Self { tool_name: call.name.clone(), tool_call_id: call.id.clone(), ..Self::new("tool", content) }
+    }
 }
 
 /// What the model is to continue.
@@ -50,6 +67,64 @@ pub enum Input {
     Text(String),
     /// Token ids as they are, with no BOS added.
     Tokens(Vec<u32>),
+    /// A gap for a code model to fill.
+    Infill {
+        /// The text before the gap.
+        prefix: String,
+        /// The text after it.
+        suffix: String,
+    },
+}
+
+/// Whether a model that can think before it answers does so.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Think {
+    /// It answers at once.
+    Off,
+    /// It thinks.
+    On,
+    /// It thinks with this effort, such as `low` or `high`, if its template knows of efforts.
+    Level(String),
+}
+
+impl Think {
+    pub(crate) fn is_on(&self) -> bool {
+        *self != Self::Off
+    }
+
+    pub(crate) fn level(&self) -> Option<&str> {
+        match self {
+            Self::Off => None,
+            Self::On => Some("medium"),
+            Self::Level(level) => Some(level),
+        }
+    }
+}
+
+/// What to do when the context is too small. [`Summary`](crate::Summary) counts any tokens that are dropped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Overflow {
+    /// Refuse a prompt that does not fit, and end an answer that fills the context.
+    #[default]
+    Refuse,
+    /// First drop a chat's oldest messages, but never a system message or the last one.
+    DropMessages,
+    /// Drop messages, and then tokens from the middle. An answer that fills the context goes on without
+    /// the older half of it.
+    Shift {
+        /// How many leading tokens stay, besides BOS.
+        keep: usize,
+    },
+}
+
+impl Overflow {
+    /// At most half of the context, so that each shift makes room for a good stretch.
+    pub(crate) fn kept(self, has_bos: bool, context: usize) -> usize {
+        let Self::Shift { keep } = self else { return 0 };
+        keep.saturating_add(has_bos.into()).min(context.saturating_sub(2) / 2)
+    }
 }
 
 /// An input, and how to answer it.
@@ -60,6 +135,20 @@ pub struct Request {
     pub input: Input,
     /// Tokens that go before the input, such as an earlier [`Summary::tokens`](crate::Summary::tokens).
     pub history: Vec<u32>,
+    /// Writes a chat in place of the model's own template.
+    pub template: Option<Template>,
+    /// A JSON Schema that the answer is constrained to. `{"type": "object"}` allows any object.
+    pub schema: Option<serde_json::Value>,
+    /// The functions that the model may call.
+    pub tools: Vec<Tool>,
+    /// Whether it must call one.
+    pub tool_choice: ToolChoice,
+    /// Whether the answer may go on after its first call. Default true.
+    pub parallel_tool_calls: bool,
+    /// With none, a model that can think does.
+    pub think: Option<Think>,
+    /// What to do when the context is too small.
+    pub overflow: Overflow,
     /// How tokens are chosen.
     pub sampling: Sampling,
     /// The most tokens to generate. With none, the answer may fill the context.
@@ -82,6 +171,13 @@ impl Request {
         Self {
             input,
             history: Vec::new(),
+            template: None,
+            schema: None,
+            tools: Vec::new(),
+            tool_choice: ToolChoice::Auto,
+            parallel_tool_calls: true,
+            think: None,
+            overflow: Overflow::Refuse,
             sampling: Sampling::default(),
             max_tokens: None,
             stop: Vec::new(),
@@ -102,6 +198,18 @@ impl Request {
         Self::new(Input::Text(text.into()))
     }
 
+    pub(crate) fn offered_tools(&self) -> &[Tool] {
+        if self.tool_choice == ToolChoice::None { &[] } else { &self.tools }
+    }
+
+    pub(crate) fn must_call(&self) -> bool {
+        matches!(self.tool_choice, ToolChoice::Required | ToolChoice::Named(_))
+    }
+
+    pub(crate) fn is_constrained(&self) -> bool {
+        self.schema.is_some() || self.must_call()
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
         let problem = if self.max_tokens == Some(0) {
             "the most tokens to generate must be 1 or more".into()
@@ -109,6 +217,20 @@ impl Request {
             format!("there can be at most {MOST_STOPS} stop strings, of up to {LONGEST_STOP} bytes each")
         } else if self.logprobs.is_some_and(|count| count > MOST_ALTERNATIVES) {
             format!("log-probabilities can be given for at most {MOST_ALTERNATIVES} alternatives")
+        } else if matches!(&self.input, Input::Chat(messages) if messages.len() > MOST_MESSAGES) {
+            format!("a chat can have at most {MOST_MESSAGES} messages")
+        } else if self.tools.len() > MOST_TOOLS {
+            format!("there can be at most {MOST_TOOLS} tools")
+        } else if let Some(at) =
+            self.tools.iter().position(|tool| tool.name.is_empty() || !tool.parameters.is_object())
+        {
+            format!("tools[{at}] needs a name, and parameters that are a JSON Schema object")
+        } else if self.must_call() && self.tools.is_empty() {
+            "a tool call is required, and there are no tools".into()
+        } else if let ToolChoice::Named(name) = &self.tool_choice
+            && self.tools.iter().all(|tool| tool.name != *name)
+        {
+            format!("the tool {} is to be called, and is not among the tools", quoted(name))
         } else {
             return self.sampling.validate();
         };

@@ -46,6 +46,10 @@ impl Client for Work {
         if let Self::Vector { second, .. } = self { *second } else { None }
     }
 
+    fn sequel(&mut self) -> Option<Vec<u32>> {
+        if let Self::Answer(answer) = self { answer.sequel() } else { None }
+    }
+
     fn advance(&mut self, tokens: &[u32], prediction: Prediction) -> Option<u32> {
         match self {
             Self::Answer(answer) => answer.advance(tokens, prediction),

@@ -10,7 +10,6 @@ use crate::arch::{self, Network, Task};
 use crate::error::{Error, Problem, ProblemKind, Result};
 use crate::format::gguf::CUT_OFF;
 use crate::format::{Checkpoint, Location, Notices, Source, non_finite};
-use crate::generate::Message;
 use crate::text::{ChatTemplate, Vocabulary};
 
 /// What a model is, and whether it will run.
@@ -107,7 +106,7 @@ impl Inspection {
 
 fn try_template(source: &str) -> Option<Problem> {
     let template = ChatTemplate::new(Some(source), ["<s>".into(), "</s>".into()]);
-    let error = template.render(&[Message::user("Hello")], None).err()?;
+    let error = template.render(&serde_json::json!([{ "role": "user", "content": "Hello" }]), None).err()?;
     let remedy = "mend the template, or replace it with a TEMPLATE in a Modelfile";
     Some(Problem::new(ProblemKind::Template, error.to_string(), remedy))
 }

@@ -1,5 +1,6 @@
 //! A loaded model: the library's front door.
 
+mod card;
 mod embed;
 mod info;
 mod inspect;
@@ -9,6 +10,7 @@ mod tokens;
 
 use std::sync::{Arc, mpsc};
 
+pub use card::{Features, ModelCard};
 pub use embed::{EmbedOptions, Embedding, Relevance};
 pub use info::ModelInfo;
 pub use inspect::Inspection;
@@ -21,7 +23,7 @@ use crate::arch::{self, Network, Task};
 use crate::device::{Appetite, DeviceStatus, Job, MemoryPlan, Policy};
 use crate::error::{Error, Problem, Result};
 use crate::format::{Checkpoint, Location, Source};
-use crate::generate::{Answer, Engine, Event, Generation, Request, Ticket};
+use crate::generate::{Engine, Event, Generation, Request, Ticket};
 
 /// A model, ready to answer. Clones share it, and it is unloaded when the last is dropped.
 #[derive(Clone)]
@@ -128,10 +130,7 @@ impl Model {
         sink: impl FnMut(Result<Event>) + Send + 'static,
     ) -> Result<Ticket> {
         self.require(Task::Generate)?;
-        request.validate()?;
-        let tokens = self.prompter.tokens(&request, self.context)?;
-        let answer =
-            Answer::new(request, Arc::clone(&self.prompter.tokenizer), tokens.len(), self.context, sink);
+        let (tokens, answer) = self.prompter.begin(request, self.context, sink)?;
         self.engine.submit(tokens, answer)
     }
 }

@@ -1,20 +1,35 @@
-//! Turns a request's input into the tokens that the model sees.
+//! Turns a request into the tokens that the model sees, and the rules for what follows them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use super::Features;
 use crate::error::{Error, Problem, Result};
 use crate::format::{Checkpoint, Notices};
-use crate::generate::{Input, Message, Request};
-use crate::text::{ChatTemplate, Tokenizer, Vocabulary};
+use crate::generate::{Answer, Event, Input, Message, Overflow, Prompt, Request, Think, ToolChoice};
+use crate::sample::{Calls, Constraint, Lexicon, grammar};
+use crate::text::{
+    ChatTemplate, Conversation, Dialect, PLAIN_MARKER, Reader, Template, Tokenizer, Vocabulary, Writer,
+};
 
-/// Text up to this long is always tokenized, so that a refusal can give the exact count.
-const ALWAYS_COUNTED: usize = 1 << 20;
+/// Text up to this long is always tokenized, so that it can be shortened, or refused with its exact count.
+const ALWAYS_COUNTED: usize = 4 << 20;
+/// What code models put before a prefix, before a suffix, and before the text between them.
+const INFILL_MARKS: [[&str; 3]; 4] = [
+    ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"],
+    ["<fim_prefix>", "<fim_suffix>", "<fim_middle>"],
+    ["<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"],
+    ["▁<PRE>", "▁<SUF>", "▁<MID>"],
+];
+const INFILL_ENDS: [&str; 4] = ["<|fim_pad|>", "<|file_sep|>", "<|file_separator|>", "<file_sep>"];
 
 pub(super) struct Prompter {
     pub tokenizer: Arc<Tokenizer>,
     pub has_template: bool,
     pub notices: Notices,
     template: ChatTemplate,
+    dialect: Dialect,
+    infill_marks: Option<[&'static str; 3]>,
+    lexicon: OnceLock<Result<Lexicon>>,
     /// Rows of the embedding table.
     rows: usize,
 }
@@ -25,58 +40,209 @@ impl Prompter {
         let source = vocabulary.template.take();
         let notices = std::mem::take(&mut vocabulary.notices);
         let tokenizer = Tokenizer::new(vocabulary)?;
-        let template = ChatTemplate::new(source.as_deref(), tokenizer.markers());
-        Ok(Self { tokenizer: Arc::new(tokenizer), has_template: source.is_some(), notices, template, rows })
+        let is_token = |mark: &&str| tokenizer.encode(mark, true).len() == 1;
+        Ok(Self {
+            has_template: source.is_some(),
+            notices,
+            template: ChatTemplate::new(source.as_deref(), tokenizer.markers()),
+            dialect: Dialect::of_jinja(source.as_deref().unwrap_or_default()),
+            infill_marks: INFILL_MARKS.into_iter().find(|marks| marks.iter().all(is_token)),
+            lexicon: OnceLock::new(),
+            tokenizer: Arc::new(tokenizer),
+            rows,
+        })
     }
 
     pub(super) fn warn_of_template(&self) {
         if !self.has_template {
-            log::warn!("the model has no chat template, so chats are written as ChatML and may ramble");
-        } else if let Err(error) = self.render(&[Message::user("Hello")]) {
+            log::warn!(
+                "the model has no chat template of its own; unless it is given one, chats are written as ChatML and may ramble"
+            );
+        } else if let Err(error) = self.render(&Request::chat([Message::user("Hello")])) {
             log::warn!("chats will be refused, because {error}");
         }
     }
 
-    pub(super) fn tokens(&self, request: &Request, context: usize) -> Result<Vec<u32>> {
-        let tokens = match &request.input {
-            Input::Chat(messages) if messages.is_empty() => Vec::new(),
-            Input::Chat(messages) => self.encode(&request.history, &self.render(messages)?, context)?,
-            Input::Text(text) => self.encode(&request.history, text, context)?,
-            Input::Tokens(tokens) => [&request.history[..], tokens].concat(),
+    pub(super) fn features(&self, template: Option<&Template>) -> Features {
+        let given = template.map(|template| &template.parsed.dialect);
+        Features {
+            tools: self.dialect.calls.is_some() || given.is_some_and(|given| given.calls.is_some()),
+            thinking: given.unwrap_or(&self.dialect).thinking.is_some(),
+            infill: self.infill_marks.is_some() || given.is_some_and(|given| given.infills),
+        }
+    }
+
+    /// The request's own template, unless only the model's can describe the request's tools.
+    fn writer<'a>(&'a self, request: &'a Request) -> Writer<'a> {
+        let needs_own = |given: &Dialect| {
+            !request.offered_tools().is_empty() && given.calls.is_none() && self.dialect.calls.is_some()
         };
-        if let Some(id) = tokens.iter().find(|&&id| id as usize >= self.rows) {
+        match &request.template {
+            Some(template) if !needs_own(&template.parsed.dialect) => Writer::Go(&template.parsed),
+            _ => Writer::Jinja(&self.template, &self.dialect),
+        }
+    }
+
+    /// The tags of the thinking that is to be told from the answer.
+    fn thinking_tags<'a>(&'a self, request: &'a Request) -> Option<&'a [String; 2]> {
+        let thinks =
+            matches!(request.input, Input::Chat(_)) && request.think.as_ref().is_none_or(Think::is_on);
+        self.writer(request).dialect().thinking.as_ref().filter(|_| thinks)
+    }
+
+    pub(super) fn render(&self, request: &Request) -> Result<String> {
+        match (&request.input, &request.template, self.infill_marks) {
+            (Input::Chat(messages), ..) => self.write(request, messages),
+            (Input::Text(text), ..) => Ok(text.clone()),
+            (Input::Tokens(tokens), ..) => Ok(self.tokenizer.decode(tokens)),
+            (Input::Infill { prefix, suffix }, Some(template), _) if template.parsed.dialect.infills => {
+                template.parsed.render_infill(prefix, suffix)
+            }
+            (Input::Infill { prefix, suffix }, _, Some([first, second, third])) => {
+                Ok([first, prefix, second, suffix, third].concat())
+            }
+            (Input::Infill { .. }, ..) => Err(Error::Invalid(
+                "the model cannot fill in before a suffix: neither its template nor its vocabulary marks one"
+                    .into(),
+            )),
+        }
+    }
+
+    fn write(&self, request: &Request, messages: &[Message]) -> Result<String> {
+        if messages.is_empty() {
+            return Err(Error::Invalid("the prompt is empty".into()));
+        }
+        let tags = self.thinking_tags(request);
+        let think = request.think.as_ref().or(tags.map(|_| &Think::On));
+        let mut text =
+            self.writer(request).write(Conversation { messages, tools: request.offered_tools(), think })?;
+        // A constraint starts where the thinking ends, so there must be some.
+        if let Some([open, _]) =
+            tags.filter(|[open, _]| request.is_constrained() && !text.trim_end().ends_with(open))
+        {
+            text.extend([open, "\n"]);
+        }
+        Ok(text)
+    }
+
+    /// The tokens to continue, and the answer that takes the model's predictions.
+    pub(super) fn begin(
+        &self,
+        mut request: Request,
+        context: usize,
+        sink: impl FnMut(Result<Event>) + Send + 'static,
+    ) -> Result<(Vec<u32>, Answer)> {
+        request.validate()?;
+        let (text, whole) = self.whole(&request, context)?;
+        let biased = request.sampling.logit_bias.iter().map(|(id, _)| id);
+        if let Some(id) = whole.iter().chain(biased).find(|&&id| id as usize >= self.rows) {
             return Err(Error::Invalid(format!(
-                "the prompt has the token {id}, and the model has only {} tokens",
+                "the request has the token {id}, and the model has only {} tokens",
                 self.rows
             )));
         }
-        match tokens.len() {
-            0 => Err(Error::Invalid("the prompt is empty".into())),
-            length if length >= context => Err(Error::PromptTooLong { tokens: length, context }),
-            _ => Ok(tokens),
+        let length = whole.len();
+        let tokens = self.fit(&request, whole, context)?;
+
+        let marker = self.writer(&request).dialect().calls.clone().unwrap_or(PLAIN_MARKER.into());
+        let tags = self.thinking_tags(&request).cloned();
+        let reader = Reader::new(&text, tags, Some(marker.clone()), request.offered_tools().into());
+        let constraint = self.constraint(&request, &marker, reader.is_thinking())?;
+        if let Input::Infill { .. } = request.input {
+            request.stop.extend(
+                INFILL_ENDS.into_iter().chain(self.infill_marks.into_iter().flatten()).map(String::from),
+            );
         }
+        let prompt = Prompt {
+            tokens: tokens.clone(),
+            truncated: length.saturating_sub(tokens.len()),
+            reader,
+            constraint,
+        };
+        Ok((tokens, Answer::new(request, prompt, Arc::clone(&self.tokenizer), context, sink)))
     }
 
-    fn render(&self, messages: &[Message]) -> Result<String> {
-        match messages {
-            [earlier @ .., last] if last.role == "assistant" && !earlier.is_empty() => {
-                Ok(self.template.render(&earlier, None)? + &last.content)
-            }
-            _ => self.template.render(&messages, None),
+    /// The request's text and its tokens, however many they are.
+    pub(super) fn whole(&self, request: &Request, context: usize) -> Result<(String, Vec<u32>)> {
+        if let Input::Tokens(tokens) = &request.input {
+            return Ok((String::new(), [&request.history[..], tokens].concat()));
         }
-    }
-
-    /// A model that expects a BOS gets exactly one, whether or not the text or its template has any.
-    fn encode(&self, history: &[u32], text: &str, context: usize) -> Result<Vec<u32>> {
-        if text.len() > ALWAYS_COUNTED && text.len() / self.tokenizer.longest_token().max(1) > context {
+        let text = self.render(request)?;
+        if text.len() > ALWAYS_COUNTED && text.len() / self.tokenizer.longest_token().clamp(1, 16) > context {
             let bytes = text.len();
             return Err(Error::Invalid(format!(
                 "the prompt has {bytes} bytes, far more than a context of {context} tokens holds"
             )));
         }
+        let tokens = self.encode(&request.history, &text);
+        Ok((text, tokens))
+    }
+
+    /// A model that expects a BOS gets exactly one, whether or not the text or its template has any.
+    fn encode(&self, history: &[u32], text: &str) -> Vec<u32> {
         let bos = self.tokenizer.leading_token();
         let parts = [history, &self.tokenizer.encode(text, true)];
         let rest = parts.into_iter().flat_map(|part| part.iter().copied().skip_while(|&id| Some(id) == bos));
-        Ok(bos.into_iter().chain(rest).collect())
+        bos.into_iter().chain(rest).collect()
+    }
+
+    fn fit(&self, request: &Request, mut tokens: Vec<u32>, context: usize) -> Result<Vec<u32>> {
+        if tokens.is_empty() {
+            return Err(Error::Invalid("the prompt is empty".into()));
+        }
+        let too_long = Error::PromptTooLong { tokens: tokens.len(), context };
+        if tokens.len() >= context
+            && request.overflow != Overflow::Refuse
+            && let Input::Chat(messages) = &request.input
+        {
+            tokens = self.latest_that_fit(request, messages, context).unwrap_or(tokens);
+        }
+        if tokens.len() >= context {
+            let Overflow::Shift { .. } = request.overflow else { return Err(too_long) };
+            let kept = request.overflow.kept(self.tokenizer.leading_token().is_some(), context);
+            let length = context - ((context - kept) / 2).max(1);
+            tokens.drain(kept..tokens.len() - (length - kept));
+        }
+        Ok(tokens)
+    }
+
+    /// The chat without as many of its oldest messages as it takes. System messages and the last one stay.
+    fn latest_that_fit(&self, request: &Request, messages: &[Message], context: usize) -> Option<Vec<u32>> {
+        let from = |start: usize| {
+            let systems = messages[..start].iter().filter(|message| message.role == "system");
+            let kept: Vec<Message> = systems.chain(&messages[start..]).cloned().collect();
+            Some(self.encode(&request.history, &self.write(request, &kept).ok()?))
+        };
+        // Some templates insist that a chat begin with the user.
+        let from_about = |start: usize| {
+            from(start).or_else(|| {
+                from(start + messages[start..].iter().position(|message| message.role == "user")?)
+            })
+        };
+        let starts: Vec<usize> = (0..messages.len()).collect();
+        let start =
+            starts.partition_point(|start| from_about(*start).is_some_and(|tokens| tokens.len() >= context));
+        from_about(start.min(messages.len() - 1)).or_else(|| from_about(start.checked_sub(1)?))
+    }
+
+    fn constraint(
+        &self,
+        request: &Request,
+        marker: &str,
+        after_thinking: bool,
+    ) -> Result<Option<Constraint>> {
+        if !request.is_constrained() {
+            return Ok(None);
+        }
+        let offered = request.offered_tools().iter();
+        let (tools, several): (Vec<_>, _) = match &request.tool_choice {
+            ToolChoice::Named(name) => (offered.filter(|tool| tool.name == *name).collect(), false),
+            _ => (offered.collect(), request.parallel_tool_calls),
+        };
+        let calls = (!tools.is_empty()).then_some(Calls { tools, marker, several });
+        let schema = request.schema.as_ref().filter(|_| !request.must_call());
+        let grammar = grammar(schema, calls, after_thinking, &self.tokenizer)?;
+        let lexicon = self.lexicon.get_or_init(|| Lexicon::new(&self.tokenizer));
+        Constraint::new(lexicon.as_ref().map_err(Clone::clone)?, grammar).map(Some)
     }
 }

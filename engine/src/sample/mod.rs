@@ -1,12 +1,20 @@
 //! Chooses each token from the model's logits.
 
+mod constraint;
+mod grammar;
 mod logprobs;
+#[cfg(test)]
+mod schemas;
 mod settings;
 
 use rustc_hash::FxHashMap;
 
+pub(crate) use constraint::{Constraint, Lexicon};
+pub(crate) use grammar::{Calls, grammar};
 pub(crate) use logprobs::LogSoftmax;
 pub use settings::Sampling;
+
+use crate::graph::{Prediction, Wants};
 
 pub(crate) struct Sampler {
     settings: Sampling,
@@ -26,24 +34,66 @@ impl Sampler {
         Self { settings, random, candidates: Vec::new() }
     }
 
-    /// Whether the choice is always the largest logit, which the device finds by itself.
-    pub(crate) fn takes_the_best(&self) -> bool {
-        self.settings.is_greedy() && !self.settings.penalises()
+    /// The least that the device must hand over for the draw to be what all the logits would give.
+    pub(crate) fn wants(&self) -> Wants {
+        let kept = if self.settings.is_greedy() { 1 } else { self.settings.top_k };
+        // Each token that is lowered may let one more into the top.
+        match self.settings.most_lowered().filter(|_| kept > 0).map(|lowered| lowered.saturating_add(kept)) {
+            Some(1) => Wants::Best,
+            Some(count @ ..=Wants::MOST_CANDIDATES) => Wants::Candidates(count),
+            _ => Wants::Logits,
+        }
     }
 
-    /// Applies penalties, top-k, top-p, min-p and temperature, in that order, and draws.
-    /// `history` is the sequence so far, and the logits are finite.
-    pub(crate) fn sample(&mut self, logits: &[f32], history: &[u32]) -> u32 {
+    /// Applies each stage of [`Sampling`], and draws. `history` is the sequence so far, and the logits are finite.
+    pub(crate) fn sample(&mut self, prediction: &Prediction, history: &[u32]) -> u32 {
+        if self.wants() == Wants::Best {
+            return prediction.best;
+        }
+        self.adjust(prediction, history);
+        self.draw()
+    }
+
+    /// Like [`Sampler::sample`], as if the model had only the tokens that are allowed.
+    pub(crate) fn sample_among(
+        &mut self,
+        prediction: &Prediction,
+        history: &[u32],
+        is_allowed: impl Fn(u32) -> bool,
+    ) -> Option<u32> {
+        self.adjust(prediction, history);
+        self.candidates.retain(|candidate| is_allowed(candidate.token));
+        (!self.candidates.is_empty()).then(|| self.draw())
+    }
+
+    /// Lists the candidates in the order of their tokens, with biases and penalties applied.
+    fn adjust(&mut self, Prediction { logits, candidates, .. }: &Prediction, history: &[u32]) {
+        let candidate = |(token, logit)| Candidate { token, logit };
         self.candidates.clear();
-        self.candidates.extend((0..).zip(logits).map(|(token, &logit)| Candidate { token, logit }));
+        if logits.is_empty() {
+            self.candidates.extend(candidates.iter().copied().map(candidate));
+            self.candidates.sort_unstable_by_key(|candidate| candidate.token);
+        } else {
+            self.candidates.extend((0..).zip(logits.iter().copied()).map(candidate));
+        }
+        for &(token, bias) in &self.settings.logit_bias {
+            if let Some(logit) = logit_of(&mut self.candidates, token) {
+                *logit = finite(*logit + bias);
+            }
+        }
         self.penalise(history);
-        let Sampling { top_k, top_p, min_p, temperature, .. } = self.settings;
+    }
+
+    fn draw(&mut self) -> u32 {
+        let Sampling { top_k, typical_p, top_p, min_p, temperature, .. } = self.settings;
         keep_best(&mut self.candidates, if self.settings.is_greedy() { 1 } else { top_k });
         if let [only] = self.candidates[..] {
             return only.token;
         }
-
-        let peak = self.candidates.iter().map(|candidate| candidate.logit).fold(f32::MIN, f32::max);
+        if typical_p < 1.0 {
+            keep_typical(&mut self.candidates, typical_p);
+        }
+        let peak = peak(&self.candidates);
         if top_p < 1.0 {
             keep_nucleus(&mut self.candidates, peak, top_p);
         }
@@ -69,7 +119,7 @@ impl Sampler {
             *counts.entry(token).or_default() += 1.0;
         }
         for (token, count) in counts {
-            let logit = &mut self.candidates[token as usize].logit;
+            let Some(logit) = logit_of(&mut self.candidates, token) else { continue };
             let repeated = if *logit > 0.0 { *logit / repeat_penalty } else { *logit * repeat_penalty };
             // Clamped at each stage, so that no setting can make an infinity or a NaN.
             *logit = [count * frequency_penalty, presence_penalty]
@@ -77,6 +127,11 @@ impl Sampler {
                 .fold(finite(repeated), |logit, penalty| finite(logit - penalty));
         }
     }
+}
+
+fn logit_of(candidates: &mut [Candidate], token: u32) -> Option<&mut f32> {
+    let at = candidates.binary_search_by_key(&token, |candidate| candidate.token).ok()?;
+    Some(&mut candidates[at].logit)
 }
 
 fn finite(logit: f32) -> f32 {
@@ -97,6 +152,26 @@ fn keep_best(candidates: &mut Vec<Candidate>, count: usize) {
         candidates.truncate(count);
     }
     candidates.sort_unstable_by(best_first);
+}
+
+fn peak(candidates: &[Candidate]) -> f32 {
+    candidates.iter().map(|candidate| candidate.logit).fold(f32::MIN, f32::max)
+}
+
+/// Leaves the candidates whose surprise is nearest the entropy, until their probabilities pass `share`.
+fn keep_typical(candidates: &mut Vec<Candidate>, share: f32) {
+    let peak = peak(candidates);
+    let total: f64 = candidates.iter().map(|candidate| f64::from(candidate.logit - peak).exp()).sum();
+    let surprise = |candidate: &Candidate| total.ln() - f64::from((candidate.logit - peak).max(f32::MIN));
+    let entropy: f64 =
+        candidates.iter().map(|candidate| (-surprise(candidate)).exp() * surprise(candidate)).sum();
+    candidates.sort_by(|a, b| (surprise(a) - entropy).abs().total_cmp(&(surprise(b) - entropy).abs()));
+    let mut sum = 0.0;
+    let last = candidates.iter().position(|candidate| {
+        sum += (-surprise(candidate)).exp();
+        sum > f64::from(share)
+    });
+    candidates.truncate(last.map_or(usize::MAX, |last| last + 1));
 }
 
 /// Leaves the fewest candidates whose probabilities add up to `share`.
@@ -126,7 +201,8 @@ mod tests {
             Sampling { temperature: 1.0, top_k: 0, top_p: 1.0, seed: Some(1), ..Sampling::default() };
         change(&mut settings);
         let (mut sampler, mut shares) = (Sampler::new(settings), [0.0f32; 4]);
-        let logits = PROBABILITIES.map(f32::ln);
+        let logits =
+            Prediction { best: 1, logits: PROBABILITIES.map(f32::ln).into(), ..Prediction::default() };
         (0..20_000).for_each(|_| shares[sampler.sample(&logits, history) as usize] += 1.0 / 20_000.0);
         let total: f32 = expected.iter().sum();
         for (share, weight) in shares.iter().zip(expected) {
@@ -149,8 +225,42 @@ mod tests {
         assert_draws(|s| s.top_p = 0.75, &[], [0.0, 0.4, 0.2, 0.3]);
         assert_draws(|s| s.top_p = 0.0, &[], [0.0, 1.0, 0.0, 0.0]);
         assert_draws(|s| s.min_p = 0.6, &[], [0.0, 0.4, 0.0, 0.3]);
+        // The entropy is 1.28, and the surprises are 2.30, 0.92, 1.61 and 1.20.
+        assert_draws(|s| s.typical_p = 0.4, &[], [0.0, 0.0, 0.2, 0.3]);
+        assert_draws(|s| s.logit_bias = vec![(1, -100.0), (0, 3f32.ln())], &[], [0.3, 0.0, 0.2, 0.3]);
         assert_draws(|s| s.min_p = 1.0, &[], [0.0, 1.0, 0.0, 0.0]);
         assert_draws(|s| (s.top_p, s.temperature) = (0.65, 1e6), &[], [0.0, 1.0, 0.0, 1.0]);
+    }
+
+    #[test]
+    fn the_candidates_that_are_asked_for_give_the_same_draws_as_all_logits() {
+        let (mut random, mut shortened) = (fastrand::Rng::with_seed(1), 0);
+        for seed in 0..2000 {
+            let logits: Vec<f32> = (0..300).map(|token| 3.0 - token as f32 / 30.0 * random.f32()).collect();
+            let settings = Sampling {
+                logit_bias: (0..random.usize(..3))
+                    .map(|_| (random.u32(..300), 2.0 - 9.0 * random.f32()))
+                    .collect(),
+                penalty_window: random.usize(..100),
+                repeat_penalty: [1.0, 1.5, 0.5][random.usize(..3)],
+                presence_penalty: [0.0, 4.0, -4.0][random.usize(..3)],
+                top_k: random.usize(..50),
+                seed: Some(seed),
+                ..Sampling::default()
+            };
+            let [mut lean, mut full] = [settings.clone(), settings].map(Sampler::new);
+            let Wants::Candidates(count) = lean.wants() else { continue };
+            let few = Prediction::of_candidates(0, (0..).zip(logits.iter().copied()).collect(), count);
+            let all = Prediction { logits, ..Prediction::default() };
+            let mut history = Vec::new();
+            for _ in 0..80 {
+                history.push(lean.sample(&few, &history));
+                assert_eq!(history.last(), Some(&full.sample(&all, &history[..history.len() - 1])));
+            }
+            shortened += 1;
+        }
+        assert!(shortened > 400, "{shortened}");
+        assert_eq!(Sampler::new(Sampling::default()).wants(), Wants::Candidates(40));
     }
 
     #[test]

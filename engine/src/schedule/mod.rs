@@ -35,6 +35,11 @@ pub(crate) trait Client {
 
     /// Takes the prediction after `tokens`. Gives the token to go on with, or none to finish.
     fn advance(&mut self, tokens: &[u32], prediction: Prediction) -> Option<u32>;
+
+    /// After a finish, the tokens to start again from, as when a full context has been shortened.
+    fn sequel(&mut self) -> Option<Vec<u32>> {
+        None
+    }
 }
 
 struct Sequence<C> {
@@ -65,6 +70,12 @@ impl<C: Client> Sequence<C> {
         }
         true
     }
+
+    /// After a finish, takes the client's sequel. False if it has none.
+    fn restart(&mut self) -> bool {
+        self.client.sequel().map(|tokens| (self.tokens, self.lookup) = (tokens, Lookup::default())).is_some()
+    }
+
     fn pending(&self) -> usize {
         self.tokens.len() - self.computed
     }
@@ -184,7 +195,7 @@ impl<C: Client> Scheduler<C> {
             if !goes_on {
                 sequence.forget(&mut self.pages);
             }
-            goes_on
+            goes_on || sequence.restart()
         });
     }
 

@@ -7,6 +7,8 @@ pub(crate) struct TextStream {
     /// Text that may yet turn out to be the start of a stop string.
     held: String,
     stops: Vec<String>,
+    /// The stop string that was found.
+    pub matched: Option<String>,
 }
 
 /// Text that can be sent, and whether a stop string followed it.
@@ -18,7 +20,7 @@ pub(crate) struct Released {
 impl TextStream {
     pub(crate) fn new(mut stops: Vec<String>) -> Self {
         stops.retain(|stop| !stop.is_empty());
-        Self { decoder: UTF_8.new_decoder_without_bom_handling(), held: String::new(), stops }
+        Self { decoder: UTF_8.new_decoder_without_bom_handling(), held: String::new(), stops, matched: None }
     }
 
     pub(crate) fn is_stop(&self, bytes: &[u8]) -> bool {
@@ -31,7 +33,9 @@ impl TextStream {
         self.held.reserve(3 * (bytes.len() + 4));
         let _ = self.decoder.decode_to_string(bytes, &mut self.held, false);
 
-        let stop = self.stops.iter().filter_map(|stop| self.held.find(stop)).min();
+        let found = self.stops.iter().filter_map(|stop| Some((self.held.find(stop)?, stop))).min();
+        let (stop, matched) = found.unzip();
+        self.matched = matched.cloned();
         let may_start_a_stop = |&at: &usize| self.stops.iter().any(|stop| stop.starts_with(&self.held[at..]));
         let possible = || self.held.char_indices().map(|(at, _)| at).find(may_start_a_stop).filter(|_| !last);
         let safe = stop.or_else(possible).unwrap_or(self.held.len());

@@ -7,6 +7,7 @@ use regex::Regex;
 use serde::Serialize;
 use serde_json::Value as Json;
 
+use super::capped::Capped;
 use crate::error::{Error, Result};
 
 const NAME: &str = "chat";
@@ -34,11 +35,18 @@ impl ChatTemplate {
 
     /// The conversation as the model's text, ending where the assistant's next turn starts.
     pub(crate) fn render(&self, messages: &impl Serialize, tools: Option<&Json>) -> Result<String> {
+        self.render_with(&serde_json::json!({ "messages": messages, "tools": tools }))
+    }
+
+    pub(super) fn render_with(&self, variables: &Json) -> Result<String> {
         let template =
             self.environment.as_ref().map_err(Clone::clone)?.get_template(NAME).map_err(failure)?;
-        let variables =
-            context!(messages => Serde(messages), tools => Serde(tools), add_generation_prompt => true);
-        template.render(variables).map_err(failure)
+        let (variables, mut output) =
+            (context!(add_generation_prompt => true, ..Value::from(Serde(variables))), Capped::default());
+        template
+            .render_captured_to(variables, &mut output)
+            .map_err(|error| output.explain(failure(error)))?;
+        Ok(output.text)
     }
 }
 

@@ -1,29 +1,51 @@
-//! The one path from a request, in any protocol, to its stream of events.
+//! The one path from a request, in any protocol, to the engine.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
-use axum::http::StatusCode;
-use futures_util::Stream;
-use keel_engine::{Chunk, Error, Event, Input, Message, Request, Summary, Ticket};
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::task::spawn_blocking;
+use keel_engine::{Input, Message, Model, Overflow, Request, Task, Template, Think, Tool, ToolChoice};
+use serde_json::Value;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::Server;
+use super::answer::Answer;
 use super::error::ApiError;
-use super::options::Options;
+use super::options::{Given, Options};
 use crate::pool::{KeepAlive, Lease};
-use crate::store::{Entry, Name};
+use crate::store::{Entry, Recipe};
 
 const MOST_ALTERNATIVES: usize = 20;
+const MOST_CHOICES: usize = 128;
 
-/// Which model to ask, and how.
+/// Which model to ask, and how to load it.
+#[derive(Default)]
+pub(super) struct Target {
+    pub model: String,
+    pub options: Given,
+    pub keep_alive: Option<KeepAlive>,
+}
+
 #[derive(Default)]
 pub(super) struct Ask {
-    pub model: String,
-    pub options: Options,
-    pub keep_alive: Option<KeepAlive>,
+    pub target: Target,
+    pub prompt: Prompt,
+    /// A Go template, in place of the model's.
+    pub template: String,
+    pub schema: Option<Value>,
+    pub tools: Vec<Tool>,
+    pub tool_choice: ToolChoice,
+    pub one_call: bool,
+    pub think: Option<Think>,
+    /// Whether a model that cannot think answers all the same when it is asked to.
+    pub may_not_think: bool,
     pub logprobs: bool,
     pub top_logprobs: usize,
+    pub logit_bias: Vec<(u32, f32)>,
+    /// Whether old messages may be dropped, and whether tokens may be too.
+    pub truncate: bool,
+    pub shift: bool,
+    /// How many answers to give, if not one.
+    pub choices: Option<usize>,
 }
 
 pub(super) enum Prompt {
@@ -32,111 +54,154 @@ pub(super) enum Prompt {
     Turn {
         system: String,
         text: String,
+        suffix: String,
         history: Vec<u32>,
     },
     Raw(String),
 }
 
-/// An answer that has begun. Dropping it, as when the client hangs up, cancels the request.
-pub(super) struct Answer {
-    pub started: Instant,
-    pub load_time: Duration,
-    first: Option<Event>,
-    events: UnboundedReceiver<Result<Event, Error>>,
-    _ticket: Ticket,
-    _lease: Lease,
+impl Default for Prompt {
+    fn default() -> Self {
+        Self::Chat(Vec::new())
+    }
 }
 
-/// A whole answer, for a client that does not stream.
-pub(super) struct Whole {
-    pub chunks: Vec<Chunk>,
-    pub summary: Summary,
+/// A loaded model, held for one request.
+pub(super) struct Held {
+    pub entry: Entry,
+    pub lease: Lease,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Target {
+    pub(super) async fn hold(&self, server: &Arc<Server>) -> Result<(Held, Options), ApiError> {
+        let entry = server.entry(&self.model).await?;
+        let options = Options::merge(&entry.recipe.parameters, &self.options)?;
+        let place = server.take_place()?;
+        let lease = server
+            .pool
+            .lease(entry.clone(), options.for_loading(&server.pool.defaults), self.keep_alive)
+            .await?;
+        Ok((Held { entry, lease, _place: place }, options))
+    }
 }
 
 impl Ask {
-    pub(super) fn entry(&self, server: &Server) -> Result<Entry, ApiError> {
-        if self.model.is_empty() {
-            return Err(ApiError::bad_request("model is required"));
-        }
-        let name = Name::parse(&self.model).ok_or_else(|| ApiError::bad_request("invalid model name"))?;
-        let absent = || ApiError::new(StatusCode::NOT_FOUND, format!("model '{}' not found", self.model));
-        server.catalog.find(&name)?.ok_or_else(absent)
-    }
-
-    pub(super) async fn load(&self, server: &Server) -> Result<Lease, ApiError> {
-        let options = self.options.for_loading(&server.pool.defaults);
-        Ok(server.pool.lease(self.entry(server)?, options, self.keep_alive).await?)
-    }
-
     /// Returns with the first event, so that an error before it can still have a status of its own.
-    pub(super) async fn answer(self, server: &Server, prompt: Prompt) -> Result<Answer, ApiError> {
+    pub(super) async fn answer(self, server: &Arc<Server>) -> Result<Answer, ApiError> {
+        let (started, choices) = (Instant::now(), self.choices.unwrap_or(1));
+        if !(1..=MOST_CHOICES).contains(&choices) {
+            return Err(ApiError::bad_request(format!("n must be between 1 and {MOST_CHOICES}")));
+        }
+        let (held, request) = self.prepare(server).await?;
+        Answer::start(server, held, request, choices, started).await
+    }
+
+    /// The text that the model would be given, and its count of tokens.
+    pub(super) async fn render(self, server: &Arc<Server>) -> Result<(String, usize), ApiError> {
+        let (held, request) = self.prepare(server).await?;
+        let (text, tokens) = server.blocking(move |_| Ok(held.lease.model.render(&request)?)).await?;
+        Ok((text, tokens.len()))
+    }
+
+    pub(super) async fn prepare(self, server: &Arc<Server>) -> Result<(Held, Request), ApiError> {
         if self.top_logprobs > MOST_ALTERNATIVES {
             return Err(ApiError::bad_request(format!(
                 "top_logprobs must be between 0 and {MOST_ALTERNATIVES}"
             )));
         }
-        let started = Instant::now();
-        let lease = self.load(server).await?;
-        let load_time = started.elapsed();
+        let (held, options) = self.target.hold(server).await?;
+        server
+            .blocking(move |_| {
+                self.into_request(&held.entry, &held.lease.model, options).map(|it| (held, it))
+            })
+            .await
+    }
 
-        let mut request = prompt.into_request(lease.model.info().has_template);
+    fn into_request(self, entry: &Entry, model: &Model, options: Options) -> Result<Request, ApiError> {
+        let template = match self.template.as_str() {
+            "" => entry.recipe.go_template(&entry.config)?,
+            given => Some(Template::go(given)?),
+        };
+        self.check_features(entry, model, template.as_ref())?;
+        let mut request =
+            self.prompt.into_request(&entry.recipe, template.is_some() || model.info().has_template);
+        request.template = template;
+        (request.schema, request.think) = (self.schema, self.think);
+        (request.tools, request.tool_choice, request.parallel_tool_calls) =
+            (self.tools, self.tool_choice, !self.one_call);
         request.logprobs = self.logprobs.then_some(self.top_logprobs);
-        self.options.apply(&mut request);
-        let ((sender, events), model) = (unbounded_channel(), lease.model.clone());
-        // Tokenizing a long prompt would hold up other connections.
-        let submitted = spawn_blocking(move || model.submit(request, move |event| drop(sender.send(event))));
-        let ticket = submitted.await.unwrap_or(Err(Error::Stopped))?;
+        request.sampling.logit_bias = self.logit_bias;
+        request.overflow = match (self.truncate, self.shift) {
+            (false, _) => Overflow::Refuse,
+            (true, false) => Overflow::DropMessages,
+            (true, true) => Overflow::Shift { keep: options.kept() },
+        };
+        options.apply(&mut request);
+        Ok(request)
+    }
 
-        let mut answer = Answer { started, load_time, first: None, events, _ticket: ticket, _lease: lease };
-        answer.first = Some(answer.next().await?);
-        Ok(answer)
+    /// In Ollama's words, which clients look for in order to ask again without the feature.
+    fn check_features(
+        &self,
+        entry: &Entry,
+        model: &Model,
+        template: Option<&Template>,
+    ) -> Result<(), ApiError> {
+        let features = model.features(template);
+        let (has_called, infills) = match &self.prompt {
+            Prompt::Chat(messages) => (messages.iter().any(|message| !message.tool_calls.is_empty()), false),
+            Prompt::Turn { suffix, .. } => (false, !suffix.is_empty()),
+            Prompt::Raw(_) => (false, false),
+        };
+        let is_left_to_call = !self.tools.is_empty() && self.tool_choice == ToolChoice::Auto && !has_called;
+        let must_think = self.think.as_ref().is_some_and(|think| *think != Think::Off) && !self.may_not_think;
+        let route = if matches!(self.prompt, Prompt::Chat(_)) { "chat" } else { "generate" };
+        let lack = match () {
+            () if model.info().task != Task::Generate => {
+                format!("{:?} does not support {route}", self.target.model)
+            }
+            () if is_left_to_call && !features.tools => {
+                format!("{} does not support tools", entry.name.in_full())
+            }
+            () if infills && !features.infill => format!("{} does not support insert", entry.name.in_full()),
+            () if must_think && !features.thinking => {
+                format!("{:?} does not support thinking", self.target.model)
+            }
+            () => return Ok(()),
+        };
+        Err(ApiError::bad_request(lack))
     }
 }
 
 impl Prompt {
-    fn into_request(self, has_template: bool) -> Request {
+    fn into_request(self, recipe: &Recipe, has_template: bool) -> Request {
+        let system = |text: &str| Some(text).filter(|text| !text.is_empty()).map(Message::system);
+        let stored = recipe.messages.iter().map(|turn| Message::new(&turn.role, &turn.content));
         match self {
-            Self::Chat(messages) => Request::chat(messages),
             Self::Raw(text) => Request::text(text),
-            Self::Turn { system, text, history } => {
-                let system = Some(system).filter(|system| !system.is_empty()).map(Message::system);
-                let mut request = Request::new(match system {
-                    None if !has_template => Input::Text(text),
-                    _ => Input::Chat(system.into_iter().chain([Message::user(text)]).collect()),
-                });
+            Self::Chat(messages) => {
+                let has_own = messages.first().is_some_and(|first| first.role == "system");
+                Request::chat(
+                    system(&recipe.system).filter(|_| !has_own).into_iter().chain(stored).chain(messages),
+                )
+            }
+            Self::Turn { text, suffix, .. } if !suffix.is_empty() => {
+                Request::new(Input::Infill { prefix: text, suffix })
+            }
+            Self::Turn { system: own, text, history, .. } => {
+                let system = system(&own).or(system(&recipe.system));
+                let mut messages: Vec<_> =
+                    system.into_iter().chain(stored.filter(|_| history.is_empty())).collect();
+                let mut request = if messages.is_empty() && !has_template {
+                    Request::text(text)
+                } else {
+                    messages.push(Message::user(text));
+                    Request::chat(messages)
+                };
                 request.history = history;
                 request
             }
         }
-    }
-}
-
-impl Answer {
-    async fn next(&mut self) -> Result<Event, ApiError> {
-        match self.first.take() {
-            Some(event) => Ok(event),
-            None => Ok(self.events.recv().await.unwrap_or(Err(Error::Stopped))?),
-        }
-    }
-
-    pub(super) async fn whole(mut self) -> Result<Whole, ApiError> {
-        let mut chunks = Vec::new();
-        loop {
-            match self.next().await? {
-                Event::Done(summary) => return Ok(Whole { chunks, summary }),
-                Event::Chunk(chunk) => chunks.push(chunk),
-                _ => {}
-            }
-        }
-    }
-
-    /// Ends after [`Event::Done`] or an error, and never without one.
-    pub(super) fn stream(self) -> impl Stream<Item = Result<Event, ApiError>> {
-        futures_util::stream::unfold(Some(self), async |answer| {
-            let mut answer = answer?;
-            let event = answer.next().await;
-            let goes_on = !matches!(event, Ok(Event::Done(_)) | Err(_));
-            Some((event, goes_on.then_some(answer)))
-        })
     }
 }

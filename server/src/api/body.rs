@@ -1,26 +1,96 @@
 //! Reads a request's JSON as Ollama does: whatever its content type, with field names in any case,
 //! and with null standing for absent.
 
-use axum::body::Body;
+use std::io::Read;
+use std::time::Duration;
+
+use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
+use axum::http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::error::ApiError;
 
 const LARGEST_BODY: usize = 32 << 20;
+/// A value takes some fifty times the memory of its shortest text.
+const MOST_VALUES: usize = 2_000_000;
 const LONGEST_MESSAGE: usize = 300;
+pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 
-pub(super) async fn read<T: DeserializeOwned>(body: Body) -> Result<T, ApiError> {
-    let bytes = axum::body::to_bytes(body, LARGEST_BODY).await.map_err(|error| {
-        let message =
-            format!("cannot read the request body, which may have up to {LARGEST_BODY} bytes: {error}");
-        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
-    })?;
+pub(super) struct Body(Value);
+
+impl<S: Sync> FromRequest<S> for Body {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        let (parts, body) = request.into_parts();
+        let header = |name| parts.headers.get(name).and_then(|value| value.to_str().ok());
+        let is_packed =
+            header(CONTENT_ENCODING).is_some_and(|encoding| encoding.eq_ignore_ascii_case("zstd"));
+        // A client that is waiting for leave to send is told at once. Another would not see the answer until it had sent all.
+        let waits = parts.headers.contains_key("expect");
+        if waits && header(CONTENT_LENGTH).and_then(|length| length.parse().ok()) > Some(LARGEST_BODY) {
+            return Err(too_large());
+        }
+        let bytes = tokio::time::timeout(PATIENCE, axum::body::to_bytes(body, LARGEST_BODY)).await;
+        let late = |_| {
+            ApiError::new(StatusCode::REQUEST_TIMEOUT, format!("the request body took over {PATIENCE:?}"))
+        };
+        let bytes = bytes.map_err(late)?.map_err(|_| too_large())?;
+        let parsed =
+            tokio::task::spawn_blocking(
+                move || if is_packed { parse(&unpack(&bytes)?) } else { parse(&bytes) },
+            );
+        parsed.await.map_err(ApiError::internal)?.map(Self)
+    }
+}
+
+impl Body {
+    /// An error names the field that is wrong.
+    pub(super) fn fields<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
+        typed(&self.0, "")
+    }
+}
+
+/// `within` is the path to `value`, for errors.
+pub(super) fn typed<T: DeserializeOwned>(value: &Value, within: &str) -> Result<T, ApiError> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        // It quotes the value, which may be as long as the body.
+        let mut message = format!("{within}{error}");
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        ApiError::bad_request(message)
+    })
+}
+
+fn too_large() -> ApiError {
+    let message = format!(
+        "the request body must be whole, and have at most {LARGEST_BODY} bytes and {MOST_VALUES} values"
+    );
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+}
+
+fn unpack(bytes: &[u8]) -> Result<Vec<u8>, ApiError> {
+    let invalid =
+        |cause: String| ApiError::bad_request(format!("the request body is not valid zstd: {cause}"));
+    let decoder =
+        ruzstd::decoding::StreamingDecoder::new(bytes).map_err(|error| invalid(error.to_string()))?;
+    let mut plain = Vec::new();
+    decoder
+        .take(LARGEST_BODY as u64 + 1)
+        .read_to_end(&mut plain)
+        .map_err(|error| invalid(error.to_string()))?;
+    if plain.len() > LARGEST_BODY { Err(too_large()) } else { Ok(plain) }
+}
+
+fn parse(bytes: &[u8]) -> Result<Value, ApiError> {
     // A body sent from a file may have a byte-order mark.
-    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    let text = encoding_rs::UTF_8.decode(bytes).0;
     if text.trim().is_empty() {
         return Err(ApiError::bad_request("missing request body"));
+    }
+    if text.bytes().filter(|byte| b",[{".contains(byte)).count() > MOST_VALUES {
+        return Err(too_large());
     }
     let mut value: Value = serde_json::from_str(&text)
         .map_err(|error| ApiError::bad_request(format!("the request body is not valid JSON: {error}")))?;
@@ -28,23 +98,25 @@ pub(super) async fn read<T: DeserializeOwned>(body: Body) -> Result<T, ApiError>
         return Err(ApiError::bad_request("the request body must be a JSON object"));
     }
     normalise(&mut value);
-    value.get_mut("messages").and_then(Value::as_array_mut).into_iter().flatten().for_each(normalise);
-    typed(value)
+    Ok(value)
 }
 
-/// An error names the field that is wrong.
-fn typed<T: DeserializeOwned>(value: Value) -> Result<T, ApiError> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        // It quotes the value, which may be as long as the body.
-        let mut message = error.to_string();
-        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
-        ApiError::bad_request(message)
-    })
-}
-
+/// It goes only into the protocols' own objects, never into a schema, arguments or options.
 fn normalise(value: &mut Value) {
-    if let Value::Object(fields) = value {
-        let present = std::mem::take(fields).into_iter().filter(|(_, value)| !value.is_null());
-        *fields = present.map(|(name, value)| (name.to_lowercase(), value)).collect();
+    const OWN: [&str; 7] = ["messages", "input", "content", "tools", "tool_calls", "function", "system"];
+    match value {
+        Value::Object(fields) => {
+            let present = std::mem::take(fields).into_iter().filter(|(_, value)| !value.is_null());
+            *fields = present.map(|(name, value)| (name.to_lowercase(), value)).collect();
+            // Anthropic's blocks keep a call's arguments under `input`.
+            let is_own =
+                |name: &str, value: &Value| OWN.contains(&name) && (name != "input" || value.is_array());
+            fields
+                .iter_mut()
+                .filter(|(name, value)| is_own(name, value))
+                .for_each(|(_, value)| normalise(value));
+        }
+        Value::Array(items) => items.iter_mut().for_each(normalise),
+        _ => {}
     }
 }

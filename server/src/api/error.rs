@@ -1,51 +1,95 @@
-//! A request's failure, with its HTTP status.
+//! A request's failure, with its HTTP status, in each protocol's form.
 
 use axum::Json;
 use axum::http::StatusCode;
+use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use keel_engine::Error;
 use serde_json::{Value, json};
 
 use crate::store::StoreError;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct ApiError {
     pub status: StatusCode,
     pub message: String,
+    /// OpenAI's name for the cause, where clients act on it.
+    code: Option<&'static str>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Protocol {
+    Ollama,
+    OpenAi,
+    Anthropic,
+}
+
+tokio::task_local! {
+    /// The protocol of the request that this task serves.
+    pub(super) static PROTOCOL: Protocol;
+}
+
+impl Protocol {
+    pub(super) fn of(path: &str) -> Self {
+        match path.strip_prefix("/v1/") {
+            Some(rest) if rest.starts_with("messages") => Self::Anthropic,
+            Some(_) => Self::OpenAi,
+            None => Self::Ollama,
+        }
+    }
 }
 
 impl ApiError {
     pub(super) fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self { status, message: message.into(), code: None }
     }
 
     pub(super) fn bad_request(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    pub(super) fn unsupported(what: &str) -> Self {
+        Self::bad_request(format!("not supported: Keel does not support {what}"))
+    }
+
     /// Refuses a field that would change the answer, rather than answer without it.
     pub(super) fn refuse_if(used: bool, what: &str) -> Result<(), Self> {
-        if used { Err(Self::bad_request(format!("Keel does not support {what}"))) } else { Ok(()) }
+        if used { Err(Self::unsupported(what)) } else { Ok(()) }
     }
 
-    fn internal(error: impl ToString) -> Self {
-        let error = Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
-        log::error!("{}", error.message);
-        error
+    pub(super) fn internal(error: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
     }
 
-    /// In the form of Ollama's own routes.
-    pub(super) fn body(&self) -> Value {
-        json!({ "error": self.message })
+    pub(super) fn body(&self, protocol: Protocol) -> Value {
+        let kind = match (self.status.as_u16(), protocol) {
+            (401, _) => "authentication_error",
+            (403, _) => "permission_error",
+            (404, _) => "not_found_error",
+            (400..500, _) => "invalid_request_error",
+            (503, Protocol::Anthropic) => "overloaded_error",
+            _ => "api_error",
+        };
+        let message = &self.message;
+        match protocol {
+            Protocol::Ollama => json!({ "error": message }),
+            Protocol::OpenAi => {
+                json!({ "error": { "message": message, "type": kind, "param": null, "code": self.code } })
+            }
+            Protocol::Anthropic => {
+                json!({ "type": "error", "error": { "type": kind, "message": message }, "request_id": super::observe::request_id() })
+            }
+        }
     }
 }
 
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         match error {
-            Error::Invalid(_) | Error::PromptTooLong { .. } | Error::Template(_) => {
-                Self::bad_request(error.to_string())
+            Error::PromptTooLong { .. } => {
+                Self { code: Some("context_length_exceeded"), ..Self::bad_request(error.to_string()) }
             }
+            Error::Invalid(_) | Error::Template(_) => Self::bad_request(error.to_string()),
             _ => Self::internal(error),
         }
     }
@@ -53,12 +97,30 @@ impl From<Error> for ApiError {
 
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
-        Self::internal(error)
+        let status = match error {
+            StoreError::Absent(_) => StatusCode::NOT_FOUND,
+            StoreError::ReadOnly { .. } => StatusCode::FORBIDDEN,
+            StoreError::Invalid(_)
+            | StoreError::Model(Error::Model { .. } | Error::Template(_) | Error::Invalid(_)) => {
+                StatusCode::BAD_REQUEST
+            }
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, error.to_string())
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.status, Json(self.body())).into_response()
+        let advice = match self.status {
+            StatusCode::SERVICE_UNAVAILABLE => Some([(RETRY_AFTER, "1")]),
+            StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
+            _ => None,
+        };
+        let body = self.body(PROTOCOL.try_get().unwrap_or(Protocol::Ollama));
+        let mut response = (self.status, advice, Json(body)).into_response();
+        // For the log.
+        response.extensions_mut().insert(self);
+        response
     }
 }

@@ -1,10 +1,164 @@
-//! The parts of a reply that the protocols spell alike.
+//! The parts of requests and replies that the protocols spell alike.
 
-use keel_engine::{Chunk, FinishReason, Summary, TokenLogprob};
-use serde_json::{Value, json};
+use std::time::SystemTime;
 
-pub(super) fn text(chunks: &[Chunk]) -> String {
-    chunks.iter().map(|chunk| chunk.text.as_str()).collect()
+use keel_engine::{Chunk, FinishReason, Message, Summary, Think, TokenLogprob, Tool, ToolCall, ToolChoice};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::ask::Target;
+use super::body::Body;
+use super::error::ApiError;
+use super::options::Given;
+use crate::pool::KeepAlive;
+
+pub(super) const EVENT_STREAM: &str = "text/event-stream";
+pub(super) const LINES: &str = "application/x-ndjson";
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string or a list of strings")]
+pub(super) enum Texts {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl Texts {
+    pub(super) fn into_vec(self) -> Vec<String> {
+        match self {
+            Self::One(text) => vec![text],
+            Self::Many(texts) => texts,
+        }
+    }
+}
+
+/// A function, in a `function` field as Ollama and OpenAI's chat have it, or else flat.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct ToolFields {
+    #[serde(rename = "type")]
+    kind: String,
+    function: Option<Box<ToolFields>>,
+    name: String,
+    description: String,
+    #[serde(alias = "input_schema")]
+    parameters: Value,
+}
+
+/// A provider's own tools, such as its web search, are left out: no model here can run them.
+pub(super) fn tools(given: Vec<ToolFields>) -> Vec<Tool> {
+    let functions = given.into_iter().filter(|tool| {
+        ["", "function"].contains(&tool.kind.as_str())
+            || tool.function.is_some()
+            || !tool.parameters.is_null()
+    });
+    let flat = functions.map(|mut tool| tool.function.take().map_or(tool, |function| *function));
+    flat.map(|tool| Tool::new(tool.name, tool.description, tool.parameters)).collect()
+}
+
+pub(super) fn tool_choice(choice: &Value) -> Result<ToolChoice, ApiError> {
+    let name = choice["function"]["name"].as_str().or(choice["name"].as_str());
+    match (choice.as_str().or(choice["type"].as_str()), name) {
+        _ if choice.is_null() => Ok(ToolChoice::Auto),
+        (Some("auto"), _) => Ok(ToolChoice::Auto),
+        (Some("none"), _) => Ok(ToolChoice::None),
+        (Some("required" | "any"), _) => Ok(ToolChoice::Required),
+        (_, Some(name)) => Ok(ToolChoice::Named(name.into())),
+        _ => Err(ApiError::bad_request("tool_choice must be auto, none or required, or name a tool")),
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct CallFields {
+    id: String,
+    function: Invocation,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Invocation {
+    name: String,
+    arguments: Value,
+}
+
+pub(super) fn calls(given: &[CallFields]) -> Result<Vec<ToolCall>, ApiError> {
+    given.iter().map(|CallFields { id, function }| call(id, &function.name, &function.arguments)).collect()
+}
+
+/// Arguments are an object, or the JSON text of one.
+pub(super) fn call(id: &str, name: &str, arguments: &Value) -> Result<ToolCall, ApiError> {
+    let arguments = match arguments {
+        Value::Null => Some(Map::new()),
+        Value::String(text) if text.trim().is_empty() => Some(Map::new()),
+        Value::String(text) => serde_json::from_str(text).ok(),
+        _ => arguments.as_object().cloned(),
+    };
+    let invalid = || ApiError::bad_request("invalid tool call arguments: they must be a JSON object");
+    Ok(ToolCall::new(id, name, arguments.ok_or_else(invalid)?))
+}
+
+/// Gives each result that lacks it the name of the tool whose call it answers.
+pub(super) fn name_results(mut messages: Vec<Message>) -> Vec<Message> {
+    let mut names = std::collections::HashMap::new();
+    for message in &mut messages {
+        names.extend(message.tool_calls.iter().map(|call| (call.id.clone(), call.name.clone())));
+        if message.role == "tool" && message.tool_name.is_empty() {
+            message.tool_name = names.get(&message.tool_call_id).cloned().unwrap_or_default();
+        }
+    }
+    messages
+}
+
+pub(super) fn effort(level: &str) -> Result<Think, ApiError> {
+    match level {
+        "none" => Ok(Think::Off),
+        "minimal" => Ok(Think::Level("low".into())),
+        "xhigh" | "ultra" => Ok(Think::Level("max".into())),
+        "low" | "medium" | "high" | "max" => Ok(Think::Level(level.into())),
+        _ => Err(ApiError::bad_request("invalid think level: it must be none, low, medium, high or max")),
+    }
+}
+
+/// The model and the settings of a `/v1` request. Ollama's own can be given too, as extra fields.
+pub(super) fn target(body: &Body, defaults: &[(&str, f64)]) -> Result<Target, ApiError> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Fields {
+        model: String,
+        options: Given,
+        keep_alive: Option<KeepAlive>,
+        temperature: Option<f64>,
+        top_p: Option<f64>,
+        top_k: Option<f64>,
+        min_p: Option<f64>,
+        frequency_penalty: Option<f64>,
+        presence_penalty: Option<f64>,
+        seed: Option<serde_json::Number>,
+        max_tokens: Option<i64>,
+        max_completion_tokens: Option<i64>,
+        max_output_tokens: Option<i64>,
+        #[serde(alias = "stop_sequences")]
+        stop: Option<Texts>,
+        #[serde(alias = "context_length")]
+        num_ctx: Option<u32>,
+    }
+    let fields: Fields = body.fields()?;
+    let given = json!({
+        "temperature": fields.temperature,
+        "top_p": fields.top_p,
+        "top_k": fields.top_k,
+        "min_p": fields.min_p,
+        "frequency_penalty": fields.frequency_penalty,
+        "presence_penalty": fields.presence_penalty,
+        "seed": fields.seed,
+        "num_predict": fields.max_completion_tokens.or(fields.max_output_tokens).or(fields.max_tokens),
+        "stop": fields.stop.map(Texts::into_vec),
+        "num_ctx": fields.num_ctx,
+    });
+    let defaults = defaults.iter().map(|(name, value)| (name.to_string(), json!(value)));
+    let options = defaults.chain(fields.options).chain(given.as_object().cloned().unwrap_or_default());
+    let options = options.filter(|(_, value)| !value.is_null()).collect();
+    Ok(Target { model: fields.model, options, keep_alive: fields.keep_alive })
 }
 
 pub(super) fn reason(summary: &Summary) -> &'static str {
@@ -22,4 +176,25 @@ pub(super) fn logprobs(chunks: &[Chunk]) -> Option<Value> {
     Some(chunks.iter().filter_map(item).collect::<Vec<_>>())
         .filter(|items| !items.is_empty())
         .map(Value::from)
+}
+
+/// Sets a field, unless it would be empty.
+pub(super) fn set(object: &mut Value, name: &str, value: impl Into<Value>) {
+    let value = value.into();
+    if !(value.is_null() || value == "" || value == json!([])) {
+        object[name] = value;
+    }
+}
+
+/// A server-sent event, named for its `type`.
+pub(super) fn named_event(event: &Value) -> String {
+    format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap_or_default())
+}
+
+pub(super) fn id(prefix: &str) -> String {
+    format!("{prefix}{:024x}", fastrand::u128(..) >> 32)
+}
+
+pub(super) fn unix_time(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
 }

@@ -1,87 +1,165 @@
 //! The interactive chat of `keel run`.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::ops::ControlFlow;
+use std::sync::atomic::Ordering;
 
-use keel_engine::{Error, Input, Message, Model};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
+use serde_json::{Map, Value, json};
 
-use super::run::Run;
-use super::{Failure, terminal};
+use super::client::INTERRUPTED;
+use super::run::Session;
+use super::{Failure, show, terminal};
+use crate::{modelfile, settings};
 
 const FENCE: &str = "\"\"\"";
 const HELP: &str = "\
-/clear   forget the conversation
-/bye     leave (or Ctrl-D)
-\"\"\"      begin and end a message of several lines
-Ctrl-C   stop an answer
+/set parameter NAME VALUE   set an option, such as temperature or num_ctx
+/set system TEXT            set the system message
+/set format json            constrain answers to JSON (noformat undoes it)
+/set think [LEVEL]          think before answering (nothink)
+/set history, wordwrap      and nohistory, nowordwrap
+/set verbose                show speeds (quiet)
+/show [WHAT]                info, license, modelfile, parameters, system or template
+/load MODEL                 chat with another model
+/save MODEL                 store this chat and its settings as a model
+/clear                      forget the conversation
+/bye                        leave (or Ctrl-D)
+\"\"\"                         begin and end a message of several lines
+Ctrl-C                      stop an answer
 ";
 
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+struct Chat {
+    session: Session,
+    turns: Vec<Value>,
+    keeps_history: bool,
+}
 
-pub(super) fn chat(run: &Run, model: &Model, system: Vec<Message>) -> Result<(), Failure> {
+pub(super) fn chat(session: Session) -> Result<(), Failure> {
     let unusable =
         |cause: &dyn std::error::Error| Failure::Other(format!("cannot use the terminal: {cause}"));
     ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed)).map_err(|error| unusable(&error))?;
     let mut editor = DefaultEditor::new().map_err(|error| unusable(&error))?;
-    let mut turns = Vec::new();
+    let (home, mut chat) =
+        (settings::home()?, Chat { session, turns: Vec::new(), keeps_history: !settings::flag("NOHISTORY") });
+    let history = home.join("history");
+    // A chat goes on without its history file.
+    let _ = std::fs::create_dir_all(&home).map(|()| editor.load_history(&history));
     log::info!("Type a message, or /? for help.");
     loop {
         let message = match read_message(&mut editor) {
+            Ok(message) if message.trim().is_empty() => continue,
             Ok(message) => message,
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => return Ok(()),
             Err(error) => return Err(unusable(&error)),
         };
-        match message.trim() {
-            "" => {}
-            "/bye" | "/exit" => return Ok(()),
-            "/clear" => turns.clear(),
-            "/?" | "/help" => terminal::print(HELP)?,
-            _ => match take_turn(run, model, &system, &turns, message) {
-                Ok(longer) => turns = longer,
-                Err(Failure::Engine(error)) => log::error!("Error: {error}"),
-                Err(failure) => return Err(failure),
-            },
+        if chat.keeps_history {
+            let _ = editor.add_history_entry(&message).and_then(|_| editor.append_history(&history));
+        }
+        INTERRUPTED.store(false, Ordering::Relaxed);
+        match chat.take(message) {
+            Ok(ControlFlow::Break(())) => return Ok(()),
+            Ok(ControlFlow::Continue(())) => {}
+            Err(failure @ Failure::Io { .. }) => return Err(failure),
+            Err(failure) => log::error!("Error: {failure}"),
         }
     }
 }
 
-/// The conversation with one more exchange, and without any old ones that no longer fit.
-fn take_turn(
-    run: &Run,
-    model: &Model,
-    system: &[Message],
-    turns: &[Message],
-    said: String,
-) -> Result<Vec<Message>, Failure> {
-    INTERRUPTED.store(false, Ordering::Relaxed);
-    let (mut kept, said) = (turns, [Message::user(said)]);
-    let answer = loop {
-        match run.answer(model, Input::Chat([system, kept, &said].concat()), &INTERRUPTED) {
-            Err(Failure::Engine(Error::PromptTooLong { .. })) if !kept.is_empty() => kept = &kept[2..],
-            answer => break answer?,
+impl Chat {
+    fn take(&mut self, message: String) -> Result<ControlFlow<()>, Failure> {
+        let session = &mut self.session;
+        match word(message.trim()) {
+            ("/bye" | "/exit", _) => return Ok(ControlFlow::Break(())),
+            ("/clear", _) => self.turns.clear(),
+            ("/?" | "/help", _) | ("/set", "") => terminal::print(HELP)?,
+            ("/set", setting) => self.set(setting)?,
+            ("/show", "system") if session.system.is_some() => {
+                terminal::print(&format!("{}\n", session.system.as_deref().unwrap_or_default()))?;
+            }
+            ("/show", what) => show::show(
+                &session.client,
+                &session.model(),
+                show::FIELDS.into_iter().find(|it| *it == what),
+                false,
+            )?,
+            ("/load", model) => {
+                let earlier = std::mem::replace(&mut session.fields["model"], model.into());
+                session.load().inspect_err(|_| session.fields["model"] = earlier)?;
+                self.turns.clear();
+            }
+            ("/save", model) => {
+                let mut parameters = session.fields["options"].as_object().cloned().unwrap_or_default();
+                parameters.retain(|_, value| !value.is_null());
+                let fields = json!({
+                    "model": model, "from": session.model(), "system": session.system, "parameters": parameters,
+                    "messages": self.turns, "stream": false,
+                });
+                session.client.post("/api/create", &fields)?;
+                log::info!("Created new model '{model}'");
+            }
+            // A path is a message.
+            (command, _)
+                if command.strip_prefix('/').is_some_and(|name| name.chars().all(char::is_alphabetic)) =>
+            {
+                return Err(Failure::Other(format!("there is no command {command}; type /? for help")));
+            }
+            _ => {
+                let said = json!({ "role": "user", "content": message });
+                let system =
+                    session.system.as_ref().map(|system| json!({ "role": "system", "content": system }));
+                let messages: Vec<_> = system.iter().chain(&self.turns).chain([&said]).collect();
+                let answer = session.answer("/api/chat", json!({ "messages": messages }))?;
+                self.turns.extend([said, json!({ "role": "assistant", "content": answer })]);
+                terminal::print("\n")?;
+            }
         }
-    };
-    if kept.len() < turns.len() {
-        log::warn!(
-            "the {} oldest messages were forgotten, because the context is full",
-            turns.len() - kept.len()
-        );
+        Ok(ControlFlow::Continue(()))
     }
-    terminal::print("\n")?;
-    Ok([kept, &said, &[Message::assistant(answer)]].concat())
+
+    fn set(&mut self, setting: &str) -> Result<(), Failure> {
+        let session = &mut self.session;
+        match word(setting) {
+            ("parameter", pair) => {
+                let ((name, values), mut parameters) = (word(pair), Map::new());
+                for value in values.split_whitespace() {
+                    modelfile::set_parameter(&mut parameters, name, value.trim_matches('"'))
+                        .map_err(Failure::Other)?;
+                }
+                let value = parameters
+                    .remove(name)
+                    .ok_or(Failure::Other("give a parameter's name and value".into()))?;
+                session.fields["options"][name] = value;
+            }
+            ("system", text) => session.system = Some(text.trim_matches('"').into()),
+            ("format", "json") => session.fields["format"] = "json".into(),
+            ("noformat", _) => session.fields["format"] = Value::Null,
+            ("think", "") => session.fields["think"] = true.into(),
+            ("think", level) => session.fields["think"] = level.into(),
+            ("nothink", _) => session.fields["think"] = false.into(),
+            (word @ ("history" | "nohistory"), _) => self.keeps_history = word == "history",
+            (word @ ("wordwrap" | "nowordwrap"), _) => session.wraps = word == "wordwrap",
+            (word @ ("verbose" | "quiet"), _) => session.verbose = word == "verbose",
+            _ => return Err(Failure::Other(format!("there is no setting {setting:?}; type /? for help"))),
+        }
+        log::info!("Set {}.", word(setting).0);
+        Ok(())
+    }
+}
+
+fn word(text: &str) -> (&str, &str) {
+    text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
 }
 
 fn read_message(editor: &mut DefaultEditor) -> Result<String, ReadlineError> {
-    let mut message = editor.readline(">>> ")?;
-    if let Some(opened) = message.trim_start().strip_prefix(FENCE) {
-        message = opened.into();
-        while !message.trim_end().ends_with(FENCE) {
-            message = format!("{message}\n{}", editor.readline("... ")?);
-        }
-        message = message.trim_end().trim_end_matches(FENCE).trim_matches('\n').into();
+    let line = editor.readline(">>> ")?;
+    let opened = line.split_once(FENCE).filter(|(before, _)| ["", "/set system"].contains(&before.trim()));
+    let Some((command, mut message)) = opened.map(|(before, rest)| (before, rest.to_string())) else {
+        return Ok(line);
+    };
+    while !message.trim_end().ends_with(FENCE) {
+        message = format!("{message}\n{}", editor.readline("... ")?);
     }
-    editor.add_history_entry(&message)?;
-    Ok(message)
+    Ok(format!("{}{}", command.trim_start(), message.trim_end().trim_end_matches(FENCE).trim_matches('\n')))
 }

@@ -1,22 +1,27 @@
 //! The command line.
 
+mod bars;
 mod bench;
 mod chat;
+mod client;
 mod convert;
+mod create;
 mod doctor;
 mod inspect;
 mod junit;
+mod manage;
 mod profile;
 mod resolve;
 mod run;
 mod serve;
+mod show;
 mod terminal;
 mod tokenize;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use keel_engine::LoadOptions;
 
 use crate::settings::{self, SettingError};
@@ -24,8 +29,11 @@ use crate::store::StoreError;
 
 /// Runs language models on any GPU.
 #[derive(Parser)]
-#[command(name = "keel", version)]
+#[command(name = "keel", version, disable_version_flag = true)]
 struct Arguments {
+    /// Print the version
+    #[arg(short = 'v', short_alias = 'V', long, action = clap::ArgAction::Version)]
+    version: (),
     #[command(subcommand)]
     command: Command,
 }
@@ -34,9 +42,32 @@ struct Arguments {
 enum Command {
     /// Answer a prompt, or chat if none is given
     Run(run::Run),
-    /// Serve the Ollama and OpenAI HTTP APIs on KEEL_HOST, else OLLAMA_HOST, else 127.0.0.1:11434
+    /// Serve the Ollama, OpenAI and Anthropic HTTP APIs on KEEL_HOST, else OLLAMA_HOST, else 127.0.0.1:11434
     #[command(alias = "start")]
     Serve(serve::Serve),
+    /// Download a model, or bring it up to date
+    Pull(manage::Pull),
+    /// Check and store a model, as a Modelfile describes it
+    Create(create::Create),
+    /// List the stored models
+    #[command(alias = "ls")]
+    List {
+        /// Only names that start with this
+        prefix: Option<String>,
+    },
+    /// Describe a stored model
+    Show(show::Show),
+    /// List the models that the running server has loaded
+    Ps,
+    /// Unload a model from the running server
+    Stop { model: String },
+    /// Give a stored model a second name
+    Cp { source: String, destination: String },
+    /// Remove stored models
+    Rm {
+        #[arg(required = true)]
+        models: Vec<String>,
+    },
     /// Measure a model's prefill and decode speed
     Bench(bench::Bench),
     /// Show what a model is, whether it will run, and everything that is wrong with it
@@ -49,6 +80,13 @@ enum Command {
     Tokenize(tokenize::Tokenize),
     /// Test every kernel on every GPU adapter
     Doctor(doctor::Doctor),
+    /// Print a shell's script for completing Keel's commands
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true, aliases = ["signin", "signout"])]
+    Push {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     #[command(hide = true)]
     Worker,
 }
@@ -79,6 +117,8 @@ enum Failure {
     Setting(#[from] SettingError),
     #[error("cannot {action}: {cause}")]
     Io { action: String, cause: io::Error },
+    #[error("{message}")]
+    Refused { status: axum::http::StatusCode, message: String },
     #[error("{0}")]
     Other(String),
 }
@@ -90,11 +130,27 @@ fn cannot(action: impl Into<String>) -> impl FnOnce(io::Error) -> Failure {
 pub fn main() -> ExitCode {
     let command = Arguments::parse().command;
     if !matches!(command, Command::Worker) {
-        terminal::start_log(matches!(command, Command::Serve(_)));
+        crate::logging::start(matches!(command, Command::Serve(_)));
     }
     let outcome = match command {
         Command::Run(run) => run.run(),
         Command::Serve(serve) => serve.run(),
+        Command::Pull(pull) => client::Client::connect().and_then(|client| pull.run(&client)),
+        Command::Create(create) => create.run(),
+        Command::List { prefix } => manage::list(&prefix.unwrap_or_default()),
+        Command::Show(show) => show.run(),
+        Command::Ps => manage::running(),
+        Command::Stop { model } => manage::stop(&model),
+        Command::Cp { source, destination } => manage::copy(&source, &destination),
+        Command::Rm { models } => manage::remove(&models),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "keel", &mut script);
+            terminal::print(&String::from_utf8_lossy(&script))
+        }
+        Command::Push { .. } => {
+            Err(Failure::Other("pushing and signing in are not supported by Keel".into()))
+        }
         Command::Bench(bench) => bench.run(),
         Command::Inspect(inspect) => inspect.run(),
         Command::Repair(repair) => repair.run(),

@@ -2,20 +2,22 @@
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
 
+use axum::http::StatusCode;
 use clap::Args;
-use keel_engine::{Error, Event, FinishReason, Input, Message, Model, Request, Summary};
+use keel_engine::Source;
+use serde_json::{Value, json};
 
+use super::client::Client;
+use super::manage::{Pull, text};
+use super::terminal::Wrapped;
 use super::{Failure, Placement, chat, resolve, terminal};
-
-const INTERRUPT_CHECKS: Duration = Duration::from_millis(50);
+use crate::catalog;
+use crate::store::Entry;
 
 #[derive(Args)]
 pub(super) struct Run {
-    /// A GGUF file, a safetensors folder, hf.co/OWNER/REPO[:QUANT], or a stored model's name
+    /// A GGUF file, a safetensors folder, or a model's name, which is pulled if it is not stored
     model: PathBuf,
     /// What to ask. Piped input goes before it
     prompt: Vec<String>,
@@ -23,52 +25,125 @@ pub(super) struct Run {
     placement: Placement,
     #[command(flatten)]
     supplied: resolve::Supplied,
+    /// A LoRA adapter to apply: a GGUF file, or a folder as PEFT saves it. Several add up
+    #[arg(long, value_name = "PATH")]
+    adapter: Vec<PathBuf>,
     /// Instructions for the model
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
-    /// How freely tokens are drawn; 0 always takes the likeliest [default: 0.8]
+    /// How freely tokens are drawn; 0 always takes the likeliest [default: the model's, else 0.8]
     #[arg(long, allow_negative_numbers = true)]
-    temperature: Option<f32>,
+    temperature: Option<f64>,
     /// The most tokens to generate [default: until the model stops or the context is full]
     #[arg(long, value_name = "TOKENS")]
-    max_tokens: Option<usize>,
+    max_tokens: Option<std::num::NonZeroUsize>,
     /// Makes the answer repeatable
     #[arg(long)]
     seed: Option<u64>,
-    /// Report the kernels in use, token counts and speeds on standard error
+    /// json, or the text of a JSON Schema, to constrain the answer to
+    #[arg(long)]
+    format: Option<String>,
+    /// How long a running server keeps the model loaded, such as 10m
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
+    keepalive: Option<String>,
+    /// Whether the model thinks first: true, false, low, medium or high
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    think: Option<String>,
+    /// Do not print the thinking
+    #[arg(long)]
+    hidethinking: bool,
+    /// Do not break lines between words at a terminal's edge
+    #[arg(long)]
+    nowordwrap: bool,
+    /// Reach the registry over plain HTTP
+    #[arg(long)]
+    insecure: bool,
+    /// Whether an input that is too long is shortened [default: only in a chat, and for embeddings]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    truncate: Option<bool>,
+    /// Cut an embedding to this many numbers
+    #[arg(long, value_name = "COUNT")]
+    dimensions: Option<usize>,
+    /// Report the device, token counts and speeds on standard error
     #[arg(long)]
     verbose: bool,
 }
 
+/// A model, and the settings that it is asked with.
+pub(super) struct Session {
+    pub client: Client,
+    /// What each request starts from.
+    pub fields: Value,
+    pub system: Option<String>,
+    pub verbose: bool,
+    pub wraps: bool,
+    hides_thinking: bool,
+    insecure: bool,
+}
+
 impl Run {
     pub(super) fn run(self) -> Result<(), Failure> {
-        let source = self.supplied.apply(resolve::source(&self.model)?);
-        let prompt = self.whole_prompt()?;
-        let started = Instant::now();
-        let model = Model::load_with(source, &self.placement.load_options()?)?;
-        if self.verbose {
-            log::info!(
-                "kernels: {}",
-                Some(model.device().kernels.join(", "))
-                    .filter(|list| !list.is_empty())
-                    .unwrap_or("none".into())
-            );
-            log::info!("load: {:.2?}", started.elapsed());
+        if let Some(temperature) =
+            self.temperature.filter(|temperature| !(0.0..f64::INFINITY).contains(temperature))
+        {
+            return Err(Failure::Other(format!("temperature is {temperature}, and must be 0 or more")));
         }
-        let system = Vec::from_iter(self.system.clone().map(Message::system));
-        let input = match prompt {
-            None => return chat::chat(&self, &model, system),
-            Some(prompt) if system.is_empty() && !model.info().has_template => Input::Text(prompt),
-            Some(prompt) => Input::Chat([system, vec![Message::user(prompt)]].concat()),
+        let prompt = self.whole_prompt()?;
+        let (client, model) = self.client()?;
+        let or_text = |text: &String| serde_json::from_str(text).unwrap_or(json!(text));
+        let fields = json!({
+            "model": model,
+            "keep_alive": if client.is_inside() { Some(json!(-1)) } else { self.keepalive.as_ref().map(or_text) },
+            "format": self.format.as_ref().map(or_text),
+            "think": self.think.as_ref().map(or_text),
+            "truncate": self.truncate.unwrap_or(prompt.is_none()),
+            "options": {
+                "temperature": self.temperature, "seed": self.seed, "num_predict": self.max_tokens, "num_ctx": self.placement.context,
+            },
+        });
+        let Self { system, verbose, hidethinking: hides_thinking, insecure, .. } = self;
+        let session =
+            Session { client, fields, system, verbose, wraps: !self.nowordwrap, hides_thinking, insecure };
+        session.load()?;
+        let Some(prompt) = prompt else { return chat::chat(session) };
+        match session.answer("/api/generate", json!({ "prompt": prompt, "system": session.system })) {
+            Err(Failure::Refused { message, .. }) if message.ends_with("does not support generate") => {
+                let more =
+                    json!({ "input": prompt, "truncate": self.truncate, "dimensions": self.dimensions });
+                let reply = session.client.post("/api/embed", &session.with(more))?;
+                if let Some(dropped) = reply["truncated_tokens"].as_u64() {
+                    log::warn!("the last {dropped} tokens were left out, because the context is full");
+                }
+                terminal::print(&format!("{}\n", reply["embeddings"][0]))
+            }
+            answered => answered.map(drop),
+        }
+    }
+
+    /// A running server takes neither paths nor a choice of device.
+    fn client(&self) -> Result<(Client, String), Failure> {
+        let inside = |given| Client::inside(given, self.placement.load_options()?);
+        let entry = match resolve::name(&self.model) {
+            Some(_) if self.supplied.tokenizer.is_some() || !self.adapter.is_empty() => {
+                resolve::stored(&self.model)?
+            }
+            Some(name) => {
+                let running = if self.placement.device.is_none() { Client::running()? } else { None };
+                return Ok((running.map_or_else(|| inside(Vec::new()), Ok)?, name.to_string()));
+            }
+            None => None,
         };
-        self.answer(&model, input, &AtomicBool::new(false)).map(drop)
+        let entry = entry.unwrap_or_else(|| catalog::entry(&self.model));
+        let name = entry.name.to_string();
+        let source = self.adapter.iter().fold(self.supplied.apply(entry.source), Source::with_adapter);
+        Ok((inside(vec![Entry { source, ..entry }])?, name))
     }
 
     /// None if the user is at a terminal and gave no prompt.
     fn whole_prompt(&self) -> Result<Option<String>, Failure> {
         let typed = self.prompt.join(" ");
         if io::stdin().is_terminal() {
-            return Ok(Some(typed).filter(|_| !self.prompt.is_empty()));
+            return Ok(Some(typed).filter(|typed| !typed.is_empty()));
         }
         let piped = encoding_rs::UTF_8.decode(&terminal::read_input()?).0.replace("\r\n", "\n");
         let parts: Vec<&str> =
@@ -80,54 +155,94 @@ impl Run {
         }
         Ok(Some(parts.join("\n\n")))
     }
+}
 
-    /// Prints the answer as it comes, until it ends or `interrupted` is set, and gives its text.
-    pub(super) fn answer(
-        &self,
-        model: &Model,
-        input: Input,
-        interrupted: &AtomicBool,
-    ) -> Result<String, Failure> {
-        let mut request = Request::new(input);
-        request.sampling.temperature = self.temperature.unwrap_or(request.sampling.temperature);
-        (request.sampling.seed, request.max_tokens) = (self.seed, self.max_tokens);
-        let (sender, events) = mpsc::channel();
-        let _ticket = model.submit(request, move |event| drop(sender.send(event)))?;
-
-        let mut text = String::new();
-        let ending = loop {
-            match events.recv_timeout(INTERRUPT_CHECKS) {
-                _ if interrupted.load(Ordering::Relaxed) => break Ok(None),
-                Ok(Ok(Event::Done(summary))) => break Ok(Some(summary)),
-                Ok(Ok(event)) => {
-                    terminal::print(event.text())?;
-                    text += event.text();
-                }
-                Ok(Err(error)) => break Err(error),
-                Err(RecvTimeoutError::Disconnected) => break Err(Error::Stopped),
-                Err(RecvTimeoutError::Timeout) => {}
-            }
-        };
-        if ending.is_ok() || !text.is_empty() {
-            terminal::print("\n")?;
-        }
-        ending?.inspect(|summary| self.report(summary));
-        Ok(text)
+impl Session {
+    pub(super) fn model(&self) -> String {
+        text(&self.fields["model"])
     }
 
-    fn report(&self, summary: &Summary) {
-        let (prompt, answer) = (summary.prompt_tokens, summary.answer_tokens());
-        if summary.reason == FinishReason::Length && self.max_tokens != Some(answer) {
-            log::warn!("the answer was cut short, because the context is full; raise --context");
+    /// Pulls the model if need be.
+    pub(super) fn load(&self) -> Result<(), Failure> {
+        let (started, fields) =
+            (std::time::Instant::now(), json!({ "model": self.model(), "options": self.fields["options"] }));
+        match self.client.post("/api/generate", &fields) {
+            Err(Failure::Refused { status: StatusCode::NOT_FOUND, .. }) => {
+                Pull { model: self.model(), insecure: self.insecure, limit_rate: None }.run(&self.client)?;
+                self.client.post("/api/generate", &fields)?
+            }
+            loaded => loaded?,
+        };
+        if self.verbose {
+            let loaded = self.client.get("/api/ps")?;
+            let is_this = |loaded: &&Value| text(&loaded["name"]).eq_ignore_ascii_case(&self.model());
+            let device = &loaded["models"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .find(is_this)
+                .unwrap_or(&Value::Null)["device"];
+            let kernels: Vec<_> = device["kernels"].as_array().into_iter().flatten().map(text).collect();
+            log::info!("device: {}", text(&device["name"]));
+            log::info!("kernels: {}", if kernels.is_empty() { "none".into() } else { kernels.join(", ") });
+            log::info!("load: {:.2?}", started.elapsed());
+        }
+        Ok(())
+    }
+
+    fn with(&self, more: Value) -> Value {
+        [&self.fields, &more]
+            .into_iter()
+            .flat_map(|fields| fields.as_object().cloned().unwrap_or_default())
+            .collect()
+    }
+
+    /// Prints the answer as it comes, until it ends or is interrupted, and gives its text.
+    pub(super) fn answer(&self, route: &str, more: Value) -> Result<String, Failure> {
+        let (mut output, mut answer, mut is_thinking) = (Wrapped::new(self.wraps), String::new(), false);
+        let ending = self.client.stream(route, &self.with(more), |line| {
+            let said = line.get("message").unwrap_or(line);
+            let (thinking, more) =
+                (text(&said["thinking"]), text(said.get("content").unwrap_or(&said["response"])));
+            if !thinking.is_empty() && !self.hides_thinking {
+                output.write(if std::mem::replace(&mut is_thinking, true) { "" } else { "Thinking...\n" })?;
+                output.write(&thinking)?;
+            }
+            if !more.is_empty() && std::mem::take(&mut is_thinking) {
+                output.write("\n...done thinking.\n\n")?;
+            }
+            answer += &more;
+            output.write(&more)
+        });
+        if ending.is_ok() || is_thinking || !answer.is_empty() {
+            output.write("\n")?;
+        }
+        ending?.inspect(|last| self.report(last));
+        Ok(answer)
+    }
+
+    fn report(&self, last: &Value) {
+        let figure = |name: &str| last[name].as_f64().unwrap_or_default();
+        let (prompt, answer, dropped) =
+            (figure("prompt_eval_count"), figure("eval_count"), figure("truncated_tokens"));
+        if last["done_reason"] == "length" && self.fields["options"]["num_predict"].as_f64() != Some(answer) {
+            log::warn!("the answer was cut short; raise --context or --max-tokens");
+        }
+        if dropped > 0.0 {
+            log::warn!(
+                "the {dropped} oldest tokens were left out, because the context is full; raise --context"
+            );
         }
         if self.verbose {
             log::info!(
                 "prompt: {prompt} tokens, {:.1} tokens/s",
-                prompt as f64 / summary.prompt_time.as_secs_f64()
+                prompt * 1e9 / figure("prompt_eval_duration")
             );
             // The first token comes out of the prompt's last step.
-            let rate = (answer - 1) as f64 / summary.answer_time.as_secs_f64().max(1e-9);
-            log::info!("answer: {answer} tokens, {rate:.1} tokens/s");
+            log::info!(
+                "answer: {answer} tokens, {:.1} tokens/s",
+                (answer - 1.0) * 1e9 / figure("eval_duration")
+            );
         }
     }
 }

@@ -4,16 +4,17 @@ use std::io::{self, ErrorKind};
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use axum::serve::ListenerExt;
 use clap::Args;
 
 use super::{Failure, Placement, cannot, resolve};
-use crate::api::{self, Server};
+use crate::api::{self, Guard, Server};
 use crate::catalog::{self, Catalog};
-use crate::pool::Pool;
 use crate::settings;
-use crate::store::{Entry, Store};
+use crate::store::Entry;
 
 #[derive(Args)]
 pub(super) struct Serve {
@@ -25,23 +26,30 @@ pub(super) struct Serve {
 
 impl Serve {
     pub(super) fn run(self) -> Result<(), Failure> {
-        let (options, keep_alive) = (self.placement.load_options()?, settings::keep_alive()?);
-        let most_loaded = settings::most_loaded_models()?;
+        let (options, drain) = (self.placement.load_options()?, settings::drain_timeout()?);
         options.device.validate()?;
         let listener = listen()?;
-        let catalog = Catalog { store: Store::new(&settings::home()?), given: self.entries()? };
+        let guard = Guard::for_listener(listener.local_addr().map_err(cannot("listen"))?.ip());
+        let catalog = Catalog { store: settings::store()?, given: self.entries()? };
+        if !settings::flag("NOPRUNE") {
+            catalog.store.sweep(&[]);
+        }
         let runtime = tokio::runtime::Runtime::new().map_err(cannot("start the server"))?;
         let served = runtime.block_on(async {
-            let server = Arc::new(Server { catalog, pool: Pool::start(options, keep_alive, most_loaded) });
-            serve(listener, server).await
+            serve(listener, Server::new(catalog, options, guard)?, drain).await.map_err(cannot("serve"))
         });
-        served.map_err(cannot("serve"))
+        // A pull or a load may be at work, and neither leaves anything half done.
+        runtime.shutdown_timeout(Duration::from_secs(1));
+        served
     }
 
     fn entries(&self) -> Result<Vec<Entry>, Failure> {
         let mut entries: Vec<Entry> = Vec::new();
         for model in &self.models {
-            let entry = resolve::stored(model)?.map_or_else(|| catalog::entry_for(model), Ok)?;
+            if resolve::stored(model)?.is_some() {
+                continue;
+            }
+            let entry = catalog::checked_entry(model)?;
             match entries.iter().find(|earlier| earlier.name == entry.name) {
                 Some(earlier) if earlier.digest == entry.digest => {}
                 Some(_) => {
@@ -68,12 +76,43 @@ fn listen() -> Result<TcpListener, Failure> {
     })
 }
 
-async fn serve(listener: TcpListener, server: Arc<Server>) -> io::Result<()> {
+async fn serve(listener: TcpListener, server: Arc<Server>, drain: Duration) -> io::Result<()> {
+    let mut signals = signals()?;
     server.catalog.given.iter().for_each(|entry| log::info!("serving {}", entry.name));
     log::info!("listening on http://{}", listener.local_addr()?);
     listener.set_nonblocking(true)?;
     // Without this, a token could wait for the next one to fill its packet.
     let listener =
         tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| drop(stream.set_nodelay(true)));
-    axum::serve(listener, api::router(server)).await
+    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    let serving = axum::serve(listener, api::router(Arc::clone(&server)))
+        .with_graceful_shutdown(async { drop(stopped.await) });
+    let impatience = async {
+        signals.recv().await;
+        log::info!("draining: answers in progress have {drain:?} to finish, unless the signal comes again");
+        server.is_draining.store(true, Ordering::Relaxed);
+        drop(stop);
+        let _ = tokio::time::timeout(drain, signals.recv()).await;
+    };
+    tokio::select! {
+        served = serving => served.inspect(|()| log::info!("stopped")),
+        () = impatience => Err(io::Error::other("answers were still in progress when it had to stop")),
+    }
+}
+
+/// Gives an item for each Ctrl-C or SIGTERM.
+fn signals() -> io::Result<tokio::sync::mpsc::UnboundedReceiver<()>> {
+    let (sender, signals) = tokio::sync::mpsc::unbounded_channel();
+    #[cfg(unix)]
+    let sources = {
+        use tokio::signal::unix::{SignalKind, signal};
+        [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]
+    };
+    #[cfg(windows)]
+    let sources = [tokio::signal::windows::ctrl_c()?];
+    for mut source in sources {
+        let sender = sender.clone();
+        tokio::spawn(async move { while source.recv().await.is_some_and(|()| sender.send(()).is_ok()) {} });
+    }
+    Ok(signals)
 }

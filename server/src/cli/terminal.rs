@@ -2,7 +2,10 @@
 
 use std::io::{self, IsTerminal, Read, Write};
 
+use console::{Term, measure_text_width};
+
 use super::{Failure, cannot};
+pub(super) use crate::logging::harmless;
 
 const LONGEST_INPUT: u64 = 32 << 20;
 
@@ -15,17 +18,6 @@ pub(super) fn read_input() -> Result<Vec<u8>, Failure> {
     Ok(input)
 }
 
-/// `text` with every control character but newline and tab made visible.
-pub(super) fn harmless(text: &str) -> String {
-    let shown = |character: char| match character {
-        '\r' => String::new(),
-        '\n' | '\t' => character.into(),
-        _ if character.is_control() => character.escape_unicode().to_string(),
-        _ => character.into(),
-    };
-    text.chars().map(shown).collect()
-}
-
 /// Writes to standard output at once. A pipe or a file gets the text unchanged.
 pub(super) fn print(text: &str) -> Result<(), Failure> {
     let mut output = io::stdout().lock();
@@ -33,24 +25,61 @@ pub(super) fn print(text: &str) -> Result<(), Failure> {
     output.write_all(text.as_bytes()).and_then(|()| output.flush()).map_err(cannot("write the output"))
 }
 
-/// Logs to standard error, at the level that `KEEL_LOG` names.
-pub(super) fn start_log(with_times: bool) {
-    let mut logger = env_logger::Builder::from_env(env_logger::Env::new().filter_or("KEEL_LOG", "keel=info"));
-    logger.format(move |out, record| {
-        let message = harmless(&record.args().to_string());
-        if with_times {
-            writeln!(out, "{:.3} {:5} {message}", jiff::Timestamp::now(), record.level())
-        } else {
-            writeln!(out, "{message}")
+/// Rows with their columns lined up.
+pub(super) fn table(indent: &str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
+    let widths: Vec<usize> = (0..).map_while(width).map(|width| width.min(200)).collect();
+    let line = |row: &Vec<String>| {
+        let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        format!("{indent}{}\n", cells.join("    ").trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Prints text as it comes. At a terminal each word is held until it is whole, to see if it fits the line.
+pub(super) struct Wrapped {
+    width: Option<usize>,
+    column: usize,
+    word: String,
+}
+
+impl Wrapped {
+    pub(super) fn new(wraps: bool) -> Self {
+        let width = Term::stdout().size_checked().filter(|_| wraps).map(|(_, columns)| columns.into());
+        Self { width, column: 0, word: String::new() }
+    }
+
+    pub(super) fn write(&mut self, text: &str) -> Result<(), Failure> {
+        print(&self.wrap(text))
+    }
+
+    fn wrap(&mut self, text: &str) -> String {
+        let Some(width) = self.width else { return text.into() };
+        let mut ready = String::new();
+        for character in text.chars() {
+            self.word.push(character);
+            let length = measure_text_width(&self.word);
+            // Scripts without spaces may break anywhere.
+            if character.is_whitespace() || character >= '\u{2e80}' || length >= width / 2 {
+                if self.column + length > width {
+                    ready.push('\n');
+                    self.column = 0;
+                }
+                self.column = if character == '\n' { 0 } else { self.column + length };
+                ready += &std::mem::take(&mut self.word);
+            }
         }
-    });
-    logger.init();
+        ready
+    }
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn escape_sequences_are_shown_and_not_obeyed() {
-        assert_eq!(super::harmless("a\x1b[2J\u{9b}\r\n\té"), "a\\u{1b}[2J\\u{9b}\n\té");
+    fn lines_break_between_words() {
+        let mut wrapped = super::Wrapped { width: Some(14), column: 0, word: String::new() };
+        let pieces = ["one two th", "ree four\nfi", "ve\n"].map(|piece| wrapped.wrap(piece));
+        assert_eq!(pieces, ["one two ", "three \nfour\n", "five\n"]);
     }
 }

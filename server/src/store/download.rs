@@ -3,57 +3,76 @@
 use std::error::Error;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
+use std::num::NonZeroU64;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use reqwest::StatusCode;
-use reqwest::blocking::RequestBuilder;
-use reqwest::header::RANGE;
-use sha2::{Digest as _, Sha256};
+use reqwest::blocking::{Client, Response};
+use reqwest::header::{HeaderMap, RANGE};
+use reqwest::{StatusCode, Url};
 
-use super::{Digest, Store, StoreError, create_parent, disk};
+use super::write::create_parent;
+use super::{Digest, Name, Progress, Report, Store, StoreError, disk, hub, registry};
+use crate::settings::{self, variable};
 
 /// Attempts in a row that may fail to get further than the one before.
 const ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const REPORT_INTERVAL: Duration = Duration::from_millis(60);
+/// The longest wait for a connection, or for more of a body, unless `HF_HUB_DOWNLOAD_TIMEOUT` says.
+const PATIENCE_SECONDS: u32 = 30;
 
-/// How far one file has come.
-pub struct Progress<'a> {
-    pub file: &'a str,
-    pub completed: u64,
-    pub total: u64,
+pub struct Pull {
+    pub name: Name,
+    /// Plain HTTP.
+    pub insecure: bool,
+    /// The most bytes a second.
+    pub rate: Option<NonZeroU64>,
+}
+
+impl Store {
+    pub fn pull(&self, pull: &Pull, report: Report<'_>) -> Result<(), StoreError> {
+        report(Progress::status("pulling manifest"))?;
+        self.changing(&pull.name, || match pull.name.hub_repository() {
+            Some((repository, quantization)) => hub::pull(self, pull, &repository, quantization, report),
+            None => registry::pull(self, pull, report),
+        })
+    }
 }
 
 pub(super) struct Download<'a> {
-    pub file: &'a str,
+    pub label: &'a str,
     pub size: u64,
     /// Small files on Hugging Face are listed without one.
     pub digest: Option<&'a Digest>,
     /// Names these exact contents, so that only their own partial file is resumed.
     pub identity: &'a str,
-    pub request: &'a dyn Fn() -> RequestBuilder,
+    pub rate: Option<NonZeroU64>,
+    pub request: &'a dyn Fn(HeaderMap) -> Result<Response, String>,
 }
 
 enum Failure {
     Passing(String),
     Lasting(String),
     Disk(io::Error),
+    Stopped(StoreError),
 }
 
 impl Download<'_> {
-    pub(super) fn run(
-        &self,
-        store: &Store,
-        progress: &mut dyn FnMut(Progress<'_>),
-    ) -> Result<Digest, StoreError> {
-        let path = store.blob_path(&Digest::of(self.identity.as_bytes())).with_extension("partial");
+    pub(super) fn run(&self, store: &Store, report: Report<'_>) -> Result<Digest, StoreError> {
+        let identity = Digest::of(self.identity.as_bytes());
+        let status = format!("pulling {}", self.label);
+        let progress = &mut |completed| {
+            report(Progress::bytes(&status, self.digest.unwrap_or(&identity), completed, self.size))
+        };
+        let path = store.own.blob(&identity).with_extension("partial");
         create_parent(&path)?;
         let mut partial = lock(&path).map_err(disk(&path))?;
-        let is_stored =
-            |digest: &&Digest| store.blob_path(digest).metadata().is_ok_and(|blob| blob.len() == self.size);
-        if let Some(digest) = self.digest.filter(is_stored) {
+        if let Some(digest) =
+            self.digest.filter(|digest| store.adopt(digest).is_ok_and(|size| size == self.size))
+        {
             let _ = std::fs::remove_file(&path);
-            return Ok(digest.clone());
+            return progress(self.size).map(|()| digest.clone());
         }
 
         let (mut failures, mut furthest) = (0, 0);
@@ -61,6 +80,7 @@ impl Download<'_> {
             let cause = match self.attempt(&mut partial, progress) {
                 Ok(digest) => break digest,
                 Err(Failure::Disk(cause)) => return Err(disk(&path)(cause)),
+                Err(Failure::Stopped(error)) => return Err(error),
                 Err(Failure::Lasting(cause)) => return Err(self.failed(cause)),
                 Err(Failure::Passing(cause)) => cause,
             };
@@ -70,37 +90,44 @@ impl Download<'_> {
             if failures == ATTEMPTS {
                 return Err(self.failed(format!("{cause}; run the command again to resume")));
             }
-            std::thread::sleep(FIRST_PAUSE * (1 << failures) / 2);
+            pause(failures);
         };
         partial
             .sync_all()
-            .and_then(|()| std::fs::rename(&path, store.blob_path(&digest)))
+            .and_then(|()| std::fs::rename(&path, store.own.blob(&digest)))
             .map_err(disk(&path))?;
         Ok(digest)
     }
 
     fn failed(&self, cause: String) -> StoreError {
-        StoreError::Download { what: format!("{:?}", self.file), cause }
+        StoreError::Download { what: format!("{:?}", self.label), cause }
     }
 
-    fn attempt(&self, partial: &mut File, progress: &mut dyn FnMut(Progress<'_>)) -> Result<Digest, Failure> {
+    fn attempt(
+        &self,
+        partial: &mut File,
+        progress: &mut dyn FnMut(u64) -> Result<(), StoreError>,
+    ) -> Result<Digest, Failure> {
         let mut completed = partial.seek(io::SeekFrom::End(0)).map_err(Failure::Disk)?;
         if completed < self.size {
-            let request = (self.request)();
-            let request =
-                if completed > 0 { request.header(RANGE, format!("bytes={completed}-")) } else { request };
-            let response = request.send().map_err(|error| Failure::Passing(causes(&error)))?;
+            let range = format!("bytes={completed}-").parse().ok().filter(|_| completed > 0);
+            let response = (self.request)(range.map(|range| (RANGE, range)).into_iter().collect());
+            let response = response.map_err(Failure::Passing)?;
             match response.status() {
                 StatusCode::PARTIAL_CONTENT => {}
                 StatusCode::OK => completed = restart(partial)?,
-                status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-                    return Err(Failure::Passing(refusal(status)));
-                }
+                status if may_pass(status) => return Err(Failure::Passing(refusal(status))),
                 status => return Err(Failure::Lasting(refusal(status))),
             }
-            let (mut body, mut buffer) = (response.take(self.size - completed), vec![0; 1 << 18]);
+            // A tenth of a second's worth at most, so that a slow pull still shows progress and can be stopped.
+            let piece = self.rate.map_or(u64::MAX, |rate| rate.get().div_ceil(10)).min(1 << 18);
+            let (mut body, mut buffer) = (response.take(self.size - completed), vec![0; piece as usize]);
+            let (began, first, mut reported) = (Instant::now(), completed, None::<Instant>);
             while completed < self.size {
-                progress(Progress { file: self.file, completed, total: self.size });
+                if reported.is_none_or(|time| time.elapsed() >= REPORT_INTERVAL) {
+                    progress(completed).map_err(Failure::Stopped)?;
+                    reported = Some(Instant::now());
+                }
                 let count = body.read(&mut buffer).map_err(|error| Failure::Passing(causes(&error)))?;
                 if count == 0 {
                     return Err(Failure::Passing(format!(
@@ -110,11 +137,18 @@ impl Download<'_> {
                 }
                 partial.write_all(&buffer[..count]).map_err(Failure::Disk)?;
                 completed += count as u64;
+                if let Some(rate) = self.rate {
+                    let due = Duration::from_secs_f64((completed - first) as f64 / rate.get() as f64);
+                    std::thread::sleep(due.saturating_sub(began.elapsed()));
+                }
             }
         }
-        progress(Progress { file: self.file, completed, total: self.size });
+        progress(completed).map_err(Failure::Stopped)?;
 
-        let digest = hash(partial).map_err(Failure::Disk)?;
+        let digest = partial
+            .rewind()
+            .and_then(|()| Digest::of_stream(&*partial, |_| Ok(())))
+            .map_err(Failure::Disk)?;
         if completed != self.size || self.digest.is_some_and(|expected| *expected != digest) {
             restart(partial)?;
             return Err(Failure::Passing("what arrived does not match its SHA-256".into()));
@@ -139,28 +173,56 @@ fn restart(partial: &mut File) -> Result<u64, Failure> {
     partial.set_len(0).and_then(|()| partial.rewind()).map(|()| 0).map_err(Failure::Disk)
 }
 
-fn hash(file: &mut File) -> io::Result<Digest> {
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 18]);
-    file.rewind()?;
-    loop {
-        match file.read(&mut buffer)? {
-            0 => return Ok(Digest::finish(hasher)),
-            count => hasher.update(&buffer[..count]),
+fn pause(failures: u32) {
+    std::thread::sleep(FIRST_PAUSE * (1 << failures) / 2);
+}
+
+fn may_pass(status: StatusCode) -> bool {
+    status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
+}
+
+/// Sends a small request again while its failure may pass.
+pub(super) fn patiently(send: impl Fn() -> Result<Response, String>) -> Result<Response, String> {
+    for failures in 1..ATTEMPTS {
+        match send() {
+            Ok(response) if !may_pass(response.status()) => return Ok(response),
+            _ => pause(failures),
         }
     }
+    send()
+}
+
+pub(super) fn client() -> Result<Client, String> {
+    settings::choose_cryptography();
+    let patience = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
+    // Ollama's registry reads the version, to refuse models that are too new for it.
+    let agent = format!("ollama/{} keel/{}", settings::OLLAMA_VERSION, env!("CARGO_PKG_VERSION"));
+    let client = Client::builder().user_agent(agent);
+    client
+        .timeout(Duration::from_secs(patience.unwrap_or(PATIENCE_SECONDS).into()))
+        .build()
+        .map_err(|error| causes(&error))
+}
+
+/// The mirror that a variable names, or else `default`.
+pub(super) fn endpoint(name: &str, default: &str) -> Result<Url, String> {
+    let text = variable(name).unwrap_or(default.into());
+    let parsed = Url::parse(&text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    parsed.ok_or_else(|| format!("{name} is {text:?}, and must be an http(s) URL"))
 }
 
 pub(super) fn refusal(status: StatusCode) -> String {
     let advice = match status.as_u16() {
-        401 | 403 => "; check the name, and set HF_TOKEN if the repository is private or gated",
+        401 | 403 => "; check the name, and for a private or gated Hugging Face repository set HF_TOKEN",
         404 => "; check the name",
+        412 => "; the model needs a newer Ollama than Keel stands in for",
         _ => "",
     };
     format!("the server answered {status}{advice}")
 }
 
 /// reqwest keeps the reason, such as a refused connection, at the end of a chain of errors.
-pub(super) fn causes(error: &(dyn Error + 'static)) -> String {
+pub fn causes(error: &(dyn Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| (*error).source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

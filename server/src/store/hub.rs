@@ -1,20 +1,17 @@
 //! Downloads `hf.co/OWNER/REPO[:QUANT]` from Hugging Face, or from the mirror that `HF_ENDPOINT` names.
 
-use std::time::Duration;
-
 use reqwest::Url;
-use reqwest::blocking::{Client, RequestBuilder};
+use reqwest::blocking::{Client, Response};
+use reqwest::header::HeaderMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::download::{Download, causes, refusal};
-use super::manifest::{FILE_TYPE, Layer, MODEL_TYPE};
-use super::{Digest, Entry, Name, Progress, Store, StoreError};
+use super::download::{Download, Pull, causes, client, endpoint, patiently, refusal};
+use super::manifest::{Kind, Layer};
+use super::{Config, Digest, Progress, Report, Store, StoreError};
 use crate::settings::variable;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
-/// The longest wait for a connection, or for more of a body, unless `HF_HUB_DOWNLOAD_TIMEOUT` says.
-const PATIENCE_SECONDS: u32 = 30;
 /// For a repository of GGUF files, when the name has no tag.
 const PREFERRED: [&str; 3] = ["Q4_K_M", "Q4_0", "Q8_0"];
 /// What the engine reads of a safetensors repository, besides the weights.
@@ -34,7 +31,7 @@ const SETTINGS: &[&str] = &[
     "model.safetensors.index.json",
 ];
 
-pub struct Hub {
+struct Hub {
     client: Client,
     endpoint: Url,
     token: Option<String>,
@@ -58,62 +55,38 @@ struct Large {
     oid: Digest,
 }
 
+pub(super) fn pull(
+    store: &Store,
+    pull: &Pull,
+    repository: &str,
+    quantization: Option<&str>,
+    report: Report<'_>,
+) -> Result<(), StoreError> {
+    let failed = |cause: String| StoreError::Download { what: pull.name.to_string(), cause };
+    let endpoint = endpoint("HF_ENDPOINT", DEFAULT_ENDPOINT).map_err(failed)?;
+    let hub = Hub { client: client().map_err(failed)?, endpoint, token: variable("HF_TOKEN") };
+    let listing = hub.list(repository, quantization).map_err(failed)?;
+
+    let mut layers = Vec::new();
+    for file in choose(&listing, quantization).map_err(failed)? {
+        let path = format!("{repository}/resolve/main/{}", file.path);
+        let download = Download {
+            label: &file.path,
+            size: file.size,
+            digest: file.lfs.as_ref().map(|large| &large.oid),
+            identity: &format!("{path} {} {}", file.oid, file.size),
+            rate: pull.rate,
+            request: &|headers| hub.get(&path, headers),
+        };
+        let kind = if file.path.ends_with(".gguf") { Kind::Model } else { Kind::File };
+        let layer = Layer::new(kind, download.run(store, report)?, file.size);
+        layers.push(Layer { name: Some(file.path.clone()), ..layer });
+    }
+    report(Progress::status("verifying sha256 digest"))?;
+    store.publish(&pull.name, layers, Config::default(), report)
+}
+
 impl Hub {
-    pub fn from_environment() -> Result<Self, StoreError> {
-        let failed = |cause| StoreError::Download { what: "from Hugging Face".into(), cause };
-        let endpoint = variable("HF_ENDPOINT").unwrap_or(DEFAULT_ENDPOINT.into());
-        let parsed = Url::parse(&endpoint).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        let endpoint = parsed
-            .ok_or_else(|| failed(format!("HF_ENDPOINT is {endpoint:?}, and must be an http(s) URL")))?;
-        // This fails only if it was done before.
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::builder().user_agent(concat!("keel/", env!("CARGO_PKG_VERSION")));
-        let patience = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
-        let client = client.timeout(Duration::from_secs(patience.unwrap_or(PATIENCE_SECONDS).into()));
-        Ok(Self {
-            client: client.build().map_err(|error| failed(causes(&error)))?,
-            endpoint,
-            token: variable("HF_TOKEN"),
-        })
-    }
-
-    pub fn pull(
-        &self,
-        store: &Store,
-        name: &Name,
-        progress: &mut dyn FnMut(Progress<'_>),
-    ) -> Result<Entry, StoreError> {
-        let failed = |cause: String| StoreError::Download { what: name.to_string(), cause };
-        let (repository, quantization) = name
-            .hub_repository()
-            .ok_or_else(|| failed("only names that start with hf.co/ can be downloaded".into()))?;
-        let listing = self.list(&repository, quantization).map_err(failed)?;
-
-        let mut layers = Vec::new();
-        for file in choose(&listing, quantization).map_err(failed)? {
-            let path = format!("{repository}/resolve/main/{}", file.path);
-            let digest = file.lfs.as_ref().map(|large| &large.oid);
-            let download = Download {
-                file: &file.path,
-                size: file.size,
-                digest,
-                identity: &format!("{path} {} {}", file.oid, file.size),
-                request: &|| self.get(&path),
-            };
-            layers.push(Layer {
-                media_type: if file.path.ends_with(".gguf") { MODEL_TYPE } else { FILE_TYPE }.into(),
-                digest: download.run(store, progress)?,
-                size: file.size,
-                name: Some(file.path.clone()),
-            });
-        }
-        store.publish(name, layers)
-    }
-
     /// The files at the top, and in the folders that hold pooling settings or the parts of a large GGUF.
     fn list(&self, repository: &str, quantization: Option<&str>) -> Result<Vec<Listed>, String> {
         let tree = format!("api/models/{repository}/tree/main");
@@ -130,25 +103,23 @@ impl Hub {
     }
 
     /// reqwest drops the token when a redirect leaves the endpoint's host.
-    fn get(&self, path: &str) -> RequestBuilder {
+    fn get(&self, path: &str, headers: HeaderMap) -> Result<Response, String> {
         let mut url = self.endpoint.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(path.split('/'));
         }
-        let request = self.client.get(url);
-        match &self.token {
-            Some(token) => request.bearer_auth(token),
-            None => request,
-        }
+        let request = self.client.get(url).headers(headers);
+        let request = self.token.iter().fold(request, |request, token| request.bearer_auth(token));
+        request.send().map_err(|error| causes(&error))
     }
 
     fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T, String> {
-        let unreachable = |error| format!("{}; check the network, or HF_ENDPOINT", causes(&error));
-        let response = self.get(path).send().map_err(unreachable)?;
+        let unreachable = |cause| format!("{cause}; check the network, or HF_ENDPOINT");
+        let response = patiently(|| self.get(path, HeaderMap::new())).map_err(unreachable)?;
         if !response.status().is_success() {
             return Err(refusal(response.status()));
         }
-        response.json().map_err(unreachable)
+        response.json().map_err(|error| unreachable(causes(&error)))
     }
 }
 

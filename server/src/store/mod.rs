@@ -1,23 +1,32 @@
 //! Models on disk, in Ollama's layout: `manifests/HOST/NAMESPACE/MODEL/TAG` and `blobs/sha256-HEX`.
 //!
 //! A file is written under another name and then renamed, and a manifest after all its blobs. So a
-//! reader sees a model whole or not at all, whenever a writer is stopped.
+//! reader sees a model whole or not at all, whenever a writer is stopped. Ollama's own store is read
+//! beside Keel's, and never written.
 
+mod create;
 mod download;
 mod hub;
 mod manifest;
 mod name;
+mod progress;
+mod recipe;
+mod registry;
+mod shelf;
+mod write;
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-pub use download::Progress;
-pub use hub::Hub;
-use keel_engine::{Inspection, Source};
-use manifest::{CONFIG_TYPE, FILE_TYPE, Layer, MODEL_TYPE, Manifest};
+pub use create::Creation;
+pub use download::{Pull, causes};
+use keel_engine::Source;
 pub use manifest::{Config, Digest};
 pub use name::Name;
+pub use progress::{Progress, Report};
+pub use recipe::{Recipe, Turn};
+use shelf::Shelf;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -27,6 +36,17 @@ pub enum StoreError {
     Damaged { path: PathBuf, cause: serde_json::Error },
     #[error("cannot download {what}: {cause}")]
     Download { what: String, cause: String },
+    /// Clients look for the first words.
+    #[error("pull model manifest: file does not exist; {0} is not found in its registry, so check the name")]
+    NotInRegistry(String),
+    #[error("model '{0}' not found")]
+    Absent(String),
+    #[error("{name} is in Ollama's store, {}, which Keel never alters; remove it with Ollama", root.display())]
+    ReadOnly { name: String, root: PathBuf },
+    #[error("{0}")]
+    Invalid(String),
+    #[error("it was interrupted")]
+    Interrupted,
     #[error(transparent)]
     Model(#[from] keel_engine::Error),
 }
@@ -40,112 +60,55 @@ fn disk(path: &Path) -> impl Fn(io::Error) -> StoreError {
 pub struct Entry {
     pub name: Name,
     pub source: Source,
+    /// The files that a Modelfile's `FROM` and `ADAPTER` would name, where one file does.
+    pub weights: Option<PathBuf>,
+    pub adapter: Option<PathBuf>,
+    pub recipe: Recipe,
     pub config: Config,
+    pub parent: String,
     pub digest: Digest,
     pub size: u64,
     pub modified: SystemTime,
 }
 
 pub struct Store {
-    root: PathBuf,
+    own: Shelf,
+    ollamas: Option<Shelf>,
 }
 
 impl Store {
-    pub fn new(home: &Path) -> Self {
-        Self { root: home.join("models") }
+    pub fn new(home: &Path, ollamas: Option<PathBuf>) -> Self {
+        let root = home.join("models");
+        let ollamas = ollamas.filter(|other| !same_file::is_same_file(other, &root).unwrap_or(false));
+        Self { own: Shelf { root }, ollamas: ollamas.map(|root| Shelf { root }) }
     }
 
     pub fn find(&self, name: &Name) -> Result<Option<Entry>, StoreError> {
-        self.names().into_iter().find(|stored| stored == name).map(|stored| self.read(stored)).transpose()
+        self.locate(name).map(|(shelf, stored)| shelf.entry(stored)).transpose()
     }
 
     /// A damaged model is logged and left out, so that it hides no other.
     pub fn list(&self) -> Vec<Entry> {
-        let read = |name| self.read(name).inspect_err(|error| log::warn!("{error}")).ok();
-        self.names().into_iter().filter_map(read).collect()
+        let mut entries: Vec<Entry> = Vec::new();
+        for shelf in self.shelves() {
+            let mut names = shelf.names();
+            names.retain(|name| entries.iter().all(|entry| entry.name != *name));
+            let read = |name| shelf.entry(name).inspect_err(|error| log::warn!("{error}")).ok();
+            entries.extend(names.into_iter().filter_map(read));
+        }
+        entries
     }
 
-    fn names(&self) -> Vec<Name> {
-        let manifests = self.root.join("manifests");
-        let children =
-            |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let paths = children(manifests.clone()).flat_map(children).flat_map(children).flat_map(children);
-        let name = |path: PathBuf| {
-            let parts: Option<Vec<&str>> =
-                path.strip_prefix(&manifests).ok()?.iter().map(|part| part.to_str()).collect();
-            Name::from_parts(parts?.try_into().ok()?)
-        };
-        paths.filter_map(name).collect()
+    pub fn has_blob(&self, digest: &Digest) -> bool {
+        self.shelves().any(|shelf| shelf.blob(digest).is_file())
     }
 
-    fn read(&self, name: Name) -> Result<Entry, StoreError> {
-        let path = self.manifest_path(&name);
-        let (manifest, bytes): (Manifest, _) = read_json(&path)?;
-        Ok(Entry {
-            source: self.source(&name, &manifest.layers),
-            config: read_json(&self.blob_path(&manifest.config.digest))?.0,
-            digest: Digest::of(&bytes),
-            size: manifest
-                .layers
-                .iter()
-                .fold(manifest.config.size, |sum, layer| sum.saturating_add(layer.size)),
-            modified: path.metadata().and_then(|metadata| metadata.modified()).map_err(disk(&path))?,
-            name,
-        })
+    fn shelves(&self) -> impl Iterator<Item = &Shelf> {
+        [&self.own].into_iter().chain(&self.ollamas)
     }
 
-    fn source(&self, name: &Name, layers: &[Layer]) -> Source {
-        let weights = layers.iter().filter(|layer| [MODEL_TYPE, FILE_TYPE].contains(&&*layer.media_type));
-        let file = |layer: &Layer| {
-            (layer.name.clone().unwrap_or("model.gguf".into()), self.blob_path(&layer.digest))
-        };
-        Source::from_files(name.to_string(), weights.map(file))
+    /// Where a model is, and its name as it is spelled there.
+    fn locate(&self, name: &Name) -> Option<(&Shelf, Name)> {
+        self.shelves().find_map(|shelf| Some((shelf, shelf.spelling(name)?)))
     }
-
-    /// Names blobs that are already stored, if they make a model that runs.
-    fn publish(&self, name: &Name, layers: Vec<Layer>) -> Result<Entry, StoreError> {
-        let config = Config::of(&Inspection::of(self.source(name, &layers)).accept()?);
-        let config = self.put(CONFIG_TYPE, &to_json(&config))?;
-        replace(&self.manifest_path(name), &to_json(&Manifest::new(config, layers)))?;
-        self.read(name.clone())
-    }
-
-    fn put(&self, media_type: &str, bytes: &[u8]) -> Result<Layer, StoreError> {
-        let digest = Digest::of(bytes);
-        replace(&self.blob_path(&digest), bytes)?;
-        Ok(Layer { media_type: media_type.into(), digest, size: bytes.len() as u64, name: None })
-    }
-
-    fn manifest_path(&self, name: &Name) -> PathBuf {
-        name.parts().iter().fold(self.root.join("manifests"), |path, part| path.join(part))
-    }
-
-    fn blob_path(&self, digest: &Digest) -> PathBuf {
-        self.root.join("blobs").join(format!("sha256-{}", digest.hex()))
-    }
-}
-
-fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<(T, Vec<u8>), StoreError> {
-    let bytes = std::fs::read(path).map_err(disk(path))?;
-    let value =
-        serde_json::from_slice(&bytes).map_err(|cause| StoreError::Damaged { path: path.into(), cause })?;
-    Ok((value, bytes))
-}
-
-fn to_json(value: &impl serde::Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("a struct of strings and numbers serialises")
-}
-
-fn create_parent(path: &Path) -> Result<&Path, StoreError> {
-    let folder = path.parent().unwrap_or(path);
-    std::fs::create_dir_all(folder).map_err(disk(folder)).map(|()| folder)
-}
-
-fn replace(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
-    // Made by `File::create_new`, so that other users can read it as far as the umask allows.
-    let created =
-        tempfile::Builder::new().make_in(create_parent(path)?, |path| std::fs::File::create_new(path));
-    let mut file = created.map_err(disk(path))?;
-    file.write_all(bytes).and_then(|()| file.as_file().sync_all()).map_err(disk(path))?;
-    file.persist(path).map(drop).map_err(|error| disk(path)(error.error))
 }

@@ -19,7 +19,8 @@ pub struct Name {
 
 impl Name {
     pub fn parse(text: &str) -> Option<Self> {
-        let text = text.strip_prefix("https://").unwrap_or(text);
+        let text = text.strip_prefix("https://").or(text.strip_prefix("http://")).unwrap_or(text);
+        let text = text.strip_suffix(":local").filter(|rest| rest.contains(':')).unwrap_or(text);
         let (folders, last) =
             text.rsplit_once('/').map_or((None, text), |(folders, last)| (Some(folders), last));
         let (model, tag) = last.split_once(':').unwrap_or((last, DEFAULT_TAG));
@@ -68,6 +69,15 @@ impl Name {
 
     pub fn namespace(&self) -> &str {
         &self.namespace
+    }
+
+    pub(super) fn is_in_default_registry(&self) -> bool {
+        self.host.eq_ignore_ascii_case(DEFAULT_HOST)
+    }
+
+    /// With every part, as Ollama writes it in some errors.
+    pub fn in_full(&self) -> String {
+        format!("{}:{}", self.parts()[..3].join("/"), self.tag)
     }
 
     pub(super) fn parts(&self) -> [&str; 4] {

@@ -30,6 +30,9 @@ fn templates_have_what_transformers_gives_them() {
     assert!(render("{{ raise_exception('no system role') }}").unwrap_err().contains("no system role"));
     let endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}";
     assert!(render(endless).unwrap_err().contains("fuel"));
+    assert!(
+        render("{% for a in range(99999) %}{{ 'a' * 9999 }}{% endfor %}").unwrap_err().contains("wrote over")
+    );
 }
 
 #[test]

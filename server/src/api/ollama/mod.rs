@@ -1,22 +1,24 @@
 //! Ollama's own routes.
 
+pub(super) mod manage;
 pub(super) mod models;
 mod reply;
+pub(super) mod tokens;
 
 use std::sync::Arc;
 
-use axum::body::Body;
 use axum::extract::State;
-use axum::response::Response;
-use keel_engine::Message;
+use keel_engine::{Message, Think};
 use reply::{Form, Replier};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::ask::{Ask, Prompt};
+use super::ask::{Ask, Prompt, Target};
+use super::body::Body;
 use super::error::ApiError;
-use super::options::Options;
-use super::{Server, body};
+use super::options::Given;
+use super::wire::{self, ToolFields};
+use super::{Reply, Server, Shared};
 use crate::pool::KeepAlive;
 
 /// The fields of both routes.
@@ -25,13 +27,20 @@ use crate::pool::KeepAlive;
 struct Fields {
     model: String,
     stream: Option<bool>,
-    options: Options,
+    options: Given,
     keep_alive: Option<KeepAlive>,
     logprobs: bool,
     top_logprobs: usize,
     format: Value,
     think: Value,
+    truncate: Option<bool>,
+    shift: Option<bool>,
+    _debug_render_only: bool,
+}
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Generate {
     prompt: String,
     system: String,
     context: Vec<u32>,
@@ -39,9 +48,15 @@ struct Fields {
     template: String,
     suffix: String,
     images: Vec<Value>,
+}
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Chat {
     messages: Vec<Turn>,
-    tools: Vec<Value>,
+    tools: Vec<ToolFields>,
+    tool_choice: Value,
+    parallel_tool_calls: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -49,60 +64,96 @@ struct Fields {
 struct Turn {
     role: String,
     content: String,
+    thinking: String,
     images: Vec<Value>,
-    tool_calls: Vec<Value>,
+    tool_calls: Vec<wire::CallFields>,
+    tool_name: String,
+    tool_call_id: String,
 }
 
-pub(super) async fn generate(State(server): State<Arc<Server>>, body: Body) -> Result<Response, ApiError> {
-    let mut fields: Fields = body::read(body).await?;
-    if fields.raw && !(fields.template.is_empty() && fields.system.is_empty() && fields.context.is_empty()) {
+impl Turn {
+    fn into_message(self) -> Result<Message, ApiError> {
+        ApiError::refuse_if(!self.images.is_empty(), "images")?;
+        let mut message = Message::new(self.role.to_lowercase(), self.content);
+        (message.thinking, message.tool_name, message.tool_call_id) =
+            (self.thinking, self.tool_name, self.tool_call_id);
+        message.tool_calls = wire::calls(&self.tool_calls)?;
+        Ok(message)
+    }
+}
+
+pub(super) async fn generate(State(server): Shared, body: Body) -> Reply {
+    let Generate { prompt: text, system, context: history, raw, template, suffix, images } = body.fields()?;
+    let fields: Fields = body.fields()?;
+    super::require_name(&fields.model)?;
+    if raw && !(template.is_empty() && system.is_empty() && history.is_empty()) {
         return Err(ApiError::bad_request("raw mode does not support template, system, or context"));
     }
-    ApiError::refuse_if(!fields.template.is_empty(), "template; send the rendered text with raw instead")?;
-    ApiError::refuse_if(!fields.suffix.is_empty(), "suffix")?;
-    ApiError::refuse_if(!fields.images.is_empty(), "images")?;
-    let (text, system) = (std::mem::take(&mut fields.prompt), std::mem::take(&mut fields.system));
-    let prompt = match fields.raw {
-        _ if text.is_empty() => None,
-        true => Some(Prompt::Raw(text)),
-        false => Some(Prompt::Turn { system, text, history: std::mem::take(&mut fields.context) }),
+    ApiError::refuse_if(!images.is_empty(), "images")?;
+    let ask = (!text.is_empty() || !suffix.is_empty()).then(|| {
+        let prompt = if raw { Prompt::Raw(text) } else { Prompt::Turn { system, text, suffix, history } };
+        Ask { prompt, template, ..Ask::default() }
+    });
+    respond(&server, fields, ask, Form::Generate { returns_context: !raw }).await
+}
+
+pub(super) async fn chat(State(server): Shared, body: Body) -> Reply {
+    let Chat { messages, tools, tool_choice, parallel_tool_calls } = body.fields()?;
+    let is_asking = !messages.is_empty();
+    let ask = Ask {
+        prompt: Prompt::Chat(wire::name_results(
+            messages.into_iter().map(Turn::into_message).collect::<Result<_, _>>()?,
+        )),
+        tools: wire::tools(tools),
+        tool_choice: wire::tool_choice(&tool_choice)?,
+        one_call: parallel_tool_calls == Some(false),
+        ..Ask::default()
     };
-    let form = Form::Generate { returns_context: !fields.raw };
-    respond(&server, fields, prompt, form).await
+    respond(&server, body.fields()?, is_asking.then_some(ask), Form::Chat).await
 }
 
-pub(super) async fn chat(State(server): State<Arc<Server>>, body: Body) -> Result<Response, ApiError> {
-    let mut fields: Fields = body::read(body).await?;
-    let turns = std::mem::take(&mut fields.messages);
-    ApiError::refuse_if(
-        !fields.tools.is_empty() || turns.iter().any(|turn| !turn.tool_calls.is_empty()),
-        "tools",
-    )?;
-    ApiError::refuse_if(turns.iter().any(|turn| !turn.images.is_empty()), "images")?;
-    let messages: Vec<_> =
-        turns.into_iter().map(|turn| Message::new(turn.role.to_lowercase(), turn.content)).collect();
-    respond(&server, fields, (!messages.is_empty()).then_some(Prompt::Chat(messages)), Form::Chat).await
-}
-
-/// With no prompt, only loads or unloads the model.
-async fn respond(
-    server: &Server,
-    fields: Fields,
-    prompt: Option<Prompt>,
-    form: Form,
-) -> Result<Response, ApiError> {
-    let Fields { model, stream, options, keep_alive, logprobs, top_logprobs, format, think, .. } = fields;
-    ApiError::refuse_if(!format.is_null() && format != "", "format")?;
-    ApiError::refuse_if(!think.is_null() && think != false, "think")?;
-    let replier = Replier { model: model.clone(), form };
-    let ask = Ask { model, options, keep_alive, logprobs, top_logprobs };
-    match prompt {
-        Some(prompt) if stream == Some(false) => replier.whole(ask.answer(server, prompt).await?).await,
-        Some(prompt) => Ok(replier.stream(ask.answer(server, prompt).await?)),
-        None if keep_alive.is_some_and(|time| time.0.is_zero()) => {
-            server.pool.unload(&ask.entry(server)?).await;
-            Ok(replier.empty("unload"))
+/// With nothing to ask, only loads or unloads the model.
+async fn respond(server: &Arc<Server>, fields: Fields, ask: Option<Ask>, form: Form) -> Reply {
+    let replier = Replier::new(fields.model.clone(), form);
+    let target = Target { model: fields.model, options: fields.options, keep_alive: fields.keep_alive };
+    let think = think(&fields.think)?;
+    let Some(ask) = ask else {
+        if target.keep_alive.is_some_and(|time| time.0.is_zero()) {
+            server.pool.unload(&server.entry(&target.model).await?.name).await;
+            return Ok(replier.empty("unload"));
         }
-        None => ask.load(server).await.map(|_| replier.empty("load")),
+        return target.hold(server).await.map(|_| replier.empty("load"));
+    };
+    let ask = Ask {
+        target,
+        think,
+        schema: schema(fields.format)?,
+        logprobs: fields.logprobs,
+        top_logprobs: fields.top_logprobs,
+        truncate: fields.truncate != Some(false),
+        shift: fields.shift != Some(false),
+        ..ask
+    };
+    match fields.stream {
+        _ if fields._debug_render_only => Ok(replier.rendering(&ask.render(server).await?.0)),
+        Some(false) => replier.whole(ask.answer(server).await?).await,
+        _ => Ok(replier.stream(ask.answer(server).await?)),
+    }
+}
+
+fn schema(format: Value) -> Result<Option<Value>, ApiError> {
+    match format {
+        Value::Object(_) => Ok(Some(format)),
+        _ if format.is_null() || format == "" => Ok(None),
+        _ if format == "json" => Ok(Some(json!({ "type": "object" }))),
+        _ => Err(ApiError::bad_request("invalid format: expected \"json\" or a JSON Schema object")),
+    }
+}
+
+fn think(think: &Value) -> Result<Option<Think>, ApiError> {
+    match think {
+        Value::Null => Ok(None),
+        Value::Bool(is_on) => Ok(Some(if *is_on { Think::On } else { Think::Off })),
+        _ => wire::effort(think.as_str().unwrap_or_default()).map(Some),
     }
 }

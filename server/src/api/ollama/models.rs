@@ -1,37 +1,51 @@
-//! The routes that list models.
+//! The routes that list and describe models.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use axum::Json;
 use axum::extract::State;
+use keel_engine::{ModelCard, Task};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::Server;
+use crate::api::body::Body;
+use crate::api::error::ApiError;
+use crate::api::{Shared, wire};
+use crate::modelfile;
 use crate::pool::Loaded;
+use crate::settings::OLLAMA_VERSION;
 use crate::store::Entry;
 
-/// Clients compare `version` with Ollama's releases to see what they may ask for.
-const OLLAMA_VERSION: &str = "0.24.0";
+/// Editors learn that a model fills in before a suffix by searching its template for that field.
+const INFILL_NOTE: &str = "{#- Keel writes .Prompt and .Suffix with the vocabulary's own tokens. -#}\n";
 
 pub(in crate::api) async fn version() -> Json<Value> {
     Json(json!({ "version": OLLAMA_VERSION, "keel_version": env!("CARGO_PKG_VERSION") }))
 }
 
-pub(in crate::api) async fn tags(State(server): State<Arc<Server>>) -> Json<Value> {
+pub(in crate::api) async fn status() -> Json<Value> {
+    Json(json!({ "cloud": { "disabled": true, "source": "config" } }))
+}
+
+pub(in crate::api) async fn tags(State(server): Shared) -> Result<Json<Value>, ApiError> {
     let listed = |entry: &Entry| {
         let mut model = describe(entry);
         model["modified_at"] = timestamp(entry.modified);
         model
     };
-    Json(json!({ "models": server.catalog.list().iter().map(listed).collect::<Value>() }))
+    let entries = server.blocking(|server| Ok(server.catalog.list())).await?;
+    Ok(Json(json!({ "models": entries.iter().map(listed).collect::<Value>() })))
 }
 
-pub(in crate::api) async fn running(State(server): State<Arc<Server>>) -> Json<Value> {
+pub(in crate::api) async fn running(State(server): Shared) -> Json<Value> {
     let listed = |Loaded { entry, model, expires, .. }: &Loaded| {
         let (mut listed, device) = (describe(entry), model.device());
         listed["expires_at"] = timestamp(*expires);
-        listed["size_vram"] = if device.is_gpu && device.is_working { entry.size } else { 0 }.into();
+        let bytes_on = |is_gpu: bool| -> u64 {
+            device.placement.iter().filter(|part| part.is_gpu == is_gpu).map(|part| part.memory.total()).sum()
+        };
+        listed["size"] = (bytes_on(true) + bytes_on(false)).into();
+        listed["size_vram"] = if device.is_working { bytes_on(true) } else { 0 }.into();
         listed["context_length"] = model.context().into();
         listed["device"] = json!(device);
         listed
@@ -39,20 +53,83 @@ pub(in crate::api) async fn running(State(server): State<Arc<Server>>) -> Json<V
     Json(json!({ "models": server.pool.loaded().iter().map(listed).collect::<Value>() }))
 }
 
-fn describe(Entry { name, config, digest, size, .. }: &Entry) -> Value {
+pub(in crate::api) async fn show(State(server): Shared, body: Body) -> Result<Json<Value>, ApiError> {
+    #[derive(Deserialize)]
+    struct Fields {
+        #[serde(default)]
+        verbose: bool,
+    }
+    let Fields { verbose } = body.fields()?;
+    let entry = server.entry(&super::manage::model(&body)?).await?;
+    let _place = server.take_place()?;
+    server.blocking(move |_| card(&entry, verbose).map(Json)).await
+}
+
+fn card(entry: &Entry, verbose: bool) -> Result<Value, ApiError> {
+    let (recipe, given) = (&entry.recipe, entry.recipe.go_template(&entry.config)?);
+    let mut card = ModelCard::read(entry.source.clone(), given.as_ref(), verbose)?;
+    card.metadata.retain(|key, _| key != "general.name" && key != "tokenizer.chat_template");
+    card.metadata.insert("general.parameter_count".into(), card.info.parameters.into());
+    card.metadata.sort_keys();
+
+    let features = card.features;
+    let template = match given {
+        Some(_) => recipe.template.clone(),
+        None => {
+            let own = card.template.as_deref().unwrap_or("{{ .Prompt }}");
+            format!("{}{own}", if features.infill { INFILL_NOTE } else { "" })
+        }
+    };
+    let capabilities = match card.info.task {
+        Task::Embed => vec![("embedding", true)],
+        Task::Rerank => vec![("rerank", true)],
+        _ => vec![
+            ("completion", true),
+            ("tools", features.tools),
+            ("insert", features.infill),
+            ("thinking", features.thinking),
+        ],
+    };
+    let tensor = |(name, format, shape): &(String, String, Vec<usize>)| json!({ "name": name, "type": format, "shape": shape.iter().rev().collect::<Vec<_>>() });
+    let mut reply = json!({
+        "modelfile": modelfile::write(entry),
+        "template": template,
+        "details": details(entry),
+        "model_info": card.metadata,
+        "tensors": card.tensors.iter().map(tensor).collect::<Value>(),
+        "capabilities": capabilities.iter().filter(|(_, has)| *has).map(|(name, _)| *name).collect::<Value>(),
+        "modified_at": timestamp(entry.modified),
+    });
+    // As in Ollama, lists leave it empty.
+    reply["details"]["parent_model"] = entry.parent.as_str().into();
+    let parameters =
+        modelfile::each_parameter(&recipe.parameters).map(|(name, value)| format!("{name:30} {value}"));
+    wire::set(&mut reply, "parameters", parameters.collect::<Vec<_>>().join("\n"));
+    wire::set(&mut reply, "system", recipe.system.as_str());
+    wire::set(&mut reply, "license", recipe.licenses.join("\n"));
+    wire::set(&mut reply, "messages", json!(recipe.messages));
+    wire::set(&mut reply, "requires", entry.config.requires.as_str());
+    Ok(reply)
+}
+
+fn describe(entry: &Entry) -> Value {
+    let name = entry.name.to_string();
+    json!({ "name": name, "model": name, "size": entry.size, "digest": entry.digest.hex(), "details": details(entry) })
+}
+
+fn details(Entry { config, .. }: &Entry) -> Value {
+    let families = if config.model_families.is_empty() {
+        json!([config.model_family])
+    } else {
+        json!(config.model_families)
+    };
     json!({
-        "name": name.to_string(),
-        "model": name.to_string(),
-        "size": size,
-        "digest": digest.hex(),
-        "details": {
-            "parent_model": "",
-            "format": config.model_format,
-            "family": config.model_family,
-            "families": [config.model_family],
-            "parameter_size": config.model_type,
-            "quantization_level": config.file_type,
-        },
+        "parent_model": "",
+        "format": config.model_format,
+        "family": config.model_family,
+        "families": families,
+        "parameter_size": config.model_type,
+        "quantization_level": config.file_type,
     })
 }
 

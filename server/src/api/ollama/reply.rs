@@ -1,19 +1,14 @@
 //! An answer as `/api/generate` and `/api/chat` give it.
 
-use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use axum::Json;
-use axum::body::Body;
-use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use futures_util::StreamExt;
-use keel_engine::{Chunk, Event, Summary};
 use serde_json::{Value, json};
 
-use crate::api::ask::{Answer, Whole};
-use crate::api::error::ApiError;
-use crate::api::wire;
+use crate::api::answer::{Answer, Part};
+use crate::api::error::Protocol;
+use crate::api::{Reply, wire};
 
 #[derive(Clone, Copy)]
 pub(super) enum Form {
@@ -23,68 +18,82 @@ pub(super) enum Form {
 
 pub(super) struct Replier {
     /// As the request spelled it.
-    pub model: String,
-    pub form: Form,
+    model: String,
+    form: Form,
+    calls: usize,
+    started: Instant,
+    load_time: Duration,
 }
 
 impl Replier {
-    pub(super) fn empty(&self, reason: &str) -> Response {
-        Json(self.part(&[], Some(reason))).into_response()
+    pub(super) fn new(model: String, form: Form) -> Self {
+        Self { model, form, calls: 0, started: Instant::now(), load_time: Duration::ZERO }
     }
 
-    pub(super) async fn whole(&self, answer: Answer) -> Result<Response, ApiError> {
-        let (started, load_time) = (answer.started, answer.load_time);
-        let Whole { chunks, summary } = answer.whole().await?;
-        Ok(Json(self.last(&chunks, &summary, started, load_time)).into_response())
+    pub(super) fn empty(mut self, reason: &str) -> Response {
+        let mut reply = self.write(&Part::default());
+        (reply["done"], reply["done_reason"]) = (true.into(), reason.into());
+        Json(reply).into_response()
     }
 
-    pub(super) fn stream(self, answer: Answer) -> Response {
-        let (started, load_time) = (answer.started, answer.load_time);
-        let lines = answer.stream().map(move |event| {
-            let line = match event {
-                Ok(Event::Done(summary)) => self.last(&[], &summary, started, load_time),
-                Ok(Event::Chunk(chunk)) => self.part(&[chunk], None),
-                Ok(_) => self.part(&[], None),
-                Err(error) => error.body(),
-            };
-            Ok::<_, Infallible>(format!("{line}\n"))
-        });
-        ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
-    }
-
-    fn part(&self, chunks: &[Chunk], done_reason: Option<&str>) -> Value {
-        let mut part = json!({ "model": self.model, "created_at": jiff::Timestamp::now().to_string() });
-        match self.form {
-            Form::Generate { .. } => part["response"] = wire::text(chunks).into(),
-            Form::Chat => part["message"] = json!({ "role": "assistant", "content": wire::text(chunks) }),
+    pub(super) fn rendering(mut self, text: &str) -> Response {
+        let mut reply = self.write(&Part::default());
+        if let Form::Chat = self.form {
+            reply["message"]["role"] = "".into();
         }
-        part["done"] = done_reason.is_some().into();
-        if let Some(reason) = done_reason {
-            part["done_reason"] = reason.into();
-        }
-        if let Some(logprobs) = wire::logprobs(chunks) {
-            part["logprobs"] = logprobs;
-        }
-        part
+        reply["_debug_info"] = json!({ "rendered_template": text });
+        Json(reply).into_response()
     }
 
-    fn last(&self, chunks: &[Chunk], summary: &Summary, started: Instant, load_time: Duration) -> Value {
-        let mut last = self.part(chunks, Some(wire::reason(summary)));
+    pub(super) async fn whole(mut self, answer: Answer) -> Reply {
+        (self.started, self.load_time) = (answer.started, answer.load_time);
+        Ok(Json(self.write(&answer.whole().await?[0])).into_response())
+    }
+
+    pub(super) fn stream(mut self, answer: Answer) -> Response {
+        (self.started, self.load_time) = (answer.started, answer.load_time);
+        answer.stream(wire::LINES, move |step| match step {
+            Ok((_, event)) => format!("{}\n", self.write(&Part::of(event))),
+            Err(error) => format!("{}\n", error.body(Protocol::Ollama)),
+        })
+    }
+
+    fn write(&mut self, part: &Part) -> Value {
+        let mut reply = json!({ "model": self.model, "created_at": jiff::Timestamp::now().to_string() });
+        if let Form::Generate { .. } = self.form {
+            reply["response"] = part.text().into();
+            wire::set(&mut reply, "thinking", part.thinking());
+        } else {
+            let calls = (self.calls..).zip(&part.calls).map(|(index, call)| {
+                json!({ "id": call.id, "function": { "index": index, "name": call.name, "arguments": call.arguments } })
+            });
+            reply["message"] = json!({ "role": "assistant", "content": part.text() });
+            wire::set(&mut reply["message"], "thinking", part.thinking());
+            wire::set(&mut reply["message"], "tool_calls", calls.collect::<Value>());
+            self.calls += part.calls.len();
+        }
+        reply["done"] = part.summary.is_some().into();
+        wire::set(&mut reply, "logprobs", wire::logprobs(&part.chunks));
+        let Some(summary) = &part.summary else { return reply };
+
+        reply["done_reason"] = wire::reason(summary).into();
         if let Form::Generate { returns_context: true } = self.form {
-            last["context"] = json!(summary.tokens);
+            reply["context"] = json!(summary.tokens);
         }
         let nanoseconds = |time: Duration| time.as_nanos() as u64;
         let figures = [
-            ("total_duration", nanoseconds(started.elapsed())),
-            ("load_duration", nanoseconds(load_time)),
+            ("total_duration", nanoseconds(self.started.elapsed())),
+            ("load_duration", nanoseconds(self.load_time)),
             ("prompt_eval_count", summary.prompt_tokens as u64),
             ("prompt_eval_duration", nanoseconds(summary.prompt_time)),
             ("eval_count", summary.answer_tokens() as u64),
-            ("eval_duration", nanoseconds(summary.answer_time)),
+            // Clients divide by it.
+            ("eval_duration", nanoseconds(summary.answer_time).max(1)),
         ];
         for (name, figure) in figures {
-            last[name] = figure.into();
+            reply[name] = figure.into();
         }
-        last
+        wire::set(&mut reply, "truncated_tokens", Some(summary.truncated_tokens).filter(|count| *count > 0));
+        reply
     }
 }

@@ -1,0 +1,95 @@
+//! What a model can be asked, and what its files say of it.
+
+use serde_json::{Map, Value, json};
+
+use super::{Model, ModelInfo, Opened};
+use crate::error::Result;
+use crate::format::{Metadata, Source, gguf};
+use crate::generate::Request;
+use crate::text::{Template, Vocabulary};
+
+/// What a model was taught besides plain answers, as its template and vocabulary show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Features {
+    /// To call tools. Any model can be constrained to.
+    pub tools: bool,
+    /// To think before it answers.
+    pub thinking: bool,
+    /// To write the text between a prefix and a suffix.
+    pub infill: bool,
+}
+
+/// A model's files, described.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ModelCard {
+    /// What the model is.
+    pub info: ModelInfo,
+    /// What it can be asked.
+    pub features: Features,
+    /// Its own Jinja chat template.
+    pub template: Option<String>,
+    /// Its settings, under their GGUF keys.
+    pub metadata: Map<String, Value>,
+    /// Each tensor's name, format and shape, outermost dimension first.
+    pub tensors: Vec<(String, String, Vec<usize>)>,
+}
+
+impl ModelCard {
+    /// Touches no device and reads no weights. `template` stands in for the model's own. Settings that
+    /// are lists, such as the vocabulary, are null unless `with_lists`.
+    pub fn read(source: impl Into<Source>, template: Option<&Template>, with_lists: bool) -> Result<Self> {
+        let opened = Opened::new(&source.into().0)?;
+        let (info, checkpoint) = (ModelInfo::of(&opened), &opened.checkpoint);
+        let metadata = match &checkpoint.metadata {
+            Metadata::Gguf(keys) => {
+                keys.iter().map(|(key, value)| (key.clone(), as_json(value, with_lists))).collect()
+            }
+            Metadata::HuggingFace(_) => Map::from_iter([
+                ("general.architecture".into(), json!(info.architecture)),
+                (format!("{}.context_length", info.architecture), json!(info.trained_context)),
+                (format!("{}.embedding_length", info.architecture), json!(info.width)),
+                (format!("{}.vocab_size", info.architecture), json!(info.vocabulary)),
+            ]),
+        };
+        let tensors = checkpoint.tensors.iter().map(|(name, tensor)| {
+            let format = tensor.format.clone().map_or_else(|name| name, |format| format.spec().name.into());
+            (name.clone(), format, tensor.shape.clone())
+        });
+        Ok(Self {
+            features: opened.prompter.features(template),
+            template: Vocabulary::template_in(checkpoint),
+            tensors: tensors.collect(),
+            metadata,
+            info,
+        })
+    }
+}
+
+fn as_json(value: &gguf::Value, with_lists: bool) -> Value {
+    let number = |number: f64| match number {
+        _ if number.fract() == 0.0 && number.abs() < 1e15 => json!(number as i64),
+        // The shortest digits that give the file's 32 bits.
+        _ => json!((number as f32).to_string().parse().unwrap_or(number)),
+    };
+    let list = || match value.as_strings() {
+        Some(texts) => Some(texts.map(String::from_utf8_lossy).collect()),
+        None => Some(value.as_numbers()?.map(number).collect()),
+    };
+    let scalar = value.as_number().map(number).or(value.as_bool().map(Value::from));
+    scalar.or_else(|| value.as_text().map(Value::from)).or_else(|| with_lists.then(list)?).unwrap_or_default()
+}
+
+impl Model {
+    /// What the model can be asked, with `template` or else its own.
+    pub fn features(&self, template: Option<&Template>) -> Features {
+        self.prompter.features(template)
+    }
+
+    /// The text that a request's input becomes, and its tokens, before any are dropped to fit the context.
+    pub fn render(&self, request: &Request) -> Result<(String, Vec<u32>)> {
+        request.validate()?;
+        self.prompter.whole(request, self.context)
+    }
+}

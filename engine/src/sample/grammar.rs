@@ -1,0 +1,154 @@
+//! Writes the grammar that holds an answer to a JSON Schema or to tool calls, in llguidance's Lark.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value, json};
+
+use crate::error::{Error, Result, quoted};
+use crate::generate::Tool;
+use crate::text::Tokenizer;
+
+const DEEPEST_SCHEMA: usize = 64;
+/// The compiler recurses through references, so the depths of all that they point at are added up.
+const DEEPEST_REFERENCES: usize = 4096;
+const LONGEST_SCHEMAS: usize = 1 << 20;
+const MOST_CALLS: usize = 16;
+/// Enough to indent, and bounded, so that a model that favours white space still gets on.
+const WHITE_SPACE: &str = r"[ \t]|\n[ \t]{0,20}";
+
+/// The calls that an answer may consist of.
+pub(crate) struct Calls<'a> {
+    pub tools: Vec<&'a Tool>,
+    pub marker: &'a str,
+    pub several: bool,
+}
+
+pub(crate) fn grammar(
+    schema: Option<&Value>,
+    calls: Option<Calls<'_>>,
+    after_thinking: bool,
+    tokenizer: &Tokenizer,
+) -> Result<String> {
+    let (mut choices, mut rules) = (Vec::new(), String::new());
+    if let Some(schema) = schema {
+        choices.push("answer".to_string());
+        rules += &format!("answer: %json {}\n", prepared(schema.clone(), "the schema")?);
+    }
+    if let Some(Calls { tools, marker, several }) = calls {
+        let key = if marker == "{" { "parameters" } else { "arguments" };
+        let mut forms = Vec::new();
+        for (index, tool) in tools.iter().enumerate() {
+            let mut schema = tool.parameters.clone();
+            schema["type"] = "object".into();
+            if schema.as_object().is_some_and(|fields| fields.len() == 1) {
+                schema["properties"] = json!({});
+            }
+            let schema = prepared(schema, &format!("the schema of the tool {}", quoted(&tool.name)))?;
+            let start = format!("{{\"name\": {}, \"{key}\": ", json!(tool.name));
+            forms.push(format!("{} arguments{index} \"}}\"", json!(start)));
+            rules += &format!("arguments{index}: %json {schema}\n");
+        }
+        rules += &format!("call: {}\n", forms.join(" | "));
+        let [open, between, close] = punctuation(marker).map(|text| literal(&text, tokenizer));
+        let more = if several { format!("({between} call){{0,{}}}", MOST_CALLS - 1) } else { String::new() };
+        choices.push(format!("{open} call {more} {close}"));
+    }
+    if rules.len() > LONGEST_SCHEMAS {
+        return Err(Error::Invalid(format!("the schemas have over {LONGEST_SCHEMAS} bytes")));
+    }
+    let gap = if after_thinking { r"/\n{1,2}/? " } else { "" };
+    Ok(format!("start: {gap}({})\n{rules}", choices.join(" | ")))
+}
+
+/// What comes before the calls, between two, and after the last.
+fn punctuation(marker: &str) -> [String; 3] {
+    match marker {
+        "{" => ["", "\n", ""].map(String::from),
+        "<tool_call>" => {
+            ["<tool_call>\n", "\n</tool_call>\n<tool_call>\n", "\n</tool_call>"].map(String::from)
+        }
+        _ if marker.ends_with('[') => [marker, ", ", "]"].map(String::from),
+        "[TOOL_CALLS]" | "<|tool_call|>" => [format!("{marker}["), ", ".into(), "]".into()],
+        _ => [marker, "\n", ""].map(String::from),
+    }
+}
+
+/// Text as terminals of the grammar, in which a control token goes by its id.
+fn literal(mut text: &str, tokenizer: &Tokenizer) -> String {
+    let spelled = |text: &str| if text.is_empty() { String::new() } else { json!(text).to_string() };
+    let mut terminals = String::new();
+    for id in tokenizer.encode(text, true).into_iter().filter(|id| tokenizer.is_control(*id)) {
+        if let Some((before, after)) = text.split_once(&*String::from_utf8_lossy(tokenizer.piece(id))) {
+            terminals += &format!("{} <[{id}]> ", spelled(before));
+            text = after;
+        }
+    }
+    terminals + &spelled(text)
+}
+
+fn prepared(mut schema: Value, what: &str) -> Result<Value> {
+    if !schema.is_object() {
+        return Err(Error::Invalid(format!("{what} must be a JSON object")));
+    }
+    if depth(&schema, DEEPEST_SCHEMA + 1) > DEEPEST_SCHEMA {
+        return Err(Error::Invalid(format!("{what} nests more than {DEEPEST_SCHEMA} deep")));
+    }
+    let mut references = BTreeSet::new();
+    list_references(&schema, &mut references);
+    let target = |reference: &str| schema.pointer(reference.strip_prefix('#')?);
+    let depths = references
+        .into_iter()
+        .map(|to| target(to).map_or(DEEPEST_SCHEMA, |it| depth(it, DEEPEST_SCHEMA).max(1)));
+    if depths.sum::<usize>() > DEEPEST_REFERENCES {
+        return Err(Error::Invalid(format!(
+            "{what} refers to definitions of over {DEEPEST_REFERENCES} levels in all"
+        )));
+    }
+    // The parts of an `allOf` each list only some of the properties.
+    if !schema.to_string().contains("\"allOf\"") {
+        close_objects(&mut schema);
+    }
+    schema["x-guidance"] = json!({ "whitespace_pattern": WHITE_SPACE, "lenient": true });
+    Ok(schema)
+}
+
+fn inside(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values))
+}
+
+/// It counts no further than `most`.
+fn depth(value: &Value, most: usize) -> usize {
+    inside(value).take_while(|_| most > 0).map(|inner| 1 + depth(inner, most - 1)).max().unwrap_or(0)
+}
+
+fn list_references<'a>(value: &'a Value, found: &mut BTreeSet<&'a str>) {
+    found.extend(value["$ref"].as_str());
+    inside(value).for_each(|inner| list_references(inner, found));
+}
+
+/// An object that lists its properties gets no others, unless it says so. Small models invent them without end.
+fn close_objects(schema: &mut Value) {
+    let Some(fields) = schema.as_object_mut() else { return };
+    if let Some(listed) = fields.get("properties").and_then(Value::as_object) {
+        if ["anyOf", "oneOf", "$ref"].iter().any(|key| fields.contains_key(*key)) {
+            return;
+        }
+        let mut required = fields.get("required").and_then(Value::as_array).into_iter().flatten();
+        let suffice = required.all(|name| name.as_str().is_some_and(|name| listed.contains_key(name)));
+        if suffice && !fields.contains_key("minProperties") {
+            fields.entry("additionalProperties").or_insert(false.into());
+        }
+    }
+    for (key, inner) in fields {
+        match (key.as_str(), inner) {
+            ("properties" | "$defs" | "definitions", Value::Object(named)) => {
+                named.values_mut().for_each(close_objects)
+            }
+            ("anyOf" | "oneOf" | "prefixItems", Value::Array(listed)) => {
+                listed.iter_mut().for_each(close_objects)
+            }
+            ("items" | "additionalProperties", inner) => close_objects(inner),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Random schemas, followed by random tokens. The checker here shares no code with the grammar.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::{Constraint, Lexicon, grammar};
+use crate::format::Source;
+use crate::testing::fixture;
+use crate::text::{Tokenizer, Vocabulary};
+
+fn tokenizer() -> Tokenizer {
+    Tokenizer::new(Vocabulary::open(&Source::from(fixture("llama.gguf")).0).unwrap()).unwrap()
+}
+
+fn schema(random: &mut Rng, depth: usize) -> Value {
+    let low = random.i64(-20..20);
+    match random.usize(..if depth == 0 { 5 } else { 9 }) {
+        0 => json!({ "type": "integer", "minimum": low, "maximum": low + random.i64(0..200) }),
+        1 => json!({ "type": "string", "minLength": random.usize(..3), "maxLength": random.usize(3..9) }),
+        2 => json!({ "type": ["boolean", "null", "string"] }),
+        3 => json!({ "enum": ["a\"\n", low, "é", [null]] }),
+        4 => json!({ "type": "number" }),
+        5 => json!({ "type": "array", "items": schema(random, depth - 1), "minItems": random.usize(..2) }),
+        6 => json!({ "anyOf": [schema(random, depth - 1), schema(random, depth - 1)] }),
+        _ => {
+            let properties = json!({ "a": schema(random, depth - 1), "\"}é": schema(random, depth - 1) });
+            json!({ "type": "object", "properties": properties, "required": (["a", "\"}é"][..random.usize(..3)]) })
+        }
+    }
+}
+
+fn follows(value: &Value, schema: &Value) -> bool {
+    let listed = |key: &str| schema[key].as_array().unwrap().iter();
+    let within = |size: i64, low: &str, high: &str| {
+        (schema[low].as_i64().unwrap()..=schema[high].as_i64().unwrap_or(i64::MAX)).contains(&size)
+    };
+    match (schema["type"].as_str(), value) {
+        (None, _) if schema["enum"].is_array() => listed("enum").any(|choice| choice == value),
+        (None, _) if schema["anyOf"].is_array() => listed("anyOf").any(|choice| follows(value, choice)),
+        (None, Value::Null | Value::Bool(_) | Value::String(_)) | (Some("number"), Value::Number(_)) => true,
+        (Some("integer"), Value::Number(number)) => number
+            .as_f64()
+            .is_some_and(|number| number.fract() == 0.0 && within(number as i64, "minimum", "maximum")),
+        (Some("string"), Value::String(text)) => {
+            within(text.chars().count() as i64, "minLength", "maxLength")
+        }
+        (Some("array"), Value::Array(items)) => {
+            within(items.len() as i64, "minItems", "maxItems")
+                && items.iter().all(|item| follows(item, &schema["items"]))
+        }
+        (Some("object"), Value::Object(fields)) => {
+            listed("required").all(|name| fields.contains_key(name.as_str().unwrap()))
+                && fields.iter().all(|(name, field)| {
+                    schema["properties"].get(name).is_some_and(|inner| follows(field, inner))
+                })
+        }
+        _ => false,
+    }
+}
+
+fn write(mut constraint: Constraint, tokenizer: &Tokenizer, random: &mut Rng) -> crate::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    for room in (1..=90).rev() {
+        let allowed = constraint.allowed()?;
+        let choices: Vec<u32> = (0..tokenizer.count() as u32).filter(|token| allowed.has(*token)).collect();
+        let Some(token) = random.choice(choices).filter(|_| !allowed.end) else { break };
+        text.extend(tokenizer.piece(constraint.take(token, room)?));
+        if constraint.is_complete() {
+            break;
+        }
+    }
+    Ok(text)
+}
+
+#[test]
+fn whatever_is_allowed_follows_the_schema_and_ends_in_time() {
+    let (tokenizer, mut random) = (tokenizer(), Rng::with_seed(1));
+    let lexicon = Lexicon::new(&tokenizer).unwrap();
+    for _ in 0..400 {
+        let schema = schema(&mut random, 2);
+        let constraint =
+            Constraint::new(&lexicon, grammar(Some(&schema), None, false, &tokenizer).unwrap()).unwrap();
+        let text = String::from_utf8(write(constraint, &tokenizer, &mut random).unwrap()).unwrap();
+        match serde_json::from_str(&text) {
+            Ok(value) => assert!(follows(&value, &schema), "{text} does not follow {schema}"),
+            // JSON puts no bound on a number.
+            Err(error) => assert!(error.to_string().starts_with("number out of range"), "{text}: {error}"),
+        }
+    }
+}
+
+#[test]
+fn no_damage_to_a_schema_panics() {
+    let keys = "type properties required items anyOf oneOf allOf enum const $ref $defs pattern format minimum multipleOf \
+        maxLength minItems prefixItems additionalProperties patternProperties x-guidance";
+    let values = json!([null, true, false, 0, -1, 1e300, 0.1, "", "#", "object", "date", "a+", [], [{}], ["a"], {}, { "a": false }]);
+    let (keys, values): (Vec<_>, _) = (keys.split(' ').collect(), values.as_array().unwrap());
+    let (tokenizer, mut random, mut written) = (tokenizer(), Rng::with_seed(1), 0);
+    let lexicon = Lexicon::new(&tokenizer).unwrap();
+    for _ in 0..1500 {
+        let mut schema = schema(&mut random, 1);
+        for _ in 0..random.usize(1..3) {
+            schema[*random.choice(&keys).unwrap()] = random.choice(values).unwrap().clone();
+        }
+        let constraint = grammar(Some(&schema), None, false, &tokenizer)
+            .and_then(|rules| Constraint::new(&lexicon, rules));
+        written +=
+            usize::from(constraint.and_then(|constraint| write(constraint, &tokenizer, &mut random)).is_ok());
+    }
+    assert!((300..1400).contains(&written), "{written}");
+}

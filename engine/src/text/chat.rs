@@ -1,0 +1,191 @@
+//! Writes a conversation as a model's text, with either kind of template.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{ChatTemplate, GoTemplate};
+use crate::error::Result;
+use crate::generate::{Message, Think, Tool, ToolCall};
+
+/// How models that were not taught a way to call tools are asked to.
+pub(crate) const PLAIN_MARKER: &str = "<tool_call>";
+const MISTRAL_MARKER: &str = "[TOOL_CALLS]";
+/// What the families that mark their calls begin them with.
+const CALL_MARKERS: [&str; 6] = [
+    PLAIN_MARKER,
+    MISTRAL_MARKER,
+    "<|tool_call|>",
+    "<｜tool▁calls▁begin｜>",
+    "<function_call>",
+    "functools[",
+];
+
+/// A chat template in Go's `text/template` language, as in a Modelfile, to use in place of a model's own.
+#[derive(Clone, Debug)]
+pub struct Template {
+    source: Arc<str>,
+    pub(crate) parsed: Arc<GoTemplate>,
+}
+
+impl Template {
+    /// Parses a template, and tries it on a short conversation.
+    pub fn go(source: &str) -> Result<Self> {
+        let parsed = GoTemplate::parse(source)?;
+        parsed.render(Conversation { messages: &[Message::user("Hello")], tools: &[], think: None })?;
+        Ok(Self { source: source.into(), parsed: Arc::new(parsed) })
+    }
+}
+
+impl PartialEq for Template {
+    fn eq(&self, other: &Self) -> bool {
+        self.source == other.source
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Conversation<'a> {
+    pub messages: &'a [Message],
+    pub tools: &'a [Tool],
+    pub think: Option<&'a Think>,
+}
+
+/// What a template shows of how its model writes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Dialect {
+    /// The tags around its thinking.
+    pub thinking: Option<[String; 2]>,
+    /// What its calls begin with, if the template describes tools to it.
+    pub calls: Option<String>,
+    pub infills: bool,
+}
+
+impl Dialect {
+    pub(crate) fn of_jinja(source: &str) -> Self {
+        let tags = ["<think>", "</think>"];
+        let marker = CALL_MARKERS.into_iter().find(|marker| source.contains(marker)).unwrap_or("{");
+        let lists_tools = source
+            .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
+            .any(|word| word == "tools");
+        Self {
+            thinking: tags.iter().all(|tag| source.contains(tag)).then(|| tags.map(String::from)),
+            calls: lists_tools.then(|| marker.into()),
+            infills: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Writer<'a> {
+    Go(&'a GoTemplate),
+    Jinja(&'a ChatTemplate, &'a Dialect),
+}
+
+impl<'a> Writer<'a> {
+    pub(crate) fn dialect(self) -> &'a Dialect {
+        match self {
+            Self::Go(template) => &template.dialect,
+            Self::Jinja(_, dialect) => dialect,
+        }
+    }
+
+    pub(crate) fn write(self, conversation: Conversation<'_>) -> Result<String> {
+        let has_calls = conversation.messages.iter().any(|message| !message.tool_calls.is_empty());
+        if self.dialect().calls.is_none() && (has_calls || !conversation.tools.is_empty()) {
+            let messages = spelled_out(conversation);
+            return self.write(Conversation { messages: &messages, tools: &[], ..conversation });
+        }
+        let (template, dialect) = match self {
+            Self::Go(template) => return template.render(conversation),
+            Self::Jinja(template, dialect) => (template, dialect),
+        };
+        let Conversation { messages, tools, think } = conversation;
+        let (messages, begun) = match messages {
+            [earlier @ .., last]
+                if last.role == "assistant" && last.tool_calls.is_empty() && !earlier.is_empty() =>
+            {
+                (earlier, last.content.as_str())
+            }
+            _ => (messages, ""),
+        };
+        let short_ids = dialect.calls.as_deref() == Some(MISTRAL_MARKER);
+        let mut variables = json!({
+            "messages": messages.iter().map(|message| for_jinja(message, short_ids)).collect::<Value>(),
+            "tools": (!tools.is_empty()).then(|| tools.iter().map(described).collect::<Value>()),
+        });
+        if let Some(think) = think {
+            (variables["enable_thinking"], variables["thinking"]) =
+                (think.is_on().into(), think.is_on().into());
+            if let Some(level) = think.level() {
+                variables["reasoning_effort"] = level.into();
+            }
+        }
+        Ok(template.render_with(&variables)? + begun)
+    }
+}
+
+fn described(Tool { name, description, parameters }: &Tool) -> Value {
+    json!({ "type": "function", "function": { "name": name, "description": description, "parameters": parameters } })
+}
+
+fn invocation(call: &ToolCall) -> Value {
+    json!({ "name": call.name, "arguments": call.arguments })
+}
+
+/// Templates test for the presence of a field, so an empty one is left out.
+fn for_jinja(message: &Message, short_ids: bool) -> Value {
+    // Mistral's templates refuse any id but nine letters and digits.
+    let id = |id: &str| {
+        let mut hasher = DefaultHasher::new();
+        id.hash(&mut hasher);
+        if short_ids && id.len() != 9 { format!("{:09x}", hasher.finish() >> 28) } else { id.into() }
+    };
+    let mut value = json!({ "role": message.role, "content": message.content });
+    if !message.thinking.is_empty() {
+        value["reasoning_content"] = message.thinking.as_str().into();
+    }
+    if !message.tool_calls.is_empty() {
+        let call =
+            |call: &ToolCall| json!({ "id": id(&call.id), "type": "function", "function": invocation(call) });
+        value["tool_calls"] = message.tool_calls.iter().map(call).collect();
+    }
+    if message.role == "tool" {
+        (value["name"], value["tool_call_id"]) =
+            (message.tool_name.as_str().into(), id(&message.tool_call_id).into());
+    }
+    value
+}
+
+/// The conversation with its tools, calls and results as plain text, for a template that knows none.
+fn spelled_out(Conversation { messages, tools, .. }: Conversation<'_>) -> Vec<Message> {
+    let mut plain: Vec<Message> = Vec::new();
+    for message in messages {
+        let calls = message.tool_calls.iter().map(|call| {
+            format!(
+                "{PLAIN_MARKER}\n{{\"name\": {}, \"arguments\": {}}}\n</tool_call>",
+                json!(call.name),
+                json!(call.arguments)
+            )
+        });
+        let said = Some(message.content.clone()).filter(|content| !content.is_empty());
+        let next = match message.role.as_str() {
+            "tool" => Message::user(format!("<tool_response>\n{}\n</tool_response>", message.content)),
+            role => Message::new(role, said.into_iter().chain(calls).collect::<Vec<_>>().join("\n")),
+        };
+        match plain.last_mut() {
+            Some(last) if last.role == next.role => last.content.extend(["\n", &next.content]),
+            _ => plain.push(next),
+        }
+    }
+    // Some templates refuse a system message, so the tools go into whichever message is first.
+    if let Some(first) = plain.first_mut().filter(|_| !tools.is_empty()) {
+        let listed: String = tools.iter().map(|tool| format!("{}\n", described(tool)["function"])).collect();
+        first.content = format!(
+            "These functions are available:\n{listed}\nTo call one, write:\n{PLAIN_MARKER}\n\
+             {{\"name\": NAME, \"arguments\": ARGUMENTS}}\n</tool_call>\n\n{}",
+            first.content
+        );
+    }
+    plain
+}

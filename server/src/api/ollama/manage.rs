@@ -1,0 +1,180 @@
+//! The routes that change the store.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::io;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use futures_util::{StreamExt, stream};
+use keel_engine::Template;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::mpsc::unbounded_channel;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use crate::api::body::{Body, PATIENCE};
+use crate::api::error::{ApiError, Protocol};
+use crate::api::options::{Given, Options};
+use crate::api::wire::{self, Texts};
+use crate::api::{Reply, Server, Shared, name};
+use crate::store::{Creation, Digest, Progress, Pull, Recipe, Report, Store, StoreError, Turn};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fields {
+    model: String,
+    /// What older clients call `model`.
+    name: String,
+    stream: Option<bool>,
+    insecure: bool,
+    rate_limit: Option<NonZeroU64>,
+    source: String,
+    destination: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Create {
+    from: String,
+    files: BTreeMap<String, Digest>,
+    adapters: BTreeMap<String, Digest>,
+    template: String,
+    system: String,
+    parameters: Given,
+    messages: Vec<Turn>,
+    license: Option<Texts>,
+    renderer: String,
+    requires: String,
+    quantize: String,
+    quantization: String,
+}
+
+pub(super) fn model(body: &Body) -> Result<String, ApiError> {
+    body.fields().map(|Fields { model, name, .. }| if model.is_empty() { name } else { model })
+}
+
+pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
+    let (name, fields) = (name(&model(&body)?)?, body.fields::<Create>()?);
+    if fields.from.is_empty() && fields.files.is_empty() {
+        return Err(ApiError::bad_request("neither 'from' or 'files' was specified"));
+    }
+    Options::merge(&Given::new(), &fields.parameters)?;
+    let quantization = [fields.quantize, fields.quantization].into_iter().find(|text| !text.is_empty());
+    let Create { template, system, parameters, messages, license, .. } = fields;
+    let creation = Creation {
+        name,
+        from: (!fields.from.is_empty()).then(|| crate::api::name(&fields.from)).transpose()?,
+        files: fields.files,
+        adapters: fields.adapters,
+        recipe: Recipe {
+            template,
+            system,
+            parameters,
+            messages,
+            licenses: license.map(Texts::into_vec).unwrap_or_default(),
+        },
+        renderer: fields.renderer,
+        requires: fields.requires,
+        quantization: quantization.map(|text| text.parse()).transpose()?,
+    };
+    with_progress(&server, &body, move |store, report| {
+        Template::go(&creation.recipe.template)?;
+        store.create(creation, report)
+    })
+    .await
+}
+
+pub(in crate::api) async fn pull(State(server): Shared, body: Body) -> Reply {
+    let Fields { insecure, rate_limit, .. } = body.fields()?;
+    let pull = Pull {
+        name: name(&model(&body)?)?,
+        insecure,
+        rate: rate_limit.into_iter().chain(server.pull_rate).min(),
+    };
+    with_progress(&server, &body, move |store, report| store.pull(&pull, report)).await
+}
+
+/// Runs `work`, which is stopped at its next report if the client hangs up.
+async fn with_progress(
+    server: &Arc<Server>,
+    body: &Body,
+    work: impl FnOnce(&Store, Report<'_>) -> Result<(), StoreError> + Send + 'static,
+) -> Reply {
+    let (streams, place) = (body.fields::<Fields>()?.stream != Some(false), server.take_place()?);
+    let ((sender, mut steps), server) = (unbounded_channel(), Arc::clone(server));
+    tokio::task::spawn_blocking(move || {
+        let mut report = |progress| sender.send(Ok(progress)).map_err(|_| StoreError::Interrupted);
+        let outcome = work(&server.catalog.store, &mut report);
+        drop((sender.send(outcome.map(|()| Progress::status("success")).map_err(ApiError::from)), place));
+    });
+    let mut latest = steps.recv().await.ok_or(StoreError::Interrupted)??;
+    if !streams {
+        while let Some(step) = steps.recv().await {
+            latest = step?;
+        }
+        return Ok(Json(latest).into_response());
+    }
+    let steps = stream::iter([Ok(latest)]).chain(stream::poll_fn(move |context| steps.poll_recv(context)));
+    let lines = steps.map(|step| {
+        let line = step.map_or_else(|error| error.body(Protocol::Ollama), |progress| json!(progress));
+        Ok::<_, Infallible>(format!("{line}\n"))
+    });
+    Ok(([(CONTENT_TYPE, wire::LINES)], axum::body::Body::from_stream(lines)).into_response())
+}
+
+pub(in crate::api) async fn copy(State(server): Shared, body: Body) -> Result<(), ApiError> {
+    let Fields { source, destination, .. } = body.fields()?;
+    let (source, destination) = (name(&source)?, name(&destination)?);
+    server.blocking(move |server| Ok(server.catalog.stored(&source)?.copy(&source, &destination)?)).await
+}
+
+pub(in crate::api) async fn delete(State(server): Shared, body: Body) -> Result<(), ApiError> {
+    let name = name(&model(&body)?)?;
+    // First, because Windows does not delete a file that is mapped.
+    server.pool.unload(&name).await;
+    server.blocking(move |server| Ok(server.catalog.stored(&name)?.delete(&name)?)).await
+}
+
+fn digest(text: String) -> Result<Digest, ApiError> {
+    let digest = text.starts_with("sha256").then(|| Digest::try_from(text).ok()).flatten();
+    digest.ok_or_else(|| ApiError::bad_request("invalid digest format"))
+}
+
+pub(in crate::api) async fn has_blob(
+    State(server): Shared,
+    Path(text): Path<String>,
+) -> Result<StatusCode, ApiError> {
+    Ok(if server.catalog.store.has_blob(&digest(text)?) { StatusCode::OK } else { StatusCode::NOT_FOUND })
+}
+
+pub(in crate::api) async fn put_blob(
+    State(server): Shared,
+    Path(text): Path<String>,
+    body: axum::body::Body,
+) -> Result<StatusCode, ApiError> {
+    let (digest, _place) = (digest(text)?, server.take_place()?);
+    let pieces = stream::unfold(body.into_data_stream(), async |mut pieces| {
+        let piece = match tokio::time::timeout(PATIENCE, pieces.next()).await {
+            Ok(piece) => piece?.map_err(io::Error::other),
+            Err(late) => Err(late.into()),
+        };
+        Some((piece, pieces))
+    });
+    let mut body = SyncIoBridge::new(StreamReader::new(Box::pin(pieces)));
+    let stored = server.blocking(move |server| {
+        let outcome = match server.catalog.store.has_blob(&digest) {
+            true => Ok(StatusCode::OK),
+            false => server.catalog.store.receive(&digest, &mut body).map(|()| StatusCode::CREATED),
+        };
+        // A client that is still sending would see a broken pipe in place of the answer.
+        let _ = io::copy(&mut body, &mut io::sink());
+        Ok(outcome?)
+    });
+    stored.await
+}

@@ -1,0 +1,67 @@
+//! `/api/tokenize` and `/api/detokenize`, which need no device.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use axum::Json;
+use axum::extract::State;
+use keel_engine::{Source, TokenizeOptions, Tokenizer};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::api::body::Body;
+use crate::api::error::ApiError;
+use crate::api::{Server, Shared};
+
+const LONGEST_CONTENT: usize = 8 << 20;
+
+/// The tokenizer that was last needed of a model that was not loaded.
+pub(in crate::api) type Latest = Mutex<Option<(Source, Tokenizer)>>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fields {
+    model: String,
+    content: String,
+    add_special: bool,
+    parse_special: Option<bool>,
+    tokens: Vec<u32>,
+}
+
+pub(in crate::api) async fn tokenize(State(server): Shared, body: Body) -> Result<Json<Value>, ApiError> {
+    with_tokenizer(&server, body.fields()?, |tokenizer, fields| {
+        if fields.content.len() > LONGEST_CONTENT {
+            return Err(ApiError::bad_request(format!("content can have at most {LONGEST_CONTENT} bytes")));
+        }
+        let mut options = TokenizeOptions::default();
+        (options.add_special, options.parse_special) =
+            (fields.add_special, fields.parse_special != Some(false));
+        Ok(json!({ "model": fields.model, "tokens": tokenizer.tokenize(&fields.content, &options) }))
+    })
+    .await
+}
+
+pub(in crate::api) async fn detokenize(State(server): Shared, body: Body) -> Result<Json<Value>, ApiError> {
+    with_tokenizer(&server, body.fields()?, |tokenizer, fields| {
+        Ok(json!({ "model": fields.model, "content": tokenizer.detokenize(&fields.tokens)? }))
+    })
+    .await
+}
+
+async fn with_tokenizer(
+    server: &Arc<Server>,
+    fields: Fields,
+    work: fn(&Tokenizer, Fields) -> Result<Value, ApiError>,
+) -> Result<Json<Value>, ApiError> {
+    let (entry, _place) = (server.entry(&fields.model).await?, server.take_place()?);
+    let reply = server.blocking(move |server| {
+        let tokenizer = match server.pool.peek(&entry) {
+            Some(model) => model.tokenizer(),
+            None => match &mut *server.tokenizer.lock().unwrap_or_else(PoisonError::into_inner) {
+                Some((source, tokenizer)) if *source == entry.source => tokenizer.clone(),
+                latest => latest.insert((entry.source.clone(), Tokenizer::load(entry.source)?)).1.clone(),
+            },
+        };
+        work(&tokenizer, fields)
+    });
+    reply.await.map(Json)
+}

@@ -1,0 +1,230 @@
+//! Embeddings and reranking, in each protocol that has them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use keel_engine::{EmbedOptions, Embedding, Model, Task};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::ask::Target;
+use super::body::Body;
+use super::error::ApiError;
+use super::wire::{self, Texts};
+use super::{Reply, Server, Shared};
+
+const MOST_TEXTS: usize = 16_384;
+const LONGEST_TEXT: usize = 4 << 20;
+/// A client that hangs up is noticed after this many texts.
+const TEXTS_AT_ONCE: usize = 16;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fields {
+    input: Option<Texts>,
+    prompt: String,
+    truncate: Option<bool>,
+    dimensions: Option<usize>,
+    encoding_format: String,
+}
+
+/// A reply with a field that is written as it is: in a [`Value`], each f32 would get seventeen digits.
+#[derive(Serialize)]
+struct With<T> {
+    #[serde(flatten)]
+    exact: std::collections::BTreeMap<&'static str, T>,
+    #[serde(flatten)]
+    rest: Value,
+}
+
+fn with<T>(name: &'static str, value: T, rest: Value) -> With<T> {
+    With { exact: [(name, value)].into(), rest }
+}
+
+/// A result for each text, and how long the model took to load.
+async fn compute<T: Send + 'static>(
+    server: &Arc<Server>,
+    target: &Target,
+    task: Task,
+    texts: Vec<String>,
+    work: impl Fn(&Model, &[String]) -> keel_engine::Result<Vec<T>> + Clone + Send + 'static,
+) -> Result<(Vec<T>, Duration), ApiError> {
+    if texts.len() > MOST_TEXTS || texts.iter().any(|text| text.len() > LONGEST_TEXT) {
+        return Err(ApiError::bad_request(format!(
+            "there can be at most {MOST_TEXTS} texts, of up to {LONGEST_TEXT} bytes each"
+        )));
+    }
+    let started = Instant::now();
+    let held = target.hold(server).await.map_err(|error| match error.status {
+        StatusCode::NOT_FOUND => {
+            ApiError::new(error.status, format!("model {:?} not found, try pulling it first", target.model))
+        }
+        _ => error,
+    });
+    let (held, load_time) = (held?.0, started.elapsed());
+    if held.lease.model.info().task != task {
+        let what = if task == Task::Embed { "embeddings" } else { "reranking" };
+        return Err(ApiError::bad_request(format!(
+            "{:?} does not support {what}; use a model that was made for that",
+            target.model
+        )));
+    }
+    let mut results = Vec::new();
+    for some in texts.chunks(TEXTS_AT_ONCE) {
+        let (model, some, work) = (held.lease.model.clone(), some.to_vec(), work.clone());
+        results.extend(server.blocking(move |_| Ok(work(&model, &some)?)).await?);
+    }
+    Ok((results, load_time))
+}
+
+fn embedder(
+    truncate: bool,
+    dimensions: Option<usize>,
+) -> impl Fn(&Model, &[String]) -> keel_engine::Result<Vec<Embedding>> + Clone {
+    move |model, texts| {
+        let mut options = EmbedOptions::default();
+        // As in Ollama, a count that would not shorten the vector leaves it whole.
+        options.dimensions = dimensions.filter(|count| (1..model.info().width).contains(count));
+        options.truncate = truncate;
+        model.embed(texts, &options)
+    }
+}
+
+fn note_truncation(reply: &mut Value, embeddings: &[Embedding]) {
+    let dropped: usize = embeddings.iter().map(|embedding| embedding.truncated_tokens).sum();
+    wire::set(reply, "truncated_tokens", (dropped > 0).then_some(dropped));
+}
+
+/// `/api/embed`
+pub(super) async fn embed(State(server): Shared, body: Body) -> Reply {
+    let (fields, target, started): (Fields, _, _) =
+        (body.fields()?, wire::target(&body, &[])?, Instant::now());
+    super::require_name(&target.model)?;
+    let texts = match fields.input {
+        Some(Texts::One(text)) if text.is_empty() => Vec::new(),
+        input => input.map(Texts::into_vec).unwrap_or_default(),
+    };
+    let work = embedder(fields.truncate != Some(false), fields.dimensions);
+    let (embeddings, load_time) = compute(&server, &target, Task::Embed, texts, work).await?;
+    let mut reply = json!({ "model": target.model });
+    if !embeddings.is_empty() {
+        reply["total_duration"] = (started.elapsed().as_nanos() as u64).into();
+        reply["load_duration"] = (load_time.as_nanos() as u64).into();
+        reply["prompt_eval_count"] =
+            embeddings.iter().map(|embedding| embedding.tokens).sum::<usize>().into();
+    }
+    note_truncation(&mut reply, &embeddings);
+    let vectors: Vec<_> = embeddings.into_iter().map(|embedding| embedding.values).collect();
+    Ok(Json(with("embeddings", vectors, reply)).into_response())
+}
+
+/// `/api/embeddings`, the older route, which takes one text.
+pub(super) async fn embed_one(State(server): Shared, body: Body) -> Reply {
+    let (Fields { prompt, truncate, .. }, mut reply) = (body.fields()?, json!({}));
+    let texts = Vec::from_iter(Some(prompt).filter(|prompt| !prompt.is_empty()));
+    let work = move |model: &Model, texts: &[String]| {
+        let mut options = EmbedOptions::default();
+        // Indexes that were built through this route hold Nomic's vectors at their own lengths.
+        options.normalize = model.info().architecture != "nomic-bert";
+        options.truncate = truncate != Some(false);
+        model.embed(texts, &options)
+    };
+    let mut embeddings = compute(&server, &wire::target(&body, &[])?, Task::Embed, texts, work).await?.0;
+    note_truncation(&mut reply, &embeddings);
+    let vector = embeddings.pop().map(|embedding| embedding.values).unwrap_or_default();
+    Ok(Json(with("embedding", vector, reply)).into_response())
+}
+
+/// `/v1/embeddings`
+pub(super) async fn embeddings(State(server): Shared, body: Body) -> Reply {
+    #[derive(Deserialize)]
+    struct Tokens {
+        #[serde(default)]
+        input: Value,
+    }
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Encoded {
+        Floats(Vec<f32>),
+        Base64(String),
+    }
+    let Tokens { input } = body.fields()?;
+    if input[0].is_number() || input[0].is_array() {
+        return Err(ApiError::bad_request(
+            "input has token ids, which belong to some other model's vocabulary; send text \
+             (in LangChain, set check_embedding_ctx_length=False)",
+        ));
+    }
+    let (fields, target): (Fields, _) = (body.fields()?, wire::target(&body, &[])?);
+    let texts = fields.input.map(Texts::into_vec).unwrap_or_default();
+    if texts.is_empty() {
+        return Err(ApiError::bad_request("input must have at least one text"));
+    }
+    super::require_name(&target.model)?;
+    let as_base64 = match fields.encoding_format.to_lowercase().as_str() {
+        "" | "float" => false,
+        "base64" => true,
+        _ => return Err(ApiError::bad_request("encoding_format must be float or base64")),
+    };
+    let work = embedder(fields.truncate == Some(true), fields.dimensions);
+    let embeddings = compute(&server, &target, Task::Embed, texts, work).await?.0;
+    let tokens: usize = embeddings.iter().map(|embedding| embedding.tokens).sum();
+    let mut reply = json!({ "object": "list", "model": target.model, "usage": { "prompt_tokens": tokens, "total_tokens": tokens } });
+    note_truncation(&mut reply, &embeddings);
+    let data = embeddings.into_iter().enumerate().map(|(index, Embedding { values, .. })| {
+        let encoded = match as_base64 {
+            true => Encoded::Base64(
+                BASE64_STANDARD.encode(Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()))),
+            ),
+            false => Encoded::Floats(values),
+        };
+        with("embedding", encoded, json!({ "object": "embedding", "index": index }))
+    });
+    Ok(Json(with("data", data.collect::<Vec<_>>(), reply)).into_response())
+}
+
+/// `/v1/rerank`, as Cohere and Jina have it.
+pub(super) async fn rerank(State(server): Shared, body: Body) -> Reply {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a string, or an object with text")]
+    enum Document {
+        Bare(String),
+        Wrapped { text: String },
+    }
+    #[derive(Deserialize)]
+    struct Fields {
+        query: String,
+        documents: Vec<Document>,
+        top_n: Option<usize>,
+        return_documents: Option<bool>,
+    }
+    let (Fields { query, documents, top_n, return_documents }, target) =
+        (body.fields()?, wire::target(&body, &[])?);
+    if query.len() > LONGEST_TEXT {
+        return Err(ApiError::bad_request(format!("query can have at most {LONGEST_TEXT} bytes")));
+    }
+    let texts: Vec<_> =
+        documents.into_iter().map(|(Document::Bare(text) | Document::Wrapped { text })| text).collect();
+    let work = move |model: &Model, texts: &[String]| model.rerank(&query, texts);
+    let scores = compute(&server, &target, Task::Rerank, texts.clone(), work).await?.0;
+    let mut order: Vec<usize> = (0..scores.len()).collect();
+    order.sort_by(|a, b| scores[*b].score.total_cmp(&scores[*a].score));
+    let results = order.into_iter().take(top_n.unwrap_or(usize::MAX)).map(|index| {
+        let odds_against = (-f64::from(scores[index].score)).exp();
+        let mut result = json!({ "index": index, "relevance_score": 1.0 / (1.0 + odds_against) });
+        wire::set(
+            &mut result,
+            "document",
+            (return_documents != Some(false)).then(|| json!({ "text": texts[index] })),
+        );
+        result
+    });
+    let tokens: usize = scores.iter().map(|score| score.tokens).sum();
+    let usage = json!({ "prompt_tokens": tokens, "total_tokens": tokens });
+    Ok(Json(json!({ "object": "list", "model": target.model, "results": results.collect::<Value>(), "usage": usage })).into_response())
+}

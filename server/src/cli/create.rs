@@ -1,0 +1,174 @@
+//! `keel create`
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use axum::body::Body;
+use axum::http::{Method, StatusCode};
+use clap::Args;
+use serde_json::json;
+use tokio_util::io::ReaderStream;
+
+use super::bars::Bars;
+use super::client::Client;
+use super::{Failure, cannot, resolve};
+use crate::modelfile::Modelfile;
+use crate::store::{Digest, Name, Progress};
+
+const LARGEST_MODELFILE: u64 = 16 << 20;
+
+/// Files, by the names that they have in their model.
+type Files = BTreeMap<String, PathBuf>;
+
+#[derive(Args)]
+pub(super) struct Create {
+    /// The new model's name
+    model: String,
+    /// The Modelfile [default: Modelfile, or without one the weights in this folder]
+    #[arg(short, long, value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// Quantise the weights to F16, Q8_0, Q4_0 or Q4_K_M
+    #[arg(short, long, value_name = "FORMAT")]
+    quantize: Option<keel_engine::Quantization>,
+    #[command(flatten)]
+    supplied: resolve::Supplied,
+}
+
+impl Create {
+    pub(super) fn run(self) -> Result<(), Failure> {
+        Name::parse(&self.model)
+            .ok_or_else(|| Failure::Other(format!("invalid model name {:?}", self.model)))?;
+        let (modelfile, folder) = self.modelfile()?;
+        modelfile.warnings.iter().for_each(|warning| log::warn!("warning: {warning}"));
+        let (mut from, mut files) = (None, Files::new());
+        for source in &modelfile.from {
+            match locate(source, &folder) {
+                Ok(path) => files.extend(gather(&path)?),
+                Err(_)
+                    if Name::parse(source).is_some() && !resolve::has_weights_extension(source.as_ref()) =>
+                {
+                    from = Some(source)
+                }
+                Err(absent) => return Err(absent),
+            }
+        }
+        if let Some(tokenizer) = &self.supplied.tokenizer {
+            let path = if tokenizer.is_dir() { tokenizer.join("tokenizer.json") } else { tokenizer.clone() };
+            files.insert("tokenizer.json".into(), path);
+        }
+        let adapters =
+            modelfile.adapter.as_ref().map(|adapter| gather(&locate(adapter, &folder)?)).transpose()?;
+
+        let (client, mut bars, recipe) = (Client::connect()?, Bars::default(), &modelfile.recipe);
+        let fields = json!({
+            "model": self.model,
+            "from": from,
+            "files": upload(&client, files, &mut bars)?,
+            "adapters": upload(&client, adapters.unwrap_or_default(), &mut bars)?,
+            "template": recipe.template,
+            "system": recipe.system,
+            "parameters": recipe.parameters,
+            "messages": recipe.messages,
+            "license": recipe.licenses,
+            "renderer": modelfile.renderer,
+            "requires": modelfile.requires,
+            "quantize": self.quantize.map(|format| format.to_string()),
+        });
+        bars.follow(&client, "/api/create", &fields)
+    }
+
+    /// With the folder that its paths start from.
+    fn modelfile(&self) -> Result<(Modelfile, PathBuf), Failure> {
+        // Notepad adds the extension unasked.
+        let usual =
+            || ["Modelfile", "Modelfile.txt"].map(PathBuf::from).into_iter().find(|path| path.is_file());
+        let Some(path) = self.file.clone().or_else(usual) else {
+            return Ok((Modelfile { from: vec![".".into()], ..Modelfile::default() }, PathBuf::new()));
+        };
+        let failed = |cause: &dyn std::fmt::Display| Failure::Other(format!("{}: {cause}", path.display()));
+        if path.metadata().is_ok_and(|file| file.len() > LARGEST_MODELFILE)
+            || resolve::has_weights_extension(&path)
+        {
+            return Err(failed(&"this is not a Modelfile; name the weights in one, after FROM"));
+        }
+        let bytes = std::fs::read(&path).map_err(cannot(format!("read {}", path.display())))?;
+        Ok((Modelfile::parse(&bytes).map_err(|error| failed(&error))?, path.parent().unwrap_or(&path).into()))
+    }
+}
+
+/// A Modelfile from Windows may have backslashes.
+fn locate(written: &str, folder: &Path) -> Result<PathBuf, Failure> {
+    let resolved = |text: String| match (text.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => folder.join(text),
+    };
+    let paths = [written.to_string(), written.replace('\\', "/")].map(resolved);
+    let absent =
+        format!("{} is not found; paths in a Modelfile start from its own folder", paths[0].display());
+    paths.into_iter().find(|path| path.exists()).ok_or(Failure::Other(absent))
+}
+
+/// The files of the model at `path`: a folder's safetensors and settings, else its GGUFs, or a GGUF's parts.
+fn gather(path: &Path) -> Result<Files, Failure> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let stem = |name: &str| Some(name.rsplit_once("-of-")?.0.rsplit_once('-')?.0.to_string());
+    if path.is_file() && !name.ends_with(".safetensors") && stem(&name).is_none() {
+        return Ok([(name, path.into())].into());
+    }
+    let whole = std::path::absolute(path).map_err(cannot(format!("read {}", path.display())))?;
+    let folder = if path.is_dir() { &whole } else { whole.parent().unwrap_or(&whole) };
+    let listed = folder.read_dir().map_err(cannot(format!("read {}", folder.display())))?.flatten();
+    let names = listed
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .chain(["1_Pooling/config.json".into()]);
+    let mut files: Files = names.map(|name| (name.clone(), folder.join(name))).collect();
+    files.retain(|name, path| path.is_file() && !name.starts_with('.'));
+
+    let has =
+        |start: &str| files.keys().any(|name| name.starts_with(start) && name.ends_with(".safetensors"));
+    let weights = ["model", ""].into_iter().find(|start| has(start)).filter(|_| !name.ends_with(".gguf"));
+    files.retain(|file, _| match weights {
+        Some(start) if file.ends_with(".safetensors") => file.starts_with(start),
+        Some(_) => [".json", ".jinja", "tokenizer.model"].iter().any(|end| file.ends_with(end)),
+        None => file.ends_with(".gguf") && (path.is_dir() || stem(file) == stem(&name)),
+    });
+    if files.is_empty() {
+        let remedy = "write a Modelfile whose FROM names them, and save PyTorch weights as safetensors";
+        return Err(Failure::Other(format!(
+            "{} has no GGUF or safetensors weights; {remedy}",
+            folder.display()
+        )));
+    }
+    Ok(files)
+}
+
+fn upload(client: &Client, files: Files, bars: &mut Bars) -> Result<BTreeMap<String, Digest>, Failure> {
+    let mut digests = BTreeMap::new();
+    for (name, path) in files {
+        let open = || File::open(&path).map_err(cannot(format!("read {}", path.display())));
+        let (file, mut read) = (open()?, 0);
+        let total = file.metadata().ok().map(|file| file.len());
+        let hashed = Digest::of_stream(file, |bytes| {
+            read += bytes.len() as u64;
+            bars.show(Progress {
+                total,
+                completed: Some(read),
+                ..Progress::status(format!("reading {name}"))
+            });
+            Ok(())
+        });
+        let digest = hashed.map_err(cannot(format!("read {}", path.display())))?;
+        let route = format!("/api/blobs/sha256:{}", digest.hex());
+        match client.send(Method::HEAD, &route, Body::empty()) {
+            Err(Failure::Refused { status: StatusCode::NOT_FOUND, .. }) => {
+                bars.show(Progress::status(format!("copying {name}")));
+                let pieces = ReaderStream::with_capacity(tokio::fs::File::from_std(open()?), 1 << 20);
+                client.send(Method::POST, &route, Body::from_stream(pieces))?
+            }
+            present => present?,
+        };
+        digests.insert(name, digest);
+    }
+    Ok(digests)
+}

@@ -1,0 +1,152 @@
+//! Makes a model from uploaded files or from another model, as `/api/create` asks.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::ops::ControlFlow;
+
+use keel_engine::{Conversion, Quantization};
+
+use super::manifest::{Kind, Layer};
+use super::shelf::read_json;
+use super::write::temporary;
+use super::{Config, Digest, Name, Progress, Pull, Recipe, Report, Store, StoreError, disk};
+
+pub struct Creation {
+    pub name: Name,
+    /// Taken in place of `files`, and pulled if it is not stored.
+    pub from: Option<Name>,
+    pub files: BTreeMap<String, Digest>,
+    pub adapters: BTreeMap<String, Digest>,
+    pub recipe: Recipe,
+    pub renderer: String,
+    pub requires: String,
+    pub quantization: Option<Quantization>,
+}
+
+impl Store {
+    pub fn create(&self, creation: Creation, report: Report<'_>) -> Result<(), StoreError> {
+        let Creation { name, from, files, adapters, recipe: newer, renderer, requires, quantization } =
+            creation;
+        if let Some(from) = from.as_ref().filter(|from| self.locate(from).is_none()) {
+            self.pull(&Pull { name: from.clone(), insecure: false, rate: None }, report)?;
+        }
+        self.changing(&name, || {
+            let (mut layers, mut recipe, mut config) = match &from {
+                Some(from) => self.inherit(from)?,
+                None => (self.import(&files, report)?, Recipe::default(), Config::default()),
+            };
+            if !adapters.is_empty() {
+                layers.retain(|layer| !layer.is(Kind::Adapter));
+                for (file, digest) in &adapters {
+                    layers.push(Layer {
+                        name: Some(checked(file)?),
+                        ..Layer::new(Kind::Adapter, digest.clone(), self.adopt(digest)?)
+                    });
+                }
+            }
+            if let Some(quantization) = quantization {
+                let (weights, others) = layers.into_iter().partition::<Vec<_>, _>(Layer::holds_weights);
+                layers = [self.quantise(&name, &weights, quantization, report)?]
+                    .into_iter()
+                    .chain(others)
+                    .collect();
+            }
+            for layer in &layers {
+                report(Progress::status(format!("using existing layer sha256:{}", layer.digest.hex())))?;
+            }
+
+            if !renderer.is_empty() || !newer.template.is_empty() {
+                config.renderer = renderer;
+            }
+            if !requires.is_empty() {
+                config.requires = requires;
+            }
+            recipe.amend(newer);
+            for (kind, bytes) in recipe.contents() {
+                let digest = Digest::of(&bytes);
+                let verb = if self.own.blob(&digest).is_file() { "using existing" } else { "creating new" };
+                report(Progress::status(format!("{verb} layer sha256:{}", digest.hex())))?;
+                layers.push(self.put(kind, &bytes)?);
+            }
+            self.publish(&name, layers, config, report)
+        })
+    }
+
+    fn inherit(&self, from: &Name) -> Result<(Vec<Layer>, Recipe, Config), StoreError> {
+        let (shelf, stored) = self.locate(from).ok_or_else(|| StoreError::Absent(from.to_string()))?;
+        let manifest = shelf.manifest(&stored)?.0;
+        let recipe = Recipe::read(shelf, &manifest.layers)?;
+        let config = read_json(&shelf.blob(&manifest.config.digest))?.0;
+        let mut layers = manifest.layers;
+        layers.retain(|layer| layer.holds_weights() || layer.is(Kind::Adapter));
+        for layer in &mut layers {
+            (layer.size, layer.from) = (self.adopt(&layer.digest)?, Some(stored.to_string()));
+        }
+        Ok((layers, recipe, config))
+    }
+
+    fn import(&self, files: &BTreeMap<String, Digest>, report: Report<'_>) -> Result<Vec<Layer>, StoreError> {
+        let is_folder = files.keys().any(|file| file.ends_with(".safetensors"));
+        report(Progress::status(if is_folder { "parsing safetensors" } else { "parsing GGUF" }))?;
+        let mut layers = Vec::new();
+        for (file, digest) in files {
+            let (mut name, size) = (checked(file)?, self.adopt(digest)?);
+            let path = self.own.blob(digest);
+            let mut magic = Vec::new();
+            File::open(&path).and_then(|blob| blob.take(4).read_to_end(&mut magic)).map_err(disk(&path))?;
+            // A lone file is taken for a GGUF whatever it holds, so that the diagnosis says what it is.
+            let is_gguf = !is_folder && (magic == b"GGUF" || name.ends_with(".gguf") || files.len() == 1);
+            if is_gguf && files.len() > 1 && name.contains("mmproj") {
+                report(Progress::status(format!(
+                    "warning: {name} is left out, because Keel does not take images"
+                )))?;
+            } else if is_gguf {
+                name = name.rsplit('/').next().unwrap_or_default().into();
+                let name = Some(name)
+                    .filter(|name| name.contains("-of-") || (files.len() > 1 && name.ends_with(".gguf")));
+                layers.push(Layer { name, ..Layer::new(Kind::Model, digest.clone(), size) });
+            } else if is_folder || name == "tokenizer.json" {
+                layers.push(Layer { name: Some(name), ..Layer::new(Kind::File, digest.clone(), size) });
+            }
+        }
+        if !is_folder && !layers.iter().any(|layer| layer.is(Kind::Model)) {
+            return Err(StoreError::Invalid("none of the files is a GGUF or safetensors file".into()));
+        }
+        Ok(layers)
+    }
+
+    fn quantise(
+        &self,
+        name: &Name,
+        weights: &[Layer],
+        quantization: Quantization,
+        report: Report<'_>,
+    ) -> Result<Layer, StoreError> {
+        let conversion = Conversion::new(self.own.source(name, weights))?;
+        let (status, task) = (format!("quantizing to {quantization}"), Digest::of(b"quantizing"));
+        let path = temporary(&self.own.blob(&task))?.into_temp_path();
+        let size = conversion.write(&path, Some(quantization), |written| {
+            let reported = report(Progress::bytes(&status, &task, written.completed, written.total));
+            if reported.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        report(Progress::bytes(&status, &task, size, size))?;
+        let digest =
+            File::open(&path).and_then(|file| Digest::of_stream(file, |_| Ok(()))).map_err(disk(&path))?;
+        let blob = self.own.blob(&digest);
+        path.persist(&blob).map_err(|error| disk(&blob)(error.error))?;
+        Ok(Layer::new(Kind::Model, digest, size))
+    }
+}
+
+/// A file's name is only ever a label here, but Ollama would take it for a path.
+fn checked(file: &str) -> Result<String, StoreError> {
+    let name = file.replace('\\', "/");
+    let is_relative =
+        name.split('/').all(|part| !["", ".", ".."].contains(&part)) && name.get(1..3) != Some(":/");
+    if is_relative && name.len() <= 1024 && !name.contains(char::is_control) {
+        return Ok(name);
+    }
+    let shown = &file[..file.floor_char_boundary(120)];
+    Err(StoreError::Invalid(format!("the file path {shown:?} must be relative, and stay inside its folder")))
+}

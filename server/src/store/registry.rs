@@ -1,0 +1,132 @@
+//! Pulls a model from a registry that speaks Ollama's protocol.
+
+use std::cell::RefCell;
+use std::io::Read;
+
+use reqwest::blocking::{Client, Response};
+use reqwest::header::{ACCEPT, HeaderMap, WWW_AUTHENTICATE};
+use reqwest::{StatusCode, Url};
+use serde_json::Value;
+
+use super::download::{Download, Pull, causes, client, endpoint, patiently, refusal};
+use super::manifest::{Kind, MANIFEST_TYPE, Manifest};
+use super::shelf::read_json;
+use super::{Progress, Report, Store, StoreError};
+
+const LARGEST_REPLY: u64 = 4 << 20;
+
+struct Registry {
+    client: Client,
+    /// Ends with the model's own path.
+    base: Url,
+    token: RefCell<Option<String>>,
+}
+
+pub(super) fn pull(store: &Store, pull: &Pull, report: Report<'_>) -> Result<(), StoreError> {
+    let name = &pull.name;
+    let failed = |cause: String| StoreError::Download { what: name.to_string(), cause };
+    let registry = Registry::of(pull).map_err(failed)?;
+    let accept = HeaderMap::from_iter([(ACCEPT, reqwest::header::HeaderValue::from_static(MANIFEST_TYPE))]);
+    let response = patiently(|| registry.get(["manifests", name.parts()[3]], accept.clone()));
+    let response = response.map_err(|cause| failed(format!("{cause}; check the network")))?;
+    let bytes = match response.status() {
+        StatusCode::NOT_FOUND => return Err(StoreError::NotInRegistry(name.to_string())),
+        status if !status.is_success() => return Err(failed(refusal(status))),
+        _ => body(response).map_err(failed)?,
+    };
+    let manifest: Manifest = serde_json::from_slice(&bytes)
+        .map_err(|error| failed(format!("its manifest is not valid: {error}")))?;
+    if !manifest.layers.iter().any(|layer| layer.is(Kind::Model)) {
+        return Err(failed("it has no GGUF weights; Keel runs neither cloud models nor MLX ones".into()));
+    }
+
+    for layer in manifest.blobs() {
+        let path = String::from(layer.digest.clone());
+        let download = Download {
+            label: &layer.digest.hex()[..12],
+            size: layer.size,
+            digest: Some(&layer.digest),
+            identity: &path,
+            rate: pull.rate,
+            request: &|headers| registry.get(["blobs", &path], headers),
+        };
+        download.run(store, report)?;
+    }
+    report(Progress::status("verifying sha256 digest"))?;
+    let config = read_json(&store.own.blob(&manifest.config.digest))?.0;
+    store.diagnose(name, &manifest.layers, &config, report)?;
+    report(Progress::status("writing manifest"))?;
+    store.put_manifest(name, &bytes)
+}
+
+impl Registry {
+    fn of(Pull { name, insecure, .. }: &Pull) -> Result<Self, String> {
+        let [host, namespace, model, _] = name.parts();
+        let own = format!("{}://{host}", if *insecure { "http" } else { "https" });
+        let mut base = match name.is_in_default_registry() {
+            true => endpoint("KEEL_REGISTRY", &own)?,
+            false => Url::parse(&own).map_err(|error| format!("{host} is not a host: {error}"))?,
+        };
+        if let Ok(mut segments) = base.path_segments_mut() {
+            segments.pop_if_empty().extend(["v2", namespace, model]);
+        }
+        Ok(Self { client: client()?, base, token: RefCell::default() })
+    }
+
+    /// Follows redirects, which drop the token when they leave the host, and answers a challenge once.
+    fn get(&self, path: [&str; 2], headers: HeaderMap) -> Result<Response, String> {
+        let mut url = self.base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.extend(path);
+        }
+        let send = || {
+            let request = self.client.get(url.clone()).headers(headers.clone());
+            let token = self.token.borrow();
+            token
+                .iter()
+                .fold(request, |request, token| request.bearer_auth(token))
+                .send()
+                .map_err(|error| causes(&error))
+        };
+        let response = send()?;
+        let challenge = response.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
+        match challenge
+            .filter(|_| response.status() == StatusCode::UNAUTHORIZED)
+            .map(|it| self.fetch_token(it))
+        {
+            Some(Ok(Some(token))) => drop(self.token.replace(Some(token))),
+            Some(Err(cause)) => return Err(cause),
+            _ => return Ok(response),
+        }
+        send()
+    }
+
+    /// An anonymous token, which is all that public models need.
+    fn fetch_token(&self, challenge: &str) -> Result<Option<String>, String> {
+        let field = |name: &str| challenge.split_once(&format!("{name}=\""))?.1.split('"').next();
+        let Some(mut realm) = field("realm").and_then(|realm| Url::parse(realm).ok()) else {
+            return Ok(None);
+        };
+        if realm.origin() != self.base.origin() {
+            return Err(format!(
+                "the registry asks for a token from another host, {}",
+                realm.origin().ascii_serialization()
+            ));
+        }
+        let scopes =
+            field("scope").into_iter().flat_map(|scopes| scopes.split(' ')).map(|scope| ("scope", scope));
+        realm
+            .query_pairs_mut()
+            .extend_pairs(field("service").map(|service| ("service", service)))
+            .extend_pairs(scopes);
+        let reply = body(self.client.get(realm).send().map_err(|error| causes(&error))?)?;
+        let reply: Value = serde_json::from_slice(&reply).unwrap_or_default();
+        Ok(reply["token"].as_str().or(reply["access_token"].as_str()).map(String::from))
+    }
+}
+
+fn body(response: Response) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    response.take(LARGEST_REPLY).read_to_end(&mut bytes).map_err(|error| causes(&error))?;
+    Ok(bytes)
+}

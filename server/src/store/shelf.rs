@@ -1,0 +1,101 @@
+//! Reads one folder of manifests and blobs.
+
+use std::path::{Path, PathBuf};
+
+use keel_engine::Source;
+
+use super::manifest::{Kind, Layer, Manifest};
+use super::{Digest, Entry, Name, Recipe, StoreError, disk};
+
+pub(super) struct Shelf {
+    pub root: PathBuf,
+}
+
+impl Shelf {
+    pub(super) fn manifest_path(&self, name: &Name) -> PathBuf {
+        name.parts().iter().fold(self.root.join("manifests"), |path, part| path.join(part))
+    }
+
+    pub(super) fn blob(&self, digest: &Digest) -> PathBuf {
+        self.root.join("blobs").join(format!("sha256-{}", digest.hex()))
+    }
+
+    pub(super) fn names(&self) -> Vec<Name> {
+        let manifests = self.root.join("manifests");
+        let paths = children(manifests.clone()).flat_map(children).flat_map(children).flat_map(children);
+        let name = |path: PathBuf| {
+            let parts: Option<Vec<&str>> =
+                path.strip_prefix(&manifests).ok()?.iter().map(|part| part.to_str()).collect();
+            Name::from_parts(parts?.try_into().ok()?)
+        };
+        paths.filter_map(name).collect()
+    }
+
+    /// The stored name that differs from `name` at most in case.
+    pub(super) fn spelling(&self, name: &Name) -> Option<Name> {
+        self.names().into_iter().find(|stored| stored == name)
+    }
+
+    pub(super) fn manifest(&self, name: &Name) -> Result<(Manifest, Vec<u8>), StoreError> {
+        read_json(&self.manifest_path(name))
+    }
+
+    pub(super) fn entry(&self, name: Name) -> Result<Entry, StoreError> {
+        let (path, (manifest, bytes)) = (self.manifest_path(&name), self.manifest(&name)?);
+        let only = |kind| match manifest.layers.iter().filter(|layer| layer.is(kind)).collect::<Vec<_>>()[..]
+        {
+            [layer] => Some(self.blob(&layer.digest)),
+            _ => None,
+        };
+        let weights = manifest.layers.iter().find(|layer| layer.holds_weights());
+        Ok(Entry {
+            source: self.source(&name, &manifest.layers),
+            weights: only(Kind::Model),
+            adapter: only(Kind::Adapter),
+            recipe: Recipe::read(self, &manifest.layers)?,
+            config: read_json(&self.blob(&manifest.config.digest))?.0,
+            parent: weights.and_then(|layer| layer.parent()).unwrap_or_default().into(),
+            digest: Digest::of(&bytes),
+            size: manifest.blobs().fold(0, |sum, layer| layer.size.saturating_add(sum)),
+            modified: path.metadata().and_then(|metadata| metadata.modified()).map_err(disk(&path))?,
+            name,
+        })
+    }
+
+    pub(super) fn source(&self, name: &Name, layers: &[Layer]) -> Source {
+        let file =
+            |layer: &Layer| (layer.name.clone().unwrap_or("model.gguf".into()), self.blob(&layer.digest));
+        let files: Vec<_> = layers.iter().filter(|layer| layer.holds_weights()).map(file).collect();
+        let is_gguf = layers.iter().any(|layer| layer.is(Kind::Model));
+        let tokenizer =
+            files.iter().find(|(name, _)| is_gguf && name == "tokenizer.json").map(|(_, path)| path.clone());
+        let model =
+            tokenizer.into_iter().fold(Source::from_files(name.to_string(), files), Source::with_tokenizer);
+        self.adapters(layers).into_iter().fold(model, Source::with_adapter)
+    }
+
+    /// The files of one folder as PEFT saves it, or else a GGUF for each layer.
+    fn adapters(&self, layers: &[Layer]) -> Vec<Source> {
+        let layers = layers.iter().filter(|layer| layer.is(Kind::Adapter));
+        let files: Vec<_> =
+            layers.map(|layer| (layer.name.clone().unwrap_or_default(), self.blob(&layer.digest))).collect();
+        if files.iter().any(|(name, _)| name.ends_with(".safetensors")) {
+            return vec![Source::from_files("the adapter", files)];
+        }
+        files
+            .into_iter()
+            .map(|(_, path)| Source::from_files("the adapter", [("adapter.gguf".into(), path)]))
+            .collect()
+    }
+}
+
+pub(super) fn children(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+pub(super) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<(T, Vec<u8>), StoreError> {
+    let bytes = std::fs::read(path).map_err(disk(path))?;
+    let value =
+        serde_json::from_slice(&bytes).map_err(|cause| StoreError::Damaged { path: path.into(), cause })?;
+    Ok((value, bytes))
+}

@@ -1,0 +1,201 @@
+"""Sends the same requests to Ollama and to Keel, and compares statuses, types and the shapes of replies."""
+
+import json
+
+import httpx
+import pytest
+
+FEW = {"temperature": 0, "num_predict": 4}
+HI = [{"role": "user", "content": "Hi"}]
+LONG = [{"role": role, "content": "~" * 40} for role in ["user", "assistant"] * 3] + HI
+CITY = {"type": "object", "properties": {"city": {"type": "string", "description": "a <name>"}}, "required": ["city"]}
+TOOLS = [{"type": "function", "function": {"name": "weather", "description": "Gives it", "parameters": CITY}}]
+CALLED = [
+    *HI,
+    {"role": "assistant", "tool_calls": [{"function": {"name": "weather", "arguments": {"city": "Oslo"}}}]},
+    {"role": "tool", "content": "17"},
+]
+USUAL = {
+    "/api/generate": {"model": "tiny", "prompt": "Hello", "stream": False, "options": FEW},
+    "/api/chat": {"model": "tiny", "messages": HI, "stream": False, "options": FEW},
+    "/api/embed": {"model": "bert", "input": ["Hello", "a keel"]},
+    "/api/embeddings": {"model": "bert", "prompt": "Hello"},
+    "/api/show": {"model": "tiny"},
+    "/api/copy": {"source": "tiny", "destination": "spare"},
+    "/api/create": {"model": "made", "from": "tiny", "stream": False},
+    "/api/delete": {},
+    "/v1/chat/completions": {"model": "tiny", "messages": HI, "temperature": 0, "max_tokens": 4},
+    "/v1/completions": {"model": "tiny", "prompt": "Hello", "temperature": 0, "max_tokens": 4},
+    "/v1/embeddings": {"model": "bert", "input": "Hello"},
+    "/v1/responses": {"model": "chat", "input": "My name is Quentin. Say hello.", "temperature": 0},
+    "/v1/messages": {"model": "tiny", "messages": HI, "temperature": 0, "max_tokens": 4},
+}
+RENDER = {"_debug_render_only": True}
+CHANGES = {
+    "/api/generate": {
+        "load": {"prompt": ""},
+        "unload": {"prompt": "", "keep_alive": 0},
+        "raw": {"raw": True},
+        "raw with system": {"raw": True, "system": "x"},
+        "render": RENDER,
+        "render system": {**RENDER, "system": "Own"},
+        "render template": {**RENDER, "template": '{{ .Prompt | printf "%q" }} {{ .Absent }}'},
+        "bad template": {"template": "{{ if }}"},
+        "logprobs": {"logprobs": True, "top_logprobs": 2},
+        "many logprobs": {"logprobs": True, "top_logprobs": 21},
+        "suffix": {"suffix": "x"},
+        "think": {"think": True},
+        "no think": {"think": False},
+        "bad think": {"think": "very"},
+        "bad format": {"format": "yaml"},
+        "bad option": {"options": {"top_k": "x"}},
+        "odd options": {"options": {**FEW, "top_p": 7, "mirostat": 1, "top_k": 2.5, "seed": None}},
+        "bad keep_alive": {"keep_alive": "300"},
+        "bad type": {"prompt": 1},
+        "embedder": {"model": "bert"},
+    },
+    "/api/chat": {
+        "load": {"messages": []},
+        "render": {**RENDER, "messages": [{"role": "system", "content": "Own"}, *HI, *HI]},
+        "render prefill": {**RENDER, "messages": [*HI, {"role": "assistant", "content": "Well"}]},
+        "render tools": {**RENDER, "model": "chat", "messages": CALLED, "tools": TOOLS},
+        "real": {"model": "chat"},
+        "schema": {"model": "chat", "format": {"enum": ["yes"]}, "options": {"num_predict": 12}},
+        "no tools": {"tools": TOOLS},
+        "too long": {"messages": LONG, "options": {**FEW, "num_ctx": 64}},
+        "too long to refuse": {"messages": LONG, "options": {**FEW, "num_ctx": 64}, "truncate": False},
+        "embedder": {"model": "bert"},
+    },
+    "/api/embed": {
+        "empty": {"input": []},
+        "numbers": {"input": [1]},
+        "dimensions": {"dimensions": 4},
+        "too long": {"input": "the " * 600},
+        "too long to refuse": {"input": "the " * 600, "truncate": False},
+        "writer": {"model": "tiny"},
+    },
+    "/api/embeddings": {"empty": {"prompt": ""}},
+    "/api/show": {"embedder": {"model": "bert"}, "by name": {"model": None, "name": "tiny"}},
+    "/api/copy": {"absent source": {"source": "absent"}, "bad destination": {"destination": "a b"}},
+    "/api/create": {"from nothing": {"from": None}, "bad template": {"template": "{{ if }}"}},
+    "/api/delete": {"present": {"model": "spare"}},
+    "/v1/chat/completions": {
+        "usage": {"stream": True, "stream_options": {"include_usage": True}},
+        "logprobs": {"logprobs": True, "top_logprobs": 1},
+        "no messages": {"messages": []},
+        "bad effort": {"reasoning_effort": "very"},
+        "no tools": {"tools": TOOLS},
+        "too long": {"messages": [{"role": "user", "content": "~" * 2100}]},
+    },
+    "/v1/embeddings": {"base64": {"encoding_format": "base64"}, "empty": {"input": []}, "tokens": {"input": [[1]]}},
+    "/v1/responses": {"cut short": {"max_output_tokens": 2}},
+    "/v1/messages": {"no max_tokens": {"max_tokens": None}, "no messages": {"messages": []}},
+}
+NAMES = {"absent": {"model": "absent"}, "unnamed": {"model": ""}, "misnamed": {"model": "a b"}}
+STREAMED = [
+    "/api/generate",
+    "/api/chat",
+    "/api/create",
+    "/v1/chat/completions",
+    "/v1/completions",
+    "/v1/responses",
+    "/v1/messages",
+]
+PLAIN = [
+    "/",
+    "/api/version",
+    "/api/status",
+    "/api/tags",
+    "/api/ps",
+    "/api/chat",
+    "/absent",
+    "/v1/models",
+    "/v1/models/tiny",
+    "/v1/models/absent",
+]
+# Fields whose values must be the same too.
+COMPARED = {
+    *["response", "content", "text", "rendered_template", "done", "done_reason", "finish_reason", "stop_reason"],
+    *["prompt_eval_count", "eval_count", "prompt_tokens", "completion_tokens", "object", "type", "role"],
+    *["capabilities", "parameters", "template", "system", "license"],
+}
+
+# Each is in docs/http-api.md, with its reason.
+ADDED = {"device", "keel_version", "truncated_tokens", "stop_sequence"}
+DIFFERENT = {
+    "/api/generate bad template": "500 becomes 400",
+    "/api/generate bad format": "500 becomes 400",
+    "/api/generate bad option": "500 becomes 400",
+    "/api/chat schema": "+.eval_count=4 -.eval_count=5",
+    "/api/embed writer": "200 becomes 400",
+    "/v1/chat/completions too long": "200 becomes 400",
+    "/v1/messages streamed": "+.message.stop_reason=None",
+    "/v1/responses cut short": "+.incomplete_details.reason:str +.incomplete_details{} -.incomplete_details:NoneType",
+}
+
+
+def requests():
+    for route, usual in USUAL.items():
+        changes = {"usual": {}, **CHANGES.get(route, {}), **NAMES}
+        if route in STREAMED:
+            changes["streamed"] = {"stream": True}
+        method = "DELETE" if route == "/api/delete" else "POST"
+        for name, change in changes.items():
+            yield f"{route} {name}", {"method": method, "url": route, "json": {**usual, **change}}
+        for name, content in [("no body", ""), ("bad JSON", "{")]:
+            yield f"{route} {name}", {"method": method, "url": route, "content": content}
+    for route in PLAIN:
+        yield f"GET {route}", {"method": "GET", "url": route}
+    for digest in ["0" * 64, "0"]:
+        for method in ["HEAD", "POST"]:
+            yield f"{method} blob {len(digest)}", {"method": method, "url": f"/api/blobs/sha256:{digest}"}
+    for header, value in [("Origin", "http://localhost:1"), ("Origin", "http://other.test"), ("Host", "other.test")]:
+        for method in ["GET", "OPTIONS"]:
+            yield f"{method} from {value}", {"method": method, "url": "/api/tags", "headers": {header: value}}
+
+
+def shape(value, path=""):
+    """Each path in a reply, with its type, or its value where that is compared."""
+    if isinstance(value, dict):
+        return {path + "{}"}.union(*(shape(inner, f"{path}.{key}") for key, inner in value.items() if key not in ADDED))
+    if isinstance(value, list):
+        return {path + "[]"}.union(*(shape(item, path) for item in value))
+    if path == ".parameters":  # Ollama lists them in any order.
+        value = sorted(value.splitlines())
+    kind = "number" if type(value) in (int, float) else type(value).__name__
+    return {f"{path}={value!r}" if path.rsplit(".")[-1] in COMPARED else f"{path}:{kind}"}
+
+
+def observe(server, request):
+    with httpx.Client(base_url=server.url, timeout=40) as client:
+        response = client.request(**request)
+    kind = response.headers.get("content-type", "").split(";")[0] if response.content else ""
+    # Keel marks bytes that make no character, where Ollama drops them.
+    lines = [line.removeprefix("data: ") for line in response.text.replace("\ufffd", "").split("\n")]
+    values = [json.loads(line) for line in lines if line.startswith("{")]
+    return response.status_code, {f"as {kind}"}.union(*map(shape, values))
+
+
+def test_replies_differ_only_as_documented(keel, real):
+    found = {}
+    for name, request in requests():
+        (their_status, theirs), (status, ours) = observe(real, request), observe(keel, request)
+        if status != their_status:
+            found[name] = f"{their_status} becomes {status}"
+        elif ours != theirs:
+            found[name] = " ".join(
+                sorted([f"-{path}" for path in theirs - ours] + [f"+{path}" for path in ours - theirs])
+            )
+    assert found == DIFFERENT, "\n".join(
+        f"{name}: {what}" for name, what in found.items() if DIFFERENT.get(name) != what
+    )
+
+
+def test_embeddings_are_ollamas(keel, real):
+    for route, field in [("/api/embed", "embeddings"), ("/api/embeddings", "embedding")]:
+        ours, theirs = (
+            httpx.post(server.url + route, json=USUAL[route], timeout=120).json()[field] for server in [keel, real]
+        )
+        if field == "embeddings":
+            ours, theirs = ours[1], theirs[1]
+        assert ours == pytest.approx(theirs, abs=0.01)
