@@ -42,6 +42,7 @@ pub use generate::{
     Chunk, Event, FinishReason, Generation, Input, Message, Overflow, Request, Summary, Think, Ticket,
     TokenLogprob, Tool, ToolCall, ToolChoice,
 };
+pub use gpu::SharedDevice;
 pub use model::{
     EmbedOptions, Embedding, Features, Inspection, KvCache, LoadOptions, Model, ModelCard, ModelInfo,
     Relevance, TokenizeOptions, Tokenizer,

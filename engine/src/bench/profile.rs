@@ -2,10 +2,9 @@
 
 use serde::Serialize;
 
-use crate::device::{Policy, Runner};
-use crate::error::{Error, Result};
-use crate::graph::{Batch, StepTimes, Wants};
-use crate::model::job_for;
+use super::Stepper;
+use crate::error::Result;
+use crate::graph::{StepTimes, Wants};
 use crate::{LoadOptions, Source};
 
 /// Where a model's time goes.
@@ -19,22 +18,16 @@ pub struct Profile {
 
 /// The prompt fills the context that `options` gives, but for one token.
 pub fn profile(source: Source, options: &LoadOptions) -> Result<Profile> {
-    let job = job_for(source, options)?;
-    let (pages, prompt) = (Vec::from_iter(0..job.pages() as u32), job.context - 1);
-    let mut runner = Runner::new(job, Policy::new(&options.device)?, Default::default());
-    runner.wake()?;
-    let batch = |start: usize, count: usize| {
-        let mut batch = Batch::default();
-        batch.push_run(&vec![0; count], start, &pages);
-        batch.push_outputs(1, Wants::Best);
-        batch
-    };
-    let chunk = runner.appetite(false).prefill.min(prompt);
-    for start in (0..prompt).step_by(chunk) {
-        let interrupted = || Error::Device { causes: vec!["the device failed during the profile".into()] };
-        runner.step(batch(start, chunk.min(prompt - start)))?.ok_or_else(interrupted)?;
+    let mut stepper = Stepper::new(source, options)?;
+    let prompt = vec![0; stepper.context - 1];
+    let chunk = stepper.runner.appetite(false).prefill.min(prompt.len());
+    for (index, ids) in prompt.chunks(chunk).enumerate() {
+        stepper.step(stepper.batch(ids, index * chunk, 1, Wants::Best))?;
     }
-    // The second time, drivers that compile on first use have done so.
-    let mut time = |batch: Batch| runner.time(batch.clone()).and_then(|_| runner.time(batch));
-    Ok(Profile { prefill: time(batch(0, chunk))?, decode: time(batch(prompt, 1))? })
+    let mut time = |ids: &[u32], start: usize| {
+        let batch = stepper.batch(ids, start, 1, Wants::Best);
+        // The second time, drivers that compile on first use have done so.
+        stepper.runner.time(batch.clone()).and_then(|_| stepper.runner.time(batch))
+    };
+    Ok(Profile { prefill: time(&prompt[..chunk], 0)?, decode: time(&[0], prompt.len())? })
 }

@@ -14,6 +14,9 @@ use crate::gpu::probe::{Measured, error_budget};
 use crate::gpu::{AdapterInfo, Need};
 use crate::graph::{Fault, FaultKind};
 
+const FXC_ADVICE: &str = "shaders seem to be compiled by FXC, which has no subgroups and no f16, emulates int8 dot \
+    products and compiles slowly; put dxcompiler.dll (DirectX Shader Compiler 1.8.2502 or later) beside the program";
+
 /// Everything that [`examine`] found.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -46,6 +49,8 @@ pub struct AdapterReport {
     pub features: Vec<String>,
     /// The limits that matter to compute.
     pub limits: std::collections::BTreeMap<String, u64>,
+    /// What would make it faster.
+    pub advice: Option<String>,
     /// Whether every kernel has a variant that passed.
     pub is_usable: bool,
     /// Each variant, for each format that it was tried with.
@@ -188,6 +193,7 @@ fn examine_adapter(
         capabilities: names(adapter.advertised),
         features: adapter.features.clone(),
         limits: adapter.limits.iter().cloned().collect(),
+        advice: adapter.seems_to_use_fxc().then(|| FXC_ADVICE.into()),
         is_usable,
         kernels,
     })

@@ -11,6 +11,7 @@ use super::session::Session;
 use super::worker::{Launcher, Worker};
 use super::{WorkerCommand, process};
 use crate::error::{Error, Result, quoted};
+use crate::gpu::SharedDevice;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
@@ -35,6 +36,8 @@ pub struct DeviceOptions {
     /// A program to drive the device in, so that even a driver's crash is survived. Default none:
     /// a thread of this process.
     pub worker: Option<WorkerCommand>,
+    /// The application's own device, which is then the only adapter. The list defaults to `gpu,cpu`.
+    pub shared: Option<SharedDevice>,
 }
 
 impl DeviceOptions {
@@ -67,6 +70,9 @@ impl Policy {
         {
             list = "cpu".into();
         }
+        if list.is_empty() && options.shared.is_some() {
+            list = "gpu,cpu".into();
+        }
         let rungs = Capabilities::LADDER.into_iter();
         let variants = VARIANTS.iter().map(|variant| (variant.name, variant));
         let home = std::env::var_os("KEEL_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
@@ -80,9 +86,17 @@ impl Policy {
             timeout: options.timeout.map_or_else(timeout_variable, Ok)?.min(LONGEST_TIMEOUT),
             memory: options.memory.map_or_else(memory_variable, Ok)?,
             cache: options.cache.clone().or_else(|| Some(home?.join("cache"))),
-            launcher: match options.worker.clone() {
-                Some(command) => Arc::new(move || process::launch(&command)),
-                None => Arc::new(|| Worker::thread(Session::new)),
+            launcher: match (options.worker.clone(), options.shared.clone()) {
+                (Some(_), Some(_)) => {
+                    return Err(Error::Invalid(
+                        "a shared device cannot be driven from a worker process".into(),
+                    ));
+                }
+                (Some(command), None) => Arc::new(move || process::launch(&command)),
+                (None, shared) => Arc::new(move || {
+                    let shared = shared.clone();
+                    Worker::thread(|pulse| Session::new(pulse).sharing(shared))
+                }),
             },
             pause: Duration::from_millis(40),
         })

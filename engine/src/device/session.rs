@@ -12,7 +12,7 @@ use super::worker::Handler;
 use crate::arch;
 use crate::cpu::Cpu;
 use crate::format::{Checkpoint, Location};
-use crate::gpu::{self, AdapterInfo, Api, Context, Gpu, probe};
+use crate::gpu::{self, AdapterInfo, Api, Context, Gpu, SharedDevice, probe};
 use crate::graph::{
     Backend, Batch, Capacity, Chain, Fault, FaultKind, Graph, Prediction, Pulse, StepTimes, Value,
 };
@@ -23,6 +23,7 @@ pub(super) struct Session {
     pulse: Pulse,
     /// Set during work that touches no driver. That cannot hang, so a timer pulses for it.
     off_device: Arc<AtomicBool>,
+    shared: Option<SharedDevice>,
     model: Option<Chain>,
     contexts: Vec<(Target, Arc<Context>)>,
     adapters: HashMap<Api, Vec<(AdapterInfo, wgpu::Adapter)>>,
@@ -39,11 +40,16 @@ impl Session {
                 std::thread::sleep(PULSE_INTERVAL);
             }
         });
-        Self { pulse, off_device, model: None, contexts: Vec::new(), adapters: HashMap::new() }
+        Self { pulse, off_device, shared: None, model: None, contexts: Vec::new(), adapters: HashMap::new() }
+    }
+
+    pub(super) fn sharing(self, shared: Option<SharedDevice>) -> Self {
+        Self { shared, ..self }
     }
 
     fn adapters(&mut self, api: Api) -> &[(AdapterInfo, wgpu::Adapter)] {
-        self.adapters.entry(api).or_insert_with(|| gpu::adapters(api))
+        let list = || self.shared.as_ref().map_or_else(|| gpu::adapters(api), |shared| shared.adapters(api));
+        self.adapters.entry(api).or_insert_with(list)
     }
 
     fn adapter(&mut self, wanted: &AdapterInfo) -> Result<wgpu::Adapter, Fault> {
@@ -58,8 +64,10 @@ impl Session {
             return Ok(Arc::clone(context));
         }
         let (adapter, pulse) = (self.adapter(&target.adapter)?, Arc::clone(&self.pulse));
-        let context =
-            Arc::new(Context::open(&adapter, target.capabilities, adapter.limits(), target.timeout, pulse)?);
+        let context = Arc::new(match &self.shared {
+            Some(shared) => Context::borrow(shared, target.timeout, pulse),
+            None => Context::open(&adapter, target.capabilities, adapter.limits(), target.timeout, pulse)?,
+        });
         self.contexts.push((target, Arc::clone(&context)));
         Ok(context)
     }
@@ -109,7 +117,10 @@ impl Session {
 
 impl Handler for Session {
     fn handle(&mut self, call: Call) -> Result<Reply, Fault> {
-        let reply = self.answer(call);
+        let reply = match self.shared.clone() {
+            Some(shared) => shared.watch(|| self.answer(call)),
+            None => self.answer(call),
+        };
         self.off_device.store(false, Ordering::Relaxed);
         reply
     }

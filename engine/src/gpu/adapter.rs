@@ -32,7 +32,7 @@ impl Api {
         }
     }
 
-    fn backends(self) -> wgpu::Backends {
+    pub(super) fn backends(self) -> wgpu::Backends {
         match self {
             Self::Vulkan => wgpu::Backends::VULKAN,
             Self::Metal => wgpu::Backends::METAL,
@@ -69,6 +69,11 @@ impl AdapterInfo {
         self.class == Class::Software
     }
 
+    /// wgpu falls back to that compiler in silence, and shows it only by the features that it then lacks.
+    pub(crate) fn seems_to_use_fxc(&self) -> bool {
+        self.api == Api::Dx12 && !self.advertised.intersects(Capabilities::SUBGROUPS | Capabilities::F16)
+    }
+
     pub(crate) fn label(&self) -> String {
         format!("{} on {}", self.name, self.api.name())
     }
@@ -85,7 +90,7 @@ pub(crate) fn adapters(api: Api) -> Vec<(AdapterInfo, wgpu::Adapter)> {
     found.into_iter().enumerate().map(|(index, adapter)| (describe(api, index, &adapter), adapter)).collect()
 }
 
-fn describe(api: Api, index: usize, adapter: &wgpu::Adapter) -> AdapterInfo {
+pub(super) fn describe(api: Api, index: usize, adapter: &wgpu::Adapter) -> AdapterInfo {
     let (info, limits) = (adapter.get_info(), adapter.limits());
     let limits = [
         ("buffer_bytes", limits.max_buffer_size),

@@ -9,7 +9,7 @@ use keel_shaders::{Capabilities, Variant};
 use wgpu::{Buffer, BufferUsages};
 
 use super::adapter::features_for;
-use super::{Detail, Need};
+use super::{Detail, Need, SharedDevice};
 use crate::graph::{Fault, FaultKind, Pulse};
 
 pub(crate) struct Context {
@@ -61,23 +61,23 @@ impl Context {
         let opened = pollster::block_on(adapter.request_device(&descriptor));
         let (device, queue) = opened.map_err(|error| driver(format!("the device did not open: {error}")))?;
 
-        let failure = Arc::new(OnceLock::new());
-        let (on_error, on_loss) = (Arc::clone(&failure), Arc::clone(&failure));
+        let context = Self::borrow(&SharedDevice::from_wgpu_31(adapter, &device, &queue), timeout, pulse);
+        let (on_error, on_loss) = (Arc::clone(&context.failure), Arc::clone(&context.failure));
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
-            let words = error.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
-            on_error.get_or_init(|| match error {
-                wgpu::Error::OutOfMemory { .. } => {
-                    Fault::new(FaultKind::OutOfMemory, "the device is out of memory")
-                }
-                _ => driver(words),
-            });
+            on_error.get_or_init(|| fault_of(&error));
         }));
         device.set_device_lost_callback(move |_, words| {
             on_loss.get_or_init(|| driver(format!("the device was lost: {words}")));
         });
+        Ok(context)
+    }
+
+    /// It hears of no error, so all work on it must be watched with [`SharedDevice::watch`].
+    pub(crate) fn borrow(shared: &SharedDevice, timeout: Duration, pulse: Pulse) -> Self {
+        let SharedDevice { adapter, device, queue } = shared.clone();
         let is_software = adapter.get_info().device_type == wgpu::DeviceType::Cpu;
-        let (layouts, pipelines) = Default::default();
-        Ok(Self { device, queue, is_software, pulse, timeout, failure, layouts, pipelines })
+        let (failure, layouts, pipelines) = Default::default();
+        Self { device, queue, is_software, pulse, timeout, failure, layouts, pipelines }
     }
 
     /// What the driver has really handed over, where wgpu knows.
@@ -208,6 +208,13 @@ impl Context {
             Ok(Err(error)) => Err(driver(error.to_string())),
             Err(panic) => Err(Fault::panicked(&*panic)),
         }
+    }
+}
+
+pub(super) fn fault_of(error: &wgpu::Error) -> Fault {
+    match error {
+        wgpu::Error::OutOfMemory { .. } => Fault::new(FaultKind::OutOfMemory, "the device is out of memory"),
+        _ => driver(error.to_string().split_whitespace().collect::<Vec<_>>().join(" ")),
     }
 }
 

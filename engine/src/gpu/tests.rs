@@ -14,7 +14,8 @@ use crate::format::Format;
 use crate::graph::{
     Attention, Backend, Batch, Builder, Capacity, FaultKind, Heads, Reach, Rotary, Scope, Shape, Wants,
 };
-use crate::testing::skip;
+use crate::testing::{fixture, skip};
+use crate::{LoadOptions, Model, Request, SharedDevice};
 
 /// Even seeds give long rows and odd ones short.
 const SEEDS: [u64; 2] = [0, 3];
@@ -176,4 +177,38 @@ fn values_beyond_f16_and_logits_that_are_not_finite_are_faults() {
             assert_eq!(fault(F16, 1.0, logit), Some(FaultKind::NonFinite));
         }
     }
+}
+
+#[test]
+fn a_shared_device_answers_as_the_cpu_does_and_keeps_its_own_error_handler() {
+    let answer = |options: &LoadOptions| {
+        let model = Model::load_with(fixture("llama.gguf"), options).unwrap();
+        let mut request = Request::text("The harbour master kept a");
+        (request.max_tokens, request.sampling.temperature) = (Some(8), 0.0);
+        (model.generate(request).unwrap().into_text().unwrap(), model.device().is_gpu)
+    };
+    let Some((_, adapter)) = Api::allowed().into_iter().flat_map(adapters).next() else {
+        return skip("there is no GPU adapter; tests/run installs a software one");
+    };
+    let (device, queue) = pollster::block_on(adapter.request_device(&Default::default())).unwrap();
+    let (heard, errors) = std::sync::mpsc::channel();
+    device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| drop(heard.send(error.to_string()))));
+    let (cache, mut options) = (tempfile::tempdir().unwrap(), LoadOptions::default());
+    let shared = SharedDevice::from_wgpu_31(&adapter, &device, &queue);
+    (options.device.shared, options.device.cache) = (Some(shared.clone()), Some(cache.path().into()));
+    let expected = answer(&LoadOptions { gpu_layers: Some(0), ..LoadOptions::default() }).0;
+    assert_eq!(answer(&options), (expected, true));
+
+    let usage = wgpu::BufferUsages::empty();
+    let err = || {
+        drop(device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size: 4,
+            usage,
+            mapped_at_creation: false,
+        }))
+    };
+    assert!(shared.watch(|| Ok(()).inspect(|()| err())).is_err() && errors.try_recv().is_err());
+    err();
+    assert!(errors.try_recv().is_ok());
 }

@@ -49,6 +49,9 @@ pub(super) struct Bench {
     /// Time each kernel instead, in a step of prefill and in one of decode after it (or after --depth)
     #[arg(long, conflicts_with = "streams")]
     profile: bool,
+    /// Measure instead how far the device's predictions are from the CPU's in f32
+    #[arg(long, conflicts_with_all = ["streams", "depth", "profile"])]
+    accuracy: bool,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
@@ -115,6 +118,10 @@ impl Bench {
             let options = settings::load_options(self.device.clone(), Some(depth.unwrap_or(prefill) + 1))?;
             let profile = bench::profile(source, &options)?;
             return self.print(&profile, profile::tables(&profile));
+        }
+        if self.accuracy {
+            let accuracy = bench::accuracy(source, &settings::load_options(self.device.clone(), None)?)?;
+            return self.print(&accuracy, profile::errors(&accuracy));
         }
         let deepest = depth.map_or(0, |depth| depth + TURN_TOKENS + decode + 2);
         // Each stream holds whole pages of the KV cache.

@@ -89,6 +89,7 @@ fn describe_adapter(adapter: &AdapterReport) -> String {
         let _ =
             writeln!(text, "  {label}: {}", if items.is_empty() { "none".into() } else { items.join(", ") });
     }
+    text.extend(adapter.advice.iter().map(|advice| format!("  advice: {advice}\n")));
     text += &row(["", "kernel", "for", "result", "error", "G/s", ""]);
     text.extend(adapter.kernels.iter().map(describe_kernel));
     text + "  * chosen. Error is relative to the result's size. G/s is billions of multiply-adds or values a second.\n\n"
@@ -112,7 +113,7 @@ fn describe_kernel(kernel: &KernelReport) -> String {
 }
 
 fn row([mark, kernel, detail, result, error, speed, remark]: [&str; 7]) -> String {
-    format!("  {mark:1} {kernel:22} {detail:10} {result:11} {error:>6} {speed:>9}  {remark}")
+    format!("  {mark:1} {kernel:22} {detail:12} {result:11} {error:>6} {speed:>9}  {remark}")
         .trim_end()
         .to_string()
         + "\n"

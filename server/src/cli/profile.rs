@@ -1,6 +1,15 @@
-//! `keel bench --profile`, as text.
+//! `keel bench --profile` and `--accuracy`, as text.
 
-use keel_engine::bench::{Ceilings, KernelTime, Profile, StepTimes};
+use keel_engine::bench::{Accuracy, Ceilings, KernelTime, Profile, StepTimes};
+
+pub(super) fn errors(accuracy: &Accuracy) -> String {
+    let Accuracy { device, positions, mean_divergence, largest_divergence, agreement } = accuracy;
+    format!(
+        "device         {device}\nKL divergence  {mean_divergence:.1e} on average, {largest_divergence:.1e} at most\n\
+         top token      the same at {:.1}% of {positions} positions\n",
+        100.0 * agreement
+    )
+}
 
 pub(super) fn tables(Profile { prefill, decode }: &Profile) -> String {
     let mut text = table("prefill", prefill) + "\n" + &table("decode", decode);

@@ -78,6 +78,7 @@ impl Rig {
             cache: Some(self.cache.path().into()),
             memory: Some(u64::MAX),
             worker: None,
+            shared: None,
         };
         let (script, workers) = (Arc::clone(&self.script), Arc::downgrade(&self.workers));
         let launcher = Arc::new(move || {

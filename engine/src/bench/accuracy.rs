@@ -1,0 +1,75 @@
+//! How far a device's predictions are from the CPU's in f32, on text that the model wrote itself.
+
+use serde::Serialize;
+
+use super::Stepper;
+use crate::error::{Error, Result};
+use crate::graph::Wants;
+use crate::{Event, LoadOptions, Model, Request, Source};
+
+/// Tokens in a step of prefill. The CPU multiplies this many in f32.
+const CHUNK: usize = 64;
+/// The last chunk is decoded on the device, a token at a time.
+const CHUNKS: usize = 4;
+
+/// A device's error over every position of a text.
+#[derive(Debug, Serialize)]
+pub struct Accuracy {
+    /// How many there were.
+    pub positions: usize,
+    /// The Kullback-Leibler divergence from the CPU's distribution, in nats.
+    pub mean_divergence: f64,
+    /// At the worst position.
+    pub largest_divergence: f64,
+    /// The share of positions where both find the same token likeliest.
+    pub agreement: f64,
+    /// What was measured.
+    pub device: crate::DeviceStatus,
+}
+
+/// Compares the device that `options` gives with the CPU.
+pub fn accuracy(source: Source, options: &LoadOptions) -> Result<Accuracy> {
+    let options = LoadOptions { context: Some(2 * CHUNKS * CHUNK), parallel: Some(CHUNK), ..options.clone() };
+    let on_cpu = LoadOptions { gpu_layers: Some(0), kv_cache: Default::default(), ..options.clone() };
+    let text = own_text(&Model::load_with(source.clone(), &on_cpu)?)?;
+    let (mut reference, mut subject) =
+        (Stepper::new(source.clone(), &on_cpu)?, Stepper::new(source, &options)?);
+
+    let (mut divergences, mut agreed) = (Vec::new(), 0);
+    for (index, chunk) in text.chunks(CHUNK).take(CHUNKS).enumerate() {
+        let (start, step) = (index * CHUNK, if index + 1 == CHUNKS { 1 } else { CHUNK });
+        let mut found = Vec::new();
+        for ids in chunk.chunks(step) {
+            found.extend(subject.step(subject.batch(ids, start + found.len(), ids.len(), Wants::Logits))?);
+        }
+        let expected = reference.step(reference.batch(chunk, start, chunk.len(), Wants::Logits))?;
+        for (expected, found) in expected.iter().zip(found) {
+            let pairs = log_softmax(&expected.logits).zip(log_softmax(&found.logits));
+            divergences.push(pairs.map(|(expected, found)| expected.exp() * (expected - found)).sum::<f64>());
+            agreed += usize::from(expected.best == found.best);
+        }
+    }
+    Ok(Accuracy {
+        positions: divergences.len(),
+        mean_divergence: divergences.iter().sum::<f64>() / divergences.len() as f64,
+        largest_divergence: divergences.iter().copied().fold(0.0, f64::max),
+        agreement: agreed as f64 / divergences.len() as f64,
+        device: subject.status(),
+    })
+}
+
+fn own_text(model: &Model) -> Result<Vec<u32>> {
+    let mut request = Request::text("The history of");
+    (request.max_tokens, request.ignore_end, request.sampling.seed) = (Some(CHUNKS * CHUNK), true, Some(0));
+    match model.generate(request)?.last().transpose()? {
+        Some(Event::Done(summary)) => Ok(summary.tokens),
+        _ => Err(Error::Stopped),
+    }
+}
+
+fn log_softmax(logits: &[f32]) -> impl Iterator<Item = f64> {
+    let peak = logits.iter().copied().fold(f32::MIN, f32::max);
+    let shifted = logits.iter().map(move |logit| f64::from(logit - peak));
+    let total = shifted.clone().map(f64::exp).sum::<f64>().ln();
+    shifted.map(move |logit| logit - total)
+}

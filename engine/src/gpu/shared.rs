@@ -1,0 +1,45 @@
+//! An application's own device, which Keel borrows instead of opening one.
+
+use super::adapter::{describe, features_for};
+use super::context::fault_of;
+use super::{AdapterInfo, Api};
+use crate::graph::Fault;
+
+/// A device that the application opened, for [`DeviceOptions::shared`](crate::DeviceOptions::shared).
+///
+/// Keel uses the features and limits that the device was opened with, and leaves its error handler
+/// and its device-lost callback alone. It cannot reopen the device if that is lost.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SharedDevice {
+    pub(crate) adapter: wgpu::Adapter,
+    pub(super) device: wgpu::Device,
+    pub(super) queue: wgpu::Queue,
+}
+
+impl SharedDevice {
+    /// From the types of wgpu 31. The device needs at least WebGPU's default limits.
+    pub fn from_wgpu_31(adapter: &wgpu::Adapter, device: &wgpu::Device, queue: &wgpu::Queue) -> Self {
+        Self { adapter: adapter.clone(), device: device.clone(), queue: queue.clone() }
+    }
+
+    /// Its adapter if that is one of `api`'s, with only the capabilities that the device has turned on.
+    pub(crate) fn adapters(&self, api: Api) -> Vec<(AdapterInfo, wgpu::Adapter)> {
+        let mut info = describe(api, 0, &self.adapter);
+        let is_on = |capability: &_| self.device.features().contains(features_for(*capability));
+        info.advertised = info.advertised.iter().filter(is_on).collect();
+        let is_ours = api.backends().contains(self.adapter.get_info().backend.into());
+        Vec::from_iter(is_ours.then(|| (info, self.adapter.clone())))
+    }
+
+    /// Keeps the errors of `work`, which runs on this thread, from the application's handler.
+    pub(crate) fn watch<T>(&self, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+        // Tuples are not used, because scopes must be dropped last first.
+        let invalid = self.device.push_error_scope(Validation);
+        let internal = self.device.push_error_scope(Internal);
+        let exhausted = self.device.push_error_scope(OutOfMemory);
+        let result = work();
+        let errors = [exhausted, internal, invalid].map(|scope| pollster::block_on(scope.pop()));
+        errors.into_iter().flatten().next().map_or(result, |error| Err(fault_of(&error)))
+    }
+}
