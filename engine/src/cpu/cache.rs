@@ -5,6 +5,7 @@ use half::slice::HalfFloatSliceExt;
 use keel_shaders::CacheFormat;
 use keel_shaders::layout::{GROUP, PAGE_TOKENS};
 
+use crate::format::Format;
 use crate::graph::{Capacity, Fault, FaultKind, Heads};
 
 pub(super) struct Cache {
@@ -109,7 +110,7 @@ impl Plane {
         let start = self.place(page * PAGE_TOKENS, head, groups * GROUP).0;
         match &self.stored {
             Stored::Wide(stored) => sheet.copy_from_slice(&stored[start..][..sheet.len()]),
-            Stored::Narrow(stored) => stored[start..][..sheet.len()].convert_to_f32_slice(sheet),
+            Stored::Narrow(stored) => Format::F16.decode(bytemuck::cast_slice(&stored[start..][..sheet.len()]), sheet),
             Stored::Bytes(quants, scales) => {
                 let (quants, scales) = (quants[start..].as_chunks::<GROUP>().0, &scales[start / GROUP..]);
                 for (at, (values, quants)) in

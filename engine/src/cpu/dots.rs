@@ -3,13 +3,16 @@
 //! That costs the same instructions as 8-bit activations, which would need their signs moved, and
 //! loses far less.
 
+use std::array::from_fn;
+
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x8, i16x16};
 use keel_shaders::layout::GROUP;
 
 use super::vectors::largest_magnitude;
 use crate::format::Format;
-use crate::format::blocks::{Block, with_block};
+use crate::format::blocks::{Block, for_each_part, with_block};
+use crate::format::floats::{self, Float};
 
 const RUN: usize = GROUP / 2;
 /// Tokens that share one unpacking of the weights.
@@ -55,42 +58,61 @@ pub(super) fn multiply(
     Inputs(inputs): &Inputs<'_>,
     outputs: &mut [&mut [f32]],
 ) {
-    with_block!(format, B => quantised::<B>(bytes, inputs, outputs), _ => floats(format, bytes, inputs, outputs));
+    for (inputs, outputs) in inputs.chunks(TOGETHER).zip(outputs.chunks_mut(TOGETHER)) {
+        match inputs {
+            [input] => together(format, bytes, [input], outputs),
+            [first, second] => together(format, bytes, [first, second], outputs),
+            _ => together::<TOGETHER>(format, bytes, from_fn(|token| &inputs[token.min(inputs.len() - 1)]), outputs),
+        }
+    }
 }
 
-fn floats(format: Format, bytes: &[u8], inputs: &[Input<'_>], outputs: &mut [&mut [f32]]) {
-    let mut decoded = vec![0.0; inputs[0].exact.len()];
-    for (index, row) in bytes.chunks(format.bytes_for(decoded.len())).enumerate() {
-        format.decode(row, &mut decoded);
-        for (input, output) in inputs.iter().zip(&mut *outputs) {
-            output[index] = dispatch!(Level::new(), simd => float_dot(simd, &decoded, input.exact));
+fn together<const N: usize>(format: Format, bytes: &[u8], inputs: [&Input<'_>; N], outputs: &mut [&mut [f32]]) {
+    let level = Level::new();
+    with_block!(format, B => dispatch!(level, simd => rows::<_, B, N>(simd, bytes, inputs, outputs)), _ => match format {
+        Format::F16 => dispatch!(level, simd => float_rows::<_, floats::F16, N>(simd, bytes, inputs, outputs)),
+        Format::Bf16 => dispatch!(level, simd => float_rows::<_, floats::Bf16, N>(simd, bytes, inputs, outputs)),
+        _ => dispatch!(level, simd => float_rows::<_, floats::F32, N>(simd, bytes, inputs, outputs)),
+    });
+}
+
+#[inline(always)]
+fn float_rows<S: Simd, F: Float, const N: usize>(
+    simd: S,
+    bytes: &[u8],
+    inputs: [&Input<'_>; N],
+    outputs: &mut [&mut [f32]],
+) {
+    let inputs = inputs.map(|input| input.exact);
+    for (index, row) in bytes.chunks_exact(inputs[0].len() * F::BYTES).enumerate() {
+        for (output, sum) in outputs.iter_mut().zip(float_dots::<S, F, N>(simd, row, inputs)) {
+            output[index] = sum;
         }
     }
 }
 
 #[inline(always)]
-fn float_dot<S: Simd>(simd: S, left: &[f32], right: &[f32]) -> f32 {
-    let ((left, left_tail), (right, right_tail)) = (left.as_chunks::<GROUP>(), right.as_chunks::<GROUP>());
-    let mut sums = [f32x8::splat(simd, 0.0); 4];
-    for (left, right) in left.iter().zip(right) {
-        for (at, sum) in sums.iter_mut().enumerate() {
-            *sum = f32x8::from_slice(simd, &left[8 * at..][..8])
-                .mul_add(f32x8::from_slice(simd, &right[8 * at..][..8]), *sum);
+fn float_dots<S: Simd, F: Float, const N: usize>(simd: S, row: &[u8], inputs: [&[f32]; N]) -> [f32; N] {
+    // Few tokens need more sums each, so that no multiply-add waits for another.
+    let (mut sums, chains) = ([[f32x8::splat(simd, 0.0); 4]; N], if N > 2 { 2 } else { 4 });
+    let groups = row.chunks_exact(GROUP * F::BYTES);
+    let (tail, whole) = (groups.remainder(), groups.len() * GROUP);
+    for (index, group) in groups.enumerate() {
+        for at in 0..4 {
+            let weights = F::widen(simd, &group[8 * at * F::BYTES..][..8 * F::BYTES]);
+            for (sums, input) in sums.iter_mut().zip(inputs) {
+                let values = f32x8::from_slice(simd, &input[index * GROUP..][..GROUP][8 * at..][..8]);
+                sums[at % chains] = weights.mul_add(values, sums[at % chains]);
+            }
         }
     }
-    let tail: f32 = left_tail.iter().zip(right_tail).map(|(left, right)| left * right).sum();
-    (sums[0] + sums[1] + (sums[2] + sums[3])).reduce_sum() + tail
-}
-
-fn quantised<B: Block>(bytes: &[u8], inputs: &[Input<'_>], outputs: &mut [&mut [f32]]) {
-    for (inputs, outputs) in inputs.chunks(TOGETHER).zip(outputs.chunks_mut(TOGETHER)) {
-        if let [input] = inputs {
-            dispatch!(Level::new(), simd => rows::<_, B, 1>(simd, bytes, [input], outputs));
-        } else {
-            let padded = std::array::from_fn(|token| &inputs[token.min(inputs.len() - 1)]);
-            dispatch!(Level::new(), simd => rows::<_, B, TOGETHER>(simd, bytes, padded, outputs));
-        }
+    let (mut totals, last) = ([0.0; N], &mut [0.0; GROUP][..tail.len() / F::BYTES]);
+    floats::decode::<S, F>(simd, tail, last);
+    for ((total, sums), input) in totals.iter_mut().zip(sums).zip(inputs) {
+        let rest: f32 = last.iter().zip(&input[whole..]).map(|(weight, value)| weight * value).sum();
+        *total = (sums[0] + sums[1] + (sums[2] + sums[3])).reduce_sum() + rest;
     }
+    totals
 }
 
 #[inline(always)]
@@ -113,8 +135,9 @@ fn rows<S: Simd, B: Block, const N: usize>(
         }
         let sums = row_sums::<S, B, N>(simd, row, &scales, inputs);
         for ((output, input), sum) in outputs.iter_mut().zip(inputs).zip(sums) {
-            let offset =
-                if B::HAS_OFFSETS { float_dot(simd, &offsets, &input.sums[B::RUNS - 1]) } else { 0.0 };
+            let offsets = bytemuck::cast_slice(&offsets);
+            let sums = [&input.sums[B::RUNS - 1][..]];
+            let [offset] = if B::HAS_OFFSETS { float_dots::<S, floats::F32, 1>(simd, offsets, sums) } else { [0.0] };
             output[index] = (sum.reduce_sum() - offset) * input.scale;
         }
     }
@@ -135,24 +158,21 @@ fn row_sums<S: Simd, B: Block, const N: usize>(
         for (rounded, input) in rounded.iter_mut().zip(inputs) {
             *rounded = &input.rounded[index * B::GROUPS..][..B::GROUPS];
         }
-        macro_rules! parts {
-            ($($part:literal)+) => {$(if $part < B::GROUPS {
-                let [low, high] = B::wide_quants(simd, block, $part);
-                let first = if B::GROUPS > 1 { scales[$part * B::RUNS] } else { B::factors(block, 0).0 };
-                for (sums, rounded) in sums.iter_mut().zip(rounded) {
-                    let low = low.pairwise_dot_product(i16x16::from_slice(simd, &rounded[$part][..RUN]));
-                    let high = high.pairwise_dot_product(i16x16::from_slice(simd, &rounded[$part][RUN..]));
-                    *sums = if B::RUNS == 1 {
-                        let sum = (low + high).to_float::<f32x8<S>>();
-                        if N == 1 { [sums[1], sum.mul_add(first, sums[0])] } else { [sum.mul_add(first, sums[0]), sums[1]] }
-                    } else {
-                        let second = scales[($part + 1) * B::RUNS - 1];
-                        [low.to_float::<f32x8<S>>().mul_add(first, sums[0]), high.to_float::<f32x8<S>>().mul_add(second, sums[1])]
-                    };
-                }
-            })+};
-        }
-        parts!(0 1 2 3 4 5 6 7);
+        for_each_part!(part in B => {
+            let (low, high) = B::quants(simd, block, part).widen();
+            let first = if B::GROUPS > 1 { scales[part * B::RUNS] } else { B::factors(block, 0).0 };
+            for (sums, rounded) in sums.iter_mut().zip(rounded) {
+                let low = low.pairwise_dot_product(i16x16::from_slice(simd, &rounded[part][..RUN]));
+                let high = high.pairwise_dot_product(i16x16::from_slice(simd, &rounded[part][RUN..]));
+                *sums = if B::RUNS == 1 {
+                    let sum = (low + high).to_float::<f32x8<S>>();
+                    if N == 1 { [sums[1], sum.mul_add(first, sums[0])] } else { [sum.mul_add(first, sums[0]), sums[1]] }
+                } else {
+                    let (low, high) = (low.to_float::<f32x8<S>>(), high.to_float::<f32x8<S>>());
+                    [low.mul_add(first, sums[0]), high.mul_add(scales[(part + 1) * B::RUNS - 1], sums[1])]
+                };
+            }
+        });
     }
     let mut totals = [sums[0][0]; N];
     for (total, [first, second]) in totals.iter_mut().zip(sums) {

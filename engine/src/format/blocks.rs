@@ -3,7 +3,7 @@
 //! Everything here is inlined so that the CPU backend can compile it for each SIMD level.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{i8x32, i16x16};
+use fearless_simd::{f32x8, i8x32, i16x16, u8x16, u8x32, u32x8};
 use half::f16;
 use keel_shaders::layout::GROUP;
 
@@ -15,24 +15,31 @@ pub(crate) trait Block {
     const RUNS: usize = 1;
     const HAS_OFFSETS: bool = false;
 
-    fn quants(block: &[u8], part: usize) -> [i8; GROUP];
+    fn quants<S: Simd>(simd: S, block: &[u8], part: usize) -> i8x32<S>;
 
     /// The scale and the offset of one of the block's runs.
     fn factors(block: &[u8], run: usize) -> (f32, f32);
 
+    /// Those of all its runs.
     #[inline(always)]
     fn all_factors(block: &[u8], scales: &mut [f32], offsets: &mut [f32]) {
         for run in 0..Self::GROUPS * Self::RUNS {
             (scales[run], offsets[run]) = Self::factors(block, run);
         }
     }
-
-    #[inline(always)]
-    fn wide_quants<S: Simd>(simd: S, block: &[u8], part: usize) -> [i16x16<S>; 2] {
-        let (low, high) = i8x32::from_slice(simd, &Self::quants(block, part)).widen();
-        [low, high]
-    }
 }
+
+/// Repeats `$body` for each of a block's groups. With `$part` a constant, its shifts and indices are too.
+macro_rules! for_each_part {
+    ($part:ident in $block:ty => $body:block) => {
+        for_each_part!($part, $block, $body; 0 1 2 3 4 5 6 7)
+    };
+    ($part:ident, $block:ty, $body:block; $($number:literal)+) => {{$(
+        let $part: usize = $number;
+        if $part < <$block>::GROUPS $body
+    )+}};
+}
+pub(crate) use for_each_part;
 
 /// Evaluates `$body` with `$block` as the format's [`Block`], or `$floats` if it has none.
 macro_rules! with_block {
@@ -52,18 +59,22 @@ macro_rules! with_block {
 pub(crate) use with_block;
 
 #[inline(always)]
-pub(super) fn decode<B: Block>(bytes: &[u8], values: &mut [f32]) {
+pub(super) fn decode<S: Simd, B: Block>(simd: S, bytes: &[u8], values: &mut [f32]) {
     for (block, values) in bytes.chunks_exact(B::BYTES).zip(values.chunks_exact_mut(B::GROUPS * GROUP)) {
-        for (part, values) in values.as_chunks_mut::<GROUP>().0.iter_mut().enumerate() {
-            let quants = B::quants(block, part);
-            let factors = [B::factors(block, part * B::RUNS), B::factors(block, (part + 1) * B::RUNS - 1)];
-            for (half, (scale, offset)) in factors.into_iter().enumerate() {
-                for i in half * GROUP / 2..(half + 1) * GROUP / 2 {
-                    values[i] = f32::from(quants[i]) * scale - offset;
-                }
-            }
-        }
+        for_each_part!(part in B => {
+            let (low, high) = B::quants(simd, block, part).widen();
+            let (first, second) = values[part * GROUP..][..GROUP].split_at_mut(GROUP / 2);
+            scale_run(low, B::factors(block, part * B::RUNS), first);
+            scale_run(high, B::factors(block, (part + 1) * B::RUNS - 1), second);
+        });
     }
+}
+
+#[inline(always)]
+fn scale_run<S: Simd>(quants: i16x16<S>, (scale, offset): (f32, f32), values: &mut [f32]) {
+    let (low, high) = quants.widen();
+    (low.to_float::<f32x8<S>>() * scale - offset).store_slice(&mut values[..8]);
+    (high.to_float::<f32x8<S>>() * scale - offset).store_slice(&mut values[8..]);
 }
 
 /// Every f16, widened. A lookup has no branch, and needs no instruction that a CPU might lack.
@@ -81,46 +92,33 @@ fn half_at(block: &[u8], at: usize) -> f32 {
     HALVES[usize::from(u16::from_le_bytes([block[at], block[at + 1]]))]
 }
 
+/// From each of the 32 bytes at `at`, the `bits` bits from bit `shift` on.
 #[inline(always)]
-fn group(zero: u8, quant: impl Fn(usize) -> u8) -> [i8; GROUP] {
-    let mut quants = [0; GROUP];
-    for (i, slot) in quants.iter_mut().enumerate() {
-        *slot = quant(i).wrapping_sub(zero).cast_signed();
-    }
-    quants
+fn field<S: Simd>(simd: S, block: &[u8], at: usize, shift: usize, bits: u8) -> u8x32<S> {
+    (u8x32::from_slice(simd, &block[at..][..GROUP]) >> shift as u32) & (u8::MAX >> (8 - bits))
 }
 
 /// Sixteen bytes hold weights 0 to 15 in their low halves, and 16 to 31 in their high halves.
 #[inline(always)]
-fn nibbles(bytes: &[u8]) -> [u8; GROUP] {
-    let mut quants = [0; GROUP];
-    for (i, byte) in bytes[..16].iter().enumerate() {
-        (quants[i], quants[i + 16]) = (byte & 15, byte >> 4);
-    }
-    quants
+fn nibbles<S: Simd>(simd: S, bytes: &[u8]) -> u8x32<S> {
+    let twice: u32x8<S> = u8x32::block_splat(u8x16::from_slice(simd, &bytes[..16])).bitcast();
+    (twice >> u32x8::from_slice(simd, &[0, 0, 0, 0, 4, 4, 4, 4])).bitcast::<u8x32<S>>() & 15
 }
 
 /// Four bytes of fifth bits, and then the nibbles.
 #[inline(always)]
-fn five_bit(bytes: &[u8], zero: u8) -> [i8; GROUP] {
-    const BITS: [u8; GROUP] = {
-        let (mut bits, mut i) = ([0; GROUP], 0);
-        while i < GROUP {
-            bits[i] = 1 << (i % 8);
-            i += 1;
-        }
-        bits
-    };
-    let low = nibbles(&bytes[4..]);
-    let spread: [u8; GROUP] = bytemuck::cast([[bytes[0]; 8], [bytes[1]; 8], [bytes[2]; 8], [bytes[3]; 8]]);
-    group(zero, |i| low[i] | if spread[i] & BITS[i] == 0 { 0 } else { 16 })
+fn five_bit<S: Simd>(simd: S, bytes: &[u8]) -> u8x32<S> {
+    let fifths: u8x32<S> = u32x8::splat(simd, u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]])).bitcast();
+    let (owners, places) = (u8x32::from_fn(simd, |i| i as u8 / 8), u8x32::from_fn(simd, |i| 1 << (i % 8)));
+    let is_set = (fifths.swizzle_dyn_within_blocks(owners) & places).simd_eq(places);
+    nibbles(simd, &bytes[4..]) | is_set.select(u8x32::splat(simd, 16), u8x32::splat(simd, 0))
 }
 
 #[inline(always)]
-fn levels(bytes: &[u8]) -> [i8; GROUP] {
+fn levels<S: Simd>(simd: S, bytes: &[u8]) -> u8x32<S> {
     const LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
-    let names = nibbles(bytes);
-    group(0, |i| LEVELS[usize::from(names[i] & 15)].cast_unsigned())
+    let levels = u8x32::block_splat(u8x16::from_slice(simd, bytemuck::cast_slice(&LEVELS)));
+    levels.swizzle_dyn_within_blocks(nibbles(simd, bytes))
 }
 
 /// The 6-bit scale and offset of one group of a Q4_K or Q5_K block.
@@ -148,15 +146,16 @@ pub(crate) fn q3_k_scale(block: &[u8], run: usize) -> u8 {
 
 macro_rules! blocks {
     ($($name:ident { $($constant:ident: $kind:ty = $value:literal),+;
-        |$block:ident, $part:tt| $quants:expr; |$run:tt| $factors:expr })+) => {$(
+        |$simd:ident, $block:ident, $part:tt| $quants:expr; |$run:tt| $factors:expr })+) => {$(
         pub(crate) struct $name;
 
         impl Block for $name {
             $(const $constant: $kind = $value;)+
 
             #[inline(always)]
-            fn quants($block: &[u8], $part: usize) -> [i8; GROUP] {
-                $quants
+            fn quants<S: Simd>($simd: S, $block: &[u8], $part: usize) -> i8x32<S> {
+                let quants: u8x32<S> = $quants;
+                quants.bitcast()
             }
 
             #[inline(always)]
@@ -170,81 +169,66 @@ macro_rules! blocks {
 blocks! {
     Q8_0 {
         GROUPS: usize = 1, BYTES: usize = 34;
-        |block, _| bytemuck::pod_read_unaligned(&block[2..34]);
+        |simd, block, _| u8x32::from_slice(simd, &block[2..34]);
         |_| (half_at(block, 0), 0.0)
     }
     Q4_0 {
         GROUPS: usize = 1, BYTES: usize = 18;
-        |block, _| {
-            let low = nibbles(&block[2..]);
-            group(8, |i| low[i])
-        };
+        |simd, block, _| nibbles(simd, &block[2..]) - 8;
         |_| (half_at(block, 0), 0.0)
     }
     Q4_1 {
         GROUPS: usize = 1, BYTES: usize = 20, HAS_OFFSETS: bool = true;
-        |block, _| bytemuck::cast(nibbles(&block[4..]));
+        |simd, block, _| nibbles(simd, &block[4..]);
         |_| (half_at(block, 0), -half_at(block, 2))
     }
     Q5_0 {
         GROUPS: usize = 1, BYTES: usize = 22;
-        |block, _| five_bit(&block[2..], 16);
+        |simd, block, _| five_bit(simd, &block[2..]) - 16;
         |_| (half_at(block, 0), 0.0)
     }
     Q5_1 {
         GROUPS: usize = 1, BYTES: usize = 24, HAS_OFFSETS: bool = true;
-        |block, _| five_bit(&block[4..], 0);
+        |simd, block, _| five_bit(simd, &block[4..]);
         |_| (half_at(block, 0), -half_at(block, 2))
     }
     Q2K {
         GROUPS: usize = 8, BYTES: usize = 84, RUNS: usize = 2, HAS_OFFSETS: bool = true;
-        |block, part| {
-            let bytes = &block[16 + part / 4 * 32..][..32];
-            group(0, |i| bytes[i] >> (part % 4 * 2) & 3)
-        };
+        |simd, block, part| field(simd, block, 16 + part / 4 * 32, part % 4 * 2, 2);
         |run| (half_at(block, 80) * f32::from(block[run] & 15), half_at(block, 82) * f32::from(block[run] >> 4))
     }
     Q3K {
         GROUPS: usize = 8, BYTES: usize = 110, RUNS: usize = 2;
-        |block, part| {
-            let (high, low) = (&block[..32], &block[32 + part / 4 * 32..][..32]);
-            group(4, |i| low[i] >> (part % 4 * 2) & 3 | (high[i] >> part & 1) << 2)
-        };
+        |simd, block, part| (field(simd, block, 32 + part / 4 * 32, part % 4 * 2, 2) | field(simd, block, 0, part, 1) << 2) - 4;
         |run| (half_at(block, 108) * (f32::from(q3_k_scale(block, run)) - 32.0), 0.0)
     }
     Q4K {
         GROUPS: usize = 8, BYTES: usize = 144, HAS_OFFSETS: bool = true;
-        |block, part| {
-            let bytes = &block[16 + part / 2 * 32..][..32];
-            group(0, |i| bytes[i] >> (part % 2 * 4) & 15)
-        };
+        |simd, block, part| field(simd, block, 16 + part / 2 * 32, part % 2 * 4, 4);
         |run| scaled_k_factors(block, run)
     }
     Q5K {
         GROUPS: usize = 8, BYTES: usize = 176, HAS_OFFSETS: bool = true;
-        |block, part| {
-            let (high, low) = (&block[16..48], &block[48 + part / 2 * 32..][..32]);
-            group(0, |i| low[i] >> (part % 2 * 4) & 15 | (high[i] >> part & 1) << 4)
-        };
+        |simd, block, part| field(simd, block, 48 + part / 2 * 32, part % 2 * 4, 4) | field(simd, block, 16, part, 1) << 4;
         |run| scaled_k_factors(block, run)
     }
     Q6K {
         GROUPS: usize = 8, BYTES: usize = 210, RUNS: usize = 2;
-        |block, part| {
+        |simd, block, part| {
             let (side, quarter) = (part / 4, part % 4);
-            let (low, high) = (&block[side * 64 + quarter % 2 * 32..][..32], &block[128 + side * 32..][..32]);
-            group(32, |i| low[i] >> (quarter / 2 * 4) & 15 | (high[i] >> (2 * quarter) & 3) << 4)
+            let low = field(simd, block, side * 64 + quarter % 2 * 32, quarter / 2 * 4, 4);
+            (low | field(simd, block, 128 + side * 32, 2 * quarter, 2) << 4) - 32
         };
         |run| (half_at(block, 208) * f32::from(block[192 + run].cast_signed()), 0.0)
     }
     Iq4Nl {
         GROUPS: usize = 1, BYTES: usize = 18;
-        |block, _| levels(&block[2..]);
+        |simd, block, _| levels(simd, &block[2..]);
         |_| (half_at(block, 0), 0.0)
     }
     Iq4Xs {
         GROUPS: usize = 8, BYTES: usize = 136;
-        |block, part| levels(&block[8 + 16 * part..]);
+        |simd, block, part| levels(simd, &block[8 + 16 * part..]);
         |run| {
             let scale = block[4 + run / 2] >> (run % 2 * 4) & 15 | (block[2 + run / 4] >> (run % 4 * 2) & 3) << 4;
             (half_at(block, 0) * (f32::from(scale) - 32.0), 0.0)

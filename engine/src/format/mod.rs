@@ -5,6 +5,7 @@ pub(crate) mod blocks;
 mod bytes;
 mod checkpoint;
 mod finite;
+pub(crate) mod floats;
 mod foreign;
 pub(crate) mod gguf;
 pub(crate) mod hugging_face;

@@ -1,10 +1,10 @@
 //! The formats that weights come in.
 
-use half::f16;
-use half::slice::HalfFloatSliceExt;
+use fearless_simd::Simd;
 use keel_shaders::layout::GROUP;
 
 use super::blocks::{self, Block, with_block};
+use super::floats;
 
 macro_rules! formats {
     ($($format:ident: $name:literal, $decoder:literal, $halves_at:expr;)+) => {
@@ -73,26 +73,14 @@ impl Format {
 
     /// Decodes whole blocks.
     pub(crate) fn decode(self, bytes: &[u8], values: &mut [f32]) {
-        fearless_simd::dispatch!(fearless_simd::Level::new(), _ => self.decode_inline(bytes, values));
+        fearless_simd::dispatch!(fearless_simd::Level::new(), simd => self.decode_with(simd, bytes, values));
     }
 
     #[inline(always)]
-    fn decode_inline(self, bytes: &[u8], values: &mut [f32]) {
-        with_block!(self, B => blocks::decode::<B>(bytes, values), _ => match self {
-            Self::F16 => {
-                // Copied first, because a tensor need not be aligned in its file.
-                let mut halves = [f16::ZERO; 256];
-                for (bytes, values) in bytes.chunks(2 * halves.len()).zip(values.chunks_mut(halves.len())) {
-                    let halves = &mut halves[..values.len()];
-                    bytemuck::cast_slice_mut(halves).copy_from_slice(bytes);
-                    halves.convert_to_f32_slice(values);
-                }
-            }
-            Self::Bf16 => {
-                for (bytes, value) in bytes.as_chunks().0.iter().zip(values) {
-                    *value = f32::from_bits(u32::from(u16::from_le_bytes(*bytes)) << 16);
-                }
-            }
+    fn decode_with<S: Simd>(self, simd: S, bytes: &[u8], values: &mut [f32]) {
+        with_block!(self, B => blocks::decode::<S, B>(simd, bytes, values), _ => match self {
+            Self::F16 => floats::decode::<S, floats::F16>(simd, bytes, values),
+            Self::Bf16 => floats::decode::<S, floats::Bf16>(simd, bytes, values),
             _ => bytemuck::cast_slice_mut(values).copy_from_slice(bytes),
         });
     }

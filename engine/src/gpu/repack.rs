@@ -1,6 +1,8 @@
 //! Rearranges a file's blocks into the planes that `shaders/formats/` read. Nothing is widened:
 //! a block keeps its size, and only the order of its bits changes.
 
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch};
 use keel_shaders::layout::{GROUP, INTERLEAVE, Slab};
 
 use crate::format::Format;
@@ -86,7 +88,7 @@ pub(super) fn repack(layout: &SlabLayout, rows: &[&[u8]]) -> [Vec<u32>; 3] {
     let mut planes = [0, 1, 2].map(|plane| vec![0u32; padded_rows * layout.row_words(plane)]);
     let mut row = Row::default();
     for (index, bytes) in rows.iter().enumerate() {
-        row.split(layout.format, bytes);
+        dispatch!(Level::new(), simd => row.split(simd, layout.format, bytes));
         let [vectors, words, halves] = &mut planes;
         interleave::<16>(&mut row.vectors, layout.row_items[0], index, vectors);
         interleave::<4>(&mut row.words, layout.row_items[1], index, words);
@@ -114,7 +116,8 @@ struct Row {
 }
 
 impl Row {
-    fn split(&mut self, format: Format, row: &[u8]) {
+    #[inline(always)]
+    fn split<S: Simd>(&mut self, simd: S, format: Format, row: &[u8]) {
         let blocks = row.chunks_exact(format.spec().block_bytes);
         match format {
             Format::F32 | Format::F16 | Format::Bf16 => self.vectors.extend(row),
@@ -122,39 +125,39 @@ impl Row {
             Format::Q4_0 | Format::Iq4Nl => blocks.for_each(|block| self.push_as_is::<2, 0, 16>(block)),
             Format::Q4_1 => blocks.for_each(|block| self.push_as_is::<0, 4, 16>(block)),
             Format::Iq4Xs => blocks.for_each(|block| self.push_as_is::<0, 8, 128>(block)),
-            Format::Q5_0 => blocks.for_each(|block| {
+            Format::Q5_0 => for block in blocks {
                 self.halves.extend(&block[..2]);
-                self.push_quants::<blocks::Q5_0, 4, 1>(block, 16);
-            }),
-            Format::Q5_1 => blocks.for_each(|block| {
+                self.push_quants::<S, blocks::Q5_0, 4, 1>(simd, block, 16);
+            },
+            Format::Q5_1 => for block in blocks {
                 self.words.extend(&block[..4]);
-                self.push_quants::<blocks::Q5_1, 4, 1>(block, 0);
-            }),
-            Format::Q2K => blocks.for_each(|block| {
+                self.push_quants::<S, blocks::Q5_1, 4, 1>(simd, block, 0);
+            },
+            Format::Q2K => for block in blocks {
                 self.words.extend(&block[80..]);
                 self.words.extend(&block[..16]);
-                self.push_quants::<blocks::Q2K, 2, 0>(block, 0);
-            }),
-            Format::Q3K => blocks.for_each(|block| {
+                self.push_quants::<S, blocks::Q2K, 2, 0>(simd, block, 0);
+            },
+            Format::Q3K => for block in blocks {
                 self.halves.extend(&block[108..]);
                 self.push_factors(|part| (q3_k_scale(block, 2 * part), q3_k_scale(block, 2 * part + 1)));
-                self.push_quants::<blocks::Q3K, 2, 1>(block, 4);
-            }),
-            Format::Q4K => blocks.for_each(|block| {
+                self.push_quants::<S, blocks::Q3K, 2, 1>(simd, block, 4);
+            },
+            Format::Q4K => for block in blocks {
                 self.words.extend(&block[..4]);
                 self.push_factors(|part| k_factors(block, part));
-                self.push_quants::<blocks::Q4K, 4, 0>(block, 0);
-            }),
-            Format::Q5K => blocks.for_each(|block| {
+                self.push_quants::<S, blocks::Q4K, 4, 0>(simd, block, 0);
+            },
+            Format::Q5K => for block in blocks {
                 self.words.extend(&block[..4]);
                 self.push_factors(|part| k_factors(block, part));
-                self.push_quants::<blocks::Q5K, 4, 1>(block, 0);
-            }),
-            Format::Q6K => blocks.for_each(|block| {
-                self.push_quants::<blocks::Q6K, 4, 2>(block, 32);
+                self.push_quants::<S, blocks::Q5K, 4, 1>(simd, block, 0);
+            },
+            Format::Q6K => for block in blocks {
+                self.push_quants::<S, blocks::Q6K, 4, 2>(simd, block, 32);
                 self.words.extend(&block[192..208]);
                 self.halves.extend(&block[208..]);
-            }),
+            },
         }
     }
 
@@ -174,11 +177,12 @@ impl Row {
     }
 
     /// Each group's quants, plus `zero`: their LOW bits in vectors, and their TOP bits in words.
-    fn push_quants<B: Block, const LOW: usize, const TOP: usize>(&mut self, block: &[u8], zero: u8) {
+    #[inline(always)]
+    fn push_quants<S: Simd, B: Block, const LOW: usize, const TOP: usize>(&mut self, simd: S, block: &[u8], zero: u8) {
         let mut vector = [0u32; 4];
         for part in 0..B::GROUPS {
             let quads: [u32; 8] =
-                bytemuck::cast(B::quants(block, part).map(|quant| quant.cast_unsigned().wrapping_add(zero)));
+                bytemuck::cast(<[u8; GROUP]>::from(B::quants(simd, block, part).to_bytes() + zero));
             let (mask, shift) = (0x0101_0101 * ((1 << LOW) - 1), part * 2 * LOW % 8);
             for (i, word) in vector.iter_mut().enumerate() {
                 *word |= (quads[i] & mask | (quads[i + 4] & mask) << LOW) << shift;
