@@ -110,7 +110,9 @@ impl Plane {
         let start = self.place(page * PAGE_TOKENS, head, groups * GROUP).0;
         match &self.stored {
             Stored::Wide(stored) => sheet.copy_from_slice(&stored[start..][..sheet.len()]),
-            Stored::Narrow(stored) => Format::F16.decode(bytemuck::cast_slice(&stored[start..][..sheet.len()]), sheet),
+            Stored::Narrow(stored) => {
+                Format::F16.decode(bytemuck::cast_slice(&stored[start..][..sheet.len()]), sheet)
+            }
             Stored::Bytes(quants, scales) => {
                 let (quants, scales) = (quants[start..].as_chunks::<GROUP>().0, &scales[start / GROUP..]);
                 for (at, (values, quants)) in

@@ -3,7 +3,7 @@
 //! Everything here is inlined so that the CPU backend can compile it for each SIMD level.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, i8x32, i16x16, u8x16, u8x32, u32x8};
+use fearless_simd::{f32x8, i8x16, i8x32, i16x16, i32x8, u8x16, u8x32, u32x4, u32x8};
 use half::f16;
 use keel_shaders::layout::GROUP;
 
@@ -13,20 +13,15 @@ pub(crate) trait Block {
     const BYTES: usize;
     /// How many runs of weights in a group have their own scale and offset.
     const RUNS: usize = 1;
+    /// If so, no quant is negative.
     const HAS_OFFSETS: bool = false;
+    /// Whether its quants take all eight bits of a byte.
+    const FILLS_BYTES: bool = false;
 
     fn quants<S: Simd>(simd: S, block: &[u8], part: usize) -> i8x32<S>;
 
-    /// The scale and the offset of one of the block's runs.
-    fn factors(block: &[u8], run: usize) -> (f32, f32);
-
-    /// Those of all its runs.
-    #[inline(always)]
-    fn all_factors(block: &[u8], scales: &mut [f32], offsets: &mut [f32]) {
-        for run in 0..Self::GROUPS * Self::RUNS {
-            (scales[run], offsets[run]) = Self::factors(block, run);
-        }
-    }
+    /// The scale of each of the block's runs, and their offsets if it has any.
+    fn factors<S: Simd>(simd: S, block: &[u8], scales: &mut [f32], offsets: &mut [f32]);
 }
 
 /// Repeats `$body` for each of a block's groups. With `$part` a constant, its shifts and indices are too.
@@ -61,17 +56,19 @@ pub(crate) use with_block;
 #[inline(always)]
 pub(super) fn decode<S: Simd, B: Block>(simd: S, bytes: &[u8], values: &mut [f32]) {
     for (block, values) in bytes.chunks_exact(B::BYTES).zip(values.chunks_exact_mut(B::GROUPS * GROUP)) {
+        let (mut scales, mut offsets) = ([0.0; 16], [0.0; 16]);
+        B::factors(simd, block, &mut scales[..B::GROUPS * B::RUNS], &mut offsets[..B::GROUPS * B::RUNS]);
         for_each_part!(part in B => {
-            let (low, high) = B::quants(simd, block, part).widen();
+            let ((low, high), runs) = (B::quants(simd, block, part).widen(), [part * B::RUNS, (part + 1) * B::RUNS - 1]);
             let (first, second) = values[part * GROUP..][..GROUP].split_at_mut(GROUP / 2);
-            scale_run(low, B::factors(block, part * B::RUNS), first);
-            scale_run(high, B::factors(block, (part + 1) * B::RUNS - 1), second);
+            scale_run(low, scales[runs[0]], offsets[runs[0]], first);
+            scale_run(high, scales[runs[1]], offsets[runs[1]], second);
         });
     }
 }
 
 #[inline(always)]
-fn scale_run<S: Simd>(quants: i16x16<S>, (scale, offset): (f32, f32), values: &mut [f32]) {
+fn scale_run<S: Simd>(quants: i16x16<S>, scale: f32, offset: f32, values: &mut [f32]) {
     let (low, high) = quants.widen();
     (low.to_float::<f32x8<S>>() * scale - offset).store_slice(&mut values[..8]);
     (high.to_float::<f32x8<S>>() * scale - offset).store_slice(&mut values[8..]);
@@ -89,7 +86,7 @@ static HALVES: [f32; 1 << 16] = {
 
 #[inline(always)]
 fn half_at(block: &[u8], at: usize) -> f32 {
-    HALVES[usize::from(u16::from_le_bytes([block[at], block[at + 1]]))]
+    HALVES[usize::from(bytemuck::pod_read_unaligned::<u16>(&block[at..at + 2]))]
 }
 
 /// From each of the 32 bytes at `at`, the `bits` bits from bit `shift` on.
@@ -108,7 +105,7 @@ fn nibbles<S: Simd>(simd: S, bytes: &[u8]) -> u8x32<S> {
 /// Four bytes of fifth bits, and then the nibbles.
 #[inline(always)]
 fn five_bit<S: Simd>(simd: S, bytes: &[u8]) -> u8x32<S> {
-    let fifths: u8x32<S> = u32x8::splat(simd, u32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]])).bitcast();
+    let fifths: u8x32<S> = u32x8::splat(simd, bytemuck::pod_read_unaligned(&bytes[..4])).bitcast();
     let (owners, places) = (u8x32::from_fn(simd, |i| i as u8 / 8), u8x32::from_fn(simd, |i| 1 << (i % 8)));
     let is_set = (fifths.swizzle_dyn_within_blocks(owners) & places).simd_eq(places);
     nibbles(simd, &bytes[4..]) | is_set.select(u8x32::splat(simd, 16), u8x32::splat(simd, 0))
@@ -121,32 +118,50 @@ fn levels<S: Simd>(simd: S, bytes: &[u8]) -> u8x32<S> {
     levels.swizzle_dyn_within_blocks(nibbles(simd, bytes))
 }
 
-/// The 6-bit scale and offset of one group of a Q4_K or Q5_K block.
+/// The 6-bit scales of a Q4_K or Q5_K block's eight groups, and then their offsets.
 #[inline(always)]
-pub(crate) fn k_factors(block: &[u8], part: usize) -> (u8, u8) {
-    let packed = &block[4..16];
-    if part < 4 {
-        (packed[part] & 63, packed[part + 4] & 63)
-    } else {
-        (packed[part + 4] & 15 | packed[part - 4] >> 6 << 4, packed[part + 4] >> 4 | packed[part] >> 6 << 4)
-    }
+pub(crate) fn k_factors<S: Simd>(simd: S, block: &[u8]) -> u8x16<S> {
+    // Words 1 and 2 have the first four of each, and the top bits of the others. Word 3 has their low bits.
+    let header = u8x16::from_slice(simd, &block[..16]);
+    let words = |order: [u8; 4]| u8x16::from_fn(simd, |i| 4 * order[i / 4] + i as u8 % 4);
+    let lanes = |lanes: [u32; 4]| u32x4::from_slice(simd, &lanes);
+    let low =
+        header.swizzle_dyn_within_blocks(words([1, 3, 2, 3])).bitcast::<u32x4<S>>() >> lanes([0, 0, 0, 4]);
+    let high = header.swizzle_dyn_within_blocks(words([1, 1, 2, 2])).bitcast::<u32x4<S>>() >> 2;
+    let low = low & lanes([0x3f3f_3f3f, 0x0f0f_0f0f, 0x3f3f_3f3f, 0x0f0f_0f0f]);
+    (low | high & lanes([0, 0x3030_3030, 0, 0x3030_3030])).bitcast()
+}
+
+/// The 6-bit scales, plus 32, of a Q3_K block's runs.
+#[inline(always)]
+pub(crate) fn q3_k_scales(block: &[u8]) -> [u8; 16] {
+    let [first, second, tops] = bytemuck::pod_read_unaligned::<[u32; 3]>(&block[96..108]);
+    let joined = |low: u32, high: u32| low & 0x0f0f_0f0f | (high & 0x0303_0303) << 4;
+    bytemuck::cast([
+        joined(first, tops),
+        joined(second, tops >> 2),
+        joined(first >> 4, tops >> 4),
+        joined(second >> 4, tops >> 6),
+    ])
+}
+
+/// Each half of `bytes`, times its unit.
+#[inline(always)]
+fn spread<S: Simd>(bytes: u8x16<S>, units: [f32; 2], (first, second): (&mut [f32], &mut [f32])) {
+    let (low, high) = bytes.bitcast::<i8x16<S>>().widen();
+    let (low, high) = low.combine(high).widen();
+    (low.to_float::<f32x8<S>>() * units[0]).store_slice(first);
+    (high.to_float::<f32x8<S>>() * units[1]).store_slice(second);
 }
 
 #[inline(always)]
-fn scaled_k_factors(block: &[u8], part: usize) -> (f32, f32) {
-    let (scale, offset) = k_factors(block, part);
-    (half_at(block, 0) * f32::from(scale), half_at(block, 2) * f32::from(offset))
-}
-
-/// The 6-bit scale, plus 32, of one run of a Q3_K block.
-#[inline(always)]
-pub(crate) fn q3_k_scale(block: &[u8], run: usize) -> u8 {
-    block[96 + run % 8] >> (run / 8 * 4) & 15 | (block[104 + run % 4] >> (run / 4 * 2) & 3) << 4
+fn spread_k_factors<S: Simd>(simd: S, block: &[u8], scales: &mut [f32], offsets: &mut [f32]) {
+    spread(k_factors(simd, block), [half_at(block, 0), half_at(block, 2)], (scales, offsets));
 }
 
 macro_rules! blocks {
     ($($name:ident { $($constant:ident: $kind:ty = $value:literal),+;
-        |$simd:ident, $block:ident, $part:tt| $quants:expr; |$run:tt| $factors:expr })+) => {$(
+        |$simd:ident, $block:ident, $part:tt| $quants:expr; |$scales:tt, $offsets:tt| $factors:expr })+) => {$(
         pub(crate) struct $name;
 
         impl Block for $name {
@@ -159,8 +174,9 @@ macro_rules! blocks {
             }
 
             #[inline(always)]
-            fn factors($block: &[u8], $run: usize) -> (f32, f32) {
-                $factors
+            #[allow(unused_variables, reason = "a single scale needs no SIMD")]
+            fn factors<S: Simd>($simd: S, $block: &[u8], $scales: &mut [f32], $offsets: &mut [f32]) {
+                $factors;
             }
         }
     )+};
@@ -168,49 +184,53 @@ macro_rules! blocks {
 
 blocks! {
     Q8_0 {
-        GROUPS: usize = 1, BYTES: usize = 34;
+        GROUPS: usize = 1, BYTES: usize = 34, FILLS_BYTES: bool = true;
         |simd, block, _| u8x32::from_slice(simd, &block[2..34]);
-        |_| (half_at(block, 0), 0.0)
+        |scales, _| scales[0] = half_at(block, 0)
     }
     Q4_0 {
         GROUPS: usize = 1, BYTES: usize = 18;
         |simd, block, _| nibbles(simd, &block[2..]) - 8;
-        |_| (half_at(block, 0), 0.0)
+        |scales, _| scales[0] = half_at(block, 0)
     }
     Q4_1 {
         GROUPS: usize = 1, BYTES: usize = 20, HAS_OFFSETS: bool = true;
         |simd, block, _| nibbles(simd, &block[4..]);
-        |_| (half_at(block, 0), -half_at(block, 2))
+        |scales, offsets| (scales[0], offsets[0]) = (half_at(block, 0), -half_at(block, 2))
     }
     Q5_0 {
         GROUPS: usize = 1, BYTES: usize = 22;
         |simd, block, _| five_bit(simd, &block[2..]) - 16;
-        |_| (half_at(block, 0), 0.0)
+        |scales, _| scales[0] = half_at(block, 0)
     }
     Q5_1 {
         GROUPS: usize = 1, BYTES: usize = 24, HAS_OFFSETS: bool = true;
         |simd, block, _| five_bit(simd, &block[4..]);
-        |_| (half_at(block, 0), -half_at(block, 2))
+        |scales, offsets| (scales[0], offsets[0]) = (half_at(block, 0), -half_at(block, 2))
     }
     Q2K {
         GROUPS: usize = 8, BYTES: usize = 84, RUNS: usize = 2, HAS_OFFSETS: bool = true;
         |simd, block, part| field(simd, block, 16 + part / 4 * 32, part % 4 * 2, 2);
-        |run| (half_at(block, 80) * f32::from(block[run] & 15), half_at(block, 82) * f32::from(block[run] >> 4))
+        |scales, offsets| {
+            let both = u8x16::from_slice(simd, &block[..16]);
+            spread(both & 15, [half_at(block, 80); 2], scales.split_at_mut(8));
+            spread(both >> 4, [half_at(block, 82); 2], offsets.split_at_mut(8));
+        }
     }
     Q3K {
         GROUPS: usize = 8, BYTES: usize = 110, RUNS: usize = 2;
         |simd, block, part| (field(simd, block, 32 + part / 4 * 32, part % 4 * 2, 2) | field(simd, block, 0, part, 1) << 2) - 4;
-        |run| (half_at(block, 108) * (f32::from(q3_k_scale(block, run)) - 32.0), 0.0)
+        |scales, _| spread(u8x16::from_slice(simd, &q3_k_scales(block)) - 32, [half_at(block, 108); 2], scales.split_at_mut(8))
     }
     Q4K {
         GROUPS: usize = 8, BYTES: usize = 144, HAS_OFFSETS: bool = true;
         |simd, block, part| field(simd, block, 16 + part / 2 * 32, part % 2 * 4, 4);
-        |run| scaled_k_factors(block, run)
+        |scales, offsets| spread_k_factors(simd, block, scales, offsets)
     }
     Q5K {
         GROUPS: usize = 8, BYTES: usize = 176, HAS_OFFSETS: bool = true;
         |simd, block, part| field(simd, block, 48 + part / 2 * 32, part % 2 * 4, 4) | field(simd, block, 16, part, 1) << 4;
-        |run| scaled_k_factors(block, run)
+        |scales, offsets| spread_k_factors(simd, block, scales, offsets)
     }
     Q6K {
         GROUPS: usize = 8, BYTES: usize = 210, RUNS: usize = 2;
@@ -219,19 +239,22 @@ blocks! {
             let low = field(simd, block, side * 64 + quarter % 2 * 32, quarter / 2 * 4, 4);
             (low | field(simd, block, 128 + side * 32, 2 * quarter, 2) << 4) - 32
         };
-        |run| (half_at(block, 208) * f32::from(block[192 + run].cast_signed()), 0.0)
+        |scales, _| spread(u8x16::from_slice(simd, &block[192..208]), [half_at(block, 208); 2], scales.split_at_mut(8))
     }
     Iq4Nl {
-        GROUPS: usize = 1, BYTES: usize = 18;
+        GROUPS: usize = 1, BYTES: usize = 18, FILLS_BYTES: bool = true;
         |simd, block, _| levels(simd, &block[2..]);
-        |_| (half_at(block, 0), 0.0)
+        |scales, _| scales[0] = half_at(block, 0)
     }
     Iq4Xs {
-        GROUPS: usize = 8, BYTES: usize = 136;
+        GROUPS: usize = 8, BYTES: usize = 136, FILLS_BYTES: bool = true;
         |simd, block, part| levels(simd, &block[8 + 16 * part..]);
-        |run| {
-            let scale = block[4 + run / 2] >> (run % 2 * 4) & 15 | (block[2 + run / 4] >> (run % 4 * 2) & 3) << 4;
-            (half_at(block, 0) * (f32::from(scale) - 32.0), 0.0)
+        |scales, _| {
+            let (low, high) = (bytemuck::pod_read_unaligned::<u32>(&block[4..8]), u16::from_le_bytes([block[2], block[3]]));
+            let low = u32x8::splat(simd, low) >> u32x8::from_fn(simd, |run| 4 * run as u32) & 15;
+            let high = u32x8::splat(simd, high.into()) >> u32x8::from_fn(simd, |run| 2 * run as u32) & 3;
+            let centred: i32x8<S> = ((low | high << 4) - 32).bitcast();
+            (centred.to_float::<f32x8<S>>() * half_at(block, 0)).store_slice(scales);
         }
     }
 }

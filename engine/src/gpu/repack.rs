@@ -6,7 +6,7 @@ use fearless_simd::{Level, dispatch};
 use keel_shaders::layout::{GROUP, INTERLEAVE, Slab};
 
 use crate::format::Format;
-use crate::format::blocks::{self, Block, k_factors, q3_k_scale};
+use crate::format::blocks::{self, Block, k_factors, q3_k_scales};
 
 /// Words in an item of each plane: vectors, words, and pairs of halves.
 const ITEM_WORDS: [usize; 3] = [4, 1, 1];
@@ -125,39 +125,53 @@ impl Row {
             Format::Q4_0 | Format::Iq4Nl => blocks.for_each(|block| self.push_as_is::<2, 0, 16>(block)),
             Format::Q4_1 => blocks.for_each(|block| self.push_as_is::<0, 4, 16>(block)),
             Format::Iq4Xs => blocks.for_each(|block| self.push_as_is::<0, 8, 128>(block)),
-            Format::Q5_0 => for block in blocks {
-                self.halves.extend(&block[..2]);
-                self.push_quants::<S, blocks::Q5_0, 4, 1>(simd, block, 16);
-            },
-            Format::Q5_1 => for block in blocks {
-                self.words.extend(&block[..4]);
-                self.push_quants::<S, blocks::Q5_1, 4, 1>(simd, block, 0);
-            },
-            Format::Q2K => for block in blocks {
-                self.words.extend(&block[80..]);
-                self.words.extend(&block[..16]);
-                self.push_quants::<S, blocks::Q2K, 2, 0>(simd, block, 0);
-            },
-            Format::Q3K => for block in blocks {
-                self.halves.extend(&block[108..]);
-                self.push_factors(|part| (q3_k_scale(block, 2 * part), q3_k_scale(block, 2 * part + 1)));
-                self.push_quants::<S, blocks::Q3K, 2, 1>(simd, block, 4);
-            },
-            Format::Q4K => for block in blocks {
-                self.words.extend(&block[..4]);
-                self.push_factors(|part| k_factors(block, part));
-                self.push_quants::<S, blocks::Q4K, 4, 0>(simd, block, 0);
-            },
-            Format::Q5K => for block in blocks {
-                self.words.extend(&block[..4]);
-                self.push_factors(|part| k_factors(block, part));
-                self.push_quants::<S, blocks::Q5K, 4, 1>(simd, block, 0);
-            },
-            Format::Q6K => for block in blocks {
-                self.push_quants::<S, blocks::Q6K, 4, 2>(simd, block, 32);
-                self.words.extend(&block[192..208]);
-                self.halves.extend(&block[208..]);
-            },
+            Format::Q5_0 => {
+                for block in blocks {
+                    self.halves.extend(&block[..2]);
+                    self.push_quants::<S, blocks::Q5_0, 4, 1>(simd, block, 16);
+                }
+            }
+            Format::Q5_1 => {
+                for block in blocks {
+                    self.words.extend(&block[..4]);
+                    self.push_quants::<S, blocks::Q5_1, 4, 1>(simd, block, 0);
+                }
+            }
+            Format::Q2K => {
+                for block in blocks {
+                    self.words.extend(&block[80..]);
+                    self.words.extend(&block[..16]);
+                    self.push_quants::<S, blocks::Q2K, 2, 0>(simd, block, 0);
+                }
+            }
+            Format::Q3K => {
+                for block in blocks {
+                    self.halves.extend(&block[108..]);
+                    self.push_factors(q3_k_scales(block), |part| [2 * part, 2 * part + 1]);
+                    self.push_quants::<S, blocks::Q3K, 2, 1>(simd, block, 4);
+                }
+            }
+            Format::Q4K => {
+                for block in blocks {
+                    self.words.extend(&block[..4]);
+                    self.push_factors(k_factors(simd, block).into(), |part| [part, 8 + part]);
+                    self.push_quants::<S, blocks::Q4K, 4, 0>(simd, block, 0);
+                }
+            }
+            Format::Q5K => {
+                for block in blocks {
+                    self.words.extend(&block[..4]);
+                    self.push_factors(k_factors(simd, block).into(), |part| [part, 8 + part]);
+                    self.push_quants::<S, blocks::Q5K, 4, 1>(simd, block, 0);
+                }
+            }
+            Format::Q6K => {
+                for block in blocks {
+                    self.push_quants::<S, blocks::Q6K, 4, 2>(simd, block, 32);
+                    self.words.extend(&block[192..208]);
+                    self.halves.extend(&block[208..]);
+                }
+            }
         }
     }
 
@@ -169,16 +183,21 @@ impl Row {
     }
 
     /// Two 6-bit factors for each of eight groups, end to end.
-    fn push_factors(&mut self, factors: impl Fn(usize) -> (u8, u8)) {
-        let packed = (0..8).rev().map(factors).fold(0u128, |packed, (first, second)| {
-            packed << 12 | u128::from(second) << 6 | u128::from(first)
+    fn push_factors(&mut self, factors: [u8; 16], places: impl Fn(usize) -> [usize; 2]) {
+        let packed = (0..8).rev().map(places).fold(0u128, |packed, [first, second]| {
+            packed << 12 | u128::from(factors[second]) << 6 | u128::from(factors[first])
         });
         self.words.extend(&packed.to_le_bytes()[..12]);
     }
 
     /// Each group's quants, plus `zero`: their LOW bits in vectors, and their TOP bits in words.
     #[inline(always)]
-    fn push_quants<S: Simd, B: Block, const LOW: usize, const TOP: usize>(&mut self, simd: S, block: &[u8], zero: u8) {
+    fn push_quants<S: Simd, B: Block, const LOW: usize, const TOP: usize>(
+        &mut self,
+        simd: S,
+        block: &[u8],
+        zero: u8,
+    ) {
         let mut vector = [0u32; 4];
         for part in 0..B::GROUPS {
             let quads: [u32; 8] =
