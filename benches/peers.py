@@ -25,7 +25,9 @@ def free_port() -> int:
 
 
 def call(port: int, route: str, **fields: object) -> dict:
-    request = urllib.request.Request(f"http://127.0.0.1:{port}/{route}", json.dumps(fields).encode() if fields else None)
+    request = urllib.request.Request(
+        f"http://127.0.0.1:{port}/{route}", json.dumps(fields).encode() if fields else None
+    )
     with urllib.request.urlopen(request) as reply:
         return dict(json.load(reply))
 

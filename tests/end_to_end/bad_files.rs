@@ -62,8 +62,8 @@ fn a_gguf_that_cannot_run_is_refused_with_the_cause() {
 fn a_folder_that_cannot_run_is_refused_with_the_cause() {
     let shard = "model-00002-of-00003.safetensors";
     let [weights, config] = [shard, "config.json"].map(|name| fs::read(fixture("llama").join(name)).unwrap());
-    let cases: [(&str, Option<Vec<u8>>, &[&str]); 5] = [
-        (shard, None, &[shard, "missing"]),
+    let cases = [
+        (shard, None::<Vec<u8>>, &[shard, "missing"][..]),
         (shard, Some(weights[..weights.len() - 9].into()), &[shard, "truncated"]),
         ("tokenizer.json", None, &["tokenizer.json", "missing"]),
         ("config.json", Some(b"{\"a\": }".into()), &["config.json", "line 1"]),

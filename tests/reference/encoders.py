@@ -65,7 +65,9 @@ def main() -> None:
     seeded.write(FOLDER / "reranker", "bert", transformers.AutoModelForSequenceClassification, num_labels=1, **SIZES)
     vocabularies.word_piece(FOLDER / "reranker")
     write("answers.json", {**answers, "reranker": scores(FOLDER / "reranker")})
-    write("real.json", {"all-minilm": embeddings(ENCODERS["all-minilm"][0]), "ms-marco": scores(ENCODERS["ms-marco"][0])})
+    write(
+        "real.json", {"all-minilm": embeddings(ENCODERS["all-minilm"][0]), "ms-marco": scores(ENCODERS["ms-marco"][0])}
+    )
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def write_blocks(path: Path) -> None:
 
 
 def write_model(path: Path, formats: list[str]) -> None:
-    """A one-layer llama with SentencePiece and an output matrix of its own. Its nine matrices take `formats` in turn."""
+    """A one-layer llama with SentencePiece and its own output matrix. Its nine matrices take `formats` in turn."""
     width, heads, size = 256, 8, 32
     writer, random = gguf.GGUFWriter(path, "llama"), np.random.default_rng(2)
     config = {

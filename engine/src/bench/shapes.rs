@@ -116,7 +116,7 @@ impl Dimensions {
             ("tokenizer.ggml.eos_token_id", 2u32.into()),
             ("tokenizer.ggml.scores", Value::array(kinds.iter().map(|_| 0f32))),
             ("tokenizer.ggml.tokens", Value::array(tokens.into_iter().map(String::into_bytes))),
-            ("tokenizer.ggml.token_type", Value::array(kinds.into_iter())),
+            ("tokenizer.ggml.token_type", Value::array(kinds)),
         ];
         let settings = settings.map(|(name, value)| (format!("{}.{name}", self.architecture), value));
         settings.chain(others.map(|(name, value)| (name.into(), value))).collect()

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use bytesize::ByteSize;
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{CGroupLimits, MemoryRefreshKind, RefreshKind, System};
 
 use super::list::Device;
 use crate::graph::{Capacity, Graph};
@@ -103,6 +103,25 @@ pub(super) fn host_memory() -> u64 {
     } else {
         system.total_memory()
     };
-    let in_container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
-    [Some(free), in_container].into_iter().flatten().filter(|bytes| *bytes > 0).min().unwrap_or(u64::MAX)
+    spare_memory(free, system.cgroup_limits())
+}
+
+/// A container's own figure for free memory counts cached files as used, though they are given up on demand.
+fn spare_memory(on_host: u64, container: Option<CGroupLimits>) -> u64 {
+    let in_container = container.map(|limits| limits.total_memory.saturating_sub(limits.rss));
+    [Some(on_host), in_container].into_iter().flatten().filter(|bytes| *bytes > 0).min().unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_container_full_of_cached_files_still_has_room() {
+        let container = CGroupLimits { total_memory: 8000, free_memory: 10, free_swap: 0, rss: 500 };
+        assert_eq!(
+            [64_000, 2000].map(|on_host| spare_memory(on_host, Some(container.clone()))),
+            [7500, 2000]
+        );
+    }
 }

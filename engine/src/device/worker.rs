@@ -56,7 +56,7 @@ impl Worker {
     /// Waits for as long as the worker pulses, and for `timeout` after that.
     pub(super) fn call(&mut self, call: Call, timeout: Duration) -> Result<Reply, Fault> {
         // If the worker is gone, its last message or its silence says so below.
-        let _ = self.calls.as_ref().map(|calls| calls.send(call));
+        let _ = self.calls.as_ref().and_then(|calls| calls.send(call).ok());
         loop {
             match self.messages.recv_timeout(timeout + GRACE.min(timeout)) {
                 Ok(Message::Pulse) => {}

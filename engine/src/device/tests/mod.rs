@@ -129,6 +129,20 @@ fn when_every_device_is_spent_the_error_gives_the_causes_and_the_next_request_st
 }
 
 #[test]
+fn an_adapter_that_vanishes_between_requests_is_no_longer_claimed() {
+    let rig = Rig::new();
+    let model = rig.load("auto").unwrap();
+    assert_eq!((answers(&model, 0..1), model.device().is_gpu), (clean(0..1), true));
+    rig.script(|moment| match moment {
+        Moment::Load(place) | Moment::Step(place) if place.device == "cpu" => None,
+        _ => Some(DRIVER),
+    });
+    assert_eq!(answers(&model, 1..2), clean(1..2));
+    let status = model.device();
+    assert!(status.name == "CPU" && !status.is_gpu && status.fallbacks[0].contains("injected"), "{status:?}");
+}
+
+#[test]
 fn a_variant_that_fails_its_probe_is_dropped_and_remembered() {
     for strike in [Strike::Fault(FaultKind::Rejected), Strike::Panic, Strike::WrongResult] {
         let rig = Rig::new();

@@ -1,5 +1,7 @@
 //! Every kernel variant against its CPU twin, on every adapter that is present.
 
+mod extremes;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,11 +11,9 @@ use keel_shaders::{Kernel, VARIANTS};
 use super::dispatch::{Launch, Shares};
 use super::passes::Passes;
 use super::upload::Uploader;
-use super::{AdapterInfo, Api, Choices, Context, Detail, Gpu, Need, adapters, probe};
+use super::{AdapterInfo, Api, Choices, Context, Detail, Need, adapters, probe};
 use crate::format::Format;
-use crate::graph::{
-    Attention, Backend, Batch, Builder, Capacity, FaultKind, Heads, Reach, Rotary, Scope, Shape, Wants,
-};
+use crate::graph::{Batch, Capacity, FaultKind, Scope};
 use crate::testing::{fixture, skip};
 use crate::{LoadOptions, Model, Request, SharedDevice};
 
@@ -143,39 +143,6 @@ fn an_upload_with_one_wrong_bit_is_noticed() {
         context.queue.write_buffer(&buffer, 400, bytemuck::bytes_of(&(7u32 | 1 << 31)));
         let verified = uploader.verify(&mut Passes::new(context, ONE_TOKEN).unwrap());
         assert_eq!(verified.unwrap_err().kind, FaultKind::Unproven);
-    }
-}
-
-#[test]
-fn values_beyond_f16_and_logits_that_are_not_finite_are_faults() {
-    let mut builder = Builder::default();
-    let [qkv, logits] =
-        [Scope::Tokens, Scope::Outputs].map(|scope| builder.input(Shape { width: 24, scope }));
-    let (heads, rotary) = (Heads { query: 1, kv: 1, size: 8 }, Rotary::default());
-    builder.attention(
-        qkv,
-        Attention { heads, rotary, norms: None, scale: 1.0, soft_cap: None, reach: Reach::Causal },
-    );
-    builder.pick(logits);
-    let (graph, mut batch) = (Arc::new(builder.finish()), Batch::default());
-    batch.push_run(&[0], 0, &[0]);
-    batch.push_outputs(1, Wants::Best);
-
-    for (_, context) in contexts(&wgpu::Limits::default()) {
-        let fault = |cache, value, logit| {
-            let capacity = Capacity { cache, ..ONE_TOKEN };
-            let mut gpu =
-                Gpu::new(Arc::clone(&context), Arc::clone(&graph), capacity, &Choices::default()).unwrap();
-            gpu.write(qkv, &[value; 24]).unwrap();
-            gpu.write(logits, &[&[1.0; 23][..], &[logit]].concat()).unwrap();
-            gpu.step(&batch).err().map(|fault| fault.kind)
-        };
-        assert_eq!(fault(F16, 65_504.0, 0.0), None);
-        assert_eq!(fault(F16, 100_000.0, 0.0), Some(FaultKind::Overflow));
-        assert_eq!(fault(F32, 100_000.0, 0.0), None);
-        for logit in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
-            assert_eq!(fault(F16, 1.0, logit), Some(FaultKind::NonFinite));
-        }
     }
 }
 

@@ -1,0 +1,140 @@
+//! Values that overflow a careless kernel. Each must give the right result or a fault, on every path.
+
+use std::sync::Arc;
+
+use keel_shaders::CacheFormat::{F16, F32};
+use keel_shaders::{Capabilities, Variant};
+
+use super::{ONE_TOKEN, contexts};
+use crate::cpu::Cpu;
+use crate::format::{Format, Matrix};
+use crate::gpu::{Choices, Gpu, Need};
+use crate::graph::{
+    Activation, Attention, Backend, Batch, Builder, Capacity, FaultKind, Heads, Reach, Rotary, Scope, Shape,
+    Value, Wants,
+};
+
+type Outcome = Result<Vec<f32>, FaultKind>;
+
+fn attend(builder: &mut Builder, qkv: Value) -> Value {
+    let (heads, rotary) = (Heads { query: 1, kv: 1, size: 8 }, Rotary::default());
+    builder.attention(
+        qkv,
+        Attention { heads, rotary, norms: None, scale: 1.0, soft_cap: None, reach: Reach::Causal },
+    )
+}
+
+/// Runs one operation on a prompt of `inputs`: first on the CPU, then with each variant that could serve it.
+fn on_every_path(
+    inputs: &[Vec<f32>],
+    operation: impl FnOnce(&mut Builder, Value) -> Value,
+) -> Vec<(Option<&'static Variant>, Outcome)> {
+    let (mut builder, mut batch, tokens) = (Builder::default(), Batch::default(), inputs.len());
+    let input = builder.input(Shape { width: inputs[0].len(), scope: Scope::Tokens });
+    let output = operation(&mut builder, input);
+    let graph = Arc::new(builder.finish_keeping(&[output]));
+    let capacity = Capacity { tokens, outputs: tokens, context: tokens, ..ONE_TOKEN };
+    batch.push_run(&vec![0; tokens], 0, &[0]);
+    let run = |backend: &mut dyn Backend| {
+        backend.write(input, &inputs.concat()).unwrap();
+        backend.step(&batch).and_then(|_| backend.read(output, tokens)).map_err(|fault| fault.kind)
+    };
+
+    let mut outcomes = vec![(None, run(&mut Cpu::new(Arc::clone(&graph), capacity).unwrap()))];
+    for (adapter, context) in contexts(&wgpu::Limits::default()) {
+        for need in
+            Need::of(&graph, F16).into_iter().filter(|need| ![Need::RECEIPT, Need::CHECKSUM].contains(need))
+        {
+            for variant in need.variants().filter(|variant| adapter.advertised.contains(variant.needs)) {
+                let choices =
+                    Choices { variants: vec![(need, variant.name.into())], sole: Some(need.kernel) };
+                let gpu = Gpu::new(Arc::clone(&context), Arc::clone(&graph), capacity, &choices);
+                outcomes.push((Some(variant), run(&mut gpu.unwrap())));
+            }
+        }
+    }
+    outcomes
+}
+
+fn is_near(outcome: &Outcome, expected: &[f32], tolerance: f32) -> bool {
+    let is_near = |(found, expected): (&f32, &f32)| (found - expected).abs() <= tolerance;
+    outcome
+        .as_ref()
+        .is_ok_and(|found| found.len() == expected.len() && found.iter().zip(expected).all(is_near))
+}
+
+#[test]
+fn activations_level_off_far_from_zero() {
+    let inputs = [20.6, -20.6, 200.0, -200.0, 1e15, -1e15, 0.0, 100_000.0];
+    let (ramp, steps) = (inputs.map(|x: f32| x.max(0.0)), inputs.map(|x| (2.0 * x).clamp(-2.0, 2.0)));
+    let ramps = [Activation::Silu, Activation::GeluTanh, Activation::Gelu].map(|function| (function, ramp));
+    for (function, expected) in ramps.into_iter().chain([(Activation::SoftCap(2.0), steps)]) {
+        for (path, found) in on_every_path(&[inputs.into()], |graph, input| graph.activate(input, function)) {
+            assert!(is_near(&found, &expected, 1e-4), "{function:?} on {path:?}: {found:?}");
+        }
+    }
+}
+
+#[test]
+fn a_product_of_an_activation_beyond_f16_is_right_or_overflows_in_the_open() {
+    let matrix = Matrix::random(Format::Q8_0, 8, 32, &mut fastrand::Rng::with_seed(0));
+    let mut weights = [0.0; 8 * 32];
+    matrix.format.decode(&matrix.data, &mut weights);
+    for tokens in [1, 63, 64] {
+        let mut inputs = vec![vec![0.0; 32]; tokens];
+        inputs[tokens - 1][0] = 100_000.0;
+        let expected: Vec<f32> = inputs
+            .iter()
+            .flat_map(|input| weights.iter().step_by(32).map(|weight| weight * input[0]))
+            .collect();
+        for (path, found) in
+            on_every_path(&inputs, |graph, input| graph.linear(input, vec![matrix.clone()], None))
+        {
+            if path.is_some_and(|variant| variant.needs.contains(Capabilities::F16)) {
+                assert_eq!(found, Err(FaultKind::Overflow), "{tokens} tokens on {path:?}");
+            } else {
+                assert!(is_near(&found, &expected, 1.0), "{tokens} tokens on {path:?}: {found:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn attention_scores_beyond_f16_pick_the_right_value() {
+    // Every score is over 320,000, and each token's own key beats the earlier ones by far.
+    let inputs: Vec<_> =
+        (0..20u8).map(f32::from).map(|at| [[200.0; 8], [200.0 + at; 8], [at; 8]].concat()).collect();
+    let expected: Vec<f32> = inputs.iter().flat_map(|qkv| &qkv[16..]).copied().collect();
+    for (path, found) in on_every_path(&inputs, attend) {
+        assert!(is_near(&found, &expected, 1e-3), "{path:?}: {found:?}");
+    }
+}
+
+#[test]
+fn values_beyond_f16_and_logits_that_are_not_finite_are_faults() {
+    let mut builder = Builder::default();
+    let [qkv, logits] =
+        [Scope::Tokens, Scope::Outputs].map(|scope| builder.input(Shape { width: 24, scope }));
+    attend(&mut builder, qkv);
+    builder.pick(logits);
+    let (graph, mut batch) = (Arc::new(builder.finish()), Batch::default());
+    batch.push_run(&[0], 0, &[0]);
+    batch.push_outputs(1, Wants::Best);
+
+    for (_, context) in contexts(&wgpu::Limits::default()) {
+        let fault = |cache, value, logit| {
+            let capacity = Capacity { cache, ..ONE_TOKEN };
+            let mut gpu =
+                Gpu::new(Arc::clone(&context), Arc::clone(&graph), capacity, &Choices::default()).unwrap();
+            gpu.write(qkv, &[value; 24]).unwrap();
+            gpu.write(logits, &[&[1.0; 23][..], &[logit]].concat()).unwrap();
+            gpu.step(&batch).err().map(|fault| fault.kind)
+        };
+        assert_eq!(fault(F16, 65_504.0, 0.0), None);
+        assert_eq!(fault(F16, 100_000.0, 0.0), Some(FaultKind::Overflow));
+        assert_eq!(fault(F32, 100_000.0, 0.0), None);
+        for logit in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+            assert_eq!(fault(F16, 1.0, logit), Some(FaultKind::NonFinite));
+        }
+    }
+}
