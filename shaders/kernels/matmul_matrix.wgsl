@@ -3,6 +3,9 @@
 // The tile is cut into PARTS squares of FRAGMENTS x FRAGMENTS matrices, and a subgroup sums one
 // square. The subgroup size is not known. With fewer subgroups than squares, the workgroup goes
 // round again; with more, the spare ones only help to stage. The probe finds the LANES that fits.
+//
+// With two BUFFERS, one group is staged while the one before it is multiplied. That halves the
+// barriers, and lets some subgroups multiply while others wait for memory.
 #import linear
 #import half_tiles
 
@@ -24,7 +27,10 @@ const PARTS = PARTS_ACROSS * (TILE_TOKENS / SIDE);
 // A group, padded so that neighbouring rows fall in different banks and stay 16-byte aligned.
 const STRIDE = 40u;
 
-var<workgroup> tile: array<f16, (TILE_WIDTH + TILE_TOKENS) * STRIDE>; // [rows, then tokens][STRIDE]
+const LINES = TILE_WIDTH + TILE_TOKENS;
+const AHEAD = BUFFERS - 1u;
+
+var<workgroup> tile: array<f16, BUFFERS * LINES * STRIDE>; // [buffer][rows, then tokens][STRIDE]
 // Cooperative stores cannot be clipped or added, so sums leave through here, a matrix at a time.
 var<workgroup> finished: array<f32, PARTS * SIZE * SIZE>;
 
@@ -36,16 +42,17 @@ fn put(line: u32, i: u32, values: vec4<f32>) {
 }
 
 fn stage(work: Work, group: vec3<u32>, lane: u32, index: u32) {
-    for (var line = lane; line < TILE_WIDTH + TILE_TOKENS; line += LANES) {
+    let first_line = index % BUFFERS * LINES;
+    for (var line = lane; line < LINES; line += LANES) {
         if line < TILE_WIDTH {
             let weights = load_group(clamped_row(work, group.x * TILE_WIDTH + line), index);
             #unroll i 8
-            put(line, i, scaled_quad(weights, i));
+            put(first_line + line, i, scaled_quad(weights, i));
             #end
         } else {
             let start = input_start(work, group.y * TILE_TOKENS + line - TILE_WIDTH) + 8u * index;
             #unroll i 8
-            put(line, i, input[start + i]);
+            put(first_line + line, i, input[start + i]);
             #end
         }
     }
@@ -80,11 +87,16 @@ fn main(
         let inputs_at = (TILE_WIDTH + part / PARTS_ACROSS * SIDE) * STRIDE;
         var sums: array<Sums, FRAGMENTS * FRAGMENTS>;
 
-        for (var index = 0u; index < slab.groups; index++) {
-            stage(work, group, lane, index);
-            workgroupBarrier();
-            if part < PARTS {
-                for (var k = 0u; k < 32u; k += SIZE) {
+        for (var index = 0u; index < slab.groups + AHEAD; index++) {
+            if index < slab.groups {
+                stage(work, group, lane, index);
+            }
+            if AHEAD == 0u {
+                workgroupBarrier();
+            }
+            if part < PARTS && index >= AHEAD {
+                let buffer_at = (index - AHEAD) % BUFFERS * LINES * STRIDE;
+                for (var k = buffer_at; k < buffer_at + 32u; k += SIZE) {
                     #unroll t FRAGMENTS
                     let x = coopLoadT<Inputs>(&tile[inputs_at + t * SIZE * STRIDE + k], STRIDE);
                     #unroll r FRAGMENTS

@@ -18,6 +18,9 @@ bitflags::bitflags! {
 }
 
 impl Capabilities {
+    /// The workgroup memory that the kernels on cooperative matrices may use: twice WebGPU's default.
+    pub const MATRIX_WORKGROUP_BYTES: u32 = 32 << 10;
+
     /// Cooperative matrices of either size.
     pub const MATRIX: Self = Self::MATRIX_8.union(Self::MATRIX_16);
 

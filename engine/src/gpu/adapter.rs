@@ -112,7 +112,7 @@ pub(super) fn describe(api: Api, index: usize, adapter: &wgpu::Adapter) -> Adapt
             DeviceType::VirtualGpu | DeviceType::Other => Class::Other,
             DeviceType::Cpu => Class::Software,
         },
-        advertised: advertised(api, adapter),
+        advertised: advertised(api, adapter) & with_room_in(&adapter.limits()),
         features: adapter.features().iter_names().map(|(name, _)| name.to_lowercase()).collect(),
         limits: limits.map(|(name, limit)| (name.into(), limit)).into(),
     }
@@ -136,6 +136,12 @@ fn advertised(api: Api, adapter: &wgpu::Adapter) -> Capabilities {
         (Capabilities::MATRIX_16, matrices && has_matrix(16)),
     ];
     claims.into_iter().filter(|(_, claimed)| *claimed).map(|(capability, _)| capability).collect()
+}
+
+/// The capabilities whose kernels fit these limits.
+pub(super) fn with_room_in(limits: &wgpu::Limits) -> Capabilities {
+    let is_roomy = limits.max_compute_workgroup_storage_size >= Capabilities::MATRIX_WORKGROUP_BYTES;
+    if is_roomy { Capabilities::all() } else { Capabilities::all() - Capabilities::MATRIX }
 }
 
 pub(super) fn features_for(capabilities: Capabilities) -> Features {

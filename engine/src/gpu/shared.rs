@@ -1,6 +1,6 @@
 //! An application's own device, which Keel borrows instead of opening one.
 
-use super::adapter::{describe, features_for};
+use super::adapter::{describe, features_for, with_room_in};
 use super::context::fault_of;
 use super::{AdapterInfo, Api};
 use crate::graph::Fault;
@@ -26,7 +26,8 @@ impl SharedDevice {
     pub(crate) fn adapters(&self, api: Api) -> Vec<(AdapterInfo, wgpu::Adapter)> {
         let mut info = describe(api, 0, &self.adapter);
         let is_on = |capability: &_| self.device.features().contains(features_for(*capability));
-        info.advertised = info.advertised.iter().filter(is_on).collect();
+        info.advertised =
+            (info.advertised & with_room_in(&self.device.limits())).iter().filter(is_on).collect();
         let is_ours = api.backends().contains(self.adapter.get_info().backend.into());
         Vec::from_iter(is_ours.then(|| (info, self.adapter.clone())))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keel_shaders::CacheFormat::{F16, F32, Q8};
-use keel_shaders::{Kernel, VARIANTS};
+use keel_shaders::{Capabilities, Kernel, VARIANTS};
 
 use super::dispatch::{Launch, Shares};
 use super::passes::Passes;
@@ -20,10 +20,13 @@ use crate::{LoadOptions, Model, Request, SharedDevice};
 /// Even seeds give long rows and odd ones short.
 const SEEDS: [u64; 2] = [0, 3];
 
-/// Every adapter, opened with no more than WebGPU's default limits.
+/// Every adapter, opened with no more than `limits`, but for the workgroup memory that matrices need.
 fn contexts(limits: &wgpu::Limits) -> Vec<(AdapterInfo, Arc<Context>)> {
     let open = |(info, adapter): (AdapterInfo, wgpu::Adapter)| {
-        let limits = limits.clone().or_worse_values_from(&adapter.limits());
+        let mut limits = limits.clone().or_worse_values_from(&adapter.limits());
+        if info.advertised.intersects(Capabilities::MATRIX) {
+            limits.max_compute_workgroup_storage_size = Capabilities::MATRIX_WORKGROUP_BYTES;
+        }
         let context =
             Context::open(&adapter, info.advertised, limits, Duration::from_secs(300), Arc::new(|| ()));
         (info, Arc::new(context.unwrap()))
