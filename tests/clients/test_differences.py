@@ -15,6 +15,8 @@ CALLED = [
     {"role": "assistant", "tool_calls": [{"function": {"name": "weather", "arguments": {"city": "Oslo"}}}]},
     {"role": "tool", "content": "17"},
 ]
+# Ollama's int8 activations move log-probabilities by tenths. Every token of this answer wins by more.
+CLEAR = "What is the capital of Italy? Answer in one sentence."
 USUAL = {
     "/api/generate": {"model": "tiny", "prompt": "Hello", "stream": False, "options": FEW},
     "/api/chat": {"model": "tiny", "messages": HI, "stream": False, "options": FEW},
@@ -27,7 +29,7 @@ USUAL = {
     "/v1/chat/completions": {"model": "tiny", "messages": HI, "temperature": 0, "max_tokens": 4},
     "/v1/completions": {"model": "tiny", "prompt": "Hello", "temperature": 0, "max_tokens": 4},
     "/v1/embeddings": {"model": "bert", "input": "Hello"},
-    "/v1/responses": {"model": "chat", "input": "My name is Quentin. Say hello.", "temperature": 0},
+    "/v1/responses": {"model": "chat", "input": CLEAR, "temperature": 0},
     "/v1/messages": {"model": "tiny", "messages": HI, "temperature": 0, "max_tokens": 4},
 }
 RENDER = {"_debug_render_only": True}

@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 
 use crate::support::{Home, Server, outcome, outside, run};
 
+/// Rungs round differently. Every token of these prompts' answers wins by more than their tolerance of 0.05.
 const PROMPTS: [&str; 4] =
-    ["The harbour master kept a ledger of every ship", "Hello", "1874 and 27", "Über dem Wasser"];
+    ["The harbour master kept a ledger of every ship", "Hello there", "1874 and 23", "Über dem Meer"];
 const TOKENS: usize = 24;
 /// Submissions to let pass: none strikes the first prefill, and more strike in mid-stream.
 const MOMENTS: [(&str, usize); 3] = [("load", 0), ("prefill", 0), ("mid-stream", 9)];
