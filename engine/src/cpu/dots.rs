@@ -1,7 +1,6 @@
 //! Products for a few tokens. Quants are multiplied in integers, by activations rounded to 16 bits.
 //!
-//! 8-bit activations would take fewer instructions, but move log-probabilities by tenths, and
-//! decode waits for memory either way.
+//! 8-bit activations would take fewer instructions, but move log-probabilities by tenths.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x4, f32x8, i16x16, u16x16};
@@ -68,7 +67,9 @@ impl<'a> Together<'a> {
                 }
             }
             together.scales.push(scale);
-            together.sums.push([halves.as_chunks().0.iter().map(|[low, high]| low + high).collect(), halves]);
+            let mut sums = [halves.as_chunks().0.iter().map(|[low, high]| low + high).collect(), halves];
+            sums.iter_mut().for_each(|sums| sums.resize(sums.len().next_multiple_of(8), 0.0));
+            together.sums.push(sums);
         }
         Self { exact, ..together }
     }
@@ -91,9 +92,7 @@ impl<'a> Together<'a> {
     ) {
         let inputs = std::array::from_fn(|token| self.exact[token]);
         for (index, row) in bytes.chunks_exact(self.exact[0].len() * F::BYTES).enumerate() {
-            for (output, sum) in
-                outputs.iter_mut().zip(float_dots::<S, F, N>(simd, row, inputs, prefetch_beyond))
-            {
+            for (output, sum) in outputs.iter_mut().zip(float_dots::<S, F, N>(simd, row, inputs)) {
                 output[index] = sum.reduce_sum();
             }
         }
@@ -103,7 +102,12 @@ impl<'a> Together<'a> {
     fn rows<S: Simd, B: Block, const N: usize>(&self, simd: S, bytes: &[u8], outputs: &mut [&mut [f32]]) {
         let (groups, runs) = (self.by_halves.len() / N, B::GROUPS * B::RUNS);
         let rounded = if B::FILLS_BYTES { &self.by_halves } else { &self.by_parity };
-        let (mut scales, mut offsets) = (vec![0.0; groups * B::RUNS], vec![0.0; groups * B::RUNS]);
+        let mut scales = vec![0.0; groups * B::RUNS];
+        // Whole vectors of offsets and of the sums that they multiply.
+        let mut offsets = vec![0.0; scales.len().next_multiple_of(8)];
+        let totals: [_; N] = std::array::from_fn(|token| self.sums[token][B::RUNS - 1].as_chunks::<8>().0);
+        let widening = if B::FILLS_BYTES || B::HAS_OFFSETS { 1.0 } else { 256.0 };
+        let units: [_; N] = std::array::from_fn(|token| self.scales[token] / widening);
         for (index, row) in bytes.chunks_exact(groups / B::GROUPS * B::BYTES).enumerate() {
             if has_a_pass_for_factors::<B>() {
                 let factors = scales.chunks_exact_mut(runs).zip(offsets.chunks_exact_mut(runs));
@@ -111,16 +115,16 @@ impl<'a> Together<'a> {
                     B::factors(simd, block, scales, offsets);
                 }
             }
-            let sums = row_sums::<S, B, N>(simd, row, &scales, rounded);
-            for (token, (output, mut sum)) in outputs.iter_mut().zip(sums).enumerate() {
-                if B::HAS_OFFSETS {
-                    let totals = [&self.sums[token][B::RUNS - 1][..]];
-                    sum -=
-                        float_dots::<S, floats::F32, 1>(simd, bytemuck::cast_slice(&offsets), totals, |_| ())
-                            [0];
+            let mut shifts = [f32x8::splat(simd, 0.0); N];
+            for (shift, totals) in shifts.iter_mut().zip(totals).filter(|_| B::HAS_OFFSETS) {
+                for (offsets, totals) in offsets.as_chunks::<8>().0.iter().zip(totals) {
+                    *shift =
+                        f32x8::from_slice(simd, offsets).mul_add(f32x8::from_slice(simd, totals), *shift);
                 }
-                let widening = if B::FILLS_BYTES || B::HAS_OFFSETS { 1.0 } else { 256.0 };
-                output[index] = sum.reduce_sum() * (self.scales[token] / widening);
+            }
+            let sums = row_sums::<S, B, N>(simd, row, &scales, rounded);
+            for (token, output) in outputs.iter_mut().enumerate().take(N) {
+                output[index] = (sums[token] - shifts[token]).reduce_sum() * units[token];
             }
         }
     }
@@ -161,20 +165,14 @@ fn prefetch_beyond(bytes: &[u8]) {
     }
 }
 
-/// `reaching` is called with each group of the row in turn.
 #[inline(always)]
-fn float_dots<S: Simd, F: Float, const N: usize>(
-    simd: S,
-    row: &[u8],
-    inputs: [&[f32]; N],
-    reaching: impl Fn(&[u8]),
-) -> [f32x8<S>; N] {
+fn float_dots<S: Simd, F: Float, const N: usize>(simd: S, row: &[u8], inputs: [&[f32]; N]) -> [f32x8<S>; N] {
     // Few tokens need more sums each, so that no multiply-add waits for another.
     let (mut sums, chains) = ([[f32x8::splat(simd, 0.0); 4]; N], if N > 2 { 2 } else { 4 });
     let groups = row.chunks_exact(GROUP * F::BYTES);
     let (tail, whole) = (groups.remainder(), groups.len() * GROUP);
     for (index, group) in groups.enumerate() {
-        reaching(group);
+        prefetch_beyond(group);
         for at in 0..4 {
             let weights = F::widen(simd, &group[8 * at * F::BYTES..][..8 * F::BYTES]);
             for (sums, input) in sums.iter_mut().zip(inputs) {

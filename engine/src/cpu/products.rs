@@ -29,8 +29,10 @@ pub(super) fn product(input: &[f32], weights: &[Matrix], output: &mut [f32]) {
 
     if tokens <= FEW_TOKENS {
         let inputs = Inputs::new(input, columns);
+        // Singly, so that a core that is slowed holds nobody up for long.
         tasks
             .par_iter_mut()
+            .with_max_len(1)
             .for_each(|(rows, outputs)| dots::multiply(rows.matrix.format, rows.bytes, &inputs, outputs));
     } else {
         let panels = panels(input, columns, dispatch!(level, simd => tiles::tile_width(simd)));

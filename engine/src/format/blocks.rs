@@ -4,8 +4,9 @@
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, i8x16, i8x32, i16x16, i32x8, u8x16, u8x32, u32x4, u32x8};
-use half::f16;
 use keel_shaders::layout::GROUP;
+
+use super::floats::half_at;
 
 /// A block holds groups of 32 weights. A weight is `quant * scale - offset`.
 pub(crate) trait Block {
@@ -72,21 +73,6 @@ fn scale_run<S: Simd>(quants: i16x16<S>, scale: f32, offset: f32, values: &mut [
     let (low, high) = quants.widen();
     (low.to_float::<f32x8<S>>() * scale - offset).store_slice(&mut values[..8]);
     (high.to_float::<f32x8<S>>() * scale - offset).store_slice(&mut values[8..]);
-}
-
-/// Every f16, widened. A lookup has no branch, and needs no instruction that a CPU might lack.
-static HALVES: [f32; 1 << 16] = {
-    let (mut table, mut bits) = ([0.0; 1 << 16], 0);
-    while bits < 1 << 16 {
-        table[bits] = f16::from_bits(bits as u16).to_f32_const();
-        bits += 1;
-    }
-    table
-};
-
-#[inline(always)]
-fn half_at(block: &[u8], at: usize) -> f32 {
-    HALVES[usize::from(bytemuck::pod_read_unaligned::<u16>(&block[at..at + 2]))]
 }
 
 /// From each of the 32 bytes at `at`, the `bits` bits from bit `shift` on.
@@ -156,7 +142,7 @@ fn spread<S: Simd>(bytes: u8x16<S>, units: [f32; 2], (first, second): (&mut [f32
 
 #[inline(always)]
 fn spread_k_factors<S: Simd>(simd: S, block: &[u8], scales: &mut [f32], offsets: &mut [f32]) {
-    spread(k_factors(simd, block), [half_at(block, 0), half_at(block, 2)], (scales, offsets));
+    spread(k_factors(simd, block), [half_at(simd, block, 0), half_at(simd, block, 2)], (scales, offsets));
 }
 
 macro_rules! blocks {
@@ -174,7 +160,6 @@ macro_rules! blocks {
             }
 
             #[inline(always)]
-            #[allow(unused_variables, reason = "a single scale needs no SIMD")]
             fn factors<S: Simd>($simd: S, $block: &[u8], $scales: &mut [f32], $offsets: &mut [f32]) {
                 $factors;
             }
@@ -186,41 +171,41 @@ blocks! {
     Q8_0 {
         GROUPS: usize = 1, BYTES: usize = 34, FILLS_BYTES: bool = true;
         |simd, block, _| u8x32::from_slice(simd, &block[2..34]);
-        |scales, _| scales[0] = half_at(block, 0)
+        |scales, _| scales[0] = half_at(simd, block, 0)
     }
     Q4_0 {
         GROUPS: usize = 1, BYTES: usize = 18;
         |simd, block, _| nibbles(simd, &block[2..]) - 8;
-        |scales, _| scales[0] = half_at(block, 0)
+        |scales, _| scales[0] = half_at(simd, block, 0)
     }
     Q4_1 {
         GROUPS: usize = 1, BYTES: usize = 20, HAS_OFFSETS: bool = true;
         |simd, block, _| nibbles(simd, &block[4..]);
-        |scales, offsets| (scales[0], offsets[0]) = (half_at(block, 0), -half_at(block, 2))
+        |scales, offsets| (scales[0], offsets[0]) = (half_at(simd, block, 0), -half_at(simd, block, 2))
     }
     Q5_0 {
         GROUPS: usize = 1, BYTES: usize = 22;
         |simd, block, _| five_bit(simd, &block[2..]) - 16;
-        |scales, _| scales[0] = half_at(block, 0)
+        |scales, _| scales[0] = half_at(simd, block, 0)
     }
     Q5_1 {
         GROUPS: usize = 1, BYTES: usize = 24, HAS_OFFSETS: bool = true;
         |simd, block, _| five_bit(simd, &block[4..]);
-        |scales, offsets| (scales[0], offsets[0]) = (half_at(block, 0), -half_at(block, 2))
+        |scales, offsets| (scales[0], offsets[0]) = (half_at(simd, block, 0), -half_at(simd, block, 2))
     }
     Q2K {
         GROUPS: usize = 8, BYTES: usize = 84, RUNS: usize = 2, HAS_OFFSETS: bool = true;
         |simd, block, part| field(simd, block, 16 + part / 4 * 32, part % 4 * 2, 2);
         |scales, offsets| {
             let both = u8x16::from_slice(simd, &block[..16]);
-            spread(both & 15, [half_at(block, 80); 2], scales.split_at_mut(8));
-            spread(both >> 4, [half_at(block, 82); 2], offsets.split_at_mut(8));
+            spread(both & 15, [half_at(simd, block, 80); 2], scales.split_at_mut(8));
+            spread(both >> 4, [half_at(simd, block, 82); 2], offsets.split_at_mut(8));
         }
     }
     Q3K {
         GROUPS: usize = 8, BYTES: usize = 110, RUNS: usize = 2;
         |simd, block, part| (field(simd, block, 32 + part / 4 * 32, part % 4 * 2, 2) | field(simd, block, 0, part, 1) << 2) - 4;
-        |scales, _| spread(u8x16::from_slice(simd, &q3_k_scales(block)) - 32, [half_at(block, 108); 2], scales.split_at_mut(8))
+        |scales, _| spread(u8x16::from_slice(simd, &q3_k_scales(block)) - 32, [half_at(simd, block, 108); 2], scales.split_at_mut(8))
     }
     Q4K {
         GROUPS: usize = 8, BYTES: usize = 144, HAS_OFFSETS: bool = true;
@@ -239,12 +224,12 @@ blocks! {
             let low = field(simd, block, side * 64 + quarter % 2 * 32, quarter / 2 * 4, 4);
             (low | field(simd, block, 128 + side * 32, 2 * quarter, 2) << 4) - 32
         };
-        |scales, _| spread(u8x16::from_slice(simd, &block[192..208]), [half_at(block, 208); 2], scales.split_at_mut(8))
+        |scales, _| spread(u8x16::from_slice(simd, &block[192..208]), [half_at(simd, block, 208); 2], scales.split_at_mut(8))
     }
     Iq4Nl {
         GROUPS: usize = 1, BYTES: usize = 18, FILLS_BYTES: bool = true;
         |simd, block, _| levels(simd, &block[2..]);
-        |scales, _| scales[0] = half_at(block, 0)
+        |scales, _| scales[0] = half_at(simd, block, 0)
     }
     Iq4Xs {
         GROUPS: usize = 8, BYTES: usize = 136, FILLS_BYTES: bool = true;
@@ -254,7 +239,7 @@ blocks! {
             let low = u32x8::splat(simd, low) >> u32x8::from_fn(simd, |run| 4 * run as u32) & 15;
             let high = u32x8::splat(simd, high.into()) >> u32x8::from_fn(simd, |run| 2 * run as u32) & 3;
             let centred: i32x8<S> = ((low | high << 4) - 32).bitcast();
-            (centred.to_float::<f32x8<S>>() * half_at(block, 0)).store_slice(scales);
+            (centred.to_float::<f32x8<S>>() * half_at(simd, block, 0)).store_slice(scales);
         }
     }
 }

@@ -59,6 +59,27 @@ impl Float for F16 {
     }
 }
 
+/// Every f16, widened, for CPUs on which the conversion would be a call.
+static HALVES: [f32; 1 << 16] = {
+    let (mut table, mut bits) = ([0.0; 1 << 16], 0);
+    while bits < 1 << 16 {
+        table[bits] = f16::from_bits(bits as u16).to_f32_const();
+        bits += 1;
+    }
+    table
+};
+
+#[inline(always)]
+pub(super) fn half_at<S: Simd>(simd: S, bytes: &[u8], at: usize) -> f32 {
+    let bits = bytemuck::pod_read_unaligned::<u16>(&bytes[at..at + 2]);
+    #[cfg(target_arch = "x86_64")]
+    if simd.level().as_avx2().is_some() {
+        return F16::widen(simd, bytemuck::cast_slice(&[bits; 8]))[0];
+    }
+    let _ = simd;
+    HALVES[usize::from(bits)]
+}
+
 #[inline(always)]
 pub(crate) fn decode<S: Simd, F: Float>(simd: S, bytes: &[u8], values: &mut [f32]) {
     let (eights, (whole, last)) = (bytes.chunks_exact(8 * F::BYTES), values.as_chunks_mut::<8>());
