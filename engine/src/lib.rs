@@ -43,9 +43,11 @@ pub use generate::{
     TokenLogprob, Tool, ToolCall, ToolChoice,
 };
 pub use gpu::SharedDevice;
+#[doc(hidden)]
+pub use model::ModelCard;
 pub use model::{
-    EmbedOptions, Embedding, Features, Inspection, KvCache, LoadOptions, Model, ModelCard, ModelInfo,
-    Relevance, TokenizeOptions, Tokenizer,
+    EmbedOptions, Embedding, Features, Inspection, KvCache, LoadOptions, Model, ModelInfo, Relevance,
+    TokenizeOptions, Tokenizer,
 };
 pub use sample::Sampling;
 pub use text::Template;

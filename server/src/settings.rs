@@ -59,7 +59,7 @@ pub fn store() -> Result<Store, SettingError> {
     let mut usual = usual.map(|home| home.join(".ollama").join("models"));
     let ollamas = variable("OLLAMA_MODELS")
         .map(PathBuf::from)
-        .or_else(|| usual.find(|root| root.join("manifests").is_dir()));
+        .or_else(|| usual.find(|root| !matches!(root.join("manifests").try_exists(), Ok(false))));
     Ok(Store::new(&home()?, ollamas))
 }
 

@@ -9,6 +9,7 @@ mod download;
 mod faulty_driver;
 #[cfg(target_os = "linux")]
 mod limits;
+mod loading;
 mod model_files;
 mod ollama;
 mod openai;

@@ -9,14 +9,14 @@ use serde_json::{Value, json};
 use crate::scripted;
 use crate::support::{Home, Server, eventually, lines, merged, outcome};
 
-const ENDLESS: &[&str] = &["tick ", "tock ", "tick "];
+pub const ENDLESS: &[&str] = &["tick ", "tock ", "tick "];
 
-fn endless(fields: Value) -> Value {
+pub fn endless(fields: Value) -> Value {
     merged(json!({ "model": "scripted", "prompt": "Hi", "options": { "num_ctx": 100_000 } }), fields)
 }
 
 /// Sends a request, and reads nothing.
-fn begin(server: &Server, route: &str, body: &Value) -> TcpStream {
+pub fn begin(server: &Server, route: &str, body: &Value) -> TcpStream {
     let (mut stream, body) = (TcpStream::connect(&server.url["http://".len()..]).unwrap(), body.to_string());
     write!(
         stream,
@@ -28,7 +28,7 @@ fn begin(server: &Server, route: &str, body: &Value) -> TcpStream {
 }
 
 /// The sum of the series whose names and labels hold `words`.
-fn metric(server: &Server, words: &str) -> f64 {
+pub fn metric(server: &Server, words: &str) -> f64 {
     let text = server.get("/metrics").text().unwrap();
     let series = text.lines().filter(|line| !line.starts_with('#') && line.contains(words));
     series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
@@ -168,20 +168,6 @@ fn a_client_that_stops_reading_holds_nothing() {
     // Another context needs a reload, and so the model to itself.
     let request = json!({ "model": "scripted", "prompt": "Hi", "stream": false, "options": { "num_ctx": 99, "num_predict": 1 } });
     assert_eq!(server.ok("/api/generate", request)["response"], piece);
-}
-
-#[test]
-fn idle_models_make_room() {
-    let home = Home::new();
-    let server = Server::from(
-        home.keel().args(["serve", "llama.gguf", "mixed.gguf"]).env("OLLAMA_MAX_LOADED_MODELS", "1"),
-    );
-    let (expected, mut stream) = (outcome(server.stream("Hello", 400)), server.stream("Hello", 400));
-    let first = stream.next();
-    server.ok("/api/generate", json!({ "model": "mixed" }));
-    assert_eq!(outcome(first.into_iter().chain(stream)), expected);
-    let loaded = server.get_json("/api/ps")["models"].take();
-    assert_eq!((&loaded[0]["name"], loaded.get(1)), (&json!("mixed:latest"), None));
 }
 
 #[cfg(unix)]

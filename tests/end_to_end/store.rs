@@ -287,3 +287,42 @@ fn commands_use_a_running_server() {
     assert_eq!(keel("ps").lines().count(), 1);
     assert!(keel("completions bash").contains("--limit-rate"));
 }
+
+#[test]
+fn a_damaged_blob_is_replaced_by_the_next_create() {
+    let home = Home::new();
+    create(&home, "boat", from("llama.gguf")).succeeded();
+    let (expected, weights) = (answer(&home, "boat"), fs::read(fixture("llama.gguf")).unwrap());
+    let blob = blobs(&home).into_iter().find(|blob| fs::read(blob).unwrap() == weights).unwrap();
+    fs::write(&blob, vec![0; weights.len()]).unwrap();
+    create(&home, "boat", from("llama.gguf")).succeeded();
+    assert_eq!(answer(&home, "boat"), expected);
+}
+
+#[cfg(unix)]
+#[test]
+fn no_blob_is_removed_while_a_folder_of_manifests_cannot_be_listed() {
+    let home = Home::new();
+    for name in ["team/kept", "spare"] {
+        create(&home, name, from("llama.gguf")).succeeded();
+    }
+    let (team, away) =
+        (home.0.path().join("models/manifests/registry.ollama.ai/team"), home.0.path().join("away"));
+    fs::rename(&team, &away).unwrap();
+    std::os::unix::fs::symlink("unmounted", &team).unwrap();
+    keel(&home, "rm spare");
+    assert!(run(home.keel().arg("list")).errors.contains("cannot list the models in"));
+    fs::remove_file(&team).and_then(|()| fs::rename(away, team)).unwrap();
+    assert_eq!(answer(&home, "team/kept"), answer(&home, "llama.gguf"));
+}
+
+#[test]
+fn a_stored_name_wins_over_a_folder_and_a_misspelt_field_fails_at_create() {
+    let home = Home::new();
+    create(&home, "encoders", from("llama.gguf")).succeeded();
+    assert_eq!(answer(&home, "encoders"), answer(&home, "llama.gguf"));
+    assert_eq!(run(home.keel().args(["run", "encoders", ""])).succeeded(), "");
+    for template in ["{{ .prompt }}", "{{ range .Messages }}{{ .Contnt }}{{ end }}"] {
+        create(&home, "boat", format!("{}TEMPLATE {template}", from("llama.gguf"))).failed_with("spelling");
+    }
+}

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Stepper;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::{StepTimes, Wants};
 use crate::{LoadOptions, Source};
 
@@ -19,6 +19,12 @@ pub struct Profile {
 /// The prompt fills the context that `options` gives, but for one token.
 pub fn profile(source: Source, options: &LoadOptions) -> Result<Profile> {
     let mut stepper = Stepper::new(source, options)?;
+    if options.context > Some(stepper.context) {
+        let context = stepper.context;
+        return Err(Error::Invalid(format!(
+            "the model's context holds only {context} tokens; lower --prefill or --depth"
+        )));
+    }
     let prompt = vec![0; stepper.context - 1];
     let chunk = stepper.runner.appetite(false).prefill.min(prompt.len());
     for (index, ids) in prompt.chunks(chunk).enumerate() {

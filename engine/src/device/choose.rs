@@ -44,10 +44,8 @@ pub(super) fn choose(
 
         let mut complaints = Vec::new();
         for (variant, key, verdict) in failures {
-            let name = format!("{} {}", variant.name, need.detail);
-            complaints.extend(
-                verdict.complaint().map(|why| format!("the kernel {} was dropped: {why}", name.trim())),
-            );
+            let name = need.label(variant.name);
+            complaints.extend(verdict.complaint().map(|why| format!("the kernel {name} was dropped: {why}")));
             // Remembered only when it costs no more than speed, so that it never bars the adapter.
             key.filter(|_| winner.is_some())
                 .into_iter()

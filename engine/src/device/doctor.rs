@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::choose::{fastest, tiers};
 use super::link::Link;
 use super::list::{Device, DeviceList};
+use super::opening::open;
 use super::protocol::Target;
 use super::verdicts::{Verdict, Verdicts};
 use super::{DeviceOptions, Policy};
@@ -149,7 +150,9 @@ fn examine_adapter(
     progress: &mut dyn FnMut(&KernelReport),
 ) -> Result<AdapterReport> {
     let capabilities = adapter.advertised - policy.disabled;
-    let target = Target { adapter: adapter.clone(), capabilities, timeout: policy.timeout };
+    let wanted = Target { adapter: adapter.clone(), capabilities, timeout: policy.timeout };
+    // If it does not open at all, the first probe says so.
+    let (target, refusal) = open(link, wanted.clone()).unwrap_or((wanted, None));
     // Results are always fresh. They replace what the cache held, so a mended driver is used at once.
     let mut verdicts = Verdicts::open(policy.cache.as_deref(), adapter);
     let (mut kernels, mut is_usable, mut broken) = (Vec::<KernelReport>::new(), true, None::<Fault>);
@@ -158,6 +161,11 @@ fn examine_adapter(
         for variant in need.variants() {
             let timed = !matches!(need.kernel, Kernel::Receipt | Kernel::Checksum);
             let verdict = capabilities.contains(variant.needs).then(|| {
+                if let Some(refusal) =
+                    refusal.as_ref().filter(|_| !target.capabilities.contains(variant.needs))
+                {
+                    return Verdict::Failed(refusal.clone());
+                }
                 let reached =
                     broken.clone().map_or_else(|| Verdict::reach(link, &target, need, variant, timed), Err);
                 reached.unwrap_or_else(|fault| Verdict::Failed(broken.insert(fault).clone()))

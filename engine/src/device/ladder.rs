@@ -15,6 +15,8 @@ const MOST_SQUEEZES: i32 = 2;
 pub(super) struct Ladder {
     devices: Vec<Device>,
     position: usize,
+    /// Whether a later device, which held some of the model, was given up.
+    is_short: bool,
     /// Given up on the present device.
     dropped: Capabilities,
     pub wide_cache: bool,
@@ -43,6 +45,7 @@ impl Ladder {
         Self {
             devices,
             position: 0,
+            is_short: false,
             dropped: Capabilities::empty(),
             wide_cache: false,
             squeezes: 0,
@@ -75,7 +78,7 @@ impl Ladder {
 
     /// Whether faults have cost it a device or a capability.
     pub(super) fn is_degraded(&self) -> bool {
-        self.position > 0 || self.squeezes > 0 || !self.dropped.is_empty()
+        self.position > 0 || self.is_short || self.squeezes > 0 || !self.dropped.is_empty()
     }
 
     pub(super) fn record_step(&mut self, made_a_token: bool) {
@@ -85,6 +88,11 @@ impl Ladder {
         }
     }
 
+    /// The device that a fault is put down to: the present one, unless the fault names a later one.
+    pub(super) fn culprit(&self, fault: &Fault) -> Option<&Device> {
+        self.remaining().iter().find(|device| fault.device == Some(device.key())).or(self.device())
+    }
+
     /// `in_use` is what the kernels that were running need.
     pub(super) fn record_fault(&mut self, fault: &Fault, in_use: Capabilities) -> Move {
         if fault.kind == FaultKind::Overflow && !self.wide_cache {
@@ -92,6 +100,17 @@ impl Ladder {
             return Move::Widen;
         }
         let repeated = self.good_steps.replace(0).is_some();
+        let culprit = self
+            .culprit(fault)
+            .filter(|culprit| ![self.device(), Some(&Device::Cpu)].contains(&Some(culprit)));
+        if let Some(later) = culprit.cloned() {
+            if !repeated {
+                return Move::Retry;
+            }
+            self.devices.retain(|device| *device != later);
+            (self.good_steps, self.is_short) = (None, true);
+            return Move::Abandon;
+        }
         self.stalled += match fault.kind {
             FaultKind::Permanent => PATIENCE,
             FaultKind::NonFinite if self.device() == Some(&Device::Cpu) => PATIENCE,

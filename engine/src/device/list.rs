@@ -2,7 +2,7 @@
 
 use super::options::items;
 use crate::error::quoted;
-use crate::gpu::AdapterInfo;
+use crate::gpu::{AdapterInfo, Api};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Device {
@@ -11,6 +11,14 @@ pub(super) enum Device {
 }
 
 impl Device {
+    /// Tells apart even two cards of one name.
+    pub(super) fn key(&self) -> String {
+        match self {
+            Self::Cpu => "cpu".into(),
+            Self::Gpu(adapter) => format!("{} {}", adapter.api.name(), adapter.index),
+        }
+    }
+
     pub(super) fn label(&self) -> String {
         match self {
             Self::Cpu => "the CPU".into(),
@@ -83,6 +91,10 @@ fn nothing_for(item: &str, adapters: &[AdapterInfo]) -> String {
         .collect();
     match item {
         "auto" => "no hardware GPU was found".into(),
+        _ if Api::allowed().is_empty() => {
+            "no GPU adapter was found, because WGPU_BACKEND names none of this platform's APIs; unset it"
+                .into()
+        }
         _ if adapters.is_empty() => {
             "no GPU adapter was found; install a graphics driver, or use the device `cpu`".into()
         }

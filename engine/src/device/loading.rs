@@ -7,6 +7,7 @@ use super::choose::choose;
 use super::ladder::Ladder;
 use super::link::Link;
 use super::list::Device;
+use super::opening::open;
 use super::placement::{self, MemoryPlan, Room, Share};
 use super::protocol::{Call, Part, Reply, Target};
 use super::{DeviceStatus, Job, Placement, Policy};
@@ -54,7 +55,9 @@ impl Loading<'_> {
                 rooms[0].device.label()
             ));
         }
-        let parts = shares.iter().map(|share| self.part(share, capacity, &mut status));
+        let parts = shares.iter().map(|share| {
+            self.part(share, capacity, &mut status).map_err(|fault| fault.on(&share.device.key()))
+        });
         let mut parts = parts.collect::<Result<Vec<_>, _>>()?;
         parts.reverse();
         let (location, fingerprint) = (self.job.location.clone(), self.job.fingerprint);
@@ -89,7 +92,11 @@ impl Loading<'_> {
                 }
                 _ => {}
             }
-            let free = match self.link.call(Call::Memory(adapter.clone()))? {
+            let free = match self
+                .link
+                .call(Call::Memory(adapter.clone()))
+                .map_err(|fault| fault.on(&device.key()))?
+            {
                 _ if adapter.is_software() => host,
                 Reply::Memory(free) => free.map_or(u64::MAX, |free| free.saturating_sub(RESERVED_BYTES)),
                 _ => return Err(Fault::misunderstood()),
@@ -127,7 +134,12 @@ impl Loading<'_> {
         let Device::Gpu(adapter) = device else { return Ok(Part { stages: stages.clone(), gpu: None }) };
 
         let capabilities = adapter.advertised - self.policy.disabled - self.ladder.forbidden();
-        let target = Target { adapter: adapter.clone(), capabilities, timeout: self.policy.timeout };
+        let (target, refusal) =
+            open(self.link, Target { adapter: adapter.clone(), capabilities, timeout: self.policy.timeout })?;
+        status.fallbacks.extend(refusal.map(|fault| format!("{}: {fault}", device.label())));
+        for pinned in self.policy.pinned.iter().filter(|pinned| !target.capabilities.contains(pinned.needs)) {
+            log::warn!("KEEL_KERNELS names {}, which {} cannot run", pinned.name, device.label());
+        }
         let needs = Need::of(&self.job.graph.part(stages.clone()), capacity.cache);
         let (choices, dropped) = choose(self.link, self.policy, &target, &needs)?;
         *self.in_use |= choices.capabilities();
@@ -136,11 +148,7 @@ impl Loading<'_> {
             status.fallbacks.extend(disabled.map(|name| format!("{name} is turned off by KEEL_DISABLE")));
             (status.name, status.driver) = (adapter.name.clone(), adapter.driver.clone());
             (status.backend, status.is_gpu) = (adapter.api.name().into(), true);
-            status.kernels = choices
-                .variants
-                .iter()
-                .map(|(need, name)| format!("{name} {}", need.detail).trim().into())
-                .collect();
+            status.kernels = choices.variants.iter().map(|(need, name)| need.label(name)).collect();
         }
         status.fallbacks.extend(dropped);
         Ok(Part { stages: stages.clone(), gpu: Some((target, choices)) })

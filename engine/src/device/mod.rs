@@ -10,6 +10,7 @@ mod ladder;
 mod link;
 mod list;
 mod loading;
+mod opening;
 mod options;
 mod placement;
 mod process;

@@ -26,6 +26,7 @@ pub struct DeviceOptions {
     /// `KEEL_DISABLE`: a comma-separated list of `matrix`, `dot`, `f16` and `subgroups`.
     pub disable: Option<String>,
     /// `KEEL_KERNELS`: a comma-separated list of kernel variants to prefer to the fastest.
+    /// It is for experiments: the names may change between releases.
     pub kernels: Option<String>,
     /// `KEEL_GPU_TIMEOUT`, in seconds: the longest wait for a device. Default 30.
     pub timeout: Option<Duration>,
@@ -38,13 +39,6 @@ pub struct DeviceOptions {
     pub worker: Option<WorkerCommand>,
     /// The application's own device, which is then the only adapter. The list defaults to `gpu,cpu`.
     pub shared: Option<SharedDevice>,
-}
-
-impl DeviceOptions {
-    /// Checks the options and their environment variables, as loading would, and touches no device.
-    pub fn validate(&self) -> Result<()> {
-        Policy::new(self).map(drop)
-    }
 }
 
 /// [`DeviceOptions`], checked and complete.

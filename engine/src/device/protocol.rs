@@ -30,6 +30,7 @@ pub(super) struct Part {
 pub(super) enum Call {
     Adapters(Api),
     Memory(AdapterInfo),
+    Open(Target),
     Probe { target: Target, need: Need, variant: String, timed: bool },
     Load { location: Location, fingerprint: u64, capacity: Capacity, parts: Vec<Part> },
     Step(Batch),
@@ -39,6 +40,7 @@ pub(super) enum Call {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Reply {
     Adapters(Vec<AdapterInfo>),
+    Opened,
     Measured(Measured),
     /// Free bytes, if the API tells.
     Memory(Option<u64>),

@@ -10,9 +10,10 @@ use super::link::Link;
 use super::list::{Device, DeviceList};
 use super::loading::Loading;
 use super::protocol::{Call, Reply};
+use super::verdicts::Verdicts;
 use super::{Appetite, DeviceStatus, Job, Policy};
-use crate::error::{Error, Result};
-use crate::graph::{Batch, Fault, Prediction, StepTimes};
+use crate::error::{Error, Problem, ProblemKind, Result};
+use crate::graph::{Batch, Fault, FaultKind, Prediction, StepTimes};
 
 /// How long a model stays on a worse device before the better ones get another chance, between
 /// requests. It doubles each time.
@@ -30,6 +31,8 @@ pub(crate) struct Runner {
     fallbacks: Vec<String>,
     /// The faults since a token was last made.
     causes: Vec<String>,
+    /// Whether the latest of them shows that the model is at fault, and no device.
+    is_damaged: bool,
     last_fault: Instant,
     penance: Duration,
     status: Arc<Mutex<DeviceStatus>>,
@@ -48,6 +51,7 @@ impl Runner {
             in_use: Capabilities::empty(),
             fallbacks: Vec::new(),
             causes: Vec::new(),
+            is_damaged: false,
             last_fault: Instant::now(),
             penance: FIRST_PENANCE,
             status,
@@ -119,7 +123,14 @@ impl Runner {
         }
         self.link.dismiss();
         let mut status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
-        (status.is_working, status.fallbacks) = (false, self.fallbacks.clone());
+        let is_damaged = std::mem::take(&mut self.is_damaged);
+        (status.is_working, status.fallbacks) = (is_damaged, self.fallbacks.clone());
+        if is_damaged {
+            let (cause, remedy) =
+                ("the logits are not finite, even on the CPU", "run `keel inspect` to find damaged weights");
+            let problems = vec![Problem::new(ProblemKind::NonFinite, cause, remedy)];
+            return Err(Error::Model { path: self.job.location.path().into(), problems });
+        }
         Err(Error::Device { causes: std::mem::take(&mut self.causes) })
     }
 
@@ -136,9 +147,16 @@ impl Runner {
 
     fn record(&mut self, fault: &Fault) {
         self.link.dismiss();
-        let device = self.ladder.device().map(Device::label).unwrap_or_default();
-        let cause = format!("{device}: {fault}");
-        match self.ladder.record_fault(fault, self.in_use) {
+        let culprit = self.ladder.culprit(fault).cloned().unwrap_or(Device::Cpu);
+        let (cause, next) =
+            (format!("{}: {fault}", culprit.label()), self.ladder.record_fault(fault, self.in_use));
+        self.is_damaged = culprit == Device::Cpu && fault.kind == FaultKind::NonFinite;
+        let belies_verdicts =
+            matches!((fault.kind, &next), (FaultKind::Rejected, _) | (FaultKind::Unproven, Move::Drop(_)));
+        if let (Device::Gpu(adapter), true) = (&culprit, belies_verdicts) {
+            Verdicts::open(self.policy.cache.as_deref(), adapter).forget_passes();
+        }
+        match next {
             Move::Retry => log::warn!("{cause}; rebuilding"),
             Move::Widen => self.fallbacks.push(format!("{cause}; moved to f32")),
             Move::Squeeze => self.fallbacks.push(format!("{cause}; gave it fewer layers")),

@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use keel_shaders::Variant;
 
+use super::list::Device;
 use super::protocol::{Call, Part, Reply, Target};
 use super::worker::Handler;
 use crate::arch;
 use crate::cpu::Cpu;
 use crate::format::{Checkpoint, Location};
-use crate::gpu::{self, AdapterInfo, Api, Context, Gpu, SharedDevice, probe};
+use crate::gpu::{self, AdapterInfo, Api, Choices, Context, Gpu, SharedDevice, probe};
 use crate::graph::{
-    Backend, Batch, Capacity, Chain, Fault, FaultKind, Graph, Prediction, Pulse, StepTimes, Value,
+    Backend, Batch, Capacity, Chain, Fault, FaultKind, Graph, Prediction, Pulse, Segment, StepTimes, Value,
 };
 
 const PULSE_INTERVAL: Duration = Duration::from_millis(200);
@@ -73,22 +74,32 @@ impl Session {
     }
 
     fn load(&mut self, graph: Arc<Graph>, capacity: Capacity, parts: Vec<Part>) -> Result<Reply, Fault> {
-        let (mut backends, mut allocated) = (Vec::<(usize, Box<dyn Backend>)>::new(), Vec::new());
+        let (mut segments, mut allocated) = (Vec::new(), Vec::new());
         for Part { stages, gpu } in parts {
-            let (first, part) = (stages.start, Arc::new(graph.part(stages)));
+            let (first_stage, part) = (stages.start, Arc::new(graph.part(stages)));
             self.off_device.store(gpu.is_none(), Ordering::Relaxed);
-            if let Some((target, choices)) = gpu {
-                let context = self.context(target)?;
-                backends.push((first, Box::new(Gpu::new(Arc::clone(&context), part, capacity, &choices)?)));
-                allocated.push(context.allocated());
-            } else {
-                backends
-                    .push((first, Box::new(Pulsed(Cpu::new(part, capacity)?, Arc::clone(&self.off_device)))));
-                allocated.push(None);
-            }
+            let device =
+                gpu.as_ref().map_or(Device::Cpu, |(target, _)| Device::Gpu(target.adapter.clone())).key();
+            let (backend, bytes) = self.backend(part, capacity, gpu).map_err(|fault| fault.on(&device))?;
+            segments.push(Segment { first_stage, device, backend });
+            allocated.push(bytes);
         }
-        self.model = Some(Chain::new(graph, backends));
+        self.model = Some(Chain::new(graph, segments));
         Ok(Reply::Loaded(allocated))
+    }
+
+    /// With the bytes that its device has allocated, where that is known.
+    fn backend(
+        &mut self,
+        graph: Arc<Graph>,
+        capacity: Capacity,
+        gpu: Option<(Target, Choices)>,
+    ) -> Result<(Box<dyn Backend>, Option<u64>), Fault> {
+        let Some((target, choices)) = gpu else {
+            return Ok((Box::new(Pulsed(Cpu::new(graph, capacity)?, Arc::clone(&self.off_device))), None));
+        };
+        let context = self.context(target)?;
+        Ok((Box::new(Gpu::new(Arc::clone(&context), graph, capacity, &choices)?), context.allocated()))
     }
 
     fn answer(&mut self, call: Call) -> Result<Reply, Fault> {
@@ -96,6 +107,7 @@ impl Session {
             Call::Adapters(api) => {
                 Ok(Reply::Adapters(self.adapters(api).iter().map(|(info, _)| info.clone()).collect()))
             }
+            Call::Open(target) => self.context(target).map(|_| Reply::Opened),
             Call::Probe { target, need, variant, timed } => {
                 let variant = Variant::named(&variant).ok_or_else(Fault::misunderstood)?;
                 probe::measure(&self.context(target)?, need, variant, timed).map(Reply::Measured)

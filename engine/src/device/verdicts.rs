@@ -116,6 +116,12 @@ impl Verdicts {
         self.changed = true;
     }
 
+    /// For when a kernel that passed has failed in use. The driver is then not what it was.
+    pub(super) fn forget_passes(&mut self) {
+        self.entries.retain(|_, (verdict, _)| !matches!(verdict, Verdict::Passed(_)));
+        self.changed = true;
+    }
+
     /// Replaces the file in one step, because other processes may be reading it.
     fn save(&self, path: &Path) -> std::io::Result<()> {
         let folder = path.parent().unwrap_or(path);

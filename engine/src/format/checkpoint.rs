@@ -9,7 +9,7 @@ use super::gguf::{Gguf, Keys};
 use super::hugging_face::Folder;
 use super::source::Layout;
 use super::{Adapter, Location, Notices, Tensor, notices, parts, vision};
-use crate::error::Problem;
+use crate::error::{Problem, ProblemKind};
 
 pub(crate) struct Checkpoint {
     pub architecture: String,
@@ -73,6 +73,14 @@ impl Checkpoint {
     }
 
     pub(crate) fn from_gguf(Gguf { keys, tensors }: Gguf) -> Result<Self, Problem> {
+        if keys.contains_key("adapter.type") {
+            let remedy = "apply it to its base model, with --adapter or a Modelfile's ADAPTER";
+            return Err(Problem::new(
+                ProblemKind::NotAModel,
+                "this is an adapter, not a whole model",
+                remedy,
+            ));
+        }
         let architecture = keys.get("general.architecture").and_then(|value| value.as_text());
         let architecture = architecture.ok_or_else(|| Problem::damaged("general.architecture is missing"))?;
         Ok(Self::new(architecture.into_owned(), Metadata::Gguf(keys), tensors))

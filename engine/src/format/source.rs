@@ -55,6 +55,14 @@ impl Source {
         self.0.adapters.push(adapter.into().0);
         self
     }
+
+    /// Whether both are the same files, whatever their names.
+    #[doc(hidden)]
+    pub fn has_the_files_of(&self, Self(other): &Self) -> bool {
+        let Location { path, files, tokenizer, adapters } = &self.0;
+        (files, tokenizer, adapters) == (&other.files, &other.tokenizer, &other.adapters)
+            && (files.is_some() || *path == other.path)
+    }
 }
 
 impl Location {

@@ -113,6 +113,7 @@ pub enum Overflow {
     DropMessages,
     /// Drop messages, and then tokens from the middle. An answer that fills the context goes on without
     /// the older half of it.
+    #[non_exhaustive]
     Shift {
         /// How many leading tokens stay, besides BOS.
         keep: usize,
@@ -120,6 +121,11 @@ pub enum Overflow {
 }
 
 impl Overflow {
+    /// Makes an [`Overflow::Shift`].
+    pub fn shift(keep: usize) -> Self {
+        Self::Shift { keep }
+    }
+
     /// At most half of the context, so that each shift makes room for a good stretch.
     pub(crate) fn kept(self, has_bos: bool, context: usize) -> usize {
         let Self::Shift { keep } = self else { return 0 };
@@ -158,6 +164,7 @@ pub struct Request {
     /// Reports each token's log-probability, with those of this many of the likeliest tokens.
     pub logprobs: Option<usize>,
     /// Goes on past the model's end of turn. For benchmarks.
+    #[doc(hidden)]
     pub ignore_end: bool,
     /// Skips the work for a prefix that an earlier request computed. Default true.
     pub reuse_prefix: bool,

@@ -101,11 +101,14 @@ pub(super) fn describe(api: Api, index: usize, adapter: &wgpu::Adapter) -> Adapt
         ("subgroup_lanes_min", info.subgroup_min_size.into()),
         ("subgroup_lanes_max", info.subgroup_max_size.into()),
     ];
+    // Metal names no driver. Its compiler comes with the system, and verdicts must not outlast that.
+    let driver = Some(format!("{} {}", info.driver, info.driver_info).trim().to_string());
+    let driver = driver.filter(|named| !named.is_empty()).or_else(|| sysinfo::System::long_os_version().ok());
     AdapterInfo {
         api,
         index,
         name: info.name,
-        driver: format!("{} {}", info.driver, info.driver_info).trim().into(),
+        driver: driver.unwrap_or_default(),
         class: match info.device_type {
             DeviceType::DiscreteGpu => Class::Discrete,
             DeviceType::IntegratedGpu => Class::Integrated,

@@ -156,7 +156,7 @@ impl Backend for Gpu {
         let (launches, costs) = plan();
         self.passes.begin(batch, &shares);
         for (seconds, (dispatch, cost)) in self.passes.time(&launches)?.into_iter().zip(costs) {
-            let name = format!("{} {}", dispatch.variant.name, dispatch.need.detail).trim().into();
+            let name = dispatch.need.label(dispatch.variant.name);
             times.add(KernelTime { name, dispatches: 1, seconds, bytes: cost.bytes, flops: 2.0 * cost.work });
         }
         times.ceilings = Some(self.passes.ceilings()?);

@@ -12,6 +12,9 @@ use super::adapter::features_for;
 use super::{Detail, Need, SharedDevice};
 use crate::graph::{Fault, FaultKind, Pulse};
 
+/// Larger buffers get allocations of their own. Packing matrices into big blocks would waste a tenth of a card.
+const BLOCK_BYTES: u64 = 4 << 20;
+
 pub(crate) struct Context {
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
@@ -55,7 +58,9 @@ impl Context {
             // SAFETY: this admits cooperative matrices. Their kernels stay inside their own
             // workgroup arrays, and are checked against the CPU before a model uses them.
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
-            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            memory_hints: wgpu::MemoryHints::Manual {
+                suballocated_device_memory_block_size: BLOCK_BYTES..BLOCK_BYTES,
+            },
             ..Default::default()
         };
         let opened = pollster::block_on(adapter.request_device(&descriptor));

@@ -120,6 +120,11 @@ impl Need {
         VARIANTS.iter().filter(serves)
     }
 
+    /// A variant's name, with what it is compiled for.
+    pub(crate) fn label(self, variant: &str) -> String {
+        format!("{variant} {}", self.detail).trim().into()
+    }
+
     pub(crate) fn wgsl(self, variant: &Variant) -> Result<String, Fault> {
         let specialization = match self.detail {
             Detail::None => Specialization::None,

@@ -59,6 +59,8 @@ impl Capacity {
 pub(crate) struct Fault {
     pub kind: FaultKind,
     pub detail: String,
+    /// The key of the device at fault, where that is known.
+    pub device: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,7 +86,11 @@ pub(crate) enum FaultKind {
 
 impl Fault {
     pub(crate) fn new(kind: FaultKind, detail: impl Into<String>) -> Self {
-        Self { kind, detail: detail.into() }
+        Self { kind, detail: detail.into(), device: None }
+    }
+
+    pub(crate) fn on(self, device: &str) -> Self {
+        Self { device: Some(device.into()), ..self }
     }
 
     pub(crate) fn timeout(waited: Duration) -> Self {

@@ -6,13 +6,26 @@ use super::{Backend, Batch, Fault, Graph, Prediction, StepTimes};
 
 pub(crate) struct Chain {
     graph: Arc<Graph>,
-    /// Each with its first stage.
-    parts: Vec<(usize, Box<dyn Backend>)>,
+    parts: Vec<Segment>,
     can_split_batches: bool,
 }
 
+/// The stages that one device runs.
+pub(crate) struct Segment {
+    pub first_stage: usize,
+    /// What its faults are put down to.
+    pub device: String,
+    pub backend: Box<dyn Backend>,
+}
+
+impl Segment {
+    fn with<T>(&mut self, work: impl FnOnce(&mut dyn Backend) -> Result<T, Fault>) -> Result<T, Fault> {
+        work(&mut *self.backend).map_err(|fault| fault.on(&self.device))
+    }
+}
+
 impl Chain {
-    pub(crate) fn new(graph: Arc<Graph>, parts: Vec<(usize, Box<dyn Backend>)>) -> Self {
+    pub(crate) fn new(graph: Arc<Graph>, parts: Vec<Segment>) -> Self {
         Self { can_split_batches: !graph.needs_whole_sequences(), graph, parts }
     }
 
@@ -20,7 +33,7 @@ impl Chain {
         // A dispatch cannot be cut short, so one that would take too long gets fewer tokens.
         if batch.tokens.len() > 1
             && self.can_split_batches
-            && self.parts.iter().any(|(_, backend)| backend.is_too_long(batch))
+            && self.parts.iter().any(|part| part.backend.is_too_long(batch))
         {
             let [first, second] = batch.split_at(batch.tokens.len().next_power_of_two() / 2);
             return Ok([self.step(&first)?, self.step(&second)?].concat());
@@ -39,13 +52,12 @@ impl Chain {
         batch: &Batch,
         mut work: impl FnMut(&mut dyn Backend) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let mut result = work(&mut *self.parts[0].1)?;
+        let mut result = self.parts[0].with(&mut work)?;
         for next in 1..self.parts.len() {
-            let carried = self.graph.cuts[self.parts[next].0 - 1].carried;
-            let vectors = self.parts[next - 1].1.read(carried, batch.tokens.len())?;
-            let backend = &mut *self.parts[next].1;
-            backend.write(carried, &vectors)?;
-            result = work(backend)?;
+            let carried = self.graph.cuts[self.parts[next].first_stage - 1].carried;
+            let vectors = self.parts[next - 1].with(|backend| backend.read(carried, batch.tokens.len()))?;
+            result = self.parts[next]
+                .with(|backend| backend.write(carried, &vectors).and_then(|()| work(backend)))?;
         }
         Ok(result)
     }

@@ -9,7 +9,7 @@ use super::{ModelInfo, Opened};
 use crate::arch::{self, Network, Task};
 use crate::error::{Error, Problem, ProblemKind, Result};
 use crate::format::gguf::CUT_OFF;
-use crate::format::{Checkpoint, Location, Notices, Source, non_finite};
+use crate::format::{Checkpoint, Location, Notices, Source, holes, non_finite};
 use crate::text::{ChatTemplate, Vocabulary};
 
 /// What a model is, and whether it will run.
@@ -37,6 +37,7 @@ impl Inspection {
     }
 
     /// For a model that will be given another chat template than its own.
+    #[doc(hidden)]
     #[must_use]
     pub fn ignoring_template(mut self) -> Self {
         for list in [&mut self.problems, &mut self.warnings] {
@@ -46,6 +47,7 @@ impl Inspection {
     }
 
     /// Logs the repairs and warnings of a model that will run, or gives every problem of one that will not.
+    #[doc(hidden)]
     pub fn accept(self) -> Result<ModelInfo> {
         match self.info {
             Some(info) if self.problems.is_empty() => {
@@ -81,7 +83,7 @@ impl Inspection {
         let network = arch::build(&checkpoint).map_err(|problems| {
             self.problems.extend(problems.into_iter().filter(|problem| is_whole || !is_echo(problem)))
         });
-        self.problems.extend(non_finite(&checkpoint.tensors));
+        self.problems.extend(non_finite(&checkpoint.tensors).into_iter().chain(holes(&checkpoint.tensors)));
 
         let rows = network.as_ref().map_or(0, |network| network.settings.vocabulary);
         let prompter = Prompter::new(&checkpoint, rows).map_err(|problem| self.problems.push(problem)).ok();

@@ -35,6 +35,15 @@ pub struct Model {
     tells_segments_apart: bool,
 }
 
+impl std::fmt::Debug for Model {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Model")
+            .field("info", &self.info)
+            .field("context", &self.context)
+            .finish_non_exhaustive()
+    }
+}
+
 /// A model's files, checked and understood, but on no device yet.
 struct Opened {
     checkpoint: Checkpoint,
@@ -120,9 +129,9 @@ impl Model {
         Ok(Generation::new(events, ticket))
     }
 
-    /// Like [`Model::generate`], for callers that must not block: each event is passed to `sink`.
+    /// Like [`Model::generate`], but each event is passed to `sink`. It returns once the prompt is tokenized.
     ///
-    /// `sink` runs on the engine's thread, so it should only hand the event on, as to a channel.
+    /// `sink` runs on the engine's thread, so it must not panic, and should only hand the event on, as to a channel.
     /// It is dropped after the last event, or when the request is cancelled.
     pub fn submit(
         &self,

@@ -2,8 +2,9 @@
 
 use keel_shaders::CacheFormat;
 
+use super::ModelInfo;
 use crate::arch::Network;
-use crate::device::{DeviceOptions, Job};
+use crate::device::{DeviceOptions, Job, Policy};
 use crate::error::{Error, Result};
 use crate::format::{Checkpoint, Location};
 
@@ -56,9 +57,28 @@ impl std::str::FromStr for KvCache {
 }
 
 impl LoadOptions {
-    pub(crate) fn job(&self, location: Location, checkpoint: &Checkpoint, network: Network) -> Result<Job> {
-        let (context, sequences) =
-            (self.context.unwrap_or(DEFAULT_CONTEXT), self.parallel.unwrap_or(DEFAULT_PARALLEL));
+    /// Checks the options and their environment variables, as loading would, and touches no device.
+    #[doc(hidden)]
+    pub fn validate(&self) -> Result<()> {
+        self.sizes().and(Policy::new(&self.device)).map(drop)
+    }
+
+    /// The most requests to run at once.
+    #[doc(hidden)]
+    pub fn running(&self) -> usize {
+        self.parallel.unwrap_or(DEFAULT_PARALLEL)
+    }
+
+    /// Options that would load this model alike are equal once they are settled.
+    #[doc(hidden)]
+    pub fn settled(&self, info: &ModelInfo) -> Self {
+        let context = Some(self.context.unwrap_or(DEFAULT_CONTEXT).min(info.trained_context));
+        Self { context, gpu_layers: self.gpu_layers.filter(|count| *count < info.layers), ..self.clone() }
+    }
+
+    /// The context, and the requests that share it.
+    fn sizes(&self) -> Result<(usize, usize)> {
+        let (context, sequences) = (self.context.unwrap_or(DEFAULT_CONTEXT), self.running());
         if context < 2 {
             return Err(Error::Invalid(format!("the context size is {context}, and must be 2 or more")));
         }
@@ -67,6 +87,11 @@ impl LoadOptions {
                 "{sequences} requests cannot run at once; choose from 1 to {MOST_PARALLEL}"
             )));
         }
+        Ok((context, sequences))
+    }
+
+    pub(crate) fn job(&self, location: Location, checkpoint: &Checkpoint, network: Network) -> Result<Job> {
+        let (context, sequences) = self.sizes()?;
         Ok(Job {
             location,
             fingerprint: checkpoint.fingerprint(),

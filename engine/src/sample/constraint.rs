@@ -146,7 +146,10 @@ impl Constraint {
 }
 
 fn failure(error: impl ToString) -> Error {
-    // What follows the first line quotes the grammar.
-    let cause: String = error.to_string().lines().next().unwrap_or_default().chars().take(300).collect();
+    // The other lines quote the grammar.
+    let words = error.to_string();
+    let lines =
+        words.lines().take(1).chain(words.lines().skip(1).filter_map(|line| line.strip_prefix("error:")));
+    let cause: String = lines.flat_map(str::chars).take(300).collect();
     Error::Invalid(format!("the JSON Schema cannot be followed: {cause}"))
 }

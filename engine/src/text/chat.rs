@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{ChatTemplate, GoTemplate};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::generate::{Message, Think, Tool, ToolCall};
 
 /// How models that were not taught a way to call tools are asked to.
@@ -33,7 +33,14 @@ impl Template {
     /// Parses a template, and tries it on a short conversation.
     pub fn go(source: &str) -> Result<Self> {
         let parsed = GoTemplate::parse(source)?;
-        parsed.render(Conversation { messages: &[Message::user("Hello")], tools: &[], think: None })?;
+        let question = "Where is the harbour";
+        let tried =
+            parsed.render(Conversation { messages: &[Message::user(question)], tools: &[], think: None })?;
+        if tried.contains("<no value>") && !tried.contains(question) {
+            return Err(Error::Template(
+                "it writes <no value> and leaves the user's message out; check the spelling of .Prompt or .Content".into(),
+            ));
+        }
         Ok(Self { source: source.into(), parsed: Arc::new(parsed) })
     }
 }

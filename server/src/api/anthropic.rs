@@ -83,6 +83,10 @@ impl Content {
                     result.tool_call_id = block.tool_use_id;
                     messages.push(result);
                 }
+                // Traces of a provider's own tools, which are left out as those tools are.
+                kind if kind.ends_with("_tool_use")
+                    || kind.ends_with("_tool_result")
+                    || kind == "tool_reference" => {}
                 _ => return Err(ApiError::unsupported("images, documents or other such blocks")),
             }
         }

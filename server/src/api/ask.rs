@@ -135,7 +135,7 @@ impl Ask {
         request.overflow = match (self.truncate, self.shift) {
             (false, _) => Overflow::Refuse,
             (true, false) => Overflow::DropMessages,
-            (true, true) => Overflow::Shift { keep: options.kept() },
+            (true, true) => Overflow::shift(options.kept()),
         };
         options.apply(&mut request);
         Ok(request)

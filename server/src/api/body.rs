@@ -89,16 +89,44 @@ fn parse(bytes: &[u8]) -> Result<Value, ApiError> {
     if text.trim().is_empty() {
         return Err(ApiError::bad_request("missing request body"));
     }
-    if text.bytes().filter(|byte| b",[{".contains(byte)).count() > MOST_VALUES {
+    let mut text = text.into_owned().into_bytes();
+    if survey(&mut text) > MOST_VALUES {
         return Err(too_large());
     }
-    let mut value: Value = serde_json::from_str(&text)
+    let mut value: Value = serde_json::from_slice(&text)
         .map_err(|error| ApiError::bad_request(format!("the request body is not valid JSON: {error}")))?;
     if !value.is_object() {
         return Err(ApiError::bad_request("the request body must be a JSON object"));
     }
     normalise(&mut value);
     Ok(value)
+}
+
+/// Counts the values, roughly. On the way it replaces each half of a surrogate pair that stands alone, as
+/// JavaScript leaves one when it cuts text through an emoji.
+fn survey(text: &mut [u8]) -> usize {
+    let unit_at = |text: &[u8], at: usize| {
+        let digits = text.get(at..at + 6)?.strip_prefix(br"\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut at, mut values, mut is_quoted) = (0, 0, false);
+    while let Some(byte) = text.get(at) {
+        match byte {
+            b'"' => is_quoted = !is_quoted,
+            b',' | b'[' | b'{' if !is_quoted => values += 1,
+            b'\\' => {
+                match (unit_at(text, at), unit_at(text, at + 6)) {
+                    (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at += 6,
+                    (Some(0xd800..0xe000), _) => text[at + 2..at + 6].copy_from_slice(b"fffd"),
+                    _ => {}
+                }
+                at += 1;
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+    values
 }
 
 /// It goes only into the protocols' own objects, never into a schema, arguments or options.
@@ -118,5 +146,20 @@ fn normalise(value: &mut Value) {
         }
         Value::Array(items) => items.iter_mut().for_each(normalise),
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn halves_of_emoji_are_replaced_and_only_real_values_count() {
+        let text = br#"{"a": "\ud83d\ude00 \ud83d \ude00\ud83d\ud83d\ude00 \\ud83d \",[{\ud83d"}"#;
+        assert_eq!(parse(text).unwrap()["a"], "😀 \u{fffd} \u{fffd}\u{fffd}😀 \\ud83d \",[{\u{fffd}");
+        assert_eq!(survey(&mut text.to_vec()), 1);
+        for end in 0..text.len() {
+            assert!(parse(&text[..end]).is_err());
+        }
     }
 }

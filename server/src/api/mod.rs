@@ -33,9 +33,6 @@ use crate::pool::Pool;
 use crate::settings::{self, SettingError};
 use crate::store::{Entry, Name, StoreError};
 
-/// What `LoadOptions::parallel` is when it is not set.
-const USUALLY_RUNNING: usize = 8;
-
 pub struct Server {
     pub catalog: Catalog,
     pub is_draining: AtomicBool,
@@ -54,7 +51,7 @@ type Reply = Result<axum::response::Response, ApiError>;
 impl Server {
     /// Call it inside the runtime.
     pub fn new(catalog: Catalog, options: LoadOptions, guard: Guard) -> Result<Arc<Self>, SettingError> {
-        let places = settings::longest_queue()?.saturating_add(options.parallel.unwrap_or(USUALLY_RUNNING));
+        let places = settings::longest_queue()?.saturating_add(options.running());
         Ok(Arc::new(Self {
             catalog,
             is_draining: AtomicBool::new(false),

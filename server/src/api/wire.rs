@@ -59,7 +59,7 @@ pub(super) fn tool_choice(choice: &Value) -> Result<ToolChoice, ApiError> {
     let name = choice["function"]["name"].as_str().or(choice["name"].as_str());
     match (choice.as_str().or(choice["type"].as_str()), name) {
         _ if choice.is_null() => Ok(ToolChoice::Auto),
-        (Some("auto"), _) => Ok(ToolChoice::Auto),
+        (Some("auto" | ""), _) => Ok(ToolChoice::Auto),
         (Some("none"), _) => Ok(ToolChoice::None),
         (Some("required" | "any"), _) => Ok(ToolChoice::Required),
         (_, Some(name)) => Ok(ToolChoice::Named(name.into())),
@@ -137,8 +137,8 @@ pub(super) fn target(body: &Body, defaults: &[(&str, f64)]) -> Result<Target, Ap
         max_tokens: Option<i64>,
         max_completion_tokens: Option<i64>,
         max_output_tokens: Option<i64>,
-        #[serde(alias = "stop_sequences")]
         stop: Option<Texts>,
+        stop_sequences: Option<Texts>,
         #[serde(alias = "context_length")]
         num_ctx: Option<u32>,
     }
@@ -152,7 +152,7 @@ pub(super) fn target(body: &Body, defaults: &[(&str, f64)]) -> Result<Target, Ap
         "presence_penalty": fields.presence_penalty,
         "seed": fields.seed,
         "num_predict": fields.max_completion_tokens.or(fields.max_output_tokens).or(fields.max_tokens),
-        "stop": fields.stop.map(Texts::into_vec),
+        "stop": fields.stop.or(fields.stop_sequences).map(Texts::into_vec),
         "num_ctx": fields.num_ctx,
     });
     let defaults = defaults.iter().map(|(name, value)| (name.to_string(), json!(value)));

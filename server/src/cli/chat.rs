@@ -123,9 +123,16 @@ impl Chat {
         match word(setting) {
             ("parameter", pair) => {
                 let ((name, values), mut parameters) = (word(pair), Map::new());
-                for value in values.split_whitespace() {
-                    modelfile::set_parameter(&mut parameters, name, value.trim_matches('"'))
-                        .map_err(Failure::Other)?;
+                // Every other piece lies between quotes, and is one value.
+                let pieces = values.split('"').zip([false, true].into_iter().cycle());
+                let values =
+                    pieces.flat_map(
+                        |(piece, is_quoted)| {
+                            if is_quoted { vec![piece] } else { piece.split_whitespace().collect() }
+                        },
+                    );
+                for value in values {
+                    modelfile::set_parameter(&mut parameters, name, value).map_err(Failure::Other)?;
                 }
                 let value = parameters
                     .remove(name)

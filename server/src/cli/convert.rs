@@ -44,7 +44,7 @@ impl Repair {
     pub(super) fn run(self) -> Result<(), Failure> {
         let conversion = self.open()?;
         if conversion.repairs().is_empty() {
-            log::info!("nothing needs repair, so the copy will answer as the original does");
+            log::info!("there is nothing that Keel can repair, so the copy will answer as the original does");
         }
         self.write(&conversion, None)
     }

@@ -57,6 +57,11 @@ impl Create {
             let path = if tokenizer.is_dir() { tokenizer.join("tokenizer.json") } else { tokenizer.clone() };
             files.insert("tokenizer.json".into(), path);
         }
+        if let Some(from) = from.filter(|_| !files.is_empty()) {
+            return Err(Failure::Other(format!(
+                "FROM {from} names a whole model, which --tokenizer or another FROM cannot add to; give its files instead"
+            )));
+        }
         let adapters =
             modelfile.adapter.as_ref().map(|adapter| gather(&locate(adapter, &folder)?)).transpose()?;
 

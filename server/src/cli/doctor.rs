@@ -72,7 +72,7 @@ fn as_json(report: &Report) -> String {
 fn as_text(report: &Report) -> String {
     let mut text: String = report.adapters.iter().map(describe_adapter).collect();
     if report.adapters.is_empty() {
-        text += "No GPU adapter was tested. If there is a GPU, install its Vulkan, Metal or DX12 driver.\n";
+        text += "No GPU adapter was tested. If there is a GPU that the device list allows, install its Vulkan, Metal or DX12 driver.\n";
     }
     text.extend(report.failures.iter().flat_map(|failure| [failure, "\n"]));
     text + &format!("Keel would use {}.\n", report.would_use.as_deref().unwrap_or("no device"))

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
-use keel_engine::{Inspection, KvCache, LoadOptions, MemoryPlan, Problem};
+use keel_engine::{Inspection, KvCache, MemoryPlan, Problem};
 use serde::Serialize;
 
 use super::terminal::{self, harmless};
 use super::{Failure, resolve};
+use crate::settings;
 
 #[derive(Args)]
 pub(super) struct Inspect {
@@ -19,9 +20,9 @@ pub(super) struct Inspect {
     /// The context size to plan memory for
     #[arg(long, value_name = "TOKENS", default_value_t = 4096)]
     context: usize,
-    /// The KV cache to plan memory for: f16 or q8_0
-    #[arg(long, value_name = "TYPE", default_value = "f16")]
-    kv_cache: KvCache,
+    /// The KV cache to plan memory for: f16 or q8_0 [default: KEEL_KV_CACHE_TYPE, else f16]
+    #[arg(long, value_name = "TYPE")]
+    kv_cache: Option<KvCache>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -49,9 +50,10 @@ impl Inspect {
         let source = self.supplied.apply(resolve::source(&self.model)?);
         let inspection = Inspection::of(source.clone());
         let count = inspection.problems.len();
+        let mut options = settings::load_options(None, None)?;
         let memory = inspection.info.as_ref().filter(|_| count == 0).map(|info| {
-            let (mut options, context) = (LoadOptions::default(), self.context.min(info.trained_context));
-            (options.context, options.kv_cache) = (Some(context), self.kv_cache);
+            let context = self.context.min(info.trained_context);
+            (options.context, options.kv_cache) = (Some(context), self.kv_cache.unwrap_or(options.kv_cache));
             MemoryPlan::of(source, &options).map(|plan| Memory { context, total: plan.total(), plan })
         });
         let (model, memory) = (self.model.display().to_string(), memory.transpose()?);

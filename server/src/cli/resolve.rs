@@ -30,8 +30,10 @@ pub(super) fn has_weights_extension(path: &Path) -> bool {
 
 /// The name that `argument` is, or none if it is meant as a path.
 pub(super) fn name(argument: &Path) -> Option<Name> {
-    let looks_like_a_file = argument.exists() || has_weights_extension(argument);
     let name = Name::parse(argument.to_str()?.trim_end_matches('/'))?;
+    // People keep a Modelfile in a folder named after its model. `./` before the name means the folder.
+    let is_stored = || settings::store().is_ok_and(|store| matches!(store.find(&name), Ok(Some(_))));
+    let looks_like_a_file = has_weights_extension(argument) || argument.exists() && !is_stored();
     (!looks_like_a_file || name.hub_repository().is_some()).then_some(name)
 }
 

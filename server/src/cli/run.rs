@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use axum::http::StatusCode;
 use clap::Args;
 use keel_engine::Source;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::client::Client;
@@ -13,6 +14,7 @@ use super::manage::{Pull, text};
 use super::terminal::Wrapped;
 use super::{Failure, Placement, chat, resolve, terminal};
 use crate::catalog;
+use crate::pool::KeepAlive;
 use crate::store::Entry;
 
 #[derive(Args)]
@@ -34,7 +36,7 @@ pub(super) struct Run {
     /// How freely tokens are drawn; 0 always takes the likeliest [default: the model's, else 0.8]
     #[arg(long, allow_negative_numbers = true)]
     temperature: Option<f64>,
-    /// The most tokens to generate [default: until the model stops or the context is full]
+    /// The most tokens to generate [default: until the model stops]
     #[arg(long, value_name = "TOKENS")]
     max_tokens: Option<std::num::NonZeroUsize>,
     /// Makes the answer repeatable
@@ -106,6 +108,9 @@ impl Run {
             Session { client, fields, system, verbose, wraps: !self.nowordwrap, hides_thinking, insecure };
         session.load()?;
         let Some(prompt) = prompt else { return chat::chat(session) };
+        if prompt.is_empty() {
+            return Ok(());
+        }
         match session.answer("/api/generate", json!({ "prompt": prompt, "system": session.system })) {
             Err(Failure::Refused { message, .. }) if message.ends_with("does not support generate") => {
                 let more =
@@ -139,16 +144,16 @@ impl Run {
         Ok((inside(vec![Entry { source, ..entry }])?, name))
     }
 
-    /// None if the user is at a terminal and gave no prompt.
+    /// None if the user is at a terminal and gave no prompt. An empty argument asks only to load the model.
     fn whole_prompt(&self) -> Result<Option<String>, Failure> {
         let typed = self.prompt.join(" ");
         if io::stdin().is_terminal() {
-            return Ok(Some(typed).filter(|typed| !typed.is_empty()));
+            return Ok(Some(typed).filter(|_| !self.prompt.is_empty()));
         }
         let piped = encoding_rs::UTF_8.decode(&terminal::read_input()?).0.replace("\r\n", "\n");
         let parts: Vec<&str> =
             [piped.trim_end(), &typed].into_iter().filter(|part| !part.is_empty()).collect();
-        if parts.is_empty() {
+        if parts.is_empty() && self.prompt.is_empty() {
             return Err(Failure::Other(
                 "the prompt is empty; give one as an argument or on standard input".into(),
             ));
@@ -164,8 +169,13 @@ impl Session {
 
     /// Pulls the model if need be.
     pub(super) fn load(&self) -> Result<(), Failure> {
-        let (started, fields) =
-            (std::time::Instant::now(), json!({ "model": self.model(), "options": self.fields["options"] }));
+        // With no prompt, a time of zero would ask to unload it.
+        let keep_alive =
+            KeepAlive::deserialize(&self.fields["keep_alive"]).ok().filter(|time| !time.0.is_zero());
+        let keep_alive = keep_alive.map(|time| time.0.as_secs_f64());
+        let fields =
+            json!({ "model": self.model(), "options": self.fields["options"], "keep_alive": keep_alive });
+        let started = std::time::Instant::now();
         match self.client.post("/api/generate", &fields) {
             Err(Failure::Refused { status: StatusCode::NOT_FOUND, .. }) => {
                 Pull { model: self.model(), insecure: self.insecure, limit_rate: None }.run(&self.client)?;

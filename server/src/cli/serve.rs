@@ -16,6 +16,8 @@ use crate::catalog::{self, Catalog};
 use crate::settings;
 use crate::store::Entry;
 
+const SPARE_THREADS: usize = 64;
+
 #[derive(Args)]
 pub(super) struct Serve {
     /// Models to serve besides the stored ones. A file or folder is served under its own name, less .gguf
@@ -27,14 +29,20 @@ pub(super) struct Serve {
 impl Serve {
     pub(super) fn run(self) -> Result<(), Failure> {
         let (options, drain) = (self.placement.load_options()?, settings::drain_timeout()?);
-        options.device.validate()?;
+        options.validate()?;
         let listener = listen()?;
         let guard = Guard::for_listener(listener.local_addr().map_err(cannot("listen"))?.ip());
         let catalog = Catalog { store: settings::store()?, given: self.entries()? };
         if !settings::flag("NOPRUNE") {
             catalog.store.sweep(&[]);
         }
-        let runtime = tokio::runtime::Runtime::new().map_err(cannot("start the server"))?;
+        catalog.store.announce();
+        // Every request in the queue may be holding a thread, as an upload does.
+        let threads =
+            settings::longest_queue()?.saturating_add(options.running() + SPARE_THREADS).min(1 << 20);
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().max_blocking_threads(threads).enable_all().build();
+        let runtime = runtime.map_err(cannot("start the server"))?;
         let served = runtime.block_on(async {
             serve(listener, Server::new(catalog, options, guard)?, drain).await.map_err(cannot("serve"))
         });

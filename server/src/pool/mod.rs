@@ -1,17 +1,19 @@
 //! The server's loaded models. Each is loaded on demand, and unloaded when it has been idle long enough.
 
 mod keep_alive;
+mod state;
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use keel_engine::{Error, LoadOptions, Model};
 pub use keep_alive::KeepAlive;
-use tokio::sync::{OwnedRwLockReadGuard, RwLock};
+pub use state::Loaded;
+use state::{State, Turn, Wish};
+use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 
-use crate::store::{Entry, Name};
+use crate::store::Entry;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a failed load counts against health. Without an end, a balancer would never send the request
@@ -22,44 +24,39 @@ pub struct Pool {
     pub defaults: LoadOptions,
     keep_alive: KeepAlive,
     most_loaded: usize,
-    slots: Mutex<HashMap<String, Arc<Slot>>>,
-    /// Models load one at a time, so that each sees the room that the others have left.
-    loading: tokio::sync::Mutex<()>,
-}
-
-/// The place of one name.
-#[derive(Default)]
-struct Slot {
-    /// Held while a request decides whether to load, so that requests go in the order they came.
-    turn: tokio::sync::Mutex<()>,
-    /// Each request that is using the model holds this for reading.
-    users: Arc<RwLock<()>>,
-    loaded: Mutex<Option<Loaded>>,
-    /// Why the latest load failed.
-    failure: Mutex<Option<(String, Instant)>>,
-}
-
-#[derive(Clone)]
-pub struct Loaded {
-    pub entry: Entry,
-    pub model: Model,
-    pub expires: SystemTime,
-    options: LoadOptions,
+    state: Mutex<State>,
+    changed: Notify,
 }
 
 /// A request's hold on a model. The model's idle time starts when the last is dropped.
 pub struct Lease {
     pub model: Model,
-    slot: Arc<Slot>,
-    keep_alive: KeepAlive,
+    /// Dropped after the model, so that the last to let that go is never a thread that serves connections.
     _using: Using,
 }
 
-type Using = OwnedRwLockReadGuard<()>;
+struct Using {
+    pool: Arc<Pool>,
+    id: u64,
+}
 
-impl Drop for Lease {
+impl Drop for Using {
     fn drop(&mut self) {
-        self.slot.expire_after(self.keep_alive);
+        self.pool.change(|state| {
+            for loaded in state.loaded.iter_mut().filter(|loaded| loaded.id == self.id) {
+                loaded.users -= 1;
+                loaded.renew();
+            }
+        });
+    }
+}
+
+/// A wish's place in the line, which a client that hangs up leaves.
+struct InLine<'a>(&'a Pool, u64);
+
+impl Drop for InLine<'_> {
+    fn drop(&mut self) {
+        self.0.change(|state| state.waiting.retain(|wish| wish.id != self.1));
     }
 }
 
@@ -69,176 +66,153 @@ impl Pool {
             defaults,
             keep_alive,
             most_loaded,
-            slots: Mutex::default(),
-            loading: Default::default(),
+            state: Mutex::default(),
+            changed: Notify::new(),
         });
         let swept = Arc::clone(&pool);
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(SWEEP_INTERVAL).await;
-                for slot in swept.slots() {
-                    slot.unload_if(|loaded| loaded.expires <= SystemTime::now()).await;
-                }
+                swept.unload_idle(|loaded| loaded.expires <= SystemTime::now()).await;
             }
         });
         pool
     }
 
-    /// Loads the model if it is not loaded with these options, once those who are using it are done.
+    /// Loads the model if it is not loaded with these options, once those who are in the way are done.
     pub async fn lease(
         self: &Arc<Self>,
         entry: Entry,
         options: LoadOptions,
         keep_alive: Option<KeepAlive>,
     ) -> Result<Lease, Error> {
-        let (pool, keep_alive) = (Arc::clone(self), keep_alive.unwrap_or(self.keep_alive));
-        // A task of its own, so that a load is not wasted when its client hangs up.
-        let leasing = tokio::spawn(async move {
-            let slot = pool.slot(&entry.name);
-            let _turn = slot.turn.lock().await;
-            let (model, using) = match slot.share(&entry, &options).await {
-                Some(present) => present,
-                None => pool.load(&slot, entry, options).await?,
-            };
-            slot.expire_after(keep_alive);
-            Ok(Lease { model, slot: Arc::clone(&slot), keep_alive, _using: using })
-        });
-        leasing.await.unwrap_or(Err(Error::Stopped))
+        let wish = {
+            let mut state = self.state();
+            state.wishes_made += 1;
+            let wish = Wish { id: state.wishes_made, entry, options, keep_alive };
+            state.waiting.push(wish.clone());
+            wish
+        };
+        let in_line = InLine(self, wish.id);
+        let displaced = loop {
+            let changed = self.changed.notified();
+            {
+                let mut state = self.state();
+                match state.turn(&wish, self.most_loaded) {
+                    Turn::Wait => {}
+                    Turn::Share(at) => return Ok(self.join(&mut state.loaded[at], wish)),
+                    Turn::Load(place) => {
+                        state.is_loading = true;
+                        break place.map(|at| state.loaded.remove(at));
+                    }
+                }
+            }
+            changed.await;
+        };
+        drop(in_line);
+        // Away from this future, so that a load is not wasted when its client hangs up.
+        let pool = Arc::clone(self);
+        tokio::spawn(async move { pool.load(wish, displaced).await }).await.unwrap_or(Err(Error::Stopped))
     }
 
-    /// Unloads a model now, or as soon as those who asked for it earlier are done. It waits only in the first case.
-    pub async fn unload(&self, name: &Name) {
-        let Some(slot) = lock(&self.slots).get(&key(name)).cloned() else { return };
-        if !slot.unload_if(|_| true).await {
-            tokio::spawn(async move {
-                let _turn = slot.turn.lock().await;
-                slot.drain().await;
-            });
+    /// Unloads the models that are `meant` now, or else as soon as they are idle.
+    pub async fn unload(&self, meant: impl Fn(&Entry) -> bool) {
+        for loaded in self.state().loaded.iter_mut().filter(|loaded| meant(&loaded.entry)) {
+            loaded.keep_alive = KeepAlive(Duration::ZERO);
         }
+        self.unload_idle(|loaded| meant(&loaded.entry)).await;
     }
 
     /// The model of this entry, if it is loaded.
     pub fn peek(&self, entry: &Entry) -> Option<Model> {
-        self.loaded()
-            .into_iter()
-            .find(|loaded| loaded.entry.source == entry.source)
-            .map(|loaded| loaded.model)
+        let is_it = |loaded: &&Loaded| loaded.entry.source.has_the_files_of(&entry.source);
+        self.state().loaded.iter().find(is_it).map(|loaded| loaded.model.clone())
     }
 
     /// Latest expiry first.
     pub fn loaded(&self) -> Vec<Loaded> {
-        let mut loaded: Vec<Loaded> =
-            self.slots().iter().filter_map(|slot| lock(&slot.loaded).clone()).collect();
+        let mut loaded = self.state().loaded.clone();
         loaded.sort_by_key(|loaded| std::cmp::Reverse(loaded.expires));
         loaded
     }
 
     /// Each model for which no device could be found when it was last asked for, with the causes.
     pub fn failures(&self) -> Vec<(String, String)> {
-        let slots = lock(&self.slots);
-        let recent =
-            |slot: &Slot| lock(&slot.failure).clone().filter(|(_, time)| time.elapsed() < FAILURE_MEMORY);
-        slots.iter().filter_map(|(name, slot)| Some((name.clone(), recent(slot)?.0))).collect()
+        let mut state = self.state();
+        state.failures.retain(|_, (_, time)| time.elapsed() < FAILURE_MEMORY);
+        state.failures.iter().map(|(name, (causes, _))| (name.clone(), causes.clone())).collect()
     }
 
-    async fn load(&self, slot: &Slot, entry: Entry, options: LoadOptions) -> Result<(Model, Using), Error> {
-        slot.drain().await;
-        let _loading = self.loading.lock().await;
-        while self.loaded().len() >= self.most_loaded {
-            if !self.unload_an_idle_one().await
-                && let Some(idlest) = self.loaded().pop().map(|loaded| self.slot(&loaded.entry.name))
-            {
-                idlest.drain().await;
-            }
-        }
+    fn join(self: &Arc<Self>, loaded: &mut Loaded, wish: Wish) -> Lease {
+        (loaded.entry, loaded.keep_alive) = (wish.entry, wish.keep_alive.unwrap_or(loaded.keep_alive));
+        loaded.users += 1;
+        loaded.renew();
+        Lease { model: loaded.model.clone(), _using: Using { pool: Arc::clone(self), id: loaded.id } }
+    }
 
-        log::info!("loading {}", entry.name);
+    async fn load(self: Arc<Self>, wish: Wish, mut displaced: Option<Loaded>) -> Result<Lease, Error> {
         let model = loop {
-            let (source, wanted) = (entry.source.clone(), options.clone());
-            match spawn_blocking(move || Model::load_with(source, &wanted))
+            free(displaced.into_iter().collect()).await;
+            log::info!("loading {}", wish.entry.name);
+            let (source, options) = (wish.entry.source.clone(), wish.options.clone());
+            let model = spawn_blocking(move || Model::load_with(source, &options))
                 .await
-                .unwrap_or(Err(Error::Stopped))
-            {
-                // It may have lacked only the memory that another model holds.
-                Err(Error::Device { .. }) if self.unload_an_idle_one().await => {}
-                model => break model,
+                .unwrap_or(Err(Error::Stopped));
+            // It may have lacked only the memory that another model holds.
+            let found_no_device = matches!(model, Err(Error::Device { .. }));
+            displaced = self
+                .change(|state| state.idlest().filter(|_| found_no_device).map(|at| state.loaded.remove(at)));
+            if displaced.is_none() {
+                break model;
             }
         };
-        let failure = model.as_ref().err().filter(|error| matches!(error, Error::Device { .. }));
-        *lock(&slot.failure) = failure.map(|error| (error.to_string(), Instant::now()));
-        let (model, using) = (model?, Arc::clone(&slot.users).read_owned().await);
-        *lock(&slot.loaded) =
-            Some(Loaded { entry, model: model.clone(), expires: SystemTime::now(), options });
-        Ok((model, using))
+        self.change(|state| {
+            state.is_loading = false;
+            let name = wish.entry.name.to_string().to_lowercase();
+            match &model {
+                Err(error @ Error::Device { .. }) => {
+                    state.failures.insert(name, (error.to_string(), Instant::now()))
+                }
+                _ => state.failures.remove(&name),
+            };
+            let mut loaded = Loaded {
+                entry: wish.entry.clone(),
+                model: model?,
+                expires: SystemTime::now(),
+                id: wish.id,
+                options: wish.options.clone(),
+                keep_alive: self.keep_alive,
+                users: 0,
+            };
+            let lease = self.join(&mut loaded, wish);
+            state.loaded.push(loaded);
+            Ok(lease)
+        })
     }
 
-    /// Takes the one that would expire first. Gives whether there was any.
-    async fn unload_an_idle_one(&self) -> bool {
-        let names: Vec<Name> = self.loaded().into_iter().rev().map(|loaded| loaded.entry.name).collect();
-        for name in names {
-            if self.slot(&name).unload_if(|_| true).await {
-                return true;
-            }
-        }
-        false
+    async fn unload_idle(&self, is_due: impl Fn(&Loaded) -> bool) {
+        let due = self.change(|state| {
+            state.loaded.extract_if(.., |loaded| loaded.users == 0 && is_due(loaded)).collect()
+        });
+        free(due).await;
     }
 
-    fn slot(&self, name: &Name) -> Arc<Slot> {
-        Arc::clone(lock(&self.slots).entry(key(name)).or_default())
+    /// Has those who wait look again afterwards.
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.state());
+        self.changed.notify_waiters();
+        result
     }
 
-    fn slots(&self) -> Vec<Arc<Slot>> {
-        lock(&self.slots).values().cloned().collect()
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Slot {
-    fn expire_after(&self, keep_alive: KeepAlive) {
-        if let Some(loaded) = &mut *lock(&self.loaded) {
-            loaded.expires = SystemTime::now() + keep_alive.0;
-        }
-    }
-
-    /// The loaded model, if it has these weights and options. Its template or system message may have changed.
-    async fn share(&self, entry: &Entry, options: &LoadOptions) -> Option<(Model, Using)> {
-        let using = Arc::clone(&self.users).read_owned().await;
-        let mut loaded = lock(&self.loaded);
-        let loaded = loaded
-            .as_mut()
-            .filter(|loaded| loaded.entry.source == entry.source && loaded.options == *options)?;
-        loaded.entry.clone_from(entry);
-        Some((loaded.model.clone(), using))
-    }
-
-    /// Leaves a model that is in use, or about to be. Gives whether it unloaded one.
-    async fn unload_if(&self, condition: impl Fn(&Loaded) -> bool) -> bool {
-        if let (Ok(_turn), Ok(_alone)) = (self.turn.try_lock(), self.users.try_write())
-            && lock(&self.loaded).as_ref().is_some_and(condition)
-        {
-            self.empty().await;
-            return true;
-        }
-        false
-    }
-
-    /// Unloads the model when its users are done. No others join them.
-    async fn drain(&self) {
-        let _alone = self.users.write().await;
-        self.empty().await;
-    }
-
-    async fn empty(&self) {
-        let Some(loaded) = lock(&self.loaded).take() else { return };
+async fn free(models: Vec<Loaded>) {
+    for loaded in models {
         log::info!("unloading {}", loaded.entry.name);
         // Dropping a model waits for its device to be freed.
         let _ = spawn_blocking(move || drop(loaded)).await;
     }
-}
-
-fn key(name: &Name) -> String {
-    name.to_string().to_lowercase()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

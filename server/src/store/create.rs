@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
+use std::num::NonZeroU64;
 use std::ops::ControlFlow;
 
 use keel_engine::{Conversion, Quantization};
@@ -16,6 +17,7 @@ pub struct Creation {
     pub name: Name,
     /// Taken in place of `files`, and pulled if it is not stored.
     pub from: Option<Name>,
+    pub pull_rate: Option<NonZeroU64>,
     pub files: BTreeMap<String, Digest>,
     pub adapters: BTreeMap<String, Digest>,
     pub recipe: Recipe,
@@ -26,10 +28,19 @@ pub struct Creation {
 
 impl Store {
     pub fn create(&self, creation: Creation, report: Report<'_>) -> Result<(), StoreError> {
-        let Creation { name, from, files, adapters, recipe: newer, renderer, requires, quantization } =
-            creation;
+        let Creation {
+            name,
+            from,
+            pull_rate,
+            files,
+            adapters,
+            recipe: newer,
+            renderer,
+            requires,
+            quantization,
+        } = creation;
         if let Some(from) = from.as_ref().filter(|from| self.locate(from).is_none()) {
-            self.pull(&Pull { name: from.clone(), insecure: false, rate: None }, report)?;
+            self.pull(&Pull { name: from.clone(), insecure: false, rate: pull_rate }, report)?;
         }
         self.changing(&name, || {
             let (mut layers, mut recipe, mut config) = match &from {

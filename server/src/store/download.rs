@@ -68,9 +68,9 @@ impl Download<'_> {
         let path = store.own.blob(&identity).with_extension("partial");
         create_parent(&path)?;
         let mut partial = lock(&path).map_err(disk(&path))?;
-        if let Some(digest) =
-            self.digest.filter(|digest| store.adopt(digest).is_ok_and(|size| size == self.size))
-        {
+        if let Some(digest) = self.digest.filter(|digest| {
+            store.has_blob(digest) && store.adopt(digest).is_ok_and(|size| size == self.size)
+        }) {
             let _ = std::fs::remove_file(&path);
             return progress(self.size).map(|()| digest.clone());
         }

@@ -32,6 +32,8 @@ use shelf::Shelf;
 pub enum StoreError {
     #[error("cannot use {}: {cause}; check its permissions and the free space, or set KEEL_HOME", path.display())]
     Disk { path: PathBuf, cause: io::Error },
+    #[error("cannot list the models in {}: {cause}; check its permissions (a service's store needs the group `ollama`)", path.display())]
+    Unlisted { path: PathBuf, cause: io::Error },
     #[error("{} is damaged ({cause}); delete it and get the model again", path.display())]
     Damaged { path: PathBuf, cause: serde_json::Error },
     #[error("cannot download {what}: {cause}")]
@@ -91,7 +93,8 @@ impl Store {
     pub fn list(&self) -> Vec<Entry> {
         let mut entries: Vec<Entry> = Vec::new();
         for shelf in self.shelves() {
-            let mut names = shelf.names();
+            let (mut names, failure) = shelf.names();
+            failure.inspect(|failure| log::warn!("{failure}"));
             names.retain(|name| entries.iter().all(|entry| entry.name != *name));
             let read = |name| shelf.entry(name).inspect_err(|error| log::warn!("{error}")).ok();
             entries.extend(names.into_iter().filter_map(read));
@@ -99,8 +102,20 @@ impl Store {
         entries
     }
 
+    /// Logs where the models are, so that a wrong or unreadable store shows at the start.
+    pub fn announce(&self) {
+        for shelf in self.shelves() {
+            match shelf.names() {
+                (_, Some(failure)) => log::warn!("{failure}"),
+                (names, None) => log::info!("models in {}: {}", shelf.root.display(), names.len()),
+            }
+        }
+    }
+
+    /// This reads the whole blob. A damaged one counts as absent, so that it is replaced.
     pub fn has_blob(&self, digest: &Digest) -> bool {
-        self.shelves().any(|shelf| shelf.blob(digest).is_file())
+        let file = self.shelves().find_map(|shelf| std::fs::File::open(shelf.blob(digest)).ok());
+        file.is_some_and(|file| Digest::of_stream(file, |_| Ok(())).is_ok_and(|found| found == *digest))
     }
 
     fn shelves(&self) -> impl Iterator<Item = &Shelf> {

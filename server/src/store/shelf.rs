@@ -1,5 +1,6 @@
 //! Reads one folder of manifests and blobs.
 
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use keel_engine::Source;
@@ -20,20 +21,34 @@ impl Shelf {
         self.root.join("blobs").join(format!("sha256-{}", digest.hex()))
     }
 
-    pub(super) fn names(&self) -> Vec<Name> {
-        let manifests = self.root.join("manifests");
-        let paths = children(manifests.clone()).flat_map(children).flat_map(children).flat_map(children);
+    /// The names that can be seen, and an error if there may be others.
+    pub(super) fn names(&self) -> (Vec<Name>, Option<StoreError>) {
+        let (manifests, mut failure) = (self.root.join("manifests"), None);
+        let mut paths = vec![manifests.clone()];
+        for _ in ["host", "namespace", "model", "tag"] {
+            let mut list = |folder: PathBuf| match children(&folder) {
+                Ok(paths) => paths,
+                Err(cause) if cause.kind() == ErrorKind::NotFound && !folder.is_symlink() => Vec::new(),
+                // A stray file, as a file manager leaves.
+                Err(_) if folder.is_file() => Vec::new(),
+                Err(cause) => {
+                    failure = Some(StoreError::Unlisted { path: folder, cause });
+                    Vec::new()
+                }
+            };
+            paths = paths.into_iter().flat_map(&mut list).collect();
+        }
         let name = |path: PathBuf| {
             let parts: Option<Vec<&str>> =
                 path.strip_prefix(&manifests).ok()?.iter().map(|part| part.to_str()).collect();
             Name::from_parts(parts?.try_into().ok()?)
         };
-        paths.filter_map(name).collect()
+        (paths.into_iter().filter_map(name).collect(), failure)
     }
 
     /// The stored name that differs from `name` at most in case.
     pub(super) fn spelling(&self, name: &Name) -> Option<Name> {
-        self.names().into_iter().find(|stored| stored == name)
+        self.names().0.into_iter().find(|stored| stored == name)
     }
 
     pub(super) fn manifest(&self, name: &Name) -> Result<(Manifest, Vec<u8>), StoreError> {
@@ -89,8 +104,8 @@ impl Shelf {
     }
 }
 
-pub(super) fn children(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
-    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+pub(super) fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    folder.read_dir()?.map(|entry| Ok(entry?.path())).collect()
 }
 
 pub(super) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<(T, Vec<u8>), StoreError> {

@@ -53,11 +53,12 @@ impl Store {
         if lock.try_lock().is_err() {
             return;
         }
-        let manifests = self.own.names().into_iter().map(|name| self.own.manifest(&name).map(|read| read.0));
+        let (names, None) = self.own.names() else { return };
+        let manifests = names.into_iter().map(|name| self.own.manifest(&name).map(|read| read.0));
         let Ok(manifests) = manifests.collect::<Result<Vec<_>, _>>() else { return };
         let named: HashSet<_> =
             manifests.iter().flat_map(Manifest::blobs).map(|layer| self.own.blob(&layer.digest)).collect();
-        for path in children(blobs).filter(|path| !named.contains(path)) {
+        for path in children(&blobs).into_iter().flatten().filter(|path| !named.contains(path)) {
             let grace = match path.file_name().unwrap_or_default().to_string_lossy() {
                 name if name.ends_with(".partial") => PARTIAL_GRACE,
                 name if name.starts_with("sha256-") => BLOB_GRACE,
@@ -105,7 +106,12 @@ impl Store {
     fn put_checked(&self, digest: &Digest, body: impl Read) -> Result<(), StoreError> {
         let path = self.own.blob(digest);
         let mut file = temporary(&path)?;
-        let found = Digest::of_stream(body, |bytes| file.write_all(bytes)).map_err(disk(&path))?;
+        let mut is_the_disks = false;
+        let found =
+            Digest::of_stream(body, |bytes| file.write_all(bytes).inspect_err(|_| is_the_disks = true));
+        let cut_short = |cause| StoreError::Invalid(format!("the blob did not arrive whole: {cause}"));
+        let found =
+            found.map_err(|cause| if is_the_disks { disk(&path)(cause) } else { cut_short(cause) })?;
         if found != *digest {
             let [expected, found] = [digest.clone(), found].map(String::from);
             return Err(StoreError::Invalid(format!(

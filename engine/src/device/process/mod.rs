@@ -4,7 +4,7 @@ mod child;
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -36,10 +36,21 @@ impl WorkerCommand {
     ) -> Self {
         Self { program: program.into(), arguments: arguments.into_iter().map(Into::into).collect() }
     }
+
+    /// An upgrade may have replaced the running program's file. Linux can still start the old one.
+    fn present_program(&self) -> &Path {
+        let mut replaced = self.program.clone().into_os_string();
+        replaced.push(" (deleted)");
+        if std::env::current_exe().is_ok_and(|own| own == replaced) {
+            "/proc/self/exe".as_ref()
+        } else {
+            &self.program
+        }
+    }
 }
 
 pub(super) fn launch(worker: &WorkerCommand) -> Result<Worker, Fault> {
-    let mut command = Command::new(&worker.program);
+    let mut command = Command::new(worker.present_program());
     command.args(&worker.arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     // A group of its own keeps the terminal's Ctrl-C from looking like a crash.
     #[cfg(unix)]

@@ -161,6 +161,55 @@ fn a_variant_that_fails_its_probe_is_dropped_and_remembered() {
 }
 
 #[test]
+fn a_capability_that_keeps_the_device_from_opening_costs_only_itself() {
+    let rig = Rig::new();
+    rig.script(|moment| {
+        matches!(moment, Moment::Open(asked) if asked.contains(Capabilities::F16)).then_some(DRIVER)
+    });
+    let status = rig.load("auto").unwrap().device();
+    assert_eq!((status.name.as_str(), &status.capabilities[..]), ("first", &["subgroups".into()][..]));
+    assert!(status.fallbacks[0].ends_with("f16 cannot be turned on: injected Driver"), "{status:?}");
+}
+
+#[test]
+fn a_kernel_that_passed_and_no_longer_builds_is_probed_again() {
+    let rig = Rig::new();
+    drop(rig.load("gpu").unwrap());
+    rig.script(|moment| {
+        let needs = match moment {
+            Moment::Probe(variant) => variant.needs,
+            Moment::Load(place) => place.capabilities,
+            _ => return None,
+        };
+        needs.contains(Capabilities::SUBGROUPS).then_some(Strike::Fault(FaultKind::Rejected))
+    });
+    let [first, second] = [(); 2].map(|()| rig.load("gpu").unwrap().device());
+    assert_eq!((first.faults, second.faults, &second.capabilities[..]), (1, 0, &["f16".into()][..]));
+}
+
+#[test]
+fn a_fault_in_a_split_model_costs_the_device_that_had_it() {
+    let mut rig = Rig::new();
+    rig.memory = rig.load("gpu").unwrap().device().placement[0].memory.total() - 1;
+    let model = rig.load("auto").unwrap();
+    assert!(model.device().placement[1].device.starts_with("second"));
+    let mut strikes = [Strike::On(1); 2].into_iter();
+    rig.script(move |moment| matches!(moment, Moment::Step(_)).then(|| strikes.next()).flatten());
+    assert_eq!(answers(&model, 0..1), clean(0..1));
+    let status = model.device();
+    assert_eq!((status.name.as_str(), status.placement[1].is_gpu), ("first", false));
+    assert!(status.capabilities.contains(&"matrix".into()) && status.fallbacks[0].starts_with("second"));
+}
+
+#[test]
+fn logits_that_are_not_finite_on_the_cpu_are_put_down_to_the_model() {
+    let rig = Rig::new();
+    let model = rig.script(from_step(1, |_| Some(Strike::Fault(FaultKind::NonFinite)))).load("auto").unwrap();
+    let error = ask(&model, 0).into_text().unwrap_err();
+    assert!(matches!(error, Error::Model { .. }) && model.device().is_working, "{error}");
+}
+
+#[test]
 fn a_passing_fault_bars_nothing() {
     let rig = Rig::new();
     let fallen =

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use keel_shaders::{CacheFormat, Capabilities, Variant};
 
+use crate::device::list::Device;
 use crate::device::protocol::{Call, Reply};
 use crate::device::session::Session;
 use crate::device::worker::{Handler, Worker};
@@ -22,6 +23,7 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Moment {
     Listing,
+    Open(Capabilities),
     Probe(&'static Variant),
     Load(Place),
     Step(Place),
@@ -39,6 +41,8 @@ pub(super) struct Place {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Strike {
     Fault(FaultKind),
+    /// A driver's fault on the adapter of this number.
+    On(usize),
     Panic,
     Hang,
     WrongResult,
@@ -51,13 +55,20 @@ pub(super) struct Rig {
     script: Arc<Mutex<Box<Script>>>,
     /// Each worker holds a clone.
     workers: Arc<()>,
+    /// Of each adapter.
+    pub memory: u64,
     cache: Arc<tempfile::TempDir>,
 }
 
 impl Rig {
     pub(super) fn new() -> Self {
         let cache = Arc::new(tempfile::tempdir().unwrap());
-        Self { script: Arc::new(Mutex::new(Box::new(|_| None))), workers: Arc::default(), cache }
+        Self {
+            script: Arc::new(Mutex::new(Box::new(|_| None))),
+            workers: Arc::default(),
+            memory: u64::MAX,
+            cache,
+        }
     }
 
     pub(super) fn script(&self, script: impl FnMut(&Moment) -> Option<Strike> + Send + 'static) -> &Self {
@@ -76,7 +87,7 @@ impl Rig {
             kernels: Some(String::new()),
             timeout: Some(TIMEOUT),
             cache: Some(self.cache.path().into()),
-            memory: Some(u64::MAX),
+            memory: Some(self.memory),
             worker: None,
             shared: None,
         };
@@ -107,6 +118,7 @@ impl Handler for Faulty {
         let moment = match &call {
             Call::Adapters(_) => Moment::Listing,
             Call::Memory(_) => return Ok(Reply::Memory(None)),
+            Call::Open(target) => Moment::Open(target.capabilities),
             Call::Probe { variant, .. } => Moment::Probe(Variant::named(variant).unwrap()),
             Call::Load { parts, capacity, .. } => {
                 let gpu = &parts[parts.len() - 1].gpu;
@@ -123,15 +135,20 @@ impl Handler for Faulty {
         let strike = (self.script.lock().unwrap())(&moment);
         match strike {
             Some(Strike::Fault(kind)) => return Err(Fault::new(kind, format!("injected {kind:?}"))),
+            Some(Strike::On(index)) => {
+                let device = Device::Gpu(adapter(Api::allowed()[0], index)).key();
+                return Err(Fault::new(FaultKind::Driver, "injected Driver").on(&device));
+            }
             Some(Strike::Panic) => std::panic::resume_unwind(Box::new("injected panic")),
             Some(Strike::Hang) => std::thread::sleep(3 * TIMEOUT),
             Some(Strike::WrongResult) | None => {}
         }
         match (call, moment) {
             (Call::Adapters(api), _) if Some(&api) == Api::allowed().first() => {
-                Ok(Reply::Adapters(vec![adapter(api, "first"), adapter(api, "second")]))
+                Ok(Reply::Adapters(vec![adapter(api, 0), adapter(api, 1)]))
             }
             (Call::Adapters(_), _) => Ok(Reply::Adapters(Vec::new())),
+            (Call::Open(_), _) => Ok(Reply::Opened),
             (_, Moment::Probe(variant)) => {
                 // The more a variant needs, the faster it is.
                 let timing = Some(Timing { seconds: 1.0 / f64::from(1 + variant.needs.bits()), work: 1.0 });
@@ -146,11 +163,11 @@ impl Handler for Faulty {
     }
 }
 
-fn adapter(api: Api, name: &str) -> AdapterInfo {
+fn adapter(api: Api, index: usize) -> AdapterInfo {
     AdapterInfo {
         api,
-        index: 0,
-        name: name.into(),
+        index,
+        name: ["first", "second"][index].into(),
         driver: "make-believe".into(),
         class: Class::Discrete,
         advertised: Capabilities::all(),

@@ -79,6 +79,7 @@ pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
             messages,
             licenses: license.map(Texts::into_vec).unwrap_or_default(),
         },
+        pull_rate: server.pull_rate,
         renderer: fields.renderer,
         requires: fields.requires,
         quantization: quantization.map(|text| text.parse()).transpose()?,
@@ -137,7 +138,7 @@ pub(in crate::api) async fn copy(State(server): Shared, body: Body) -> Result<()
 pub(in crate::api) async fn delete(State(server): Shared, body: Body) -> Result<(), ApiError> {
     let name = name(&model(&body)?)?;
     // First, because Windows does not delete a file that is mapped.
-    server.pool.unload(&name).await;
+    server.pool.unload(|loaded| loaded.name == name).await;
     server.blocking(move |server| Ok(server.catalog.stored(&name)?.delete(&name)?)).await
 }
 
@@ -150,7 +151,9 @@ pub(in crate::api) async fn has_blob(
     State(server): Shared,
     Path(text): Path<String>,
 ) -> Result<StatusCode, ApiError> {
-    Ok(if server.catalog.store.has_blob(&digest(text)?) { StatusCode::OK } else { StatusCode::NOT_FOUND })
+    let (digest, _place) = (digest(text)?, server.take_place()?);
+    let is_held = server.blocking(move |server| Ok(server.catalog.store.has_blob(&digest))).await?;
+    Ok(if is_held { StatusCode::OK } else { StatusCode::NOT_FOUND })
 }
 
 pub(in crate::api) async fn put_blob(

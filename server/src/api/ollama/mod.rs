@@ -119,7 +119,11 @@ async fn respond(server: &Arc<Server>, fields: Fields, ask: Option<Ask>, form: F
     let think = think(&fields.think)?;
     let Some(ask) = ask else {
         if target.keep_alive.is_some_and(|time| time.0.is_zero()) {
-            server.pool.unload(&server.entry(&target.model).await?.name).await;
+            let entry = server.entry(&target.model).await?;
+            server
+                .pool
+                .unload(|loaded| loaded.name == entry.name || loaded.source.has_the_files_of(&entry.source))
+                .await;
             return Ok(replier.empty("unload"));
         }
         return target.hold(server).await.map(|_| replier.empty("load"));

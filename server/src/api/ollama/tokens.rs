@@ -21,7 +21,7 @@ pub(in crate::api) type Latest = Mutex<Option<(Source, Tokenizer)>>;
 #[serde(default)]
 struct Fields {
     model: String,
-    content: String,
+    content: Option<String>,
     add_special: bool,
     parse_special: Option<bool>,
     tokens: Vec<u32>,
@@ -29,13 +29,14 @@ struct Fields {
 
 pub(in crate::api) async fn tokenize(State(server): Shared, body: Body) -> Result<Json<Value>, ApiError> {
     with_tokenizer(&server, body.fields()?, |tokenizer, fields| {
-        if fields.content.len() > LONGEST_CONTENT {
+        let content = fields.content.as_ref().ok_or_else(|| ApiError::bad_request("content is required"))?;
+        if content.len() > LONGEST_CONTENT {
             return Err(ApiError::bad_request(format!("content can have at most {LONGEST_CONTENT} bytes")));
         }
         let mut options = TokenizeOptions::default();
         (options.add_special, options.parse_special) =
             (fields.add_special, fields.parse_special != Some(false));
-        Ok(json!({ "model": fields.model, "tokens": tokenizer.tokenize(&fields.content, &options) }))
+        Ok(json!({ "model": fields.model, "tokens": tokenizer.tokenize(content, &options) }))
     })
     .await
 }

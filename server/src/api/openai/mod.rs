@@ -69,7 +69,7 @@ fn schema(format: &Value) -> Result<Option<Value>, ApiError> {
     let given =
         [&format["json_schema"]["schema"], &format["schema"]].into_iter().find(|schema| !schema.is_null());
     match (format["type"].as_str(), given) {
-        _ if format.is_null() => Ok(None),
+        _ if format.is_null() || *format == json!({}) => Ok(None),
         (Some("text"), _) => Ok(None),
         (Some("json_object" | "json_schema"), Some(schema)) => Ok(Some(schema.clone())),
         (Some("json_object"), None) => Ok(Some(json!({ "type": "object" }))),

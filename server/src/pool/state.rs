@@ -1,0 +1,100 @@
+//! Which models are loaded and who is waiting for one, and from that, whose turn it is to do what.
+
+use std::collections::HashMap;
+use std::time::{Instant, SystemTime};
+
+use keel_engine::{LoadOptions, Model};
+
+use super::KeepAlive;
+use crate::store::Entry;
+
+#[derive(Default)]
+pub(super) struct State {
+    /// Oldest first.
+    pub loaded: Vec<Loaded>,
+    /// In the order they came.
+    pub waiting: Vec<Wish>,
+    /// Models load one at a time, so that each sees the room that the others have left.
+    pub is_loading: bool,
+    /// Why each name's latest load found no device.
+    pub failures: HashMap<String, (String, Instant)>,
+    pub wishes_made: u64,
+}
+
+/// A request for a model.
+#[derive(Clone)]
+pub(super) struct Wish {
+    pub id: u64,
+    pub entry: Entry,
+    pub options: LoadOptions,
+    pub keep_alive: Option<KeepAlive>,
+}
+
+#[derive(Clone)]
+pub struct Loaded {
+    /// What it was last asked for as. Names with the same weights share a model.
+    pub entry: Entry,
+    pub model: Model,
+    pub expires: SystemTime,
+    /// That of the wish that loaded it.
+    pub(super) id: u64,
+    pub(super) options: LoadOptions,
+    pub(super) keep_alive: KeepAlive,
+    pub(super) users: usize,
+}
+
+pub(super) enum Turn {
+    Wait,
+    /// Uses the loaded model at this index.
+    Share(usize),
+    /// Loads one, in place of the idle model at this index.
+    Load(Option<usize>),
+}
+
+impl Loaded {
+    pub(super) fn renew(&mut self) {
+        self.expires = SystemTime::now() + self.keep_alive.0;
+    }
+
+    fn grants(&self, Wish { entry, options, .. }: &Wish) -> bool {
+        let info = self.model.info();
+        self.entry.source.has_the_files_of(&entry.source)
+            && self.options.settled(info) == options.settled(info)
+    }
+}
+
+impl State {
+    /// Nobody joins a model whose place an earlier request is waiting for, so that no request starves.
+    pub(super) fn turn(&self, wish: &Wish, most_loaded: usize) -> Turn {
+        let granting = |wish: &Wish| self.loaded.iter().position(|loaded| loaded.grants(wish));
+        let earlier = self.waiting.iter().take_while(|other| other.id != wish.id);
+        let mut must_load = earlier.filter(|other| granting(other).is_none());
+        match (granting(wish), self.in_the_way(wish, most_loaded)) {
+            (Some(at), _) if must_load.any(|other| self.in_the_way(other, most_loaded) == Some(at)) => {
+                Turn::Wait
+            }
+            (Some(at), _) => Turn::Share(at),
+            (None, Some(at)) if self.loaded[at].users > 0 => Turn::Wait,
+            // An earlier request that cannot load yet holds up only those that want the same place.
+            (None, place)
+                if self.is_loading || must_load.any(|other| self.in_the_way(other, most_loaded) == place) =>
+            {
+                Turn::Wait
+            }
+            (None, place) => Turn::Load(place),
+        }
+    }
+
+    /// The idle model that would expire first.
+    pub(super) fn idlest(&self) -> Option<usize> {
+        (0..self.loaded.len())
+            .filter(|&at| self.loaded[at].users == 0)
+            .min_by_key(|&at| self.loaded[at].expires)
+    }
+
+    /// The model that must go before `wish` can be loaded.
+    fn in_the_way(&self, wish: &Wish, most_loaded: usize) -> Option<usize> {
+        let namesake = self.loaded.iter().position(|loaded| loaded.entry.name == wish.entry.name);
+        namesake.or_else(|| (self.loaded.len() >= most_loaded).then(|| self.idlest().unwrap_or(0)))
+    }
+}
