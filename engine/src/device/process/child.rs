@@ -3,8 +3,11 @@
 use std::io::{self, Write};
 use std::sync::{Mutex, PoisonError, mpsc};
 
+#[cfg(target_os = "linux")]
+use super::spread::Spreading as Session;
 use super::{GREETING, read_frame, write_frame};
 use crate::device::protocol::Message;
+#[cfg(not(target_os = "linux"))]
 use crate::device::session::Session;
 use crate::device::worker::serve;
 

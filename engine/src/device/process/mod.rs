@@ -1,6 +1,8 @@
 //! A worker in a child process, spoken to over its standard input and output.
 
 mod child;
+#[cfg(target_os = "linux")]
+mod spread;
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read, Write};
