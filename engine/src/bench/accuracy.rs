@@ -35,6 +35,8 @@ pub fn accuracy(source: Source, options: &LoadOptions) -> Result<Accuracy> {
     let (mut reference, mut subject) =
         (Stepper::new(source.clone(), &on_cpu)?, Stepper::new(source, &options)?);
 
+    // Until a device has been timed, it cuts steps into pieces too small for the kernels of prefill.
+    subject.step(subject.batch(&text[..CHUNK], 0, CHUNK, Wants::Best))?;
     let (mut divergences, mut agreed) = (Vec::new(), 0);
     for (index, chunk) in text.chunks(CHUNK).take(CHUNKS).enumerate() {
         let (start, step) = (index * CHUNK, if index + 1 == CHUNKS { 1 } else { CHUNK });

@@ -42,6 +42,10 @@ impl Pace {
         if work > 0.0 {
             let (rate, measured) = (&mut self.rates[class(batch)], took.as_secs_f64() / work);
             *rate = measured.max(f64::midpoint(*rate, measured));
+            // A gloomy estimate has prompts cut into steps of few tokens, so those must be able to correct it.
+            if class(batch) == 0 {
+                self.rates[1] = self.rates[1].min(f64::midpoint(self.rates[1], measured));
+            }
         }
     }
 }
@@ -59,5 +63,14 @@ mod tests {
         pace.record(&prompt, 1e9, Duration::ZERO);
         assert_eq!(pace.allowance(&prompt).round(), 0.5e9);
         assert_eq!(pace.allowance(&Batch::default()).round(), 5e9);
+    }
+
+    #[test]
+    fn one_slow_step_does_not_keep_prompts_in_small_pieces_for_ever() {
+        let (mut pace, mut prompt) = (Pace::new(false), Batch::default());
+        prompt.push_run(&[0; 20], 0, &[0]);
+        pace.record(&prompt, 1e9, Duration::from_secs(100));
+        (0..60).for_each(|_| pace.record(&Batch::default(), 1e9, Duration::from_secs(1)));
+        assert_eq!(pace.allowance(&prompt).round(), 0.25e9);
     }
 }
