@@ -80,7 +80,7 @@ impl Answer {
             model.submit(request, move |event| drop(sender.send(event.map(|event| (index, event)))))
         };
         let tickets =
-            server.blocking(move |_| Ok((0..choices).map(submit).collect::<Result<Vec<_>, _>>()?)).await;
+            server.briefly(move |_| Ok((0..choices).map(submit).collect::<Result<Vec<_>, _>>()?)).await;
         let tickets = tickets.inspect_err(|error| tally.note(&Err(error.clone())))?;
 
         // This task holds the model, so that a client that stops reading holds nothing once its answer is made.

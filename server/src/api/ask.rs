@@ -112,9 +112,7 @@ impl Ask {
         }
         let (held, options) = self.target.hold(server).await?;
         server
-            .blocking(move |_| {
-                self.into_request(&held.entry, &held.lease.model, options).map(|it| (held, it))
-            })
+            .briefly(move |_| self.into_request(&held.entry, &held.lease.model, options).map(|it| (held, it)))
             .await
     }
 

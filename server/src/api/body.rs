@@ -2,6 +2,7 @@
 //! and with null standing for absent.
 
 use std::io::Read;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{FromRequest, Request};
@@ -10,6 +11,7 @@ use axum::http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::Server;
 use super::error::ApiError;
 
 const LARGEST_BODY: usize = 32 << 20;
@@ -20,10 +22,10 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 
 pub(super) struct Body(Value);
 
-impl<S: Sync> FromRequest<S> for Body {
+impl FromRequest<Arc<Server>> for Body {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+    async fn from_request(request: Request, server: &Arc<Server>) -> Result<Self, ApiError> {
         let (parts, body) = request.into_parts();
         let header = |name| parts.headers.get(name).and_then(|value| value.to_str().ok());
         let is_packed =
@@ -38,11 +40,10 @@ impl<S: Sync> FromRequest<S> for Body {
             ApiError::new(StatusCode::REQUEST_TIMEOUT, format!("the request body took over {PATIENCE:?}"))
         };
         let bytes = bytes.map_err(late)?.map_err(|_| too_large())?;
-        let parsed =
-            tokio::task::spawn_blocking(
-                move || if is_packed { parse(&unpack(&bytes)?) } else { parse(&bytes) },
-            );
-        parsed.await.map_err(ApiError::internal)?.map(Self)
+        server
+            .briefly(move |_| if is_packed { parse(&unpack(&bytes)?) } else { parse(&bytes) })
+            .await
+            .map(Self)
     }
 }
 

@@ -33,6 +33,9 @@ use crate::pool::Pool;
 use crate::settings::{self, SettingError};
 use crate::store::{Entry, Name, StoreError};
 
+/// Threads for brief work beyond one a core, so that a few slow templates hold nobody up.
+const SPARE_THREADS: usize = 6;
+
 pub struct Server {
     pub catalog: Catalog,
     pub is_draining: AtomicBool,
@@ -41,6 +44,8 @@ pub struct Server {
     metrics: observe::Metrics,
     /// A permit for each request that is running or waiting to.
     places: Arc<Semaphore>,
+    /// Without it, a burst of requests would start a thread for each, and every thread keeps some memory.
+    brief_work: Arc<Semaphore>,
     pull_rate: Option<NonZeroU64>,
     tokenizer: ollama::tokens::Latest,
 }
@@ -59,12 +64,15 @@ impl Server {
             guard,
             metrics: observe::Metrics::new(),
             places: Arc::new(Semaphore::new(places.min(Semaphore::MAX_PERMITS))),
+            brief_work: Arc::new(Semaphore::new(
+                SPARE_THREADS + std::thread::available_parallelism().map_or(1, usize::from),
+            )),
             pull_rate: settings::pull_rate()?,
             tokenizer: Default::default(),
         }))
     }
 
-    /// Runs what reads the disk or computes at length, away from the threads that serve connections.
+    /// Runs what may wait for long, on the disk, a client or a model, away from the threads that serve connections.
     async fn blocking<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T, ApiError> + Send + 'static,
@@ -73,9 +81,18 @@ impl Server {
         tokio::task::spawn_blocking(move || work(&server)).await.map_err(ApiError::internal)?
     }
 
+    /// Runs one of the short stages that every request goes through.
+    async fn briefly<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let permit = Arc::clone(&self.brief_work).acquire_owned().await.map_err(ApiError::internal)?;
+        self.blocking(move |server| (work(server), permit).0).await
+    }
+
     async fn entry(self: &Arc<Self>, model: &str) -> Result<Entry, ApiError> {
         let name = name(model)?;
-        let found = self.blocking(move |server| Ok(server.catalog.find(&name)?)).await?;
+        let found = self.briefly(move |server| Ok(server.catalog.find(&name)?)).await?;
         Ok(found.ok_or_else(|| StoreError::Absent(model.into()))?)
     }
 
