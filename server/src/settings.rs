@@ -87,8 +87,9 @@ pub fn api_key() -> Option<String> {
     variable("KEEL_API_KEY")
 }
 
-pub fn longest_queue() -> Result<usize, SettingError> {
-    Ok(count("MAX_QUEUE")?.unwrap_or(512))
+/// How many requests may be running or waiting to.
+pub fn places(options: &LoadOptions) -> Result<usize, SettingError> {
+    Ok(count("MAX_QUEUE")?.unwrap_or(512).saturating_add(options.running()))
 }
 
 pub fn drain_timeout() -> Result<Duration, SettingError> {

@@ -29,7 +29,7 @@ fn idle_models_make_room() {
     let first = stream.next();
     server.ok("/api/generate", json!({ "model": "mixed" }));
     assert_eq!(outcome(first.into_iter().chain(stream)), expected);
-    let loaded = server.get_json("/api/ps")["models"].take();
+    let loaded = loaded(&server);
     assert_eq!((&loaded[0]["name"], loaded.get(1)), (&json!("mixed:latest"), None));
 }
 

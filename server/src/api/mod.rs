@@ -56,7 +56,7 @@ type Reply = Result<axum::response::Response, ApiError>;
 impl Server {
     /// Call it inside the runtime.
     pub fn new(catalog: Catalog, options: LoadOptions, guard: Guard) -> Result<Arc<Self>, SettingError> {
-        let places = settings::longest_queue()?.saturating_add(options.running());
+        let places = settings::places(&options)?;
         Ok(Arc::new(Self {
             catalog,
             is_draining: AtomicBool::new(false),

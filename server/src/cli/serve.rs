@@ -38,8 +38,7 @@ impl Serve {
         }
         catalog.store.announce();
         // Every request in the queue may be holding a thread, as an upload does.
-        let threads =
-            settings::longest_queue()?.saturating_add(options.running() + SPARE_THREADS).min(1 << 20);
+        let threads = settings::places(&options)?.saturating_add(SPARE_THREADS).min(1 << 20);
         let runtime =
             tokio::runtime::Builder::new_multi_thread().max_blocking_threads(threads).enable_all().build();
         let runtime = runtime.map_err(cannot("start the server"))?;
