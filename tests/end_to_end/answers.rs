@@ -4,7 +4,8 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use keel_engine::{
-    Conversion, EmbedOptions, Error, Event, Input, KvCache, LoadOptions, MemoryPlan, Model, Request, Source,
+    Activations, Conversion, EmbedOptions, Error, Event, Input, KvCache, LoadOptions, MemoryPlan, Model,
+    Request, Source,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -108,15 +109,16 @@ fn check_one(
     Some(model)
 }
 
-/// Runs every model that is listed, with `kernels` preferred. A name may be `MODEL+ADAPTER`.
-fn check(lists: &[(&Path, &Path)], device: &str, kernels: &str, tolerance: f32) {
-    let mut unused: Vec<_> = kernels.split_terminator(',').collect();
+/// Runs every model that is listed, with the kernels that `options` prefers. A name may be `MODEL+ADAPTER`.
+fn check(lists: &[(&Path, &Path)], options: &LoadOptions, tolerance: f32) {
+    let mut unused: Vec<_> =
+        options.device.kernels.iter().flat_map(|list| list.split_terminator(',')).collect();
     for (folder, list) in lists {
         for (name, reference) in read_json(list).as_object().unwrap() {
             let mut paths = name.split('+').map(|name| folder.join(name));
             let source = Source::from(paths.next().unwrap());
             let source = paths.fold(source, Source::with_adapter);
-            let Some(model) = check_one(source, reference, &options(device, kernels), tolerance) else {
+            let Some(model) = check_one(source, reference, options, tolerance) else {
                 return;
             };
             let status = model.device();
@@ -130,20 +132,19 @@ fn check(lists: &[(&Path, &Path)], device: &str, kernels: &str, tolerance: f32) 
 }
 
 fn check_fixtures(device: &str, kernels: &[&str], tolerance: f32) {
+    check_fixtures_with(&options(device, &kernels.join(",")), tolerance);
+}
+
+fn check_fixtures_with(options: &LoadOptions, tolerance: f32) {
     let folders =
         ["", "architectures", "encoders"].map(|name| (fixture(name), fixture(name).join("answers.json")));
-    check(
-        &folders.each_ref().map(|(folder, list)| (&**folder, &**list)),
-        device,
-        &kernels.join(","),
-        tolerance,
-    );
+    check(&folders.each_ref().map(|(folder, list)| (&**folder, &**list)), options, tolerance);
 }
 
 fn check_real_models(device: &str) {
     if let Some(folder) = outside("KEEL_TEST_MODELS") {
         let lists = [folder.join("answers.json"), fixture("encoders/real.json")];
-        check(&lists.each_ref().map(|list| (&*folder, &**list)), device, "", TOLERANCE);
+        check(&lists.each_ref().map(|list| (&*folder, &**list)), &options(device, ""), TOLERANCE);
     }
 }
 
@@ -154,6 +155,15 @@ const WIDE: &str = "norm_wide,attention_wide,flash_tiled";
 #[test]
 fn on_the_cpu() {
     check_fixtures("cpu", &[], TOLERANCE);
+}
+
+#[test]
+fn on_the_cpu_with_other_activations() {
+    for (activations, tolerance) in [(Activations::F32, TOLERANCE), (Activations::Int8, INT8_TOLERANCE)] {
+        let mut options = options("cpu", "");
+        options.device.cpu_activations = Some(activations);
+        check_fixtures_with(&options, tolerance);
+    }
 }
 
 #[test]

@@ -57,9 +57,11 @@ fn mistakes_are_named() {
     for (arguments, words) in cases {
         run(home.keel().args(arguments)).failed_with(words);
     }
-    for (name, value, words) in
-        [("KEEL_DISABLE", "f32", "choose from matrix"), ("KEEL_GPU_TIMEOUT", "0", "seconds")]
-    {
+    for (name, value, words) in [
+        ("KEEL_DISABLE", "f32", "choose from matrix"),
+        ("KEEL_GPU_TIMEOUT", "0", "seconds"),
+        ("KEEL_CPU_ACTIVATIONS", "8", "int16 or int8"),
+    ] {
         run(home.keel().arg("serve").env(name, value)).failed_with(words);
     }
     let busy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();

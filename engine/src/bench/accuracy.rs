@@ -5,9 +5,9 @@ use serde::Serialize;
 use super::Stepper;
 use crate::error::{Error, Result};
 use crate::graph::Wants;
-use crate::{Event, LoadOptions, Model, Request, Source};
+use crate::{Activations, Event, LoadOptions, Model, Request, Source};
 
-/// Tokens in a step of prefill. The CPU multiplies this many in f32.
+/// Tokens in a step of prefill.
 const CHUNK: usize = 64;
 /// The last chunk is decoded on the device, a token at a time.
 const CHUNKS: usize = 4;
@@ -30,7 +30,8 @@ pub struct Accuracy {
 /// Compares the device that `options` gives with the CPU.
 pub fn accuracy(source: Source, options: &LoadOptions) -> Result<Accuracy> {
     let options = LoadOptions { context: Some(2 * CHUNKS * CHUNK), parallel: Some(CHUNK), ..options.clone() };
-    let on_cpu = LoadOptions { gpu_layers: Some(0), kv_cache: Default::default(), ..options.clone() };
+    let mut on_cpu = LoadOptions { gpu_layers: Some(0), kv_cache: Default::default(), ..options.clone() };
+    on_cpu.device.cpu_activations = Some(Activations::F32);
     let text = own_text(&Model::load_with(source.clone(), &on_cpu)?)?;
     let (mut reference, mut subject) =
         (Stepper::new(source.clone(), &on_cpu)?, Stepper::new(source, &options)?);

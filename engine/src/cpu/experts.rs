@@ -24,7 +24,7 @@ pub(super) fn multiply(
     routes: &[f32],
     weights: &[Vec<Matrix>],
     Routing { used, .. }: Routing,
-    product: Product,
+    product: Product<'_>,
     output: &mut [f32],
 ) {
     let chosen = routes.chunks(2 * used).flat_map(|routes| &routes[used..]);

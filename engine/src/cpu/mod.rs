@@ -2,7 +2,6 @@
 
 mod attention;
 mod cache;
-mod dots;
 mod experts;
 mod plain;
 mod products;
@@ -14,6 +13,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use cache::Cache;
+pub use products::Activations;
+pub(crate) use products::Multiplier;
 
 use crate::format::Matrix;
 use crate::graph::{
@@ -33,15 +34,20 @@ pub(crate) struct Cpu {
     buffers: Vec<Vec<f32>>,
     caches: Vec<Cache>,
     context: usize,
-    is_plain: bool,
+    /// The oracle has none.
+    multiplier: Option<Multiplier>,
     /// Its own, so that a caller who waits for an answer inside rayon's pool cannot starve it.
     threads: Arc<rayon::ThreadPool>,
 }
 
-type Product = fn(&[f32], &[Matrix], &mut [f32]);
+type Product<'a> = &'a dyn Fn(&[f32], &[Matrix], &mut [f32]);
 
 impl Cpu {
-    pub(crate) fn new(graph: Arc<Graph>, capacity: Capacity) -> Result<Self, Fault> {
+    pub(crate) fn new(
+        graph: Arc<Graph>,
+        capacity: Capacity,
+        activations: Activations,
+    ) -> Result<Self, Fault> {
         let threads =
             rayon::ThreadPoolBuilder::new().thread_name(|index| format!("keel-cpu-{index}")).build();
         let threads = threads
@@ -54,7 +60,7 @@ impl Cpu {
                 .map(|heads| Cache::new(heads, capacity))
                 .collect::<Result<_, _>>()?,
             context: capacity.context,
-            is_plain: false,
+            multiplier: Some(Multiplier::new(activations)),
             threads: Arc::new(threads),
             graph,
         })
@@ -62,7 +68,7 @@ impl Cpu {
 
     /// With products and attention as they are defined, and no thought for speed.
     pub(crate) fn oracle(graph: Arc<Graph>, capacity: Capacity) -> Result<Self, Fault> {
-        Ok(Self { is_plain: true, ..Self::new(graph, capacity)? })
+        Ok(Self { multiplier: None, ..Self::new(graph, capacity, Activations::F32)? })
     }
 
     /// Calls `finished` after each node.
@@ -104,7 +110,10 @@ impl Cpu {
             |index: usize| node.inputs.get(index).map_or(&[][..], |&at| &self.buffers[self.graph.buffer(at)]);
         let (input, routes) = (operand(0), operand(1));
         let width = node.output.map_or(0, |value| self.graph.shape(value).width);
-        let product: Product = if self.is_plain { plain::product } else { products::product };
+        let product: Product<'_> = &|input, weights, output| match self.multiplier {
+            Some(multiplier) => multiplier.product(input, weights, output),
+            None => plain::product(input, weights, output),
+        };
         match &node.op {
             Op::Embed { table, by, scale } => vectors::embed(table, *by, *scale, batch, output),
             Op::Norm(norm) => {
@@ -119,7 +128,7 @@ impl Cpu {
             Op::Attention(attention) => {
                 let cache = &mut self.caches[caches.next().unwrap_or_default()];
                 let turned = rope::turn_and_store(input, attention, self.context, batch, cache)?;
-                let attend = if self.is_plain { plain::attend } else { attention::attend };
+                let attend = if self.multiplier.is_none() { plain::attend } else { attention::attend };
                 attend(&turned, attention, batch, cache, output);
             }
             Op::Activate { function, gated } => vectors::activate(input, *function, *gated, width, output),

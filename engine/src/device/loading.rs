@@ -11,6 +11,7 @@ use super::opening::open;
 use super::placement::{self, MemoryPlan, Room, Share};
 use super::protocol::{Call, Part, Reply, Target};
 use super::{DeviceStatus, Job, Placement, Policy};
+use crate::cpu::Multiplier;
 use crate::gpu::{AdapterInfo, Need};
 use crate::graph::{Capacity, Fault, FaultKind};
 
@@ -131,7 +132,11 @@ impl Loading<'_> {
             memory: *memory,
             allocated: None,
         });
-        let Device::Gpu(adapter) = device else { return Ok(Part { stages: stages.clone(), gpu: None }) };
+        let part = Part { stages: stages.clone(), gpu: None, activations: self.policy.activations };
+        let Device::Gpu(adapter) = device else {
+            status.kernels.push(Multiplier::new(part.activations).label());
+            return Ok(part);
+        };
 
         let capabilities = adapter.advertised - self.policy.disabled - self.ladder.forbidden();
         let (target, refusal) =
@@ -148,9 +153,9 @@ impl Loading<'_> {
             status.fallbacks.extend(disabled.map(|name| format!("{name} is turned off by KEEL_DISABLE")));
             (status.name, status.driver) = (adapter.name.clone(), adapter.driver.clone());
             (status.backend, status.is_gpu) = (adapter.api.name().into(), true);
-            status.kernels = choices.variants.iter().map(|(need, name)| need.label(name)).collect();
+            status.kernels.extend(choices.variants.iter().map(|(need, name)| need.label(name)));
         }
         status.fallbacks.extend(dropped);
-        Ok(Part { stages: stages.clone(), gpu: Some((target, choices)) })
+        Ok(Part { gpu: Some((target, choices)), ..part })
     }
 }

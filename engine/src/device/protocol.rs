@@ -6,6 +6,7 @@ use std::time::Duration;
 use keel_shaders::Capabilities;
 use serde::{Deserialize, Serialize};
 
+use crate::cpu::Activations;
 use crate::format::Location;
 use crate::gpu::probe::Measured;
 use crate::gpu::{AdapterInfo, Api, Choices, Need};
@@ -19,11 +20,12 @@ pub(super) struct Target {
     pub timeout: Duration,
 }
 
-/// Some of a model's stages. With no `gpu`, they run on the CPU.
+/// Some of a model's stages. With no `gpu`, they run on the CPU, with `activations`.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Part {
     pub stages: Range<usize>,
     pub gpu: Option<(Target, Choices)>,
+    pub activations: Activations,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use super::list::Device;
 use super::protocol::{Call, Part, Reply, Target};
 use super::worker::Handler;
 use crate::arch;
-use crate::cpu::Cpu;
+use crate::cpu::{Activations, Cpu};
 use crate::format::{Checkpoint, Location};
 use crate::gpu::{self, AdapterInfo, Api, Choices, Context, Gpu, SharedDevice, probe};
 use crate::graph::{
@@ -75,12 +75,13 @@ impl Session {
 
     fn load(&mut self, graph: Arc<Graph>, capacity: Capacity, parts: Vec<Part>) -> Result<Reply, Fault> {
         let (mut segments, mut allocated) = (Vec::new(), Vec::new());
-        for Part { stages, gpu } in parts {
+        for Part { stages, gpu, activations } in parts {
             let (first_stage, part) = (stages.start, Arc::new(graph.part(stages)));
             self.off_device.store(gpu.is_none(), Ordering::Relaxed);
             let device =
                 gpu.as_ref().map_or(Device::Cpu, |(target, _)| Device::Gpu(target.adapter.clone())).key();
-            let (backend, bytes) = self.backend(part, capacity, gpu).map_err(|fault| fault.on(&device))?;
+            let (backend, bytes) =
+                self.backend(part, capacity, gpu, activations).map_err(|fault| fault.on(&device))?;
             segments.push(Segment { first_stage, device, backend });
             allocated.push(bytes);
         }
@@ -94,9 +95,11 @@ impl Session {
         graph: Arc<Graph>,
         capacity: Capacity,
         gpu: Option<(Target, Choices)>,
+        activations: Activations,
     ) -> Result<(Box<dyn Backend>, Option<u64>), Fault> {
         let Some((target, choices)) = gpu else {
-            return Ok((Box::new(Pulsed(Cpu::new(graph, capacity)?, Arc::clone(&self.off_device))), None));
+            let cpu = Cpu::new(graph, capacity, activations)?;
+            return Ok((Box::new(Pulsed(cpu, Arc::clone(&self.off_device))), None));
         };
         let context = self.context(target)?;
         Ok((Box::new(Gpu::new(Arc::clone(&context), graph, capacity, &choices)?), context.allocated()))

@@ -12,12 +12,12 @@ use super::floats::half_at;
 pub(crate) trait Block {
     const GROUPS: usize;
     const BYTES: usize;
+    /// The width of a quant, once it is unpacked.
+    const BITS: u32;
     /// How many runs of weights in a group have their own scale and offset.
     const RUNS: usize = 1;
     /// If so, no quant is negative.
     const HAS_OFFSETS: bool = false;
-    /// Whether its quants take all eight bits of a byte.
-    const FILLS_BYTES: bool = false;
 
     fn quants<S: Simd>(simd: S, block: &[u8], part: usize) -> i8x32<S>;
 
@@ -169,32 +169,32 @@ macro_rules! blocks {
 
 blocks! {
     Q8_0 {
-        GROUPS: usize = 1, BYTES: usize = 34, FILLS_BYTES: bool = true;
+        GROUPS: usize = 1, BYTES: usize = 34, BITS: u32 = 8;
         |simd, block, _| u8x32::from_slice(simd, &block[2..34]);
         |scales, _| scales[0] = half_at(simd, block, 0)
     }
     Q4_0 {
-        GROUPS: usize = 1, BYTES: usize = 18;
+        GROUPS: usize = 1, BYTES: usize = 18, BITS: u32 = 4;
         |simd, block, _| nibbles(simd, &block[2..]) - 8;
         |scales, _| scales[0] = half_at(simd, block, 0)
     }
     Q4_1 {
-        GROUPS: usize = 1, BYTES: usize = 20, HAS_OFFSETS: bool = true;
+        GROUPS: usize = 1, BYTES: usize = 20, BITS: u32 = 4, HAS_OFFSETS: bool = true;
         |simd, block, _| nibbles(simd, &block[4..]);
         |scales, offsets| (scales[0], offsets[0]) = (half_at(simd, block, 0), -half_at(simd, block, 2))
     }
     Q5_0 {
-        GROUPS: usize = 1, BYTES: usize = 22;
+        GROUPS: usize = 1, BYTES: usize = 22, BITS: u32 = 5;
         |simd, block, _| five_bit(simd, &block[2..]) - 16;
         |scales, _| scales[0] = half_at(simd, block, 0)
     }
     Q5_1 {
-        GROUPS: usize = 1, BYTES: usize = 24, HAS_OFFSETS: bool = true;
+        GROUPS: usize = 1, BYTES: usize = 24, BITS: u32 = 5, HAS_OFFSETS: bool = true;
         |simd, block, _| five_bit(simd, &block[4..]);
         |scales, offsets| (scales[0], offsets[0]) = (half_at(simd, block, 0), -half_at(simd, block, 2))
     }
     Q2K {
-        GROUPS: usize = 8, BYTES: usize = 84, RUNS: usize = 2, HAS_OFFSETS: bool = true;
+        GROUPS: usize = 8, BYTES: usize = 84, BITS: u32 = 2, RUNS: usize = 2, HAS_OFFSETS: bool = true;
         |simd, block, part| field(simd, block, 16 + part / 4 * 32, part % 4 * 2, 2);
         |scales, offsets| {
             let both = u8x16::from_slice(simd, &block[..16]);
@@ -203,22 +203,22 @@ blocks! {
         }
     }
     Q3K {
-        GROUPS: usize = 8, BYTES: usize = 110, RUNS: usize = 2;
+        GROUPS: usize = 8, BYTES: usize = 110, BITS: u32 = 3, RUNS: usize = 2;
         |simd, block, part| (field(simd, block, 32 + part / 4 * 32, part % 4 * 2, 2) | field(simd, block, 0, part, 1) << 2) - 4;
         |scales, _| spread(u8x16::from_slice(simd, &q3_k_scales(block)) - 32, [half_at(simd, block, 108); 2], scales.split_at_mut(8))
     }
     Q4K {
-        GROUPS: usize = 8, BYTES: usize = 144, HAS_OFFSETS: bool = true;
+        GROUPS: usize = 8, BYTES: usize = 144, BITS: u32 = 4, HAS_OFFSETS: bool = true;
         |simd, block, part| field(simd, block, 16 + part / 2 * 32, part % 2 * 4, 4);
         |scales, offsets| spread_k_factors(simd, block, scales, offsets)
     }
     Q5K {
-        GROUPS: usize = 8, BYTES: usize = 176, HAS_OFFSETS: bool = true;
+        GROUPS: usize = 8, BYTES: usize = 176, BITS: u32 = 5, HAS_OFFSETS: bool = true;
         |simd, block, part| field(simd, block, 48 + part / 2 * 32, part % 2 * 4, 4) | field(simd, block, 16, part, 1) << 4;
         |scales, offsets| spread_k_factors(simd, block, scales, offsets)
     }
     Q6K {
-        GROUPS: usize = 8, BYTES: usize = 210, RUNS: usize = 2;
+        GROUPS: usize = 8, BYTES: usize = 210, BITS: u32 = 6, RUNS: usize = 2;
         |simd, block, part| {
             let (side, quarter) = (part / 4, part % 4);
             let low = field(simd, block, side * 64 + quarter % 2 * 32, quarter / 2 * 4, 4);
@@ -227,12 +227,12 @@ blocks! {
         |scales, _| spread(u8x16::from_slice(simd, &block[192..208]), [half_at(simd, block, 208); 2], scales.split_at_mut(8))
     }
     Iq4Nl {
-        GROUPS: usize = 1, BYTES: usize = 18, FILLS_BYTES: bool = true;
+        GROUPS: usize = 1, BYTES: usize = 18, BITS: u32 = 8;
         |simd, block, _| levels(simd, &block[2..]);
         |scales, _| scales[0] = half_at(simd, block, 0)
     }
     Iq4Xs {
-        GROUPS: usize = 8, BYTES: usize = 136, FILLS_BYTES: bool = true;
+        GROUPS: usize = 8, BYTES: usize = 136, BITS: u32 = 8;
         |simd, block, part| levels(simd, &block[8 + 16 * part..]);
         |scales, _| {
             let (low, high) = (bytemuck::pod_read_unaligned::<u32>(&block[4..8]), u16::from_le_bytes([block[2], block[3]]));

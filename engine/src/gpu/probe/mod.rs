@@ -117,9 +117,9 @@ mod tests {
         let products = Need::sample(true).into_iter().filter(|need| need.kernel == Kernel::MatMul);
         for (need, seed) in products.chain(heads).flat_map(|need| (0..4).map(move |seed| (need, seed))) {
             let problem = Problem::to_check(need, seed);
-            let [found, expected] = [Cpu::new, Cpu::oracle].map(|new| {
-                problem.solve(&mut new(Arc::clone(&problem.graph), problem.capacity).unwrap()).unwrap()
-            });
+            let fast = Cpu::new(Arc::clone(&problem.graph), problem.capacity, Default::default());
+            let plain = Cpu::oracle(Arc::clone(&problem.graph), problem.capacity);
+            let [found, expected] = [fast, plain].map(|cpu| problem.solve(&mut cpu.unwrap()).unwrap());
             let error = difference(&found, &expected);
             assert!(error < 1e-3, "{need:?}, seed {seed}: off by {error}");
         }

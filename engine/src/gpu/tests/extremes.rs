@@ -40,7 +40,8 @@ fn on_every_path(
         backend.step(&batch).and_then(|_| backend.read(output, tokens)).map_err(|fault| fault.kind)
     };
 
-    let mut outcomes = vec![(None, run(&mut Cpu::new(Arc::clone(&graph), capacity).unwrap()))];
+    let mut outcomes =
+        vec![(None, run(&mut Cpu::new(Arc::clone(&graph), capacity, Default::default()).unwrap()))];
     for (adapter, context) in contexts(&wgpu::Limits::default()) {
         for need in
             Need::of(&graph, F16).into_iter().filter(|need| ![Need::RECEIPT, Need::CHECKSUM].contains(need))

@@ -1,0 +1,239 @@
+//! Products for many tokens in int8. A task unpacks its quants to bytes once, and multiplies them by
+//! each [`Panel`] of the input, a tile of registers at a time.
+
+use std::cell::RefCell;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, i32x8};
+use keel_shaders::layout::GROUP;
+use rayon::prelude::*;
+
+use super::int8::Int8;
+use super::panel::{Group, Panel, WORDS};
+use super::{TOGETHER, Task, prefetch, share_out};
+use crate::format::Format;
+use crate::format::blocks::{Block, for_each_part, with_block};
+
+/// Groups in a slice, which is whole blocks of any format.
+const SLICE_GROUPS: usize = 8;
+/// Lanes in the narrowest panel.
+pub(super) const FEWEST_LANES: usize = 16;
+
+/// Some columns of a row, unpacked.
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+struct Line {
+    quants: [[i32; WORDS]; SLICE_GROUPS],
+    scales: [f32; 2 * SLICE_GROUPS],
+    offsets: [f32; 2 * SLICE_GROUPS],
+}
+
+/// The same columns of all a tile's rows. Every distance in it is a constant, which spares registers.
+type Slice<const ROWS: usize> = [Line; ROWS];
+
+thread_local! {
+    /// Kept, since clearing it would cost a small product a tenth of its time.
+    static UNPACKED: RefCell<Vec<Line>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Whether the CPU can do it, and faster than in any other way.
+pub(super) fn pays(level: Level, format: Format, tokens: usize, digits: usize) -> bool {
+    let Some(int8) = Int8::of(level) else { return false };
+    let (bits, groups) = with_block!(format, B => (B::BITS, B::GROUPS), _ => return false);
+    // Small blocks take longer to unpack, and short chains longer to add up.
+    tokens > if groups > 1 { TOGETHER } else { 2 * TOGETHER }
+        && int8.longest_chain(bits) >= 2 * digits * digits
+}
+
+/// Each tile is the largest whose sums stay in registers.
+pub(super) fn multiply(level: Level, tokens: &[&[f32]], digits: usize, tasks: &mut [Task<'_>]) {
+    match Int8::of(level) {
+        #[cfg(target_arch = "x86_64")]
+        Some(Int8::Vnni(simd)) if tokens.len() * digits <= FEWEST_LANES => {
+            Tile::<_, 12, 1, 16>(simd).multiply(tokens, digits, tasks);
+        }
+        #[cfg(target_arch = "x86_64")]
+        Some(Int8::Vnni(simd)) => Tile::<_, 6, 2, 32>(simd).multiply(tokens, digits, tasks),
+        #[cfg(target_arch = "x86_64")]
+        Some(Int8::Avx2(simd)) => Tile::<_, 4, 2, 16>(simd).multiply(tokens, digits, tasks),
+        #[cfg(target_arch = "aarch64")]
+        Some(Int8::Sdot(simd)) => Tile::<_, 3, 4, 16>(simd).multiply(tokens, digits, tasks),
+        None => unreachable!("int8 does not pay without its instructions"),
+    }
+}
+
+/// ROWS rows by VECTORS of the CPU's vectors, which have LANES lanes between them.
+#[derive(Clone, Copy)]
+struct Tile<S, const ROWS: usize, const VECTORS: usize, const LANES: usize>(S);
+
+impl<S: Simd, const ROWS: usize, const VECTORS: usize, const LANES: usize> Tile<S, ROWS, VECTORS, LANES> {
+    fn multiply(self, tokens: &[&[f32]], digits: usize, tasks: &mut [Task<'_>]) {
+        const { assert!(VECTORS * S::i32s::LEN == LANES) };
+        let panel = |tokens| {
+            self.0.vectorize(
+                #[inline(always)]
+                || Panel::new(self.0, tokens, digits),
+            )
+        };
+        let panels: Vec<Panel<LANES>> = tokens.par_chunks(LANES / digits).map(panel).collect();
+        share_out(tasks, |task| UNPACKED.with_borrow_mut(|unpacked| self.run(task, &panels, unpacked)));
+    }
+
+    fn run(
+        self,
+        Task { matrix, bytes, outputs, .. }: &mut Task<'_>,
+        panels: &[Panel<LANES>],
+        unpacked: &mut Vec<Line>,
+    ) {
+        let (row_bytes, digits) = (matrix.row_bytes(), panels[0].digits);
+        let (unpack, runs, bits): (fn(_, _, _, &mut _), _, _) =
+            with_block!(matrix.format, B => (Self::unpack::<B>, B::RUNS, B::BITS), _ => return);
+        let sums = match (runs, digits) {
+            (1, 1) => Self::sums::<1, true>,
+            (1, _) => Self::sums::<1, false>,
+            (_, 1) => Self::sums::<2, true>,
+            _ => Self::sums::<2, false>,
+        };
+        // A lone panel needs each tile only once, so the same place serves for all of them.
+        let (tiles, slices) = (bytes.chunks(ROWS * row_bytes), matrix.columns.div_ceil(SLICE_GROUPS * GROUP));
+        let kept = if panels.len() == 1 { 1 } else { tiles.len() };
+        unpacked.resize(unpacked.len().max(kept * slices * ROWS), Line::default());
+        for (index, (panel, outputs)) in panels.iter().zip(outputs.chunks_mut(LANES / digits)).enumerate() {
+            for (tile, bytes) in tiles.clone().enumerate() {
+                let unpacked = &mut unpacked.as_chunks_mut().0[tile.min(kept - 1) * slices..][..slices];
+                let fresh = if index == 0 { bytes } else { &[] };
+                unpack(self, fresh, row_bytes, unpacked);
+                let sums = sums(self, bits, unpacked, panel, fresh);
+                for (token, output) in outputs.iter_mut().enumerate() {
+                    let (column, output) =
+                        (sums.each_ref().map(|sums| sums[token]), &mut output[tile * ROWS..]);
+                    match output.first_chunk_mut() {
+                        Some(whole) => *whole = column,
+                        None => output.copy_from_slice(&column[..output.len()]),
+                    }
+                }
+            }
+        }
+    }
+
+    /// Where a tile overhangs the matrix, its rows keep what they had. Nobody takes their sums.
+    fn unpack<B: Block>(self, bytes: &[u8], row_bytes: usize, slices: &mut [Slice<ROWS>]) {
+        let (simd, runs, blocks) = (self.0, B::GROUPS * B::RUNS, SLICE_GROUPS / B::GROUPS);
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                for (row, bytes) in (0..ROWS).zip(bytes.chunks_exact(row_bytes)) {
+                    for (slice, bytes) in slices.iter_mut().zip(bytes.chunks(blocks * B::BYTES)) {
+                        let Line { quants, scales, offsets } = &mut slice[row];
+                        for (index, block) in (0..blocks).zip(bytes.chunks_exact(B::BYTES)) {
+                            let (scales, offsets) =
+                                (&mut scales[index * runs..][..runs], &mut offsets[index * runs..][..runs]);
+                            B::factors(simd, block, scales, offsets);
+                            for (offset, scale) in offsets.iter_mut().zip(scales).filter(|_| !B::HAS_OFFSETS)
+                            {
+                                *offset = *scale * f32::from(Int8::lift::<B>());
+                            }
+                            for_each_part!(part in B => {
+                                let lifted = B::quants(simd, block, part) + Int8::lift::<B>() as i8;
+                                quants[index * B::GROUPS + part] = *lifted.bitcast::<i32x8<S>>();
+                            });
+                        }
+                    }
+                }
+            },
+        );
+    }
+
+    /// [row][token]. Meanwhile it asks for the weights that follow `unpacked`, which are the next tile's.
+    fn sums<const RUNS: usize, const ONE_DIGIT: bool>(
+        self,
+        bits: u32,
+        slices: &[Slice<ROWS>],
+        panel: &Panel<LANES>,
+        unpacked: &[u8],
+    ) -> [[f32; LANES]; ROWS] {
+        let (simd, width) = (self.0, S::i32s::LEN);
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                let (mut totals, mut results) =
+                    ([[S::f32s::splat(simd, 0.0); VECTORS]; ROWS], [[0.0; LANES]; ROWS]);
+                let Some(int8) = Int8::of(simd.level()) else { return results };
+                let mut shares =
+                    unpacked.chunks((unpacked.len() / panel.groups.len() + 1).next_multiple_of(64));
+                for (slice, groups) in slices.iter().zip(panel.groups.chunks(SLICE_GROUPS)) {
+                    for (index, group) in (0..SLICE_GROUPS).zip(groups) {
+                        prefetch(shares.next().unwrap_or_default(), unpacked.len());
+                        for run in 0..RUNS {
+                            let mut products = match int8.longest_chain(bits).saturating_mul(RUNS) {
+                                WORDS.. => self.products::<RUNS, 1>(int8, run, slice, index, group),
+                                _ => self.products::<RUNS, 2>(int8, run, slice, index, group),
+                            };
+                            // Digits in vectors of their own are joined at once, which halves the work below.
+                            let joined = if ONE_DIGIT { 0 } else { VECTORS / 2 };
+                            for products in &mut products {
+                                for high in 0..joined {
+                                    products[joined + high] = (products[high] << 8) + products[joined + high];
+                                }
+                            }
+                            for vector in joined..VECTORS {
+                                let inputs =
+                                    &group.sums[if RUNS == 1 { 2 } else { run }][vector * width..][..width];
+                                let inputs = -S::f32s::from_slice(simd, inputs);
+                                let units =
+                                    S::f32s::from_slice(simd, &group.units[vector * width..][..width]);
+                                for (row, totals) in totals.iter_mut().enumerate() {
+                                    let products = products[row][vector].to_float::<S::f32s>();
+                                    let products = if ONE_DIGIT { products * units } else { products };
+                                    let shifted = inputs
+                                        .mul_add(slice[row].offsets[index * RUNS + run], totals[vector]);
+                                    totals[vector] =
+                                        products.mul_add(slice[row].scales[index * RUNS + run], shifted);
+                                }
+                            }
+                        }
+                    }
+                }
+                for (result, totals) in results.iter_mut().zip(&totals) {
+                    for (vector, total) in totals.iter().enumerate() {
+                        total.store_slice(&mut result[vector * width..][..width]);
+                    }
+                    if !ONE_DIGIT {
+                        panel.join_digits(simd, result);
+                    }
+                }
+                results
+            },
+        )
+    }
+
+    /// The whole-number products for a run of the slice's group `index`, added up in CHAINS chains.
+    #[inline(always)]
+    fn products<const RUNS: usize, const CHAINS: usize>(
+        self,
+        int8: Int8,
+        run: usize,
+        slice: &Slice<ROWS>,
+        index: usize,
+        group: &Group<LANES>,
+    ) -> [[S::i32s; VECTORS]; ROWS] {
+        let (simd, width, zeros) = (self.0, S::i32s::LEN, [[S::i32s::splat(self.0, 0); VECTORS]; ROWS]);
+        let (links, mut products) = (WORDS / RUNS / CHAINS, zeros);
+        for chain in 0..CHAINS {
+            let mut chained = zeros;
+            for link in 0..links {
+                let word = (run * CHAINS + chain) * links + link;
+                for (sums, line) in chained.iter_mut().zip(slice) {
+                    let quants = S::i32s::splat(simd, line.quants[index][word]);
+                    for (sum, digits) in sums.iter_mut().zip(group.words[word].chunks_exact(width)) {
+                        *sum = int8.multiply_add(*sum, quants, S::i32s::from_slice(simd, digits));
+                    }
+                }
+            }
+            for (product, chained) in products.as_flattened_mut().iter_mut().zip(chained.as_flattened()) {
+                *product += int8.widened(*chained);
+            }
+        }
+        products
+    }
+}
