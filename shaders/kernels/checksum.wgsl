@@ -3,12 +3,18 @@
 
 @group(0) @binding(3) var<storage, read> data: array<vec4<u32>>;
 
+// Lanes that read one stretch together. They fill a cache line on a GPU, and a software adapter
+// runs this many to their end before the next.
+const TEAM = 8u;
+const STRETCH = TILE_WIDTH / LANES * TEAM;
+
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     stamp(group, lane);
-    let end = min((group.x + 1u) * TILE_WIDTH, arrayLength(&data));
+    let start = group.x * TILE_WIDTH + lane / TEAM * STRETCH;
+    let end = min(start + STRETCH, arrayLength(&data));
     var sums = vec4(0u);
-    for (var i = group.x * TILE_WIDTH + lane; i < end; i += LANES) {
+    for (var i = start + lane % TEAM; i < end; i += TEAM) {
         // Odd weights, so that no change to one word can leave the sum as it was.
         sums += data[i] * (vec4(8u * i) + vec4(1u, 3u, 5u, 7u));
     }

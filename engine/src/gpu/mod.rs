@@ -13,6 +13,7 @@ pub(crate) mod probe;
 mod repack;
 mod shared;
 mod sizes;
+mod staging;
 mod timing;
 mod upload;
 

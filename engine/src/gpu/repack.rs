@@ -82,19 +82,23 @@ impl SlabLayout {
     }
 }
 
-/// The three planes of `rows`, interleaved, and padded with zeros.
-pub(super) fn repack(layout: &SlabLayout, rows: &[&[u8]]) -> [Vec<u32>; 3] {
-    let padded_rows = rows.len().next_multiple_of(INTERLEAVE);
-    let mut planes = [0, 1, 2].map(|plane| vec![0u32; padded_rows * layout.row_words(plane)]);
+pub(super) type Planes = [Vec<u32>; 3];
+
+/// Fills `planes` with `rows`, interleaved, and padded with zeros.
+pub(super) fn repack(layout: &SlabLayout, rows: &[&[u8]], planes: &mut Planes) {
+    for (plane, words) in planes.iter_mut().enumerate() {
+        // Whole bands of rows are written over, and need no clearing.
+        words.truncate(rows.len() / INTERLEAVE * INTERLEAVE * layout.row_words(plane));
+        words.resize(rows.len().next_multiple_of(INTERLEAVE) * layout.row_words(plane), 0);
+    }
     let mut row = Row::default();
     for (index, bytes) in rows.iter().enumerate() {
         dispatch!(Level::new(), simd => row.split(simd, layout.format, bytes));
-        let [vectors, words, halves] = &mut planes;
+        let [vectors, words, halves] = planes;
         interleave::<16>(&mut row.vectors, layout.row_items[0], index, vectors);
         interleave::<4>(&mut row.words, layout.row_items[1], index, words);
         interleave::<4>(&mut row.halves, layout.row_items[2], index, halves);
     }
-    planes
 }
 
 fn interleave<const ITEM: usize>(bytes: &mut Vec<u8>, row_items: usize, row: usize, plane: &mut [u32]) {

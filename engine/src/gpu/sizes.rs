@@ -57,16 +57,19 @@ pub(super) fn candidates(capacity: Capacity) -> usize {
     capacity.outputs * 2 * MOST_CANDIDATES * WORD
 }
 
-/// A graph's weights, its KV cache, and its scratch.
-pub(crate) fn footprint(graph: &Graph, capacity: Capacity) -> [usize; 3] {
+pub(super) fn weights(graph: &Graph) -> usize {
     let mut seen = HashSet::new();
     let matrices = graph.nodes.iter().flat_map(|node| node.op.matrices());
     let distinct = matrices.filter(|matrix| seen.insert(matrix.data.identity()));
-    let weights = distinct.map(|matrix| SlabLayout::new(matrix.format, matrix.rows, matrix.columns).bytes());
+    distinct.map(|matrix| SlabLayout::new(matrix.format, matrix.rows, matrix.columns).bytes()).sum()
+}
+
+/// A graph's weights, its KV cache, and its scratch.
+pub(crate) fn footprint(graph: &Graph, capacity: Capacity) -> [usize; 3] {
     let caches = graph.caches().into_iter().map(|heads| 2 * cache_plane(heads, capacity));
     let values = graph.buffers.iter().map(|&shape| value(shape, capacity));
     let attention =
         graph.attentions().map(|one| queries(one.heads, capacity) + partials(one.heads, capacity));
     let readback = graph.logits().map_or(0, |logits| value(graph.shape(logits), capacity));
-    [weights.sum(), caches.sum(), values.sum::<usize>() + attention.max().unwrap_or(0) + readback]
+    [weights(graph), caches.sum(), values.sum::<usize>() + attention.max().unwrap_or(0) + readback]
 }

@@ -3,17 +3,22 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use fearless_simd::{Level, dispatch};
+use rayon::prelude::*;
 use wgpu::{Buffer, BufferUsages};
 
 use super::context::Access;
 use super::dispatch::{Launch, Shares};
 use super::passes::Passes;
-use super::repack::{self, SlabLayout};
+use super::repack::{self, Planes, SlabLayout};
+use super::staging::Staging;
 use super::{Choices, Context, Need};
 use crate::graph::{Batch, Fault, FaultKind};
 
-/// wgpu holds a copy of all that is written until the next submission completes.
-const MOST_STAGED: usize = 16 << 20;
+/// Bytes to repack at a time: few enough to be in a cache still when they are staged.
+const CHUNK_BYTES: usize = 4 << 20;
+/// Bytes that one thread repacks at a time.
+const PIECE_BYTES: usize = 128 << 10;
 /// Bytes to sum in one submission.
 const MOST_SUMMED: u64 = 128 << 20;
 
@@ -23,12 +28,20 @@ pub(super) struct Uploader {
     /// Layers have the same parameters, and share one buffer for them.
     constants: HashMap<Vec<u32>, Buffer>,
     checksum: u32,
-    staged: usize,
+    staging: Staging,
+    /// Reused, since fresh memory is slow to touch.
+    pieces: Vec<Planes>,
+    /// Its own, as the CPU backend's is. A probe's few weights are not worth one.
+    threads: Option<rayon::ThreadPool>,
 }
 
 impl Uploader {
-    pub(super) fn new(context: Arc<Context>) -> Self {
-        Self { context, buffers: Vec::new(), constants: HashMap::new(), checksum: 0, staged: 0 }
+    pub(super) fn new(context: Arc<Context>, weight_bytes: usize) -> Self {
+        let staging = Staging::new(Arc::clone(&context), weight_bytes);
+        let threads =
+            (weight_bytes > CHUNK_BYTES).then(|| rayon::ThreadPoolBuilder::new().build().ok()).flatten();
+        let (buffers, constants, checksum, pieces) = Default::default();
+        Self { context, buffers, constants, checksum, staging, pieces, threads }
     }
 
     /// A small buffer, which can be bound as a uniform or as storage.
@@ -39,7 +52,9 @@ impl Uploader {
         }
         let usage = BufferUsages::UNIFORM | BufferUsages::STORAGE | BufferUsages::COPY_DST;
         let buffer = self.context.buffer("a constant", size_of_val(words), usage)?;
-        self.write(&buffer, 0, words)?;
+        self.checksum = self.checksum.wrapping_add(checksum(0, words));
+        self.context.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(words));
+        self.context.healthy()?;
         self.constants.insert(words.to_vec(), buffer.clone());
         self.buffers.push(buffer.clone());
         Ok(buffer)
@@ -48,32 +63,36 @@ impl Uploader {
     /// Rows of weights, repacked as `layout` says.
     pub(super) fn slab(&mut self, layout: &SlabLayout, rows: &[&[u8]]) -> Result<Buffer, Fault> {
         let buffer = self.context.storage("a weight matrix", layout.bytes())?;
-        let chunk_rows = layout.rows_within(MOST_STAGED / 2);
-        for (chunk, rows) in rows.chunks(chunk_rows).enumerate() {
-            for (plane, words) in repack::repack(layout, rows).iter().enumerate() {
-                self.write(&buffer, layout.word_of(plane, chunk * chunk_rows), words)?;
+        let piece_rows = layout.rows_within(PIECE_BYTES);
+        let pieces: Vec<(usize, &[&[u8]])> = (0..).step_by(piece_rows).zip(rows.chunks(piece_rows)).collect();
+        let repack = |(&(first_row, rows), planes): (_, &mut Planes)| {
+            repack::repack(layout, rows, planes);
+            let sums =
+                (0..).zip(planes).map(|(plane, words)| checksum(layout.word_of(plane, first_row), words));
+            sums.fold(0, u32::wrapping_add)
+        };
+        self.pieces.resize(CHUNK_BYTES / PIECE_BYTES, Planes::default());
+        for chunk in pieces.chunks(self.pieces.len()) {
+            let sums: Vec<u32> = match &self.threads {
+                Some(threads) => {
+                    threads.install(|| chunk.par_iter().zip(&mut self.pieces).map(repack).collect())
+                }
+                None => chunk.iter().zip(&mut self.pieces).map(repack).collect(),
+            };
+            self.checksum = sums.into_iter().fold(self.checksum, u32::wrapping_add);
+            for ((first_row, _), planes) in chunk.iter().zip(&self.pieces) {
+                for (plane, words) in planes.iter().enumerate() {
+                    self.staging.write(&buffer, layout.word_of(plane, *first_row), words)?;
+                }
             }
         }
         self.buffers.push(buffer.clone());
         Ok(buffer)
     }
 
-    fn write(&mut self, buffer: &Buffer, first_word: usize, words: &[u32]) -> Result<(), Fault> {
-        if words.is_empty() {
-            return Ok(());
-        }
-        self.checksum = self.checksum.wrapping_add(checksum(first_word, words));
-        self.context.queue.write_buffer(buffer, 4 * first_word as u64, bytemuck::cast_slice(words));
-        self.staged += size_of_val(words);
-        if self.staged >= MOST_STAGED {
-            self.staged = 0;
-            self.context.wait(self.context.submit(None)?)?;
-        }
-        self.context.healthy()
-    }
-
     /// Sums every uploaded buffer on the device, and compares that with the sum of what was sent.
-    pub(super) fn verify(self, passes: &mut Passes) -> Result<(), Fault> {
+    pub(super) fn verify(mut self, passes: &mut Passes) -> Result<(), Fault> {
+        self.staging.flush()?;
         let variant = Choices::default().variant(Need::CHECKSUM)?;
         let mut kernels = Vec::new();
         for buffer in &self.buffers {
@@ -110,7 +129,8 @@ impl Uploader {
 
 /// The twin of `checksum.wgsl`, for words that start at `first_word` of their buffer.
 fn checksum(first_word: usize, words: &[u32]) -> u32 {
-    let weighted =
-        words.iter().enumerate().map(|(at, word)| word.wrapping_mul((2 * (first_word + at) + 1) as u32));
-    weighted.fold(0, u32::wrapping_add)
+    let weights = (0..words.len()).map(|at| (2 * (first_word + at) + 1) as u32);
+    dispatch!(Level::new(), _ => {
+        words.iter().zip(weights).fold(0u32, |sum, (word, weight)| sum.wrapping_add(word.wrapping_mul(weight)))
+    })
 }

@@ -50,7 +50,7 @@ impl Program {
             passes,
             program,
             caches: attention::caches(&context, graph, capacity)?,
-            uploader: Uploader::new(context.clone()),
+            uploader: Uploader::new(context.clone(), sizes::weights(graph)),
             slabs: Slabs::default(),
             scratch: HashMap::new(),
             gate_is_fused: false,

@@ -141,7 +141,7 @@ fn a_dispatch_that_does_not_run_is_noticed() {
 #[test]
 fn an_upload_with_one_wrong_bit_is_noticed() {
     for (_, context) in contexts(&wgpu::Limits::default()) {
-        let mut uploader = Uploader::new(Arc::clone(&context));
+        let mut uploader = Uploader::new(Arc::clone(&context), 0);
         let buffer = uploader.constant(&[7u32; 1000]).unwrap();
         context.queue.write_buffer(&buffer, 400, bytemuck::bytes_of(&(7u32 | 1 << 31)));
         let verified = uploader.verify(&mut Passes::new(context, ONE_TOKEN).unwrap());
