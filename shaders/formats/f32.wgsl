@@ -1,4 +1,5 @@
 const HAS_OFFSET = false;
+const VECTOR_BITS = 32u;
 
 struct Group {
     vectors: array<vec4<u32>, 8>,

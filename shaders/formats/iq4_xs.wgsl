@@ -3,6 +3,7 @@
 #import levels
 
 const HAS_OFFSET = false;
+const VECTOR_BITS = 4u;
 
 fn load_group(row: u32, index: u32) -> Group {
     let part = index % 8u;

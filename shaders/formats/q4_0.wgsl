@@ -2,6 +2,7 @@
 #import quantised
 
 const HAS_OFFSET = false;
+const VECTOR_BITS = 4u;
 
 fn load_group(row: u32, index: u32) -> Group {
     return Group(centred(nibbles(row, index), 8u), vec2(load_half(row, index)), vec2(0.0));

@@ -3,6 +3,7 @@
 #import quantised
 
 const HAS_OFFSET = true;
+const VECTOR_BITS = 4u;
 
 fn load_group(row: u32, index: u32) -> Group {
     let header = index / 8u * 4u;

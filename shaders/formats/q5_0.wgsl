@@ -2,6 +2,7 @@
 #import quantised
 
 const HAS_OFFSET = false;
+const VECTOR_BITS = 4u;
 
 fn load_group(row: u32, index: u32) -> Group {
     let quants = with_top_bits(nibbles(row, index), load_word(row, index), 4u);

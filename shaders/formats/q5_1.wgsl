@@ -3,6 +3,7 @@
 #import quantised
 
 const HAS_OFFSET = true;
+const VECTOR_BITS = 4u;
 
 fn load_group(row: u32, index: u32) -> Group {
     let pair = unpack2x16float(load_word(row, 2u * index));

@@ -4,6 +4,7 @@
 #import quantised
 
 const HAS_OFFSET = false;
+const VECTOR_BITS = 4u;
 
 fn top_bits(word: u32) -> vec4<u32> {
     return vec4(word << 4u, word << 2u, word, word >> 2u) & vec4(0x30303030u);

@@ -2,6 +2,7 @@
 #import quantised
 
 const HAS_OFFSET = false;
+const VECTOR_BITS = 8u;
 
 fn load_group(row: u32, index: u32) -> Group {
     let quants = array(load_vector(row, 2u * index), load_vector(row, 2u * index + 1u));

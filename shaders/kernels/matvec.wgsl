@@ -3,6 +3,9 @@
 //
 // If it FUSES, it can also take the RMS norm before it and the gated activation after it, which
 // saves decode two dispatches in every block.
+//
+// With AHEAD, it touches the next tile's weights. A software adapter's lanes wait for cache lines
+// one at a time, whereas those loads overlap, and lead the CPU to fetch further ahead.
 #import linear
 #import activation
 
@@ -28,7 +31,7 @@ fn row_of(tile: u32, place: u32) -> u32 {
 }
 
 // The part of each sum that falls to one lane: every K_LANES-th group, from `first_group`.
-fn partial_sums(work: Work, group: vec3<u32>, row_lane: u32, first_group: u32) -> Sums {
+fn partial_sums(work: Work, group: vec3<u32>, row_lane: u32, first_group: u32, normed: bool) -> Sums {
     var starts: array<u32, TILE_TOKENS>;
     #unroll t TILE_TOKENS
     starts[t] = input_start(work, group.y * TILE_TOKENS + t);
@@ -39,28 +42,36 @@ fn partial_sums(work: Work, group: vec3<u32>, row_lane: u32, first_group: u32) -
     #end
 
     var sums: Sums;
+    var touched = 0u;
     for (var index = first_group; index < slab.groups; index += K_LANES) {
+#if AHEAD
+        #unroll r ROWS
+        touched ^= touch(clamped_row(work, row_of(group.x + 1u, r * ROW_LANES)), index);
+        #end
+#end
 #if ONE_TOKEN
         // Scales and offsets are applied once to each sixteen weights.
         var x: array<vec4<f32>, 8>;
         #unroll i 8
         x[i] = input[starts[0] + 8u * index + i];
         #end
-        if is_normed() {
+        if normed {
+            var squares = vec4(0.0);
             #unroll i 8
-            sums[0][ROWS] = multiply_add(x[i], x[i], sums[0][ROWS]);
+            squares = fma(x[i], x[i], squares);
             x[i] *= factors[8u * index + i];
             #end
+            sums[0][ROWS] += dot(squares, vec4(1.0));
         }
         let totals = vec2(dot(x[0] + x[1] + x[2] + x[3], vec4(1.0)), dot(x[4] + x[5] + x[6] + x[7], vec4(1.0)));
 
         #unroll r ROWS
         let weights = load_group(rows[r], index);
-        var halves = vec2(0.0);
+        var quarters = vec4(0.0);
         #unroll i 8
-        halves[i / 4u] = multiply_add(quad(weights, i), x[i], halves[i / 4u]);
+        quarters[i / 2u] = multiply_add(quad(weights, i), x[i], quarters[i / 2u]);
         #end
-        sums[0][r] += dot(halves, weights.scales);
+        sums[0][r] += dot(quarters.xz + quarters.yw, weights.scales);
         if HAS_OFFSET {
             sums[0][r] -= dot(totals, weights.offsets);
         }
@@ -74,7 +85,7 @@ fn partial_sums(work: Work, group: vec3<u32>, row_lane: u32, first_group: u32) -
 
         #unroll i 8
         var gain = vec4(1.0);
-        if is_normed() {
+        if normed {
             gain = factors[8u * index + i];
         }
         var weights: array<vec4<f32>, ROWS>;
@@ -91,6 +102,10 @@ fn partial_sums(work: Work, group: vec3<u32>, row_lane: u32, first_group: u32) -
         #end
 #end
     }
+#if AHEAD
+    // A product's `lookup` is zero, which the compiler cannot know. So the touches stay.
+    sums[0][ROWS] += f32(touched & slab.lookup);
+#end
     return sums;
 }
 
@@ -166,7 +181,7 @@ fn main(
     let row_lane = lane % ROW_LANES;
 
 #if SPLIT_K
-    var sums = partial_sums(work, group, row_lane, lane / ROW_LANES);
+    var sums = partial_sums(work, group, row_lane, lane / ROW_LANES, is_normed());
 #if SUBGROUPS
     for (var mask = ROW_LANES; mask < size; mask *= 2u) {
         #unroll t TILE_TOKENS
@@ -185,8 +200,14 @@ fn main(
     finish_parts(work, group, lane, K_LANES);
 #end
 #else
-    // A literal first group lets the compiler see that all lanes load the same input.
-    var sums = partial_sums(work, group, row_lane, 0u);
+    // A literal first group lets the compiler see that all lanes load the same input. For one token,
+    // a branch in the loop would hide that again, so each case has its own loop.
+    var sums: Sums;
+    if ONE_TOKEN != 0u && is_normed() {
+        sums = partial_sums(work, group, row_lane, 0u, true);
+    } else {
+        sums = partial_sums(work, group, row_lane, 0u, ONE_TOKEN == 0u && is_normed());
+    }
     // Left as loops, since unrolled they would take longer to compile than all the rest.
     var ended = sums;
     for (var t = 0u; t < TILE_TOKENS; t++) {

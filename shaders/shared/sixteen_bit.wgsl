@@ -1,6 +1,7 @@
 // What F16 and BF16 share. Each supplies `widen`, from a word to its two weights.
 
 const HAS_OFFSET = false;
+const VECTOR_BITS = 16u;
 
 struct Group {
     vectors: array<vec4<u32>, 4>,

@@ -6,7 +6,8 @@
 // Each format decodes a row in groups of 32 weights, through the same two functions:
 //     load_group(row, index) -> Group
 //     quad(group, i) -> vec4<f32>      weights 4i to 4i + 3, before scaling
-// A weight is `quad * group.scales[i / 4] - group.offsets[i / 4]`.
+// A weight is `quad * group.scales[i / 4] - group.offsets[i / 4]`. The format also says whether it
+// HAS_OFFSET, and how many VECTOR_BITS of each weight are in the first plane.
 
 struct Slab {
     // Of each expert, if there are several.
@@ -68,4 +69,25 @@ fn scaled_quad(group: Group, i: u32) -> vec4<f32> {
         return scaled - select(group.offsets.x, group.offsets.y, i >= 4u);
     }
     return scaled;
+}
+
+// Reads a word from each cache line that group `index` is in, for all the rows interleaved with `row`.
+fn touch(row: u32, index: u32) -> u32 {
+    const LINE_WORDS = 16u;
+    const LINES = VECTOR_BITS * INTERLEAVE / LINE_WORDS;
+    let first = row - row % INTERLEAVE;
+    var touched = word_near(slab.words_at, slab.row_words, first, index);
+    touched ^= word_near(slab.halves_at, slab.row_half_pairs, first, index);
+    #unroll line 16
+    if line < LINES {
+        touched ^= slab_words[4u * first * slab.row_vectors + (index * LINES + line) * LINE_WORDS];
+    }
+    #end
+    return touched;
+}
+
+// A word from about where a group is in a plane, or the slab's first if that plane is empty.
+fn word_near(plane: u32, row_items: u32, first_row: u32, index: u32) -> u32 {
+    let within = first_row * row_items + index * (row_items * INTERLEAVE / slab.groups);
+    return slab_words[select(0u, plane, row_items > 0u) + within];
 }

@@ -4,7 +4,7 @@ use keel_shaders::{Capabilities, Suits, Variant};
 
 use super::Policy;
 use super::link::Link;
-use super::protocol::Target;
+use super::protocol::{Call, Reply, Target};
 use super::verdicts::{Verdict, Verdicts};
 use crate::gpu::probe::Measured;
 use crate::gpu::{Choices, Need};
@@ -22,7 +22,7 @@ pub(super) fn choose(
     for &need in needs {
         let (mut failures, mut winner) = (Vec::new(), None);
         for tier in tiers(need, target, &policy.pinned) {
-            let mut passed = Vec::new();
+            let (mut passed, mut is_fresh) = (Vec::new(), false);
             for &variant in &tier {
                 let (key, timed) = (Verdicts::key(need, variant)?, tier.len() > 1);
                 let known = verdicts.get(&key, timed);
@@ -34,9 +34,15 @@ pub(super) fn choose(
                     continue;
                 };
                 passed.push((variant, measured));
-                key.into_iter().for_each(|key| verdicts.insert(key, Verdict::Passed(measured)));
+                is_fresh |= key.is_some();
             }
-            winner = fastest(passed);
+            if is_fresh {
+                race_the_leaders(link, target, need, &mut passed);
+                for &(variant, measured) in &passed {
+                    verdicts.insert(Verdicts::key(need, variant)?, Verdict::Passed(measured));
+                }
+            }
+            winner = fastest(&passed);
             if winner.is_some() {
                 break;
             }
@@ -67,13 +73,34 @@ pub(super) fn tiers(need: Need, target: &Target, pinned: &[&Variant]) -> Vec<Vec
     [preferred, suited].into_iter().chain(last.into_iter().rev().map(|variant| vec![variant])).collect()
 }
 
+/// A variant that is right, with what the probe measured.
+pub(super) type Passed = (&'static Variant, Measured);
+
+pub(super) fn fastest(passed: &[Passed]) -> Option<&'static Variant> {
+    passed.iter().min_by(|a, b| handicapped(a).total_cmp(&handicapped(b))).map(|(variant, _)| *variant)
+}
+
 /// A less exact variant has to be clearly faster to win.
-pub(super) fn fastest(passed: Vec<(&'static Variant, Measured)>) -> Option<&'static Variant> {
-    let handicapped = |(variant, measured): &(&Variant, Measured)| {
-        let handicaps = [(Capabilities::DOT, 1.25), (Capabilities::F16, 1.1)];
-        let handicap =
-            handicaps.iter().find(|(needed, _)| variant.needs.contains(*needed)).map_or(1.0, |found| found.1);
-        handicap * measured.timing.map_or(0.0, |timing| timing.seconds)
-    };
-    passed.into_iter().min_by(|a, b| handicapped(a).total_cmp(&handicapped(b))).map(|(variant, _)| variant)
+fn handicapped((variant, measured): &Passed) -> f64 {
+    let handicaps = [(Capabilities::DOT, 1.25), (Capabilities::F16, 1.1)];
+    let handicap =
+        handicaps.iter().find(|(needed, _)| variant.needs.contains(*needed)).map_or(1.0, |found| found.1);
+    handicap * measured.timing.map_or(0.0, |timing| timing.seconds)
+}
+
+/// Times taken one after another can be off by half. So the best two, if they are that close, run side
+/// by side, and their times are corrected. If that fails, the times stand.
+pub(super) fn race_the_leaders(link: &mut Link, target: &Target, need: Need, passed: &mut [Passed]) {
+    passed.sort_by(|a, b| handicapped(a).total_cmp(&handicapped(b)));
+    let [first, second, ..] = passed else { return };
+    let (is_close, variants) = (
+        handicapped(second) < 2.0 * handicapped(first),
+        [first.0, second.0].map(|variant| variant.name.into()),
+    );
+    if let (true, Some(first), Some(second)) = (is_close, &mut first.1.timing, &mut second.1.timing)
+        && let Ok(Reply::Raced(ratio)) = link.call(Call::Race { target: target.clone(), need, variants })
+    {
+        let best = first.seconds.min(second.seconds);
+        (first.seconds, second.seconds) = (best * ratio.recip().max(1.0), best * ratio.max(1.0));
+    }
 }

@@ -3,7 +3,7 @@
 use keel_shaders::{Capabilities, Kernel, Variant};
 use serde::Serialize;
 
-use super::choose::{fastest, tiers};
+use super::choose::{Passed, fastest, race_the_leaders, tiers};
 use super::link::Link;
 use super::list::{Device, DeviceList};
 use super::opening::open;
@@ -179,11 +179,24 @@ fn examine_adapter(
             Some((_, Verdict::Passed(measured))) => Some((variant, *measured)),
             _ => None,
         };
-        let mut tiers = tiers(need, &target, &policy.pinned).into_iter();
-        let winner = tiers.find_map(|tier| fastest(tier.into_iter().filter_map(passed).collect()));
-        kernels[first..]
-            .iter_mut()
-            .for_each(|kernel| kernel.is_chosen = winner.is_some_and(|winner| winner.name == kernel.variant));
+        let mut tiers = tiers(need, &target, &policy.pinned)
+            .into_iter()
+            .map(|tier| tier.into_iter().filter_map(passed).collect());
+        let mut leaders: Vec<Passed> = tiers.find(|passed: &Vec<_>| !passed.is_empty()).unwrap_or_default();
+        race_the_leaders(link, &target, need, &mut leaders);
+        let winner = fastest(&leaders);
+        for (variant, verdict) in &mut results {
+            if let Some(&(_, measured)) = leaders.iter().find(|(leader, _)| leader == variant) {
+                *verdict = Verdict::Passed(measured);
+            }
+        }
+        for (variant, verdict) in &results {
+            let report = kernels[first..].iter_mut().find(|kernel| kernel.variant == variant.name);
+            let is_chosen = winner == Some(variant);
+            report.into_iter().for_each(|report| {
+                *report = KernelReport { is_chosen, ..kernel_report(need, variant, Some(verdict)) }
+            });
+        }
         is_usable &= winner.is_some();
         for (variant, verdict) in results.into_iter().filter(|_| winner.is_some() && broken.is_none()) {
             verdicts.insert(

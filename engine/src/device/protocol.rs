@@ -34,6 +34,7 @@ pub(super) enum Call {
     Memory(AdapterInfo),
     Open(Target),
     Probe { target: Target, need: Need, variant: String, timed: bool },
+    Race { target: Target, need: Need, variants: [String; 2] },
     Load { location: Location, fingerprint: u64, capacity: Capacity, parts: Vec<Part> },
     Step(Batch),
     Time(Batch),
@@ -44,6 +45,8 @@ pub(super) enum Reply {
     Adapters(Vec<AdapterInfo>),
     Opened,
     Measured(Measured),
+    /// How many times as long as the first variant the second took.
+    Raced(f64),
     /// Free bytes, if the API tells.
     Memory(Option<u64>),
     /// The bytes allocated for each part, if the API tells.

@@ -115,6 +115,11 @@ impl Session {
                 let variant = Variant::named(&variant).ok_or_else(Fault::misunderstood)?;
                 probe::measure(&self.context(target)?, need, variant, timed).map(Reply::Measured)
             }
+            Call::Race { target, need, variants } => {
+                let [first, second] =
+                    variants.map(|name| Variant::named(&name).ok_or_else(Fault::misunderstood));
+                probe::race(&self.context(target)?, need, [first?, second?]).map(Reply::Raced)
+            }
             Call::Memory(adapter) => Ok(Reply::Memory(gpu::free_memory(&self.adapter(&adapter)?))),
             Call::Load { location, fingerprint, capacity, parts } => {
                 self.off_device.store(true, Ordering::Relaxed);

@@ -161,6 +161,26 @@ fn a_variant_that_fails_its_probe_is_dropped_and_remembered() {
 }
 
 #[test]
+fn a_race_settles_a_close_call_for_good_and_one_that_fails_costs_nothing() {
+    let mat_vec = |rig: &Rig| {
+        let status = rig.load("gpu").unwrap().device();
+        assert_eq!((status.faults, &status.fallbacks[..]), (0, &[][..]));
+        status.kernels.into_iter().find(|kernel| kernel.starts_with("matvec")).unwrap()
+    };
+    for (strike, winner) in
+        [(Strike::WrongResult, "matvec_subgroups_tall F16"), (DRIVER, "matvec_subgroups F16")]
+    {
+        let rig = Rig::new();
+        rig.script(move |moment| matches!(moment, Moment::Race(_)).then_some(strike));
+        assert_eq!(mat_vec(&rig), winner);
+        rig.script(|moment| {
+            matches!(moment, Moment::Race(_) | Moment::Probe(_)).then_some(Strike::WrongResult)
+        });
+        assert_eq!(mat_vec(&rig), winner);
+    }
+}
+
+#[test]
 fn a_capability_that_keeps_the_device_from_opening_costs_only_itself() {
     let rig = Rig::new();
     rig.script(|moment| {

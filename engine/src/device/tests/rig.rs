@@ -25,6 +25,8 @@ pub(super) enum Moment {
     Listing,
     Open(Capabilities),
     Probe(&'static Variant),
+    /// A wrong result here makes the second twice as fast as the first.
+    Race([&'static Variant; 2]),
     Load(Place),
     Step(Place),
 }
@@ -120,6 +122,9 @@ impl Handler for Faulty {
             Call::Memory(_) => return Ok(Reply::Memory(None)),
             Call::Open(target) => Moment::Open(target.capabilities),
             Call::Probe { variant, .. } => Moment::Probe(Variant::named(variant).unwrap()),
+            Call::Race { variants, .. } => {
+                Moment::Race(variants.each_ref().map(|name| Variant::named(name).unwrap()))
+            }
             Call::Load { parts, capacity, .. } => {
                 let gpu = &parts[parts.len() - 1].gpu;
                 self.place = Place {
@@ -150,9 +155,11 @@ impl Handler for Faulty {
             (Call::Adapters(_), _) => Ok(Reply::Adapters(Vec::new())),
             (Call::Open(_), _) => Ok(Reply::Opened),
             (_, Moment::Probe(variant)) => {
-                // The more a variant needs, the faster it is.
-                let timing = Some(Timing { seconds: 1.0 / f64::from(1 + variant.needs.bits()), work: 1.0 });
+                let timing = Some(Timing { seconds: seconds(variant), work: 1.0 });
                 Ok(Reply::Measured(Measured { error: if strike.is_some() { 1.0 } else { 0.0 }, timing }))
+            }
+            (_, Moment::Race([first, second])) => {
+                Ok(Reply::Raced(if strike.is_some() { 0.5 } else { seconds(second) / seconds(first) }))
             }
             (Call::Load { location, fingerprint, capacity, mut parts }, _) => {
                 parts.iter_mut().for_each(|part| part.gpu = None);
@@ -161,6 +168,11 @@ impl Handler for Faulty {
             (call, _) => self.session.handle(call),
         }
     }
+}
+
+/// The more a variant needs, the faster it is.
+fn seconds(variant: &Variant) -> f64 {
+    1.0 / f64::from(1 + variant.needs.bits())
 }
 
 fn adapter(api: Api, index: usize) -> AdapterInfo {

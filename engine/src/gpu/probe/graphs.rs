@@ -18,6 +18,8 @@ pub(super) struct Recipe {
     pub need: Need,
     pub rows: usize,
     pub columns: usize,
+    /// How many copies of its matrix a product goes through in turn.
+    pub copies: usize,
     /// For a timing: how often to run the kernel's commonest form, instead of each form once.
     pub repeats: Option<usize>,
     pub seed: u64,
@@ -132,12 +134,14 @@ impl Maker {
     }
 
     fn products(&mut self) -> Vec<Value> {
-        let Recipe { rows, columns, seed, need, repeats } = self.recipe;
+        let Recipe { rows, columns, seed, need, copies, repeats } = self.recipe;
         let (input, whole) = (self.input(columns, Scope::Tokens), self.matrix(rows));
         let (parts, bias) = (vec![self.matrix(rows / 3), self.matrix(rows - rows / 3)], self.vector(rows));
         let sum = self.graph.linear(input, parts, Some(bias.clone()));
-        for _ in 1..self.forms(2).len() {
-            let added = self.graph.linear(input, vec![whole.clone()], None);
+        let copies: Vec<_> =
+            (0..copies).map(|_| Matrix { data: whole.data.to_vec().into(), ..whole }).collect();
+        for copy in copies.iter().cycle().take(self.forms(2).len() - 1) {
+            let added = self.graph.linear(input, vec![copy.clone()], None);
             self.graph.add(sum, added);
         }
         if need.kernel == Kernel::MatMul || repeats.is_some() {

@@ -83,16 +83,40 @@ fn time(context: &Arc<Context>, need: Need, variant: &'static Variant) -> Result
     let mut gpu = load(context, &problem, need, variant)?;
     problem.solve(&mut gpu)?;
     let (mut best, mut spent) = (Duration::MAX, Duration::ZERO);
-    for batch in std::iter::repeat_n(problem.batches.last(), MOST_RUNS).flatten() {
-        let started = Instant::now();
-        gpu.step(batch)?;
-        best = best.min(started.elapsed());
-        spent += started.elapsed();
+    for _ in 0..MOST_RUNS {
+        let took = last_step(&problem, &mut gpu)?;
+        (best, spent) = (best.min(took), spent + took);
         if spent > ENOUGH {
             break;
         }
     }
     Ok(Timing { seconds: best.as_secs_f64() / problem.repeats as f64, work: problem.work })
+}
+
+/// How many times as long as the first variant the second takes. They run in turn, so that a clock
+/// that is rising, or another user of the device, slows both alike.
+pub(crate) fn race(
+    context: &Arc<Context>,
+    need: Need,
+    variants: [&'static Variant; 2],
+) -> Result<f64, Fault> {
+    const ENOUGH: Duration = Duration::from_millis(300);
+    const ROUNDS: std::ops::Range<usize> = 3..15;
+    let problem = Problem::to_time(need, context.is_software);
+    let mut gpus = [load(context, &problem, need, variants[0])?, load(context, &problem, need, variants[1])?];
+    gpus.iter_mut().try_for_each(|gpu| problem.solve(gpu).map(drop))?;
+    let (mut ratios, started) = (Vec::new(), Instant::now());
+    while ratios.len() < ROUNDS.start || (ratios.len() < ROUNDS.end && started.elapsed() < ENOUGH) {
+        let [first, second] = gpus.each_mut().map(|gpu| last_step(&problem, gpu));
+        ratios.push(second?.as_secs_f64() / first?.as_secs_f64().max(1e-9));
+    }
+    ratios.sort_by(f64::total_cmp);
+    Ok(ratios[ratios.len() / 2])
+}
+
+fn last_step(problem: &Problem, gpu: &mut Gpu) -> Result<Duration, Fault> {
+    let started = Instant::now();
+    gpu.step(&problem.batches[problem.batches.len() - 1]).map(|_| started.elapsed())
 }
 
 fn load(context: &Arc<Context>, problem: &Problem, need: Need, variant: &Variant) -> Result<Gpu, Fault> {

@@ -40,19 +40,31 @@ impl Problem {
             }
             _ => steps.insert(0, vec![length(66..80), length(1..4), 0]),
         }
-        Self::new(Recipe { need, rows, columns, repeats: None, seed }, &steps)
+        Self::new(Recipe { need, rows, columns, copies: 1, repeats: None, seed }, &steps)
     }
 
     /// Sizes like a model's, and large enough that a submission's own cost hardly counts.
     pub(super) fn to_time(need: Need, is_software: bool) -> Self {
         let (side, prompt, repeats) = if is_software { (1024, 32, 1) } else { (4096, 256, 4) };
+        // Decode finds no weights in a cache, so its kernel is timed on more than a cache holds.
+        if let (Kernel::MatVec, Detail::Weights { format, routed: false }) = (need.kernel, need.detail) {
+            // A software adapter's variants differ most on short rows, which its CPU does not learn to fetch ahead.
+            let (rows, columns, bytes) =
+                if is_software { (8192, 512, 48usize << 20) } else { (side, side, 128 << 20) };
+            let copies = bytes.div_ceil(format.bytes_for(rows * columns));
+            let repeats = Some(copies * repeats);
+            return Self::new(Recipe { need, rows, columns, copies, repeats, seed: 0 }, &[vec![1]]);
+        }
         let (steps, repeats) = match need.kernel {
             Kernel::MatVec => (vec![vec![1]], 8 * repeats),
             Kernel::MatFew => (vec![vec![4]], 4 * repeats),
             Kernel::Attention => (vec![vec![2 * prompt], vec![1]], 4 * repeats),
             _ => (vec![vec![prompt]], repeats),
         };
-        Self::new(Recipe { need, rows: side, columns: side, repeats: Some(repeats), seed: 0 }, &steps)
+        Self::new(
+            Recipe { need, rows: side, columns: side, copies: 1, repeats: Some(repeats), seed: 0 },
+            &steps,
+        )
     }
 
     /// `steps` says how many tokens each sequence adds in each step.
