@@ -4,8 +4,8 @@
 // If it FUSES, it can also take the RMS norm before it and the gated activation after it, which
 // saves decode two dispatches in every block.
 //
-// With AHEAD, it touches the next tile's weights. A software adapter's lanes wait for cache lines
-// one at a time, whereas those loads overlap, and lead the CPU to fetch further ahead.
+// If it TOUCHES, it reads a word of each cache line of the next tile. A software adapter's lanes wait for
+// lines one at a time, whereas those loads overlap, and lead the CPU to fetch further ahead.
 #import linear
 #import activation
 
@@ -44,7 +44,7 @@ fn partial_sums(work: Work, group: vec3<u32>, row_lane: u32, first_group: u32, n
     var sums: Sums;
     var touched = 0u;
     for (var index = first_group; index < slab.groups; index += K_LANES) {
-#if AHEAD
+#if TOUCHES
         #unroll r ROWS
         touched ^= touch(clamped_row(work, row_of(group.x + 1u, r * ROW_LANES)), index);
         #end
@@ -102,7 +102,7 @@ fn partial_sums(work: Work, group: vec3<u32>, row_lane: u32, first_group: u32, n
         #end
 #end
     }
-#if AHEAD
+#if TOUCHES
     // A product's `lookup` is zero, which the compiler cannot know. So the touches stay.
     sums[0][ROWS] += f32(touched & slab.lookup);
 #end

@@ -108,7 +108,7 @@ pub const VARIANTS: &[Variant] = variants! {
     "matvec_subgroups_tall": MatVec in "matvec", Hardware, needs [SUBGROUPS], tile 16 x 1, ROWS = 4, K_LANES = 32;
     "matvec_split": MatVec in "matvec", Hardware, needs [], tile 8 x 1, ROWS = 2, K_LANES = 32;
     "matvec_rows": MatVec in "matvec", Software, needs [], tile 32 x 1, ROWS = 4, K_LANES = 1;
-    "matvec_ahead": MatVec in "matvec", Software, needs [], tile 32 x 1, ROWS = 4, K_LANES = 1, AHEAD = 1;
+    "matvec_ahead": MatVec in "matvec", Software, needs [], tile 32 x 1, ROWS = 4, K_LANES = 1, TOUCHES = 1;
     "matfew_subgroups": MatFew in "matvec", Hardware, needs [SUBGROUPS], tile 16 x 4, ROWS = 4, K_LANES = 32;
     "matfew_split": MatFew in "matvec", Hardware, needs [], tile 8 x 4, ROWS = 2, K_LANES = 32;
     "matfew_rows": MatFew in "matvec", Software, needs [], tile 16 x 4, ROWS = 2, K_LANES = 1;
@@ -166,8 +166,8 @@ impl Variant {
             ("SUBGROUPS", self.needs.contains(Capabilities::SUBGROUPS).into()),
         ];
         constants.extend(self.constants);
-        if !self.constants.contains(&("AHEAD", 1)) {
-            constants.push(("AHEAD", 0));
+        if !self.constants.contains(&("TOUCHES", 1)) {
+            constants.push(("TOUCHES", 0));
         }
         match specialization {
             Specialization::None => {}

@@ -116,10 +116,7 @@ impl Cpu {
         };
         match &node.op {
             Op::Embed { table, by, scale } => vectors::embed(table, *by, *scale, batch, output),
-            Op::Norm(norm) => {
-                output.copy_from_slice(input);
-                output.chunks_mut(width).for_each(|vector| vectors::normalise(norm, vector));
-            }
+            Op::Norm(norm) => vectors::normalise_each(norm, input, width, output),
             Op::Linear { weights, bias } => {
                 product(input, weights, output);
                 let biases = bias.iter().flat_map(|bias| bias.iter()).cycle();

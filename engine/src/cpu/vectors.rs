@@ -14,12 +14,31 @@ pub(super) fn embed(table: &Matrix, by: Lookup, scale: f32, batch: &Batch, outpu
     }
 }
 
+pub(super) fn normalise_each(norm: &Norm, input: &[f32], width: usize, output: &mut [f32]) {
+    // Fewer vectors than this take less time than waking a thread.
+    const FEWEST: usize = 16;
+    output.par_chunks_mut(width).zip(input.par_chunks(width)).with_min_len(FEWEST).for_each(
+        |(output, input)| {
+            output.copy_from_slice(input);
+            normalise(norm, output);
+        },
+    );
+}
+
+/// In eight sums, so that no addition waits for the one before.
+fn total(vector: &[f32], term: impl Fn(f64) -> f64) -> f64 {
+    let ((eights, rest), mut sums) = (vector.as_chunks::<8>(), [0.0; 8]);
+    for eight in eights {
+        sums.iter_mut().zip(eight).for_each(|(sum, &value)| *sum += term(value.into()));
+    }
+    rest.iter().map(|&value| term(value.into())).chain(sums).sum()
+}
+
 pub(super) fn normalise(Norm { gain, bias, epsilon }: &Norm, vector: &mut [f32]) {
-    let mean = |term: &dyn Fn(f64) -> f64| {
-        vector.iter().map(|&value| term(value.into())).sum::<f64>() / gain.len() as f64
-    };
-    let centre = if bias.is_some() { mean(&|value| value) } else { 0.0 };
-    let factor = (mean(&|value| (value - centre).powi(2)) + f64::from(*epsilon)).sqrt().recip() as f32;
+    let count = gain.len() as f64;
+    let centre = if bias.is_some() { total(vector, |value| value) / count } else { 0.0 };
+    let variance = total(vector, |value| (value - centre).powi(2)) / count;
+    let factor = (variance + f64::from(*epsilon)).sqrt().recip() as f32;
     vector
         .iter_mut()
         .zip(&**gain)

@@ -50,7 +50,7 @@ impl Problem {
         if let (Kernel::MatVec, Detail::Weights { format, routed: false }) = (need.kernel, need.detail) {
             // A software adapter's variants differ most on short rows, which its CPU does not learn to fetch ahead.
             let (rows, columns, bytes) =
-                if is_software { (8192, 512, 48usize << 20) } else { (side, side, 128 << 20) };
+                if is_software { (4096, 768, 48usize << 20) } else { (side, side, 128 << 20) };
             let copies = bytes.div_ceil(format.bytes_for(rows * columns));
             let repeats = Some(copies * repeats);
             return Self::new(Recipe { need, rows, columns, copies, repeats, seed: 0 }, &[vec![1]]);
