@@ -3,33 +3,20 @@
 
 use std::cell::RefCell;
 
+use fearless_simd::Level;
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, i32x8};
 use keel_shaders::layout::GROUP;
 use rayon::prelude::*;
 
 use super::int8::Int8;
 use super::panel::{Group, Panel, WORDS};
+use super::unpacked::{Line, SLICE_GROUPS, Slice, unpack};
 use super::{TOGETHER, Task, prefetch, share_out};
 use crate::format::Format;
-use crate::format::blocks::{Block, for_each_part, with_block};
+use crate::format::blocks::{Block, with_block};
 
-/// Groups in a slice, which is whole blocks of any format.
-const SLICE_GROUPS: usize = 8;
 /// Lanes in the narrowest panel.
 pub(super) const FEWEST_LANES: usize = 16;
-
-/// Some columns of a row, unpacked.
-#[derive(Clone, Copy, Default)]
-#[repr(align(64))]
-struct Line {
-    quants: [[i32; WORDS]; SLICE_GROUPS],
-    scales: [f32; 2 * SLICE_GROUPS],
-    offsets: [f32; 2 * SLICE_GROUPS],
-}
-
-/// The same columns of all a tile's rows. Every distance in it is a constant, which spares registers.
-type Slice<const ROWS: usize> = [Line; ROWS];
 
 thread_local! {
     /// Kept, since clearing it would cost a small product a tenth of its time.
@@ -41,38 +28,49 @@ pub(super) fn pays(level: Level, format: Format, tokens: usize, digits: usize) -
     let Some(int8) = Int8::of(level) else { return false };
     let (bits, groups) = with_block!(format, B => (B::BITS, B::GROUPS), _ => return false);
     // Small blocks take longer to unpack, and short chains longer to add up.
-    tokens > if groups > 1 { TOGETHER } else { 2 * TOGETHER }
-        && int8.longest_chain(bits) >= 2 * digits * digits
+    let most_by_rows = if groups > 1 { TOGETHER } else { 2 * TOGETHER };
+    let shortest_chain = if digits == 1 { 2 } else { WORDS };
+    tokens > most_by_rows && int8.longest_chain(bits) >= shortest_chain
 }
 
 /// Each tile is the largest whose sums stay in registers.
 pub(super) fn multiply(level: Level, tokens: &[&[f32]], digits: usize, tasks: &mut [Task<'_>]) {
-    match Int8::of(level) {
+    match Int8::assumed(level) {
         #[cfg(target_arch = "x86_64")]
-        Some(Int8::Vnni(simd)) if tokens.len() * digits <= FEWEST_LANES => {
-            Tile::<_, 12, 1, 16>(simd).multiply(tokens, digits, tasks);
+        Int8::Vnni(simd) if tokens.len() * digits <= FEWEST_LANES => {
+            Tile::<_, 12, 1, 16> { simd }.multiply(tokens, digits, tasks);
         }
         #[cfg(target_arch = "x86_64")]
-        Some(Int8::Vnni(simd)) => Tile::<_, 6, 2, 32>(simd).multiply(tokens, digits, tasks),
+        Int8::Vnni(simd) => Tile::<_, 6, 2, 32> { simd }.multiply(tokens, digits, tasks),
         #[cfg(target_arch = "x86_64")]
-        Some(Int8::Avx2(simd)) => Tile::<_, 4, 2, 16>(simd).multiply(tokens, digits, tasks),
+        Int8::Avx2(simd) => Tile::<_, 4, 2, 16> { simd }.multiply(tokens, digits, tasks),
         #[cfg(target_arch = "aarch64")]
-        Some(Int8::Sdot(simd)) => Tile::<_, 3, 4, 16>(simd).multiply(tokens, digits, tasks),
-        None => unreachable!("int8 does not pay without its instructions"),
+        Int8::Sdot(simd) => Tile::<_, 3, 4, 16> { simd }.multiply(tokens, digits, tasks),
     }
 }
 
 /// ROWS rows by VECTORS of the CPU's vectors, which have LANES lanes between them.
 #[derive(Clone, Copy)]
-struct Tile<S, const ROWS: usize, const VECTORS: usize, const LANES: usize>(S);
+struct Tile<S, const ROWS: usize, const VECTORS: usize, const LANES: usize> {
+    simd: S,
+}
+
+/// The columns that share a scale: run `run` of a slice's group `index`, and the same group of a panel.
+#[derive(Clone, Copy)]
+struct Run<'a, const ROWS: usize, const LANES: usize> {
+    slice: &'a Slice<ROWS>,
+    index: usize,
+    run: usize,
+    group: &'a Group<LANES>,
+}
 
 impl<S: Simd, const ROWS: usize, const VECTORS: usize, const LANES: usize> Tile<S, ROWS, VECTORS, LANES> {
     fn multiply(self, tokens: &[&[f32]], digits: usize, tasks: &mut [Task<'_>]) {
         const { assert!(VECTORS * S::i32s::LEN == LANES) };
         let panel = |tokens| {
-            self.0.vectorize(
+            self.simd.vectorize(
                 #[inline(always)]
-                || Panel::new(self.0, tokens, digits),
+                || Panel::new(self.simd, tokens, digits),
             )
         };
         let panels: Vec<Panel<LANES>> = tokens.par_chunks(LANES / digits).map(panel).collect();
@@ -86,8 +84,7 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize, const LANES: usize> Tile<
         unpacked: &mut Vec<Line>,
     ) {
         let (row_bytes, digits) = (matrix.row_bytes(), panels[0].digits);
-        let (unpack, runs, bits): (fn(_, _, _, &mut _), _, _) =
-            with_block!(matrix.format, B => (Self::unpack::<B>, B::RUNS, B::BITS), _ => return);
+        let (unpack, runs, bits): (fn(_, _, _, &mut _), _, _) = with_block!(matrix.format, B => (unpack::<S, B, ROWS>, B::RUNS, B::BITS), _ => unreachable!("int8 does not pay for floats"));
         let sums = match (runs, digits) {
             (1, 1) => Self::sums::<1, true>,
             (1, _) => Self::sums::<1, false>,
@@ -102,7 +99,7 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize, const LANES: usize> Tile<
             for (tile, bytes) in tiles.clone().enumerate() {
                 let unpacked = &mut unpacked.as_chunks_mut().0[tile.min(kept - 1) * slices..][..slices];
                 let fresh = if index == 0 { bytes } else { &[] };
-                unpack(self, fresh, row_bytes, unpacked);
+                unpack(self.simd, fresh, row_bytes, unpacked);
                 let sums = sums(self, bits, unpacked, panel, fresh);
                 for (token, output) in outputs.iter_mut().enumerate() {
                     let (column, output) =
@@ -116,90 +113,38 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize, const LANES: usize> Tile<
         }
     }
 
-    /// Where a tile overhangs the matrix, its rows keep what they had. Nobody takes their sums.
-    fn unpack<B: Block>(self, bytes: &[u8], row_bytes: usize, slices: &mut [Slice<ROWS>]) {
-        let (simd, runs, blocks) = (self.0, B::GROUPS * B::RUNS, SLICE_GROUPS / B::GROUPS);
-        simd.vectorize(
-            #[inline(always)]
-            || {
-                for (row, bytes) in (0..ROWS).zip(bytes.chunks_exact(row_bytes)) {
-                    for (slice, bytes) in slices.iter_mut().zip(bytes.chunks(blocks * B::BYTES)) {
-                        let Line { quants, scales, offsets } = &mut slice[row];
-                        for (index, block) in (0..blocks).zip(bytes.chunks_exact(B::BYTES)) {
-                            let (scales, offsets) =
-                                (&mut scales[index * runs..][..runs], &mut offsets[index * runs..][..runs]);
-                            B::factors(simd, block, scales, offsets);
-                            for (offset, scale) in offsets.iter_mut().zip(scales).filter(|_| !B::HAS_OFFSETS)
-                            {
-                                *offset = *scale * f32::from(Int8::lift::<B>());
-                            }
-                            for_each_part!(part in B => {
-                                let lifted = B::quants(simd, block, part) + Int8::lift::<B>() as i8;
-                                quants[index * B::GROUPS + part] = *lifted.bitcast::<i32x8<S>>();
-                            });
-                        }
-                    }
-                }
-            },
-        );
-    }
-
-    /// [row][token]. Meanwhile it asks for the weights that follow `unpacked`, which are the next tile's.
+    /// [row][token]. Meanwhile it asks for the weights that follow `fresh`, which are the next tile's.
     fn sums<const RUNS: usize, const ONE_DIGIT: bool>(
         self,
         bits: u32,
         slices: &[Slice<ROWS>],
         panel: &Panel<LANES>,
-        unpacked: &[u8],
+        fresh: &[u8],
     ) -> [[f32; LANES]; ROWS] {
-        let (simd, width) = (self.0, S::i32s::LEN);
-        simd.vectorize(
+        self.simd.vectorize(
             #[inline(always)]
             || {
-                let (mut totals, mut results) =
-                    ([[S::f32s::splat(simd, 0.0); VECTORS]; ROWS], [[0.0; LANES]; ROWS]);
-                let Some(int8) = Int8::of(simd.level()) else { return results };
-                let mut shares =
-                    unpacked.chunks((unpacked.len() / panel.groups.len() + 1).next_multiple_of(64));
+                let mut totals = [[S::f32s::splat(self.simd, 0.0); VECTORS]; ROWS];
+                let mut shares = fresh.chunks((fresh.len() / panel.groups.len() + 1).next_multiple_of(64));
                 for (slice, groups) in slices.iter().zip(panel.groups.chunks(SLICE_GROUPS)) {
                     for (index, group) in (0..SLICE_GROUPS).zip(groups) {
-                        prefetch(shares.next().unwrap_or_default(), unpacked.len());
+                        prefetch(shares.next().unwrap_or_default(), fresh.len());
                         for run in 0..RUNS {
-                            let mut products = match int8.longest_chain(bits).saturating_mul(RUNS) {
-                                WORDS.. => self.products::<RUNS, 1>(int8, run, slice, index, group),
-                                _ => self.products::<RUNS, 2>(int8, run, slice, index, group),
-                            };
-                            // Digits in vectors of their own are joined at once, which halves the work below.
-                            let joined = if ONE_DIGIT { 0 } else { VECTORS / 2 };
-                            for products in &mut products {
-                                for high in 0..joined {
-                                    products[joined + high] = (products[high] << 8) + products[joined + high];
-                                }
-                            }
-                            for vector in joined..VECTORS {
-                                let inputs =
-                                    &group.sums[if RUNS == 1 { 2 } else { run }][vector * width..][..width];
-                                let inputs = -S::f32s::from_slice(simd, inputs);
-                                let units =
-                                    S::f32s::from_slice(simd, &group.units[vector * width..][..width]);
-                                for (row, totals) in totals.iter_mut().enumerate() {
-                                    let products = products[row][vector].to_float::<S::f32s>();
-                                    let products = if ONE_DIGIT { products * units } else { products };
-                                    let shifted = inputs
-                                        .mul_add(slice[row].offsets[index * RUNS + run], totals[vector]);
-                                    totals[vector] =
-                                        products.mul_add(slice[row].scales[index * RUNS + run], shifted);
-                                }
-                            }
+                            self.add_run::<RUNS, ONE_DIGIT>(
+                                bits,
+                                Run { slice, index, run, group },
+                                &mut totals,
+                            );
                         }
                     }
                 }
+                let mut results = [[0.0; LANES]; ROWS];
                 for (result, totals) in results.iter_mut().zip(&totals) {
                     for (vector, total) in totals.iter().enumerate() {
-                        total.store_slice(&mut result[vector * width..][..width]);
+                        total.store_slice(&mut result[vector * S::f32s::LEN..][..S::f32s::LEN]);
                     }
                     if !ONE_DIGIT {
-                        panel.join_digits(simd, result);
+                        panel.join_digits(self.simd, result);
                     }
                 }
                 results
@@ -207,17 +152,48 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize, const LANES: usize> Tile<
         )
     }
 
-    /// The whole-number products for a run of the slice's group `index`, added up in CHAINS chains.
+    #[inline(always)]
+    fn add_run<const RUNS: usize, const ONE_DIGIT: bool>(
+        self,
+        bits: u32,
+        at: Run<'_, ROWS, LANES>,
+        totals: &mut [[S::f32s; VECTORS]; ROWS],
+    ) {
+        // Asked again here, where the answer is a constant.
+        let int8 = Int8::assumed(self.simd.level());
+        let mut products = match int8.longest_chain(bits).saturating_mul(RUNS) {
+            WORDS.. => self.products::<RUNS, 1>(int8, at),
+            _ => self.products::<RUNS, 2>(int8, at),
+        };
+        // Digits in vectors of their own are joined at once, which halves the work below.
+        let joined = if ONE_DIGIT { 0 } else { VECTORS / 2 };
+        for products in &mut products {
+            for high in 0..joined {
+                products[joined + high] = (products[high] << 8) + products[joined + high];
+            }
+        }
+        let (Run { slice, index, run, group }, width) = (at, S::f32s::LEN);
+        for vector in joined..VECTORS {
+            let sums = &group.sums[if RUNS == 1 { 2 } else { run }];
+            let sums = -S::f32s::from_slice(self.simd, &sums[vector * width..][..width]);
+            let units = S::f32s::from_slice(self.simd, &group.units[vector * width..][..width]);
+            for (row, totals) in totals.iter_mut().enumerate() {
+                let products = products[row][vector].to_float::<S::f32s>();
+                let products = if ONE_DIGIT { products * units } else { products };
+                let shifted = sums.mul_add(slice[row].offsets[index * RUNS + run], totals[vector]);
+                totals[vector] = products.mul_add(slice[row].scales[index * RUNS + run], shifted);
+            }
+        }
+    }
+
+    /// A run's whole-number products, added up in CHAINS chains.
     #[inline(always)]
     fn products<const RUNS: usize, const CHAINS: usize>(
         self,
         int8: Int8,
-        run: usize,
-        slice: &Slice<ROWS>,
-        index: usize,
-        group: &Group<LANES>,
+        Run { slice, index, run, group }: Run<'_, ROWS, LANES>,
     ) -> [[S::i32s; VECTORS]; ROWS] {
-        let (simd, width, zeros) = (self.0, S::i32s::LEN, [[S::i32s::splat(self.0, 0); VECTORS]; ROWS]);
+        let (simd, width, zeros) = (self.simd, S::i32s::LEN, [[S::i32s::splat(self.simd, 0); VECTORS]; ROWS]);
         let (links, mut products) = (WORDS / RUNS / CHAINS, zeros);
         for chain in 0..CHAINS {
             let mut chained = zeros;

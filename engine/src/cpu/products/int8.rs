@@ -39,6 +39,12 @@ impl Int8 {
         }
     }
 
+    /// For code that is chosen only where [`Self::of`] finds some.
+    #[inline(always)]
+    pub(super) fn assumed(level: Level) -> Self {
+        Self::of(level).expect("int8 was chosen on a CPU without it")
+    }
+
     pub(super) fn name(self) -> &'static str {
         match self {
             #[cfg(target_arch = "x86_64")]

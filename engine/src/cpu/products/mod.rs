@@ -9,6 +9,7 @@ mod rounded;
 mod rows;
 #[cfg(test)]
 mod tests;
+mod unpacked;
 
 use fearless_simd::Level;
 use rayon::prelude::*;

@@ -66,7 +66,7 @@ pub(super) fn multiply(level: Level, tokens: &[&[f32]], tasks: &mut [Task<'_>]) 
                 1 => dispatch!(level, simd => set.rows::<_, B, 1>(simd, bytes, outputs)),
                 2 => dispatch!(level, simd => set.rows::<_, B, 2>(simd, bytes, outputs)),
                 _ => dispatch!(level, simd => set.rows::<_, B, TOGETHER>(simd, bytes, outputs)),
-            }, _ => ());
+            }, _ => unreachable!("floats have their own method"));
         }
     });
 }
