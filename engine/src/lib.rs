@@ -35,7 +35,7 @@ mod text;
 
 pub use arch::Task;
 pub use convert::{Conversion, Quantization, Written};
-pub use cpu::Activations;
+pub use cpu::CpuPrecision;
 pub use device::{DeviceOptions, DeviceStatus, MemoryPlan, Placement, WorkerCommand, doctor, serve_worker};
 pub use error::{Error, Problem, ProblemKind, Result};
 pub use format::Source;

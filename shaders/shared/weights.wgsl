@@ -27,6 +27,7 @@ struct Slab {
     scope: u32,
     accumulate: u32,
     // For a lookup: which of a token's words names the row, and what the row is multiplied by.
+    // A product leaves `lookup` zero, which `matvec.wgsl` relies on.
     lookup: u32,
     scale: f32,
     // For a product; see `linear.wgsl` and `matvec.wgsl`. Zero turns a norm or an activation off.

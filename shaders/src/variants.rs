@@ -166,7 +166,7 @@ impl Variant {
             ("SUBGROUPS", self.needs.contains(Capabilities::SUBGROUPS).into()),
         ];
         constants.extend(self.constants);
-        if !self.constants.contains(&("TOUCHES", 1)) {
+        if self.constants.iter().all(|(name, _)| *name != "TOUCHES") {
             constants.push(("TOUCHES", 0));
         }
         match specialization {

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use keel_engine::{
-    Activations, Conversion, EmbedOptions, Error, Event, Input, KvCache, LoadOptions, MemoryPlan, Model,
+    Conversion, CpuPrecision, EmbedOptions, Error, Event, Input, KvCache, LoadOptions, MemoryPlan, Model,
     Request, Source,
 };
 use serde::Deserialize;
@@ -158,10 +158,10 @@ fn on_the_cpu() {
 }
 
 #[test]
-fn on_the_cpu_with_other_activations() {
-    for (activations, tolerance) in [(Activations::F32, TOLERANCE), (Activations::Int8, INT8_TOLERANCE)] {
+fn on_the_cpu_at_other_precisions() {
+    for (precision, tolerance) in [(CpuPrecision::F32, TOLERANCE), (CpuPrecision::Int8, INT8_TOLERANCE)] {
         let mut options = options("cpu", "");
-        options.device.cpu_activations = Some(activations);
+        options.device.cpu_precision = Some(precision);
         check_fixtures_with(&options, tolerance);
     }
 }

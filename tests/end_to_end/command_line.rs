@@ -60,7 +60,7 @@ fn mistakes_are_named() {
     for (name, value, words) in [
         ("KEEL_DISABLE", "f32", "choose from matrix"),
         ("KEEL_GPU_TIMEOUT", "0", "seconds"),
-        ("KEEL_CPU_ACTIVATIONS", "8", "int16 or int8"),
+        ("KEEL_CPU_PRECISION", "8", "int16 or int8"),
     ] {
         run(home.keel().arg("serve").env(name, value)).failed_with(words);
     }

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::Stepper;
 use crate::error::{Error, Result};
 use crate::graph::Wants;
-use crate::{Activations, Event, LoadOptions, Model, Request, Source};
+use crate::{CpuPrecision, Event, LoadOptions, Model, Request, Source};
 
 /// Tokens in a step of prefill.
 const CHUNK: usize = 64;
@@ -31,7 +31,7 @@ pub struct Accuracy {
 pub fn accuracy(source: Source, options: &LoadOptions) -> Result<Accuracy> {
     let options = LoadOptions { context: Some(2 * CHUNKS * CHUNK), parallel: Some(CHUNK), ..options.clone() };
     let mut on_cpu = LoadOptions { gpu_layers: Some(0), kv_cache: Default::default(), ..options.clone() };
-    on_cpu.device.cpu_activations = Some(Activations::F32);
+    on_cpu.device.cpu_precision = Some(CpuPrecision::F32);
     let text = own_text(&Model::load_with(source.clone(), &on_cpu)?)?;
     let (mut reference, mut subject) =
         (Stepper::new(source.clone(), &on_cpu)?, Stepper::new(source, &options)?);

@@ -4,6 +4,7 @@ mod attention;
 mod cache;
 mod experts;
 mod plain;
+mod precision;
 mod products;
 mod rope;
 mod tiles;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use cache::Cache;
-pub use products::Activations;
+pub use precision::CpuPrecision;
 pub(crate) use products::Multiplier;
 
 use crate::format::Matrix;
@@ -43,11 +44,7 @@ pub(crate) struct Cpu {
 type Product<'a> = &'a dyn Fn(&[f32], &[Matrix], &mut [f32]);
 
 impl Cpu {
-    pub(crate) fn new(
-        graph: Arc<Graph>,
-        capacity: Capacity,
-        activations: Activations,
-    ) -> Result<Self, Fault> {
+    pub(crate) fn new(graph: Arc<Graph>, capacity: Capacity, precision: CpuPrecision) -> Result<Self, Fault> {
         let threads =
             rayon::ThreadPoolBuilder::new().thread_name(|index| format!("keel-cpu-{index}")).build();
         let threads = threads
@@ -60,7 +57,7 @@ impl Cpu {
                 .map(|heads| Cache::new(heads, capacity))
                 .collect::<Result<_, _>>()?,
             context: capacity.context,
-            multiplier: Some(Multiplier::new(activations)),
+            multiplier: Some(Multiplier::new(precision)),
             threads: Arc::new(threads),
             graph,
         })
@@ -68,7 +65,7 @@ impl Cpu {
 
     /// With products and attention as they are defined, and no thought for speed.
     pub(crate) fn oracle(graph: Arc<Graph>, capacity: Capacity) -> Result<Self, Fault> {
-        Ok(Self { multiplier: None, ..Self::new(graph, capacity, Activations::F32)? })
+        Ok(Self { multiplier: None, ..Self::new(graph, capacity, CpuPrecision::F32)? })
     }
 
     /// Calls `finished` after each node.

@@ -85,7 +85,7 @@ fn handicapped((variant, measured): &Passed) -> f64 {
     let handicaps = [(Capabilities::DOT, 1.25), (Capabilities::F16, 1.1)];
     let handicap =
         handicaps.iter().find(|(needed, _)| variant.needs.contains(*needed)).map_or(1.0, |found| found.1);
-    handicap * measured.timing.map_or(0.0, |timing| timing.seconds)
+    handicap * measured.timing.map_or(0.0, |timing| timing.seconds / timing.work)
 }
 
 /// Times taken one after another can be off by half. So the best two, if they are that close, run side
@@ -93,14 +93,23 @@ fn handicapped((variant, measured): &Passed) -> f64 {
 pub(super) fn race_the_leaders(link: &mut Link, target: &Target, need: Need, passed: &mut [Passed]) {
     passed.sort_by(|a, b| handicapped(a).total_cmp(&handicapped(b)));
     let [first, second, ..] = passed else { return };
-    let (is_close, variants) = (
+    let (is_close, variants): (_, [String; 2]) = (
         handicapped(second) < 2.0 * handicapped(first),
         [first.0, second.0].map(|variant| variant.name.into()),
     );
-    if let (true, Some(first), Some(second)) = (is_close, &mut first.1.timing, &mut second.1.timing)
-        && let Ok(Reply::Raced(ratio)) = link.call(Call::Race { target: target.clone(), need, variants })
-    {
-        let best = first.seconds.min(second.seconds);
-        (first.seconds, second.seconds) = (best * ratio.recip().max(1.0), best * ratio.max(1.0));
+    let (true, Some(first), Some(second)) = (is_close, &mut first.1.timing, &mut second.1.timing) else {
+        return;
+    };
+    let names = need.label(&variants.join(" against "));
+    match link.call(Call::Race { target: target.clone(), need, variants }) {
+        Ok(Reply::Raced(ratio)) => {
+            let best = (first.seconds / first.work).min(second.seconds / second.work);
+            first.seconds = first.work * best * ratio.recip().max(1.0);
+            second.seconds = second.work * best * ratio.max(1.0);
+        }
+        other => {
+            let fault = other.err().unwrap_or_else(Fault::misunderstood);
+            log::warn!("timing {names} failed, so the slower may be used: {fault}");
+        }
     }
 }

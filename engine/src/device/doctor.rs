@@ -150,7 +150,8 @@ fn examine_adapter(
     progress: &mut dyn FnMut(&KernelReport),
 ) -> Result<AdapterReport> {
     let capabilities = adapter.advertised - policy.disabled;
-    let wanted = Target { adapter: adapter.clone(), capabilities, timeout: policy.timeout };
+    let wanted =
+        Target { adapter: adapter.clone(), capabilities, timeout: policy.timeout, room: policy.memory };
     // If it does not open at all, the first probe says so.
     let (target, refusal) = open(link, wanted.clone()).unwrap_or((wanted, None));
     // Results are always fresh. They replace what the cache held, so a mended driver is used at once.
@@ -190,12 +191,8 @@ fn examine_adapter(
                 *verdict = Verdict::Passed(measured);
             }
         }
-        for (variant, verdict) in &results {
-            let report = kernels[first..].iter_mut().find(|kernel| kernel.variant == variant.name);
-            let is_chosen = winner == Some(variant);
-            report.into_iter().for_each(|report| {
-                *report = KernelReport { is_chosen, ..kernel_report(need, variant, Some(verdict)) }
-            });
+        for kernel in &mut kernels[first..] {
+            kernel.is_chosen = winner.is_some_and(|winner| winner.name == kernel.variant);
         }
         is_usable &= winner.is_some();
         for (variant, verdict) in results.into_iter().filter(|_| winner.is_some() && broken.is_none()) {

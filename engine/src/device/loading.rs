@@ -57,7 +57,8 @@ impl Loading<'_> {
             ));
         }
         let parts = shares.iter().map(|share| {
-            self.part(share, capacity, &mut status).map_err(|fault| fault.on(&share.device.key()))
+            let room = rooms.iter().find(|room| room.device == share.device).map_or(0, |room| room.bytes);
+            self.part(share, room, capacity, &mut status).map_err(|fault| fault.on(&share.device.key()))
         });
         let mut parts = parts.collect::<Result<Vec<_>, _>>()?;
         parts.reverse();
@@ -120,6 +121,7 @@ impl Loading<'_> {
     fn part(
         &mut self,
         Share { device, stages, memory }: &Share,
+        room: u64,
         capacity: Capacity,
         status: &mut DeviceStatus,
     ) -> Result<Part, Fault> {
@@ -132,15 +134,17 @@ impl Loading<'_> {
             memory: *memory,
             allocated: None,
         });
-        let part = Part { stages: stages.clone(), gpu: None, activations: self.policy.activations };
+        let part = Part { stages: stages.clone(), gpu: None, precision: self.policy.precision };
         let Device::Gpu(adapter) = device else {
-            status.kernels.push(Multiplier::new(part.activations).label());
+            status.kernels.push(Multiplier::new(part.precision).label());
             return Ok(part);
         };
 
         let capabilities = adapter.advertised - self.policy.disabled - self.ladder.forbidden();
-        let (target, refusal) =
-            open(self.link, Target { adapter: adapter.clone(), capabilities, timeout: self.policy.timeout })?;
+        let (target, refusal) = open(
+            self.link,
+            Target { adapter: adapter.clone(), capabilities, timeout: self.policy.timeout, room },
+        )?;
         status.fallbacks.extend(refusal.map(|fault| format!("{}: {fault}", device.label())));
         for pinned in self.policy.pinned.iter().filter(|pinned| !target.capabilities.contains(pinned.needs)) {
             log::warn!("KEEL_KERNELS names {}, which {} cannot run", pinned.name, device.label());

@@ -10,7 +10,7 @@ use super::list::DeviceList;
 use super::session::Session;
 use super::worker::{Launcher, Worker};
 use super::{WorkerCommand, process};
-use crate::cpu::Activations;
+use crate::cpu::CpuPrecision;
 use crate::error::{Error, Result, quoted};
 use crate::gpu::SharedDevice;
 
@@ -29,8 +29,8 @@ pub struct DeviceOptions {
     /// `KEEL_KERNELS`: a comma-separated list of kernel variants to prefer to the fastest.
     /// It is for experiments: the names may change between releases.
     pub kernels: Option<String>,
-    /// `KEEL_CPU_ACTIVATIONS`: `f32`, `int16` or `int8`. Default `int16`.
-    pub cpu_activations: Option<Activations>,
+    /// `KEEL_CPU_PRECISION`: `f32`, `int16` or `int8`. Default `int16`.
+    pub cpu_precision: Option<CpuPrecision>,
     /// `KEEL_GPU_TIMEOUT`, in seconds: the longest wait for a device. Default 30.
     pub timeout: Option<Duration>,
     /// `KEEL_GPU_MEMORY`, such as `6GiB`: the most bytes to use on each adapter. Default: what it has free.
@@ -50,7 +50,7 @@ pub(crate) struct Policy {
     pub(super) list: DeviceList,
     pub(super) disabled: Capabilities,
     pub(super) pinned: Vec<&'static Variant>,
-    pub(super) activations: Activations,
+    pub(super) precision: CpuPrecision,
     pub(super) timeout: Duration,
     pub(super) memory: u64,
     pub(super) cache: Option<PathBuf>,
@@ -81,7 +81,7 @@ impl Policy {
                 .into_iter()
                 .collect(),
             pinned: look_up(&setting(&options.kernels, "KEEL_KERNELS"), "kernel variant", variants)?,
-            activations: options.cpu_activations.map_or_else(activations_variable, Ok)?,
+            precision: options.cpu_precision.map_or_else(precision_variable, Ok)?,
             timeout: options.timeout.map_or_else(timeout_variable, Ok)?.min(LONGEST_TIMEOUT),
             memory: options.memory.map_or_else(memory_variable, Ok)?,
             cache: options.cache.clone().or_else(|| Some(home?.join("cache"))),
@@ -125,12 +125,9 @@ fn look_up<T>(
     items(list).map(find).collect()
 }
 
-fn activations_variable() -> Result<Activations> {
-    let Some(text) = variable("KEEL_CPU_ACTIVATIONS") else { return Ok(Activations::default()) };
-    let named = Activations::NAMED.into_iter().find(|(name, _)| text.eq_ignore_ascii_case(name));
-    named.map(|(_, activations)| activations).ok_or_else(|| {
-        Error::Invalid(format!("KEEL_CPU_ACTIVATIONS is {}, and must be f32, int16 or int8", quoted(&text)))
-    })
+fn precision_variable() -> Result<CpuPrecision> {
+    let parsed = variable("KEEL_CPU_PRECISION").map_or(Ok(CpuPrecision::default()), |text| text.parse());
+    parsed.map_err(|error| Error::Invalid(format!("KEEL_CPU_PRECISION: {error}")))
 }
 
 fn timeout_variable() -> Result<Duration> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use keel_shaders::Capabilities;
 use serde::{Deserialize, Serialize};
 
-use crate::cpu::Activations;
+use crate::cpu::CpuPrecision;
 use crate::format::Location;
 use crate::gpu::probe::Measured;
 use crate::gpu::{AdapterInfo, Api, Choices, Need};
@@ -18,14 +18,16 @@ pub(super) struct Target {
     pub adapter: AdapterInfo,
     pub capabilities: Capabilities,
     pub timeout: Duration,
+    /// The bytes that may be used on it.
+    pub room: u64,
 }
 
-/// Some of a model's stages. With no `gpu`, they run on the CPU, with `activations`.
+/// Some of a model's stages. With no `gpu`, they run on the CPU, at `precision`.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Part {
     pub stages: Range<usize>,
     pub gpu: Option<(Target, Choices)>,
-    pub activations: Activations,
+    pub precision: CpuPrecision,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use super::list::Device;
 use super::protocol::{Call, Part, Reply, Target};
 use super::worker::Handler;
 use crate::arch;
-use crate::cpu::{Activations, Cpu};
+use crate::cpu::{Cpu, CpuPrecision};
 use crate::format::{Checkpoint, Location};
 use crate::gpu::{self, AdapterInfo, Api, Choices, Context, Gpu, SharedDevice, probe};
 use crate::graph::{
@@ -75,13 +75,13 @@ impl Session {
 
     fn load(&mut self, graph: Arc<Graph>, capacity: Capacity, parts: Vec<Part>) -> Result<Reply, Fault> {
         let (mut segments, mut allocated) = (Vec::new(), Vec::new());
-        for Part { stages, gpu, activations } in parts {
+        for Part { stages, gpu, precision } in parts {
             let (first_stage, part) = (stages.start, Arc::new(graph.part(stages)));
             self.off_device.store(gpu.is_none(), Ordering::Relaxed);
             let device =
                 gpu.as_ref().map_or(Device::Cpu, |(target, _)| Device::Gpu(target.adapter.clone())).key();
             let (backend, bytes) =
-                self.backend(part, capacity, gpu, activations).map_err(|fault| fault.on(&device))?;
+                self.backend(part, capacity, gpu, precision).map_err(|fault| fault.on(&device))?;
             segments.push(Segment { first_stage, device, backend });
             allocated.push(bytes);
         }
@@ -95,10 +95,10 @@ impl Session {
         graph: Arc<Graph>,
         capacity: Capacity,
         gpu: Option<(Target, Choices)>,
-        activations: Activations,
+        precision: CpuPrecision,
     ) -> Result<(Box<dyn Backend>, Option<u64>), Fault> {
         let Some((target, choices)) = gpu else {
-            let cpu = Cpu::new(graph, capacity, activations)?;
+            let cpu = Cpu::new(graph, capacity, precision)?;
             return Ok((Box::new(Pulsed(cpu, Arc::clone(&self.off_device))), None));
         };
         let context = self.context(target)?;
@@ -113,12 +113,14 @@ impl Session {
             Call::Open(target) => self.context(target).map(|_| Reply::Opened),
             Call::Probe { target, need, variant, timed } => {
                 let variant = Variant::named(&variant).ok_or_else(Fault::misunderstood)?;
-                probe::measure(&self.context(target)?, need, variant, timed).map(Reply::Measured)
+                let room = timed.then_some(target.room);
+                probe::measure(&self.context(target)?, need, variant, room).map(Reply::Measured)
             }
             Call::Race { target, need, variants } => {
                 let [first, second] =
                     variants.map(|name| Variant::named(&name).ok_or_else(Fault::misunderstood));
-                probe::race(&self.context(target)?, need, [first?, second?]).map(Reply::Raced)
+                let room = target.room;
+                probe::race(&self.context(target)?, need, [first?, second?], room).map(Reply::Raced)
             }
             Call::Memory(adapter) => Ok(Reply::Memory(gpu::free_memory(&self.adapter(&adapter)?))),
             Call::Load { location, fingerprint, capacity, parts } => {

@@ -14,7 +14,7 @@ pub struct DeviceStatus {
     pub is_gpu: bool,
     /// Which of `matrix`, `dot`, `f16` and `subgroups` the kernels in use need.
     pub capabilities: Vec<String>,
-    /// The kernel variants in use.
+    /// The kernel variants in use. For the CPU: the int8 instructions that it has, and the precision asked for.
     pub kernels: Vec<String>,
     /// Each device that holds some of the model, this one first.
     pub placement: Vec<Placement>,

@@ -31,15 +31,18 @@ pub(super) struct Uploader {
     staging: Staging,
     /// Reused, since fresh memory is slow to touch.
     pieces: Vec<Planes>,
-    /// Its own, as the CPU backend's is. A probe's few weights are not worth one.
+    /// Its own, as the CPU backend's is. A few weights are not worth one.
     threads: Option<rayon::ThreadPool>,
 }
 
 impl Uploader {
     pub(super) fn new(context: Arc<Context>, weight_bytes: usize) -> Self {
         let staging = Staging::new(Arc::clone(&context), weight_bytes);
-        let threads =
-            (weight_bytes > CHUNK_BYTES).then(|| rayon::ThreadPoolBuilder::new().build().ok()).flatten();
+        let threads = (weight_bytes > CHUNK_BYTES)
+            .then(|| {
+                rayon::ThreadPoolBuilder::new().thread_name(|index| format!("keel-load-{index}")).build().ok()
+            })
+            .flatten();
         let (buffers, constants, checksum, pieces) = Default::default();
         Self { context, buffers, constants, checksum, staging, pieces, threads }
     }

@@ -15,6 +15,7 @@ use fearless_simd::Level;
 use rayon::prelude::*;
 
 use self::int8::Int8;
+use super::CpuPrecision;
 use crate::format::{Format, Matrix};
 
 /// Rows that one thread takes at a time: a whole number of every kind of tile.
@@ -23,24 +24,6 @@ const TASK_ROWS: usize = 48;
 const TOGETHER: usize = 4;
 /// Beyond this many tokens, it pays to decode weights to f32.
 const FEW_TOKENS: usize = 12;
-
-/// What the CPU rounds a token's activations to, before it multiplies quantised weights by them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[non_exhaustive]
-pub enum Activations {
-    /// No rounding, and the slowest.
-    F32,
-    /// It moves log-probabilities by about 0.01 at most.
-    #[default]
-    Int16,
-    /// For prompts, as llama.cpp does: faster, but it moves log-probabilities by tenths.
-    Int8,
-}
-
-impl Activations {
-    pub(crate) const NAMED: [(&str, Self); 3] =
-        [("f32", Self::F32), ("int16", Self::Int16), ("int8", Self::Int8)];
-}
 
 /// Each is the module of that name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +38,7 @@ enum Method {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Multiplier {
     level: Level,
-    activations: Activations,
+    precision: CpuPrecision,
 }
 
 /// Some rows of a matrix, and their stretch of every token's output.
@@ -67,22 +50,22 @@ struct Task<'a> {
 }
 
 impl Multiplier {
-    pub(crate) fn new(activations: Activations) -> Self {
-        Self { level: Level::new(), activations }
+    pub(crate) fn new(precision: CpuPrecision) -> Self {
+        Self { level: Level::new(), precision }
     }
 
-    /// What was asked for and what the CPU has, in the form of a kernel's name.
+    /// The int8 instructions that the CPU has, and the precision that was asked for.
     pub(crate) fn label(self) -> String {
         let instructions = Int8::of(self.level).map_or("portable", Int8::name);
-        format!("cpu_{instructions} {:?}", self.activations).to_lowercase()
+        format!("cpu_{instructions} {:?}", self.precision).to_lowercase()
     }
 
     fn method(self, format: Format, tokens: usize) -> Method {
-        // While there are lanes to spare, the second digit costs nothing.
+        // Even int8 keeps its second digit while there are lanes to spare, since it then costs nothing.
         let digits =
-            if self.activations == Activations::Int8 && 2 * tokens > blocked::FEWEST_LANES { 1 } else { 2 };
+            if self.precision == CpuPrecision::Int8 && 2 * tokens > blocked::FEWEST_LANES { 1 } else { 2 };
         match format.is_quantised() {
-            true if self.activations == Activations::F32 => Method::Decoded,
+            true if self.precision == CpuPrecision::F32 => Method::Decoded,
             true if blocked::pays(self.level, format, tokens, digits) => Method::Blocked { digits },
             _ if tokens > FEW_TOKENS => Method::Decoded,
             true => Method::Rows,

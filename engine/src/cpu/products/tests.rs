@@ -3,7 +3,7 @@
 use fearless_simd::Level;
 
 use super::int8::Int8;
-use super::{Activations, Method, Multiplier};
+use super::{CpuPrecision, Method, Multiplier};
 use crate::cpu::plain;
 use crate::format::{Format, Matrix};
 use crate::testing::skip;
@@ -18,8 +18,8 @@ fn multipliers() -> Vec<Multiplier> {
     #[cfg(not(target_arch = "x86_64"))]
     let lower = [None];
     let levels = [Some(best), Some(Level::baseline())].into_iter().chain(lower).flatten();
-    let kinds = [Activations::F32, Activations::Int16, Activations::Int8];
-    levels.flat_map(|level| kinds.map(|activations| Multiplier { level, activations })).collect()
+    let kinds = [CpuPrecision::F32, CpuPrecision::Int16, CpuPrecision::Int8];
+    levels.flat_map(|level| kinds.map(|precision| Multiplier { level, precision })).collect()
 }
 
 /// Each token's largest error, relative to the size of its result. NaN if any is.
@@ -137,9 +137,9 @@ fn a_cpu_with_int8_instructions_uses_them() {
     if Int8::of(Level::new()).is_none() {
         return skip("this CPU has no int8 dot products");
     }
-    let method = |activations| Multiplier::new(activations).method(Format::Q4K, 64);
+    let method = |precision| Multiplier::new(precision).method(Format::Q4K, 64);
     assert_eq!(
-        [Activations::Int8, Activations::default(), Activations::F32].map(method),
+        [CpuPrecision::Int8, CpuPrecision::default(), CpuPrecision::F32].map(method),
         [Method::Blocked { digits: 1 }, Method::Blocked { digits: 2 }, Method::Decoded]
     );
 }

@@ -84,7 +84,7 @@ impl Rig {
 
     pub(super) fn load(&self, list: &str) -> Result<Model> {
         let options = DeviceOptions {
-            cpu_activations: Some(Default::default()),
+            cpu_precision: Some(Default::default()),
             list: Some(list.into()),
             disable: Some(String::new()),
             kernels: Some(String::new()),

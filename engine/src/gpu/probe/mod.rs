@@ -25,7 +25,7 @@ pub(crate) struct Measured {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Timing {
-    /// For one dispatch, on a problem that is the same for all variants of a kernel.
+    /// For one dispatch, on a problem of the same kind for all variants of a kernel.
     pub seconds: f64,
     /// Multiply-adds in that problem, or values for a kernel that does little arithmetic.
     pub work: f64,
@@ -42,15 +42,18 @@ pub(crate) fn error_budget(variant: &Variant) -> f32 {
     }
 }
 
+/// It is timed only if there is a `room`: the bytes that may be used on the device.
 pub(crate) fn measure(
     context: &Arc<Context>,
     need: Need,
     variant: &'static Variant,
-    timed: bool,
+    room: Option<u64>,
 ) -> Result<Measured, Fault> {
     let error = check(context, need, variant, 0)?;
-    let timing =
-        (timed && error <= error_budget(variant)).then(|| time(context, need, variant)).transpose()?;
+    let timing = room
+        .filter(|_| error <= error_budget(variant))
+        .map(|room| time(context, need, variant, room))
+        .transpose()?;
     Ok(Measured { error, timing })
 }
 
@@ -76,10 +79,10 @@ fn difference(found: &[f32], expected: &[f32]) -> f32 {
     errors.fold(if found.len() == expected.len() { 0.0 } else { f32::MAX }, f32::max)
 }
 
-fn time(context: &Arc<Context>, need: Need, variant: &'static Variant) -> Result<Timing, Fault> {
+fn time(context: &Arc<Context>, need: Need, variant: &'static Variant, room: u64) -> Result<Timing, Fault> {
     const ENOUGH: Duration = Duration::from_millis(60);
     const MOST_RUNS: usize = 8;
-    let problem = Problem::to_time(need, context.is_software);
+    let problem = Problem::to_time(need, context.is_software, room);
     let mut gpu = load(context, &problem, need, variant)?;
     problem.solve(&mut gpu)?;
     let (mut best, mut spent) = (Duration::MAX, Duration::ZERO);
@@ -99,10 +102,11 @@ pub(crate) fn race(
     context: &Arc<Context>,
     need: Need,
     variants: [&'static Variant; 2],
+    room: u64,
 ) -> Result<f64, Fault> {
     const ENOUGH: Duration = Duration::from_millis(300);
     const ROUNDS: std::ops::Range<usize> = 3..15;
-    let problem = Problem::to_time(need, context.is_software);
+    let problem = Problem::to_time(need, context.is_software, room);
     let mut gpus = [load(context, &problem, need, variants[0])?, load(context, &problem, need, variants[1])?];
     gpus.iter_mut().try_for_each(|gpu| problem.solve(gpu).map(drop))?;
     let (mut ratios, started) = (Vec::new(), Instant::now());

@@ -6,6 +6,7 @@ use keel_shaders::layout::PAGE_TOKENS;
 use keel_shaders::{CacheFormat, Kernel};
 
 use super::graphs::{Recipe, Subject};
+use crate::format::Format;
 use crate::gpu::{Detail, Need};
 use crate::graph::{Backend, Batch, Capacity, Fault, Graph, Shape, Value, Wants};
 
@@ -43,26 +44,33 @@ impl Problem {
         Self::new(Recipe { need, rows, columns, copies: 1, repeats: None, seed }, &steps)
     }
 
-    /// Sizes like a model's, and large enough that a submission's own cost hardly counts.
-    pub(super) fn to_time(need: Need, is_software: bool) -> Self {
+    /// Sizes like a model's, and large enough that a submission's own cost hardly counts. Its weights
+    /// take no more than a quarter of `room`, since a race loads two such problems.
+    pub(super) fn to_time(need: Need, is_software: bool, room: u64) -> Self {
+        const FEWEST_ROWS: usize = 256;
         let (side, prompt, repeats) = if is_software { (1024, 32, 1) } else { (4096, 256, 4) };
-        // Decode finds no weights in a cache, so its kernel is timed on more than a cache holds.
-        if let (Kernel::MatVec, Detail::Weights { format, routed: false }) = (need.kernel, need.detail) {
-            // A software adapter's variants differ most on short rows, which its CPU does not learn to fetch ahead.
-            let (rows, columns, bytes) =
-                if is_software { (4096, 768, 48usize << 20) } else { (side, side, 128 << 20) };
-            let copies = bytes.div_ceil(format.bytes_for(rows * columns));
-            let repeats = Some(copies * repeats);
-            return Self::new(Recipe { need, rows, columns, copies, repeats, seed: 0 }, &[vec![1]]);
+        let format = if let Detail::Weights { format, .. } = need.detail { format } else { Format::F32 };
+        // Decode finds no weights in a cache, so its kernel goes through more than most caches hold. A
+        // software adapter's variants differ most on short rows, which its CPU does not fetch ahead.
+        let (mut rows, columns, streamed) = match need == Need::weights(Kernel::MatVec, format) {
+            true if is_software => (4096, 768, 48 << 20),
+            true => (side, side, 128 << 20),
+            false => (side, side, 0),
+        };
+        let most_bytes = usize::try_from(room / 4).unwrap_or(usize::MAX);
+        // Besides its copies, a product has one matrix in two parts.
+        while rows > FEWEST_ROWS && 2 * format.bytes_for(rows * columns) > most_bytes {
+            rows /= 2;
         }
+        let matrices = (most_bytes.min(streamed) / format.bytes_for(rows * columns)).max(2);
         let (steps, repeats) = match need.kernel {
-            Kernel::MatVec => (vec![vec![1]], 8 * repeats),
+            Kernel::MatVec => (vec![vec![1]], matrices.max(8) * repeats),
             Kernel::MatFew => (vec![vec![4]], 4 * repeats),
             Kernel::Attention => (vec![vec![2 * prompt], vec![1]], 4 * repeats),
             _ => (vec![vec![prompt]], repeats),
         };
         Self::new(
-            Recipe { need, rows: side, columns: side, copies: 1, repeats: Some(repeats), seed: 0 },
+            Recipe { need, rows, columns, copies: matrices - 1, repeats: Some(repeats), seed: 0 },
             &steps,
         )
     }
@@ -136,4 +144,23 @@ fn batches(steps: &[Vec<usize>], rows: usize, random: &mut fastrand::Rng) -> Vec
         batch
     };
     steps.iter().map(batch).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_race_fits_in_the_room_that_a_device_has() {
+        for (kernel, is_software) in
+            [(Kernel::MatVec, false), (Kernel::MatVec, true), (Kernel::MatMul, false)]
+        {
+            for (format, room) in [(Format::F16, 20 << 20), (Format::Q4K, 20 << 20), (Format::Q4K, 100 << 20)]
+            {
+                let problem = Problem::to_time(Need::weights(kernel, format), is_software, room);
+                let bytes: usize = crate::gpu::footprint(&problem.graph, problem.capacity).iter().sum();
+                assert!(2 * bytes as u64 <= room, "{kernel:?} {format:?}: {bytes}");
+            }
+        }
+    }
 }

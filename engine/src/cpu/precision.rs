@@ -1,0 +1,34 @@
+//! How much accuracy the CPU may trade for speed.
+
+use crate::error::{Error, quoted};
+
+/// What the CPU may round activations to, before it multiplies quantised weights by them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum CpuPrecision {
+    /// No rounding, and the slowest.
+    F32,
+    /// It moves log-probabilities by hundredths.
+    #[default]
+    Int16,
+    /// As llama.cpp does, in steps of over eight tokens: prompts, and many answers at once. It is faster,
+    /// but moves log-probabilities by tenths, so an answer can depend on what else is running.
+    Int8,
+}
+
+impl std::str::FromStr for CpuPrecision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match name.trim().to_lowercase().as_str() {
+            "f32" => Ok(Self::F32),
+            "int16" => Ok(Self::Int16),
+            "int8" => Ok(Self::Int8),
+            _ => Err(Error::Invalid(format!(
+                "there is no CPU precision {}; choose f32, int16 or int8",
+                quoted(name)
+            ))),
+        }
+    }
+}
