@@ -59,11 +59,12 @@ impl Int8 {
     /// How many times [`Self::multiply_add`] may add to one sum, for quants of this many bits.
     #[inline(always)]
     pub(super) fn longest_chain(self, bits: u32) -> usize {
-        match self {
+        let adds_in_16_bits = match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2(_) => 128 >> bits,
-            _ => usize::MAX,
-        }
+            Self::Avx2(_) => true,
+            _ => false,
+        };
+        if adds_in_16_bits { 128 >> bits } else { usize::MAX }
     }
 
     /// What to add to every quant, since x86 takes them unsigned. An offset must take it off again.
