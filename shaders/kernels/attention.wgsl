@@ -14,7 +14,9 @@ const_assert SPAN_TOKENS % (KEYS * LANES) == 0u;
 
 var<workgroup> peaks: array<atomic<u32>, HEADS>;
 var<workgroup> shares: array<f32, HEADS * SPAN_TOKENS>;
-var<workgroup> slice_sums: array<f32, LANES * 8u>;
+// FXC cannot compile this as [lanes][8]. The padding spreads one lane's values over the banks.
+const SUMS_STRIDE = LANES + 4u;
+var<workgroup> slice_sums: array<f32, 8u * SUMS_STRIDE>; // [8][lanes]
 var<workgroup> slice_totals: array<f32, LANES>;
 
 // Leaves each position's weight in `shares`, and each head's largest score in `peaks`.
@@ -99,8 +101,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
 
         #unroll h HEADS
         #unroll i 4
-        slice_sums[8u * lane + i] = sums[h].low[i];
-        slice_sums[8u * lane + 4u + i] = sums[h].high[i];
+        slice_sums[i * SUMS_STRIDE + lane] = sums[h].low[i];
+        slice_sums[(4u + i) * SUMS_STRIDE + lane] = sums[h].high[i];
         #end
         slice_totals[lane] = totals[h];
         workgroupBarrier();
@@ -109,7 +111,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             var sum = 0.0;
             var total = 0.0;
             for (var part = 0u; part < SLICES; part++) {
-                sum += slice_sums[8u * COLUMNS * part + i];
+                sum += slice_sums[i % 8u * SUMS_STRIDE + COLUMNS * part + i / 8u];
                 total += slice_totals[COLUMNS * part];
             }
             if span_count(seen) == 1u {

@@ -5,7 +5,9 @@
 fn check_f16_range(values: vec4<f32>) {
     const LARGEST_F16_BITS = 0x477fe000u;
     if any((bitcast<vec4<u32>>(values) & vec4(0x7fffffffu)) > vec4(LARGEST_F16_BITS)) {
-        atomicStore(&report.overflowed, 1u);
+        // Every lane that gets here stores the same word, and only the host reads it. naga would give an atomic
+        // store device scope, which is invalid beside cooperative matrices.
+        report.overflowed = 1u;
     }
 }
 

@@ -21,7 +21,7 @@ struct Pick {
 struct Report {
     receipt: u32,
     checksum: atomic<u32>,
-    overflowed: atomic<u32>,
+    overflowed: u32,
     picks: array<Pick>,
 }
 
