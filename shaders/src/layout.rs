@@ -12,6 +12,8 @@ pub const PAGE_TOKENS: usize = 64;
 pub const SPAN_TOKENS: usize = 256;
 /// Tokens that one workgroup attends from in prefill.
 pub const FLASH_TOKENS: usize = 32;
+/// The most query heads that one workgroup attends from in decode, as its registers allow.
+pub const MAX_HEADS_TOGETHER: usize = 8;
 /// The most logits that `pick.wgsl` lists for an output.
 pub const MOST_CANDIDATES: usize = 256;
 /// The most experts that a layer can route between.

@@ -30,3 +30,7 @@ pub(crate) fn find(name: &str) -> Option<&'static str> {
 pub fn decoders() -> impl Iterator<Item = &'static str> {
     FORMATS.iter().map(|(name, _)| *name)
 }
+
+pub(crate) fn has_quants(decoder: &str) -> bool {
+    !["f32", "f16", "bf16"].contains(&decoder)
+}

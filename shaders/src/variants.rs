@@ -146,7 +146,27 @@ impl Variant {
         VARIANTS.iter().find(|variant| variant.name == name)
     }
 
-    /// The variant as a complete WGSL module, whose entry point is `main`.
+    /// Whether a model can ask for this variant with that specialization.
+    pub fn serves(&self, specialization: Specialization) -> bool {
+        use Kernel::*;
+        match (self.kernel, specialization) {
+            (Embed | MatFew, Specialization::Weights { routed: true, .. }) => false,
+            (Embed | MatVec | MatFew | MatMul, Specialization::Weights { decoder, .. }) => {
+                sources::has_quants(decoder) || !self.needs.contains(Capabilities::DOT)
+            }
+            (Rope | Attention | Merge | Flash, _) => matches!(specialization, Specialization::Heads { .. }),
+            (Embed | MatVec | MatFew | MatMul, _) => false,
+            _ => specialization == Specialization::None,
+        }
+    }
+
+    /// Like [`Variant::wgsl`], for browsers. Their compilers demand a directive for subgroups, which naga refuses.
+    pub fn standard_wgsl(&self, specialization: Specialization) -> Result<String, ShaderError> {
+        let directive = if self.needs.contains(Capabilities::SUBGROUPS) { "enable subgroups;\n" } else { "" };
+        Ok(directive.to_string() + &self.wgsl(specialization)?)
+    }
+
+    /// The variant as a complete WGSL module for wgpu, whose entry point is `main`.
     pub fn wgsl(&self, specialization: Specialization) -> Result<String, ShaderError> {
         let mut constants = vec![
             ("INTERLEAVE", layout::INTERLEAVE as u32),

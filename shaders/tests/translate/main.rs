@@ -1,12 +1,15 @@
 //! Translates every variant for each backend, with the capabilities and limits that it really has.
-//! This shows that naga can express a kernel there, not that the platform's compiler accepts it.
+//! This shows that naga can express a kernel there. `tests/compilers` asks the platforms' own compilers.
+
+mod backends;
+mod metal;
 
 use std::sync::LazyLock;
 
 use keel_shaders::CacheFormat::{F16, F32, Q8};
-use keel_shaders::{Capabilities, Kernel, SPIN, Specialization, VARIANTS, Variant, decoders, layout};
-use naga::back::{hlsl, msl, spv};
-use naga::valid::{self, ModuleInfo, ValidationFlags, Validator};
+use keel_shaders::{Capabilities, SPIN, Specialization, VARIANTS, Variant, decoders, layout};
+use naga::back::hlsl;
+use naga::valid::ModuleInfo;
 use naga::{AddressSpace, Module, TypeInner};
 
 /// WebGPU's default limits, which every backend reaches.
@@ -14,47 +17,26 @@ const WORKGROUP_BYTES: u32 = 16 << 10;
 const WORKGROUP_LANES: u32 = 256;
 const STORAGE_BUFFERS: usize = 8;
 
-fn specializations(variant: &Variant) -> Vec<Specialization> {
-    let heads = |size, together, cache| Specialization::Heads { size, together, cache };
-    match variant.kernel {
-        Kernel::Embed | Kernel::MatVec | Kernel::MatFew | Kernel::MatMul => {
-            let has_quants = |decoder: &&str| !["f32", "f16", "bf16"].contains(decoder);
-            let serves = |decoder: &&str| has_quants(decoder) || !variant.needs.contains(Capabilities::DOT);
-            let all = decoders().filter(serves).map(|decoder| (decoder, false)).chain([("q4_k", true)]);
-            all.map(|(decoder, routed)| Specialization::Weights { decoder, routed }).collect()
-        }
-        Kernel::Rope | Kernel::Attention | Kernel::Merge | Kernel::Flash => {
-            vec![heads(128, 4, Q8), heads(20, 1, F32), heads(512, 8, F16)]
-        }
-        _ => vec![Specialization::None],
-    }
-}
-
-/// Validated with no more than the capabilities that the variant says it needs.
-fn compile(variant: &Variant, specialization: Specialization) -> (Module, ModuleInfo) {
-    let gated = [
-        (Capabilities::SUBGROUPS, valid::Capabilities::SUBGROUP),
-        (Capabilities::F16, valid::Capabilities::SHADER_FLOAT16),
-        (Capabilities::MATRIX, valid::Capabilities::COOPERATIVE_MATRIX),
-    ];
-    let allowed =
-        gated.into_iter().filter(|(need, _)| variant.needs.intersects(*need)).map(|(_, gate)| gate).collect();
-    let source = variant.wgsl(specialization).unwrap();
-    let failed = |message: String| -> ! { panic!("{} {specialization:?}: {message}", variant.name) };
-    let module =
-        naga::front::wgsl::parse_str(&source).unwrap_or_else(|error| failed(error.emit_to_string(&source)));
-    let info = Validator::new(ValidationFlags::all(), allowed).validate(&module);
-    let info = info.unwrap_or_else(|error| failed(error.emit_to_string(&source)));
-    (module, info)
+fn specializations(variant: &Variant) -> impl Iterator<Item = Specialization> {
+    let weights = decoders().map(|decoder| (decoder, false)).chain([("q4_k", true)]);
+    let weights = weights.map(|(decoder, routed)| Specialization::Weights { decoder, routed });
+    let heads = [(128, 4, Q8), (20, 1, F32), (512, layout::MAX_HEADS_TOGETHER as u32, F16)]
+        .map(|(size, together, cache)| Specialization::Heads { size, together, cache });
+    weights
+        .chain(heads)
+        .chain([Specialization::None])
+        .filter(|specialization| variant.serves(*specialization))
 }
 
 fn modules(offered: Capabilities) -> impl Iterator<Item = &'static (String, Module, ModuleInfo)> {
     type Compiled = (Capabilities, (String, Module, ModuleInfo));
     static ALL: LazyLock<Vec<Compiled>> = LazyLock::new(|| {
         let each = VARIANTS.iter().chain(SPIN).flat_map(|variant| {
-            specializations(variant).into_iter().map(|specialization| {
-                let (module, info) = compile(variant, specialization);
-                (variant.needs, (format!("{} {specialization:?}", variant.name), module, info))
+            specializations(variant).map(|specialization| {
+                let name = format!("{} {specialization:?}", variant.name);
+                let parsed = backends::parse(&variant.wgsl(specialization).unwrap(), variant.needs);
+                let (module, info) = parsed.unwrap_or_else(|error| panic!("{name}: {error}"));
+                (variant.needs, (name, module, info))
             })
         });
         each.collect()
@@ -63,27 +45,10 @@ fn modules(offered: Capabilities) -> impl Iterator<Item = &'static (String, Modu
 }
 
 fn to_hlsl(shader_model: hlsl::ShaderModel, offered: Capabilities, absent: &[&str]) {
-    let options = hlsl::Options { shader_model, ..Default::default() };
     for (name, module, info) in modules(offered) {
-        let mut text = String::new();
-        let written = hlsl::Writer::new(&mut text, &options, &Default::default()).write(module, info, None);
-        assert!(
-            written.unwrap_or_else(|error| panic!("{name}: {error}")).entry_point_names[0].is_ok(),
-            "{name}"
-        );
+        let text =
+            backends::to_hlsl(module, info, shader_model).unwrap_or_else(|error| panic!("{name}: {error}"));
         assert_eq!(absent.iter().find(|word| text.contains(**word)), None, "{name}");
-    }
-}
-
-#[test]
-fn metal() {
-    let options = msl::Options { lang_version: (2, 4), ..Default::default() };
-    for (name, module, info) in modules(Capabilities::all() - Capabilities::MATRIX_16) {
-        let written = msl::write_string(module, info, &options, &Default::default());
-        assert!(
-            written.unwrap_or_else(|error| panic!("{name}: {error}")).1.entry_point_names[0].is_ok(),
-            "{name}"
-        );
     }
 }
 
@@ -100,9 +65,8 @@ fn dx12_with_dxc() {
 #[test]
 fn vulkan() {
     for (lang_version, offered) in [((1, 0), Capabilities::DOT), ((1, 6), Capabilities::all())] {
-        let options = spv::Options { lang_version, ..Default::default() };
         for (name, module, info) in modules(offered) {
-            let words = spv::write_vec(module, info, &options, None)
+            let words = backends::to_spirv(module, info, lang_version)
                 .unwrap_or_else(|error| panic!("{name}: {error}"));
             assert_eq!(words[0], 0x0723_0203, "{name}");
         }
