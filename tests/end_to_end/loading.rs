@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::operations::{ENDLESS, begin, endless, metric};
 use crate::scripted;
-use crate::support::{Home, Server, eventually, fixture, outcome, run};
+use crate::support::{Home, Server, eventually, fixture, outcome, run, skip_for_want_of_a_gpu};
 
 fn loaded(server: &Server) -> Vec<Value> {
     server.get_json("/api/ps")["models"].as_array().unwrap().clone()
@@ -94,4 +94,32 @@ fn whichever_model_goes_idle_makes_room() {
     drop(second);
     eventually("the third is loaded", || is_loaded("third"));
     assert_eq!(names.map(is_loaded), [true, false, true]);
+}
+
+#[test]
+fn an_idle_model_gives_up_the_gpu_to_one_that_would_otherwise_land_on_the_cpu() {
+    let home = Home::new();
+    let twin = home.0.path().join("twin.gguf");
+    std::fs::copy(fixture("llama.gguf"), &twin).unwrap();
+    let serve = |memory: u64| {
+        let settings = [("KEEL_DEVICE", "0,cpu".into()), ("KEEL_GPU_MEMORY", memory.to_string())];
+        Server::from(home.keel().args(["serve", "llama.gguf"]).arg(&twin).envs(settings))
+    };
+    let load = |server: &Server, model: &str| {
+        server.ok("/api/generate", json!({ "model": model }));
+        let places =
+            loaded(server).into_iter().map(|model| model["device"]["placement"].as_array().unwrap().clone());
+        places.map(|parts| parts.iter().all(|part| part["is_gpu"] == true)).collect::<Vec<_>>()
+    };
+    let roomy = serve(64 << 20);
+    if load(&roomy, "llama") == [false] {
+        return skip_for_want_of_a_gpu();
+    }
+    let plan = loaded(&roomy)[0]["device"]["placement"][0]["memory"].clone();
+    let whole: u64 = plan.as_object().unwrap().values().map(|bytes| bytes.as_u64().unwrap()).sum();
+    assert_eq!(load(&roomy, "twin"), [true, true]);
+
+    let tight = serve(whole * 3 / 2);
+    assert_eq!([load(&tight, "llama"), load(&tight, "twin")], [[true], [true]]);
+    assert_eq!(loaded(&tight)[0]["name"], "twin:latest");
 }

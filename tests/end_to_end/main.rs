@@ -14,7 +14,10 @@ mod model_files;
 mod ollama;
 mod openai;
 mod operations;
+mod real_model;
 mod replies;
+#[cfg(unix)]
+mod report;
 mod scripted;
 mod store;
 #[cfg(target_os = "linux")]

@@ -326,3 +326,52 @@ fn a_stored_name_wins_over_a_folder_and_a_misspelt_field_fails_at_create() {
         create(&home, "boat", format!("{}TEMPLATE {template}", from("llama.gguf"))).failed_with("spelling");
     }
 }
+
+#[test]
+fn every_legal_name_is_stored_listed_and_removed_as_it_was_written() {
+    let (home, long) = (Home::new(), "n".repeat(96));
+    create(&home, "base", from("llama.gguf")).succeeded();
+    let longest = format!("{}:65535/{long}/{long}:{long}", "h".repeat(247));
+    let names = [
+        "localhost:5000/me/tuned:q4",
+        "con:nul",
+        "aux/com1.v2:prn.",
+        "dotted.:latest",
+        "dotted:latest",
+        &longest,
+    ];
+    for name in names {
+        keel(&home, &format!("cp base {name}"));
+    }
+    // Wine allows names that Windows does not, so the spelling is checked too.
+    let folder = if cfg!(windows) { "localhost%3A5000" } else { "localhost:5000" };
+    assert!(home.0.path().join("models/manifests").join(folder).is_dir());
+    let listed = keel(&home, "list");
+    for name in names {
+        assert_eq!(
+            listed.lines().filter(|line| line.starts_with(&format!("{name} "))).count(),
+            1,
+            "{name}: {listed}"
+        );
+        assert_eq!(answer(&home, name), answer(&home, "base"));
+        keel(&home, &format!("rm {name}"));
+    }
+    assert_eq!(keel(&home, "list").lines().count(), 2);
+    run(home.keel().args(["cp", "base", &format!("{}/me/tuned", "h".repeat(256))])).failed_with("invalid");
+}
+
+#[test]
+fn a_store_that_was_written_on_windows_opens_anywhere() {
+    let (home, name) = (Home::new(), "localhost:5000/me/tuned");
+    create(&home, "base", from("llama.gguf")).succeeded();
+    let manifests = home.0.path().join("models/manifests");
+    fs::create_dir_all(manifests.join("localhost%3A5000/me")).unwrap();
+    fs::rename(
+        manifests.join("registry.ollama.ai/library/base"),
+        manifests.join("localhost%3A5000/me/tuned"),
+    )
+    .unwrap();
+    assert!(keel(&home, "list").contains(name) && !answer(&home, name).is_empty());
+    keel(&home, &format!("rm {name}"));
+    assert_eq!(blobs(&home), [PathBuf::new(); 0]);
+}

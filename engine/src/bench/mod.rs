@@ -1,11 +1,13 @@
-//! What `keel bench` needs of the engine. It is no part of the library's API, and may change in any release.
+//! What `keel bench` and `keel report` need of the engine. It is no part of the library's API, and may change in any release.
 
 mod accuracy;
+mod fixtures;
 mod profile;
 mod shapes;
 mod stepper;
 
 pub use accuracy::{Accuracy, accuracy};
+pub use fixtures::{Fixture, INT8_TOLERANCE, TOLERANCE, hold_to_rung, rungs};
 pub use profile::{Profile, profile};
 pub use shapes::Shape;
 use stepper::Stepper;

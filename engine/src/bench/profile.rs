@@ -1,6 +1,6 @@
 //! Times each kernel of one step of prefill and one of decode.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Stepper;
 use crate::error::{Error, Result};
@@ -8,7 +8,7 @@ use crate::graph::{StepTimes, Wants};
 use crate::{LoadOptions, Source};
 
 /// Where a model's time goes.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Profile {
     /// The first chunk of a prompt.
     pub prefill: StepTimes,

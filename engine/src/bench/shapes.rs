@@ -27,6 +27,7 @@ struct Dimensions {
 
 #[rustfmt::skip]
 const MODELS: &[Dimensions] = &[
+    Dimensions { name: "smollm2-135m", architecture: "llama", layers: 30, width: 576, feed_forward: 1536, heads: [9, 3], vocabulary: 49_152, context: 8192, is_tied: true },
     Dimensions { name: "tinyllama", architecture: "llama", layers: 22, width: 2048, feed_forward: 5632, heads: [32, 4], vocabulary: 32_000, context: 2048, is_tied: false },
     Dimensions { name: "llama3.2-3b", architecture: "llama", layers: 28, width: 3072, feed_forward: 8192, heads: [24, 8], vocabulary: 128_256, context: 131_072, is_tied: true },
     Dimensions { name: "codellama-7b", architecture: "llama", layers: 32, width: 4096, feed_forward: 11_008, heads: [32, 32], vocabulary: 32_016, context: 16_384, is_tied: false },
@@ -169,8 +170,15 @@ mod tests {
     /// The totals that each model's safetensors index gives.
     #[test]
     fn each_shape_has_its_models_count_of_weights() {
-        let published =
-            [1_100_048_384, 3_212_749_824, 6_738_546_688, 7_248_023_552, 8_030_261_248, 14_770_033_664];
+        let published = [
+            134_515_008,
+            1_100_048_384,
+            3_212_749_824,
+            6_738_546_688,
+            7_248_023_552,
+            8_030_261_248,
+            14_770_033_664,
+        ];
         for (model, expected) in super::MODELS.iter().zip(published) {
             let learnt = model.tensors().into_iter().filter(|tensor| tensor.name != "rope_freqs.weight");
             assert_eq!(learnt.map(|tensor| tensor.shape.iter().product::<usize>()).sum::<usize>(), expected);

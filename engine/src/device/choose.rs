@@ -6,28 +6,36 @@ use super::Policy;
 use super::link::Link;
 use super::protocol::{Call, Reply, Target};
 use super::verdicts::{Verdict, Verdicts};
-use crate::gpu::probe::Measured;
+use crate::gpu::probe::{Measured, Timing};
 use crate::gpu::{Choices, Need};
 use crate::graph::{Fault, FaultKind};
 
-/// The choices, and why variants were dropped.
+#[derive(Default)]
+pub(super) struct Chosen {
+    pub choices: Choices,
+    /// Of each choice, in their order.
+    pub timings: Vec<Option<Timing>>,
+    /// Why variants were dropped.
+    pub dropped: Vec<String>,
+}
+
 pub(super) fn choose(
     link: &mut Link,
     policy: &Policy,
     target: &Target,
     needs: &[Need],
-) -> Result<(Choices, Vec<String>), Fault> {
+) -> Result<Chosen, Fault> {
     let mut verdicts = Verdicts::open(policy.cache.as_deref(), &target.adapter);
-    let (mut choices, mut dropped) = (Choices::default(), Vec::new());
+    let mut chosen = Chosen::default();
     for &need in needs {
         let (mut failures, mut winner) = (Vec::new(), None);
         for tier in tiers(need, target, &policy.pinned) {
             let (mut passed, mut is_fresh) = (Vec::new(), false);
             for &variant in &tier {
-                let (key, timed) = (Verdicts::key(need, variant)?, tier.len() > 1);
-                let known = verdicts.get(&key, timed);
+                let key = Verdicts::key(need, variant)?;
+                let known = verdicts.get(&key, target.timeout);
                 let verdict =
-                    known.clone().map_or_else(|| Verdict::reach(link, target, need, variant, timed), Ok)?;
+                    known.clone().map_or_else(|| Verdict::reach(link, target, need, variant), Ok)?;
                 let key = known.is_none().then_some(key);
                 let Verdict::Passed(measured) = verdict else {
                     failures.push((variant, key, verdict));
@@ -39,7 +47,7 @@ pub(super) fn choose(
             if is_fresh {
                 race_the_leaders(link, target, need, &mut passed);
                 for &(variant, measured) in &passed {
-                    verdicts.insert(Verdicts::key(need, variant)?, Verdict::Passed(measured));
+                    verdicts.insert(Verdicts::key(need, variant)?, Verdict::Passed(measured), target.timeout);
                 }
             }
             winner = fastest(&passed);
@@ -53,15 +61,17 @@ pub(super) fn choose(
             let name = need.label(variant.name);
             complaints.extend(verdict.complaint().map(|why| format!("the kernel {name} was dropped: {why}")));
             // Remembered only when it costs no more than speed, so that it never bars the adapter.
-            key.filter(|_| winner.is_some())
-                .into_iter()
-                .for_each(|key| verdicts.insert(key, verdict.clone()));
+            if let Some(key) = key.filter(|_| winner.is_some()) {
+                verdicts.insert(key, verdict, target.timeout);
+            }
         }
-        let winner = winner.ok_or_else(|| Fault::new(FaultKind::Rejected, complaints.join("; ")))?;
-        choices.variants.push((need, winner.name.into()));
-        dropped.extend(complaints);
+        let (winner, measured) =
+            winner.ok_or_else(|| Fault::new(FaultKind::Rejected, complaints.join("; ")))?;
+        chosen.choices.variants.push((need, winner.name.into()));
+        chosen.timings.push(measured.timing);
+        chosen.dropped.extend(complaints);
     }
-    Ok((choices, dropped))
+    Ok(chosen)
 }
 
 /// The variants to try, in groups. A group is compiled only if all before it have failed.
@@ -76,8 +86,8 @@ pub(super) fn tiers(need: Need, target: &Target, pinned: &[&Variant]) -> Vec<Vec
 /// A variant that is right, with what the probe measured.
 pub(super) type Passed = (&'static Variant, Measured);
 
-pub(super) fn fastest(passed: &[Passed]) -> Option<&'static Variant> {
-    passed.iter().min_by(|a, b| handicapped(a).total_cmp(&handicapped(b))).map(|(variant, _)| *variant)
+pub(super) fn fastest(passed: &[Passed]) -> Option<Passed> {
+    passed.iter().min_by(|a, b| handicapped(a).total_cmp(&handicapped(b))).copied()
 }
 
 /// A less exact variant has to be clearly faster to win.
@@ -85,7 +95,7 @@ fn handicapped((variant, measured): &Passed) -> f64 {
     let handicaps = [(Capabilities::DOT, 1.25), (Capabilities::F16, 1.1)];
     let handicap =
         handicaps.iter().find(|(needed, _)| variant.needs.contains(*needed)).map_or(1.0, |found| found.1);
-    handicap * measured.timing.map_or(0.0, |timing| timing.seconds / timing.work)
+    handicap * measured.timing.map_or(0.0, Timing::pace)
 }
 
 /// Times taken one after another can be off by half. So the best two, if they are that close, run side
@@ -103,7 +113,7 @@ pub(super) fn race_the_leaders(link: &mut Link, target: &Target, need: Need, pas
     let names = need.label(&variants.join(" against "));
     match link.call(Call::Race { target: target.clone(), need, variants }) {
         Ok(Reply::Raced(ratio)) => {
-            let best = (first.seconds / first.work).min(second.seconds / second.work);
+            let best = first.pace().min(second.pace());
             first.seconds = first.work * best * ratio.recip().max(1.0);
             second.seconds = second.work * best * ratio.max(1.0);
         }

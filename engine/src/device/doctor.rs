@@ -1,29 +1,32 @@
 //! Tests every kernel variant on every adapter, with no model and no network.
 
-use keel_shaders::{Capabilities, Kernel, Variant};
-use serde::Serialize;
+use keel_shaders::{Capabilities, Variant};
+use serde::{Deserialize, Serialize};
 
 use super::choose::{Passed, fastest, race_the_leaders, tiers};
 use super::link::Link;
 use super::list::{Device, DeviceList};
 use super::opening::open;
 use super::protocol::Target;
+use super::room::Room;
 use super::verdicts::{Verdict, Verdicts};
 use super::{DeviceOptions, Policy};
 use crate::error::{Error, Result};
 use crate::gpu::probe::{Measured, error_budget};
-use crate::gpu::{AdapterInfo, Need};
+use crate::gpu::{AdapterInfo, MatrixShape, Need};
 use crate::graph::{Fault, FaultKind};
 
 const FXC_ADVICE: &str = "shaders seem to be compiled by FXC, which has no subgroups and no f16, emulates int8 dot \
     products and compiles slowly; put dxcompiler.dll (DirectX Shader Compiler 1.8.2502 or later) beside the program";
 
 /// Everything that [`examine`] found.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// The adapters that were tested, best first.
     pub adapters: Vec<AdapterReport>,
+    /// What the device list did not find, or passes over.
+    pub notes: Vec<String>,
     /// Graphics APIs that failed when asked for their adapters.
     pub failures: Vec<String>,
     /// The device that a model would be loaded on, if any.
@@ -31,7 +34,7 @@ pub struct Report {
 }
 
 /// One adapter on one backend.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct AdapterReport {
     /// Its number in a device list.
@@ -44,6 +47,16 @@ pub struct AdapterReport {
     pub driver: String,
     /// Whether it runs on the CPU.
     pub is_software: bool,
+    /// False for a Vulkan driver that has not passed the conformance tests. `auto` passes over those.
+    pub is_conformant: bool,
+    /// The number of an earlier adapter that is the same card, through another driver or API.
+    pub same_card_as: Option<usize>,
+    /// The bytes that a model could have on it now, where the API tells.
+    pub room: Option<u64>,
+    /// Whether some of those are the system's memory, which the CPU draws on too.
+    pub shares_memory: bool,
+    /// The cooperative matrices that its driver offers.
+    pub matrices: Vec<MatrixReport>,
     /// Which of `matrix`, `dot`, `f16` and `subgroups` it advertises.
     pub capabilities: Vec<String>,
     /// wgpu's features.
@@ -58,8 +71,18 @@ pub struct AdapterReport {
     pub kernels: Vec<KernelReport>,
 }
 
+/// One shape of cooperative matrices.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MatrixReport {
+    /// M x N x K and the types, such as `8x16x16 f16 to f32`.
+    pub shape: String,
+    /// Why Keel cannot use it.
+    pub obstacle: Option<String>,
+}
+
 /// One kernel variant on one adapter.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct KernelReport {
     /// The variant's name.
@@ -83,7 +106,7 @@ pub struct KernelReport {
 }
 
 /// How a kernel variant did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Outcome {
@@ -107,14 +130,27 @@ impl Outcome {
 }
 
 /// Tests the adapters that `options` names, or all of them if it names none. The product kernels are
-/// tried with two weight formats, or with every one if `thorough`. `progress` gets each result as it comes.
+/// tried with two weight formats and attention with one size of head, or with all formats and five sizes if
+/// `thorough`. `progress` gets each result as it comes.
 pub fn examine(
     options: &DeviceOptions,
     thorough: bool,
+    progress: impl FnMut(&str, &KernelReport),
+) -> Result<Report> {
+    examine_under(&Policy::new(options)?, &Need::sample(thorough), progress)
+}
+
+/// Like [`examine`], but it only describes the adapters. None is tested, so each counts as usable.
+pub fn list(options: &DeviceOptions) -> Result<Report> {
+    examine_under(&Policy::new(options)?, &[], |_, _| ())
+}
+
+pub(super) fn examine_under(
+    policy: &Policy,
+    needs: &[Need],
     mut progress: impl FnMut(&str, &KernelReport),
 ) -> Result<Report> {
-    let policy = Policy::new(options)?;
-    let mut link = Link::new(&policy);
+    let mut link = Link::new(policy);
     let (adapters, failures) =
         if policy.list.wants_adapters() { link.adapters() } else { Default::default() };
     let (wanted, unmatched) =
@@ -129,7 +165,9 @@ pub fn examine(
         adapters.iter().enumerate().filter(|(_, adapter)| wanted.contains(&Device::Gpu((*adapter).clone())))
     {
         let mut progress = |kernel: &KernelReport| progress(&adapter.label(), kernel);
-        reports.push(examine_adapter(&mut link, &policy, number, adapter, thorough, &mut progress)?);
+        let report = examine_adapter(&mut link, policy, number, adapter, needs, &mut progress)?;
+        let same_card_as = adapters[..number].iter().position(|earlier| earlier.is_same_card(adapter));
+        reports.push(AdapterReport { same_card_as, ..report });
     }
     let works = |device: &Device| match device {
         Device::Cpu => true,
@@ -137,8 +175,9 @@ pub fn examine(
             reports.iter().any(|report| adapters[report.number] == *adapter && report.is_usable)
         }
     };
-    let would_use = policy.list.resolve(&adapters).0.into_iter().find(works).map(|device| device.label());
-    Ok(Report { adapters: reports, failures, would_use })
+    let (devices, notes) = policy.list.resolve(&adapters);
+    let would_use = devices.into_iter().find(works).map(|device| device.label());
+    Ok(Report { adapters: reports, notes, failures, would_use })
 }
 
 fn examine_adapter(
@@ -146,21 +185,24 @@ fn examine_adapter(
     policy: &Policy,
     number: usize,
     adapter: &AdapterInfo,
-    thorough: bool,
+    needs: &[Need],
     progress: &mut dyn FnMut(&KernelReport),
 ) -> Result<AdapterReport> {
     let capabilities = adapter.advertised - policy.disabled;
-    let wanted =
-        Target { adapter: adapter.clone(), capabilities, timeout: policy.timeout, room: policy.memory };
+    // A driver that fails here fails its first probe too, which says so.
+    let memory = link.memory(adapter).unwrap_or(None);
+    let room = Room::of(adapter, memory.as_ref(), 0, policy.memory);
+    let bytes = room.bytes((policy.host)());
+    let wanted = Target { adapter: adapter.clone(), capabilities, timeout: policy.timeout, room: bytes };
     // If it does not open at all, the first probe says so.
-    let (target, refusal) = open(link, wanted.clone()).unwrap_or((wanted, None));
+    let opened = needs.first().and_then(|_| open(link, wanted.clone()).ok());
+    let (target, refusal) = opened.unwrap_or((wanted, None));
     // Results are always fresh. They replace what the cache held, so a mended driver is used at once.
     let mut verdicts = Verdicts::open(policy.cache.as_deref(), adapter);
     let (mut kernels, mut is_usable, mut broken) = (Vec::<KernelReport>::new(), true, None::<Fault>);
-    for need in Need::sample(thorough) {
+    for &need in needs {
         let (first, mut results) = (kernels.len(), Vec::new());
         for variant in need.variants() {
-            let timed = !matches!(need.kernel, Kernel::Receipt | Kernel::Checksum);
             let verdict = capabilities.contains(variant.needs).then(|| {
                 if let Some(refusal) =
                     refusal.as_ref().filter(|_| !target.capabilities.contains(variant.needs))
@@ -168,7 +210,7 @@ fn examine_adapter(
                     return Verdict::Failed(refusal.clone());
                 }
                 let reached =
-                    broken.clone().map_or_else(|| Verdict::reach(link, &target, need, variant, timed), Err);
+                    broken.clone().map_or_else(|| Verdict::reach(link, &target, need, variant), Err);
                 reached.unwrap_or_else(|fault| Verdict::Failed(broken.insert(fault).clone()))
             });
             kernels.push(kernel_report(need, variant, verdict.as_ref()));
@@ -192,26 +234,36 @@ fn examine_adapter(
             }
         }
         for kernel in &mut kernels[first..] {
-            kernel.is_chosen = winner.is_some_and(|winner| winner.name == kernel.variant);
+            kernel.is_chosen = winner.is_some_and(|(winner, _)| winner.name == kernel.variant);
         }
         is_usable &= winner.is_some();
         for (variant, verdict) in results.into_iter().filter(|_| winner.is_some() && broken.is_none()) {
             verdicts.insert(
                 Verdicts::key(need, variant).map_err(|fault| Error::Device { causes: vec![fault.detail] })?,
                 verdict,
+                target.timeout,
             );
         }
     }
+    let matrix_report = |shape: &MatrixShape| MatrixReport {
+        shape: shape.to_string(),
+        obstacle: shape.obstacle(adapter.advertised).map(String::from),
+    };
     Ok(AdapterReport {
         number,
         name: adapter.name.clone(),
         backend: adapter.api.name().into(),
         driver: adapter.driver.clone(),
         is_software: adapter.is_software(),
+        is_conformant: adapter.is_conformant,
+        same_card_as: None,
+        room: memory.map(|_| bytes),
+        shares_memory: room.shared > 0,
+        matrices: adapter.matrices.iter().map(matrix_report).collect(),
         capabilities: names(adapter.advertised),
         features: adapter.features.clone(),
         limits: adapter.limits.iter().cloned().collect(),
-        advice: adapter.seems_to_use_fxc().then(|| FXC_ADVICE.into()),
+        advice: adapter.dxc_failure.clone().or_else(|| adapter.seems_to_use_fxc().then(|| FXC_ADVICE.into())),
         is_usable,
         kernels,
     })
@@ -236,7 +288,7 @@ fn kernel_report(need: Need, variant: &Variant, verdict: Option<&Verdict>) -> Ke
         cause: verdict.and_then(Verdict::complaint),
         error: measured.map(|measured| measured.error),
         error_budget: error_budget(variant),
-        speed: measured.and_then(|measured| measured.timing).map(|timing| timing.work / timing.seconds / 1e9),
+        speed: measured.and_then(|measured| measured.timing).map(|timing| 1e-9 / timing.pace()),
         is_chosen: false,
     }
 }

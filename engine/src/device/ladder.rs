@@ -100,6 +100,8 @@ impl Ladder {
             return Move::Widen;
         }
         let repeated = self.good_steps.replace(0).is_some();
+        // A crash in the layers that the CPU holds says nothing against the GPU or its kernels.
+        let is_the_cpus = self.culprit(fault) == Some(&Device::Cpu) && self.device() != Some(&Device::Cpu);
         let culprit = self
             .culprit(fault)
             .filter(|culprit| ![self.device(), Some(&Device::Cpu)].contains(&Some(culprit)));
@@ -117,7 +119,11 @@ impl Ladder {
             FaultKind::NonFinite | FaultKind::Timeout => 2,
             _ => 1,
         };
-        let kernels_may_be_at_fault = !matches!(fault.kind, FaultKind::Permanent | FaultKind::OutOfMemory);
+        if is_the_cpus && fault.kind == FaultKind::Crash && self.stalled < PATIENCE {
+            return Move::Retry;
+        }
+        let kernels_may_be_at_fault =
+            !is_the_cpus && !matches!(fault.kind, FaultKind::Permanent | FaultKind::OutOfMemory);
         let rung = Capabilities::LADDER.into_iter().find(|(_, rung)| in_use.intersects(*rung));
         if let Some((name, rung)) = rung.filter(|_| repeated && kernels_may_be_at_fault) {
             self.dropped |= rung;

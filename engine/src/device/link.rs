@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Policy;
 use super::protocol::{Call, Reply};
 use super::worker::{Launcher, Worker};
-use crate::gpu::{AdapterInfo, Api};
+use crate::gpu::{AdapterInfo, Api, Memory};
 use crate::graph::Fault;
 
 pub(super) struct Link {
@@ -30,6 +30,14 @@ impl Link {
         self.worker = None;
     }
 
+    /// None if the adapter's API does not tell.
+    pub(super) fn memory(&mut self, adapter: &AdapterInfo) -> Result<Option<Memory>, Fault> {
+        match self.call(Call::Memory(adapter.clone()))? {
+            Reply::Memory(memory) => Ok(memory),
+            _ => Err(Fault::misunderstood()),
+        }
+    }
+
     /// Every adapter, best first, and a note for each API that failed when asked.
     pub(super) fn adapters(&mut self) -> (Vec<AdapterInfo>, Vec<String>) {
         let (mut adapters, mut notes) = (Vec::new(), Vec::new());
@@ -41,7 +49,9 @@ impl Link {
             }
         }
         // OpenGL has no optional capabilities, and does not tell discrete cards from integrated ones.
-        adapters.sort_by_key(|adapter| (adapter.is_software(), adapter.api == Api::Gl, adapter.class));
+        adapters.sort_by_key(|adapter| {
+            (!adapter.is_conformant, adapter.is_software(), adapter.api == Api::Gl, adapter.class)
+        });
         (adapters, notes)
     }
 }

@@ -52,7 +52,7 @@ impl DeviceList {
         for item in self.0.iter().take_while(|item| *item != "cpu") {
             let named =
                 |(number, adapter): &(usize, &AdapterInfo)| match (item.as_str(), item.parse::<usize>()) {
-                    ("auto", _) => !adapter.is_software(),
+                    ("auto", _) => !adapter.is_software() && adapter.is_conformant,
                     ("gpu", _) => true,
                     // "0" is the first adapter, and "4090" is part of a name.
                     (_, Ok(wanted)) if item.len() <= 2 => wanted == *number,
@@ -73,6 +73,7 @@ impl DeviceList {
                 }
             }
             if item == "auto" {
+                notes.extend(passed_over(adapters, &devices));
                 break;
             }
         }
@@ -83,6 +84,22 @@ impl DeviceList {
     }
 }
 
+/// A note for each card that only a driver which is not conformant would reach.
+fn passed_over<'a>(adapters: &'a [AdapterInfo], chosen: &'a [Device]) -> impl Iterator<Item = String> + 'a {
+    let is_left_out = |(_, adapter): &(usize, &AdapterInfo)| {
+        let is_it = |device: &Device| matches!(device, Device::Gpu(used) if used.is_same_card(adapter));
+        !adapter.is_conformant && !adapter.is_software() && !chosen.iter().any(is_it)
+    };
+    adapters.iter().enumerate().filter(is_left_out).map(|(number, adapter)| {
+        format!(
+            "{} is passed over, because its driver ({}) has not passed Vulkan's conformance tests; \
+             test it with `keel doctor`, and use it with KEEL_DEVICE={number},cpu",
+            adapter.label(),
+            adapter.driver
+        )
+    })
+}
+
 fn nothing_for(item: &str, adapters: &[AdapterInfo]) -> String {
     let numbered: Vec<String> = adapters
         .iter()
@@ -90,6 +107,9 @@ fn nothing_for(item: &str, adapters: &[AdapterInfo]) -> String {
         .map(|(number, adapter)| format!("{number}: {}", adapter.label()))
         .collect();
     match item {
+        "auto" if adapters.iter().any(|adapter| !adapter.is_software()) => {
+            "no conformant GPU driver was found".into()
+        }
         "auto" => "no hardware GPU was found".into(),
         _ if Api::allowed().is_empty() => {
             "no GPU adapter was found, because WGPU_BACKEND names none of this platform's APIs; unset it"

@@ -1,24 +1,23 @@
 //! Puts a model on the ladder's present device, and on those after it for what does not fit.
 
+use std::sync::Arc;
+
 use bytesize::ByteSize;
 use keel_shaders::{CacheFormat, Capabilities};
 
-use super::choose::choose;
+use super::choose::{Chosen, choose};
 use super::ladder::Ladder;
+use super::ledger::Claim;
 use super::link::Link;
 use super::list::Device;
 use super::opening::open;
-use super::placement::{self, MemoryPlan, Room, Share};
+use super::placement::{Demand, Share};
+use super::planning::Rooms;
 use super::protocol::{Call, Part, Reply, Target};
-use super::{DeviceStatus, Job, Placement, Policy};
+use super::{DeviceStatus, Job, Placement, Policy, overflow};
 use crate::cpu::Multiplier;
-use crate::gpu::{AdapterInfo, Need};
-use crate::graph::{Capacity, Fault, FaultKind};
-
-/// Left for the driver's own use, and for staging uploads.
-const RESERVED_BYTES: u64 = 256 << 20;
-/// How much of its share a device keeps each time that it runs out of memory.
-const SQUEEZE: f64 = 0.7;
+use crate::gpu::Need;
+use crate::graph::{Capacity, Fault};
 
 pub(super) struct Loading<'a> {
     pub job: &'a Job,
@@ -30,7 +29,11 @@ pub(super) struct Loading<'a> {
 }
 
 impl Loading<'_> {
-    pub(super) fn load(mut self, fallbacks: Vec<String>) -> Result<DeviceStatus, Fault> {
+    /// The claims keep other models of this process off its memory, for as long as they are held.
+    pub(super) fn load(
+        mut self,
+        mut fallbacks: Vec<String>,
+    ) -> Result<(DeviceStatus, Vec<Arc<Claim>>), Fault> {
         *self.in_use = Capabilities::empty();
         let cache = if self.ladder.wide_cache && self.job.cache == CacheFormat::F16 {
             CacheFormat::F32
@@ -38,9 +41,20 @@ impl Loading<'_> {
             self.job.cache
         };
         let capacity = self.job.capacity(self.ladder.appetite(), cache);
-        let rooms = self.rooms(capacity)?;
-        let shares = placement::place(&self.job.graph, capacity, &rooms, self.job.gpu_layers)
-            .map_err(|figures| Fault::new(FaultKind::Permanent, figures))?;
+        let demand = Demand { graph: &self.job.graph, capacity, gpu_layers: self.job.gpu_layers };
+        let rooms =
+            Rooms::survey(self.link, self.policy, self.ladder.remaining(), demand, self.ladder.squeezes)?;
+        let (shares, left_out) = overflow::place(self.link, self.policy, demand, &rooms)?;
+        let first = &rooms.each[0];
+        if shares[0].device != first.device || shares[0].stages.start > demand.first_on_gpus() {
+            let (room, needed) = (ByteSize(first.bytes(rooms.host)), demand.whole());
+            fallbacks.push(format!(
+                "{} has room for {room}, and the whole model needs {needed}",
+                first.device.label()
+            ));
+        }
+        fallbacks.extend(left_out);
+        let claims = shares.iter().filter_map(|share| self.policy.ledger.claim(share)).collect();
 
         let mut status = DeviceStatus {
             name: "CPU".into(),
@@ -49,15 +63,8 @@ impl Loading<'_> {
             is_working: true,
             ..Default::default()
         };
-        if shares[0].device != rooms[0].device || (shares.len() > 1 && self.job.gpu_layers.is_none()) {
-            let (room, needed) = (ByteSize(rooms[0].bytes), MemoryPlan::new(&self.job.graph, capacity, true));
-            status.fallbacks.push(format!(
-                "{} has room for {room}, and the whole model needs {needed}",
-                rooms[0].device.label()
-            ));
-        }
         let parts = shares.iter().map(|share| {
-            let room = rooms.iter().find(|room| room.device == share.device).map_or(0, |room| room.bytes);
+            let room = rooms.bytes_on(&share.device);
             self.part(share, room, capacity, &mut status).map_err(|fault| fault.on(&share.device.key()))
         });
         let mut parts = parts.collect::<Result<Vec<_>, _>>()?;
@@ -75,52 +82,13 @@ impl Loading<'_> {
             .zip(allocated)
             .for_each(|(placement, bytes)| placement.allocated = bytes);
         status.capabilities = self.in_use.names().into_iter().map(String::from).collect();
-        Ok(status)
-    }
-
-    fn rooms(&mut self, capacity: Capacity) -> Result<Vec<Room>, Fault> {
-        let (host, mut rooms) = (placement::host_memory(), Vec::<Room>::new());
-        let whole = MemoryPlan::new(&self.job.graph, capacity, true).total();
-        for device in self.ladder.remaining() {
-            let Device::Gpu(adapter) = device else { continue };
-            // Another API may list the same card again.
-            let is_other = |first: &AdapterInfo| {
-                first.is_software() == adapter.is_software()
-                    && (first.api == adapter.api || first.is_software())
-            };
-            match rooms.first() {
-                Some(Room { device: Device::Gpu(first), bytes }) if *bytes >= whole || !is_other(first) => {
-                    continue;
-                }
-                _ => {}
-            }
-            let free = match self
-                .link
-                .call(Call::Memory(adapter.clone()))
-                .map_err(|fault| fault.on(&device.key()))?
-            {
-                _ if adapter.is_software() => host,
-                Reply::Memory(free) => free.map_or(u64::MAX, |free| free.saturating_sub(RESERVED_BYTES)),
-                _ => return Err(Fault::misunderstood()),
-            };
-            let mut bytes = free.min(self.policy.memory);
-            if rooms.is_empty() && self.ladder.squeezes > 0 {
-                bytes = (bytes.min(whole) as f64 * SQUEEZE.powi(self.ladder.squeezes)) as u64;
-            }
-            rooms.push(Room { device: device.clone(), bytes });
-        }
-        if self.ladder.remaining().contains(&Device::Cpu)
-            || self.job.gpu_layers.is_some_and(|count| count + 2 < self.job.graph.stages())
-        {
-            rooms.push(Room { device: Device::Cpu, bytes: host });
-        }
-        Ok(rooms)
+        Ok((status, claims))
     }
 
     /// Chooses a share's kernels, and adds it to the status.
     fn part(
         &mut self,
-        Share { device, stages, memory }: &Share,
+        Share { device, stages, memory, .. }: &Share,
         room: u64,
         capacity: Capacity,
         status: &mut DeviceStatus,
@@ -146,11 +114,12 @@ impl Loading<'_> {
             Target { adapter: adapter.clone(), capabilities, timeout: self.policy.timeout, room },
         )?;
         status.fallbacks.extend(refusal.map(|fault| format!("{}: {fault}", device.label())));
+        status.fallbacks.extend(adapter.dxc_failure.clone());
         for pinned in self.policy.pinned.iter().filter(|pinned| !target.capabilities.contains(pinned.needs)) {
             log::warn!("KEEL_KERNELS names {}, which {} cannot run", pinned.name, device.label());
         }
         let needs = Need::of(&self.job.graph.part(stages.clone()), capacity.cache);
-        let (choices, dropped) = choose(self.link, self.policy, &target, &needs)?;
+        let Chosen { choices, dropped, .. } = choose(self.link, self.policy, &target, &needs)?;
         *self.in_use |= choices.capabilities();
         if !status.is_gpu {
             let disabled = (adapter.advertised & self.policy.disabled).names().into_iter();
@@ -159,7 +128,8 @@ impl Loading<'_> {
             (status.backend, status.is_gpu) = (adapter.api.name().into(), true);
             status.kernels.extend(choices.variants.iter().map(|(need, name)| need.label(name)));
         }
-        status.fallbacks.extend(dropped);
+        status.fallbacks.extend(dropped.clone());
+        status.dropped_kernels.extend(dropped);
         Ok(Part { gpu: Some((target, choices)), ..part })
     }
 }

@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use keel_shaders::{Capabilities, VARIANTS, Variant};
 
+use super::host::Host;
+use super::ledger::Ledger;
 use super::list::DeviceList;
+use super::room::MemoryLimit;
 use super::session::Session;
 use super::worker::{Launcher, Worker};
 use super::{WorkerCommand, process};
@@ -33,7 +36,8 @@ pub struct DeviceOptions {
     pub cpu_precision: Option<CpuPrecision>,
     /// `KEEL_GPU_TIMEOUT`, in seconds: the longest wait for a device. Default 30.
     pub timeout: Option<Duration>,
-    /// `KEEL_GPU_MEMORY`, such as `6GiB`: the most bytes to use on each adapter. Default: what it has free.
+    /// The most bytes for this model to use on each adapter. `KEEL_GPU_MEMORY`, such as `6GiB`, is for all of the
+    /// process's models together. Default: what the adapter has free, less a margin for the display.
     pub memory: Option<u64>,
     /// Where the results of probing are kept. Default `cache` in `KEEL_HOME`, or else in `~/.keel`.
     pub cache: Option<PathBuf>,
@@ -52,7 +56,9 @@ pub(crate) struct Policy {
     pub(super) pinned: Vec<&'static Variant>,
     pub(super) precision: CpuPrecision,
     pub(super) timeout: Duration,
-    pub(super) memory: u64,
+    pub(super) memory: Option<MemoryLimit>,
+    pub(super) ledger: Ledger,
+    pub(super) host: Arc<dyn Fn() -> Host + Send + Sync>,
     pub(super) cache: Option<PathBuf>,
     pub(super) launcher: Launcher,
     /// The wait before a rebuild, which doubles with each fault in a row, so that a reset can finish.
@@ -83,7 +89,12 @@ impl Policy {
             pinned: look_up(&setting(&options.kernels, "KEEL_KERNELS"), "kernel variant", variants)?,
             precision: options.cpu_precision.map_or_else(precision_variable, Ok)?,
             timeout: options.timeout.map_or_else(timeout_variable, Ok)?.min(LONGEST_TIMEOUT),
-            memory: options.memory.map_or_else(memory_variable, Ok)?,
+            memory: match options.memory {
+                Some(bytes) => Some(MemoryLimit::Model(bytes)),
+                None => memory_variable()?.map(MemoryLimit::Process),
+            },
+            ledger: Ledger::of_this_process(),
+            host: Arc::new(Host::now),
             cache: options.cache.clone().or_else(|| Some(home?.join("cache"))),
             launcher: match (options.worker.clone(), options.shared.clone()) {
                 (Some(_), Some(_)) => {
@@ -94,7 +105,7 @@ impl Policy {
                 (Some(command), None) => Arc::new(move || process::launch(&command)),
                 (None, shared) => Arc::new(move || {
                     let shared = shared.clone();
-                    Worker::thread(|pulse| Session::new(pulse).sharing(shared))
+                    Worker::thread(|signals| Session::new(signals).sharing(shared))
                 }),
             },
             pause: Duration::from_millis(40),
@@ -143,13 +154,13 @@ fn timeout_variable() -> Result<Duration> {
     })
 }
 
-fn memory_variable() -> Result<u64> {
-    let Some(text) = variable("KEEL_GPU_MEMORY") else { return Ok(u64::MAX) };
+fn memory_variable() -> Result<Option<u64>> {
+    let Some(text) = variable("KEEL_GPU_MEMORY") else { return Ok(None) };
     let wrong = |_| {
         Error::Invalid(format!(
             "KEEL_GPU_MEMORY is {}, and must be a size such as 6GiB or 500MB",
             quoted(&text)
         ))
     };
-    text.parse::<bytesize::ByteSize>().map(|size| size.as_u64()).map_err(wrong)
+    text.parse::<bytesize::ByteSize>().map(|size| Some(size.as_u64())).map_err(wrong)
 }

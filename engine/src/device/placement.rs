@@ -4,9 +4,10 @@ use std::fmt;
 use std::ops::Range;
 
 use bytesize::ByteSize;
-use sysinfo::{CGroupLimits, MemoryRefreshKind, RefreshKind, System};
 
+use super::host::Host;
 use super::list::Device;
+use super::room::Room;
 use crate::graph::{Capacity, Graph};
 use crate::{cpu, gpu};
 
@@ -43,85 +44,74 @@ impl fmt::Display for MemoryPlan {
     }
 }
 
-/// A device, and the bytes that it can give.
-pub(super) struct Room {
-    pub device: Device,
-    pub bytes: u64,
-}
-
 pub(super) struct Share {
     pub device: Device,
     pub stages: Range<usize>,
     pub memory: MemoryPlan,
+    /// How much of that comes out of the system's memory.
+    pub from_host: u64,
 }
 
-/// Each room in turn takes the last stages that are left, as many as fit, and GPUs no more than
-/// `gpu_layers` layers between them. The shares come in that order. The error gives the figures.
-pub(super) fn place(
-    graph: &Graph,
-    capacity: Capacity,
-    rooms: &[Room],
-    gpu_layers: Option<usize>,
-) -> Result<Vec<Share>, String> {
-    // Besides the layers there are the embedding before them, and the head after.
-    let layers = graph.stages() - 2;
-    let first_on_gpus = gpu_layers.filter(|count| *count < layers).map_or(0, |count| 1 + layers - count);
-    let (mut shares, mut end) = (Vec::new(), graph.stages());
-    for Room { device, bytes } in rooms {
-        let on_gpu = *device != Device::Cpu;
-        let memory = |start: usize| MemoryPlan::new(&graph.part(start..end), capacity, on_gpu);
-        let starts: Vec<usize> = (if on_gpu { first_on_gpus } else { 0 }..end).collect();
-        if let Some(&start) = starts.get(starts.partition_point(|&start| memory(start).total() > *bytes)) {
-            shares.push(Share { device: device.clone(), stages: start..end, memory: memory(start) });
-            end = start;
+/// A model's stages, and how many of its layers may go to GPUs.
+#[derive(Clone, Copy)]
+pub(super) struct Demand<'a> {
+    pub graph: &'a Graph,
+    pub capacity: Capacity,
+    pub gpu_layers: Option<usize>,
+}
+
+impl Demand<'_> {
+    /// The stages before this one are the CPU's, whatever room there is.
+    pub(super) fn first_on_gpus(self) -> usize {
+        // Besides the layers there are the embedding before them, and the head after.
+        let layers = self.graph.stages() - 2;
+        self.gpu_layers.filter(|count| *count < layers).map_or(0, |count| 1 + layers - count)
+    }
+
+    pub(super) fn whole(self) -> MemoryPlan {
+        MemoryPlan::new(self.graph, self.capacity, true)
+    }
+
+    /// Each room in turn takes the last stages that are left, as many as fit. The shares come in that order. The
+    /// error gives the figures.
+    ///
+    /// What a GPU takes of the system's memory cannot be paged out, so it takes none unless the CPU's share then
+    /// fits in what is left. The CPU's weights can be, since they are mapped from their files.
+    pub(super) fn place(self, rooms: &[Room], host: Host) -> Result<Vec<Share>, String> {
+        let unpinned: Vec<Room> = rooms
+            .iter()
+            .map(|room| Room { shared: if room.pins() { 0 } else { room.shared }, ..room.clone() })
+            .collect();
+        let pinning = rooms.iter().any(Room::pins).then(|| self.fill(rooms, host.pinnable)).flatten();
+        pinning.or_else(|| self.fill(&unpinned, host.free)).ok_or_else(|| self.refusal(rooms, host))
+    }
+
+    fn fill(self, rooms: &[Room], mut host_bytes: u64) -> Option<Vec<Share>> {
+        let (mut shares, mut end) = (Vec::new(), self.graph.stages());
+        for Room { device, own, shared } in rooms {
+            let (on_gpu, bytes) = (*device != Device::Cpu, own.saturating_add(host_bytes.min(*shared)));
+            let memory = |start: usize| MemoryPlan::new(&self.graph.part(start..end), self.capacity, on_gpu);
+            let starts: Vec<usize> = (if on_gpu { self.first_on_gpus() } else { 0 }..end).collect();
+            if let Some(&start) = starts.get(starts.partition_point(|&start| memory(start).total() > bytes)) {
+                let memory = memory(start);
+                let from_host = memory.total().saturating_sub(*own);
+                shares.push(Share { device: device.clone(), stages: start..end, memory, from_host });
+                (host_bytes, end) = (host_bytes - from_host, start);
+            }
         }
+        (end == 0).then_some(shares)
     }
-    if end == 0 {
-        return Ok(shares);
-    }
-    let needed = MemoryPlan::new(graph, capacity, rooms[0].device != Device::Cpu);
-    let offered: Vec<_> =
-        rooms.iter().map(|room| format!("{} on {}", ByteSize(room.bytes), room.device.label())).collect();
-    Err(format!(
-        "the model does not fit: with a context of {} it needs {needed}, and there is room for {}; \
-         choose a smaller context or quantisation, a Q8_0 KV cache, or more devices",
-        capacity.context,
-        offered.join(" and ")
-    ))
-}
 
-/// What the host can give without swapping out what is in use.
-pub(super) fn host_memory() -> u64 {
-    let Ok(system) =
-        System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()))
-    else {
-        return u64::MAX;
-    };
-    // Elsewhere, memory that is counted as used may be given up readily.
-    let free = if cfg!(target_os = "linux") {
-        system.available_memory() + system.free_swap()
-    } else {
-        system.total_memory()
-    };
-    spare_memory(free, system.cgroup_limits())
-}
-
-/// A container's own figure for free memory counts cached files as used, though they are given up on demand.
-fn spare_memory(on_host: u64, container: Option<CGroupLimits>) -> u64 {
-    let in_container = container.map(|limits| limits.total_memory.saturating_sub(limits.rss));
-    [Some(on_host), in_container].into_iter().flatten().filter(|bytes| *bytes > 0).min().unwrap_or(u64::MAX)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_container_full_of_cached_files_still_has_room() {
-        let container = CGroupLimits { total_memory: 8000, free_memory: 10, free_swap: 0, rss: 500 };
-        assert_eq!(
-            [64_000, 2000].map(|on_host| spare_memory(on_host, Some(container.clone()))),
-            [7500, 2000]
-        );
+    fn refusal(self, rooms: &[Room], host: Host) -> String {
+        let needed = MemoryPlan::new(self.graph, self.capacity, rooms[0].device != Device::Cpu);
+        let offer = |room: &Room| format!("{} on {}", ByteSize(room.bytes(host)), room.device.label());
+        let sharers = rooms.iter().filter(|room| room.shared > 0).count();
+        format!(
+            "the model does not fit: with a context of {} it needs {needed}, and there is room for {}{}; \
+             choose a smaller context or quantisation, a Q8_0 KV cache, or more devices",
+            self.capacity.context,
+            rooms.iter().map(offer).collect::<Vec<_>>().join(" and "),
+            if sharers > 1 { ", which share the system's memory" } else { "" }
+        )
     }
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::cpu::CpuPrecision;
 use crate::format::Location;
-use crate::gpu::probe::Measured;
-use crate::gpu::{AdapterInfo, Api, Choices, Need};
+use crate::gpu::probe::{Measured, Timing};
+use crate::gpu::{AdapterInfo, Api, Choices, Memory, Need};
 use crate::graph::{Batch, Capacity, Fault, Prediction, StepTimes};
 
 /// An adapter, and how to open it.
@@ -35,8 +35,9 @@ pub(super) enum Call {
     Adapters(Api),
     Memory(AdapterInfo),
     Open(Target),
-    Probe { target: Target, need: Need, variant: String, timed: bool },
+    Probe { target: Target, need: Need, variant: String },
     Race { target: Target, need: Need, variants: [String; 2] },
+    TimeCpu { need: Need, precision: CpuPrecision },
     Load { location: Location, fingerprint: u64, capacity: Capacity, parts: Vec<Part> },
     Step(Batch),
     Time(Batch),
@@ -49,8 +50,9 @@ pub(super) enum Reply {
     Measured(Measured),
     /// How many times as long as the first variant the second took.
     Raced(f64),
-    /// Free bytes, if the API tells.
-    Memory(Option<u64>),
+    CpuTiming(Timing),
+    /// None if the API does not tell.
+    Memory(Option<Memory>),
     /// The bytes allocated for each part, if the API tells.
     Loaded(Vec<Option<u64>>),
     Predictions(Vec<Prediction>),
@@ -61,5 +63,7 @@ pub(super) enum Reply {
 pub(super) enum Message {
     /// The call is still making progress.
     Pulse,
+    /// The call has moved on to the device of this key.
+    Using(String),
     Done(Result<Reply, Fault>),
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use keel_shaders::Capabilities;
 
 use super::ladder::{Ladder, Move};
+use super::ledger::Claim;
 use super::link::Link;
 use super::list::{Device, DeviceList};
 use super::loading::Loading;
@@ -24,6 +25,8 @@ pub(crate) struct Runner {
     job: Job,
     policy: Policy,
     link: Link,
+    /// Dropped after the link, whose worker holds that memory.
+    claims: Vec<Arc<Claim>>,
     ladder: Ladder,
     /// What the kernels now loaded need.
     in_use: Capabilities,
@@ -46,6 +49,7 @@ impl Runner {
         Self {
             job,
             link: Link::new(&policy),
+            claims: Vec::new(),
             policy,
             ladder: Ladder::new(Vec::new()),
             in_use: Capabilities::empty(),
@@ -112,9 +116,11 @@ impl Runner {
 
     fn build(&mut self) -> Result<()> {
         while self.ladder.device().is_some() {
+            self.claims.clear();
             let Self { job, policy, ladder, link, in_use, .. } = self;
             match (Loading { job, policy, ladder, link, in_use }).load(self.fallbacks.clone()) {
-                Ok(status) => {
+                Ok((status, claims)) => {
+                    self.claims = claims;
                     self.publish(status);
                     return Ok(());
                 }
@@ -122,6 +128,7 @@ impl Runner {
             }
         }
         self.link.dismiss();
+        self.claims.clear();
         let mut status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
         let is_damaged = std::mem::take(&mut self.is_damaged);
         (status.is_working, status.fallbacks) = (is_damaged, self.fallbacks.clone());

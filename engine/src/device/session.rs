@@ -7,31 +7,38 @@ use std::time::Duration;
 
 use keel_shaders::Variant;
 
+use super::host::Host;
 use super::list::Device;
 use super::protocol::{Call, Part, Reply, Target};
-use super::worker::Handler;
+use super::room::blame_memory;
+use super::worker::{Handler, Signals};
 use crate::arch;
 use crate::cpu::{Cpu, CpuPrecision};
 use crate::format::{Checkpoint, Location};
-use crate::gpu::{self, AdapterInfo, Api, Choices, Context, Gpu, SharedDevice, probe};
+use crate::gpu::probe::FullSize;
+use crate::gpu::{self, AdapterInfo, Api, Choices, Context, Gpu, Memory, Need, SharedDevice, probe};
 use crate::graph::{
-    Backend, Batch, Capacity, Chain, Fault, FaultKind, Graph, Prediction, Pulse, Segment, StepTimes, Value,
+    Announce, Backend, Batch, Capacity, Chain, Fault, FaultKind, Graph, Prediction, Pulse, Segment,
+    StepTimes, Value,
 };
 
 const PULSE_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(super) struct Session {
     pulse: Pulse,
+    announce: Announce,
     /// Set during work that touches no driver. That cannot hang, so a timer pulses for it.
     off_device: Arc<AtomicBool>,
     shared: Option<SharedDevice>,
     model: Option<Chain>,
+    /// The latest, since the variants of a kernel are probed in a row.
+    full_size: Option<((Target, Need), Arc<FullSize>)>,
     contexts: Vec<(Target, Arc<Context>)>,
     adapters: HashMap<Api, Vec<(AdapterInfo, wgpu::Adapter)>>,
 }
 
 impl Session {
-    pub(super) fn new(pulse: Pulse) -> Self {
+    pub(super) fn new(Signals { pulse, announce }: Signals) -> Self {
         let off_device = Arc::new(AtomicBool::new(false));
         let (flag, timer_pulse) = (Arc::downgrade(&off_device), Arc::downgrade(&pulse));
         // If it cannot start, long work on the CPU meets the same deadline as a GPU's.
@@ -41,7 +48,16 @@ impl Session {
                 std::thread::sleep(PULSE_INTERVAL);
             }
         });
-        Self { pulse, off_device, shared: None, model: None, contexts: Vec::new(), adapters: HashMap::new() }
+        Self {
+            pulse,
+            announce,
+            off_device,
+            shared: None,
+            model: None,
+            full_size: None,
+            contexts: Vec::new(),
+            adapters: HashMap::new(),
+        }
     }
 
     pub(super) fn sharing(self, shared: Option<SharedDevice>) -> Self {
@@ -73,6 +89,32 @@ impl Session {
         Ok(context)
     }
 
+    fn full_size(&mut self, target: &Target, need: Need) -> Result<Arc<FullSize>, Fault> {
+        let key = (target.clone(), need);
+        let problem = match self.full_size.take().filter(|(known, _)| *known == key) {
+            Some((_, problem)) => problem,
+            None => {
+                self.off_device.store(true, Ordering::Relaxed);
+                let problem = FullSize::new(need, target.adapter.is_software(), target.room);
+                self.off_device.store(false, Ordering::Relaxed);
+                Arc::new(problem?)
+            }
+        };
+        self.full_size = Some((key, Arc::clone(&problem)));
+        Ok(problem)
+    }
+
+    /// A fault on one of the open devices, put down to its memory if that has run out.
+    fn explain(&mut self, fault: Fault) -> Fault {
+        let mut open = self.contexts.iter().map(|(target, _)| target.adapter.clone());
+        let culprit = open.find(|adapter| fault.device == Some(Device::Gpu(adapter.clone()).key()));
+        let Some(culprit) = culprit.filter(|_| fault.kind == FaultKind::Unproven) else { return fault };
+        match self.adapter(&culprit).ok().and_then(|adapter| Memory::of(&adapter)) {
+            Some(memory) => blame_memory(fault, &culprit, &memory, Host::now()),
+            None => fault,
+        }
+    }
+
     fn load(&mut self, graph: Arc<Graph>, capacity: Capacity, parts: Vec<Part>) -> Result<Reply, Fault> {
         let (mut segments, mut allocated) = (Vec::new(), Vec::new());
         for Part { stages, gpu, precision } in parts {
@@ -80,12 +122,13 @@ impl Session {
             self.off_device.store(gpu.is_none(), Ordering::Relaxed);
             let device =
                 gpu.as_ref().map_or(Device::Cpu, |(target, _)| Device::Gpu(target.adapter.clone())).key();
+            (self.announce)(&device);
             let (backend, bytes) =
                 self.backend(part, capacity, gpu, precision).map_err(|fault| fault.on(&device))?;
             segments.push(Segment { first_stage, device, backend });
             allocated.push(bytes);
         }
-        self.model = Some(Chain::new(graph, segments));
+        self.model = Some(Chain::new(graph, segments, Arc::clone(&self.announce)));
         Ok(Reply::Loaded(allocated))
     }
 
@@ -111,19 +154,25 @@ impl Session {
                 Ok(Reply::Adapters(self.adapters(api).iter().map(|(info, _)| info.clone()).collect()))
             }
             Call::Open(target) => self.context(target).map(|_| Reply::Opened),
-            Call::Probe { target, need, variant, timed } => {
+            Call::Probe { target, need, variant } => {
                 let variant = Variant::named(&variant).ok_or_else(Fault::misunderstood)?;
-                let room = timed.then_some(target.room);
-                probe::measure(&self.context(target)?, need, variant, room).map(Reply::Measured)
+                let full_size = need.is_timed().then(|| self.full_size(&target, need)).transpose()?;
+                probe::measure(&self.context(target)?, need, variant, full_size.as_deref())
+                    .map(Reply::Measured)
             }
             Call::Race { target, need, variants } => {
                 let [first, second] =
                     variants.map(|name| Variant::named(&name).ok_or_else(Fault::misunderstood));
-                let room = target.room;
-                probe::race(&self.context(target)?, need, [first?, second?], room).map(Reply::Raced)
+                let full_size = self.full_size(&target, need)?;
+                probe::race(&self.context(target)?, need, [first?, second?], &full_size).map(Reply::Raced)
             }
-            Call::Memory(adapter) => Ok(Reply::Memory(gpu::free_memory(&self.adapter(&adapter)?))),
+            Call::TimeCpu { need, precision } => {
+                self.off_device.store(true, Ordering::Relaxed);
+                probe::time_cpu(need, precision).map(Reply::CpuTiming)
+            }
+            Call::Memory(adapter) => Ok(Reply::Memory(Memory::of(&self.adapter(&adapter)?))),
             Call::Load { location, fingerprint, capacity, parts } => {
+                self.full_size = None;
                 self.off_device.store(true, Ordering::Relaxed);
                 self.load(reopen(&location, fingerprint)?, capacity, parts)
             }
@@ -144,7 +193,7 @@ impl Handler for Session {
             None => self.answer(call),
         };
         self.off_device.store(false, Ordering::Relaxed);
-        reply
+        reply.map_err(|fault| self.explain(fault))
     }
 }
 

@@ -20,6 +20,8 @@ pub struct DeviceStatus {
     pub placement: Vec<Placement>,
     /// Why better devices, capabilities or kernels are not in use.
     pub fallbacks: Vec<String>,
+    /// Those of the fallbacks that are kernels which the driver advertised, and then failed at.
+    pub dropped_kernels: Vec<String>,
     /// How many faults there have been since the model was loaded.
     pub faults: u64,
     /// The latest of them.

@@ -32,24 +32,17 @@ impl Verdict {
         target: &Target,
         need: Need,
         variant: &Variant,
-        timed: bool,
     ) -> Result<Self, Fault> {
-        if let passed @ Self::Passed(_) = Self::attempt(link, target, need, variant, timed) {
+        if let passed @ Self::Passed(_) = Self::attempt(link, target, need, variant) {
             return Ok(passed);
         }
         link.dismiss();
-        match Self::attempt(link, target, need, variant, timed) {
+        match Self::attempt(link, target, need, variant) {
             Self::Failed(fault) if need == Need::RECEIPT || fault.kind == FaultKind::OutOfMemory => {
                 Err(fault)
             }
             failed @ Self::Failed(_) => {
-                match Self::attempt(
-                    link,
-                    target,
-                    Need::RECEIPT,
-                    Choices::default().variant(Need::RECEIPT)?,
-                    false,
-                ) {
+                match Self::attempt(link, target, Need::RECEIPT, Choices::default().variant(Need::RECEIPT)?) {
                     Self::Failed(fault) => Err(fault),
                     _ => Ok(failed),
                 }
@@ -58,8 +51,8 @@ impl Verdict {
         }
     }
 
-    fn attempt(link: &mut Link, target: &Target, need: Need, variant: &Variant, timed: bool) -> Self {
-        match link.call(Call::Probe { target: target.clone(), need, variant: variant.name.into(), timed }) {
+    fn attempt(link: &mut Link, target: &Target, need: Need, variant: &Variant) -> Self {
+        match link.call(Call::Probe { target: target.clone(), need, variant: variant.name.into() }) {
             Ok(Reply::Measured(measured)) if measured.error <= error_budget(variant) => {
                 Self::Passed(measured)
             }
@@ -82,8 +75,16 @@ impl Verdict {
 /// The verdicts on one adapter under one driver, by a hash of each module's source.
 pub(super) struct Verdicts {
     path: Option<PathBuf>,
-    entries: BTreeMap<String, (Verdict, SystemTime)>,
+    entries: BTreeMap<String, Entry>,
     changed: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    verdict: Verdict,
+    reached: SystemTime,
+    /// How long the device was given.
+    timeout: Duration,
 }
 
 impl Verdicts {
@@ -102,23 +103,25 @@ impl Verdicts {
         Ok(format!("{} {}", variant.name, hash(&sources)))
     }
 
-    pub(super) fn get(&self, key: &str, timed: bool) -> Option<Verdict> {
-        let (verdict, at) = self.entries.get(key)?;
-        let holds = match verdict {
-            Verdict::Passed(measured) => measured.timing.is_some() || !timed,
-            _ => at.elapsed().is_ok_and(|age| age < FAILURE_MEMORY),
+    /// The verdict that still holds for a device that is now waited for as long as `timeout`.
+    pub(super) fn get(&self, key: &str, timeout: Duration) -> Option<Verdict> {
+        let entry = self.entries.get(key)?;
+        let holds = match &entry.verdict {
+            Verdict::Passed(_) => true,
+            Verdict::Failed(fault) if fault.kind == FaultKind::Timeout && timeout > entry.timeout => false,
+            _ => entry.reached.elapsed().is_ok_and(|age| age < FAILURE_MEMORY),
         };
-        holds.then(|| verdict.clone())
+        holds.then(|| entry.verdict.clone())
     }
 
-    pub(super) fn insert(&mut self, key: String, verdict: Verdict) {
-        self.entries.insert(key, (verdict, SystemTime::now()));
+    pub(super) fn insert(&mut self, key: String, verdict: Verdict, timeout: Duration) {
+        self.entries.insert(key, Entry { verdict, reached: SystemTime::now(), timeout });
         self.changed = true;
     }
 
     /// For when a kernel that passed has failed in use. The driver is then not what it was.
     pub(super) fn forget_passes(&mut self) {
-        self.entries.retain(|_, (verdict, _)| !matches!(verdict, Verdict::Passed(_)));
+        self.entries.retain(|_, entry| !matches!(entry.verdict, Verdict::Passed(_)));
         self.changed = true;
     }
 

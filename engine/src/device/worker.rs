@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::protocol::{Call, Message, Reply};
-use crate::graph::{Fault, FaultKind, Pulse};
+use crate::graph::{Announce, Fault, FaultKind, Pulse};
 
 /// Added to a deadline, so that a worker's own timeout, which can say more, comes first.
 const GRACE: Duration = Duration::from_millis(500);
@@ -18,6 +18,12 @@ pub(super) type Launcher = Arc<dyn Fn() -> Result<Worker, Fault> + Send + Sync>;
 
 pub(super) trait Handler {
     fn handle(&mut self, call: Call) -> Result<Reply, Fault>;
+}
+
+/// What a handler can tell its supervisor in the middle of a call.
+pub(super) struct Signals {
+    pub pulse: Pulse,
+    pub announce: Announce,
 }
 
 pub(super) struct Worker {
@@ -45,7 +51,7 @@ impl Worker {
     }
 
     pub(super) fn thread<H: Handler>(
-        handler: impl FnOnce(Pulse) -> H + Send + 'static,
+        handler: impl FnOnce(Signals) -> H + Send + 'static,
     ) -> Result<Self, Fault> {
         let body = |calls: Receiver<Call>, messages: Sender<Message>| {
             serve(handler, calls.into_iter(), move |message| drop(messages.send(message)));
@@ -57,17 +63,20 @@ impl Worker {
     pub(super) fn call(&mut self, call: Call, timeout: Duration) -> Result<Reply, Fault> {
         // If the worker is gone, its last message or its silence says so below.
         let _ = self.calls.as_ref().and_then(|calls| calls.send(call).ok());
-        loop {
+        let mut in_use = None;
+        let reply = loop {
             match self.messages.recv_timeout(timeout + GRACE.min(timeout)) {
                 Ok(Message::Pulse) => {}
-                Ok(Message::Done(reply)) => return reply,
-                Err(RecvTimeoutError::Disconnected) => return Err(crash("the device's worker is gone")),
+                Ok(Message::Using(device)) => in_use = Some(device),
+                Ok(Message::Done(reply)) => break reply,
+                Err(RecvTimeoutError::Disconnected) => break Err(crash("the device's worker is gone")),
                 Err(RecvTimeoutError::Timeout) => {
                     self.stuck = true;
-                    return Err(Fault::timeout(timeout));
+                    break Err(Fault::timeout(timeout));
                 }
             }
-        }
+        };
+        reply.map_err(|fault| Fault { device: fault.device.or(in_use), ..fault })
     }
 }
 
@@ -86,13 +95,13 @@ impl Drop for Worker {
 
 /// Answers calls until they end or one fails.
 pub(super) fn serve<H: Handler>(
-    handler: impl FnOnce(Pulse) -> H,
+    handler: impl FnOnce(Signals) -> H,
     calls: impl Iterator<Item = Call>,
     send: impl Fn(Message) + Send + Sync + 'static,
 ) {
     let send = Arc::new(send);
     let (pulse_send, last_pulse) = (Arc::downgrade(&send), Mutex::new(Instant::now()));
-    let mut handler = handler(Arc::new(move || {
+    let pulse = Arc::new(move || {
         if let Ok(mut last) = last_pulse.try_lock()
             && last.elapsed() >= LEAST_PULSE_GAP
             && let Some(send) = pulse_send.upgrade()
@@ -100,7 +109,12 @@ pub(super) fn serve<H: Handler>(
             *last = Instant::now();
             send(Message::Pulse);
         }
-    }));
+    });
+    let announce_send = Arc::downgrade(&send);
+    let announce = Arc::new(move |device: &str| {
+        announce_send.upgrade().inspect(|send| send(Message::Using(device.into())));
+    });
+    let mut handler = handler(Signals { pulse, announce });
     for call in calls {
         let reply = catch_unwind(AssertUnwindSafe(|| handler.handle(call)));
         let reply = reply.unwrap_or_else(|panic| Err(Fault::panicked(&*panic)));

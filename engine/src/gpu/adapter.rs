@@ -2,7 +2,9 @@
 
 use keel_shaders::Capabilities;
 use serde::{Deserialize, Serialize};
-use wgpu::{CooperativeScalarType, DeviceType, Features};
+use wgpu::{DeviceType, Features};
+
+use super::{MatrixShape, dx12, vulkan};
 
 /// A graphics API. Each is asked on its own, so that one broken driver hides no other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -59,7 +61,16 @@ pub(crate) struct AdapterInfo {
     pub name: String,
     pub driver: String,
     pub class: Class,
+    /// The card's PCI vendor and device numbers, and its address. Each is absent where the API does not tell.
+    pub vendor: Option<u32>,
+    pub model: Option<u32>,
+    pub address: Option<String>,
+    /// False for a Vulkan driver that has not passed the conformance tests, such as WSL2's.
+    pub is_conformant: bool,
+    /// Why it does not use the DXC that was found.
+    pub dxc_failure: Option<String>,
     pub advertised: Capabilities,
+    pub matrices: Vec<MatrixShape>,
     pub features: Vec<String>,
     pub limits: Vec<(String, u64)>,
 }
@@ -69,7 +80,19 @@ impl AdapterInfo {
         self.class == Class::Software
     }
 
-    /// wgpu falls back to that compiler in silence, and shows it only by the features that it then lacks.
+    /// Whether both may be one card, seen through two drivers or APIs. In doubt they are, so that no memory counts twice.
+    pub(crate) fn is_same_card(&self, other: &Self) -> bool {
+        let differ = |a: Option<u32>, b: Option<u32>| a.zip(b).is_some_and(|(a, b)| a != b);
+        match (&self.address, &other.address) {
+            _ if self.is_software() || other.is_software() => self == other,
+            _ if differ(self.vendor, other.vendor) || differ(self.model, other.model) => false,
+            (Some(own), Some(other)) => own == other,
+            // One driver lists each card once.
+            _ => (self.api, &self.driver) != (other.api, &other.driver) || self.index == other.index,
+        }
+    }
+
+    /// wgpu shows that compiler only by the features that an adapter then lacks.
     pub(crate) fn seems_to_use_fxc(&self) -> bool {
         self.api == Api::Dx12 && !self.advertised.intersects(Capabilities::SUBGROUPS | Capabilities::F16)
     }
@@ -81,13 +104,25 @@ impl AdapterInfo {
 
 /// Loads the API's drivers.
 pub(crate) fn adapters(api: Api) -> Vec<(AdapterInfo, wgpu::Adapter)> {
-    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
-    // Debug builds would otherwise turn shader optimisation off, and test other code than users run.
-    descriptor.flags = wgpu::InstanceFlags::empty();
-    let instance =
-        wgpu::Instance::new(wgpu::InstanceDescriptor { backends: api.backends(), ..descriptor.with_env() });
-    let found = pollster::block_on(instance.enumerate_adapters(api.backends()));
-    found.into_iter().enumerate().map(|(index, adapter)| (describe(api, index, &adapter), adapter)).collect()
+    let list = |shader_compiler: wgpu::Dx12Compiler| {
+        let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+        // Without the debug build's flags, which would turn shader optimisation off, and test other code than users run.
+        descriptor.flags = wgpu::InstanceFlags::ALLOW_UNDERLYING_NONCOMPLIANT_ADAPTER;
+        descriptor.backend_options.dx12.shader_compiler = shader_compiler;
+        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+            backends: api.backends(),
+            ..descriptor.with_env()
+        });
+        pollster::block_on(instance.enumerate_adapters(api.backends()))
+    };
+    let found = match api {
+        Api::Dx12 => dx12::adapters(list),
+        _ => list(Default::default()).into_iter().map(|adapter| (adapter, None)).collect(),
+    };
+    let described = found.into_iter().enumerate().map(|(index, (adapter, dxc_failure))| {
+        (AdapterInfo { dxc_failure, ..describe(api, index, &adapter) }, adapter)
+    });
+    described.collect()
 }
 
 pub(super) fn describe(api: Api, index: usize, adapter: &wgpu::Adapter) -> AdapterInfo {
@@ -104,6 +139,7 @@ pub(super) fn describe(api: Api, index: usize, adapter: &wgpu::Adapter) -> Adapt
     // Metal names no driver. Its compiler comes with the system, and verdicts must not outlast that.
     let driver = Some(format!("{} {}", info.driver, info.driver_info).trim().to_string());
     let driver = driver.filter(|named| !named.is_empty()).or_else(|| sysinfo::System::long_os_version().ok());
+    let matrices = MatrixShape::offered_by(adapter);
     AdapterInfo {
         api,
         index,
@@ -115,28 +151,31 @@ pub(super) fn describe(api: Api, index: usize, adapter: &wgpu::Adapter) -> Adapt
             DeviceType::VirtualGpu | DeviceType::Other => Class::Other,
             DeviceType::Cpu => Class::Software,
         },
-        advertised: advertised(api, adapter) & with_room_in(&adapter.limits()),
+        vendor: Some(info.vendor).filter(|number| *number != 0),
+        model: Some(info.device).filter(|number| *number != 0),
+        // On DX12, wgpu gives every card of one model the first one's address.
+        address: Some(info.device_pci_bus_id).filter(|address| api == Api::Vulkan && !address.is_empty()),
+        is_conformant: vulkan::is_conformant(adapter).unwrap_or(true),
+        dxc_failure: None,
+        advertised: advertised(api, adapter.features(), &matrices) & with_room_in(&adapter.limits()),
+        matrices,
         features: adapter.features().iter_names().map(|(name, _)| name.to_lowercase()).collect(),
         limits: limits.map(|(name, limit)| (name.into(), limit)).into(),
     }
 }
 
-fn advertised(api: Api, adapter: &wgpu::Adapter) -> Capabilities {
-    let features = adapter.features();
-    let has_matrix = |size: u32| {
-        adapter.cooperative_matrix_properties().iter().any(|shape| {
-            [shape.m_size, shape.n_size, shape.k_size] == [size; 3]
-                && (shape.ab_type, shape.cr_type) == (CooperativeScalarType::F16, CooperativeScalarType::F32)
-        })
+fn advertised(api: Api, features: Features, shapes: &[MatrixShape]) -> Capabilities {
+    let has_matrix = |capability: Capabilities| {
+        features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX)
+            && shapes.iter().any(|shape| shape.capability() == Some(capability))
     };
-    let matrices = features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
     let claims = [
         (Capabilities::SUBGROUPS, features.contains(Features::SUBGROUP)),
         (Capabilities::F16, features.contains(Features::SHADER_F16)),
         // wgpu does not say whether these are native. On OpenGL they never are; elsewhere timing tells.
         (Capabilities::DOT, api != Api::Gl),
-        (Capabilities::MATRIX_8, matrices && has_matrix(8)),
-        (Capabilities::MATRIX_16, matrices && has_matrix(16)),
+        (Capabilities::MATRIX_8, has_matrix(Capabilities::MATRIX_8)),
+        (Capabilities::MATRIX_16, has_matrix(Capabilities::MATRIX_16)),
     ];
     claims.into_iter().filter(|(_, claimed)| *claimed).map(|(capability, _)| capability).collect()
 }

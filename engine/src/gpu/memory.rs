@@ -1,57 +1,82 @@
-//! Asks the graphics API how much memory an adapter can spare, which wgpu does not tell.
+//! Asks the graphics API about an adapter's memory, which wgpu does not tell.
 
-/// None if the API does not say, as OpenGL does not.
-pub(crate) fn free_memory(adapter: &wgpu::Adapter) -> Option<u64> {
-    vulkan(adapter).or_else(|| native(adapter))
+use serde::{Deserialize, Serialize};
+
+/// An adapter's memory at one moment, as its API describes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Memory {
+    pub heaps: Vec<Heap>,
+    /// Of an integrated GPU: what is free of the memory that the firmware keeps from the operating system for it.
+    pub carved_out: u64,
 }
 
-#[cfg(not(target_vendor = "apple"))]
-fn vulkan(adapter: &wgpu::Adapter) -> Option<u64> {
-    use ash::vk;
-    // SAFETY: the handles are only queried, and only while the adapter is borrowed.
-    let adapter = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
-    let (instance, device) = (adapter.shared_instance(), adapter.raw_physical_device());
-    // SAFETY: the device belongs to this instance.
-    let memory = unsafe { instance.raw_instance().get_physical_device_memory_properties(device) };
-    let heaps = memory.memory_heaps_as_slice().iter().enumerate();
-    let local = heaps.filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
-    let (index, heap) = local.max_by_key(|(_, heap)| heap.size)?;
-    if instance.instance_api_version() < vk::API_VERSION_1_1
-        || !adapter.physical_device_capabilities().supports_extension(ash::ext::memory_budget::NAME)
-    {
-        return Some(heap.size);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Heap {
+    pub size: u64,
+    /// What this process may use of it. Only some drivers take off what other processes hold.
+    pub budget: u64,
+    /// What this process uses.
+    pub usage: u64,
+    /// Vulkan's "device local". On an integrated GPU that can still be the system's memory.
+    pub is_local: bool,
+}
+
+impl Heap {
+    pub(crate) fn free(&self) -> u64 {
+        self.budget.saturating_sub(self.usage)
     }
-    let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
-    let mut properties = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
-    // SAFETY: the function and the extension were both found to be there.
-    unsafe { instance.raw_instance().get_physical_device_memory_properties2(device, &mut properties) };
-    Some(budget.heap_budget[index].saturating_sub(budget.heap_usage[index]))
+}
+
+impl Memory {
+    /// None if the API does not say, as OpenGL does not.
+    pub(crate) fn of(adapter: &wgpu::Adapter) -> Option<Self> {
+        let Some(heaps) = super::vulkan::heaps(adapter) else { return native(adapter) };
+        // AMD's driver for Windows lists the carve-out as local, and the system's memory beside it. Its
+        // driver for Linux splits their sum by a ratio instead, so there the kernel is asked.
+        let carved_out = if cfg!(windows) && heaps.iter().any(|heap| !heap.is_local) {
+            heaps.iter().filter(|heap| heap.is_local).map(Heap::free).sum()
+        } else {
+            amdgpu_carve_out(&adapter.get_info().device_pci_bus_id).unwrap_or(0)
+        };
+        Some(Self { heaps, carved_out })
+    }
+}
+
+fn amdgpu_carve_out(address: &str) -> Option<u64> {
+    let figure = |name: &str| {
+        let text = std::fs::read_to_string(format!("/sys/bus/pci/devices/{address}/mem_info_vram_{name}"));
+        text.ok()?.trim().parse::<u64>().ok()
+    };
+    figure("total")?.checked_sub(figure("used")?)
 }
 
 #[cfg(target_vendor = "apple")]
-fn vulkan(_: &wgpu::Adapter) -> Option<u64> {
-    None
-}
-
-#[cfg(target_vendor = "apple")]
-fn native(adapter: &wgpu::Adapter) -> Option<u64> {
+fn native(adapter: &wgpu::Adapter) -> Option<Memory> {
     use objc2_metal::MTLDevice;
     // SAFETY: the device is only queried, and only while the adapter is borrowed.
     let adapter = unsafe { adapter.as_hal::<wgpu::hal::api::Metal>() }?;
     let device = adapter.raw_device();
-    Some(device.recommendedMaxWorkingSetSize().saturating_sub(device.currentAllocatedSize() as u64))
+    let size = device.recommendedMaxWorkingSetSize();
+    let heap = Heap { size, budget: size, usage: device.currentAllocatedSize() as u64, is_local: true };
+    Some(Memory { heaps: vec![heap], carved_out: 0 })
 }
 
 #[cfg(windows)]
-fn native(adapter: &wgpu::Adapter) -> Option<u64> {
+fn native(adapter: &wgpu::Adapter) -> Option<Memory> {
+    let is_discrete = adapter.get_info().device_type == wgpu::DeviceType::DiscreteGpu;
     // SAFETY: the adapter is only queried, and only while it is borrowed.
     let adapter = unsafe { adapter.as_hal::<wgpu::hal::api::Dx12>() }?;
-    // The default segment group is the adapter's local memory.
-    let memory = adapter.raw_adapter().query_video_memory_info(Default::default()).ok()?;
-    Some(memory.Budget.saturating_sub(memory.CurrentUsage))
+    // SAFETY: this only fills a structure.
+    let description = unsafe { adapter.raw_adapter().GetDesc1() }.ok()?;
+    let dedicated = description.DedicatedVideoMemory as u64;
+    // The default segment group is a card's own memory, and all that an integrated GPU can use.
+    let local = adapter.raw_adapter().query_video_memory_info(Default::default()).ok()?;
+    let size = if is_discrete { dedicated } else { dedicated + description.SharedSystemMemory as u64 };
+    let heap = Heap { size, budget: local.Budget, usage: local.CurrentUsage, is_local: true };
+    Some(Memory { heaps: vec![heap], carved_out: dedicated })
 }
 
 #[cfg(not(any(windows, target_vendor = "apple")))]
-fn native(_: &wgpu::Adapter) -> Option<u64> {
+fn native(_: &wgpu::Adapter) -> Option<Memory> {
     None
 }

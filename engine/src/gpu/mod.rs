@@ -4,7 +4,9 @@ mod adapter;
 mod backend;
 mod context;
 mod dispatch;
+mod dx12;
 mod lower;
+mod matrices;
 mod memory;
 mod needs;
 mod pace;
@@ -16,16 +18,33 @@ mod sizes;
 mod staging;
 mod timing;
 mod upload;
+#[cfg(not(target_vendor = "apple"))]
+mod vulkan;
+
+/// Apple's systems have no Vulkan.
+#[cfg(target_vendor = "apple")]
+mod vulkan {
+    pub(super) fn is_conformant(_: &wgpu::Adapter) -> Option<bool> {
+        None
+    }
+
+    pub(super) fn heaps(_: &wgpu::Adapter) -> Option<Vec<super::Heap>> {
+        None
+    }
+
+    pub(super) fn matrix_shapes(_: &wgpu::Adapter) -> Option<Vec<super::MatrixShape>> {
+        None
+    }
+}
 
 #[cfg(test)]
 mod tests;
 
-#[cfg(test)]
-pub(crate) use adapter::Class;
-pub(crate) use adapter::{AdapterInfo, Api, adapters};
+pub(crate) use adapter::{AdapterInfo, Api, Class, adapters};
 pub(crate) use backend::Gpu;
 pub(crate) use context::Context;
-pub(crate) use memory::free_memory;
+pub(crate) use matrices::MatrixShape;
+pub(crate) use memory::{Heap, Memory};
 pub(crate) use needs::{Choices, Detail, Need};
 pub use shared::SharedDevice;
 pub(crate) use sizes::footprint;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use keel_shaders::layout::MAX_HEADS_TOGETHER;
 use keel_shaders::{CacheFormat, Capabilities, Kernel, Specialization, VARIANTS, Variant};
 use serde::{Deserialize, Serialize};
 
@@ -70,8 +71,9 @@ impl Need {
         use Kernel::*;
         let plain = [Receipt, Checksum, Norm, Activate, Pool, Pick].into_iter().chain(ROUTING);
         let mut needs: Vec<Self> = plain.map(Self::plain).collect();
-        let shapes = [(128, 4, CacheFormat::F16), (64, 3, CacheFormat::Q8), (64, 1, CacheFormat::F32)];
-        for &(size, together, cache) in &shapes[..if thorough { 3 } else { 1 }] {
+        let [f32, f16, q8] = [CacheFormat::F32, CacheFormat::F16, CacheFormat::Q8];
+        let shapes = [(128, 4, f16), (64, 3, q8), (64, 1, f32), (80, 1, f16), (256, 2, f16), (512, 8, f16)];
+        for &(size, together, cache) in &shapes[..if thorough { shapes.len() } else { 1 }] {
             let detail = Detail::Heads { size, together, cache };
             needs.extend([Rope, Attention, Merge, Flash].map(|kernel| Self { kernel, detail }));
         }
@@ -111,13 +113,16 @@ impl Need {
         }
     }
 
+    /// Whether it has a problem of a model's size to be timed on. The kernels that prove the others do not.
+    pub(crate) fn is_timed(self) -> bool {
+        ![Self::RECEIPT, Self::CHECKSUM].contains(&self)
+    }
+
     /// The variants that can serve it, in order of preference.
     pub(crate) fn variants(self) -> impl Iterator<Item = &'static Variant> {
-        let has_quants = matches!(self.detail, Detail::Weights { format, .. } if format.is_quantised());
-        let serves = move |variant: &&Variant| {
-            variant.kernel == self.kernel && (has_quants || !variant.needs.contains(Capabilities::DOT))
-        };
-        VARIANTS.iter().filter(serves)
+        VARIANTS
+            .iter()
+            .filter(move |variant| variant.kernel == self.kernel && variant.serves(self.specialization()))
     }
 
     /// A variant's name, with what it is compiled for.
@@ -126,7 +131,11 @@ impl Need {
     }
 
     pub(crate) fn wgsl(self, variant: &Variant) -> Result<String, Fault> {
-        let specialization = match self.detail {
+        variant.wgsl(self.specialization()).map_err(|error| Fault::new(FaultKind::Driver, error.to_string()))
+    }
+
+    fn specialization(self) -> Specialization {
+        match self.detail {
             Detail::None => Specialization::None,
             Detail::Weights { format, routed } => {
                 Specialization::Weights { decoder: format.spec().decoder, routed }
@@ -134,8 +143,7 @@ impl Need {
             Detail::Heads { size, together, cache } => {
                 Specialization::Heads { size: size as u32, together: together as u32, cache }
             }
-        };
-        variant.wgsl(specialization).map_err(|error| Fault::new(FaultKind::Driver, error.to_string()))
+        }
     }
 }
 
@@ -153,8 +161,7 @@ const ROUTING: [Kernel; 3] = [Kernel::Route, Kernel::Gather, Kernel::Combine];
 
 /// How many query heads one attention workgroup takes: as many of a group as its registers allow.
 pub(super) fn heads_together(heads: Heads) -> usize {
-    const MOST: usize = 8;
-    (1..=MOST).rev().find(|&count| heads.group().is_multiple_of(count)).unwrap_or(1)
+    (1..=MAX_HEADS_TOGETHER).rev().find(|&count| heads.group().is_multiple_of(count)).unwrap_or(1)
 }
 
 impl fmt::Display for Detail {

@@ -8,7 +8,11 @@ pub(crate) struct Chain {
     graph: Arc<Graph>,
     parts: Vec<Segment>,
     can_split_batches: bool,
+    announce: Announce,
 }
+
+/// Told the key of a device before that is called, so that even a crash or a hang is put down to the right one.
+pub(crate) type Announce = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// The stages that one device runs.
 pub(crate) struct Segment {
@@ -18,15 +22,21 @@ pub(crate) struct Segment {
     pub backend: Box<dyn Backend>,
 }
 
-impl Segment {
-    fn with<T>(&mut self, work: impl FnOnce(&mut dyn Backend) -> Result<T, Fault>) -> Result<T, Fault> {
-        work(&mut *self.backend).map_err(|fault| fault.on(&self.device))
-    }
-}
-
 impl Chain {
-    pub(crate) fn new(graph: Arc<Graph>, parts: Vec<Segment>) -> Self {
-        Self { can_split_batches: !graph.needs_whole_sequences(), graph, parts }
+    pub(crate) fn new(graph: Arc<Graph>, parts: Vec<Segment>, announce: Announce) -> Self {
+        Self { can_split_batches: !graph.needs_whole_sequences(), graph, parts, announce }
+    }
+
+    fn on_part<T>(
+        &mut self,
+        index: usize,
+        work: impl FnOnce(&mut dyn Backend) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        if self.parts.len() > 1 {
+            (self.announce)(&self.parts[index].device);
+        }
+        let part = &mut self.parts[index];
+        work(&mut *part.backend).map_err(|fault| fault.on(&part.device))
     }
 
     pub(crate) fn step(&mut self, batch: &Batch) -> Result<Vec<Prediction>, Fault> {
@@ -52,12 +62,12 @@ impl Chain {
         batch: &Batch,
         mut work: impl FnMut(&mut dyn Backend) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let mut result = self.parts[0].with(&mut work)?;
+        let mut result = self.on_part(0, &mut work)?;
         for next in 1..self.parts.len() {
             let carried = self.graph.cuts[self.parts[next].first_stage - 1].carried;
-            let vectors = self.parts[next - 1].with(|backend| backend.read(carried, batch.tokens.len()))?;
-            result = self.parts[next]
-                .with(|backend| backend.write(carried, &vectors).and_then(|()| work(backend)))?;
+            let vectors = self.on_part(next - 1, |backend| backend.read(carried, batch.tokens.len()))?;
+            result =
+                self.on_part(next, |backend| backend.write(carried, &vectors).and_then(|()| work(backend)))?;
         }
         Ok(result)
     }

@@ -12,7 +12,7 @@ use std::ops::Range;
 pub(crate) use backend::{Backend, Capacity, Fault, FaultKind, Pulse};
 pub(crate) use batch::{Batch, Prediction, Token, Wants};
 pub(crate) use builder::Builder;
-pub(crate) use chain::{Chain, Segment};
+pub(crate) use chain::{Announce, Chain, Segment};
 pub(crate) use ops::{
     Activation, Attention, Heads, Lookup, Norm, Op, Pairing, Pooling, Reach, Rotary, Routing,
 };

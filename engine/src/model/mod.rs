@@ -20,7 +20,7 @@ use prompt::Prompter;
 pub use tokens::{TokenizeOptions, Tokenizer};
 
 use crate::arch::{self, Network, Task};
-use crate::device::{Appetite, DeviceStatus, Job, MemoryPlan, Policy};
+use crate::device::{Appetite, DeviceStatus, Job, MemoryPlan, Policy, crowded_adapters};
 use crate::error::{Error, Problem, Result};
 use crate::format::{Checkpoint, Location, Source};
 use crate::generate::{Engine, Event, Generation, Request, Ticket};
@@ -86,6 +86,14 @@ impl Model {
     /// Like [`Model::load`], with options.
     pub fn load_with(source: impl Into<Source>, options: &LoadOptions) -> Result<Self> {
         Self::load_under(source.into().0, options, Policy::new(&options.device)?)
+    }
+
+    /// The adapters that lack the room for this model now, by their names in [`Placement`](crate::Placement).
+    ///
+    /// It is empty if loading would put no more on slower devices than `options` ask for. Otherwise, unloading a
+    /// model that one of them holds makes room. Drivers are asked, and nothing is loaded.
+    pub fn crowded_adapters(source: impl Into<Source>, options: &LoadOptions) -> Result<Vec<String>> {
+        Ok(crowded_adapters(&job_for(source.into(), options)?, &Policy::new(&options.device)?))
     }
 
     pub(crate) fn load_under(location: Location, options: &LoadOptions, policy: Policy) -> Result<Self> {

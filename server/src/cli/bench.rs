@@ -1,28 +1,22 @@
 //! `keel bench`
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
 use clap::{Args, value_parser};
 use keel_engine::bench::{self, Shape};
-use keel_engine::{DeviceStatus, Error, Event, Generation, Input, Model, Request, Source, Summary};
+use keel_engine::{DeviceStatus, Source};
 use serde::Serialize;
 
-use super::{Failure, cannot, profile, resolve, terminal};
+use super::speeds::{self, Depth, Sizes, Speed, Stopwatch};
+use super::{Failure, profile, resolve, terminal};
 use crate::settings;
-
-/// New tokens in a chat's next turn.
-const TURN_TOKENS: usize = 24;
-
-static STOPPED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Args)]
 pub(super) struct Bench {
     /// A GGUF file, a safetensors folder, hf.co/OWNER/REPO[:QUANT], or a stored model's name
     #[arg(required_unless_present = "shape", conflicts_with = "shape")]
     model: Option<PathBuf>,
-    /// Random weights with the dimensions of tinyllama, llama3.2-3b, codellama-7b, mistral-7b, llama3.1-8b or qwen2.5-14b
+    /// Random weights with the dimensions of smollm2-135m, tinyllama, llama3.2-3b, codellama-7b, mistral-7b, llama3.1-8b or qwen2.5-14b
     #[arg(long, value_name = "NAME:QUANT")]
     shape: Option<Shape>,
     /// Save those weights as a GGUF file, instead of measuring them
@@ -71,41 +65,21 @@ struct Report {
     depth: Option<Depth>,
 }
 
-#[derive(Serialize)]
-struct Speed {
-    tokens: usize,
-    tokens_per_second: f64,
-    runs: Vec<f64>,
-}
-
-#[derive(Serialize)]
-struct Depth {
-    tokens: usize,
-    decode: Speed,
-    /// To the first token of the answer.
-    cold_seconds: f64,
-    next_turn_seconds: f64,
-}
-
 impl Bench {
     pub(super) fn run(self) -> Result<(), Failure> {
         let Some(shape) = &self.shape else {
             let model = self.model.clone().unwrap_or_default();
             return self.measure(model.to_string_lossy().into(), resolve::source(&model)?);
         };
-        // Without a handler, Ctrl-C would leave gigabytes behind.
-        let _ = ctrlc::set_handler(|| STOPPED.store(true, Ordering::Relaxed));
+        speeds::catch_interrupts();
         let write = |path: &PathBuf| {
             log::info!("writing random weights to {}", path.display());
-            shape.write(path, || STOPPED.load(Ordering::Relaxed))
+            shape.write(path, speeds::is_interrupted)
         };
         if let Some(path) = &self.write {
             return Ok(write(path)?);
         }
-        // Not the system's folder for temporary files, which is often in memory.
-        let cache = settings::home()?.join("cache");
-        let folder = std::fs::create_dir_all(&cache).and_then(|()| tempfile::tempdir_in(&cache));
-        let folder = folder.map_err(cannot(format!("make a folder in {}", cache.display())))?;
+        let folder = speeds::scratch_folder()?;
         let path = folder.path().join("shape.gguf");
         write(&path)?;
         self.measure(shape.to_string(), path.into())
@@ -123,70 +97,23 @@ impl Bench {
             let accuracy = bench::accuracy(source, &settings::load_options(self.device.clone(), None)?)?;
             return self.print(&accuracy, profile::errors(&accuracy));
         }
-        let deepest = depth.map_or(0, |depth| depth + TURN_TOKENS + decode + 2);
-        // Each stream holds whole pages of the KV cache.
-        let together = streams.map_or(0, |streams| streams * (decode + 2).next_multiple_of(64));
-        let needed = (prefill + 1).max(decode + 2).max(deepest).max(together);
-        let mut options = settings::load_options(self.device.clone(), Some(needed))?;
-        options.parallel = streams.or(options.parallel);
-        let started = Instant::now();
-        let model = Model::load_with(source, &options)?;
-        let load_seconds = started.elapsed().as_secs_f64();
-        if model.context() < needed {
-            let context = model.context();
-            return Err(Failure::Other(format!(
-                "the benchmark needs {needed} tokens and the model's context holds {context}; lower --prefill, --decode or --depth"
-            )));
-        }
-
-        // The first steps pay for page faults, and for drivers that compile on first use.
-        let ask = |prompt, answer| start(&model, random(&model, prompt), answer, false);
-        finish(ask(prefill.min(32), 2)?)?;
-        let faults = model.device().faults;
-        let together = |streams: usize| {
-            self.speed(streams * (decode + 1), || {
-                let started = Instant::now();
-                let answers = (0..streams).map(|_| ask(1, decode + 1)).collect::<Result<Vec<_>, _>>()?;
-                answers.into_iter().try_for_each(|answer| finish(answer).map(drop))?;
-                Ok(started.elapsed())
-            })
-        };
+        let sizes = Sizes { prefill, decode, depth, streams, runs: self.runs as usize };
+        let stopwatch = Stopwatch::load(source, settings::load_options(self.device.clone(), None)?, sizes)?;
+        let faults = stopwatch.model.device().faults;
         let report = Report {
             model: name,
-            quantization: model.info().quantization.clone(),
-            load_seconds,
-            prefill: self.speed(prefill, || Ok(finish(ask(prefill, 1)?)?.prompt_time))?,
-            decode: self.speed(decode, || Ok(finish(ask(1, decode + 1)?)?.answer_time))?,
-            streams: streams.map(together).transpose()?,
-            depth: depth.map(|depth| self.at_depth(&model, depth)).transpose()?,
-            device: model.device(),
+            quantization: stopwatch.model.info().quantization.clone(),
+            load_seconds: stopwatch.load_seconds,
+            prefill: stopwatch.prefill()?,
+            decode: stopwatch.decode()?,
+            streams: streams.map(|streams| stopwatch.streams(streams)).transpose()?,
+            depth: depth.map(|depth| stopwatch.at_depth(depth)).transpose()?,
+            device: stopwatch.model.device(),
         };
         if report.device.faults > faults {
             log::warn!("the device failed during the benchmark, so these times include its recovery");
         }
         self.print(&report, report.lines(streams.unwrap_or(1)))
-    }
-
-    fn at_depth(&self, model: &Model, tokens: usize) -> Result<Depth, Failure> {
-        let (history, decode, mut turns) = (random(model, tokens), self.decode as usize, Vec::new());
-        let cold_seconds = finish(start(model, history.clone(), 1, true)?)?.prompt_time.as_secs_f64();
-        let decode = self.speed(decode, || {
-            let prompt = [history.clone(), random(model, TURN_TOKENS)].concat();
-            let summary = finish(start(model, prompt, decode + 1, true)?)?;
-            turns.push(summary.prompt_time.as_secs_f64());
-            Ok(summary.answer_time)
-        })?;
-        Ok(Depth { tokens, decode, cold_seconds, next_turn_seconds: median(&turns) })
-    }
-
-    fn speed(
-        &self,
-        tokens: usize,
-        mut time: impl FnMut() -> Result<Duration, Failure>,
-    ) -> Result<Speed, Failure> {
-        let runs = (0..self.runs).map(|_| time().map(|time| tokens as f64 / time.as_secs_f64()));
-        let runs = runs.collect::<Result<Vec<_>, _>>()?;
-        Ok(Speed { tokens, tokens_per_second: median(&runs), runs })
     }
 
     fn print(&self, report: &impl Serialize, text: String) -> Result<(), Failure> {
@@ -213,29 +140,4 @@ impl Report {
         }
         lines
     }
-}
-
-/// Random tokens cost what text costs.
-fn random(model: &Model, count: usize) -> Vec<u32> {
-    std::iter::repeat_with(|| fastrand::u32(..model.info().vocabulary as u32)).take(count).collect()
-}
-
-fn start(model: &Model, prompt: Vec<u32>, answer_tokens: usize, reuses: bool) -> Result<Generation, Error> {
-    let mut request = Request::new(Input::Tokens(prompt));
-    (request.max_tokens, request.ignore_end, request.reuse_prefix) = (Some(answer_tokens), true, reuses);
-    (request.sampling.temperature, request.speculate) = (0.0, false);
-    model.generate(request)
-}
-
-fn finish(generation: Generation) -> Result<Summary, Failure> {
-    match generation.take_while(|_| !STOPPED.load(Ordering::Relaxed)).last().transpose()? {
-        Some(Event::Done(summary)) => Ok(summary),
-        _ => Err(Failure::Other("the benchmark was interrupted".into())),
-    }
-}
-
-fn median(values: &[f64]) -> f64 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
 }

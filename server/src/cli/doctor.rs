@@ -1,10 +1,11 @@
 //! `keel doctor`
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::PathBuf;
 
 use clap::Args;
-use indicatif::ProgressBar;
+use indicatif::{HumanBytes, ProgressBar};
 use keel_engine::doctor::{self, AdapterReport, KernelReport, Report};
 use serde_json::json;
 
@@ -16,7 +17,7 @@ pub(super) struct Doctor {
     /// Test only these adapters, by number or part of the name [default: KEEL_DEVICE, else all]
     #[arg(long, value_name = "LIST")]
     device: Option<String>,
-    /// Test the matrix products with every weight format, instead of two
+    /// Test the matrix products with every weight format instead of two, and attention with heads of 64 to 512
     #[arg(long)]
     thorough: bool,
     /// Print the report as JSON, for a bug ticket
@@ -74,11 +75,11 @@ fn as_text(report: &Report) -> String {
     if report.adapters.is_empty() {
         text += "No GPU adapter was tested. If there is a GPU that the device list allows, install its Vulkan, Metal or DX12 driver.\n";
     }
-    text.extend(report.failures.iter().flat_map(|failure| [failure, "\n"]));
+    text.extend(report.notes.iter().chain(&report.failures).flat_map(|failure| [failure, "\n"]));
     text + &format!("Keel would use {}.\n", report.would_use.as_deref().unwrap_or("no device"))
 }
 
-fn describe_adapter(adapter: &AdapterReport) -> String {
+pub(super) fn describe_adapter(adapter: &AdapterReport) -> String {
     let AdapterReport { number, name, backend, driver, .. } = adapter;
     let kind = if adapter.is_software { ", software" } else { "" };
     let limits: Vec<String> = adapter.limits.iter().map(|(name, limit)| format!("{name} {limit}")).collect();
@@ -89,10 +90,35 @@ fn describe_adapter(adapter: &AdapterReport) -> String {
         let _ =
             writeln!(text, "  {label}: {}", if items.is_empty() { "none".into() } else { items.join(", ") });
     }
+    text.extend(remarks(adapter).iter().map(|remark| format!("  {remark}\n")));
     text.extend(adapter.advice.iter().map(|advice| format!("  advice: {advice}\n")));
     text += &row(["", "kernel", "for", "result", "error", "G/s", ""]);
     text.extend(adapter.kernels.iter().map(describe_kernel));
     text + "  * chosen. Error is relative to the result's size. G/s is billions of multiply-adds or values a second.\n\n"
+}
+
+/// Its memory, its matrices, and whatever else is not the same for every adapter.
+fn remarks(adapter: &AdapterReport) -> Vec<String> {
+    let shared = if adapter.shares_memory { ", shared with the CPU" } else { "" };
+    let mut remarks =
+        Vec::from_iter(adapter.room.map(|bytes| format!("room for a model: {}{shared}", HumanBytes(bytes))));
+    remarks.extend(
+        adapter
+            .same_card_as
+            .map(|number| format!("the same card as adapter {number}, so its memory counts once")),
+    );
+    remarks.extend(
+        (!adapter.is_conformant).then(|| "its driver has not passed Vulkan's conformance tests".into()),
+    );
+    let mut by_obstacle = BTreeMap::<Option<&str>, Vec<&str>>::new();
+    for matrix in &adapter.matrices {
+        by_obstacle.entry(matrix.obstacle.as_deref()).or_default().push(&matrix.shape);
+    }
+    remarks.extend(by_obstacle.into_iter().map(|(obstacle, shapes)| match obstacle {
+        None => format!("matrices: {}", shapes.join(", ")),
+        Some(obstacle) => format!("matrices not used ({obstacle}): {}", shapes.join(", ")),
+    }));
+    remarks
 }
 
 fn describe_kernel(kernel: &KernelReport) -> String {

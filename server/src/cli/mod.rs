@@ -11,10 +11,12 @@ mod inspect;
 mod junit;
 mod manage;
 mod profile;
+mod report;
 mod resolve;
 mod run;
 mod serve;
 mod show;
+mod speeds;
 mod terminal;
 mod tokenize;
 
@@ -80,6 +82,8 @@ enum Command {
     Tokenize(tokenize::Tokenize),
     /// Test every kernel on every GPU adapter
     Doctor(doctor::Doctor),
+    /// Test and time a GPU beside llama.cpp, in under eight minutes, and write a report to send
+    Report(Box<report::Report>),
     /// Print a shell's script for completing Keel's commands
     Completions { shell: clap_complete::Shell },
     #[command(hide = true, aliases = ["signin", "signout"])]
@@ -157,6 +161,7 @@ pub fn main() -> ExitCode {
         Command::Convert(convert) => convert.run(),
         Command::Tokenize(tokenize) => tokenize.run(),
         Command::Doctor(doctor) => doctor.run(),
+        Command::Report(report) => report.run(),
         Command::Worker => keel_engine::serve_worker(),
     };
     match outcome {

@@ -153,6 +153,7 @@ impl Pool {
     async fn load(self: Arc<Self>, wish: Wish, mut displaced: Option<Loaded>) -> Result<Lease, Error> {
         let model = loop {
             free(displaced.into_iter().collect()).await;
+            self.make_room(&wish).await;
             log::info!("loading {}", wish.entry.name);
             let (source, options) = (wish.entry.source.clone(), wish.options.clone());
             let model = spawn_blocking(move || Model::load_with(source, &options))
@@ -188,6 +189,23 @@ impl Pool {
             state.loaded.push(loaded);
             Ok(lease)
         })
+    }
+
+    /// Unloads idle models from the GPUs for as long as the wished one would otherwise land on something slower.
+    async fn make_room(&self, wish: &Wish) {
+        while self.state().idlest_on(|_| true).is_some() {
+            let (source, options) = (wish.entry.source.clone(), wish.options.clone());
+            // A model that cannot be planned cannot be loaded either, and that says why.
+            let Ok(Ok(crowded)) = spawn_blocking(move || Model::crowded_adapters(source, &options)).await
+            else {
+                return;
+            };
+            let idle = self.change(|state| {
+                state.idlest_on(|adapter| crowded.contains(adapter)).map(|at| state.loaded.remove(at))
+            });
+            let Some(idle) = idle else { return };
+            free(vec![idle]).await;
+        }
     }
 
     async fn unload_idle(&self, is_due: impl Fn(&Loaded) -> bool) {

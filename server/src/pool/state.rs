@@ -87,8 +87,19 @@ impl State {
 
     /// The idle model that would expire first.
     pub(super) fn idlest(&self) -> Option<usize> {
+        self.idlest_of(|_| true)
+    }
+
+    /// The same, among those with a part on an adapter that `is_meant`.
+    pub(super) fn idlest_on(&self, is_meant: impl Fn(&String) -> bool) -> Option<usize> {
+        self.idlest_of(|loaded| {
+            loaded.model.device().placement.iter().any(|part| part.is_gpu && is_meant(&part.device))
+        })
+    }
+
+    fn idlest_of(&self, is_meant: impl Fn(&Loaded) -> bool) -> Option<usize> {
         (0..self.loaded.len())
-            .filter(|&at| self.loaded[at].users == 0)
+            .filter(|&at| self.loaded[at].users == 0 && is_meant(&self.loaded[at]))
             .min_by_key(|&at| self.loaded[at].expires)
     }
 

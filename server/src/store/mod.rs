@@ -6,6 +6,7 @@
 
 mod create;
 mod download;
+mod folder;
 mod hub;
 mod manifest;
 mod name;

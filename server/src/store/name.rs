@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use super::folder;
+
 const DEFAULT_HOST: &str = "registry.ollama.ai";
 const DEFAULT_NAMESPACE: &str = "library";
 const DEFAULT_TAG: &str = "latest";
 const HUB_HOST: &str = "hf.co";
-const LONGEST_HOST: usize = 350;
 const LONGEST_PART: usize = 96;
 
 #[derive(Clone, Debug)]
@@ -43,10 +44,10 @@ impl Name {
                 && part.len() <= longest
                 && part.chars().all(|character| is_word(character) || marks.contains(character))
         };
-        let is_valid = valid(host, "-.:", LONGEST_HOST)
+        let is_valid = valid(host, "-.:", folder::MAX_BYTES)
             && valid(namespace, if host == HUB_HOST { "-." } else { "-" }, LONGEST_PART)
             && [model, tag].iter().all(|part| valid(part, "-.", LONGEST_PART));
-        is_valid.then(|| Self {
+        (is_valid && folder::spell(host, folder::HERE).len() <= folder::MAX_BYTES).then(|| Self {
             host: host.into(),
             namespace: namespace.into(),
             model: model.into(),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use keel_engine::Source;
 
+use super::folder::{self, Rules};
 use super::manifest::{Kind, Layer, Manifest};
 use super::{Digest, Entry, Name, Recipe, StoreError, disk};
 
@@ -13,8 +14,14 @@ pub(super) struct Shelf {
 }
 
 impl Shelf {
+    /// Where it is, or else where it belongs. A store that came from Windows keeps its spellings elsewhere too.
     pub(super) fn manifest_path(&self, name: &Name) -> PathBuf {
-        name.parts().iter().fold(self.root.join("manifests"), |path, part| path.join(part))
+        let spelled = |rules| {
+            name.parts()
+                .iter()
+                .fold(self.root.join("manifests"), |path, part| path.join(folder::spell(part, rules)))
+        };
+        Some(spelled(Rules::Windows)).filter(|path| path.exists()).unwrap_or_else(|| spelled(folder::HERE))
     }
 
     pub(super) fn blob(&self, digest: &Digest) -> PathBuf {
@@ -39,9 +46,9 @@ impl Shelf {
             paths = paths.into_iter().flat_map(&mut list).collect();
         }
         let name = |path: PathBuf| {
-            let parts: Option<Vec<&str>> =
-                path.strip_prefix(&manifests).ok()?.iter().map(|part| part.to_str()).collect();
-            Name::from_parts(parts?.try_into().ok()?)
+            let parts: Option<Vec<String>> =
+                path.strip_prefix(&manifests).ok()?.iter().map(|part| folder::read(part.to_str()?)).collect();
+            Name::from_parts(<[String; 4]>::try_from(parts?).ok()?.each_ref().map(String::as_str))
         };
         (paths.into_iter().filter_map(name).collect(), failure)
     }

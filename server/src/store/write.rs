@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -201,8 +201,8 @@ pub(super) fn temporary(path: &Path) -> Result<NamedTempFile, StoreError> {
 }
 
 fn persist(file: NamedTempFile, path: &Path) -> Result<(), StoreError> {
-    let synced: io::Result<()> = file.as_file().sync_all();
-    synced.and_then(|()| file.persist(path).map(drop).map_err(|error| error.error)).map_err(disk(path))
+    // `tempfile`'s own renaming fails on Windows for paths of over 260 characters.
+    file.as_file().sync_all().and_then(|()| std::fs::rename(&file, path)).map_err(disk(path))
 }
 
 fn replace(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {

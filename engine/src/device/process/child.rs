@@ -61,9 +61,20 @@ fn private_output() -> io::Result<impl Write + Send> {
     Ok(std::fs::File::from(output))
 }
 
-#[cfg(not(unix))]
+/// The same on Windows, where a driver may print through the C library or through the process's own handle.
+#[cfg(windows)]
 fn private_output() -> io::Result<impl Write + Send> {
-    Ok(io::stdout())
+    use std::os::windows::io::{AsHandle, AsRawHandle};
+
+    use windows_sys::Win32::System::Console::{STD_OUTPUT_HANDLE, SetStdHandle};
+    let output = io::stdout().as_handle().try_clone_to_owned()?;
+    // SAFETY: both descriptors are open. This closes the pipe's first handle, which Rust looks up at each write and
+    // does not own.
+    unsafe {
+        libc::dup2(2, 1);
+        SetStdHandle(STD_OUTPUT_HANDLE, io::stderr().as_raw_handle());
+    }
+    Ok(std::fs::File::from(output))
 }
 
 /// wgpu logs what the driver said, and reports only that the device was lost. This keeps the
@@ -85,4 +96,32 @@ impl log::Log for Warnings {
     }
 
     fn flush(&self) {}
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs itself as a child, which prints in each way that a driver might.
+    #[test]
+    fn what_a_driver_prints_stays_out_of_the_pipe() {
+        const IS_CHILD: &str = "KEEL_TEST_IS_CHILD";
+        if std::env::var_os(IS_CHILD).is_some() {
+            let mut pipe = private_output().unwrap();
+            pipe.write_all(b"<first frame>").unwrap();
+            io::stdout().write_all(b"through the handle\n").unwrap();
+            // SAFETY: the text ends in a zero, and a null stream means every stream.
+            unsafe {
+                libc::puts(c"through the C library".as_ptr());
+                libc::fflush(std::ptr::null_mut());
+            }
+            pipe.write_all(b"<second frame>").unwrap();
+            exit();
+        }
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        let ran = child.arg("what_a_driver_prints").env(IS_CHILD, "1").output().unwrap();
+        let [pipe, log] = [ran.stdout, ran.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(pipe.ends_with("<first frame><second frame>"), "{pipe}");
+        assert!(log.contains("through the handle") && log.contains("through the C library"), "{log}");
+    }
 }

@@ -5,8 +5,8 @@
 
 use crate::device::protocol::{Call, Reply};
 use crate::device::session::Session;
-use crate::device::worker::Handler;
-use crate::graph::{Fault, Pulse};
+use crate::device::worker::{Handler, Signals};
+use crate::graph::Fault;
 
 /// For a worker process only, where every thread that appears while a device opens is a driver's.
 pub(super) struct Spreading {
@@ -15,8 +15,8 @@ pub(super) struct Spreading {
 }
 
 impl Spreading {
-    pub(super) fn new(pulse: Pulse) -> Self {
-        Self { session: Session::new(pulse), own_threads: threads() }
+    pub(super) fn new(signals: Signals) -> Self {
+        Self { session: Session::new(signals), own_threads: threads() }
     }
 }
 

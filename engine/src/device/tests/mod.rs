@@ -1,5 +1,6 @@
 //! Probing and recovery, under injected faults.
 
+mod machines;
 mod rig;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use keel_shaders::Capabilities;
 use rig::{Moment, Rig, Strike};
 
+use super::room::MemoryLimit;
 use crate::graph::FaultKind;
 use crate::{Error, Generation, Model, Request};
 
@@ -209,16 +211,37 @@ fn a_kernel_that_passed_and_no_longer_builds_is_probed_again() {
 
 #[test]
 fn a_fault_in_a_split_model_costs_the_device_that_had_it() {
+    for strike in [Strike::On(1), Strike::PanicOn(1)] {
+        let mut rig = Rig::new();
+        let whole = rig.load("gpu").unwrap().device().placement[0].memory.total();
+        rig.limit = Some(MemoryLimit::Model(whole - 1));
+        let model = rig.load("auto").unwrap();
+        assert!(model.device().placement[1].device.starts_with("second"));
+        let mut strikes = [strike; 2].into_iter();
+        rig.script(move |moment| matches!(moment, Moment::Step(_)).then(|| strikes.next()).flatten());
+        assert_eq!(answers(&model, 0..1), clean(0..1));
+        let status = model.device();
+        assert_eq!((status.name.as_str(), status.placement[1].is_gpu), ("first", false));
+        assert!(
+            status.capabilities.contains(&"matrix".into()) && status.fallbacks[0].starts_with("second"),
+            "{status:?}"
+        );
+    }
+}
+
+#[test]
+fn a_kernel_that_timed_out_is_tried_again_once_the_device_gets_longer() {
     let mut rig = Rig::new();
-    rig.memory = rig.load("gpu").unwrap().device().placement[0].memory.total() - 1;
-    let model = rig.load("auto").unwrap();
-    assert!(model.device().placement[1].device.starts_with("second"));
-    let mut strikes = [Strike::On(1); 2].into_iter();
-    rig.script(move |moment| matches!(moment, Moment::Step(_)).then(|| strikes.next()).flatten());
-    assert_eq!(answers(&model, 0..1), clean(0..1));
-    let status = model.device();
-    assert_eq!((status.name.as_str(), status.placement[1].is_gpu), ("first", false));
-    assert!(status.capabilities.contains(&"matrix".into()) && status.fallbacks[0].starts_with("second"));
+    let has_matrices = |rig: &Rig| rig.load("gpu").unwrap().device().capabilities.contains(&"matrix".into());
+    rig.script(|moment| {
+        let is_matrix =
+            matches!(moment, Moment::Probe(variant) if variant.needs.intersects(Capabilities::MATRIX));
+        is_matrix.then_some(Strike::Fault(FaultKind::Timeout))
+    });
+    assert!(!has_matrices(&rig));
+    assert!(!has_matrices(rig.script(|_| None)));
+    rig.timeout *= 2;
+    assert!(has_matrices(&rig));
 }
 
 #[test]

@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use keel_shaders::{CacheFormat, Capabilities, Variant};
 
+use crate::device::host::Host;
+use crate::device::ledger::Ledger;
 use crate::device::list::Device;
 use crate::device::protocol::{Call, Reply};
+use crate::device::room::MemoryLimit;
 use crate::device::session::Session;
-use crate::device::worker::{Handler, Worker};
+use crate::device::worker::{Handler, Signals, Worker};
 use crate::device::{DeviceOptions, Policy};
 use crate::gpu::probe::{Measured, Timing};
-use crate::gpu::{AdapterInfo, Api, Class};
-use crate::graph::{Fault, FaultKind};
+use crate::gpu::{AdapterInfo, Api, Class, Heap, Memory};
+use crate::graph::{Announce, Fault, FaultKind};
 use crate::testing::fixture;
 use crate::{LoadOptions, Model, Result, Source};
 
@@ -45,6 +48,8 @@ pub(super) enum Strike {
     Fault(FaultKind),
     /// A driver's fault on the adapter of this number.
     On(usize),
+    /// The worker dies, after it has turned to the adapter of this number.
+    PanicOn(usize),
     Panic,
     Hang,
     WrongResult,
@@ -57,8 +62,13 @@ pub(super) struct Rig {
     script: Arc<Mutex<Box<Script>>>,
     /// Each worker holds a clone.
     workers: Arc<()>,
-    /// Of each adapter.
-    pub memory: u64,
+    pub adapters: Vec<(AdapterInfo, Memory)>,
+    pub limit: Option<MemoryLimit>,
+    pub host: Host,
+    pub timeout: Duration,
+    /// For a product, against the 1 of an adapter's core kernels. The default is slower than any adapter.
+    pub cpu_seconds: f64,
+    ledger: Ledger,
     cache: Arc<tempfile::TempDir>,
 }
 
@@ -68,7 +78,14 @@ impl Rig {
         Self {
             script: Arc::new(Mutex::new(Box::new(|_| None))),
             workers: Arc::default(),
-            memory: u64::MAX,
+            adapters: [(0, "first"), (1, "second")]
+                .map(|(index, name)| (adapter(index, name, Class::Discrete), one_heap(8 << 30)))
+                .into(),
+            limit: None,
+            timeout: TIMEOUT,
+            host: Host::with_total(16 << 30, 8 << 30),
+            cpu_seconds: 2.0,
+            ledger: Ledger::default(),
             cache,
         }
     }
@@ -83,34 +100,51 @@ impl Rig {
     }
 
     pub(super) fn load(&self, list: &str) -> Result<Model> {
+        Model::load_under(Source::from(fixture("llama.gguf")).0, &LoadOptions::default(), self.policy(list))
+    }
+
+    pub(super) fn policy(&self, list: &str) -> Policy {
         let options = DeviceOptions {
             cpu_precision: Some(Default::default()),
             list: Some(list.into()),
             disable: Some(String::new()),
             kernels: Some(String::new()),
-            timeout: Some(TIMEOUT),
+            timeout: Some(self.timeout),
             cache: Some(self.cache.path().into()),
-            memory: Some(self.memory),
+            memory: Some(u64::MAX),
             worker: None,
             shared: None,
         };
         let (script, workers) = (Arc::clone(&self.script), Arc::downgrade(&self.workers));
+        let Self { adapters, host, cpu_seconds, .. } = self.clone();
         let launcher = Arc::new(move || {
-            let (script, _alive) = (Arc::clone(&script), workers.upgrade());
-            Worker::thread(|pulse| Faulty {
-                session: Session::new(pulse),
+            let (script, adapters, _alive) = (Arc::clone(&script), adapters.clone(), workers.upgrade());
+            Worker::thread(move |signals: Signals| Faulty {
+                announce: Arc::clone(&signals.announce),
+                session: Session::new(signals),
+                adapters,
+                cpu_seconds,
                 place: Place::default(),
                 script,
                 _alive,
             })
         });
-        let policy = Policy { launcher, pause: Duration::ZERO, ..Policy::new(&options)? };
-        Model::load_under(Source::from(fixture("llama.gguf")).0, &LoadOptions::default(), policy)
+        Policy {
+            launcher,
+            pause: Duration::ZERO,
+            memory: self.limit,
+            ledger: self.ledger.clone(),
+            host: Arc::new(move || host),
+            ..Policy::new(&options).unwrap()
+        }
     }
 }
 
 struct Faulty {
     session: Session,
+    announce: Announce,
+    adapters: Vec<(AdapterInfo, Memory)>,
+    cpu_seconds: f64,
     place: Place,
     script: Arc<Mutex<Box<Script>>>,
     _alive: Option<Arc<()>>,
@@ -120,7 +154,13 @@ impl Handler for Faulty {
     fn handle(&mut self, call: Call) -> Result<Reply, Fault> {
         let moment = match &call {
             Call::Adapters(_) => Moment::Listing,
-            Call::Memory(_) => return Ok(Reply::Memory(None)),
+            Call::Memory(asked) => {
+                let found = self.adapters.iter().find(|(adapter, _)| adapter == asked);
+                return Ok(Reply::Memory(found.map(|(_, memory)| memory.clone())));
+            }
+            Call::TimeCpu { .. } => {
+                return Ok(Reply::CpuTiming(Timing { seconds: self.cpu_seconds, work: 1.0 }));
+            }
             Call::Open(target) => Moment::Open(target.capabilities),
             Call::Probe { variant, .. } => Moment::Probe(Variant::named(variant).unwrap()),
             Call::Race { variants, .. } => {
@@ -139,11 +179,15 @@ impl Handler for Faulty {
             Call::Step(_) | Call::Time(_) => Moment::Step(self.place.clone()),
         };
         let strike = (self.script.lock().unwrap())(&moment);
+        let key = |index: usize| Device::Gpu(self.adapters[index].0.clone()).key();
         match strike {
             Some(Strike::Fault(kind)) => return Err(Fault::new(kind, format!("injected {kind:?}"))),
             Some(Strike::On(index)) => {
-                let device = Device::Gpu(adapter(Api::allowed()[0], index)).key();
-                return Err(Fault::new(FaultKind::Driver, "injected Driver").on(&device));
+                return Err(Fault::new(FaultKind::Driver, "injected Driver").on(&key(index)));
+            }
+            Some(Strike::PanicOn(index)) => {
+                (self.announce)(&key(index));
+                std::panic::resume_unwind(Box::new("injected panic"))
             }
             Some(Strike::Panic) => std::panic::resume_unwind(Box::new("injected panic")),
             Some(Strike::Hang) => std::thread::sleep(3 * TIMEOUT),
@@ -151,7 +195,7 @@ impl Handler for Faulty {
         }
         match (call, moment) {
             (Call::Adapters(api), _) if Some(&api) == Api::allowed().first() => {
-                Ok(Reply::Adapters(vec![adapter(api, 0), adapter(api, 1)]))
+                Ok(Reply::Adapters(self.adapters.iter().map(|(adapter, _)| adapter.clone()).collect()))
             }
             (Call::Adapters(_), _) => Ok(Reply::Adapters(Vec::new())),
             (Call::Open(_), _) => Ok(Reply::Opened),
@@ -176,15 +220,27 @@ fn seconds(variant: &Variant) -> f64 {
     1.0 / f64::from(1 + variant.needs.bits())
 }
 
-fn adapter(api: Api, index: usize) -> AdapterInfo {
+/// A card of its own, with every capability.
+pub(super) fn adapter(index: usize, name: &str, class: Class) -> AdapterInfo {
     AdapterInfo {
-        api,
+        api: Api::allowed()[0],
         index,
-        name: ["first", "second"][index].into(),
+        name: name.into(),
         driver: "make-believe".into(),
-        class: Class::Discrete,
+        class,
+        vendor: None,
+        model: None,
+        address: None,
+        is_conformant: true,
+        dxc_failure: None,
         advertised: Capabilities::all(),
+        matrices: Vec::new(),
         features: Vec::new(),
         limits: Vec::new(),
     }
+}
+
+/// One local heap, all of it free.
+pub(super) fn one_heap(size: u64) -> Memory {
+    Memory { heaps: vec![Heap { size, budget: size, usage: 0, is_local: true }], carved_out: 0 }
 }

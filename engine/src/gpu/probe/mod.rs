@@ -1,4 +1,4 @@
-//! Checks a kernel variant against its CPU twin on a seeded problem, and times it.
+//! Checks a kernel variant against its CPU twin on seeded problems, and times it.
 
 mod graphs;
 mod problems;
@@ -11,7 +11,7 @@ use problems::Problem;
 use serde::{Deserialize, Serialize};
 
 use super::{Choices, Context, Gpu, Need};
-use crate::cpu::Cpu;
+use crate::cpu::{Cpu, CpuPrecision};
 use crate::graph::{Backend, Fault};
 
 /// What came of running a variant that built and ran.
@@ -31,6 +31,13 @@ pub(crate) struct Timing {
     pub work: f64,
 }
 
+impl Timing {
+    /// Seconds for each unit of work.
+    pub(crate) fn pace(self) -> f64 {
+        self.seconds / self.work
+    }
+}
+
 /// The error beyond which a variant is wrong: a few times what its rounding can explain.
 pub(crate) fn error_budget(variant: &Variant) -> f32 {
     match variant.kernel {
@@ -42,19 +49,44 @@ pub(crate) fn error_budget(variant: &Variant) -> f32 {
     }
 }
 
-/// It is timed only if there is a `room`: the bytes that may be used on the device.
+/// A problem of a model's size, with the CPU's results. All variants of a kernel are checked and timed on it.
+pub(crate) struct FullSize {
+    problem: Problem,
+    pub(super) expected: Vec<f32>,
+}
+
+impl FullSize {
+    /// `room` is the bytes that may be used on the device.
+    pub(crate) fn new(need: Need, is_software: bool, room: u64) -> Result<Self, Fault> {
+        let problem = Problem::to_time(need, is_software, room);
+        let mut cpu = Cpu::new(Arc::clone(&problem.graph), problem.capacity, CpuPrecision::F32)?;
+        Ok(Self { expected: problem.solve(&mut cpu)?, problem })
+    }
+}
+
+/// Checks a variant on a small problem with every edge. If it is right, it is checked and timed at `full_size`.
 pub(crate) fn measure(
     context: &Arc<Context>,
     need: Need,
     variant: &'static Variant,
-    room: Option<u64>,
+    full_size: Option<&FullSize>,
 ) -> Result<Measured, Fault> {
     let error = check(context, need, variant, 0)?;
-    let timing = room
-        .filter(|_| error <= error_budget(variant))
-        .map(|room| time(context, need, variant, room))
-        .transpose()?;
+    let Some(FullSize { problem, expected }) = full_size.filter(|_| error <= error_budget(variant)) else {
+        return Ok(Measured { error, timing: None });
+    };
+    let mut gpu = load(context, problem, need, variant)?;
+    let error = error.max(difference(&problem.solve(&mut gpu)?, expected));
+    let timing = (error <= error_budget(variant)).then(|| time(problem, &mut gpu)).transpose()?;
     Ok(Measured { error, timing })
+}
+
+/// The CPU's time for the problem that a hardware adapter is timed on.
+pub(crate) fn time_cpu(need: Need, precision: CpuPrecision) -> Result<Timing, Fault> {
+    let problem = Problem::to_time(need, false, u64::MAX);
+    let mut cpu = Cpu::new(Arc::clone(&problem.graph), problem.capacity, precision)?;
+    problem.solve(&mut cpu)?;
+    time(&problem, &mut cpu)
 }
 
 pub(super) fn check(
@@ -79,15 +111,13 @@ fn difference(found: &[f32], expected: &[f32]) -> f32 {
     errors.fold(if found.len() == expected.len() { 0.0 } else { f32::MAX }, f32::max)
 }
 
-fn time(context: &Arc<Context>, need: Need, variant: &'static Variant, room: u64) -> Result<Timing, Fault> {
+/// The `backend` has solved the problem once already.
+fn time(problem: &Problem, backend: &mut dyn Backend) -> Result<Timing, Fault> {
     const ENOUGH: Duration = Duration::from_millis(60);
     const MOST_RUNS: usize = 8;
-    let problem = Problem::to_time(need, context.is_software, room);
-    let mut gpu = load(context, &problem, need, variant)?;
-    problem.solve(&mut gpu)?;
     let (mut best, mut spent) = (Duration::MAX, Duration::ZERO);
     for _ in 0..MOST_RUNS {
-        let took = last_step(&problem, &mut gpu)?;
+        let took = last_step(problem, backend)?;
         (best, spent) = (best.min(took), spent + took);
         if spent > ENOUGH {
             break;
@@ -102,25 +132,24 @@ pub(crate) fn race(
     context: &Arc<Context>,
     need: Need,
     variants: [&'static Variant; 2],
-    room: u64,
+    FullSize { problem, .. }: &FullSize,
 ) -> Result<f64, Fault> {
     const ENOUGH: Duration = Duration::from_millis(300);
     const ROUNDS: std::ops::Range<usize> = 3..15;
-    let problem = Problem::to_time(need, context.is_software, room);
-    let mut gpus = [load(context, &problem, need, variants[0])?, load(context, &problem, need, variants[1])?];
+    let mut gpus = [load(context, problem, need, variants[0])?, load(context, problem, need, variants[1])?];
     gpus.iter_mut().try_for_each(|gpu| problem.solve(gpu).map(drop))?;
     let (mut ratios, started) = (Vec::new(), Instant::now());
     while ratios.len() < ROUNDS.start || (ratios.len() < ROUNDS.end && started.elapsed() < ENOUGH) {
-        let [first, second] = gpus.each_mut().map(|gpu| last_step(&problem, gpu));
+        let [first, second] = gpus.each_mut().map(|gpu| last_step(problem, gpu));
         ratios.push(second?.as_secs_f64() / first?.as_secs_f64().max(1e-9));
     }
     ratios.sort_by(f64::total_cmp);
     Ok(ratios[ratios.len() / 2])
 }
 
-fn last_step(problem: &Problem, gpu: &mut Gpu) -> Result<Duration, Fault> {
+fn last_step(problem: &Problem, backend: &mut dyn Backend) -> Result<Duration, Fault> {
     let started = Instant::now();
-    gpu.step(&problem.batches[problem.batches.len() - 1]).map(|_| started.elapsed())
+    backend.step(&problem.batches[problem.batches.len() - 1]).map(|_| started.elapsed())
 }
 
 fn load(context: &Arc<Context>, problem: &Problem, need: Need, variant: &Variant) -> Result<Gpu, Fault> {

@@ -2,6 +2,7 @@
 
 mod extremes;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,10 +46,15 @@ fn contexts(limits: &wgpu::Limits) -> Vec<(AdapterInfo, Arc<Context>)> {
 fn check(needs: impl IntoIterator<Item = Need>, limits: &wgpu::Limits) {
     let needs: Vec<Need> = needs.into_iter().collect();
     for (adapter, context) in contexts(limits) {
-        for (need, variant) in
-            needs.iter().flat_map(|&need| need.variants().map(move |variant| (need, variant)))
-        {
-            for seed in SEEDS.into_iter().filter(|_| adapter.advertised.contains(variant.needs)) {
+        let cases = needs.iter().flat_map(|&need| need.variants().map(move |variant| (need, variant)));
+        let (offered, lacking): (Vec<_>, Vec<_>) =
+            cases.partition(|(_, variant)| adapter.advertised.contains(variant.needs));
+        let lacking: BTreeSet<_> = lacking.iter().map(|(_, variant)| variant.name).collect();
+        if !lacking.is_empty() {
+            skip(&format!("{} does not advertise what {lacking:?} need", adapter.label()));
+        }
+        for (need, variant) in offered {
+            for seed in SEEDS {
                 let case = format!("{} {}, seed {seed}, {}", variant.name, need.detail, adapter.label());
                 let error = probe::check(&context, need, variant, seed)
                     .unwrap_or_else(|fault| panic!("{case}: {fault}"));
@@ -111,6 +117,21 @@ fn attention_matches_the_cpu() {
 fn matrices_beyond_one_binding_are_split() {
     let limits = wgpu::Limits { max_storage_buffer_binding_size: 320 << 10, ..wgpu::Limits::default() };
     check([Kernel::Embed, Kernel::MatVec].map(|kernel| Need::weights(kernel, Format::F32)), &limits);
+}
+
+#[test]
+fn one_wrong_number_at_full_size_fails_a_variant() {
+    let need = Need::weights(Kernel::MatMul, Format::Q4K);
+    let variant = Choices::default().variant(need).unwrap();
+    for (adapter, context) in contexts(&wgpu::Limits::default()) {
+        let mut full_size = probe::FullSize::new(need, adapter.is_software(), 8 << 20).unwrap();
+        let right = probe::measure(&context, need, variant, Some(&full_size)).unwrap();
+        *full_size.expected.last_mut().unwrap() += 1.0;
+        let wrong = probe::measure(&context, need, variant, Some(&full_size)).unwrap();
+        assert!(
+            right.timing.is_some() && wrong.timing.is_none() && wrong.error > probe::error_budget(variant)
+        );
+    }
 }
 
 #[test]

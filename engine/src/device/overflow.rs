@@ -1,0 +1,93 @@
+//! Decides by measurement whether the layers that the first GPU has no room for go to another, or to the CPU.
+
+use std::collections::HashMap;
+
+use keel_shaders::Kernel;
+
+use super::Policy;
+use super::choose::choose;
+use super::link::Link;
+use super::list::Device;
+use super::opening::open;
+use super::placement::{Demand, Share};
+use super::planning::Rooms;
+use super::protocol::{Call, Reply, Target};
+use crate::format::Format;
+use crate::gpu::probe::Timing;
+use crate::gpu::{AdapterInfo, Need};
+use crate::graph::{Fault, FaultKind, Graph};
+
+/// The products of decode and of prefill, with how many tokens of each a typical exchange has for one of its answer.
+const EXCHANGE: [(Kernel, f64); 2] = [(Kernel::MatVec, 1.0), (Kernel::MatMul, 4.0)];
+/// One more GPU costs every step a submission and a wait, so it has to be this much faster than the CPU.
+const HANDICAP: f64 = 1.1;
+
+/// The shares, and a note for each GPU that was left out. A list that the user wrote is followed as it stands.
+pub(super) fn place(
+    link: &mut Link,
+    policy: &Policy,
+    demand: Demand<'_>,
+    rooms: &Rooms,
+) -> Result<(Vec<Share>, Vec<String>), Fault> {
+    let placed = demand.place(&rooms.each, rooms.host);
+    let mut shares = placed.map_err(|figures| Fault::new(FaultKind::Permanent, figures))?;
+    let (mut kept, mut notes, mut cpu_seconds) = (rooms.each.clone(), Vec::new(), None);
+    for room in rooms.each.iter().skip(1).filter(|_| policy.list.is_auto()) {
+        let Device::Gpu(adapter) = &room.device else { continue };
+        if shares.iter().all(|share| share.device != room.device) {
+            continue;
+        }
+        let others: Vec<_> = kept.iter().filter(|other| other.device != room.device).cloned().collect();
+        // It stays, however slow, if the model does not fit without it.
+        let Ok(without) = demand.place(&others, rooms.host) else { continue };
+        let needs = EXCHANGE.map(|(kernel, _)| Need::weights(kernel, commonest_format(demand.graph)));
+        let on_gpu = seconds_on_gpu(link, policy, adapter, room.bytes(rooms.host), needs);
+        let on_gpu = on_gpu.map_err(|fault| fault.on(&room.device.key()))?;
+        let on_cpu =
+            *cpu_seconds.insert(cpu_seconds.map_or_else(|| seconds_on_cpu(link, policy, needs), Ok)?);
+        if on_gpu * HANDICAP > on_cpu {
+            notes.push(format!(
+                "{} gets no layers, because it ran at {:.2} times the CPU's speed",
+                adapter.label(),
+                on_cpu / on_gpu
+            ));
+            (kept, shares) = (others, without);
+        }
+    }
+    Ok((shares, notes))
+}
+
+fn commonest_format(graph: &Graph) -> Format {
+    let mut weights = HashMap::<Format, usize>::new();
+    for matrix in graph.nodes.iter().flat_map(|node| node.op.matrices()) {
+        *weights.entry(matrix.format).or_default() += matrix.rows * matrix.columns;
+    }
+    Format::ALL.iter().copied().max_by_key(|format| weights.get(format)).unwrap_or(Format::F32)
+}
+
+/// For each weight, and each token of an answer.
+fn exchange_seconds(timings: impl IntoIterator<Item = Timing>) -> f64 {
+    timings.into_iter().zip(EXCHANGE).map(|(timing, (_, tokens))| tokens * timing.pace()).sum()
+}
+
+fn seconds_on_gpu(
+    link: &mut Link,
+    policy: &Policy,
+    adapter: &AdapterInfo,
+    room: u64,
+    needs: [Need; 2],
+) -> Result<f64, Fault> {
+    let capabilities = adapter.advertised - policy.disabled;
+    let (target, _) =
+        open(link, Target { adapter: adapter.clone(), capabilities, timeout: policy.timeout, room })?;
+    Ok(exchange_seconds(choose(link, policy, &target, &needs)?.timings.into_iter().flatten()))
+}
+
+/// It is measured at each load, since other programs may have been using the CPU at an earlier one.
+fn seconds_on_cpu(link: &mut Link, policy: &Policy, needs: [Need; 2]) -> Result<f64, Fault> {
+    let timings = needs.map(|need| match link.call(Call::TimeCpu { need, precision: policy.precision }) {
+        Ok(Reply::CpuTiming(timing)) => Ok(timing),
+        other => Err(other.err().unwrap_or_else(Fault::misunderstood).on(&Device::Cpu.key())),
+    });
+    Ok(exchange_seconds(timings.into_iter().collect::<Result<Vec<_>, _>>()?))
+}

@@ -1,0 +1,89 @@
+//! Finds the devices that a model can be spread over, and the room that each has now.
+
+use super::host::Host;
+use super::link::Link;
+use super::list::Device;
+use super::placement::Demand;
+use super::room::Room;
+use super::{Appetite, Job, Policy};
+use crate::gpu::{AdapterInfo, Heap};
+use crate::graph::Fault;
+
+/// How much of its share a device keeps each time that it runs out of memory.
+const SQUEEZE: f64 = 0.7;
+
+pub(super) struct Rooms {
+    /// In the order to fill them. The first is the device that the model is meant for.
+    pub each: Vec<Room>,
+    pub host: Host,
+}
+
+impl Rooms {
+    /// The first of `devices` has run out of memory `squeezes` times.
+    pub(super) fn survey(
+        link: &mut Link,
+        policy: &Policy,
+        devices: &[Device],
+        demand: Demand<'_>,
+        squeezes: i32,
+    ) -> Result<Self, Fault> {
+        let (host, whole) = ((policy.host)().beside(policy.ledger.pinned()), demand.whole().total());
+        let (mut each, mut cards) = (Vec::<Room>::new(), Vec::<&AdapterInfo>::new());
+        for device in devices.iter().take_while(|device| **device != Device::Cpu) {
+            let Device::Gpu(adapter) = device else { continue };
+            let is_other_kind =
+                cards.first().is_some_and(|first| first.is_software() != adapter.is_software());
+            if is_other_kind || cards.iter().any(|card| card.is_same_card(adapter)) {
+                continue;
+            }
+            let memory = link.memory(adapter).map_err(|fault| fault.on(&device.key()))?;
+            // A card whose memory is unknown would be given everything that is left.
+            if !each.is_empty() && memory.is_none() && !adapter.is_software() {
+                continue;
+            }
+            let mut room = Room::of(adapter, memory.as_ref(), policy.ledger.held_on(adapter), policy.memory);
+            if each.is_empty() && squeezes > 0 {
+                // Some drivers of integrated GPUs keep buffers to the local heaps.
+                let local = memory
+                    .map(|memory| memory.heaps.iter().filter(|heap| heap.is_local).map(Heap::free).sum());
+                let failed = room.bytes(host).min(whole).min(local.unwrap_or(u64::MAX));
+                room = room.at_most((failed as f64 * SQUEEZE.powi(squeezes)) as u64);
+            }
+            cards.push(adapter);
+            each.push(room);
+            if each[0].bytes(host) >= whole {
+                break;
+            }
+        }
+        if devices.contains(&Device::Cpu) || demand.first_on_gpus() > 0 {
+            each.push(Room::CPU);
+        }
+        Ok(Self { each, host })
+    }
+
+    pub(super) fn bytes_on(&self, device: &Device) -> u64 {
+        self.each.iter().find(|room| room.device == *device).map_or(0, |room| room.bytes(self.host))
+    }
+}
+
+/// The labels of the best adapters, if they cannot hold all of the model that is meant for GPUs.
+pub(crate) fn crowded_adapters(job: &Job, policy: &Policy) -> Vec<String> {
+    if job.gpu_layers == Some(0) || !policy.list.wants_adapters() {
+        return Vec::new();
+    }
+    let mut link = Link::new(policy);
+    let devices = policy.list.resolve(&link.adapters().0).0;
+    let Some(Device::Gpu(best)) = devices.first() else { return Vec::new() };
+    let appetite = if best.is_software() { Appetite::SOFTWARE } else { Appetite::HARDWARE };
+    let demand =
+        Demand { graph: &job.graph, capacity: job.capacity(appetite, job.cache), gpu_layers: job.gpu_layers };
+    // Loading meets a driver's fault again, and deals with it.
+    let Ok(Rooms { each, host }) = Rooms::survey(&mut link, policy, &devices, demand, 0) else {
+        return Vec::new();
+    };
+    let is_best = |device: &Device| matches!(device, Device::Gpu(adapter) if adapter.class == best.class);
+    let fits = demand.place(&each, host).is_ok_and(|shares| {
+        shares.iter().all(|share| is_best(&share.device) || share.stages.end <= demand.first_on_gpus())
+    });
+    each.iter().filter(|room| !fits && is_best(&room.device)).map(|room| room.device.label()).collect()
+}

@@ -1,0 +1,94 @@
+//! What Vulkan tells of an adapter and wgpu does not pass on. Each function gives none for another API's adapter.
+
+use ash::{ext, khr, vk};
+
+use super::MatrixShape;
+use super::memory::Heap;
+
+fn query<T>(
+    adapter: &wgpu::Adapter,
+    ask: impl FnOnce(&wgpu::hal::vulkan::Adapter) -> Option<T>,
+) -> Option<T> {
+    // SAFETY: the handles are only queried, and only while the adapter is borrowed.
+    ask(&*unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?)
+}
+
+/// Whether the queries that take a chain of structures can be given that extension's.
+fn can_chain(adapter: &wgpu::hal::vulkan::Adapter, extension: &std::ffi::CStr) -> bool {
+    adapter.shared_instance().instance_api_version() >= vk::API_VERSION_1_1
+        && adapter.physical_device_capabilities().supports_extension(extension)
+}
+
+/// Whether the driver says that it has passed Vulkan's conformance tests.
+pub(super) fn is_conformant(adapter: &wgpu::Adapter) -> Option<bool> {
+    query(adapter, |adapter| {
+        let instance = adapter.shared_instance();
+        let version = adapter.physical_device_capabilities().properties().api_version;
+        let is_core = version.min(instance.instance_api_version()) >= vk::API_VERSION_1_2;
+        if !is_core && !can_chain(adapter, khr::driver_properties::NAME) {
+            return None;
+        }
+        let mut driver = vk::PhysicalDeviceDriverProperties::default();
+        let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut driver);
+        // SAFETY: the function and the structure were both found to be there.
+        unsafe {
+            instance
+                .raw_instance()
+                .get_physical_device_properties2(adapter.raw_physical_device(), &mut properties)
+        };
+        Some(driver.conformance_version.major > 0)
+    })
+}
+
+pub(super) fn heaps(adapter: &wgpu::Adapter) -> Option<Vec<Heap>> {
+    query(adapter, |adapter| {
+        let (instance, device) = (adapter.shared_instance().raw_instance(), adapter.raw_physical_device());
+        let budgets = can_chain(adapter, ext::memory_budget::NAME).then(|| {
+            let mut budgets = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
+            let mut properties = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budgets);
+            // SAFETY: the function and the extension were both found to be there.
+            unsafe { instance.get_physical_device_memory_properties2(device, &mut properties) };
+            budgets
+        });
+        // SAFETY: the device belongs to this instance.
+        let memory = unsafe { instance.get_physical_device_memory_properties(device) };
+        let heaps = memory.memory_heaps_as_slice().iter().enumerate().map(|(index, heap)| Heap {
+            size: heap.size,
+            budget: budgets.map_or(heap.size, |budgets| budgets.heap_budget[index]),
+            usage: budgets.map_or(0, |budgets| budgets.heap_usage[index]),
+            is_local: heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL),
+        });
+        Some(heaps.collect())
+    })
+}
+
+pub(super) fn matrix_shapes(adapter: &wgpu::Adapter) -> Option<Vec<MatrixShape>> {
+    query(adapter, |adapter| {
+        if !adapter.physical_device_capabilities().supports_extension(khr::cooperative_matrix::NAME) {
+            return None;
+        }
+        let instance = adapter.shared_instance();
+        let extension = khr::cooperative_matrix::Instance::new(instance.entry(), instance.raw_instance());
+        // SAFETY: the device belongs to this instance, and has the extension.
+        let shapes = unsafe {
+            extension.get_physical_device_cooperative_matrix_properties(adapter.raw_physical_device())
+        };
+        let shapes = shapes.ok()?.into_iter().map(|shape| MatrixShape {
+            sizes: [shape.m_size, shape.n_size, shape.k_size],
+            types: [shape.a_type, shape.b_type, shape.result_type].map(scalar_name),
+            is_per_subgroup: shape.scope == vk::ScopeKHR::SUBGROUP,
+        });
+        Some(shapes.collect())
+    })
+}
+
+fn scalar_name(scalar: vk::ComponentTypeKHR) -> String {
+    const CORE: [&str; 11] = ["f16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"];
+    match scalar.as_raw() {
+        number @ 0..11 => CORE[number as usize].into(),
+        1_000_141_000 => "bf16".into(),
+        1_000_491_002 => "e4m3".into(),
+        1_000_491_003 => "e5m2".into(),
+        number => format!("type {number}"),
+    }
+}

@@ -1,0 +1,279 @@
+//! `keel report`: everything that Keel can learn about one GPU in a few minutes, as two files to send.
+
+mod child;
+mod journal;
+mod markdown;
+mod peer;
+mod plan;
+mod record;
+mod work;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use clap::{Args, ValueEnum, value_parser};
+use journal::Journal;
+use keel_engine::bench::Shape;
+use keel_engine::doctor::AdapterReport;
+use peer::Peer;
+use plan::{Action, Plan, Step};
+use record::Record;
+use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+use work::Work;
+
+use super::speeds::{self, Sizes};
+use super::{Failure, terminal};
+
+const STREAMS: usize = 8;
+
+#[derive(Args)]
+pub(super) struct Report {
+    /// The folder to write report.md and report.jsonl in [default: keel-report-DATE-TIME]
+    #[arg(short, long, value_name = "FOLDER")]
+    output: Option<PathBuf>,
+    /// The adapter, by its number or a part of its name [default: the best that KEEL_DEVICE allows]
+    #[arg(long, value_name = "ADAPTER")]
+    device: Option<String>,
+    /// llama-bench, or a folder that has it [default: llama.cpp beside this program, else PATH]
+    #[arg(long, value_name = "PATH")]
+    peer: Option<PathBuf>,
+    /// A copy of tests/fixtures [default: fixtures beside this program, else tests/fixtures]
+    #[arg(long, value_name = "FOLDER")]
+    fixtures: Option<PathBuf>,
+    /// Random weights to time, as in keel bench; may be repeated [default: codellama-7b:Q4_0 and llama3.2-3b:Q4_K_M]
+    #[arg(long, value_name = "NAME:QUANT")]
+    shape: Vec<Shape>,
+    /// A GGUF file to time, in place of those defaults; may be repeated
+    #[arg(long, value_name = "FILE")]
+    model: Vec<PathBuf>,
+    /// Tokens in the prompt that prefill is timed on
+    #[arg(long, value_name = "TOKENS", default_value_t = 512, value_parser = value_parser!(u32).range(1..=1 << 20))]
+    prefill: u32,
+    /// Tokens that decode is timed on
+    #[arg(long, value_name = "TOKENS", default_value_t = 64, value_parser = value_parser!(u32).range(1..=1 << 20))]
+    decode: u32,
+    /// Decode is also timed after this many tokens
+    #[arg(long, value_name = "TOKENS", default_value_t = 8192, value_parser = value_parser!(u32).range(1..=1 << 20))]
+    depth: u32,
+    /// How many times to measure; the median is reported
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=1000))]
+    runs: u32,
+    /// The time for all of it. A step that takes more than its share is stopped, and its results so far are kept
+    #[arg(long, default_value = "7.8", value_parser = parse_minutes)]
+    minutes: Duration,
+    /// Only these parts
+    #[arg(long, value_name = "PARTS", value_delimiter = ',')]
+    only: Vec<Part>,
+    /// A report runs each piece of its work as a child with this flag.
+    #[arg(long, hide = true, value_parser = |text: &str| serde_json::from_str::<Work>(text))]
+    work: Option<Work>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    Doctor,
+    Fixtures,
+    Speed,
+}
+
+fn parse_minutes(text: &str) -> Result<Duration, &'static str> {
+    let minutes = text.parse::<f64>().ok().filter(|minutes| *minutes > 0.0 && *minutes <= 1440.0);
+    minutes
+        .map(|minutes| Duration::from_secs_f64(60.0 * minutes))
+        .ok_or("it must be above 0, and at most 1440")
+}
+
+impl Report {
+    pub(super) fn run(self) -> Result<(), Failure> {
+        if let Some(work) = self.work {
+            return work.run(self.device);
+        }
+        let end = Instant::now() + self.minutes;
+        speeds::catch_interrupts();
+        let (fixtures, bench) = (self.find_fixtures()?, self.find_peer()?);
+        self.model.iter().try_for_each(|model| keel_engine::ModelInfo::read(model).map(drop))?;
+        let listing = list_adapters(self.device.as_deref(), end)?;
+        let Some(adapter) = listing.adapters.first().cloned() else {
+            let causes = listing.failures.iter().map(|failure| format!("; {failure}")).collect::<String>();
+            return Err(Failure::Other(format!(
+                "there is no GPU adapter to report on; install a graphics driver{causes}"
+            )));
+        };
+
+        let now = jiff::Timestamp::now();
+        let folder = self
+            .output
+            .clone()
+            .unwrap_or_else(|| now.strftime("keel-report-%Y-%m-%d-%H%M%S").to_string().into());
+        let (mut journal, scratch) = (Journal::create(&folder)?, speeds::scratch_folder()?);
+        for record in [describe_machine(now), Record::Adapters(listing), self.describe_subject(&adapter)] {
+            journal.add(&record)?;
+        }
+        let plan = Plan::new(&self, &adapter, fixtures.as_deref(), bench.is_some(), scratch.path());
+        plan.omissions.into_iter().try_for_each(|note| journal.add(&Record::Note(note)))?;
+        Runner { journal: &mut journal, adapter, bench, peer: None }.run(plan.steps, end)?;
+
+        terminal::print(&format!("{}\n", folder.join("report.md").display()))?;
+        match journal.records.iter().filter(|record| record.is_failure()).count() {
+            0 => Ok(()),
+            count => Err(Failure::Other(format!("{count} checks or steps failed; the report says which"))),
+        }
+    }
+
+    fn has(&self, part: Part) -> bool {
+        self.only.is_empty() || self.only.contains(&part)
+    }
+
+    /// For the speeds without depth.
+    fn sizes(&self) -> Sizes {
+        let [prefill, decode, runs] = [self.prefill, self.decode, self.runs].map(|count| count as usize);
+        Sizes { prefill, decode, runs, depth: None, streams: Some(STREAMS) }
+    }
+
+    fn find_fixtures(&self) -> Result<Option<PathBuf>, Failure> {
+        let has_them = |folder: &PathBuf| folder.join("answers.json").is_file();
+        match &self.fixtures {
+            Some(folder) if !has_them(folder) => Err(Failure::Other(format!(
+                "{} has no answers.json; give --fixtures a copy of tests/fixtures",
+                folder.display()
+            ))),
+            given => Ok(given
+                .clone()
+                .into_iter()
+                .chain(beside_program("fixtures"))
+                .chain(["tests/fixtures".into()])
+                .find(has_them)),
+        }
+    }
+
+    fn find_peer(&self) -> Result<Option<PathBuf>, Failure> {
+        if let Some(place) = &self.peer {
+            let absent = || {
+                Failure::Other(format!(
+                    "there is no llama-bench at {}; give --peer the program or its folder",
+                    place.display()
+                ))
+            };
+            return peer::find_in(place).map(Some).ok_or_else(absent);
+        }
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let folders = beside_program("llama.cpp").into_iter().chain(std::env::split_paths(&path));
+        Ok(folders
+            .filter(|folder| folder.is_absolute() && folder.is_dir())
+            .find_map(|folder| peer::find_in(&folder)))
+    }
+
+    fn describe_subject(&self, adapter: &AdapterReport) -> Record {
+        let Self { prefill, decode, depth, runs, .. } = self;
+        let kind = if adapter.is_software {
+            "It runs on the CPU, so its speeds say nothing about a GPU's. "
+        } else {
+            ""
+        };
+        let method = format!(
+            "{kind}Speeds are medians of {runs}: prefill of {prefill} tokens, and decode of {decode}, alone, after {depth}, \
+             and in {STREAMS} streams."
+        );
+        Record::Subject {
+            number: adapter.number,
+            label: format!("{} on {}", adapter.name, adapter.backend),
+            method,
+        }
+    }
+}
+
+fn beside_program(name: &str) -> Option<PathBuf> {
+    Some(std::env::current_exe().ok()?.with_file_name(name))
+}
+
+fn describe_machine(now: jiff::Timestamp) -> Record {
+    let wanted = RefreshKind::nothing()
+        .with_cpu(CpuRefreshKind::nothing())
+        .with_memory(MemoryRefreshKind::everything());
+    let system = System::new_with_specifics(wanted).ok();
+    let processor = system.as_ref().and_then(|system| Some(system.cpus().first()?.brand().to_string()));
+    Record::Machine {
+        keel: env!("CARGO_PKG_VERSION").into(),
+        time: format!("{now:.0}"),
+        system: format!(
+            "{} {}",
+            System::long_os_version().unwrap_or(std::env::consts::OS.into()),
+            std::env::consts::ARCH
+        ),
+        processor: processor.unwrap_or_default(),
+        threads: std::thread::available_parallelism().map_or(1, usize::from),
+        memory: system.map_or(0, |system| system.total_memory()),
+    }
+}
+
+/// Has a child do `work`, and hands on its records.
+fn delegate(
+    work: &Work,
+    device: Option<&str>,
+    deadline: Instant,
+    add: &mut dyn FnMut(Record),
+) -> Result<(), String> {
+    let mut command = Command::new(std::env::current_exe().map_err(|cause| cause.to_string())?);
+    let work = serde_json::to_string(work).map_err(|cause| cause.to_string())?;
+    command.args(["report", "--work", &work]).args(device.map(|device| format!("--device={device}")));
+    child::run(&mut command, deadline, |line| serde_json::from_str(line).into_iter().for_each(&mut *add))
+}
+
+fn list_adapters(device: Option<&str>, deadline: Instant) -> Result<keel_engine::doctor::Report, Failure> {
+    let mut listing = None;
+    let ended = delegate(&Work::Adapters, device, deadline, &mut |record| {
+        if let Record::Adapters(report) = record {
+            listing = Some(report);
+        }
+    });
+    listing.ok_or_else(|| {
+        Failure::Other(format!("the adapters cannot be listed: {}", ended.err().unwrap_or_default()))
+    })
+}
+
+struct Runner<'a> {
+    journal: &'a mut Journal,
+    adapter: AdapterReport,
+    bench: Option<PathBuf>,
+    peer: Option<Peer>,
+}
+
+impl Runner<'_> {
+    fn run(mut self, steps: Vec<Step>, end: Instant) -> Result<(), Failure> {
+        for (index, step) in steps.iter().enumerate().take_while(|_| !speeds::is_interrupted()) {
+            log::info!("{} of {}: {}", index + 1, steps.len(), step.title);
+            let started = Instant::now();
+            let deadline = started + plan::allowance(&steps[index..], end.saturating_duration_since(started));
+            let failure = self.take(&step.action, deadline)?.err();
+            failure.iter().for_each(|failure| log::warn!("{} failed: {failure}", step.title));
+            self.journal.add(&Record::Step {
+                title: step.title.clone(),
+                seconds: started.elapsed().as_secs_f64(),
+                failure,
+            })?;
+            // Two shapes at once would take twice the disk.
+            step.frees.iter().for_each(|file| drop(std::fs::remove_file(file)));
+        }
+        Ok(())
+    }
+
+    /// The outer error ends the report, and the inner one only this step.
+    fn take(&mut self, action: &Action, deadline: Instant) -> Result<Result<(), String>, Failure> {
+        let mut written = Ok(());
+        let mut add = |record: Record| {
+            if written.is_ok() {
+                written = self.journal.add(&record);
+            }
+        };
+        let ended = match action {
+            Action::Keel(work) => delegate(work, Some(&self.adapter.number.to_string()), deadline, &mut add),
+            Action::Peer(file, sizes) => {
+                let bench = self.bench.clone().unwrap_or_default();
+                let peer = self.peer.take().map_or_else(|| Peer::on(&self.adapter, bench, deadline), Ok);
+                peer.and_then(|peer| self.peer.insert(peer).time(file, *sizes, deadline, &mut add))
+            }
+        };
+        written.map(|()| ended)
+    }
+}

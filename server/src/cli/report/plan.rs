@@ -1,0 +1,127 @@
+//! The steps of a report, and how its time is shared between them.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use keel_engine::bench;
+use keel_engine::doctor::AdapterReport;
+
+use super::work::{ModelFile, Work};
+use super::{Part, Report};
+use crate::cli::speeds::Sizes;
+
+const SHAPES: [&str; 2] = ["codellama-7b:Q4_0", "llama3.2-3b:Q4_K_M"];
+/// A step may take this many times its share, since most take less and leave the rest to those after them.
+const OVERDRAFT: f64 = 2.5;
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub steps: Vec<Step>,
+    /// What is left out, and how to have it.
+    pub omissions: Vec<String>,
+}
+
+pub(super) struct Step {
+    pub title: String,
+    pub action: Action,
+    /// A file that no later step needs.
+    pub frees: Option<PathBuf>,
+    /// Roughly its seconds on an ordinary card.
+    weight: f64,
+}
+
+pub(super) enum Action {
+    Keel(Work),
+    Peer(ModelFile, Sizes),
+}
+
+impl Plan {
+    pub(super) fn new(
+        asked: &Report,
+        adapter: &AdapterReport,
+        fixtures: Option<&Path>,
+        has_peer: bool,
+        scratch: &Path,
+    ) -> Self {
+        let mut plan = Self::default();
+        if asked.has(Part::Doctor) {
+            plan.add("Every kernel against the CPU".into(), 50.0, Action::Keel(Work::Doctor));
+        }
+        if asked.has(Part::Fixtures) {
+            plan.add_fixtures(adapter, fixtures, scratch);
+        }
+        if !asked.has(Part::Speed) {
+            return plan;
+        }
+        if !has_peer {
+            plan.omissions.push("llama.cpp was not timed: put llama-bench on PATH, or give --peer".into());
+        }
+        let defaults =
+            SHAPES.into_iter().map(String::from).filter(|_| asked.shape.is_empty() && asked.model.is_empty());
+        for name in defaults.chain(asked.shape.iter().map(ToString::to_string)) {
+            let file = ModelFile { name, path: scratch.join("shape.gguf") };
+            plan.add(
+                format!("{}: writing random weights", file.name),
+                15.0,
+                Action::Keel(Work::Write(file.clone())),
+            );
+            plan.add_speeds(&file, asked, has_peer);
+            plan.steps.last_mut().into_iter().for_each(|last| last.frees = Some(file.path.clone()));
+        }
+        for path in &asked.model {
+            let name = path.file_name().unwrap_or_default().to_string_lossy().into();
+            plan.add_speeds(&ModelFile { name, path: path.clone() }, asked, has_peer);
+        }
+        plan
+    }
+
+    fn add(&mut self, title: String, weight: f64, action: Action) {
+        self.steps.push(Step { title, action, frees: None, weight });
+    }
+
+    fn add_fixtures(&mut self, adapter: &AdapterReport, folder: Option<&Path>, scratch: &Path) {
+        let Some(folder) = folder else {
+            return self
+                .omissions
+                .push("The fixtures were not found: run this in Keel's source, or give --fixtures".into());
+        };
+        for rung in bench::rungs() {
+            if rung != "core" && !adapter.capabilities.iter().any(|advertised| advertised == rung) {
+                self.omissions.push(format!(
+                    "The fixtures were not run on {rung}, which the adapter does not advertise"
+                ));
+                continue;
+            }
+            let work = Work::Fixtures { rung: rung.into(), folder: folder.into(), cache: scratch.into() };
+            // The first rung also compiles what the others share.
+            self.add(
+                format!("The fixtures on {rung}"),
+                if rung == "core" { 50.0 } else { 20.0 },
+                Action::Keel(work),
+            );
+        }
+    }
+
+    fn add_speeds(&mut self, file: &ModelFile, asked: &Report, has_peer: bool) {
+        let (name, shallow, depth) = (&file.name, asked.sizes(), asked.depth as usize);
+        let deep = Sizes { depth: Some(depth), streams: None, ..shallow };
+        for (sizes, context, place) in [(shallow, shallow.prefill, ""), (deep, depth, " at depth")] {
+            self.add(format!("{name}: Keel{place}"), 25.0, Action::Keel(Work::Speeds(file.clone(), sizes)));
+            if has_peer {
+                self.add(format!("{name}: llama.cpp{place}"), 25.0, Action::Peer(file.clone(), sizes));
+            }
+            self.add(
+                format!("{name}: profile{place}"),
+                15.0,
+                Action::Keel(Work::Profile(file.clone(), context)),
+            );
+        }
+    }
+}
+
+/// How much of the time that is `left` the first of these steps may take. Each of the others keeps some of its share.
+pub(super) fn allowance(steps: &[Step], left: Duration) -> Duration {
+    let all: f64 = steps.iter().map(|step| step.weight).sum();
+    let share = steps.first().map_or(1.0, |step| step.weight / all);
+    left.mul_f64((OVERDRAFT * share).min(f64::midpoint(share, 1.0)))
+}
