@@ -13,7 +13,7 @@ jobs:
   test:
     name: ${{ matrix.name }}
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 120
+    timeout-minutes: 180
     strategy:
       fail-fast: false
       matrix:
@@ -23,6 +23,7 @@ jobs:
           - { name: lavapipe, runner: ubuntu-latest, backend: vulkan }
     env:
       WGPU_BACKEND: ${{ matrix.backend }}
+      WGPU_DX12_COMPILER: fxc
       KEEL_TEST_NEEDS_GPU: "1"
     defaults:
       run:
@@ -30,15 +31,35 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup update --no-self-update stable
-      - name: Use the Windows SDK's DXC
+      - uses: actions/setup-python@v5
+        with: { python-version: "3.12" }
+      - run: tests/run
+      - name: Fetch SmolLM2-135M-Instruct
+        run: |
+          pip install huggingface_hub
+          hf download HuggingFaceTB/SmolLM2-135M-Instruct --local-dir target/models/smollm2 \
+            config.json generation_config.json tokenizer.json tokenizer_config.json model.safetensors
+      - name: Give llama.cpp's answer, through the server
+        run: tests/run --test end_to_end -- --nocapture real_model
+        env:
+          KEEL_TEST_MODELS: ${{ github.workspace }}/target/models
+      - name: The same with DXC, as the archive has it
         if: runner.os == 'Windows'
         run: |
-          dxc=$(find "/c/Program Files (x86)/Windows Kits/10/bin" -path '*/x64/dxcompiler.dll' | sort -V | tail -n 1)
-          echo "DXC=$dxc" >>"$GITHUB_ENV"
-          cygpath -w "$(dirname "$dxc")" >>"$GITHUB_PATH"
-      - run: tests/run
-      - run: scripts/archive
-      - run: target/release/keel doctor --thorough --junit target/doctor.xml
+          scripts/fetch-dxc target/debug
+          tests/run --test end_to_end -- --nocapture real_model
+        env:
+          KEEL_TEST_MODELS: ${{ github.workspace }}/target/models
+          WGPU_DX12_COMPILER: dxc
+      - name: Test the archive
+        env:
+          WGPU_DX12_COMPILER: dxc
+        run: |
+          mkdir target/unpacked
+          tar -xzf "$(scripts/archive)" -C target/unpacked --strip-components 1
+          target/unpacked/keel doctor --thorough --junit target/doctor.xml
+          target/unpacked/keel report --output target/report --minutes 40 \
+            --shape smollm2-135m:Q4_0 --prefill 64 --decode 8 --depth 256 --runs 1
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
@@ -46,3 +67,4 @@ jobs:
           path: |
             target/keel-*.tar.gz
             target/doctor.xml
+            target/report
