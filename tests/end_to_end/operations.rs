@@ -7,7 +7,9 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::scripted;
-use crate::support::{Home, Server, eventually, lines, merged, outcome};
+use crate::support::{Home, Server, eventually, merged};
+#[cfg(unix)]
+use crate::support::{lines, outcome};
 
 pub const ENDLESS: &[&str] = &["tick ", "tock ", "tick "];
 

@@ -53,6 +53,21 @@ pub(crate) enum Class {
     Software,
 }
 
+impl Class {
+    pub(super) fn of(info: &wgpu::AdapterInfo) -> Self {
+        match info.device_type {
+            // A layer above these drivers, such as Wine's Direct3D, calls them discrete.
+            _ if ["llvmpipe", "SwiftShader"].iter().any(|driver| info.name.contains(driver)) => {
+                Self::Software
+            }
+            DeviceType::DiscreteGpu => Self::Discrete,
+            DeviceType::IntegratedGpu => Self::Integrated,
+            DeviceType::VirtualGpu | DeviceType::Other => Self::Other,
+            DeviceType::Cpu => Self::Software,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct AdapterInfo {
     pub api: Api,
@@ -143,14 +158,9 @@ pub(super) fn describe(api: Api, index: usize, adapter: &wgpu::Adapter) -> Adapt
     AdapterInfo {
         api,
         index,
+        class: Class::of(&info),
         name: info.name,
         driver: driver.unwrap_or_default(),
-        class: match info.device_type {
-            DeviceType::DiscreteGpu => Class::Discrete,
-            DeviceType::IntegratedGpu => Class::Integrated,
-            DeviceType::VirtualGpu | DeviceType::Other => Class::Other,
-            DeviceType::Cpu => Class::Software,
-        },
         vendor: Some(info.vendor).filter(|number| *number != 0),
         model: Some(info.device).filter(|number| *number != 0),
         // On DX12, wgpu gives every card of one model the first one's address.

@@ -9,7 +9,7 @@ use keel_shaders::{Capabilities, Variant};
 use wgpu::{Buffer, BufferUsages};
 
 use super::adapter::features_for;
-use super::{Detail, Need, SharedDevice};
+use super::{Class, Detail, Need, SharedDevice};
 use crate::graph::{Fault, FaultKind, Pulse};
 
 /// Larger buffers get allocations of their own. Packing matrices into big blocks would waste a tenth of a card.
@@ -80,7 +80,7 @@ impl Context {
     /// It hears of no error, so all work on it must be watched with [`SharedDevice::watch`].
     pub(crate) fn borrow(shared: &SharedDevice, timeout: Duration, pulse: Pulse) -> Self {
         let SharedDevice { adapter, device, queue } = shared.clone();
-        let is_software = adapter.get_info().device_type == wgpu::DeviceType::Cpu;
+        let is_software = Class::of(&adapter.get_info()) == Class::Software;
         let (failure, layouts, pipelines) = Default::default();
         Self { device, queue, is_software, pulse, timeout, failure, layouts, pipelines }
     }
@@ -219,10 +219,25 @@ impl Context {
 pub(super) fn fault_of(error: &wgpu::Error) -> Fault {
     match error {
         wgpu::Error::OutOfMemory { .. } => Fault::new(FaultKind::OutOfMemory, "the device is out of memory"),
-        _ => driver(error.to_string().split_whitespace().collect::<Vec<_>>().join(" ")),
+        _ => driver(on_one_line(&error.to_string())),
     }
+}
+
+/// Without FXC's warnings, of which dozens come before its error.
+fn on_one_line(message: &str) -> String {
+    let lines = message.lines().filter(|line| !line.contains("): warning X"));
+    lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ")
 }
 
 pub(super) fn driver(detail: impl Into<String>) -> Fault {
     Fault::new(FaultKind::Driver, detail)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn fxcs_error_is_not_buried_in_its_warnings() {
+        let message = "Caused by:\n  a(7,5-15): warning X3557: loop only executes once\na(9,1): error X4505: too many\n";
+        assert_eq!(super::on_one_line(message), "Caused by: a(9,1): error X4505: too many");
+    }
 }

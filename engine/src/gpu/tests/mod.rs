@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keel_shaders::CacheFormat::{F16, F32, Q8};
-use keel_shaders::{Capabilities, Kernel, VARIANTS};
+use keel_shaders::{Capabilities, Kernel, Suits, VARIANTS, Variant};
 
 use super::dispatch::{Launch, Shares};
 use super::passes::Passes;
@@ -131,6 +131,26 @@ fn one_wrong_number_at_full_size_fails_a_variant() {
         assert!(
             right.timing.is_some() && wrong.timing.is_none() && wrong.error > probe::error_budget(variant)
         );
+    }
+}
+
+/// Rounding grows with a problem, and a budget that is too tight there would cost every card a sound kernel.
+#[test]
+#[ignore = "takes minutes on a software adapter"]
+fn every_variant_keeps_its_budget_at_a_hardware_adapters_size() {
+    for (adapter, context) in contexts(&wgpu::Limits::default()) {
+        for need in Need::sample(false).into_iter().filter(|need| need.is_timed()) {
+            let full_size = probe::FullSize::new(need, false, u64::MAX).unwrap();
+            let is_offered = |variant: &&Variant| adapter.advertised.contains(variant.needs);
+            for variant in
+                need.variants().filter(is_offered).filter(|variant| variant.suits != Suits::Software)
+            {
+                let (name, budget) = (need.label(variant.name), probe::error_budget(variant));
+                let error = probe::measure(&context, need, variant, Some(&full_size)).unwrap().error;
+                println!("{name}: {error:.1e} of {budget:.0e}");
+                assert!(error <= budget, "{name}");
+            }
+        }
     }
 }
 
