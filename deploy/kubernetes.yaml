@@ -1,5 +1,5 @@
 # Two replicas over one read-only store. Set the image, and provide the claim `keel-models`, which
-# holds `manifests` and `blobs`.
+# holds `manifests` and `blobs`, and the key: kubectl create secret generic keel --from-literal=api-key=SECRET
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -22,6 +22,9 @@ spec:
           image: localhost/keel
           env:
             - {name: OLLAMA_MODELS, value: /models}
+            - name: KEEL_API_KEY
+              valueFrom:
+                secretKeyRef: {name: keel, key: api-key}
             - {name: KEEL_LOG_FORMAT, value: json}
           ports:
             - {name: http, containerPort: 11434}

@@ -1,7 +1,7 @@
 //! Everything that can go wrong, each with its cause and the way out.
 
-use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,9 @@ pub enum Error {
     /// The model's chat template refused the conversation, or is faulty.
     #[error("the model's chat template failed: {0}")]
     Template(String),
+    /// The model finished an answer or a call that does not follow its JSON Schema. Another try may.
+    #[error("the model's answer is not valid: {0}")]
+    Violation(String),
     /// No allowed device could do the work.
     #[error("no device could run the model: {}", listed(causes))]
     #[non_exhaustive]
@@ -58,6 +61,19 @@ pub enum Error {
     /// The engine's thread ended before the answer did.
     #[error("the engine stopped before the answer was complete; load the model again")]
     Stopped,
+}
+
+impl Error {
+    pub(crate) fn unwritable(path: &Path, error: &io::Error) -> Self {
+        let cause = match error.kind() {
+            io::ErrorKind::AlreadyExists => {
+                "it exists; choose another name, or replace it with --force".into()
+            }
+            io::ErrorKind::Interrupted => "it was interrupted".into(),
+            _ => format!("{error}; check the path, its permissions and the free space"),
+        };
+        Self::Write { path: path.into(), cause }
+    }
 }
 
 /// One thing wrong with a model's files.

@@ -29,6 +29,7 @@ mod graph;
 mod model;
 mod sample;
 mod schedule;
+mod stack;
 #[cfg(test)]
 mod testing;
 mod text;
@@ -36,7 +37,9 @@ mod text;
 pub use arch::Task;
 pub use convert::{Conversion, Quantization, Written};
 pub use cpu::CpuPrecision;
-pub use device::{DeviceOptions, DeviceStatus, MemoryPlan, Placement, WorkerCommand, doctor, serve_worker};
+pub use device::{
+    DeviceOptions, DeviceStatus, MemoryPlan, Placement, WorkerCommand, doctor, serve_worker, withhold_secrets,
+};
 pub use error::{Error, Problem, ProblemKind, Result};
 pub use format::Source;
 pub use generate::{

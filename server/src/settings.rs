@@ -19,6 +19,12 @@ const DEFAULT_PORT: u16 = 11434;
 pub enum SettingError {
     #[error("{name} is {value:?}, and must be {expected}")]
     Invalid { name: String, value: String, expected: &'static str },
+    #[error("KEEL_API_KEY is empty; give it a secret, or unset it to serve without a key")]
+    EmptyKey,
+    #[error(
+        "there is no API key; set KEEL_API_KEY, or KEEL_REQUIRE_API_KEY=0 to serve whoever can reach the port"
+    )]
+    NoKey,
     #[error("there is no home folder to keep models in; set KEEL_HOME")]
     NoHome,
     #[error("cannot find Keel's own program, which it needs to start a worker: {0}")]
@@ -40,7 +46,10 @@ fn setting<T>(
     let Some((value, name)) = names.into_iter().find_map(|name| variable(&name).zip(Some(name))) else {
         return Ok(None);
     };
-    parse(&value).map(Some).ok_or(SettingError::Invalid { name, value, expected })
+    let parsed = parse(&value);
+    // What comes before an `@` may be a password.
+    let value = value.rsplit_once('@').map_or(value.clone(), |(_, rest)| format!("…@{rest}"));
+    parsed.map(Some).ok_or(SettingError::Invalid { name, value, expected })
 }
 
 /// Zero asks for the default, as it does in Ollama.
@@ -60,7 +69,12 @@ pub fn store() -> Result<Store, SettingError> {
     let ollamas = variable("OLLAMA_MODELS")
         .map(PathBuf::from)
         .or_else(|| usual.find(|root| !matches!(root.join("manifests").try_exists(), Ok(false))));
-    Ok(Store::new(&home()?, ollamas))
+    let store = Store::new(&home()?, ollamas);
+    // Only a store that the user has put elsewhere can be one that others are meant to read.
+    if variable("KEEL_HOME").is_none() {
+        store.close_conversations();
+    }
+    Ok(store)
 }
 
 pub fn choose_cryptography() {
@@ -85,6 +99,31 @@ pub fn origins() -> Vec<String> {
 
 pub fn api_key() -> Option<String> {
     variable("KEEL_API_KEY")
+}
+
+/// Who may use a server, and change its store.
+#[derive(Default)]
+pub struct Access {
+    pub key: Option<String>,
+    pub allows_remote_changes: bool,
+}
+
+pub fn access() -> Result<Access, SettingError> {
+    match (api_key(), switch("KEEL_REQUIRE_API_KEY")?) {
+        // As when a shell or a secret store had nothing to put there.
+        (None, _) if std::env::var_os("KEEL_API_KEY").is_some() => Err(SettingError::EmptyKey),
+        (None, true) => Err(SettingError::NoKey),
+        (key, _) => Ok(Access { key, allows_remote_changes: switch("KEEL_ALLOW_REMOTE_CHANGES")? }),
+    }
+}
+
+/// Unlike a [`flag`], it is not turned on by a word such as `no`.
+fn switch(name: &str) -> Result<bool, SettingError> {
+    match variable(name).unwrap_or_default().to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "" | "0" | "false" | "no" | "off" => Ok(false),
+        value => Err(SettingError::Invalid { name: name.into(), value: value.into(), expected: "1 or 0" }),
+    }
 }
 
 /// How many requests may be running or waiting to.
@@ -176,7 +215,7 @@ fn parse_address(text: &str) -> Option<(String, u16)> {
         Some(("https", rest)) => (443, rest),
         Some(_) => return None,
     };
-    let authority = rest.split('/').next()?;
+    let authority = rest.split('/').next().filter(|_| !rest.contains('@'))?;
     let (host, port) = match authority.rsplit_once(':') {
         Some((host, port)) if !host.contains(':') || host.ends_with(']') => (host, port.parse().ok()?),
         _ => (authority, default_port),

@@ -48,6 +48,8 @@ class Case:
     model: str
     prompt: str
     answer: str = ""
+    # The prompt with its template, for the route that adds none.
+    rendered: str = ""
 
     def body(self, **more: object) -> bytes:
         """Every route finds its own fields here."""
@@ -85,7 +87,8 @@ def choose_cases(server: Server, model: str) -> list[Case]:
         reply = json.loads(fetch(server, "/api/generate", case.body(stream=False, logprobs=True, top_logprobs=2))[1])
         tops = [[top["logprob"] for top in token["top_logprobs"]] for token in reply.get("logprobs", [])]
         if len(tops) == TOKENS and all(first - second > MARGIN for first, second in tops):
-            cases[reply["response"]] = Case(model, case.prompt, reply["response"])
+            shown = json.loads(fetch(server, "/api/generate", case.body(_debug_render_only=True))[1])["_debug_info"]
+            cases[reply["response"]] = Case(model, case.prompt, reply["response"], shown["rendered_template"])
         if len(cases) == 32:
             break
     assert len(cases) >= 8, f"{model} has only {len(cases)} clear answers"
@@ -119,7 +122,8 @@ def act(server: Server, cases: list[Case], chance: random.Random) -> str:
             "a wrong vector"
         )
         return "embeddings"
-    status, text = fetch(server, route, case.body(stream=streams))
+    prompt = case.rendered if route == "/v1/completions" else case.prompt
+    status, text = fetch(server, route, case.body(stream=streams, prompt=prompt))
     assert status == 200 and (not streams or any(ending in text for ending in ENDINGS)), f"{route}: {text[-300:]}"
     values = [json.loads(line.removeprefix("data: ")) for line in text.split("\n") if line.startswith(("{", "data: {"))]
     answer = texts(values, {"delta"} if streams and route == "/v1/responses" else ROUTES[route])

@@ -3,9 +3,9 @@
 use std::ops::ControlFlow;
 
 use keel_engine::bench::{Fixture, INT8_TOLERANCE, TOLERANCE};
-use keel_engine::{Conversion, CpuPrecision, Error, KvCache, LoadOptions, MemoryPlan, Model};
+use keel_engine::{Conversion, CpuPrecision, Error, KvCache, LoadOptions, MemoryPlan, Model, Request};
 
-use crate::support::{fixture, outside, skip, skip_for_want_of_a_gpu};
+use crate::support::{fixture, merged, outside, read_json, skip, skip_for_want_of_a_gpu};
 
 fn options(device: &str, kernels: &str) -> LoadOptions {
     let mut options = LoadOptions::default();
@@ -184,4 +184,22 @@ fn a_model_that_does_not_fit_is_spread_over_adapters_and_the_cpu() {
     options.device.list = Some("0".into());
     let refusal = Model::load_with(gemma.source, &options).err().unwrap().to_string();
     assert!(refusal.contains("does not fit") && refusal.contains("of KV cache"), "{refusal}");
+}
+
+#[test]
+fn a_converted_phi_3_keeps_its_folders_window() {
+    let (scratch, original) = (tempfile::tempdir().unwrap(), fixture("architectures/phi3"));
+    let (folder, file) = (scratch.path(), scratch.path().join("windowed.gguf"));
+    for entry in original.read_dir().unwrap().map(Result::unwrap) {
+        std::fs::copy(entry.path(), folder.join(entry.file_name())).unwrap();
+    }
+    let config = merged(read_json(&folder.join("config.json")), serde_json::json!({ "sliding_window": 8 }));
+    std::fs::write(folder.join("config.json"), config.to_string()).unwrap();
+    Conversion::new(folder).unwrap().write(&file, None, |_| ControlFlow::Continue(())).unwrap();
+    let [whole, windowed, converted] = [&original, folder, &file].map(|path| {
+        let mut request = Request::text("The tide turns at noon. ".repeat(8));
+        (request.max_tokens, request.sampling.temperature) = (Some(16), 0.0);
+        Model::load_with(path, &options("cpu", "")).unwrap().generate(request).unwrap().into_text().unwrap()
+    });
+    assert!(converted == windowed && windowed != whole, "{whole:?} {windowed:?} {converted:?}");
 }

@@ -17,10 +17,10 @@ enum Trouble {
     Refuse,
 }
 
-struct Hub {
-    url: String,
+pub struct Hub {
+    pub url: String,
     /// Each request's first line and headers, in lower case.
-    requests: Arc<Mutex<Vec<String>>>,
+    pub requests: Arc<Mutex<Vec<String>>>,
 }
 
 fn files(repository: &str) -> Vec<(String, Vec<u8>)> {
@@ -35,6 +35,10 @@ fn files(repository: &str) -> Vec<(String, Vec<u8>)> {
             .into(),
         _ => Vec::new(),
     }
+}
+
+pub fn serve_files(head: &str) -> Vec<u8> {
+    respond(head, &mut std::iter::empty())
 }
 
 fn respond(head: &str, troubles: &mut impl Iterator<Item = Trouble>) -> Vec<u8> {
@@ -75,17 +79,22 @@ fn respond(head: &str, troubles: &mut impl Iterator<Item = Trouble>) -> Vec<u8> 
 
 impl Hub {
     fn start(troubles: &[Trouble]) -> Self {
+        let mut troubles = Vec::from(troubles).into_iter();
+        Self::answering(move |head| respond(head, &mut troubles))
+    }
+
+    pub fn answering(mut answer: impl FnMut(&str) -> Vec<u8> + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let hub =
             Self { url: format!("http://{}/", listener.local_addr().unwrap()), requests: Arc::default() };
-        let (requests, mut troubles) = (Arc::clone(&hub.requests), Vec::from(troubles).into_iter());
+        let requests = Arc::clone(&hub.requests);
         std::thread::spawn(move || {
             for mut stream in listener.incoming().map(Result::unwrap) {
                 let lines =
                     BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
                 let head = lines.collect::<Vec<_>>().join("\n");
                 requests.lock().unwrap().push(head.to_lowercase());
-                let _ = stream.write_all(&respond(&head, &mut troubles));
+                let _ = stream.write_all(&answer(&head));
             }
         });
         hub

@@ -3,6 +3,7 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use crate::scripted;
 use crate::support::{Home, Server, merged, outcome};
 
 /// One GiB of data, and two minutes of processor time.
@@ -116,6 +117,70 @@ fn templates_that_would_not_end() {
     assert_refused(
         templates.map(|(template, words)| ("/api/generate", json!({ "template": template }), 400, words)),
     );
+}
+
+#[test]
+fn a_models_own_template_that_would_not_end_costs_only_its_own_chats() {
+    let grown = |step: &str, rounds: usize, end: &str| {
+        format!(
+            "{{% set n = namespace(l=['a']) %}}{{% for i in range({rounds}) %}}{{% set n.l = {step} %}}{{% endfor %}}{{{{ {end} }}}}"
+        )
+    };
+    let large =
+        |body: &str| format!("{{% set s = 'a' * 4000000 %}}{{% set many = range(99999) | list %}}{body}");
+    let templates = [
+        grown("[n.l, n.l]", 40, "n.l | tojson"),
+        grown("{'a': n.l, 'b': n.l}", 40, "n.l"),
+        grown("(n.l, n.l)", 40, "n.l == n.l"),
+        grown("[n.l] * 9", 40, "n.l ~ ''"),
+        grown("n.l + n.l", 40, "n.l | join"),
+        grown("n.l | string + n.l | string", 40, "n.l"),
+        grown("[n.l]", 99999, "n.l"),
+        grown("[n]", 1, "n.l"),
+        grown("loop", 2, "n.l"),
+        "{% macro f(a, k) %}{{ f([a, a], k - 1) if k else a }}{% endmacro %}{{ f(1, 40) }}".into(),
+        "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}".into(),
+        "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}".into(),
+        "{% for a in range(99999) %}{{ 'a' * 9999 }}{% endfor %}".into(),
+        "{% for a in [1] %}{{ loop.changed(loop) }}{% endfor %}".into(),
+        "{% block b %}".to_string() + &grown("[n.l, n.l]", 40, "n.l") + "{% endblock %}",
+        "{{ '{:>999999999999}'.format(1) }}".into(),
+        "{{ '%999999999999d' | format(1) }}".into(),
+        "{{ (' ' * 8000000).split(' ') }}".into(),
+        "{{ strftime_now('%255Y' * 999999) }}".into(),
+        large("{{ ('{0}' * 99999).format(s) }}"),
+        large("{{ s.strip('b' * 4000000 + 'a') }}"),
+        large("{{ [s] | map('trim', 'b' * 4000000 + 'a') }}"),
+        large("{{ s.replace('a', s) }}"),
+        large("{{ s | replace('a', s) }}"),
+        large("{{ many | join(s) }}"),
+        large("{{ many | groupby('x', default=s) }}"),
+        large("{{ many | tojson(separators=[s, s]) }}"),
+        large("{% set t = s.upper().lower() %}{% for a in many %}{{ [s] == [t] }}{% endfor %}"),
+        format!("{{{{ 1{} }}}}", " + a".repeat(200_000)),
+        format!("{{{{ {}1{} }}}}", "(".repeat(900), ")".repeat(900)),
+        format!("{{% if a %}}{}{{% endif %}}", "{% elif a %}".repeat(80_000)),
+        "a".repeat((1 << 20) + 1),
+    ];
+    let home = Home::new();
+    let (folder, server) = (scripted::write(home.0.path(), &["Ahoy"]), |folder| {
+        Server::from(home.keel_after("ulimit -d 1048576; ulimit -t 120").arg("serve").arg(folder))
+    });
+    let server = server(&folder);
+    for template in templates {
+        std::fs::write(folder.join("chat_template.jinja"), &template).unwrap();
+        let request = json!({ "model": "scripted", "prompt": "Hi", "stream": false, "keep_alive": "5m" });
+        let reply = server.post("/api/generate", &request);
+        assert_eq!(reply.status(), 400, "{template:.200}");
+        let words = reply.text().unwrap();
+        assert!(
+            words.contains("template failed") && !words.contains("leaves out"),
+            "{template:.200}: {words}"
+        );
+        assert_eq!(server.ok("/api/generate", merged(request, json!({ "raw": true })))["response"], "Ahoy");
+        server.ok("/api/generate", json!({ "model": "scripted", "keep_alive": 0 }));
+        crate::support::eventually("it is unloaded", || server.get_json("/api/ps")["models"] == json!([]));
+    }
 }
 
 #[test]

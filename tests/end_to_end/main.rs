@@ -4,9 +4,12 @@ mod answers;
 mod anthropic;
 mod bad_files;
 mod command_line;
+mod context;
 mod download;
+mod exactness;
 #[cfg(target_os = "linux")]
 mod faulty_driver;
+mod keeping;
 #[cfg(target_os = "linux")]
 mod limits;
 mod loading;
@@ -19,6 +22,7 @@ mod replies;
 #[cfg(unix)]
 mod report;
 mod scripted;
+mod secrets;
 mod store;
 #[cfg(target_os = "linux")]
 mod supervision;

@@ -34,7 +34,7 @@ fn inspect(home: &Home, model: &Path) -> Value {
 
 fn write(home: &Home, command: &str, model: &Path, flags: &[&str]) -> (Ran, PathBuf) {
     let output = home.0.path().join("written.gguf");
-    (run(home.keel().arg(command).arg(model).arg("-o").arg(&output).args(flags)), output)
+    (run(home.keel().arg(command).arg(model).args(["--force", "-o"]).arg(&output).args(flags)), output)
 }
 
 #[test]

@@ -22,25 +22,25 @@ PARAMETER stop <|im_start|>
 PARAMETER stop <|im_end|>
 "#;
 
-fn create(home: &Home, name: &str, modelfile: impl AsRef<[u8]>) -> Ran {
+pub fn create(home: &Home, name: &str, modelfile: impl AsRef<[u8]>) -> Ran {
     let path = home.0.path().join("Modelfile");
     fs::write(&path, modelfile).unwrap();
     run(home.keel().args(["create", name, "-f"]).arg(path))
 }
 
-fn from(name: &str) -> String {
+pub fn from(name: &str) -> String {
     format!("FROM {}\n", fixture(name).display())
 }
 
-fn keel(home: &Home, arguments: &str) -> String {
+pub fn keel(home: &Home, arguments: &str) -> String {
     run(home.keel().args(arguments.split(' '))).succeeded()
 }
 
-fn answer(home: &Home, model: &str) -> String {
+pub fn answer(home: &Home, model: &str) -> String {
     keel(home, &format!("run {model} Hello --temperature 0 --max-tokens 16"))
 }
 
-fn blobs(home: &Home) -> Vec<PathBuf> {
+pub fn blobs(home: &Home) -> Vec<PathBuf> {
     home.0.path().join("models/blobs").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 

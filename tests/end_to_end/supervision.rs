@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::support::{Home, Server, eventually, outcome};
 
-fn workers(server: &Server) -> Vec<u32> {
+pub fn workers(server: &Server) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{}/task", server.process.id())).unwrap().map(Result::unwrap);
     let lists: String =
         threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();

@@ -70,10 +70,16 @@ fn documents_are_ordered_by_their_scores() {
 fn what_cannot_be_embedded_is_refused_and_what_is_cut_is_counted() {
     let server = serve().0;
     let long = json!({ "model": "bert", "input": "! ".repeat(600) });
-    let reply = server.ok("/api/embed", &long);
+    let reply = server.ok("/api/embed", merged(long.clone(), json!({ "truncate": true })));
     assert_eq!([&reply["prompt_eval_count"], &reply["truncated_tokens"]], [512, 90]);
     server.refuses("/v1/embeddings", &long, 400, "has 602 tokens and the context holds 512");
-    server.refuses("/api/embed", merged(long, json!({ "truncate": false })), 400, "has 602 tokens");
+    server.refuses("/api/embed", &long, 400, "set truncate");
+    server.refuses(
+        "/api/embeddings",
+        json!({ "model": "bert", "prompt": long["input"] }),
+        400,
+        "has 602 tokens",
+    );
     server.refuses(
         "/v1/embeddings",
         json!({ "model": "bert", "input": [[15339]] }),

@@ -92,10 +92,10 @@ def write_model(name: str, settings: dict) -> dict:
     # LongRoPE's factors are chosen by the prompt's length in transformers, and by the context's elsewhere.
     like = cases[-1:] if name == "phi3" else cases
     answers = seeded.cases(seeded.load(folder), like)
-    # llama.cpp gives Mistral no window, so there only the shortest prompt can agree.
+    # llama.cpp gives Mistral no window, so there only the shortest prompt can agree, and transformers is right.
     compared = slice(0, 1 if name == "mistral" else None)
     require_agreement(name, like[compared], answers[compared])
-    return {file.name: cases, name: answers}
+    return {file.name: answers if name == "mistral" else cases, name: answers}
 
 
 def write_adapter() -> dict:

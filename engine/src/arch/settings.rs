@@ -112,7 +112,9 @@ impl Net<'_> {
             heads: self.read_heads(width)?,
             epsilon: self.number(EPSILON)?.map_or_else(|| self.required(RMS_EPSILON, Self::number), Ok)?,
             vocabulary: self.weights.rows("token_embd")?,
-            context: self.required(CONTEXT, Self::count)?,
+            context: self
+                .required(CONTEXT, Self::count)?
+                .min(self.checkpoint.sound_context.unwrap_or(usize::MAX)),
             ..Settings::default()
         })
     }
@@ -155,7 +157,7 @@ impl Net<'_> {
 
     /// Each layer's reach, by `config.json`'s list or else by the architecture's rule.
     pub(super) fn reaches(&mut self, is_local: impl Fn(usize) -> bool) -> Result<Vec<Reach>, Problem> {
-        let window = self.count(WINDOW)?.map_or(Reach::Causal, Reach::Window);
+        let window = self.reach()?;
         let listed = self
             .checkpoint
             .list(LAYER_TYPES, |kind| Some(kind.as_str()? == "sliding_attention"))?
@@ -170,9 +172,9 @@ impl Net<'_> {
         Ok(reaches.collect())
     }
 
-    /// A window on every layer. `transformers` applies it and llama.cpp does not, and each one's files get the same here.
-    pub(super) fn reach_in_folders(&mut self) -> Result<Reach, Problem> {
-        Ok(self.count(WINDOW)?.filter(|_| !self.checkpoint.is_gguf()).map_or(Reach::Causal, Reach::Window))
+    /// A window on every layer, if the model names one. It applies as in `transformers`, though llama.cpp ignores it.
+    pub(super) fn reach(&mut self) -> Result<Reach, Problem> {
+        Ok(self.count(WINDOW)?.map_or(Reach::Causal, Reach::Window))
     }
 
     /// GGUF implies the activation by the architecture; `config.json` may name another.

@@ -66,11 +66,11 @@ impl std::fmt::Display for Shape {
 
 impl Shape {
     /// Writes a GGUF file, whole or not at all, unless `is_stopped` says so first.
-    pub fn write(&self, path: &Path, is_stopped: impl Fn() -> bool) -> Result<()> {
+    pub fn write(&self, path: &Path, may_replace: bool, is_stopped: impl Fn() -> bool) -> Result<()> {
         let contents = Contents { keys: self.0.keys(), tensors: self.0.tensors(), layers: self.0.layers };
         let ((keys, tensors), mut random) = (plan(&contents, Some(self.1)), fastrand::Rng::with_seed(0));
         let mut write = || {
-            let mut writer = Writer::create(path, &keys, &tensors)?;
+            let mut writer = Writer::create(path, may_replace, &keys, &tensors)?;
             for Planned { shape, format, .. } in &tensors {
                 let &[rows, columns] = &shape[..] else {
                     writer.append(bytemuck::cast_slice(&vec![1f32; shape[0]]))?;
@@ -78,7 +78,7 @@ impl Shape {
                 };
                 for first in (0..rows).step_by(CHUNK_ROWS) {
                     if is_stopped() {
-                        return Err(io::Error::other("it was interrupted"));
+                        return Err(io::ErrorKind::Interrupted.into());
                     }
                     writer.append(
                         &Matrix::random(*format, CHUNK_ROWS.min(rows - first), columns, &mut random).data,
@@ -87,7 +87,7 @@ impl Shape {
             }
             writer.finish().map(drop)
         };
-        write().map_err(|error| Error::Write { path: path.into(), cause: error.to_string() })
+        write().map_err(|error: io::Error| Error::unwritable(path, &error))
     }
 }
 

@@ -29,6 +29,7 @@ pub struct Conversion {
     location: Location,
     contents: Contents,
     repairs: Vec<String>,
+    may_replace: bool,
 }
 
 /// How far a [`Conversion`] has come.
@@ -49,7 +50,13 @@ impl Conversion {
         let location = source.into().0;
         let (checkpoint, network, repairs) = crate::model::checked(&location)?;
         let contents = Contents::of(&checkpoint, network).map_err(|problem| failed(&location, problem))?;
-        Ok(Self { location, contents, repairs })
+        Ok(Self { location, contents, repairs, may_replace: false })
+    }
+
+    /// Whether [`Conversion::write`] may replace a file that exists. By default it refuses.
+    #[must_use]
+    pub fn force(self, may_replace: bool) -> Self {
+        Self { may_replace, ..self }
     }
 
     /// What the new file will have mended.
@@ -69,21 +76,19 @@ impl Conversion {
     ) -> Result<u64> {
         let path = path.as_ref();
         let refused = |cause: String| Error::Write { path: path.into(), cause };
-        let unwritable = |error: io::Error| {
-            refused(format!("{error}; check the path, its permissions and the free space"))
-        };
+        let unwritable = |error: io::Error| Error::unwritable(path, &error);
         if self.reads(path)? {
             return Err(refused(
                 "it is the model being read, which is never altered; choose another name".into(),
             ));
         }
         let (keys, plan) = mix::plan(&self.contents, quantization);
-        let mut writer = Writer::create(path, &keys, &plan).map_err(unwritable)?;
+        let mut writer = Writer::create(path, self.may_replace, &keys, &plan).map_err(unwritable)?;
         let (mut completed, total) = (0, plan.iter().map(Planned::bytes).sum());
         for (original, Planned { name, format, .. }) in self.contents.tensors.iter().zip(&plan) {
             for step in steps(original) {
                 if progress(Written { tensor: name, completed, total }).is_break() {
-                    return Err(refused("it was interrupted".into()));
+                    return Err(unwritable(io::ErrorKind::Interrupted.into()));
                 }
                 let converted;
                 let bytes = if original.format == *format {

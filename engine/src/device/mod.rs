@@ -34,6 +34,6 @@ pub use options::DeviceOptions;
 pub(crate) use options::Policy;
 pub use placement::MemoryPlan;
 pub(crate) use planning::crowded_adapters;
-pub use process::{WorkerCommand, serve_worker};
+pub use process::{WorkerCommand, serve_worker, withhold_secrets};
 pub(crate) use runner::Runner;
 pub use status::{DeviceStatus, Placement};

@@ -20,6 +20,8 @@ pub(crate) struct Checkpoint {
     pub supplied_tokenizer: Option<Folder>,
     pub adapters: Vec<Adapter>,
     pub notices: Notices,
+    /// The most context that the files can serve rightly, if it is less than they claim.
+    pub sound_context: Option<usize>,
 }
 
 pub(crate) enum Metadata {
@@ -88,14 +90,15 @@ impl Checkpoint {
 
     fn new(architecture: String, metadata: Metadata, mut tensors: BTreeMap<String, Tensor>) -> Self {
         let repairs = vision::skip(&mut tensors).into_iter().collect();
-        let warnings = notices::lost_rope_scaling(&metadata, &tensors).into_iter().collect();
+        let lost_scaling = notices::lost_rope_scaling(&metadata, &tensors);
         Self {
             architecture,
             metadata,
             tensors,
             supplied_tokenizer: None,
             adapters: Vec::new(),
-            notices: Notices { repairs, warnings },
+            sound_context: lost_scaling.as_ref().map(|_| notices::UNSCALED_CONTEXT),
+            notices: Notices { repairs, warnings: lost_scaling.into_iter().collect() },
         }
     }
 

@@ -9,7 +9,7 @@ use crate::error::{Problem, ProblemKind};
 pub(crate) struct Notices {
     /// What the files lacked or had wrong, and was mended in reading them.
     pub repairs: Vec<String>,
-    /// What could not be mended, and may make answers worse.
+    /// What could not be mended, and limits what the model can be asked.
     pub warnings: Vec<Problem>,
 }
 
@@ -27,6 +27,9 @@ impl Notices {
     }
 }
 
+/// What Llama 3 was trained for before its RoPE was scaled.
+pub(super) const UNSCALED_CONTEXT: usize = 8192;
+
 /// Some converters left out the RoPE scaling of Llama 3.1 and later. It differs by model, so it is not guessed.
 pub(super) fn lost_rope_scaling(metadata: &Metadata, tensors: &BTreeMap<String, Tensor>) -> Option<Problem> {
     let Metadata::Gguf(keys) = metadata else { return None };
@@ -37,7 +40,7 @@ pub(super) fn lost_rope_scaling(metadata: &Metadata, tensors: &BTreeMap<String, 
     let is_scaled = tensors.contains_key("rope_freqs.weight") || number("rope.scaling.factor").is_some();
     (is_llama_3_1 && !is_scaled).then(|| {
         let cause =
-            "this looks like Llama 3.1 or later, but lacks rope_freqs.weight, so long prompts will suffer";
+            format!("this looks like Llama 3.1 or later, but lacks rope_freqs.weight, so its context is limited to {UNSCALED_CONTEXT} tokens");
         Problem::new(
             ProblemKind::Damaged,
             cause,

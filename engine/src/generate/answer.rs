@@ -5,15 +5,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use super::{Chunk, Event, FinishReason, Overflow, Request, Summary, TokenLogprob};
+use super::{Chunk, Event, FinishReason, Request, Summary, TokenLogprob};
 use crate::error::{Error, Result};
 use crate::graph::{Prediction, Wants};
-use crate::sample::{Constraint, LogSoftmax, Sampler};
+use crate::sample::{Constraint, Contract, Lexicon, LogSoftmax, Sampler, rest_of_call};
 use crate::schedule::Client;
-use crate::text::{Reader, TextStream, Tokenizer};
+use crate::text::{Ending, Reader, TextStream, Tokenizer};
 
 /// An answer that shifts its context still ends, after this many contexts.
 const MOST_CONTEXTS: usize = 10;
+
+/// Shortens a full context for up to so many more tokens, if anything may be dropped.
+pub(crate) type MakeRoom = Box<dyn FnMut(&[u32], usize) -> Option<Vec<u32>> + Send>;
 
 /// A request's input, ready for the model, and how to read what follows it.
 pub(crate) struct Prompt {
@@ -21,6 +24,10 @@ pub(crate) struct Prompt {
     pub truncated: usize,
     pub reader: Reader,
     pub constraint: Option<Constraint>,
+    pub contract: Contract,
+    /// Present if a call of a strict tool is to be constrained once the model has begun it.
+    pub lexicon: Option<Arc<Lexicon>>,
+    pub make_room: Option<MakeRoom>,
 }
 
 pub(crate) struct Answer {
@@ -30,6 +37,14 @@ pub(crate) struct Answer {
     reader: Reader,
     /// It holds from the end of the thinking.
     constraint: Option<Constraint>,
+    contract: Contract,
+    /// The answer's text, if the contract covers it.
+    written: String,
+    lexicon: Option<Arc<Lexicon>>,
+    /// Holds for the rest of a strict tool's call.
+    call_constraint: Option<Constraint>,
+    /// How many calls have been looked at for that.
+    calls_begun: usize,
     /// Tokens that come next, whatever the model predicts.
     dictated: VecDeque<u32>,
     sink: Box<dyn FnMut(Result<Event>) + Send>,
@@ -41,10 +56,8 @@ pub(crate) struct Answer {
     /// The length of `tokens` at which to stop.
     longest: usize,
     context: usize,
-    /// How many leading tokens outlast a shift of the context.
-    kept: usize,
+    make_room: Option<MakeRoom>,
     shifted: Option<Vec<u32>>,
-    most_calls: usize,
     logprobs: Option<usize>,
     ignore_end: bool,
     reuse_prefix: bool,
@@ -56,19 +69,22 @@ pub(crate) struct Answer {
 impl Answer {
     pub(crate) fn new(
         request: Request,
-        Prompt { tokens, truncated, reader, constraint }: Prompt,
+        Prompt { tokens, truncated, reader, constraint, contract, lexicon, make_room }: Prompt,
         tokenizer: Arc<Tokenizer>,
         context: usize,
         sink: impl FnMut(Result<Event>) + Send + 'static,
     ) -> Self {
-        // JSON that has lost its beginning is not worth finishing.
-        let shifts = matches!(request.overflow, Overflow::Shift { .. }) && constraint.is_none();
-        let room = if shifts { context * MOST_CONTEXTS } else { context - tokens.len() };
+        let room = context * MOST_CONTEXTS;
         Self {
             sampler: Sampler::new(request.sampling),
             stream: TextStream::new(request.stop),
             reader,
             constraint,
+            contract,
+            written: String::new(),
+            lexicon,
+            call_constraint: None,
+            calls_begun: 0,
             dictated: VecDeque::new(),
             sink: Box::new(sink),
             cancelled: Arc::default(),
@@ -77,9 +93,8 @@ impl Answer {
             longest: tokens.len() + request.max_tokens.unwrap_or(room).min(room),
             tokens,
             context,
-            kept: request.overflow.kept(tokenizer.leading_token().is_some(), context),
+            make_room,
             shifted: None,
-            most_calls: if request.parallel_tool_calls { usize::MAX } else { 1 },
             logprobs: request.logprobs,
             ignore_end: request.ignore_end,
             reuse_prefix: request.reuse_prefix,
@@ -102,14 +117,14 @@ impl Answer {
         if let Some(token) = self.dictated.pop_front() {
             return Ok(token);
         }
-        let (tokenizer, room) = (&self.tokenizer, self.longest - self.tokens.len());
-        let Some(constraint) = &mut self.constraint else {
+        let tokenizer = &self.tokenizer;
+        let Some(constraint) = self.constraint.as_mut().or(self.call_constraint.as_mut()) else {
             return Ok(self.sampler.sample(prediction, window));
         };
         if self.reader.is_thinking() {
-            // An answer is still owed, so the end of the turn or of most of the room only ends the thinking.
+            // An answer is still owed, so the end of the turn only ends the thinking.
             let token = self.sampler.sample(prediction, window);
-            if tokenizer.ends_turn(token) || room <= (self.longest - self.prompt_tokens) / 8 {
+            if tokenizer.ends_turn(token) {
                 self.dictated = tokenizer.encode(self.reader.closing_tag(), true).into();
             }
             return Ok(self.dictated.pop_front().unwrap_or(token));
@@ -118,27 +133,52 @@ impl Answer {
         let is_allowed = |token| allowed.has(token) || (allowed.end && tokenizer.ends_turn(token));
         match self.sampler.sample_among(prediction, window, is_allowed) {
             Some(token) if tokenizer.ends_turn(token) => Ok(token),
-            Some(token) => constraint.take(token, room),
+            Some(token) => constraint.take(token).map(|()| token),
             None => Err(Error::Invalid("the model has no token that the JSON Schema allows next".into())),
         }
     }
 
-    /// Sends what `token` adds to the answer. Gives why the answer ends, if it does.
-    fn send(&mut self, token: u32, logits: &[f32]) -> Option<FinishReason> {
+    /// Begins only once the model has named the tool, so that no call is made of what was not to be one.
+    fn constrain_strict_call(&mut self) {
+        self.call_constraint.take_if(|constraint| constraint.is_complete());
+        if let Some(lexicon) = &self.lexicon
+            && self.calls_begun <= self.reader.calls
+            && !self.stream.holds_text()
+            && let Some((tool, arguments)) = self.reader.begun_call()
+        {
+            self.calls_begun = self.reader.calls + 1;
+            let begin = || {
+                let mut constraint = Constraint::new(lexicon, rest_of_call(tool)?)?;
+                constraint.take_text(arguments).map(|()| constraint)
+            };
+            // If it cannot, the contract still checks the call.
+            self.call_constraint =
+                tool.strict.then(begin).and_then(Result::ok).filter(|rest| !rest.is_complete());
+        }
+    }
+
+    /// Sends what `token` adds to the answer, after which there is no room if it is `full`. Gives why it ends, if it does.
+    fn send(&mut self, token: u32, logits: &[f32], full: bool) -> Result<Option<FinishReason>> {
         let (piece, is_control) = (self.tokenizer.piece(token), self.tokenizer.is_control(token));
-        let ended = (self.tokenizer.ends_turn(token) && !self.ignore_end)
-            || (is_control && self.stream.is_stop(piece));
+        let is_stop = is_control && self.stream.is_stop(piece);
+        let ended = (self.tokenizer.ends_turn(token) && !self.ignore_end) || is_stop;
         let complete = self.constraint.as_ref().is_some_and(Constraint::is_complete);
-        let full = self.tokens.len() >= self.longest;
 
         let is_text = !ended && (!is_control || self.reader.needs(piece));
         let released = self.stream.push(if is_text { piece } else { &[] }, ended || complete || full);
-        let stopped = ended || complete || released.stopped;
-        let (was_thinking, earlier_calls) = (self.reader.is_thinking(), self.reader.calls);
-        let mut sorted = self.reader.push(&released.text, stopped || full);
+        let ending = match (ended || complete || released.stopped, full) {
+            (true, _) => Ending::Whole,
+            (false, true) => Ending::Cut,
+            (false, false) => Ending::Open,
+        };
+        let was_thinking = self.reader.is_thinking();
+        let mut sorted = self.reader.push(&released.text, ending);
         if was_thinking && !self.reader.is_thinking() && self.constraint.is_some() {
             self.reader.begin_afresh(&mut sorted);
             self.dictated.clear();
+        }
+        if self.contract.covers_text() {
+            self.written += &sorted.content;
         }
 
         let mut chunk = Chunk { text: sorted.content, thinking: sorted.thinking, ..Chunk::default() };
@@ -152,22 +192,23 @@ impl Answer {
         if chunk != Chunk::default() {
             (self.sink)(Ok(Event::Chunk(chunk)));
         }
-        for call in sorted.calls.into_iter().take(self.most_calls - earlier_calls) {
+        for call in sorted.calls {
+            self.contract.check_call(&call)?;
             (self.sink)(Ok(Event::ToolCall(call)));
         }
 
-        let hurried = self.constraint.as_ref().is_some_and(|constraint| constraint.was_hurried);
-        match (stopped || self.reader.calls >= self.most_calls, full) {
-            (true, _) if !hurried => Some(FinishReason::Stop),
-            (false, false) => None,
-            _ => Some(FinishReason::Length),
+        if ending == Ending::Whole || self.reader.has_all_calls() {
+            self.contract.check_text(&self.written, self.reader.calls, self.stream.matched.as_deref())?;
+            return Ok(Some(FinishReason::Stop));
         }
+        self.constrain_strict_call();
+        Ok(full.then_some(FinishReason::Length))
     }
 }
 
 impl Client for Answer {
     fn wants(&self) -> Wants {
-        if self.logprobs.is_some() || self.constraint.is_some() {
+        if self.logprobs.is_some() || self.constraint.is_some() || self.call_constraint.is_some() {
             Wants::Logits
         } else {
             self.sampler.wants()
@@ -186,13 +227,16 @@ impl Client for Answer {
         let token = self.choose(window, &prediction).map_err(|error| self.fail(error)).ok()?;
         let first_token = *self.first_token.get_or_insert_with(Instant::now);
         self.tokens.push(token);
-        let Some(reason) = self.send(token, &prediction.logits) else {
-            if window.len() + 1 < self.context {
-                return Some(token);
-            }
-            let dropped = (window.len() - self.kept).div_ceil(2);
-            self.truncated += dropped;
-            self.shifted = Some([&window[..self.kept], &window[self.kept + dropped..], &[token]].concat());
+        let wanted = self.longest - self.tokens.len();
+        let is_crowded = window.len() + 1 >= self.context;
+        let make_room = self.make_room.as_mut().filter(|_| is_crowded && wanted > 0);
+        let shifted = make_room.and_then(|make_room| make_room(&[window, &[token]].concat(), wanted));
+        let full = wanted == 0 || (is_crowded && shifted.is_none());
+        let sent = self.send(token, &prediction.logits, full).map_err(|error| self.fail(error)).ok()?;
+        let Some(reason) = sent else {
+            let Some(shifted) = shifted else { return Some(token) };
+            self.truncated += window.len() + 1 - shifted.len();
+            self.shifted = Some(shifted);
             return None;
         };
         (self.sink)(Ok(Event::Done(Summary {

@@ -10,7 +10,7 @@ use super::ToolCall;
 pub enum Event {
     /// More of the answer.
     Chunk(Chunk),
-    /// A whole call of one of the request's tools.
+    /// A whole call of one of the request's tools, exactly as the model wrote it.
     ToolCall(ToolCall),
     /// The answer is complete.
     Done(Summary),
@@ -83,9 +83,8 @@ impl Summary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FinishReason {
-    /// The model ended its turn, or wrote a stop string.
+    /// The model ended its turn, or wrote a stop string. If there is a schema, the answer follows it.
     Stop,
-    /// The answer reached its most tokens, or filled the context. Constrained JSON is closed in
-    /// time where it can be, and is then valid, but has less than the model meant to write.
+    /// The answer reached its most tokens, or filled the context. JSON is left open, and an unfinished call is text.
     Length,
 }

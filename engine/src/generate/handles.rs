@@ -33,7 +33,7 @@ impl Generation {
         Self { events, ticket: Some(ticket) }
     }
 
-    /// Waits for the whole answer.
+    /// Waits for the answer's text. Only [`Event::Done`] tells whether it ran out of tokens.
     pub fn into_text(self) -> Result<String> {
         self.map(|event| Ok(event?.text().to_string())).collect()
     }

@@ -8,7 +8,7 @@ mod request;
 mod tools;
 mod work;
 
-pub(crate) use answer::{Answer, Prompt};
+pub(crate) use answer::{Answer, MakeRoom, Prompt};
 pub(crate) use engine::Engine;
 pub use events::{Chunk, Event, FinishReason, Summary, TokenLogprob};
 pub use handles::{Generation, Ticket};

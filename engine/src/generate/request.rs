@@ -109,10 +109,11 @@ pub enum Overflow {
     /// Refuse a prompt that does not fit, and end an answer that fills the context.
     #[default]
     Refuse,
-    /// First drop a chat's oldest messages, but never a system message or the last one.
+    /// First drop the oldest turns, before the answer or during it. System messages stay, and so does the newest turn,
+    /// which begins with the user's last messages.
     DropMessages,
-    /// Drop messages, and then tokens from the middle. An answer that fills the context goes on without
-    /// the older half of it.
+    /// Drop turns, and then the oldest tokens after the system message, as few as it takes. An answer that fills the
+    /// context goes on in the same way, a quarter of the context at a time.
     #[non_exhaustive]
     Shift {
         /// How many leading tokens stay, besides BOS.
@@ -124,12 +125,6 @@ impl Overflow {
     /// Makes an [`Overflow::Shift`].
     pub fn shift(keep: usize) -> Self {
         Self::Shift { keep }
-    }
-
-    /// At most half of the context, so that each shift makes room for a good stretch.
-    pub(crate) fn kept(self, has_bos: bool, context: usize) -> usize {
-        let Self::Shift { keep } = self else { return 0 };
-        keep.saturating_add(has_bos.into()).min(context.saturating_sub(2) / 2)
     }
 }
 
@@ -143,7 +138,7 @@ pub struct Request {
     pub history: Vec<u32>,
     /// Writes a chat in place of the model's own template.
     pub template: Option<Template>,
-    /// A JSON Schema that the answer is constrained to. `{"type": "object"}` allows any object.
+    /// A JSON Schema that the answer is constrained to, and checked against. `{"type": "object"}` allows any object.
     pub schema: Option<serde_json::Value>,
     /// The functions that the model may call.
     pub tools: Vec<Tool>,

@@ -12,6 +12,8 @@ pub struct Tool {
     pub description: String,
     /// The JSON Schema of its arguments, which are an object.
     pub parameters: Value,
+    /// Whether a call that the model chose to make must follow the schema too. Default false.
+    pub strict: bool,
 }
 
 impl Tool {
@@ -19,7 +21,7 @@ impl Tool {
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
         let parameters =
             if parameters.is_null() { json!({ "type": "object", "properties": {} }) } else { parameters };
-        Self { name: name.into(), description: description.into(), parameters }
+        Self { name: name.into(), description: description.into(), parameters, strict: false }
     }
 }
 

@@ -78,7 +78,7 @@ impl ModelInfo {
             width: network.settings.width,
             vocabulary: network.settings.vocabulary,
             trained_context: network.settings.context,
-            has_template: prompter.has_template,
+            has_template: prompter.template.is_some(),
         }
     }
 }

@@ -24,7 +24,7 @@ pub struct Inspection {
     pub info: Option<ModelInfo>,
     /// What keeps it from running.
     pub problems: Vec<Problem>,
-    /// What does not, but may make its answers worse.
+    /// What does not, but limits what it can be asked.
     pub warnings: Vec<Problem>,
     /// What its files lack or have wrong, and is mended whenever they are loaded.
     pub repairs: Vec<String>,
@@ -96,8 +96,8 @@ impl Inspection {
             None if network.as_ref().is_ok_and(|network| network.settings.task == Task::Generate) => {
                 self.warnings.push(Problem::new(
                     ProblemKind::Template,
-                    "there is no chat template, so chats are written as ChatML and may ramble",
-                    "give it a TEMPLATE in a Modelfile, or prompt it with plain text",
+                    "there is no chat template, so messages are continued as plain text",
+                    "if the model was taught to chat, give it a TEMPLATE in a Modelfile",
                 ))
             }
             None => {}
@@ -107,7 +107,7 @@ impl Inspection {
 }
 
 fn try_template(source: &str) -> Option<Problem> {
-    let template = ChatTemplate::new(Some(source), ["<s>".into(), "</s>".into()]);
+    let template = ChatTemplate::new(source, ["<s>".into(), "</s>".into()]);
     let error = template.render(&serde_json::json!([{ "role": "user", "content": "Hello" }]), None).err()?;
     let remedy = "mend the template, or replace it with a TEMPLATE in a Modelfile";
     Some(Problem::new(ProblemKind::Template, error.to_string(), remedy))

@@ -2,6 +2,7 @@
 
 mod card;
 mod embed;
+mod fit;
 mod info;
 mod inspect;
 mod options;
@@ -103,9 +104,6 @@ impl Model {
         let tells_segments_apart = network.settings.segments > 1;
         let job = options.job(location, &checkpoint, network)?;
         checkpoint.notices.and(&prompter.notices).announce();
-        if info.task == Task::Generate {
-            prompter.warn_of_template();
-        }
         Ok(Self {
             context: job.context,
             engine: Engine::start(job, policy)?,

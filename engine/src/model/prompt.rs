@@ -3,10 +3,11 @@
 use std::sync::{Arc, OnceLock};
 
 use super::Features;
+use super::fit::fit;
 use crate::error::{Error, Problem, Result};
 use crate::format::{Checkpoint, Notices};
-use crate::generate::{Answer, Event, Input, Message, Overflow, Prompt, Request, Think, ToolChoice};
-use crate::sample::{Calls, Constraint, Lexicon, grammar};
+use crate::generate::{Answer, Event, Input, Message, Prompt, Request, Think, ToolChoice};
+use crate::sample::{Calls, Constraint, Contract, Lexicon, grammar};
 use crate::text::{
     ChatTemplate, Conversation, Dialect, PLAIN_MARKER, Reader, Template, Tokenizer, Vocabulary, Writer,
 };
@@ -24,12 +25,11 @@ const INFILL_ENDS: [&str; 4] = ["<|fim_pad|>", "<|file_sep|>", "<|file_separator
 
 pub(super) struct Prompter {
     pub tokenizer: Arc<Tokenizer>,
-    pub has_template: bool,
     pub notices: Notices,
-    template: ChatTemplate,
+    pub template: Option<ChatTemplate>,
     dialect: Dialect,
     infill_marks: Option<[&'static str; 3]>,
-    lexicon: OnceLock<Result<Lexicon>>,
+    lexicon: OnceLock<Result<Arc<Lexicon>>>,
     /// Rows of the embedding table.
     rows: usize,
 }
@@ -42,25 +42,14 @@ impl Prompter {
         let tokenizer = Tokenizer::new(vocabulary)?;
         let is_token = |mark: &&str| tokenizer.encode(mark, true).len() == 1;
         Ok(Self {
-            has_template: source.is_some(),
             notices,
-            template: ChatTemplate::new(source.as_deref(), tokenizer.markers()),
+            template: source.as_deref().map(|source| ChatTemplate::new(source, tokenizer.markers())),
             dialect: Dialect::of_jinja(source.as_deref().unwrap_or_default()),
             infill_marks: INFILL_MARKS.into_iter().find(|marks| marks.iter().all(is_token)),
             lexicon: OnceLock::new(),
             tokenizer: Arc::new(tokenizer),
             rows,
         })
-    }
-
-    pub(super) fn warn_of_template(&self) {
-        if !self.has_template {
-            log::warn!(
-                "the model has no chat template of its own; unless it is given one, chats are written as ChatML and may ramble"
-            );
-        } else if let Err(error) = self.render(&Request::chat([Message::user("Hello")])) {
-            log::warn!("chats will be refused, because {error}");
-        }
     }
 
     pub(super) fn features(&self, template: Option<&Template>) -> Features {
@@ -77,9 +66,10 @@ impl Prompter {
         let needs_own = |given: &Dialect| {
             !request.offered_tools().is_empty() && given.calls.is_none() && self.dialect.calls.is_some()
         };
-        match &request.template {
-            Some(template) if !needs_own(&template.parsed.dialect) => Writer::Go(&template.parsed),
-            _ => Writer::Jinja(&self.template, &self.dialect),
+        match (&request.template, &self.template) {
+            (Some(given), _) if !needs_own(&given.parsed.dialect) => Writer::Go(&given.parsed),
+            (_, Some(own)) => Writer::Jinja(own, &self.dialect),
+            (_, None) => Writer::plain(),
         }
     }
 
@@ -127,7 +117,7 @@ impl Prompter {
 
     /// The tokens to continue, and the answer that takes the model's predictions.
     pub(super) fn begin(
-        &self,
+        self: &Arc<Self>,
         mut request: Request,
         context: usize,
         sink: impl FnMut(Result<Event>) + Send + 'static,
@@ -142,12 +132,14 @@ impl Prompter {
             )));
         }
         let length = whole.len();
-        let tokens = self.fit(&request, whole, context)?;
+        let (tokens, make_room) = fit(self, &request, whole, context)?;
 
         let marker = self.writer(&request).dialect().calls.clone().unwrap_or(PLAIN_MARKER.into());
         let tags = self.thinking_tags(&request).cloned();
-        let reader = Reader::new(&text, tags, Some(marker.clone()), request.offered_tools().into());
+        let most_calls = if request.parallel_tool_calls { usize::MAX } else { 1 };
+        let reader = Reader::new(&text, tags, marker.clone(), request.offered_tools().into(), most_calls);
         let constraint = self.constraint(&request, &marker, reader.is_thinking())?;
+        let has_strict_tools = constraint.is_none() && request.offered_tools().iter().any(|tool| tool.strict);
         if let Input::Infill { .. } = request.input {
             request.stop.extend(
                 INFILL_ENDS.into_iter().chain(self.infill_marks.into_iter().flatten()).map(String::from),
@@ -158,6 +150,9 @@ impl Prompter {
             truncated: length.saturating_sub(tokens.len()),
             reader,
             constraint,
+            contract: Contract::of(&request)?,
+            lexicon: has_strict_tools.then(|| self.lexicon()).transpose()?,
+            make_room,
         };
         Ok((tokens, Answer::new(request, prompt, Arc::clone(&self.tokenizer), context, sink)))
     }
@@ -186,45 +181,6 @@ impl Prompter {
         bos.into_iter().chain(rest).collect()
     }
 
-    fn fit(&self, request: &Request, mut tokens: Vec<u32>, context: usize) -> Result<Vec<u32>> {
-        if tokens.is_empty() {
-            return Err(Error::Invalid("the prompt is empty".into()));
-        }
-        let too_long = Error::PromptTooLong { tokens: tokens.len(), context };
-        if tokens.len() >= context
-            && request.overflow != Overflow::Refuse
-            && let Input::Chat(messages) = &request.input
-        {
-            tokens = self.latest_that_fit(request, messages, context).unwrap_or(tokens);
-        }
-        if tokens.len() >= context {
-            let Overflow::Shift { .. } = request.overflow else { return Err(too_long) };
-            let kept = request.overflow.kept(self.tokenizer.leading_token().is_some(), context);
-            let length = context - ((context - kept) / 2).max(1);
-            tokens.drain(kept..tokens.len() - (length - kept));
-        }
-        Ok(tokens)
-    }
-
-    /// The chat without as many of its oldest messages as it takes. System messages and the last one stay.
-    fn latest_that_fit(&self, request: &Request, messages: &[Message], context: usize) -> Option<Vec<u32>> {
-        let from = |start: usize| {
-            let systems = messages[..start].iter().filter(|message| message.role == "system");
-            let kept: Vec<Message> = systems.chain(&messages[start..]).cloned().collect();
-            Some(self.encode(&request.history, &self.write(request, &kept).ok()?))
-        };
-        // Some templates insist that a chat begin with the user.
-        let from_about = |start: usize| {
-            from(start).or_else(|| {
-                from(start + messages[start..].iter().position(|message| message.role == "user")?)
-            })
-        };
-        let starts: Vec<usize> = (0..messages.len()).collect();
-        let start =
-            starts.partition_point(|start| from_about(*start).is_some_and(|tokens| tokens.len() >= context));
-        from_about(start.min(messages.len() - 1)).or_else(|| from_about(start.checked_sub(1)?))
-    }
-
     fn constraint(
         &self,
         request: &Request,
@@ -242,7 +198,10 @@ impl Prompter {
         let calls = (!tools.is_empty()).then_some(Calls { tools, marker, several });
         let schema = request.schema.as_ref().filter(|_| !request.must_call());
         let grammar = grammar(schema, calls, after_thinking, &self.tokenizer)?;
-        let lexicon = self.lexicon.get_or_init(|| Lexicon::new(&self.tokenizer));
-        Constraint::new(lexicon.as_ref().map_err(Clone::clone)?, grammar).map(Some)
+        Constraint::new(&*self.lexicon()?, grammar).map(Some)
+    }
+
+    fn lexicon(&self) -> Result<Arc<Lexicon>> {
+        self.lexicon.get_or_init(|| Lexicon::new(&self.tokenizer).map(Arc::new)).clone()
     }
 }

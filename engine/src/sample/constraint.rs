@@ -1,6 +1,5 @@
-//! Constrained decoding: which tokens a grammar allows next, and how to finish in time.
+//! Constrained decoding: which tokens a grammar allows next.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use llguidance::api::TopLevelGrammar;
@@ -8,14 +7,8 @@ use llguidance::toktrie::{SimpleVob, TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
 use llguidance::{Matcher, ParserFactory};
 
 use crate::error::{Error, Result};
+use crate::stack::on_deep_stack;
 use crate::text::Tokenizer;
-
-/// With fewer tokens left than this, each is checked to leave room for an ending.
-const LONGEST_ENDING: usize = 96;
-/// Room for the deepest schema that is let through, whatever the stack of the caller.
-const COMPILERS_STACK: usize = 64 << 20;
-/// The bytes that lead out of a JSON value soonest, best first.
-const CLOSERS: &[u8] = b"\"}]:,0";
 
 /// A vocabulary, indexed for constraints. Indexing takes a while, so a model does it once.
 pub(crate) struct Lexicon(ParserFactory);
@@ -56,9 +49,6 @@ impl Lexicon {
 pub(crate) struct Constraint {
     matcher: Matcher,
     pieces: TokEnv,
-    /// The tokens that must come next, once there is no room for others.
-    ending: VecDeque<u32>,
-    pub was_hurried: bool,
 }
 
 /// The tokens that may come next.
@@ -77,15 +67,9 @@ impl Allowed {
 impl Constraint {
     pub(crate) fn new(lexicon: &Lexicon, grammar: String) -> Result<Self> {
         let compile = || Matcher::new(lexicon.0.create_parser(TopLevelGrammar::from_lark(grammar)));
-        let compiled = std::thread::scope(|scope| {
-            std::thread::Builder::new()
-                .stack_size(COMPILERS_STACK)
-                .spawn_scoped(scope, compile)
-                .map(|thread| thread.join())
-        });
-        let mut matcher = compiled.map_err(failure)?.map_err(|_| failure("it does not compile"))?;
+        let mut matcher = on_deep_stack(compile).map_err(failure)?;
         matcher.compute_mask().map_err(failure)?;
-        Ok(Self { matcher, pieces: lexicon.0.tok_env().clone(), ending: VecDeque::new(), was_hurried: false })
+        Ok(Self { matcher, pieces: lexicon.0.tok_env().clone() })
     }
 
     pub(crate) fn allowed(&mut self) -> Result<Allowed> {
@@ -99,49 +83,18 @@ impl Constraint {
         Ok(Allowed { tokens, end })
     }
 
-    /// Takes the model's choice, or the next token of the shortest ending if the choice would leave no
-    /// room for one. `room` counts this token too.
-    pub(crate) fn take(&mut self, mut token: u32, room: usize) -> Result<u32> {
-        if self.ending.is_empty() && room <= LONGEST_ENDING {
-            let mut tried = self.matcher.deep_clone();
-            tried.consume_token(token).map_err(failure)?;
-            if self.ending_from(tried, room - 1).is_none() {
-                self.ending = self.ending_from(self.matcher.deep_clone(), room).unwrap_or_default().into();
-            }
-        }
-        if let Some(forced) = self.ending.pop_front() {
-            self.was_hurried |= forced != token;
-            token = forced;
-        }
-        self.matcher.consume_token(token).map_err(failure).map(|()| token)
+    pub(crate) fn take(&mut self, token: u32) -> Result<()> {
+        self.matcher.consume_token(token).map_err(failure)
+    }
+
+    /// Catches up with text that was written before the constraint began.
+    pub(crate) fn take_text(&mut self, text: &str) -> Result<()> {
+        self.matcher.consume_tokens(&self.pieces.tok_trie().greedy_tokenize(text.as_bytes())).map_err(failure)
     }
 
     /// Whether nothing can follow.
     pub(crate) fn is_complete(&self) -> bool {
         self.matcher.is_stopped()
-    }
-
-    /// A way to complete the text in at most `most` tokens.
-    fn ending_from(&self, mut matcher: Matcher, most: usize) -> Option<Vec<u32>> {
-        let (trie, mut ending) = (self.pieces.tok_trie(), Vec::new());
-        while ending.len() <= most {
-            if matcher.is_stopped() || matcher.is_accepting().ok()? {
-                return Some(ending).filter(|_| !matcher.is_error());
-            }
-            let forced = matcher.compute_ff_bytes();
-            let mut next =
-                trie.greedy_tokenize(forced.split(|byte| *byte == TokTrie::SPECIAL_TOKEN_MARKER).next()?);
-            if next.is_empty() {
-                let bytes = CLOSERS.iter().copied().chain((b'!'..=b'~').chain(0x80..=0xbf).chain(*b"\n "));
-                let mut singles = bytes.filter_map(|byte| trie.token_id(&[byte]));
-                let single =
-                    singles.find(|token| matcher.validate_tokens(&[*token]).is_ok_and(|count| count == 1));
-                next.push(single.or_else(|| Some(matcher.compute_mask().ok()?.first_bit_set()? as u32))?);
-            }
-            matcher.consume_tokens(&next).ok()?;
-            ending.extend(next);
-        }
-        None
     }
 }
 

@@ -12,7 +12,6 @@ const DEEPEST_SCHEMA: usize = 64;
 /// The compiler recurses through references, so the depths of all that they point at are added up.
 const DEEPEST_REFERENCES: usize = 4096;
 const LONGEST_SCHEMAS: usize = 1 << 20;
-const MOST_CALLS: usize = 16;
 /// Enough to indent, and bounded, so that a model that favours white space still gets on.
 const WHITE_SPACE: &str = r"[ \t]|\n[ \t]{0,20}";
 
@@ -38,19 +37,14 @@ pub(crate) fn grammar(
         let key = if marker == "{" { "parameters" } else { "arguments" };
         let mut forms = Vec::new();
         for (index, tool) in tools.iter().enumerate() {
-            let mut schema = tool.parameters.clone();
-            schema["type"] = "object".into();
-            if schema.as_object().is_some_and(|fields| fields.len() == 1) {
-                schema["properties"] = json!({});
-            }
-            let schema = prepared(schema, &format!("the schema of the tool {}", quoted(&tool.name)))?;
+            let schema = arguments(tool)?;
             let start = format!("{{\"name\": {}, \"{key}\": ", json!(tool.name));
             forms.push(format!("{} arguments{index} \"}}\"", json!(start)));
             rules += &format!("arguments{index}: %json {schema}\n");
         }
         rules += &format!("call: {}\n", forms.join(" | "));
         let [open, between, close] = punctuation(marker).map(|text| literal(&text, tokenizer));
-        let more = if several { format!("({between} call){{0,{}}}", MOST_CALLS - 1) } else { String::new() };
+        let more = if several { format!("({between} call)*") } else { String::new() };
         choices.push(format!("{open} call {more} {close}"));
     }
     if rules.len() > LONGEST_SCHEMAS {
@@ -58,6 +52,24 @@ pub(crate) fn grammar(
     }
     let gap = if after_thinking { r"/\n{1,2}/? " } else { "" };
     Ok(format!("start: {gap}({})\n{rules}", choices.join(" | ")))
+}
+
+/// The rest of a call that has named `tool` and come to its arguments.
+pub(crate) fn rest_of_call(tool: &Tool) -> Result<String> {
+    Ok(format!("start: /{WHITE_SPACE}/? arguments \"}}\"\narguments: %json {}\n", arguments(tool)?))
+}
+
+fn arguments(tool: &Tool) -> Result<Value> {
+    let mut schema = tool.parameters.clone();
+    schema["type"] = "object".into();
+    if schema.as_object().is_some_and(|fields| fields.len() == 1) {
+        schema["properties"] = json!({});
+    }
+    prepared(schema, &title(tool))
+}
+
+pub(super) fn title(tool: &Tool) -> String {
+    format!("the schema of the tool {}", quoted(&tool.name))
 }
 
 /// What comes before the calls, between two, and after the last.
@@ -86,15 +98,16 @@ fn literal(mut text: &str, tokenizer: &Tokenizer) -> String {
     terminals + &spelled(text)
 }
 
-fn prepared(mut schema: Value, what: &str) -> Result<Value> {
+/// Refuses a schema that is too deep or too long to be compiled.
+pub(super) fn require_limits(schema: &Value, what: &str) -> Result<()> {
     if !schema.is_object() {
         return Err(Error::Invalid(format!("{what} must be a JSON object")));
     }
-    if depth(&schema, DEEPEST_SCHEMA + 1) > DEEPEST_SCHEMA {
+    if depth(schema, DEEPEST_SCHEMA + 1) > DEEPEST_SCHEMA {
         return Err(Error::Invalid(format!("{what} nests more than {DEEPEST_SCHEMA} deep")));
     }
     let mut references = BTreeSet::new();
-    list_references(&schema, &mut references);
+    list_references(schema, &mut references);
     let target = |reference: &str| schema.pointer(reference.strip_prefix('#')?);
     let depths = references
         .into_iter()
@@ -104,10 +117,19 @@ fn prepared(mut schema: Value, what: &str) -> Result<Value> {
             "{what} refers to definitions of over {DEEPEST_REFERENCES} levels in all"
         )));
     }
+    if schema.to_string().len() > LONGEST_SCHEMAS {
+        return Err(Error::Invalid(format!("{what} has over {LONGEST_SCHEMAS} bytes")));
+    }
+    Ok(())
+}
+
+fn prepared(mut schema: Value, what: &str) -> Result<Value> {
+    require_limits(&schema, what)?;
     // The parts of an `allOf` each list only some of the properties.
     if !schema.to_string().contains("\"allOf\"") {
         close_objects(&mut schema);
     }
+    // What the grammar cannot enforce, the contract checks.
     schema["x-guidance"] = json!({ "whitespace_pattern": WHITE_SPACE, "lenient": true });
     Ok(schema)
 }

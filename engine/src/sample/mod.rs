@@ -1,6 +1,7 @@
 //! Chooses each token from the model's logits.
 
 mod constraint;
+mod contract;
 mod grammar;
 mod logprobs;
 #[cfg(test)]
@@ -10,7 +11,8 @@ mod settings;
 use rustc_hash::FxHashMap;
 
 pub(crate) use constraint::{Constraint, Lexicon};
-pub(crate) use grammar::{Calls, grammar};
+pub(crate) use contract::Contract;
+pub(crate) use grammar::{Calls, grammar, rest_of_call};
 pub(crate) use logprobs::LogSoftmax;
 pub use settings::Sampling;
 

@@ -1,11 +1,11 @@
 //! Writes a conversation as a model's text, with either kind of template.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
-use super::{ChatTemplate, GoTemplate};
+use super::{ChatTemplate, GoTemplate, lost};
 use crate::error::{Error, Result};
 use crate::generate::{Message, Think, Tool, ToolCall};
 
@@ -90,6 +90,13 @@ pub(crate) enum Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
+    /// For a model with no template: the messages' text as it is.
+    pub(crate) fn plain() -> Self {
+        static PLAIN: LazyLock<GoTemplate> =
+            LazyLock::new(|| GoTemplate::parse("{{ .Prompt }}").expect("the template is valid"));
+        Self::Go(&PLAIN)
+    }
+
     pub(crate) fn dialect(self) -> &'a Dialect {
         match self {
             Self::Go(template) => &template.dialect,
@@ -97,12 +104,17 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Every message reaches the model, or this fails.
     pub(crate) fn write(self, conversation: Conversation<'_>) -> Result<String> {
         let has_calls = conversation.messages.iter().any(|message| !message.tool_calls.is_empty());
         if self.dialect().calls.is_none() && (has_calls || !conversation.tools.is_empty()) {
             let messages = spelled_out(conversation);
             return self.write(Conversation { messages: &messages, tools: &[], ..conversation });
         }
+        lost::write_all(conversation, |conversation| self.render(conversation))
+    }
+
+    fn render(self, conversation: Conversation<'_>) -> Result<String> {
         let (template, dialect) = match self {
             Self::Go(template) => return template.render(conversation),
             Self::Jinja(template, dialect) => (template, dialect),
@@ -132,7 +144,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-fn described(Tool { name, description, parameters }: &Tool) -> Value {
+fn described(Tool { name, description, parameters, .. }: &Tool) -> Value {
     json!({ "type": "function", "function": { "name": name, "description": description, "parameters": parameters } })
 }
 
@@ -177,7 +189,7 @@ fn spelled_out(Conversation { messages, tools, .. }: Conversation<'_>) -> Vec<Me
         });
         let said = Some(message.content.clone()).filter(|content| !content.is_empty());
         let next = match message.role.as_str() {
-            "tool" => Message::user(format!("<tool_response>\n{}\n</tool_response>", message.content)),
+            "tool" => lost::result_as_text(message),
             role => Message::new(role, said.into_iter().chain(calls).collect::<Vec<_>>().join("\n")),
         };
         match plain.last_mut() {

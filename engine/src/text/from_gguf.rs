@@ -132,7 +132,7 @@ fn byte_level(section: Section<'_>, tokens: Vec<Token>) -> Result<Vocabulary, Pr
     let matters = tokens.iter().any(is_merged);
     let (lacks_name, lacks_merges) = (name.as_deref().is_none_or(|name| name == UNNAMED), merges.is_empty());
     let known = (lacks_name || lacks_merges).then(|| families::recognise(&tokens)).flatten();
-    let (mut repairs, mut warnings) = (Vec::new(), Vec::new());
+    let mut repairs = Vec::new();
 
     let family = match (name.as_deref(), known) {
         (_, Some(known)) if lacks_name => {
@@ -149,11 +149,10 @@ fn byte_level(section: Section<'_>, tokens: Vec<Token>) -> Result<Vocabulary, Pr
             )));
         }
         (Some(UNNAMED), _) if matters => {
-            warnings.push(needs_tokenizer(
+            return Err(needs_tokenizer(
                 "the pre-tokenizer is \"default\", which converters write when they do not know it, \
-                 so text may be split unlike in training",
+                 and it cannot be told from this vocabulary",
             ));
-            Family::named(UNNAMED)?
         }
         (name, _) => Family::named(name.unwrap_or(UNNAMED))?,
     };
@@ -171,7 +170,7 @@ fn byte_level(section: Section<'_>, tokens: Vec<Token>) -> Result<Vocabulary, Pr
     Ok(Vocabulary {
         merges: Some(merges),
         opening: section.id("bos_token_id").filter(|_| family.adds_bos),
-        notices: Notices { repairs, warnings },
+        notices: Notices { repairs, ..Notices::default() },
         ..Vocabulary::new(tokens, family.scheme()?)
     })
 }

@@ -1,6 +1,6 @@
 //! Sorts an answer's text, as it comes, into thinking, content and tool calls.
 
-use super::calls::{self, Found};
+use super::calls::{CallSyntax, Found};
 use crate::generate::{Tool, ToolCall};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,18 +12,28 @@ enum Stage {
     Calls,
 }
 
+/// Whether any text comes after this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Open,
+    /// None, though the model had more to write.
+    Cut,
+    Whole,
+}
+
 pub(crate) struct Reader {
     stage: Stage,
     tags: [String; 2],
-    /// What calls begin with, while they are looked for.
-    marker: Option<String>,
-    tools: Vec<Tool>,
+    /// Present while calls are looked for.
+    syntax: Option<CallSyntax>,
     held: String,
-    /// How much of `held` has been searched for calls.
-    searched: usize,
+    /// Whether `held` is a call that cannot end without a `}` or a `>`.
+    awaits_closer: bool,
     /// Whether the white space that follows a tag is still being dropped.
     trimming: bool,
     pub calls: usize,
+    /// Nothing is read after this many.
+    most_calls: usize,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -37,8 +47,9 @@ impl Reader {
     pub(crate) fn new(
         prompt: &str,
         tags: Option<[String; 2]>,
-        marker: Option<String>,
+        marker: String,
         tools: Vec<Tool>,
+        most_calls: usize,
     ) -> Self {
         let stage = match &tags {
             Some([open, _]) if prompt.trim_end().ends_with(open) => Stage::Thinking,
@@ -48,17 +59,26 @@ impl Reader {
         Self {
             stage,
             tags: tags.unwrap_or_default(),
-            marker: marker.filter(|_| !tools.is_empty()),
-            tools,
+            syntax: (!tools.is_empty()).then(|| CallSyntax::new(marker, tools)),
             held: String::new(),
-            searched: 0,
+            awaits_closer: false,
             trimming: stage == Stage::Thinking,
             calls: 0,
+            most_calls,
         }
     }
 
     pub(crate) fn is_thinking(&self) -> bool {
         self.stage == Stage::Thinking
+    }
+
+    pub(crate) fn has_all_calls(&self) -> bool {
+        self.calls >= self.most_calls
+    }
+
+    /// The tool whose arguments are being written in JSON, and all that has come of them.
+    pub(crate) fn begun_call(&self) -> Option<(&Tool, &str)> {
+        self.syntax.as_ref().filter(|_| self.stage == Stage::Calls)?.begun(&self.held)
     }
 
     pub(crate) fn closing_tag(&self) -> &str {
@@ -68,7 +88,8 @@ impl Reader {
     /// Whether a control token, which is otherwise no part of the text, is needed here.
     pub(crate) fn needs(&self, piece: &[u8]) -> bool {
         let piece = String::from_utf8_lossy(piece);
-        self.stage == Stage::Calls || self.tags.iter().chain(&self.marker).any(|mark| mark.contains(&*piece))
+        let marker = self.syntax.as_ref().map(|syntax| &syntax.marker);
+        self.stage == Stage::Calls || self.tags.iter().chain(marker).any(|mark| mark.contains(&*piece))
     }
 
     /// Forgets what came in the same token as the end of the thinking, which no constraint has seen.
@@ -76,10 +97,11 @@ impl Reader {
         (sorted.content, self.held, self.trimming) = (String::new(), String::new(), true);
     }
 
-    /// After the `last` text, nothing is held back.
-    pub(crate) fn push(&mut self, text: &str, last: bool) -> Sorted {
+    /// After the last text, nothing is held back.
+    pub(crate) fn push(&mut self, text: &str, ending: Ending) -> Sorted {
         self.held += text;
-        let mut sorted = Sorted::default();
+        let (mut sorted, last) = (Sorted::default(), ending != Ending::Open);
+        self.awaits_closer &= !last && !text.contains(['}', '>']);
         if self.stage == Stage::Undecided {
             let begun = self.held.trim_start();
             if let Some(rest) = begun.strip_prefix(&self.tags[0]) {
@@ -97,12 +119,14 @@ impl Reader {
                 (self.stage, self.trimming) = (Stage::Content, true);
             }
         }
-        if self.stage == Stage::Content {
-            self.trim();
-            self.read_content(last, &mut sorted);
-        }
-        if self.stage == Stage::Calls && (last || text.contains(['}', '>'])) {
-            self.read_calls(last, &mut sorted);
+        loop {
+            if self.stage == Stage::Content {
+                self.trim();
+                self.read_content(last, &mut sorted);
+            }
+            if self.stage != Stage::Calls || self.has_all_calls() || !self.read_calls(ending, &mut sorted) {
+                break;
+            }
         }
         sorted
     }
@@ -114,23 +138,18 @@ impl Reader {
         }
     }
 
-    /// A bracket marks calls only at the start, since any text may hold one.
-    fn is_bare(&self) -> bool {
-        matches!(self.marker.as_deref(), Some("{" | "["))
-    }
-
     fn read_content(&mut self, last: bool, sorted: &mut Sorted) {
         let begun = self.held.trim_start();
-        let (end, found) = match &self.marker {
+        let (end, found) = match &self.syntax {
             Some(_) if begun.is_empty() && !last => return,
-            Some(marker) if begun.starts_with(marker) => (0, true),
-            Some(marker) if !self.is_bare() => match until(&self.held, marker, last) {
+            Some(syntax) if begun.starts_with(&syntax.marker) => (0, true),
+            Some(syntax) if !syntax.is_bare() => match until(&self.held, &syntax.marker, last) {
                 (end, false) if last => (end, false),
                 // White space before a call is no part of the content.
                 (end, found) => (self.held[..end].trim_end().len(), found),
             },
             _ => {
-                self.marker = None;
+                self.syntax = None;
                 (self.held.len(), false)
             }
         };
@@ -140,21 +159,31 @@ impl Reader {
         }
     }
 
-    fn read_calls(&mut self, last: bool, sorted: &mut Sorted) {
-        let mut is_other_json = false;
-        while !is_other_json
-            && let Found::Read(length, calls) = calls::next(&self.held[self.searched..], &self.tools)
-        {
-            self.searched += length;
-            self.calls += calls.len();
-            sorted.calls.extend(calls);
-            is_other_json = self.calls == 0 && self.is_bare();
-        }
-        // What only looked like a call is the answer.
-        if self.calls == 0 && (last || is_other_json) {
-            sorted.content += &std::mem::take(&mut self.held);
-            (self.stage, self.marker) = (Stage::Content, None);
-        }
+    /// False if it must wait for more.
+    fn read_calls(&mut self, ending: Ending, sorted: &mut Sorted) -> bool {
+        let Some(syntax) = self.syntax.as_ref().filter(|_| !self.awaits_closer) else { return false };
+        let read = match syntax.next(&self.held, ending) {
+            Found::Unsettled { awaits_closer } => {
+                self.awaits_closer = awaits_closer;
+                return false;
+            }
+            Found::Calls(length, mut calls) => {
+                calls.truncate(self.most_calls - self.calls);
+                self.calls += calls.len();
+                sorted.calls.extend(calls);
+                length
+            }
+            Found::Words(start) => {
+                self.stage = Stage::Content;
+                start
+            }
+            Found::Broken(start) => {
+                (self.stage, self.syntax) = (Stage::Content, None);
+                start
+            }
+        };
+        self.held.drain(..read);
+        true
     }
 }
 

@@ -27,6 +27,11 @@ impl TextStream {
         self.stops.iter().any(|stop| stop.as_bytes() == bytes)
     }
 
+    /// Whether some text has been taken and not yet released.
+    pub(crate) fn holds_text(&self) -> bool {
+        !self.held.is_empty()
+    }
+
     /// Takes a token's bytes. After the `last`, nothing is held back but half a character.
     pub(crate) fn push(&mut self, bytes: &[u8], last: bool) -> Released {
         // A byte becomes at most three, and up to three earlier ones may be pending.

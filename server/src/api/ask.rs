@@ -22,6 +22,8 @@ const MOST_CHOICES: usize = 128;
 pub(super) struct Target {
     pub model: String,
     pub options: Given,
+    /// The protocol's own, for the options that neither the request nor the model sets.
+    pub defaults: Given,
     pub keep_alive: Option<KeepAlive>,
 }
 
@@ -41,16 +43,14 @@ pub(super) struct Ask {
     pub logprobs: bool,
     pub top_logprobs: usize,
     pub logit_bias: Vec<(u32, f32)>,
-    /// Whether old messages may be dropped, and whether tokens may be too.
-    pub truncate: bool,
-    pub shift: bool,
+    pub overflow: Overflow,
     /// How many answers to give, if not one.
     pub choices: Option<usize>,
 }
 
 pub(super) enum Prompt {
     Chat(Vec<Message>),
-    /// One turn, after the tokens of earlier ones. A model with no template gets it bare.
+    /// One turn, after the tokens of earlier ones.
     Turn {
         system: String,
         text: String,
@@ -76,7 +76,7 @@ pub(super) struct Held {
 impl Target {
     pub(super) async fn hold(&self, server: &Arc<Server>) -> Result<(Held, Options), ApiError> {
         let entry = server.entry(&self.model).await?;
-        let options = Options::merge(&entry.recipe.parameters, &self.options)?;
+        let options = Options::merge([&self.defaults, &entry.recipe.parameters, &self.options])?;
         let place = server.take_place()?;
         let lease = server
             .pool
@@ -122,18 +122,16 @@ impl Ask {
             given => Some(Template::go(given)?),
         };
         self.check_features(entry, model, template.as_ref())?;
-        let mut request =
-            self.prompt.into_request(&entry.recipe, template.is_some() || model.info().has_template);
+        let mut request = self.prompt.into_request(&entry.recipe);
         request.template = template;
         (request.schema, request.think) = (self.schema, self.think);
         (request.tools, request.tool_choice, request.parallel_tool_calls) =
             (self.tools, self.tool_choice, !self.one_call);
         request.logprobs = self.logprobs.then_some(self.top_logprobs);
         request.sampling.logit_bias = self.logit_bias;
-        request.overflow = match (self.truncate, self.shift) {
-            (false, _) => Overflow::Refuse,
-            (true, false) => Overflow::DropMessages,
-            (true, true) => Overflow::shift(options.kept()),
+        request.overflow = match self.overflow {
+            Overflow::Shift { .. } => Overflow::shift(options.kept()),
+            overflow => overflow,
         };
         options.apply(&mut request);
         Ok(request)
@@ -173,7 +171,7 @@ impl Ask {
 }
 
 impl Prompt {
-    fn into_request(self, recipe: &Recipe, has_template: bool) -> Request {
+    fn into_request(self, recipe: &Recipe) -> Request {
         let system = |text: &str| Some(text).filter(|text| !text.is_empty()).map(Message::system);
         let stored = recipe.messages.iter().map(|turn| Message::new(&turn.role, &turn.content));
         match self {
@@ -189,14 +187,8 @@ impl Prompt {
             }
             Self::Turn { system: own, text, history, .. } => {
                 let system = system(&own).or(system(&recipe.system));
-                let mut messages: Vec<_> =
-                    system.into_iter().chain(stored.filter(|_| history.is_empty())).collect();
-                let mut request = if messages.is_empty() && !has_template {
-                    Request::text(text)
-                } else {
-                    messages.push(Message::user(text));
-                    Request::chat(messages)
-                };
+                let earlier = system.into_iter().chain(stored.filter(|_| history.is_empty()));
+                let mut request = Request::chat(earlier.chain([Message::user(text)]));
                 request.history = history;
                 request
             }

@@ -17,6 +17,9 @@ use super::error::ApiError;
 const LARGEST_BODY: usize = 32 << 20;
 /// A value takes some fifty times the memory of its shortest text.
 const MOST_VALUES: usize = 2_000_000;
+/// Other servers' ways to constrain an answer, and OpenAI's old way to offer tools.
+const FOREIGN_CONSTRAINTS: &str =
+    "grammar json_schema guided_json guided_regex guided_choice guided_grammar structured_outputs functions";
 const LONGEST_MESSAGE: usize = 300;
 pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -48,6 +51,16 @@ impl FromRequest<Arc<Server>> for Body {
 }
 
 impl Body {
+    /// To answer without one would pass off free text as what was asked for.
+    pub(super) fn refuse_foreign_constraints(&self) -> Result<(), ApiError> {
+        let is_given =
+            |value: &Value| !(value.is_null() || *value == "" || value.as_array().is_some_and(Vec::is_empty));
+        FOREIGN_CONSTRAINTS.split(' ').try_for_each(|name| {
+            let is_used = is_given(&self.0[name]) || is_given(&self.0["options"][name]);
+            ApiError::refuse_if(is_used, &format!("{name}; use a JSON Schema as the format, or tools"))
+        })
+    }
+
     /// An error names the field that is wrong.
     pub(super) fn fields<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
         typed(&self.0, "")

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 use crate::store::StoreError;
 
+const TOO_LONG: &str = "context_length_exceeded";
+
 #[derive(Clone, Debug)]
 pub(super) struct ApiError {
     pub status: StatusCode,
@@ -72,6 +74,9 @@ impl ApiError {
         };
         let message = &self.message;
         match protocol {
+            Protocol::Ollama if self.code == Some(TOO_LONG) => {
+                json!({ "error": format!("{message}, or set truncate to have it cut") })
+            }
             Protocol::Ollama => json!({ "error": message }),
             Protocol::OpenAi => {
                 json!({ "error": { "message": message, "type": kind, "param": null, "code": self.code } })
@@ -87,9 +92,10 @@ impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         match error {
             Error::PromptTooLong { .. } => {
-                Self { code: Some("context_length_exceeded"), ..Self::bad_request(error.to_string()) }
+                Self { code: Some(TOO_LONG), ..Self::bad_request(error.to_string()) }
             }
             Error::Invalid(_) | Error::Template(_) => Self::bad_request(error.to_string()),
+            Error::Violation(_) => Self::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string()),
             _ => Self::internal(error),
         }
     }
@@ -100,6 +106,7 @@ impl From<StoreError> for ApiError {
         let status = match error {
             StoreError::Absent(_) => StatusCode::NOT_FOUND,
             StoreError::ReadOnly { .. } => StatusCode::FORBIDDEN,
+            StoreError::Busy => StatusCode::CONFLICT,
             StoreError::Invalid(_)
             | StoreError::Model(Error::Model { .. } | Error::Template(_) | Error::Invalid(_)) => {
                 StatusCode::BAD_REQUEST

@@ -1,8 +1,9 @@
 //! Who may ask: Ollama's checks of Origin and Host, which keep web pages out, and the optional key.
+//! Without a key, only this machine may change the store.
 
-use std::net::{IpAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
-use axum::extract::{Request, State};
+use axum::extract::{ConnectInfo, Request, State};
 use axum::http::header::{self, AsHeaderName};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
@@ -10,30 +11,35 @@ use axum::response::{IntoResponse, Response};
 
 use super::Shared;
 use super::error::ApiError;
-use crate::settings;
+use crate::settings::{self, Access};
 use crate::store::Digest;
 
 const APP_SCHEMES: [&str; 5] = ["app", "file", "tauri", "vscode-webview", "vscode-file"];
 const LOCAL_HOSTS: [&str; 4] = ["localhost", "127.0.0.1", "0.0.0.0", "[::1]"];
 const METHODS: &str = "GET,POST,PUT,PATCH,DELETE,HEAD,OPTIONS";
 
+/// A proxy on this machine adds one of these for its client.
+const PROXY_HEADERS: [&str; 4] = ["forwarded", "x-forwarded-for", "x-real-ip", "via"];
+
 #[derive(Default)]
 pub struct Guard {
     origins: Vec<String>,
-    /// Set on a loopback listener, where a foreign Host means that a page has rebound its name.
-    own_name: Option<String>,
+    own_name: String,
+    /// There, a foreign Host means that a page has rebound its name.
+    is_on_loopback: bool,
+    allows_remote_changes: bool,
     /// Digests are compared, so that the time taken says nothing of the key.
     key: Option<Digest>,
 }
 
 impl Guard {
-    pub fn for_listener(address: IpAddr) -> Self {
+    pub fn new(address: IpAddr, Access { key, allows_remote_changes }: Access) -> Self {
         Self {
             origins: settings::origins(),
-            own_name: address
-                .is_loopback()
-                .then(|| gethostname::gethostname().to_string_lossy().to_lowercase()),
-            key: settings::api_key().map(|key| Digest::of(key.as_bytes())),
+            own_name: gethostname::gethostname().to_string_lossy().to_lowercase(),
+            is_on_loopback: address.is_loopback(),
+            allows_remote_changes,
+            key: key.map(|key| Digest::of(key.as_bytes())),
         }
     }
 
@@ -58,21 +64,36 @@ impl Guard {
         is_usual || self.origins.iter().any(is_listed)
     }
 
-    fn allows_host(&self, host: &str) -> bool {
-        let (Some(own_name), host) = (&self.own_name, without_port(host)) else { return true };
+    /// A request with no peer comes from inside the process.
+    fn allows_change(&self, peer: Option<IpAddr>, headers: &HeaderMap) -> bool {
+        let is_local = peer.is_none_or(is_this_machine)
+            && !PROXY_HEADERS.iter().any(|name| headers.contains_key(*name))
+            && self.is_local_name(&text(headers, header::HOST).unwrap_or_default().to_lowercase());
+        is_local || self.key.is_some() || self.allows_remote_changes
+    }
+
+    fn is_local_name(&self, host: &str) -> bool {
+        let host = without_port(host);
         match host.trim_matches(['[', ']']).parse::<IpAddr>() {
             Ok(IpAddr::V4(address)) if address.is_private() => true,
             Ok(IpAddr::V6(address)) if address.is_unique_local() => true,
-            // Only an address of this machine can be bound.
-            Ok(address) => {
-                address.is_loopback() || address.is_unspecified() || UdpSocket::bind((address, 0)).is_ok()
-            }
+            Ok(address) => address.is_unspecified() || is_this_machine(address),
             Err(_) => {
-                ["", "localhost", own_name].contains(&host)
+                ["", "localhost", &self.own_name].contains(&host)
                     || [".localhost", ".local", ".internal"].iter().any(|end| host.ends_with(end))
             }
         }
     }
+}
+
+/// The route to one of this machine's addresses starts at that address. Connecting a UDP socket sends nothing.
+fn is_this_machine(address: IpAddr) -> bool {
+    let address = address.to_canonical();
+    let any: IpAddr =
+        if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let source =
+        || UdpSocket::bind((any, 0)).and_then(|socket| socket.connect((address, 1)).and(socket.local_addr()));
+    address.is_loopback() || source().is_ok_and(|source| source.ip() == address)
 }
 
 fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
@@ -88,7 +109,7 @@ pub(super) async fn admit(State(server): Shared, request: Request, next: Next) -
     let lowered = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).to_lowercase();
     let (host, origin) =
         (headers.get(header::HOST).map(lowered).unwrap_or_default(), headers.get(header::ORIGIN).cloned());
-    if !guard.allows_host(&host)
+    if (guard.is_on_loopback && !guard.is_local_name(&host))
         || origin.as_ref().is_some_and(|origin| !guard.allows_origin(&lowered(origin), &host))
     {
         return StatusCode::FORBIDDEN.into_response();
@@ -113,4 +134,32 @@ pub(super) async fn admit(State(server): Shared, request: Request, next: Next) -
         response.headers_mut().append(header::VARY, HeaderValue::from_static("Origin"));
     }
     response
+}
+
+/// For the routes that change the store.
+pub(super) async fn admit_change(State(server): Shared, request: Request, next: Next) -> Response {
+    let peer = request.extensions().get::<ConnectInfo<SocketAddr>>().map(|peer| peer.0.ip());
+    if server.guard.allows_change(peer, request.headers()) {
+        return next.run(request).await;
+    }
+    let message = "another host cannot change this server's models, because it has no key; \
+        start it with KEEL_API_KEY and send that, or with KEEL_ALLOW_REMOTE_CHANGES=1";
+    ApiError::new(StatusCode::FORBIDDEN, message).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_a_key_only_this_machine_changes_the_store() {
+        let allows = |access, peer: &str| {
+            Guard::new([0; 4].into(), access).allows_change(peer.parse().ok(), &HeaderMap::new())
+        };
+        assert!(["127.0.0.9", "::1", "::ffff:127.0.0.1"].iter().all(|peer| allows(Access::default(), peer)));
+        // This range is for documentation, so no machine has it.
+        assert!(!allows(Access::default(), "203.0.113.7"));
+        assert!(allows(Access { key: Some("k".into()), ..Access::default() }, "203.0.113.7"));
+        assert!(allows(Access { allows_remote_changes: true, key: None }, "203.0.113.7"));
+    }
 }

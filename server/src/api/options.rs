@@ -11,7 +11,7 @@ use super::error::ApiError;
 pub(super) type Given = Map<String, Value>;
 
 /// Counts are floats, because Ollama accepts a fraction for one and truncates it.
-/// Options that are not listed here are ignored, as Ollama ignores those it does not know.
+/// Clients send many others, which set up Ollama's own runner.
 #[derive(Debug, Deserialize)]
 pub(super) struct Options {
     temperature: Option<f32>,
@@ -34,9 +34,9 @@ pub(super) struct Options {
 const SMALLEST_CONTEXT: usize = 4;
 
 impl Options {
-    /// The request's options, and for the rest the model's.
-    pub(super) fn merge(models: &Given, requests: &Given) -> Result<Self, ApiError> {
-        let given = models.iter().chain(requests).filter(|(_, value)| !value.is_null());
+    /// Later layers override earlier ones.
+    pub(super) fn merge<const LAYERS: usize>(layers: [&Given; LAYERS]) -> Result<Self, ApiError> {
+        let given = layers.into_iter().flatten().filter(|(_, value)| !value.is_null());
         body::typed(&given.map(|(name, value)| (name.clone(), value.clone())).collect(), "options.")
     }
 

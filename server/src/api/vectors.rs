@@ -28,7 +28,7 @@ const TEXTS_AT_ONCE: usize = 16;
 struct Fields {
     input: Option<Texts>,
     prompt: String,
-    truncate: Option<bool>,
+    truncate: bool,
     dimensions: Option<usize>,
     encoding_format: String,
 }
@@ -109,7 +109,7 @@ pub(super) async fn embed(State(server): Shared, body: Body) -> Reply {
         Some(Texts::One(text)) if text.is_empty() => Vec::new(),
         input => input.map(Texts::into_vec).unwrap_or_default(),
     };
-    let work = embedder(fields.truncate != Some(false), fields.dimensions);
+    let work = embedder(fields.truncate, fields.dimensions);
     let (embeddings, load_time) = compute(&server, &target, Task::Embed, texts, work).await?;
     let mut reply = json!({ "model": target.model });
     if !embeddings.is_empty() {
@@ -131,7 +131,7 @@ pub(super) async fn embed_one(State(server): Shared, body: Body) -> Reply {
         let mut options = EmbedOptions::default();
         // Indexes that were built through this route hold Nomic's vectors at their own lengths.
         options.normalize = model.info().architecture != "nomic-bert";
-        options.truncate = truncate != Some(false);
+        options.truncate = truncate;
         model.embed(texts, &options)
     };
     let mut embeddings = compute(&server, &wire::target(&body, &[])?, Task::Embed, texts, work).await?.0;
@@ -171,7 +171,7 @@ pub(super) async fn embeddings(State(server): Shared, body: Body) -> Reply {
         "base64" => true,
         _ => return Err(ApiError::bad_request("encoding_format must be float or base64")),
     };
-    let work = embedder(fields.truncate == Some(true), fields.dimensions);
+    let work = embedder(fields.truncate, fields.dimensions);
     let embeddings = compute(&server, &target, Task::Embed, texts, work).await?.0;
     let tokens: usize = embeddings.iter().map(|embedding| embedding.tokens).sum();
     let mut reply = json!({ "object": "list", "model": target.model, "usage": { "prompt_tokens": tokens, "total_tokens": tokens } });

@@ -42,6 +42,7 @@ pub(super) struct ToolFields {
     description: String,
     #[serde(alias = "input_schema")]
     parameters: Value,
+    strict: bool,
 }
 
 /// A provider's own tools, such as its web search, are left out: no model here can run them.
@@ -52,7 +53,12 @@ pub(super) fn tools(given: Vec<ToolFields>) -> Vec<Tool> {
             || !tool.parameters.is_null()
     });
     let flat = functions.map(|mut tool| tool.function.take().map_or(tool, |function| *function));
-    flat.map(|tool| Tool::new(tool.name, tool.description, tool.parameters)).collect()
+    let tool = |ToolFields { name, description, parameters, strict, .. }| {
+        let mut tool = Tool::new(name, description, parameters);
+        tool.strict = strict;
+        tool
+    };
+    flat.map(tool).collect()
 }
 
 pub(super) fn tool_choice(choice: &Value) -> Result<ToolChoice, ApiError> {
@@ -142,6 +148,7 @@ pub(super) fn target(body: &Body, defaults: &[(&str, f64)]) -> Result<Target, Ap
         #[serde(alias = "context_length")]
         num_ctx: Option<u32>,
     }
+    body.refuse_foreign_constraints()?;
     let fields: Fields = body.fields()?;
     let given = json!({
         "temperature": fields.temperature,
@@ -155,10 +162,10 @@ pub(super) fn target(body: &Body, defaults: &[(&str, f64)]) -> Result<Target, Ap
         "stop": fields.stop.or(fields.stop_sequences).map(Texts::into_vec),
         "num_ctx": fields.num_ctx,
     });
-    let defaults = defaults.iter().map(|(name, value)| (name.to_string(), json!(value)));
-    let options = defaults.chain(fields.options).chain(given.as_object().cloned().unwrap_or_default());
+    let defaults = defaults.iter().map(|(name, value)| (name.to_string(), json!(value))).collect();
+    let options = fields.options.into_iter().chain(given.as_object().cloned().unwrap_or_default());
     let options = options.filter(|(_, value)| !value.is_null()).collect();
-    Ok(Target { model: fields.model, options, keep_alive: fields.keep_alive })
+    Ok(Target { model: fields.model, options, defaults, keep_alive: fields.keep_alive })
 }
 
 pub(super) fn reason(summary: &Summary) -> &'static str {

@@ -22,6 +22,9 @@ pub(super) struct Bench {
     /// Save those weights as a GGUF file, instead of measuring them
     #[arg(long, value_name = "FILE", requires = "shape", conflicts_with = "model")]
     write: Option<PathBuf>,
+    /// Replace that file if it exists
+    #[arg(long, requires = "write")]
+    force: bool,
     /// Devices to try, in order: auto, gpu, cpu, adapter numbers or parts of names [default: KEEL_DEVICE, else auto]
     #[arg(long, value_name = "LIST")]
     device: Option<String>,
@@ -74,7 +77,7 @@ impl Bench {
         speeds::catch_interrupts();
         let write = |path: &PathBuf| {
             log::info!("writing random weights to {}", path.display());
-            shape.write(path, speeds::is_interrupted)
+            shape.write(path, self.force, speeds::is_interrupted)
         };
         if let Some(path) = &self.write {
             return Ok(write(path)?);

@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use super::client::INTERRUPTED;
 use super::run::Session;
 use super::{Failure, show, terminal};
+use crate::store::{Name, Progress};
 use crate::{modelfile, settings};
 
 const FENCE: &str = "\"\"\"";
@@ -89,16 +90,7 @@ impl Chat {
                 session.load().inspect_err(|_| session.fields["model"] = earlier)?;
                 self.turns.clear();
             }
-            ("/save", model) => {
-                let mut parameters = session.fields["options"].as_object().cloned().unwrap_or_default();
-                parameters.retain(|_, value| !value.is_null());
-                let fields = json!({
-                    "model": model, "from": session.model(), "system": session.system, "parameters": parameters,
-                    "messages": self.turns, "stream": false,
-                });
-                session.client.post("/api/create", &fields)?;
-                log::info!("Created new model '{model}'");
-            }
+            ("/save", model) => self.save(model)?,
             // A path is a message.
             (command, _)
                 if command.strip_prefix('/').is_some_and(|name| name.chars().all(char::is_alphabetic)) =>
@@ -110,12 +102,33 @@ impl Chat {
                 let system =
                     session.system.as_ref().map(|system| json!({ "role": "system", "content": system }));
                 let messages: Vec<_> = system.iter().chain(&self.turns).chain([&said]).collect();
-                let answer = session.answer("/api/chat", json!({ "messages": messages }))?;
+                let (answer, cut) = session.answer("/api/chat", json!({ "messages": messages }))?;
+                cut.inspect(|cut| log::warn!("{cut}"));
                 self.turns.extend([said, json!({ "role": "assistant", "content": answer })]);
                 terminal::print("\n")?;
             }
         }
         Ok(ControlFlow::Continue(()))
+    }
+
+    fn save(&mut self, model: &str) -> Result<(), Failure> {
+        let Self { session, turns, .. } = self;
+        let mut parameters = session.fields["options"].as_object().cloned().unwrap_or_default();
+        parameters.retain(|_, value| !value.is_null());
+        // New messages replace a model's own, and those are the start of this chat.
+        let card = session.client.post("/api/show", &json!({ "model": session.model() }))?;
+        let messages: Vec<_> = card["messages"].as_array().into_iter().flatten().chain(&*turns).collect();
+        let fields = json!({
+            "model": model, "from": session.model(), "system": session.system, "parameters": parameters,
+            "messages": messages, "private": true, "stream": false,
+        });
+        let reply = session.client.post("/api/create", &fields)?;
+        reply["kept"].as_str().inspect(|name| log::info!("{}", Progress::kept(name).status));
+        log::info!("Created new model '{model}'");
+        if Name::parse(model) == Name::parse(&session.model()) {
+            turns.clear();
+        }
+        Ok(())
     }
 
     fn set(&mut self, setting: &str) -> Result<(), Failure> {

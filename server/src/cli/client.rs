@@ -46,7 +46,8 @@ impl Client {
         let is_here = host == "localhost"
             || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified());
         settings::choose_cryptography();
-        let mut http = reqwest::Client::builder();
+        // The key is for this server alone.
+        let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
         if is_here {
             http = http.no_proxy();
         }

@@ -30,6 +30,9 @@ pub(super) struct Repair {
     /// The GGUF file to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    /// Replace that file if it exists
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     supplied: resolve::Supplied,
 }
@@ -52,7 +55,7 @@ impl Repair {
     fn open(&self) -> Result<Conversion, Failure> {
         let source = self.supplied.apply(resolve::source(&self.model)?);
         log::info!("checking {}", self.model.display());
-        let conversion = Conversion::new(source)?;
+        let conversion = Conversion::new(source)?.force(self.force);
         conversion.repairs().iter().for_each(|repair| log::warn!("repaired: {repair}"));
         Ok(conversion)
     }

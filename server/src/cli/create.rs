@@ -75,6 +75,8 @@ impl Create {
             "system": recipe.system,
             "parameters": recipe.parameters,
             "messages": recipe.messages,
+            // A Modelfile's messages are examples that were written to be served.
+            "private": false,
             "license": recipe.licenses,
             "renderer": modelfile.renderer,
             "requires": modelfile.requires,

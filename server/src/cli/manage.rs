@@ -61,7 +61,9 @@ pub(super) fn stop(model: &str) -> Result<(), Failure> {
 }
 
 pub(super) fn copy(source: &str, destination: &str) -> Result<(), Failure> {
-    Client::connect()?.post("/api/copy", &json!({ "source": source, "destination": destination }))?;
+    let reply =
+        Client::connect()?.post("/api/copy", &json!({ "source": source, "destination": destination }))?;
+    reply["status"].as_str().inspect(|kept| log::info!("{kept}"));
     terminal::print(&format!("copied '{source}' to '{destination}'\n"))
 }
 

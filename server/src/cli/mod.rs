@@ -11,6 +11,7 @@ mod inspect;
 mod junit;
 mod manage;
 mod profile;
+mod prune;
 mod report;
 mod resolve;
 mod run;
@@ -70,6 +71,8 @@ enum Command {
         #[arg(required = true)]
         models: Vec<String>,
     },
+    /// List what no stored model needs, such as replaced weights, and remove it if told to
+    Prune(prune::Prune),
     /// Measure a model's prefill and decode speed
     Bench(bench::Bench),
     /// Show what a model is, whether it will run, and everything that is wrong with it
@@ -147,6 +150,7 @@ pub fn main() -> ExitCode {
         Command::Stop { model } => manage::stop(&model),
         Command::Cp { source, destination } => manage::copy(&source, &destination),
         Command::Rm { models } => manage::remove(&models),
+        Command::Prune(prune) => prune.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "keel", &mut script);

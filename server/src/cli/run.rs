@@ -60,7 +60,7 @@ pub(super) struct Run {
     /// Reach the registry over plain HTTP
     #[arg(long)]
     insecure: bool,
-    /// Whether an input that is too long is shortened [default: only in a chat, and for embeddings]
+    /// Whether an input that is too long is cut [default: it is refused, though a chat drops its oldest turns]
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     truncate: Option<bool>,
     /// Cut an embedding to this many numbers
@@ -98,7 +98,7 @@ impl Run {
             "keep_alive": if client.is_inside() { Some(json!(-1)) } else { self.keepalive.as_ref().map(or_text) },
             "format": self.format.as_ref().map(or_text),
             "think": self.think.as_ref().map(or_text),
-            "truncate": self.truncate.unwrap_or(prompt.is_none()),
+            "truncate": self.truncate,
             "options": {
                 "temperature": self.temperature, "seed": self.seed, "num_predict": self.max_tokens, "num_ctx": self.placement.context,
             },
@@ -113,15 +113,14 @@ impl Run {
         }
         match session.answer("/api/generate", json!({ "prompt": prompt, "system": session.system })) {
             Err(Failure::Refused { message, .. }) if message.ends_with("does not support generate") => {
-                let more =
-                    json!({ "input": prompt, "truncate": self.truncate, "dimensions": self.dimensions });
+                let more = json!({ "input": prompt, "dimensions": self.dimensions });
                 let reply = session.client.post("/api/embed", &session.with(more))?;
                 if let Some(dropped) = reply["truncated_tokens"].as_u64() {
                     log::warn!("the last {dropped} tokens were left out, because the context is full");
                 }
                 terminal::print(&format!("{}\n", reply["embeddings"][0]))
             }
-            answered => answered.map(drop),
+            answered => answered?.1.map_or(Ok(()), Err),
         }
     }
 
@@ -207,8 +206,8 @@ impl Session {
             .collect()
     }
 
-    /// Prints the answer as it comes, until it ends or is interrupted, and gives its text.
-    pub(super) fn answer(&self, route: &str, more: Value) -> Result<String, Failure> {
+    /// Prints the answer as it comes, until it ends or is interrupted, and gives its text, and how it fell short.
+    pub(super) fn answer(&self, route: &str, more: Value) -> Result<(String, Option<Failure>), Failure> {
         let (mut output, mut answer, mut is_thinking) = (Wrapped::new(self.wraps), String::new(), false);
         let ending = self.client.stream(route, &self.with(more), |line| {
             let said = line.get("message").unwrap_or(line);
@@ -227,17 +226,21 @@ impl Session {
         if ending.is_ok() || is_thinking || !answer.is_empty() {
             output.write("\n")?;
         }
-        ending?.inspect(|last| self.report(last));
-        Ok(answer)
+        Ok((answer, ending?.inspect(|last| self.report(last)).and_then(|last| self.shortfall(&last))))
+    }
+
+    /// Plain text that ends where the user asked is as wanted, but JSON is of no use until it is whole.
+    fn shortfall(&self, last: &Value) -> Option<Failure> {
+        let is_as_asked =
+            self.fields["options"]["num_predict"] == last["eval_count"] && self.fields["format"].is_null();
+        (last["done_reason"] == "length" && !is_as_asked)
+            .then(|| Failure::Other("the answer was cut short; raise --context or --max-tokens".into()))
     }
 
     fn report(&self, last: &Value) {
         let figure = |name: &str| last[name].as_f64().unwrap_or_default();
         let (prompt, answer, dropped) =
             (figure("prompt_eval_count"), figure("eval_count"), figure("truncated_tokens"));
-        if last["done_reason"] == "length" && self.fields["options"]["num_predict"].as_f64() != Some(answer) {
-            log::warn!("the answer was cut short; raise --context or --max-tokens");
-        }
         if dropped > 0.0 {
             log::warn!(
                 "the {dropped} oldest tokens were left out, because the context is full; raise --context"

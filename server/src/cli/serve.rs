@@ -1,7 +1,7 @@
 //! `keel serve`
 
 use std::io::{self, ErrorKind};
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -30,12 +30,11 @@ impl Serve {
     pub(super) fn run(self) -> Result<(), Failure> {
         let (options, drain) = (self.placement.load_options()?, settings::drain_timeout()?);
         options.validate()?;
+        let access = settings::access()?;
         let listener = listen()?;
-        let guard = Guard::for_listener(listener.local_addr().map_err(cannot("listen"))?.ip());
+        let guard = Guard::new(listener.local_addr().map_err(cannot("listen"))?.ip(), access);
         let catalog = Catalog { store: settings::store()?, given: self.entries()? };
-        if !settings::flag("NOPRUNE") {
-            catalog.store.sweep(&[]);
-        }
+        catalog.store.tidy();
         catalog.store.announce();
         // Every request in the queue may be holding a thread, as an upload does.
         let threads = settings::places(&options)?.saturating_add(SPARE_THREADS).min(1 << 20);
@@ -92,8 +91,11 @@ async fn serve(listener: TcpListener, server: Arc<Server>, drain: Duration) -> i
     let listener =
         tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| drop(stream.set_nodelay(true)));
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-    let serving = axum::serve(listener, api::router(Arc::clone(&server)))
-        .with_graceful_shutdown(async { drop(stopped.await) });
+    let serving = axum::serve(
+        listener,
+        api::router(Arc::clone(&server)).into_make_service_with_connect_info::<SocketAddr>(),
+    )
+    .with_graceful_shutdown(async { drop(stopped.await) });
     let impatience = async {
         signals.recv().await;
         log::info!("draining: answers in progress have {drain:?} to finish, unless the signal comes again");

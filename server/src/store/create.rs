@@ -9,6 +9,7 @@ use std::ops::ControlFlow;
 use keel_engine::{Conversion, Quantization};
 
 use super::manifest::{Kind, Layer};
+use super::privacy::Readers;
 use super::shelf::read_json;
 use super::write::temporary;
 use super::{Config, Digest, Name, Progress, Pull, Recipe, Report, Store, StoreError, disk};
@@ -21,6 +22,8 @@ pub struct Creation {
     pub files: BTreeMap<String, Digest>,
     pub adapters: BTreeMap<String, Digest>,
     pub recipe: Recipe,
+    /// Whether its messages and system prompt are someone's own conversation.
+    pub is_private: bool,
     pub renderer: String,
     pub requires: String,
     pub quantization: Option<Quantization>,
@@ -35,6 +38,7 @@ impl Store {
             files,
             adapters,
             recipe: newer,
+            is_private,
             renderer,
             requires,
             quantization,
@@ -42,7 +46,7 @@ impl Store {
         if let Some(from) = from.as_ref().filter(|from| self.locate(from).is_none()) {
             self.pull(&Pull { name: from.clone(), insecure: false, rate: pull_rate }, report)?;
         }
-        self.changing(&name, || {
+        self.changing(|| {
             let (mut layers, mut recipe, mut config) = match &from {
                 Some(from) => self.inherit(from)?,
                 None => (self.import(&files, report)?, Recipe::default(), Config::default()),
@@ -78,7 +82,12 @@ impl Store {
                 let digest = Digest::of(&bytes);
                 let verb = if self.own.blob(&digest).is_file() { "using existing" } else { "creating new" };
                 report(Progress::status(format!("{verb} layer sha256:{}", digest.hex())))?;
-                layers.push(self.put(kind, &bytes)?);
+                let is_said = is_private && matches!(kind, Kind::Messages | Kind::System);
+                layers.push(self.put(
+                    kind,
+                    &bytes,
+                    if is_said { Readers::Trusted } else { Readers::Anyone },
+                )?);
             }
             self.publish(&name, layers, config, report)
         })
@@ -134,9 +143,9 @@ impl Store {
         quantization: Quantization,
         report: Report<'_>,
     ) -> Result<Layer, StoreError> {
-        let conversion = Conversion::new(self.own.source(name, weights))?;
+        let conversion = Conversion::new(self.own.source(name, weights))?.force(true);
         let (status, task) = (format!("quantizing to {quantization}"), Digest::of(b"quantizing"));
-        let path = temporary(&self.own.blob(&task))?.into_temp_path();
+        let path = temporary(&self.own.blob(&task), Readers::Anyone)?.into_temp_path();
         let size = conversion.write(&path, Some(quantization), |written| {
             let reported = report(Progress::bytes(&status, &task, written.completed, written.total));
             if reported.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }

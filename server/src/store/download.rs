@@ -1,26 +1,23 @@
 //! Fetches one file into the store: resumed if it was begun, and verified before it gets its name.
 
-use std::error::Error;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::num::NonZeroU64;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use reqwest::blocking::{Client, Response};
+use reqwest::StatusCode;
+use reqwest::blocking::Response;
 use reqwest::header::{HeaderMap, RANGE};
-use reqwest::{StatusCode, Url};
 
+use super::remote::causes;
 use super::write::create_parent;
 use super::{Digest, Name, Progress, Report, Store, StoreError, disk, hub, registry};
-use crate::settings::{self, variable};
 
 /// Attempts in a row that may fail to get further than the one before.
 const ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const REPORT_INTERVAL: Duration = Duration::from_millis(60);
-/// The longest wait for a connection, or for more of a body, unless `HF_HUB_DOWNLOAD_TIMEOUT` says.
-const PATIENCE_SECONDS: u32 = 30;
 
 pub struct Pull {
     pub name: Name,
@@ -33,7 +30,7 @@ pub struct Pull {
 impl Store {
     pub fn pull(&self, pull: &Pull, report: Report<'_>) -> Result<(), StoreError> {
         report(Progress::status("pulling manifest"))?;
-        self.changing(&pull.name, || match pull.name.hub_repository() {
+        self.changing(|| match pull.name.hub_repository() {
             Some((repository, quantization)) => hub::pull(self, pull, &repository, quantization, report),
             None => registry::pull(self, pull, report),
         })
@@ -192,25 +189,6 @@ pub(super) fn patiently(send: impl Fn() -> Result<Response, String>) -> Result<R
     send()
 }
 
-pub(super) fn client() -> Result<Client, String> {
-    settings::choose_cryptography();
-    let patience = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
-    // Ollama's registry reads the version, to refuse models that are too new for it.
-    let agent = format!("ollama/{} keel/{}", settings::OLLAMA_VERSION, env!("CARGO_PKG_VERSION"));
-    let client = Client::builder().user_agent(agent);
-    client
-        .timeout(Duration::from_secs(patience.unwrap_or(PATIENCE_SECONDS).into()))
-        .build()
-        .map_err(|error| causes(&error))
-}
-
-/// The mirror that a variable names, or else `default`.
-pub(super) fn endpoint(name: &str, default: &str) -> Result<Url, String> {
-    let text = variable(name).unwrap_or(default.into());
-    let parsed = Url::parse(&text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    parsed.ok_or_else(|| format!("{name} is {text:?}, and must be an http(s) URL"))
-}
-
 pub(super) fn refusal(status: StatusCode) -> String {
     let advice = match status.as_u16() {
         401 | 403 => "; check the name, and for a private or gated Hugging Face repository set HF_TOKEN",
@@ -219,10 +197,4 @@ pub(super) fn refusal(status: StatusCode) -> String {
         _ => "",
     };
     format!("the server answered {status}{advice}")
-}
-
-/// reqwest keeps the reason, such as a refused connection, at the end of a chain of errors.
-pub fn causes(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| (*error).source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -1,13 +1,13 @@
 //! Downloads `hf.co/OWNER/REPO[:QUANT]` from Hugging Face, or from the mirror that `HF_ENDPOINT` names.
 
-use reqwest::Url;
-use reqwest::blocking::{Client, Response};
+use reqwest::blocking::Response;
 use reqwest::header::HeaderMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::download::{Download, Pull, causes, client, endpoint, patiently, refusal};
+use super::download::{Download, Pull, patiently, refusal};
 use super::manifest::{Kind, Layer};
+use super::remote::{Remote, causes};
 use super::{Config, Digest, Progress, Report, Store, StoreError};
 use crate::settings::variable;
 
@@ -31,11 +31,7 @@ const SETTINGS: &[&str] = &[
     "model.safetensors.index.json",
 ];
 
-struct Hub {
-    client: Client,
-    endpoint: Url,
-    token: Option<String>,
-}
+struct Hub(Remote);
 
 #[derive(Debug, Default, Deserialize)]
 struct Listed {
@@ -63,8 +59,10 @@ pub(super) fn pull(
     report: Report<'_>,
 ) -> Result<(), StoreError> {
     let failed = |cause: String| StoreError::Download { what: pull.name.to_string(), cause };
-    let endpoint = endpoint("HF_ENDPOINT", DEFAULT_ENDPOINT).map_err(failed)?;
-    let hub = Hub { client: client().map_err(failed)?, endpoint, token: variable("HF_TOKEN") };
+    let remote = Remote::named_by("HF_ENDPOINT", DEFAULT_ENDPOINT).map_err(failed)?;
+    let hub = Hub(variable("HF_TOKEN")
+        .map_or(Ok(remote.clone()), |token| remote.with("Bearer", &token))
+        .map_err(failed)?);
     let listing = hub.list(repository, quantization).map_err(failed)?;
 
     let mut layers = Vec::new();
@@ -102,15 +100,8 @@ impl Hub {
         Ok(files)
     }
 
-    /// reqwest drops the token when a redirect leaves the endpoint's host.
     fn get(&self, path: &str, headers: HeaderMap) -> Result<Response, String> {
-        let mut url = self.endpoint.clone();
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().extend(path.split('/'));
-        }
-        let request = self.client.get(url).headers(headers);
-        let request = self.token.iter().fold(request, |request, token| request.bearer_auth(token));
-        request.send().map_err(|error| causes(&error))
+        self.0.get(self.0.url(path.split('/')), &headers)
     }
 
     fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T, String> {

@@ -37,7 +37,7 @@ pub(super) enum Kind {
 }
 
 /// A SHA-256. It holds only hexadecimal digits, and so is safe as a file name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Digest(String);
 

@@ -2,7 +2,7 @@
 //!
 //! A file is written under another name and then renamed, and a manifest after all its blobs. So a
 //! reader sees a model whole or not at all, whenever a writer is stopped. Ollama's own store is read
-//! beside Keel's, and never written.
+//! beside Keel's, and never written. A manifest whose weights would be lost with it moves to `replaced/`.
 
 mod create;
 mod download;
@@ -10,9 +10,12 @@ mod folder;
 mod hub;
 mod manifest;
 mod name;
+mod privacy;
 mod progress;
+mod prune;
 mod recipe;
 mod registry;
+mod remote;
 mod shelf;
 mod write;
 
@@ -21,12 +24,14 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 pub use create::Creation;
-pub use download::{Pull, causes};
+pub use download::Pull;
 use keel_engine::Source;
 pub use manifest::{Config, Digest};
 pub use name::Name;
 pub use progress::{Progress, Report};
+pub use prune::Unused;
 pub use recipe::{Recipe, Turn};
+pub use remote::causes;
 use shelf::Shelf;
 
 #[derive(Debug, thiserror::Error)]
@@ -48,6 +53,8 @@ pub enum StoreError {
     ReadOnly { name: String, root: PathBuf },
     #[error("{0}")]
     Invalid(String),
+    #[error("a pull or a create is at work in the store; try again when it has ended")]
+    Busy,
     #[error("it was interrupted")]
     Interrupted,
     #[error(transparent)]
@@ -76,6 +83,8 @@ pub struct Entry {
 
 pub struct Store {
     own: Shelf,
+    /// Found by name, but not listed. It shares the blobs of `own`.
+    replaced: Shelf,
     ollamas: Option<Shelf>,
 }
 
@@ -83,7 +92,11 @@ impl Store {
     pub fn new(home: &Path, ollamas: Option<PathBuf>) -> Self {
         let root = home.join("models");
         let ollamas = ollamas.filter(|other| !same_file::is_same_file(other, &root).unwrap_or(false));
-        Self { own: Shelf { root }, ollamas: ollamas.map(|root| Shelf { root }) }
+        Self {
+            own: Shelf::new(&root, "manifests"),
+            replaced: Shelf::new(&root, "replaced"),
+            ollamas: ollamas.map(|root| Shelf::new(&root, "manifests")),
+        }
     }
 
     pub fn find(&self, name: &Name) -> Result<Option<Entry>, StoreError> {
@@ -111,6 +124,7 @@ impl Store {
                 (names, None) => log::info!("models in {}: {}", shelf.root.display(), names.len()),
             }
         }
+        self.announce_unused();
     }
 
     /// This reads the whole blob. A damaged one counts as absent, so that it is replaced.
@@ -125,6 +139,6 @@ impl Store {
 
     /// Where a model is, and its name as it is spelled there.
     fn locate(&self, name: &Name) -> Option<(&Shelf, Name)> {
-        self.shelves().find_map(|shelf| Some((shelf, shelf.spelling(name)?)))
+        self.shelves().chain([&self.replaced]).find_map(|shelf| Some((shelf, shelf.spelling(name)?)))
     }
 }

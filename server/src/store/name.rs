@@ -68,6 +68,12 @@ impl Name {
         }
     }
 
+    /// The same model, with `ending` after its tag.
+    pub(super) fn ending_in(&self, ending: &str) -> Self {
+        let start = &self.tag[..self.tag.len().min(LONGEST_PART - ending.len())];
+        Self { tag: [start, ending].concat(), ..self.clone() }
+    }
+
     pub fn namespace(&self) -> &str {
         &self.namespace
     }

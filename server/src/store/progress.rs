@@ -13,6 +13,9 @@ pub struct Progress {
     pub total: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub completed: Option<u64>,
+    /// The name that a replaced model now has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept: Option<String>,
 }
 
 /// Takes each step's progress, and stops the work by failing.
@@ -23,12 +26,19 @@ impl Progress {
         Self { status: status.into(), ..Self::default() }
     }
 
+    pub fn kept(name: &str) -> Self {
+        let status = format!(
+            "kept the earlier weights as {name}; `keel cp` restores them, and `keel prune` frees them"
+        );
+        Self { kept: Some(name.into()), ..Self::status(status) }
+    }
+
     pub fn bytes(status: impl Into<String>, digest: &Digest, completed: u64, total: u64) -> Self {
         Self {
-            status: status.into(),
             digest: Some(digest.clone()),
             total: Some(total),
             completed: Some(completed),
+            ..Self::status(status)
         }
     }
 }

@@ -3,23 +3,25 @@
 use std::cell::RefCell;
 use std::io::Read;
 
-use reqwest::blocking::{Client, Response};
+use reqwest::blocking::Response;
 use reqwest::header::{ACCEPT, HeaderMap, WWW_AUTHENTICATE};
 use reqwest::{StatusCode, Url};
 use serde_json::Value;
 
-use super::download::{Download, Pull, causes, client, endpoint, patiently, refusal};
+use super::download::{Download, Pull, patiently, refusal};
 use super::manifest::{Kind, MANIFEST_TYPE, Manifest};
+use super::remote::{Remote, causes};
 use super::shelf::read_json;
 use super::{Progress, Report, Store, StoreError};
 
 const LARGEST_REPLY: u64 = 4 << 20;
 
 struct Registry {
-    client: Client,
-    /// Ends with the model's own path.
-    base: Url,
-    token: RefCell<Option<String>>,
+    remote: Remote,
+    /// The namespace and the model.
+    repository: [String; 2],
+    /// The same remote with a token, once it has asked for one.
+    admitted: RefCell<Option<Remote>>,
 }
 
 pub(super) fn pull(store: &Store, pull: &Pull, report: Report<'_>) -> Result<(), StoreError> {
@@ -56,45 +58,31 @@ pub(super) fn pull(store: &Store, pull: &Pull, report: Report<'_>) -> Result<(),
     let config = read_json(&store.own.blob(&manifest.config.digest))?.0;
     store.diagnose(name, &manifest.layers, &config, report)?;
     report(Progress::status("writing manifest"))?;
-    store.put_manifest(name, &bytes)
+    store.put_manifest(name, &manifest, &bytes)?.map_or(Ok(()), report)
 }
 
 impl Registry {
     fn of(Pull { name, insecure, .. }: &Pull) -> Result<Self, String> {
         let [host, namespace, model, _] = name.parts();
         let own = format!("{}://{host}", if *insecure { "http" } else { "https" });
-        let mut base = match name.is_in_default_registry() {
-            true => endpoint("KEEL_REGISTRY", &own)?,
-            false => Url::parse(&own).map_err(|error| format!("{host} is not a host: {error}"))?,
+        let remote = match name.is_in_default_registry() {
+            true => Remote::named_by("KEEL_REGISTRY", &own)?,
+            false => Remote::at(Url::parse(&own).map_err(|error| format!("{host} is not a host: {error}"))?)?,
         };
-        if let Ok(mut segments) = base.path_segments_mut() {
-            segments.pop_if_empty().extend(["v2", namespace, model]);
-        }
-        Ok(Self { client: client()?, base, token: RefCell::default() })
+        Ok(Self { remote, repository: [namespace, model].map(String::from), admitted: RefCell::default() })
     }
 
-    /// Follows redirects, which drop the token when they leave the host, and answers a challenge once.
+    /// Answers a challenge once.
     fn get(&self, path: [&str; 2], headers: HeaderMap) -> Result<Response, String> {
-        let mut url = self.base.clone();
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.extend(path);
-        }
-        let send = || {
-            let request = self.client.get(url.clone()).headers(headers.clone());
-            let token = self.token.borrow();
-            token
-                .iter()
-                .fold(request, |request, token| request.bearer_auth(token))
-                .send()
-                .map_err(|error| causes(&error))
-        };
+        let url = self.remote.url(["v2", &self.repository[0], &self.repository[1]].into_iter().chain(path));
+        let send = || self.admitted.borrow().as_ref().unwrap_or(&self.remote).get(url.clone(), &headers);
         let response = send()?;
         let challenge = response.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
         match challenge
             .filter(|_| response.status() == StatusCode::UNAUTHORIZED)
             .map(|it| self.fetch_token(it))
         {
-            Some(Ok(Some(token))) => drop(self.token.replace(Some(token))),
+            Some(Ok(Some(token))) => drop(self.admitted.replace(Some(self.remote.with("Bearer", &token)?))),
             Some(Err(cause)) => return Err(cause),
             _ => return Ok(response),
         }
@@ -107,7 +95,7 @@ impl Registry {
         let Some(mut realm) = field("realm").and_then(|realm| Url::parse(realm).ok()) else {
             return Ok(None);
         };
-        if realm.origin() != self.base.origin() {
+        if !self.remote.owns(&realm) {
             return Err(format!(
                 "the registry asks for a token from another host, {}",
                 realm.origin().ascii_serialization()
@@ -119,7 +107,7 @@ impl Registry {
             .query_pairs_mut()
             .extend_pairs(field("service").map(|service| ("service", service)))
             .extend_pairs(scopes);
-        let reply = body(self.client.get(realm).send().map_err(|error| causes(&error))?)?;
+        let reply = body(self.remote.get(realm, &HeaderMap::new())?)?;
         let reply: Value = serde_json::from_slice(&reply).unwrap_or_default();
         Ok(reply["token"].as_str().or(reply["access_token"].as_str()).map(String::from))
     }

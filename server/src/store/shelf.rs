@@ -11,26 +11,35 @@ use super::{Digest, Entry, Name, Recipe, StoreError, disk};
 
 pub(super) struct Shelf {
     pub root: PathBuf,
+    pub manifests: PathBuf,
 }
 
 impl Shelf {
+    pub(super) fn new(root: &Path, manifests: &str) -> Self {
+        Self { root: root.into(), manifests: root.join(manifests) }
+    }
+
+    pub(super) fn blobs(&self) -> PathBuf {
+        self.root.join("blobs")
+    }
+
     /// Where it is, or else where it belongs. A store that came from Windows keeps its spellings elsewhere too.
     pub(super) fn manifest_path(&self, name: &Name) -> PathBuf {
         let spelled = |rules| {
             name.parts()
                 .iter()
-                .fold(self.root.join("manifests"), |path, part| path.join(folder::spell(part, rules)))
+                .fold(self.manifests.clone(), |path, part| path.join(folder::spell(part, rules)))
         };
         Some(spelled(Rules::Windows)).filter(|path| path.exists()).unwrap_or_else(|| spelled(folder::HERE))
     }
 
     pub(super) fn blob(&self, digest: &Digest) -> PathBuf {
-        self.root.join("blobs").join(format!("sha256-{}", digest.hex()))
+        self.blobs().join(format!("sha256-{}", digest.hex()))
     }
 
     /// The names that can be seen, and an error if there may be others.
     pub(super) fn names(&self) -> (Vec<Name>, Option<StoreError>) {
-        let (manifests, mut failure) = (self.root.join("manifests"), None);
+        let (manifests, mut failure) = (self.manifests.clone(), None);
         let mut paths = vec![manifests.clone()];
         for _ in ["host", "namespace", "model", "tag"] {
             let mut list = |folder: PathBuf| match children(&folder) {

@@ -7,105 +7,53 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use keel_engine::{Inspection, ModelInfo};
 use tempfile::NamedTempFile;
 
 use super::manifest::{Kind, Layer, Manifest};
-use super::shelf::children;
+use super::privacy::{self, Readers};
 use super::{Config, Digest, Name, Progress, Recipe, Report, Store, StoreError, disk};
 
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-/// How long a blob that no manifest names is kept for a `create` or a pull that is yet to finish.
-const BLOB_GRACE: Duration = DAY;
-const PARTIAL_GRACE: Duration = DAY.saturating_mul(7);
-
 impl Store {
-    fn lock_file(&self) -> Result<(File, PathBuf), StoreError> {
+    pub(super) fn lock_file(&self) -> Result<(File, PathBuf), StoreError> {
         let path = self.own.root.join("lock");
         create_parent(&path)?;
         let file = File::options().read(true).append(true).create(true).open(&path).map_err(disk(&path))?;
         Ok((file, path))
     }
 
-    /// Runs a change to `name`, and then removes the blobs that only its earlier self needed.
-    pub(super) fn changing(
+    /// No blob is removed while `change` runs.
+    pub(super) fn changing<T>(
         &self,
-        name: &Name,
-        change: impl FnOnce() -> Result<(), StoreError>,
-    ) -> Result<(), StoreError> {
+        change: impl FnOnce() -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        self.tidy();
         let (lock, path) = self.lock_file()?;
         lock.lock_shared().map_err(disk(&path))?;
-        let earlier = self.own.spelling(name).and_then(|stored| self.own.manifest(&stored).ok());
-        change()?;
-        drop(lock);
-        let released = earlier.iter().flat_map(|(manifest, _)| manifest.blobs());
-        self.sweep(&released.map(|layer| self.own.blob(&layer.digest)).collect::<Vec<_>>());
-        Ok(())
+        self.mark_conversations_closed();
+        change()
     }
 
-    /// Removes the blobs that no manifest names, if they are old or among `released`. It does nothing
-    /// while another writer is at work, or if a manifest cannot be read.
-    pub fn sweep(&self, released: &[PathBuf]) {
-        let blobs = self.own.root.join("blobs");
-        let Some(Ok((lock, _))) = blobs.is_dir().then(|| self.lock_file()) else { return };
-        if lock.try_lock().is_err() {
-            return;
-        }
-        let (names, None) = self.own.names() else { return };
-        let manifests = names.into_iter().map(|name| self.own.manifest(&name).map(|read| read.0));
-        let Ok(manifests) = manifests.collect::<Result<Vec<_>, _>>() else { return };
-        let named: HashSet<_> =
-            manifests.iter().flat_map(Manifest::blobs).map(|layer| self.own.blob(&layer.digest)).collect();
-        for path in children(&blobs).into_iter().flatten().filter(|path| !named.contains(path)) {
-            let grace = match path.file_name().unwrap_or_default().to_string_lossy() {
-                name if name.ends_with(".partial") => PARTIAL_GRACE,
-                name if name.starts_with("sha256-") => BLOB_GRACE,
-                // Its writer was killed, or it would hold the lock.
-                name if name.starts_with('.') => Duration::ZERO,
-                _ => continue,
-            };
-            let age = path
-                .metadata()
-                .and_then(|metadata| metadata.modified())
-                .ok()
-                .and_then(|time| time.elapsed().ok());
-            if released.contains(&path) || age.is_some_and(|age| age >= grace) {
-                let _ = std::fs::remove_file(path);
-            }
-        }
-    }
-
-    pub fn delete(&self, name: &Name) -> Result<(), StoreError> {
-        let (shelf, stored) = self.locate(name).ok_or_else(|| StoreError::Absent(name.to_string()))?;
-        if shelf.root != self.own.root {
-            return Err(StoreError::ReadOnly { name: stored.to_string(), root: shelf.root.clone() });
-        }
-        let path = shelf.manifest_path(&stored);
-        self.changing(name, || std::fs::remove_file(&path).map_err(disk(&path)))
-    }
-
-    pub fn copy(&self, source: &Name, destination: &Name) -> Result<(), StoreError> {
-        self.changing(destination, || {
+    /// Tells of what was kept, if that replaces a model.
+    pub fn copy(&self, source: &Name, destination: &Name) -> Result<Option<Progress>, StoreError> {
+        self.changing(|| {
             let (shelf, stored) =
                 self.locate(source).ok_or_else(|| StoreError::Absent(source.to_string()))?;
             let (manifest, bytes) = shelf.manifest(&stored)?;
             manifest.blobs().try_for_each(|layer| self.adopt(&layer.digest).map(drop))?;
-            self.put_manifest(destination, &bytes)
+            self.put_manifest(destination, &manifest, &bytes)
         })
     }
 
     /// Stores what `body` holds, if it has this digest.
     pub fn receive(&self, digest: &Digest, body: impl Read) -> Result<(), StoreError> {
-        let (lock, path) = self.lock_file()?;
-        lock.lock_shared().map_err(disk(&path))?;
-        self.put_checked(digest, body)
+        self.changing(|| self.put_checked(digest, body))
     }
 
     fn put_checked(&self, digest: &Digest, body: impl Read) -> Result<(), StoreError> {
         let path = self.own.blob(digest);
-        let mut file = temporary(&path)?;
+        let mut file = temporary(&path, Readers::Anyone)?;
         let mut is_the_disks = false;
         let found =
             Digest::of_stream(body, |bytes| file.write_all(bytes).inspect_err(|_| is_the_disks = true));
@@ -136,19 +84,49 @@ impl Store {
         Ok(path.metadata().map_err(disk(&path))?.len())
     }
 
-    pub(super) fn put(&self, kind: Kind, bytes: &[u8]) -> Result<Layer, StoreError> {
+    /// A blob that is already there keeps its readers.
+    pub(super) fn put(&self, kind: Kind, bytes: &[u8], readers: Readers) -> Result<Layer, StoreError> {
         let digest = Digest::of(bytes);
-        replace(&self.own.blob(&digest), bytes)?;
+        let path = self.own.blob(&digest);
+        if !std::fs::read(&path).is_ok_and(|stored| stored == bytes) {
+            replace(&path, bytes, readers)?;
+        }
         Ok(Layer::new(kind, digest, bytes.len() as u64))
     }
 
-    pub(super) fn put_manifest(&self, name: &Name, bytes: &[u8]) -> Result<(), StoreError> {
+    /// Tells of what was kept, if that replaces a model.
+    pub(super) fn put_manifest(
+        &self,
+        name: &Name,
+        manifest: &Manifest,
+        bytes: &[u8],
+    ) -> Result<Option<Progress>, StoreError> {
         // The blobs' names must reach the disk before the manifest's does. Windows cannot open a folder.
-        let _ = File::open(self.own.root.join("blobs")).and_then(|folder| folder.sync_all());
-        replace(&self.own.manifest_path(self.own.spelling(name).as_ref().unwrap_or(name)), bytes)
+        let _ = File::open(self.own.blobs()).and_then(|folder| folder.sync_all());
+        let name = self.own.spelling(name).unwrap_or(name.clone());
+        let kept = self.keep_earlier(&name, manifest)?;
+        replace(&self.own.manifest_path(&name), bytes, Readers::Anyone)?;
+        Ok(kept.map(|name| Progress::kept(&name.to_string())))
     }
 
-    /// The full diagnosis of stored blobs. What is mended, and what may make answers worse, is reported.
+    /// Sets the model of this name aside, if it has weights that neither `newer` nor any other model has.
+    fn keep_earlier(&self, name: &Name, newer: &Manifest) -> Result<Option<Name>, StoreError> {
+        let Ok((earlier, bytes)) = self.own.manifest(name) else { return Ok(None) };
+        let others = self.own.names().0.into_iter().filter(|other| other != name);
+        let others: Vec<_> =
+            others.filter_map(|other| self.own.manifest(&other).ok()).map(|read| read.0).collect();
+        let named: HashSet<_> =
+            others.iter().chain([newer]).flat_map(Manifest::blobs).map(|layer| &layer.digest).collect();
+        let mut weights =
+            earlier.layers.iter().filter(|layer| layer.holds_weights() || layer.is(Kind::Adapter));
+        if weights.all(|layer| named.contains(&layer.digest)) {
+            return Ok(None);
+        }
+        let kept = name.ending_in(&format!("-replaced-{}", &Digest::of(&bytes).hex()[..8]));
+        replace(&self.replaced.manifest_path(&kept), &bytes, Readers::Anyone).map(|()| Some(kept))
+    }
+
+    /// The full diagnosis of stored blobs. What is mended, and what limits the model, is reported.
     pub(super) fn diagnose(
         &self,
         name: &Name,
@@ -180,8 +158,9 @@ impl Store {
     ) -> Result<(), StoreError> {
         let config = config.describing(&self.diagnose(name, &layers, &config, report)?);
         report(Progress::status("writing manifest"))?;
-        let config = self.put(Kind::Config, &to_json(&config))?;
-        self.put_manifest(name, &to_json(&Manifest::new(config, layers)))
+        let config = self.put(Kind::Config, &to_json(&config), Readers::Anyone)?;
+        let manifest = Manifest::new(config, layers);
+        self.put_manifest(name, &manifest, &to_json(&manifest))?.map_or(Ok(()), report)
     }
 }
 
@@ -194,10 +173,11 @@ pub(super) fn create_parent(path: &Path) -> Result<&Path, StoreError> {
     std::fs::create_dir_all(folder).map_err(disk(folder)).map(|()| folder)
 }
 
-/// A hidden file beside `path`. It is made by `File::create_new`, so that other users can read it as
-/// far as the umask allows.
-pub(super) fn temporary(path: &Path) -> Result<NamedTempFile, StoreError> {
-    tempfile::Builder::new().make_in(create_parent(path)?, |path| File::create_new(path)).map_err(disk(path))
+/// A hidden file beside `path`.
+pub(super) fn temporary(path: &Path, readers: Readers) -> Result<NamedTempFile, StoreError> {
+    tempfile::Builder::new()
+        .make_in(create_parent(path)?, |path| privacy::create(path, readers))
+        .map_err(disk(path))
 }
 
 fn persist(file: NamedTempFile, path: &Path) -> Result<(), StoreError> {
@@ -205,8 +185,8 @@ fn persist(file: NamedTempFile, path: &Path) -> Result<(), StoreError> {
     file.as_file().sync_all().and_then(|()| std::fs::rename(&file, path)).map_err(disk(path))
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> Result<(), StoreError> {
-    let mut file = temporary(path)?;
+fn replace(path: &Path, bytes: &[u8], readers: Readers) -> Result<(), StoreError> {
+    let mut file = temporary(path, readers)?;
     file.write_all(bytes).map_err(disk(path))?;
     persist(file, path)
 }

@@ -1,6 +1,7 @@
 //! A worker in a child process, spoken to over its standard input and output.
 
 mod child;
+mod secrets;
 #[cfg(target_os = "linux")]
 mod spread;
 
@@ -13,6 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 pub use child::serve_worker;
+pub use secrets::withhold_secrets;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -53,7 +55,11 @@ impl WorkerCommand {
 
 pub(super) fn launch(worker: &WorkerCommand) -> Result<Worker, Fault> {
     let mut command = Command::new(worker.present_program());
-    command.args(&worker.arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    withhold_secrets(&mut command)
+        .args(&worker.arguments)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     // A group of its own keeps the terminal's Ctrl-C from looking like a crash.
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);

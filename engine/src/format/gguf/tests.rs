@@ -11,7 +11,7 @@ type Filled = (Planned, Vec<u8>);
 
 fn write(path: &Path, keys: &Keys, tensors: &[Filled], piece: usize) {
     let planned: Vec<_> = tensors.iter().map(|(planned, _)| planned.clone()).collect();
-    let mut writer = Writer::create(path, keys, &planned).unwrap();
+    let mut writer = Writer::create(path, true, keys, &planned).unwrap();
     let all: Vec<u8> = tensors.iter().flat_map(|(_, data)| data).copied().collect();
     all.chunks(piece).for_each(|piece| writer.append(piece).unwrap());
     assert_eq!(writer.finish().unwrap(), path.metadata().unwrap().len());
@@ -75,11 +75,11 @@ fn a_write_that_does_not_finish_changes_nothing() {
     let path = scratch.path().join("model.gguf");
     std::fs::write(&path, "old").unwrap();
     let planned = [Planned { name: "a".into(), shape: vec![2], format: Format::F32 }];
-    let mut writer = Writer::create(&path, &Keys::new(), &planned).unwrap();
+    let mut writer = Writer::create(&path, true, &Keys::new(), &planned).unwrap();
     writer.append(&[0; 7]).unwrap();
     assert!(writer.finish().is_err());
-    assert!(Writer::create(&path, &Keys::new(), &planned).unwrap().append(&[0; 9]).is_err());
-    assert!(Writer::create(scratch.path(), &Keys::new(), &planned).is_err());
+    assert!(Writer::create(&path, true, &Keys::new(), &planned).unwrap().append(&[0; 9]).is_err());
+    assert!(Writer::create(scratch.path(), true, &Keys::new(), &planned).is_err());
     assert_eq!(std::fs::read(&path).unwrap(), b"old");
     assert_eq!(scratch.path().read_dir().unwrap().count(), 1);
 }

@@ -31,12 +31,21 @@ impl Planned {
 pub(crate) struct Writer {
     file: BufWriter<NamedTempFile>,
     path: PathBuf,
+    may_replace: bool,
     /// The bytes that each tensor still lacks, last first.
     lacking: Vec<u64>,
 }
 
 impl Writer {
-    pub(crate) fn create(path: &Path, keys: &Keys, tensors: &[Planned]) -> io::Result<Self> {
+    pub(crate) fn create(
+        path: &Path,
+        may_replace: bool,
+        keys: &Keys,
+        tensors: &[Planned],
+    ) -> io::Result<Self> {
+        if !may_replace && path.symlink_metadata().is_ok() {
+            return Err(io::ErrorKind::AlreadyExists.into());
+        }
         // Renaming over a device or a pipe would replace it rather than write to it.
         if path.metadata().is_ok_and(|existing| !existing.is_file()) {
             return Err(io::Error::other("it exists and is not a regular file"));
@@ -49,7 +58,7 @@ impl Writer {
             .suffix(".partial")
             .make_in(whole.parent().unwrap_or(&whole), |path| File::create_new(path))?;
         let lacking = tensors.iter().rev().map(Planned::bytes).filter(|bytes| *bytes > 0).collect();
-        let mut writer = Self { file: BufWriter::new(file), path: whole, lacking };
+        let mut writer = Self { file: BufWriter::new(file), path: whole, may_replace, lacking };
         writer.file.write_all(&header(keys, tensors))?;
         writer.align()?;
         Ok(writer)
@@ -78,7 +87,7 @@ impl Writer {
         let size = self.file.stream_position()?;
         let file = self.file.into_inner()?;
         file.as_file().sync_all()?;
-        file.persist(&self.path)?;
+        if self.may_replace { file.persist(&self.path) } else { file.persist_noclobber(&self.path) }?;
         Ok(size)
     }
 

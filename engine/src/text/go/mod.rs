@@ -1,5 +1,6 @@
 //! A Modelfile's Go template, rendered as Ollama renders it.
 
+mod capped;
 mod tree;
 mod values;
 
@@ -7,11 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use capped::Capped;
 use gotmpl::parse::{ListNode, Node, Parser};
 use gotmpl::{TemplateError, Value};
 use values::{list, map, text};
 
-use super::capped::Capped;
 use super::{Conversation, Dialect};
 use crate::error::{Error, Result, quoted};
 use crate::generate::{Message, Think};

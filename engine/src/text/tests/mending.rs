@@ -57,10 +57,10 @@ fn what_cannot_be_inferred_is_asked_for_and_then_taken() {
 }
 
 #[test]
-fn an_unnamed_pre_tokenizer_is_warned_of() {
+fn an_unnamed_pre_tokenizer_is_refused() {
     let mut keys = without("llama.gguf", &[]);
     keys.insert("tokenizer.ggml.pre".into(), "default".into());
-    assert!(from_keys(&keys, "llama").unwrap().notices.warnings[0].remedy.contains("--tokenizer"));
+    assert!(from_keys(&keys, "llama").err().unwrap().remedy.contains("--tokenizer"));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::testing::outside_folder;
 use crate::text::ChatTemplate;
 
 fn render(source: &str, messages: &Value, tools: Option<&Value>) -> Result<String, String> {
-    let template = ChatTemplate::new(Some(source), ["<s>".into(), "</s>".into()]);
+    let template = ChatTemplate::new(source, ["<s>".into(), "</s>".into()]);
     template.render(messages, tools).map_err(|error| error.to_string())
 }
 
@@ -28,11 +28,36 @@ fn templates_have_what_transformers_gives_them() {
         assert_eq!(render(source).unwrap(), expected, "{source}");
     }
     assert!(render("{{ raise_exception('no system role') }}").unwrap_err().contains("no system role"));
-    let endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}";
-    assert!(render(endless).unwrap_err().contains("fuel"));
-    assert!(
-        render("{% for a in range(99999) %}{{ 'a' * 9999 }}{% endfor %}").unwrap_err().contains("wrote over")
-    );
+}
+
+/// The expected texts are Jinja2's.
+#[test]
+fn bounding_a_template_changes_no_result() {
+    let cases = [
+        (
+            "{% set n = namespace(l=[], s='') %}{% for i in range(3) %}{% set n.l = n.l + [i] %}{% set n.s = n.s ~ i %}{% endfor %}{{ n.l[1:] | join('-') }} {{ n.s }}",
+            "1-2 012",
+        ),
+        (
+            "{% set n = namespace({'a': 1}, b=2) %}{% macro up(space) %}{% set space.a = space.a + space.b %}{% endmacro %}{{ up(space=n) }}{{ n.a }}",
+            "3",
+        ),
+        (
+            "{% for x in [[1, [2]], 3] recursive %}{{ loop(x) if x is iterable else x }}{% else %}none{% endfor %}",
+            "123",
+        ),
+        (
+            "{% for x in [1, 1, 2, 3, 4] if x != 3 %}{% if x > 3 %}{% break %}{% elif loop.changed(x) %}{{ x }}{% endif %}{% endfor %}",
+            "12",
+        ),
+        (
+            "{{ (0 or 1 < 2 < 3) and ' a ' | trim ~ 'xbx' | trim('x') }}{{ '{}:{:>3}'.format(1, 'c') }}{{ 'd e'.split() | last }}",
+            "ab1:  ce",
+        ),
+    ];
+    for (source, expected) in cases {
+        assert_eq!(render(source, &json!([]), None).unwrap(), expected, "{source}");
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The routes that change the store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::convert::Infallible;
 use std::io;
 use std::num::NonZeroU64;
@@ -48,6 +48,7 @@ struct Create {
     system: String,
     parameters: Given,
     messages: Vec<Turn>,
+    private: Option<bool>,
     license: Option<Texts>,
     renderer: String,
     requires: String,
@@ -64,10 +65,11 @@ pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
     if fields.from.is_empty() && fields.files.is_empty() {
         return Err(ApiError::bad_request("neither 'from' or 'files' was specified"));
     }
-    Options::merge(&Given::new(), &fields.parameters)?;
+    Options::merge([&fields.parameters])?;
     let quantization = [fields.quantize, fields.quantization].into_iter().find(|text| !text.is_empty());
     let Create { template, system, parameters, messages, license, .. } = fields;
     let creation = Creation {
+        is_private: fields.private.unwrap_or(!messages.is_empty()),
         name,
         from: (!fields.from.is_empty()).then(|| crate::api::name(&fields.from)).transpose()?,
         files: fields.files,
@@ -117,7 +119,8 @@ async fn with_progress(
     let mut latest = steps.recv().await.ok_or(StoreError::Interrupted)??;
     if !streams {
         while let Some(step) = steps.recv().await {
-            latest = step?;
+            let step = step?;
+            latest = Progress { kept: step.kept.or(latest.kept), ..step };
         }
         return Ok(Json(latest).into_response());
     }
@@ -129,10 +132,29 @@ async fn with_progress(
     Ok(([(CONTENT_TYPE, wire::LINES)], axum::body::Body::from_stream(lines)).into_response())
 }
 
-pub(in crate::api) async fn copy(State(server): Shared, body: Body) -> Result<(), ApiError> {
+pub(in crate::api) async fn copy(State(server): Shared, body: Body) -> Reply {
     let Fields { source, destination, .. } = body.fields()?;
     let (source, destination) = (name(&source)?, name(&destination)?);
-    server.blocking(move |server| Ok(server.catalog.stored(&source)?.copy(&source, &destination)?)).await
+    let kept = server
+        .blocking(move |server| Ok(server.catalog.stored(&source)?.copy(&source, &destination)?))
+        .await?;
+    Ok(kept.map_or_else(|| ().into_response(), |kept| Json(kept).into_response()))
+}
+
+pub(in crate::api) async fn unused(State(server): Shared) -> Reply {
+    let unused = server.blocking(|server| Ok(server.catalog.store.unused()?)).await?;
+    Ok(Json(json!({ "unused": unused })).into_response())
+}
+
+pub(in crate::api) async fn prune(State(server): Shared, body: Body) -> Reply {
+    #[derive(Deserialize)]
+    struct Fields {
+        remove: HashSet<String>,
+    }
+    let Fields { remove } = body.fields()?;
+    server.pool.unload(|loaded| remove.contains(&loaded.name.to_string())).await;
+    let freed = server.blocking(move |server| Ok(server.catalog.store.prune(&remove)?)).await?;
+    Ok(Json(json!({ "freed": freed })).into_response())
 }
 
 pub(in crate::api) async fn delete(State(server): Shared, body: Body) -> Result<(), ApiError> {

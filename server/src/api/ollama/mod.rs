@@ -8,7 +8,7 @@ pub(super) mod tokens;
 use std::sync::Arc;
 
 use axum::extract::State;
-use keel_engine::{Message, Think};
+use keel_engine::{Message, Overflow, Think};
 use reply::{Form, Replier};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -85,6 +85,7 @@ impl Turn {
 pub(super) async fn generate(State(server): Shared, body: Body) -> Reply {
     let Generate { prompt: text, system, context: history, raw, template, suffix, images } = body.fields()?;
     let fields: Fields = body.fields()?;
+    body.refuse_foreign_constraints()?;
     super::require_name(&fields.model)?;
     if raw && !(template.is_empty() && system.is_empty() && history.is_empty()) {
         return Err(ApiError::bad_request("raw mode does not support template, system, or context"));
@@ -99,6 +100,7 @@ pub(super) async fn generate(State(server): Shared, body: Body) -> Reply {
 
 pub(super) async fn chat(State(server): Shared, body: Body) -> Reply {
     let Chat { messages, tools, tool_choice, parallel_tool_calls } = body.fields()?;
+    body.refuse_foreign_constraints()?;
     let is_asking = !messages.is_empty();
     let ask = Ask {
         prompt: Prompt::Chat(wire::name_results(
@@ -115,7 +117,12 @@ pub(super) async fn chat(State(server): Shared, body: Body) -> Reply {
 /// With nothing to ask, only loads or unloads the model.
 async fn respond(server: &Arc<Server>, fields: Fields, ask: Option<Ask>, form: Form) -> Reply {
     let replier = Replier::new(fields.model.clone(), form);
-    let target = Target { model: fields.model, options: fields.options, keep_alive: fields.keep_alive };
+    let target = Target {
+        model: fields.model,
+        options: fields.options,
+        keep_alive: fields.keep_alive,
+        ..Target::default()
+    };
     let think = think(&fields.think)?;
     let Some(ask) = ask else {
         if target.keep_alive.is_some_and(|time| time.0.is_zero()) {
@@ -134,8 +141,11 @@ async fn respond(server: &Arc<Server>, fields: Fields, ask: Option<Ask>, form: F
         schema: schema(fields.format)?,
         logprobs: fields.logprobs,
         top_logprobs: fields.top_logprobs,
-        truncate: fields.truncate != Some(false),
-        shift: fields.shift != Some(false),
+        overflow: match (fields.truncate, fields.shift) {
+            (Some(false), _) => Overflow::Refuse,
+            (Some(true), None | Some(true)) => Overflow::shift(0),
+            _ => Overflow::DropMessages,
+        },
         ..ask
     };
     match fields.stream {

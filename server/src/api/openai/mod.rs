@@ -15,7 +15,7 @@ use super::error::ApiError;
 use super::{Shared, wire};
 use crate::store::Entry;
 
-/// OpenAI's defaults, which override a model's own, as they do in Ollama.
+/// OpenAI's defaults, for a model that has no settings of its own.
 const DEFAULTS: &[(&str, f64)] = &[("temperature", 1.0), ("top_p", 1.0)];
 
 pub(super) async fn models(State(server): Shared) -> Result<Json<Value>, ApiError> {

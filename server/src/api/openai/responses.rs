@@ -1,6 +1,6 @@
 //! `/v1/responses`, without stored state.
 
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use axum::Json;
 use axum::extract::State;
@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Content;
-use crate::api::answer::Step;
+use crate::api::answer::{Answer, Step};
 use crate::api::ask::{Ask, Prompt};
 use crate::api::body::{self, Body};
 use crate::api::error::ApiError;
@@ -93,14 +93,14 @@ pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
         fields.previous_response_id.is_some() || !fields.conversation.is_null() || fields.background;
     ApiError::refuse_if(is_stateful, "stored responses; send the whole conversation as input")?;
     let or = |value: &Value, default: Value| if value.is_null() { default } else { value.clone() };
-    let response = json!({
+    let started = Instant::now();
+    let mut response = json!({
         "id": wire::id("resp_"), "object": "response", "created_at": wire::unix_time(SystemTime::now()),
         "completed_at": null, "status": "in_progress", "incomplete_details": null, "error": null,
         "model": target.model, "output": [], "usage": null, "instructions": fields.instructions,
         "tools": fields.tools, "tool_choice": or(&fields.tool_choice, json!("auto")),
         "parallel_tool_calls": fields.parallel_tool_calls != Some(false),
         "text": or(&fields.text, json!({ "format": { "type": "text" } })), "reasoning": fields.reasoning,
-        "temperature": target.options.get("temperature"), "top_p": target.options.get("top_p"),
         "max_output_tokens": fields.max_output_tokens, "metadata": or(&fields.metadata, json!({})),
         "previous_response_id": null, "truncation": "disabled", "store": false, "background": false,
         "presence_penalty": 0, "frequency_penalty": 0, "top_logprobs": 0, "max_tool_calls": null,
@@ -117,7 +117,12 @@ pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
         may_not_think: true,
         ..Ask::default()
     };
-    let mut answer = ask.answer(&server).await?;
+    let (held, request) = ask.prepare(&server).await?;
+    for (name, used) in [("temperature", request.sampling.temperature), ("top_p", request.sampling.top_p)] {
+        // Through text, so that 0.2 does not gain the digits of its f32.
+        response[name] = used.to_string().parse::<f64>().ok().into();
+    }
+    let mut answer = Answer::start(&server, held, request, 1, started).await?;
     let mut writer = Writer { response, output: Vec::new(), open: None, sent: 0, frames: String::new() };
     if fields.stream {
         return Ok(answer.stream(wire::EVENT_STREAM, move |step| writer.write(step)));

@@ -1,7 +1,7 @@
 //! `/v1/completions`
 
 use axum::extract::State;
-use keel_engine::{Think, TokenLogprob};
+use keel_engine::TokenLogprob;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -21,23 +21,20 @@ struct Fields {
     suffix: String,
     logprobs: Option<usize>,
     echo: bool,
-    raw: bool,
 }
 
 pub(in crate::api) async fn completions(State(server): Shared, body: Body) -> Reply {
-    let Fields { model, prompt, suffix, logprobs, echo, raw } = body.fields()?;
+    let Fields { model, prompt, suffix, logprobs, echo } = body.fields()?;
     crate::api::require_name(&model)?;
     ApiError::refuse_if(echo, "echo")?;
     let texts = prompt.map(Texts::into_vec).unwrap_or_default().try_into();
     let [text]: [String; 1] = texts.map_err(|_| ApiError::bad_request("prompt must be one string"))?;
     let ask = Ask {
-        prompt: if raw {
+        prompt: if suffix.is_empty() {
             Prompt::Raw(text)
         } else {
             Prompt::Turn { system: String::new(), text, suffix, history: Vec::new() }
         },
-        // The reply has no place for thinking.
-        think: Some(Think::Off),
         logprobs: logprobs.is_some(),
         top_logprobs: logprobs.unwrap_or(0),
         ..Ask::default()

@@ -22,7 +22,11 @@ pub(super) fn run(
     mut on_line: impl FnMut(&str),
 ) -> Result<(), String> {
     let (started, (sender, lines)) = (Instant::now(), mpsc::channel());
-    let spawned = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let spawned = keel_engine::withhold_secrets(command)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn();
     let mut child =
         spawned.map_err(|cause| format!("cannot start {}: {cause}", command.get_program().display()))?;
     let forward = |pipe: Box<dyn Read + Send>, kind: fn(String) -> Line| {

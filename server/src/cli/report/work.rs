@@ -50,7 +50,7 @@ impl Work {
                 emit(&Record::Doctor(report))
             }
             Self::Fixtures { rung, folder, cache } => check_fixtures(&rung, &folder, cache, options),
-            Self::Write(file) => Ok(file.name.parse::<Shape>()?.write(&file.path, || false)?),
+            Self::Write(file) => Ok(file.name.parse::<Shape>()?.write(&file.path, true, || false)?),
             Self::Speeds(file, sizes) => time(&file, sizes, options),
             Self::Profile(file, context) => {
                 options.context = Some(context + 1);

@@ -1,6 +1,6 @@
 //! A template's output, which may not grow without bound.
 
-use std::{fmt, io};
+use std::fmt;
 
 use crate::error::Error;
 
@@ -23,18 +23,5 @@ impl fmt::Write for Capped {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.is_full = self.text.len() + text.len() > LONGEST;
         if self.is_full { Err(fmt::Error) } else { self.text.write_str(text) }
-    }
-}
-
-impl io::Write for Capped {
-    /// Each write is a whole string.
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        fmt::Write::write_str(self, &String::from_utf8_lossy(bytes))
-            .map(|()| bytes.len())
-            .map_err(io::Error::other)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -1,0 +1,147 @@
+//! Reads tool calls from the text that follows a model's marker for them.
+//!
+//! Nothing is completed, repaired or guessed at. From the first thing that begins as a call and is not one,
+//! all is text: what follows might lie inside its arguments, or count on its having run.
+
+mod json;
+mod tagged;
+
+use serde_json::{Map, Value};
+
+use super::Ending;
+use crate::generate::{Tool, ToolCall};
+
+const DEEPSEEK_SEPARATOR: &str = "<｜tool▁sep｜>";
+const FENCE: &str = "```";
+/// What the families put before a call, besides their marker.
+const OPENERS: [&str; 5] = ["<tool_call>", "<｜tool▁call▁begin｜>", "<|python_tag|>", "```json", "["];
+const CLOSERS: [&str; 6] = ["</tool_call>", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>", "]", ",", ";"];
+const LONGEST_NAME: usize = 512;
+
+pub(super) enum Found {
+    /// This many bytes held these calls.
+    Calls(usize, Vec<ToolCall>),
+    /// Words follow the last call from this byte on, and more calls may follow them.
+    Words(usize),
+    /// All is text from this byte on.
+    Broken(usize),
+    /// More must come first. If it awaits a closer, only a `}` or a `>` can settle it.
+    Unsettled { awaits_closer: bool },
+}
+
+/// Why some text gives no call.
+enum Miss {
+    Broken,
+    Unclosed,
+    /// The next character may settle it.
+    Undecided,
+}
+
+/// A tool's name and its arguments.
+type Invocation = (String, Map<String, Value>);
+/// With the text that follows them.
+type Read<'a> = Result<(Vec<Invocation>, &'a str), Miss>;
+
+/// How one model writes its calls, and the tools that it was given.
+pub(super) struct CallSyntax {
+    pub marker: String,
+    closers: Vec<String>,
+    tools: Vec<Tool>,
+}
+
+impl CallSyntax {
+    pub(super) fn new(marker: String, tools: Vec<Tool>) -> Self {
+        let mut closers = Vec::from(CLOSERS.map(String::from));
+        closers.extend(marker.strip_prefix("<|").map(|name| format!("<|/{name}")));
+        closers.extend(marker.strip_prefix('<').map(|name| format!("</{name}")));
+        closers.extend((marker.contains(FENCE) || marker.contains("tool▁call")).then(|| FENCE.into()));
+        Self { marker, closers, tools }
+    }
+
+    /// A bracket marks calls only at the start, since any text may hold one.
+    pub(super) fn is_bare(&self) -> bool {
+        ["{", "["].contains(&self.marker.as_str())
+    }
+
+    fn openers(&self) -> impl Iterator<Item = &str> + Clone {
+        Some(self.marker.as_str()).filter(|marker| *marker != "{").into_iter().chain(OPENERS)
+    }
+
+    /// `text` less what closes the call before it, and then less what opens the next.
+    fn unwrap<'a>(&self, text: &'a str) -> [&'a str; 2] {
+        // The marker may itself begin with a closer.
+        let is_marked = text.trim_start().starts_with(&self.marker);
+        let closed = if is_marked { text } else { skip(text, self.closers.iter().map(String::as_str)) };
+        [closed, skip(closed, self.openers()).trim_start()]
+    }
+
+    /// `text` starts with the marker, or else where a call ended.
+    pub(super) fn next(&self, text: &str, ending: Ending) -> Found {
+        let [closed, body] = self.unwrap(text);
+        let start = text.len() - closed.len();
+        let is_closing = self.closers.iter().any(|closer| closer.starts_with(closed.trim_start()));
+        let is_opening = |rest: &str| {
+            let mut marks = self.openers().chain([tagged::FUNCTION]);
+            marks.any(|mark| mark.len() > rest.len() && mark.starts_with(rest))
+        };
+        let is_marked = !self.is_bare() && closed[..closed.len() - body.len()].contains(&self.marker);
+        let read = match body {
+            _ if is_closing && ending != Ending::Open && !is_marked => return Found::Words(text.len()),
+            _ if is_closing || is_opening(closed.trim_start()) || is_opening(body) => Err(Miss::Undecided),
+            _ if body.starts_with('{') => json::calls(body, &self.tools, ending),
+            _ if body.starts_with(tagged::FUNCTION) => tagged::call(body, &self.tools, ending),
+            _ if is_marked || closed.trim_start().starts_with(OPENERS[1]) => named(body, ending),
+            _ if self.is_bare() => Err(Miss::Broken),
+            _ => return Found::Words(start),
+        };
+        let is_known = |(name, _): &Invocation| self.tools.iter().any(|tool| tool.name == *name);
+        match read {
+            Ok((calls, rest)) if calls.iter().all(is_known) => {
+                Found::Calls(text.len() - rest.len(), calls.into_iter().map(identified).collect())
+            }
+            Err(Miss::Unclosed) if ending == Ending::Open => Found::Unsettled { awaits_closer: true },
+            Err(Miss::Undecided) if ending == Ending::Open => Found::Unsettled { awaits_closer: false },
+            _ => Found::Broken(start),
+        }
+    }
+
+    /// The tool that an unfinished call in JSON has named, and all that it has written after `"arguments":`.
+    pub(super) fn begun<'a>(&self, text: &'a str) -> Option<(&Tool, &'a str)> {
+        let (name, arguments) = json::begun(self.unwrap(text)[1])?;
+        Some((self.tools.iter().find(|tool| tool.name == name)?, arguments))
+    }
+}
+
+/// `text` after a run of these marks, with any white space before each.
+fn skip<'a, 'b>(mut text: &'a str, marks: impl Iterator<Item = &'b str> + Clone) -> &'a str {
+    while let Some(rest) = marks.clone().find_map(|mark| text.trim_start().strip_prefix(mark)) {
+        text = rest;
+    }
+    text
+}
+
+/// A name and then its arguments, as DeepSeek and newer Mistrals write them.
+fn named(body: &str, ending: Ending) -> Read<'_> {
+    let Some(brace) = body.find('{') else {
+        return Err(if body.len() > LONGEST_NAME { Miss::Broken } else { Miss::Undecided });
+    };
+    let head = body[..brace].trim_end();
+    let head = head.strip_suffix("```json").unwrap_or(head).trim_end();
+    let head = head
+        .strip_prefix("function")
+        .and_then(|rest| rest.strip_prefix(DEEPSEEK_SEPARATOR))
+        .filter(|name| !name.is_empty())
+        .unwrap_or(head);
+    let head = ["[ARGS]", DEEPSEEK_SEPARATOR].iter().find_map(|end| head.strip_suffix(end)).unwrap_or(head);
+    let name = head.split("[CALL_ID]").next().unwrap_or_default();
+    if brace > LONGEST_NAME {
+        return Err(Miss::Broken);
+    }
+    let (arguments, rest) = json::object(&body[brace..])?;
+    json::require_end(rest, ending).map(|()| (vec![(name.into(), arguments)], rest))
+}
+
+fn identified((name, arguments): Invocation) -> ToolCall {
+    let suffix: String = std::iter::repeat_with(|| fastrand::digit(36)).take(8).collect();
+    ToolCall::new(format!("call_{suffix}"), name, arguments)
+}

@@ -1,0 +1,139 @@
+//! A model's Jinja chat template, rendered as Hugging Face `transformers` renders it.
+
+mod budget;
+mod instrument;
+mod namespace;
+mod to_json;
+
+use std::sync::LazyLock;
+
+use budget::Budget;
+use minijinja::machinery::{self, CodeGenerator, Token};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Serde, Value, ValueKind};
+use minijinja::{AutoEscape, Environment, ErrorKind, context};
+use regex::Regex;
+use serde::Serialize;
+use serde_json::Value as Json;
+use to_json::{as_float, to_json};
+
+use crate::error::{Error, Result};
+use crate::stack::on_deep_stack;
+
+const NAME: &str = "chat";
+const LONGEST_SOURCE: usize = 1 << 20;
+const LONGEST_OUTPUT: usize = 64 << 20;
+/// The compiler recurses on each term of a tag and on each `elif`, and counts neither.
+const MOST_TERMS: usize = 2048;
+const LONGEST_DATE_FORMAT: usize = 256;
+
+/// It is compiled when it is used, so a template that is faulty or slow costs nothing but its own chats.
+pub(crate) struct ChatTemplate {
+    source: String,
+    /// BOS and EOS.
+    markers: [String; 2],
+}
+
+impl ChatTemplate {
+    pub(crate) fn new(source: &str, markers: [String; 2]) -> Self {
+        static GENERATION: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})").expect("the pattern is valid")
+        });
+        // Jinja2 reads every kind of line ending as a newline.
+        let source = source.replace("\r\n", "\n").replace('\r', "\n");
+        // `generation` blocks only mark text for training. An `if` keeps their handling of white space.
+        let source = GENERATION.replace_all(&source, |tag: &regex::Captures<'_>| {
+            format!("{}{}{}", &tag[1], if tag.get(2).is_some() { "endif" } else { "if true" }, &tag[3])
+        });
+        Self { source: source.into_owned(), markers }
+    }
+
+    /// The conversation as the model's text, ending where the assistant's next turn starts.
+    pub(crate) fn render(&self, messages: &impl Serialize, tools: Option<&Json>) -> Result<String> {
+        self.render_with(&serde_json::json!({ "messages": messages, "tools": tools }))
+    }
+
+    pub(super) fn render_with(&self, variables: &Json) -> Result<String> {
+        on_deep_stack(|| self.run(variables).map_err(failure)).map_err(Error::Template)?
+    }
+
+    fn run(&self, variables: &Json) -> Result<String, minijinja::Error> {
+        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?;
+        require_limits(&self.source, syntax.clone())?;
+        let mut generator = CodeGenerator::new(NAME, &self.source);
+        generator.compile_stmt(&machinery::parse(&self.source, NAME, syntax)?);
+        let (instructions, mut blocks) = generator.finish();
+        for block in blocks.values_mut() {
+            *block = instrument::instrumented(block)?;
+        }
+        let instructions = instrument::instrumented(&instructions)?;
+
+        let (variables, [bos, eos]) = (Value::from(Serde(variables)), self.markers.clone());
+        let mut environment = environment();
+        Budget::for_input(&variables)?.impose(&mut environment);
+        let variables =
+            context!(add_generation_prompt => true, bos_token => bos, eos_token => eos, ..variables);
+        let mut text = String::new();
+        let mut output = machinery::make_string_output(&mut text);
+        machinery::eval(&environment, &instructions, variables, &blocks, &mut output, AutoEscape::None)?;
+        drop(output);
+        if text.len() > LONGEST_OUTPUT {
+            Err(invalid(format!("it wrote over {LONGEST_OUTPUT} bytes")))
+        } else {
+            Ok(text)
+        }
+    }
+}
+
+fn require_limits(source: &str, syntax: SyntaxConfig) -> Result<(), minijinja::Error> {
+    if source.len() > LONGEST_SOURCE {
+        return Err(invalid(format!("it has over {LONGEST_SOURCE} bytes")));
+    }
+    let (mut terms, mut branches) = (0, 0);
+    // The parser reports a faulty token, with its line.
+    for (token, _) in machinery::tokenize(source, false, syntax).map_while(Result::ok) {
+        terms = if matches!(token, Token::VariableEnd | Token::BlockEnd) { 0 } else { terms + 1 };
+        branches += usize::from(matches!(token, Token::Ident("elif")));
+        if terms.max(branches) > MOST_TERMS {
+            return Err(invalid(format!(
+                "it has over {MOST_TERMS} terms in a tag, or as many elif branches"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn failure(error: minijinja::Error) -> Error {
+    let words = match error.kind() {
+        ErrorKind::OutOfFuel => "it needs far more steps or memory than a chat of this size can".into(),
+        _ => error.to_string(),
+    };
+    Error::Template(words.chars().take(1000).collect::<String>().replace(char::is_control, " "))
+}
+
+fn environment() -> Environment<'static> {
+    let mut environment = Environment::new();
+    environment.set_debug(false);
+    environment.add_filter("tojson", to_json);
+    environment.add_filter("string", |value: &Value| as_float(value).unwrap_or_else(|| value.to_string()));
+    environment.set_formatter(|output, state, value| match as_float(value) {
+        Some(text) => Ok(output.write_str(&text)?),
+        None => minijinja::escape_formatter(output, state, value),
+    });
+    // In Python `None` cannot be looped over, and whatever has a length and items is a sequence.
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+    environment.add_test("sequence", |value: &Value| {
+        matches!(value.kind(), ValueKind::Seq | ValueKind::String | ValueKind::Map | ValueKind::Undefined)
+    });
+    environment.add_function("raise_exception", |message: String| Err::<Value, _>(invalid(message)));
+    environment.add_function("strftime_now", |format: &str| match format.len() {
+        ..=LONGEST_DATE_FORMAT => jiff::fmt::strtime::format(format, &jiff::Zoned::now()).map_err(invalid),
+        _ => Err(invalid(format!("a date's format has over {LONGEST_DATE_FORMAT} bytes"))),
+    });
+    namespace::install(&mut environment);
+    environment
+}
+
+fn invalid(cause: impl ToString) -> minijinja::Error {
+    minijinja::Error::new(ErrorKind::InvalidOperation, cause.to_string())
+}
