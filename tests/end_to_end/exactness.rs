@@ -9,16 +9,13 @@ use crate::scripted;
 use crate::store::{create, from};
 use crate::support::{Home, Server, merged, read_json, run};
 
-const REMOVAL: &[&str] = &[
-    "<tool_call>\n{\"name\": \"shell\", \"arguments\": ",
-    "{\"cmd\": \"rm -r ",
-    "/srv/a",
-    "/b",
-    "/c",
-    "\", \"dry_run\": ",
-    "true",
-    "}}\n</tool_call>",
-];
+/// Long enough that a shorter call would fit in the room that it lacks.
+fn removal() -> Vec<String> {
+    let start =
+        ["<tool_call>\n{\"name\": \"shell\", \"arguments\": ", "{\"cmd\": \"rm -r "].map(String::from);
+    let end = ["\", \"dry_run\": ", "true", "}}\n</tool_call>"].map(String::from);
+    start.into_iter().chain((0..55).map(|folder| format!("/srv{folder}"))).chain(end).collect()
+}
 
 fn shell() -> Value {
     let properties = json!({ "cmd": { "type": "string" }, "dry_run": { "type": "boolean" } });
@@ -39,7 +36,8 @@ fn rendered(server: &Server, model: &str, turns: &[(&str, &str)]) -> Value {
 
 #[test]
 fn a_call_that_runs_out_of_room_is_no_call_in_any_protocol() {
-    let server = scripted::serve(REMOVAL);
+    let script = removal();
+    let server = scripted::serve(&script);
     let fields = greedy(json!({
         "tools": [shell()], "tool_choice": "required", "input": "Hi",
         "reasoning": { "effort": "none" }, "thinking": { "type": "disabled" },
@@ -47,7 +45,7 @@ fn a_call_that_runs_out_of_room_is_no_call_in_any_protocol() {
     let whole = ask(&server, fields.clone());
     assert_eq!(
         whole["message"]["tool_calls"][0]["function"]["arguments"],
-        json!({ "cmd": "rm -r /srv/a/b/c", "dry_run": true })
+        json!({ "cmd": format!("rm -r {}", script[2..57].concat()), "dry_run": true })
     );
     let prompt = whole["prompt_eval_count"].as_u64().unwrap() as usize;
     let routes = [
@@ -57,13 +55,13 @@ fn a_call_that_runs_out_of_room_is_no_call_in_any_protocol() {
         ("/v1/messages", "/content/0/text", "\"max_tokens\""),
     ];
     for (tokens, (route, text, reason)) in
-        (1..REMOVAL.len()).flat_map(|tokens| routes.map(|route| (tokens, route)))
+        [1, 30, 57, 58, 59].into_iter().flat_map(|tokens| routes.map(|route| (tokens, route)))
     {
         for (most, context) in [(tokens, 4096), (99, prompt + tokens)] {
             let options = json!({ "temperature": 0, "num_predict": most, "num_ctx": context });
             let limits = json!({ "max_tokens": most, "options": options });
             let reply = server.ok(route, chat("scripted", merged(fields.clone(), limits)));
-            assert_eq!(reply.pointer(text), Some(&json!(REMOVAL[..tokens].concat())), "{route}: {reply}");
+            assert_eq!(reply.pointer(text), Some(&json!(script[..tokens].concat())), "{route}: {reply}");
             let words = reply.to_string();
             assert!(words.contains(reason) && !words.contains("\"call_"), "{route}: {reply}");
         }

@@ -29,10 +29,12 @@ fn a_model_whose_folder_was_renamed_or_moved_keeps_its_weights() {
     let (expected, library) =
         (answer(&home, "mine"), home.0.path().join("models/manifests/registry.ollama.ai/library"));
     age_blobs(&home);
+    let before = blobs(&home);
     fs::rename(library.join("mine"), library.join("mine (old)")).unwrap();
     drop(Server::from(home.keel().arg("serve")));
     fs::rename(library.join("mine (old)"), home.0.path().join("away")).unwrap();
     drop(Server::from(home.keel().arg("serve")));
+    assert_eq!(blobs(&home), before);
 
     fs::rename(home.0.path().join("away"), library.join("mine (old)")).unwrap();
     create(&home, "twin", from("llama.gguf")).succeeded();
