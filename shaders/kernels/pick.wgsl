@@ -27,10 +27,11 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let start = group.y * shape.stride;
     let wanted = output_word(group.y, 2u);
     var best = vec2(0u, shape.width + lane);
-    var finite = true;
+    // A number, because FXC drops a boolean that a loop updates with `&`, and the check with it.
+    var magnitude = 0u;
     for (var token = lane; token < shape.width; token += LANES) {
         let bits = logits[start + token];
-        finite &= is_finite(bits);
+        magnitude = max(magnitude, bits & 0x7fffffffu);
         best = select(best, vec2(order_of(bits), token), order_of(bits) > best.x);
     }
     maxima[lane] = best;
@@ -48,7 +49,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if rank + 1u == wanted {
         threshold = best.x;
     }
-    if !finite {
+    if !is_finite(magnitude) {
         atomicStore(&not_finite, 1u);
     }
     workgroupBarrier();

@@ -98,7 +98,8 @@ pub(super) fn check(
     let problem = Problem::to_check(need, seed);
     let mut gpu = load(context, &problem, need, variant)?;
     let mut cpu = Cpu::oracle(Arc::clone(&problem.graph), problem.capacity)?;
-    Ok(difference(&problem.solve(&mut gpu)?, &problem.solve(&mut cpu)?))
+    let error = difference(&problem.solve(&mut gpu)?, &problem.solve(&mut cpu)?);
+    Ok(if need.kernel != Kernel::Pick || problem.refuses_nan(&mut gpu)? { error } else { f32::MAX })
 }
 
 /// The largest, relative to the size of what was expected.

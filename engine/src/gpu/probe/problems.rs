@@ -8,7 +8,7 @@ use keel_shaders::{CacheFormat, Kernel};
 use super::graphs::{Recipe, Subject};
 use crate::format::Format;
 use crate::gpu::{Detail, Need};
-use crate::graph::{Backend, Batch, Capacity, Fault, Graph, Shape, Value, Wants};
+use crate::graph::{Backend, Batch, Capacity, Fault, FaultKind, Graph, Shape, Value, Wants};
 
 pub(super) struct Problem {
     pub graph: Arc<Graph>,
@@ -98,14 +98,28 @@ impl Problem {
         }
     }
 
+    /// Whether the first step fails as it must when an input is not a number. A compiler may optimise that check away.
+    pub(super) fn refuses_nan(&self, backend: &mut dyn Backend) -> Result<bool, Fault> {
+        for &input in &self.inputs {
+            let Shape { width, scope } = self.graph.shape(input);
+            let mut values = vec![1.0; self.batches[0].count(scope) * width];
+            values[width / 2] = f32::NAN;
+            backend.write(input, &values)?;
+        }
+        match backend.step(&self.batches[0]) {
+            Err(fault) if fault.kind == FaultKind::NonFinite => Ok(true),
+            stepped => stepped.map(|_| false),
+        }
+    }
+
     /// Runs every step on the same seeded inputs, and gives all the numbers that came out.
     pub(super) fn solve(&self, backend: &mut dyn Backend) -> Result<Vec<f32>, Fault> {
         let (mut random, mut results) = (fastrand::Rng::with_seed(self.seed), Vec::new());
         for batch in &self.batches {
             for &input in &self.inputs {
                 let Shape { width, scope } = self.graph.shape(input);
-                // Few distinct values, so that the largest is tied.
-                let values = (0..batch.count(scope) * width).map(|_| f32::from(random.i8(..)) / 41.0);
+                // Few distinct values, so that the largest is tied. None is half of another, or a Q8 cache could round it either way.
+                let values = (0..batch.count(scope) * width).map(|_| f32::from(random.i8(..) | 1) / 41.0);
                 backend.write(input, &values.collect::<Vec<_>>())?;
             }
             for prediction in backend.step(batch)? {
