@@ -69,12 +69,7 @@ pub fn store() -> Result<Store, SettingError> {
     let ollamas = variable("OLLAMA_MODELS")
         .map(PathBuf::from)
         .or_else(|| usual.find(|root| !matches!(root.join("manifests").try_exists(), Ok(false))));
-    let store = Store::new(&home()?, ollamas);
-    // Only a store that the user has put elsewhere can be one that others are meant to read.
-    if variable("KEEL_HOME").is_none() {
-        store.close_conversations();
-    }
-    Ok(store)
+    Ok(Store::new(&home()?, ollamas))
 }
 
 pub fn choose_cryptography() {

@@ -42,10 +42,36 @@ fn old_turns_are_dropped_whole() {
 }
 
 #[test]
+fn an_earlier_answers_context_loses_whole_turns_but_not_its_system_message() {
+    let server = Server::start();
+    let tokens = |turns: &[(&str, usize)]| {
+        let text: String = turns
+            .iter()
+            .map(|(role, count)| format!("<|im_start|>{role}\n{}<|im_end|>", "~".repeat(*count)))
+            .collect();
+        server.ok("/api/tokenize", json!({ "model": "llama", "content": text }))["tokens"].take()
+    };
+    let [cut, short] =
+        [&[("system", 9), ("user", 250), ("assistant", 5)][..], &[("system", 9), ("assistant", 5)]].map(
+            |turns| {
+                server.ok(
+                    "/api/generate",
+                    request(Value::Null, json!({ "prompt": "^", "context": tokens(turns) })),
+                )
+            },
+        );
+    assert_eq!(
+        [&cut["prompt_eval_count"], &cut["context"]],
+        [&short["prompt_eval_count"], &short["context"]]
+    );
+}
+
+#[test]
 fn the_system_message_and_the_newest_turn_are_cut_only_if_asked() {
-    let (server, system) = (Server::start(), turn("system", "~", 100));
+    let (server, system) = (Server::start(), turn("system", "~", 195));
     let newest_turns = [
         json!([system, turn("user", "^", 200)]),
+        json!([turn("developer", "~", 100), turn("user", "^", 200)]),
         json!([system, turn("user", "^", 200), turn("user", "^", 1)]),
         json!([system, turn("user", "^", 200), turn("assistant", "^", 1), turn("tool", "^", 1)]),
     ];

@@ -166,6 +166,13 @@ fn an_answer_that_breaks_what_no_grammar_enforces_is_an_error() {
     for schema in [with_a(json!({ "type": "array", "contains": { "const": 1 } })), older] {
         assert_eq!(server.ok("/api/chat", request(schema))["done_reason"], "stop");
     }
+    let twice = scripted::serve(&["{\"a\": -5, \"a\": 2}"]);
+    twice.refuses(
+        "/api/chat",
+        request(json!({ "type": "object", "description": null })),
+        422,
+        "one field twice",
+    );
     let stopped = merged(request(json!("json")), json!({ "options": { "stop": [","] } }));
     server.refuses("/api/chat", stopped, 422, "the stop string");
 }

@@ -18,7 +18,7 @@ fn age_blobs(home: &Home) {
 #[track_caller]
 fn kept_name(ran: &Ran) -> String {
     let (_, rest) =
-        ran.errors.split_once("kept the earlier weights as ").unwrap_or_else(|| panic!("{}", ran.errors));
+        ran.errors.split_once("kept the earlier model as ").unwrap_or_else(|| panic!("{}", ran.errors));
     rest.split(';').next().unwrap().into()
 }
 
@@ -96,6 +96,18 @@ fn the_server_says_what_it_kept_and_prunes_only_what_is_still_unused() {
 }
 
 #[test]
+fn replacing_a_conversation_keeps_it_unless_it_only_grew() {
+    let home = Home::new();
+    create(&home, "base", from("llama.gguf")).succeeded();
+    create(&home, "mine", "FROM base\nMESSAGE user Hi").succeeded();
+    assert!(
+        !create(&home, "mine", "FROM base\nMESSAGE user Hi\nMESSAGE assistant Ho").errors.contains("kept")
+    );
+    let kept = kept_name(&run(home.keel().args(["cp", "base", "mine"])));
+    assert!(keel(&home, &format!("show {kept} --modelfile")).contains("Ho"));
+}
+
+#[test]
 fn no_command_writes_over_a_file_unless_forced() {
     let (home, precious) = (Home::new(), fs::read(fixture("mixed.gguf")).unwrap());
     let file = home.0.path().join("precious.gguf");
@@ -107,4 +119,5 @@ fn no_command_writes_over_a_file_unless_forced() {
         run(home.keel().args(command.split(' ')).arg(&file).arg("--force")).succeeded();
         assert!(fs::read(&file).unwrap() != precious);
     }
+    run(home.keel().args(["doctor", "--junit"]).arg(&file)).failed_with("is not a report");
 }

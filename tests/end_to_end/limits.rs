@@ -177,6 +177,14 @@ fn a_models_own_template_that_would_not_end_costs_only_its_own_chats() {
             words.contains("template failed") && !words.contains("leaves out"),
             "{template:.200}: {words}"
         );
+        if template.contains("'a' * 9999 ") {
+            let long = merged(request.clone(), json!({ "prompt": "a ".repeat(3 << 19) }));
+            std::thread::scope(|scope| {
+                (0..8).for_each(|_| {
+                    drop(scope.spawn(|| server.refuses("/api/generate", &long, 400, "template failed")))
+                });
+            });
+        }
         assert_eq!(server.ok("/api/generate", merged(request, json!({ "raw": true })))["response"], "Ahoy");
         server.ok("/api/generate", json!({ "model": "scripted", "keep_alive": 0 }));
         crate::support::eventually("it is unloaded", || server.get_json("/api/ps")["models"] == json!([]));

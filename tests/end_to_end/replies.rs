@@ -57,7 +57,11 @@ fn thinking_and_calls_are_told_from_the_answer() {
     for fields in [json!({}), json!({ "tools": tools(), "tool_choice": "none" })] {
         assert_eq!(ask(&server, fields)["message"]["content"], CALLER[5..].concat());
     }
-    assert_eq!(ask(&server, json!({ "think": false }))["message"].get("thinking"), None);
+    // This model thinks even when it is asked not to, and a call that it only considers is none.
+    let musing = "<tool_call>{\"name\": \"tide\"}</tool_call>?";
+    let server = scripted::serve(&["<think>", musing, "</think>", "No."]);
+    let message = ask(&server, json!({ "think": false, "tools": tools() }))["message"].take();
+    assert_eq!(message, json!({ "role": "assistant", "content": "No.", "thinking": musing }));
 }
 
 #[test]

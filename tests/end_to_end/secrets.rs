@@ -196,13 +196,21 @@ fn a_saved_conversation_is_private_unless_the_store_was_shared_on_purpose() {
         assert_eq!(modes(&blobs, "My diary"), [expected; 2]);
         assert_eq!([modes(&blobs, "GGUF"), modes(&blobs, "An example")], [[0o644]; 2]);
 
-        // As an earlier release left it, in the usual place.
+        // As a release that did not close them left it.
         fs::remove_file(home.0.path().join("models/conversations-closed")).unwrap();
-        fs::create_dir(home.0.path().join(".keel")).unwrap();
-        fs::rename(home.0.path().join("models"), home.0.path().join(".keel/models")).unwrap();
-        let listed =
-            run(home.keel().arg("list").env_remove("KEEL_HOME").env("HOME", home.0.path())).succeeded();
-        assert!(listed.contains("base") && listed.contains("saved"));
-        assert_eq!(modes(&home.0.path().join(".keel/models/blobs"), "An example"), [expected]);
+        let open = || {
+            blobs
+                .read_dir()
+                .unwrap()
+                .try_for_each(|blob| fs::set_permissions(blob?.path(), Permissions::from_mode(0o644)))
+        };
+        for expected in [expected, 0o644] {
+            open().unwrap();
+            assert!(run(home.keel().arg("list")).succeeded().contains("saved"));
+            assert_eq!(
+                (modes(&blobs, "My diary"), modes(&blobs, "An example")),
+                (vec![expected; 2], vec![0o644])
+            );
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use super::{Chunk, Event, FinishReason, Request, Summary, TokenLogprob};
+use super::{Chunk, Cuts, Event, FinishReason, Request, Summary, TokenLogprob};
 use crate::error::{Error, Result};
 use crate::graph::{Prediction, Wants};
 use crate::sample::{Constraint, Contract, Lexicon, LogSoftmax, Sampler, rest_of_call};
@@ -14,9 +14,6 @@ use crate::text::{Ending, Reader, TextStream, Tokenizer};
 
 /// An answer that shifts its context still ends, after this many contexts.
 const MOST_CONTEXTS: usize = 10;
-
-/// Shortens a full context for up to so many more tokens, if anything may be dropped.
-pub(crate) type MakeRoom = Box<dyn FnMut(&[u32], usize) -> Option<Vec<u32>> + Send>;
 
 /// A request's input, ready for the model, and how to read what follows it.
 pub(crate) struct Prompt {
@@ -27,7 +24,7 @@ pub(crate) struct Prompt {
     pub contract: Contract,
     /// Present if a call of a strict tool is to be constrained once the model has begun it.
     pub lexicon: Option<Arc<Lexicon>>,
-    pub make_room: Option<MakeRoom>,
+    pub cuts: Cuts,
 }
 
 pub(crate) struct Answer {
@@ -56,7 +53,7 @@ pub(crate) struct Answer {
     /// The length of `tokens` at which to stop.
     longest: usize,
     context: usize,
-    make_room: Option<MakeRoom>,
+    cuts: Cuts,
     shifted: Option<Vec<u32>>,
     logprobs: Option<usize>,
     ignore_end: bool,
@@ -69,7 +66,7 @@ pub(crate) struct Answer {
 impl Answer {
     pub(crate) fn new(
         request: Request,
-        Prompt { tokens, truncated, reader, constraint, contract, lexicon, make_room }: Prompt,
+        Prompt { tokens, truncated, reader, constraint, contract, lexicon, cuts }: Prompt,
         tokenizer: Arc<Tokenizer>,
         context: usize,
         sink: impl FnMut(Result<Event>) + Send + 'static,
@@ -93,7 +90,7 @@ impl Answer {
             longest: tokens.len() + request.max_tokens.unwrap_or(room).min(room),
             tokens,
             context,
-            make_room,
+            cuts,
             shifted: None,
             logprobs: request.logprobs,
             ignore_end: request.ignore_end,
@@ -229,8 +226,9 @@ impl Client for Answer {
         self.tokens.push(token);
         let wanted = self.longest - self.tokens.len();
         let is_crowded = window.len() + 1 >= self.context;
-        let make_room = self.make_room.as_mut().filter(|_| is_crowded && wanted > 0);
-        let shifted = make_room.and_then(|make_room| make_room(&[window, &[token]].concat(), wanted));
+        let written = self.tokens.len() - self.prompt_tokens;
+        let make_room = || self.cuts.make_room(&[window, &[token]].concat(), written, wanted);
+        let shifted = (is_crowded && wanted > 0).then(make_room).flatten();
         let full = wanted == 0 || (is_crowded && shifted.is_none());
         let sent = self.send(token, &prediction.logits, full).map_err(|error| self.fail(error)).ok()?;
         let Some(reason) = sent else {

@@ -1,6 +1,7 @@
 //! From a request to its stream of events.
 
 mod answer;
+mod cuts;
 mod engine;
 mod events;
 mod handles;
@@ -8,7 +9,8 @@ mod request;
 mod tools;
 mod work;
 
-pub(crate) use answer::{Answer, MakeRoom, Prompt};
+pub(crate) use answer::{Answer, Prompt};
+pub(crate) use cuts::Cuts;
 pub(crate) use engine::Engine;
 pub use events::{Chunk, Event, FinishReason, Summary, TokenLogprob};
 pub use handles::{Generation, Ticket};

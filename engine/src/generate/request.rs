@@ -50,6 +50,10 @@ impl Message {
         Self::new("assistant", content)
     }
 
+    pub(crate) fn is_system(&self) -> bool {
+        ["system", "developer"].contains(&self.role.as_str())
+    }
+
     /// The result of a call.
     pub fn tool(call: &ToolCall, content: impl Into<String>) -> Self {
         Self { tool_name: call.name.clone(), tool_call_id: call.id.clone(), ..Self::new("tool", content) }
@@ -113,7 +117,7 @@ pub enum Overflow {
     /// which begins with the user's last messages.
     DropMessages,
     /// Drop turns, and then the oldest tokens after the system message, as few as it takes. An answer that fills the
-    /// context goes on in the same way, a quarter of the context at a time.
+    /// context goes on in the same way.
     #[non_exhaustive]
     Shift {
         /// How many leading tokens stay, besides BOS.

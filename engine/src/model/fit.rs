@@ -1,89 +1,98 @@
-//! Fits a prompt, and then its growing answer, into the context by dropping what the request allows.
-
-use std::sync::Arc;
+//! Fits a prompt into the context by dropping what the request allows.
 
 use super::prompt::Prompter;
 use crate::error::{Error, Result};
-use crate::generate::{Input, MakeRoom, Message, Overflow, Request};
+use crate::generate::{Cuts, Input, Message, Overflow, Request};
 
-struct Fitter {
-    prompter: Arc<Prompter>,
-    request: Request,
+/// A cut leaves at least this many of the prompt's last tokens, which open the answer.
+const SHORTEST_TAIL: usize = 24;
+
+struct Fitter<'a> {
+    prompter: &'a Prompter,
+    request: &'a Request,
     context: usize,
-    /// How many of the tokens in the context are the prompt's.
-    prompt_tokens: usize,
+    /// Where each turn starts, of the history and then of the messages. Any but the last may be dropped.
+    starts: Vec<Start>,
 }
 
-/// The tokens to begin with, and the way to make room later. `tokens` are those of the whole request.
+#[derive(Clone, Copy)]
+struct Start {
+    token: usize,
+    message: usize,
+}
+
+/// The tokens to begin with, and what may be dropped later. `tokens` are those of the whole request.
 pub(super) fn fit(
-    prompter: &Arc<Prompter>,
+    prompter: &Prompter,
     request: &Request,
     mut tokens: Vec<u32>,
     context: usize,
-) -> Result<(Vec<u32>, Option<MakeRoom>)> {
+) -> Result<(Vec<u32>, Cuts)> {
     let too_long = |tokens: &[u32]| Error::PromptTooLong { tokens: tokens.len(), context };
-    if tokens.is_empty() {
-        return Err(Error::Invalid("the prompt is empty".into()));
+    let wanted = request.max_tokens.unwrap_or(context);
+    match tokens.len() {
+        0 => return Err(Error::Invalid("the prompt is empty".into())),
+        length if length >= context && request.overflow == Overflow::Refuse => return Err(too_long(&tokens)),
+        length if length.saturating_add(wanted) <= context || request.overflow == Overflow::Refuse => {
+            return Ok((tokens, Cuts::default()));
+        }
+        _ => {}
     }
-    if request.overflow == Overflow::Refuse {
-        return if tokens.len() < context { Ok((tokens, None)) } else { Err(too_long(&tokens)) };
-    }
-    let mut fitter =
-        Fitter { prompter: Arc::clone(prompter), request: request.clone(), context, prompt_tokens: 0 };
+    let fitter = Fitter::new(prompter, request, context);
+    let (mut first, newest) = (0, fitter.starts.len() - 1);
     if tokens.len() >= context {
-        let most = context - fitter.stride(request.max_tokens.unwrap_or(usize::MAX));
-        tokens = fitter.without_old_turns(most).unwrap_or(tokens);
+        let most = context - wanted.min(context / 4).max(1);
+        let is_long = |start: &Start| fitter.tokens_from(*start).is_some_and(|tokens| tokens.len() > most);
+        first = fitter.starts[..newest].partition_point(is_long);
+        tokens = fitter.tokens_from(fitter.starts[first]).unwrap_or(tokens);
     }
+    let kept = fitter.kept();
     if tokens.len() >= context {
-        let kept = fitter.kept().filter(|_| context > 1).ok_or_else(|| too_long(&tokens))?;
+        let kept = kept.filter(|_| context > 1).ok_or_else(|| too_long(&tokens))?;
         tokens.drain(kept..kept + tokens.len() + 1 - context);
     }
-    fitter.prompt_tokens = tokens.len();
-    Ok((tokens, Some(Box::new(move |window, wanted| fitter.make_room(window, wanted)))))
+    let later = [newest, first.midpoint(newest)].into_iter().filter(|later| *later > first);
+    let mut shorter_prompts: Vec<_> =
+        later.filter_map(|later| fitter.tokens_from(fitter.starts[later])).collect();
+    shorter_prompts.retain(|shorter| shorter.len() < tokens.len());
+    shorter_prompts.dedup_by(|longer, shorter| longer.len() <= shorter.len());
+    let cuts =
+        Cuts { prompt_tokens: tokens.len(), shorter_prompts, kept, spares_answer: request.is_constrained() };
+    Ok((tokens, cuts))
 }
 
-impl Fitter {
-    /// All after a cut is computed again, so each makes room for a good stretch of the `wanted` tokens.
-    fn stride(&self, wanted: usize) -> usize {
-        wanted.min(self.context / 4).max(1)
-    }
-
-    fn make_room(&mut self, window: &[u32], wanted: usize) -> Option<Vec<u32>> {
-        let (stride, answer) = (self.stride(wanted), &window[self.prompt_tokens..]);
-        let shorter = self.without_old_turns(self.prompt_tokens.saturating_sub(stride));
-        if let Some(shorter) = shorter.filter(|shorter| shorter.len() < self.prompt_tokens) {
-            self.prompt_tokens = shorter.len();
-            return Some([&shorter, answer].concat());
+impl<'a> Fitter<'a> {
+    fn new(prompter: &'a Prompter, request: &'a Request, context: usize) -> Self {
+        let history = &request.history;
+        let mut ends: Vec<_> =
+            (1..history.len()).filter(|end| prompter.tokenizer.ends_turn(history[end - 1])).collect();
+        if ends.is_empty() {
+            // Plain text has no turns, and no system message.
+            ends.extend(0..history.len());
         }
-        let kept = self.kept()?;
-        let of_prompt = stride.min(self.prompt_tokens.saturating_sub(kept));
-        // JSON that has lost its beginning is not worth finishing.
-        let dropped =
-            if self.request.is_constrained() { of_prompt } else { stride.min(window.len() - 1 - kept) };
-        self.prompt_tokens -= of_prompt.min(dropped);
-        (dropped > 0).then(|| [&window[..kept], &window[kept + dropped..]].concat())
+        let of_history = ends.into_iter().chain([history.len()]).map(|token| Start { token, message: 0 });
+        let messages = if let Input::Chat(messages) = &request.input { &messages[..] } else { &[] };
+        let of_messages =
+            turn_starts(messages).into_iter().map(|message| Start { token: history.len(), message });
+        Self { prompter, request, context, starts: of_history.chain(of_messages).collect() }
     }
 
-    fn tokens_of(&self, history: &[u32], input: Input) -> Option<Vec<u32>> {
-        let request = Request { history: history.into(), input, ..self.request.clone() };
-        self.prompter.whole(&request, self.context).ok().map(|(_, tokens)| tokens)
+    fn tokens_from(&self, start: Start) -> Option<Vec<u32>> {
+        self.tokens_of(&self.request_from(start))
     }
 
-    /// The prompt with as many of its latest turns as fit in `most` tokens, or else with the newest alone.
-    fn without_old_turns(&self, most: usize) -> Option<Vec<u32>> {
-        let Request { history, input, .. } = &self.request;
-        let own = self.tokens_of(&[], input.clone())?;
-        match (most.checked_sub(own.len()), input) {
-            (Some(room), _) => self.tokens_of(&history[history.len().saturating_sub(room)..], input.clone()),
-            (None, Input::Chat(messages)) => {
-                let from = |start: usize| self.tokens_of(&[], Input::Chat(from(messages, start)));
-                let starts = turn_starts(messages);
-                let first =
-                    starts.partition_point(|start| from(*start).is_some_and(|tokens| tokens.len() > most));
-                from(*starts.get(first).or(starts.last())?)
-            }
-            (None, _) => Some(own),
+    fn tokens_of(&self, request: &Request) -> Option<Vec<u32>> {
+        self.prompter.whole(request, self.context).ok().map(|(_, tokens)| tokens)
+    }
+
+    /// System messages stay, and so does the history's first turn, where any template puts one.
+    fn request_from(&self, start: Start) -> Request {
+        let mut request = self.request.clone();
+        request.history.drain(self.starts[0].token..start.token);
+        if let Input::Chat(messages) = &mut request.input {
+            messages.extract_if(..start.message, |message| !message.is_system()).for_each(drop);
         }
+        request
     }
 
     /// How many leading tokens outlast a cut, if the request allows one.
@@ -92,18 +101,16 @@ impl Fitter {
         let has_bos = self.prompter.tokenizer.leading_token().is_some();
         let room = self.context.saturating_sub(2);
         let asked = keep.saturating_add(has_bos.into()).min(room / 2);
-        Some(asked.max(self.tokens_before_newest_turn().unwrap_or(0).min(room * 3 / 4)))
+        Some(asked.max(self.tokens_before_newest_turn().unwrap_or(0).min(room - SHORTEST_TAIL.min(room / 2))))
     }
 
     /// The system message and the tools, which are what stays the same when that turn's first words change.
     fn tokens_before_newest_turn(&self) -> Option<usize> {
-        let Input::Chat(messages) = &self.request.input else { return None };
-        let messages = from(messages, *turn_starts(messages).last()?);
-        let first = messages.iter().position(|message| message.role != "system")?;
         let [one, other] = ["1", "Z"].map(|words| {
-            let mut messages = messages.clone();
-            messages[first].content = words.into();
-            self.tokens_of(&[], Input::Chat(messages))
+            let mut request = self.request_from(*self.starts.last()?);
+            let Input::Chat(messages) = &mut request.input else { return None };
+            messages.iter_mut().find(|message| !message.is_system())?.content = words.into();
+            self.tokens_of(&request)
         });
         Some(one?.iter().zip(other?).take_while(|(one, other)| *one == other).count())
     }
@@ -111,16 +118,10 @@ impl Fitter {
 
 /// A turn begins with a run of the user's messages, and has the answers, calls and results that follow.
 fn turn_starts(messages: &[Message]) -> Vec<usize> {
-    let (mut starts, mut is_asking) = (vec![0], false);
-    for (index, message) in messages.iter().enumerate().filter(|(_, message)| message.role != "system") {
+    let (mut starts, mut is_asking) = (Vec::new(), false);
+    for (index, message) in messages.iter().enumerate().filter(|(_, message)| !message.is_system()) {
         let was_asking = std::mem::replace(&mut is_asking, message.role == "user");
         starts.extend(Some(index).filter(|_| is_asking && !was_asking));
     }
     starts
-}
-
-/// The messages from `start` on, and every system message.
-fn from(messages: &[Message], start: usize) -> Vec<Message> {
-    let systems = messages[..start].iter().filter(|message| message.role == "system");
-    systems.chain(&messages[start..]).cloned().collect()
 }

@@ -43,7 +43,7 @@ pub struct ModelInfo {
     pub vocabulary: usize,
     /// The context length that it was trained for.
     pub trained_context: usize,
-    /// Whether it has a chat template of its own. Without one, chats are written as ChatML.
+    /// Whether it has a chat template of its own. Without one, messages are continued as plain text.
     pub has_template: bool,
 }
 

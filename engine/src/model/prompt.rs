@@ -73,11 +73,9 @@ impl Prompter {
         }
     }
 
-    /// The tags of the thinking that is to be told from the answer.
+    /// The tags of the thinking that is to be told from the answer. Some models think though they are asked not to.
     fn thinking_tags<'a>(&'a self, request: &'a Request) -> Option<&'a [String; 2]> {
-        let thinks =
-            matches!(request.input, Input::Chat(_)) && request.think.as_ref().is_none_or(Think::is_on);
-        self.writer(request).dialect().thinking.as_ref().filter(|_| thinks)
+        self.writer(request).dialect().thinking.as_ref().filter(|_| matches!(request.input, Input::Chat(_)))
     }
 
     pub(super) fn render(&self, request: &Request) -> Result<String> {
@@ -102,7 +100,7 @@ impl Prompter {
         if messages.is_empty() {
             return Err(Error::Invalid("the prompt is empty".into()));
         }
-        let tags = self.thinking_tags(request);
+        let tags = self.thinking_tags(request).filter(|_| request.think.as_ref().is_none_or(Think::is_on));
         let think = request.think.as_ref().or(tags.map(|_| &Think::On));
         let mut text =
             self.writer(request).write(Conversation { messages, tools: request.offered_tools(), think })?;
@@ -117,7 +115,7 @@ impl Prompter {
 
     /// The tokens to continue, and the answer that takes the model's predictions.
     pub(super) fn begin(
-        self: &Arc<Self>,
+        &self,
         mut request: Request,
         context: usize,
         sink: impl FnMut(Result<Event>) + Send + 'static,
@@ -132,7 +130,7 @@ impl Prompter {
             )));
         }
         let length = whole.len();
-        let (tokens, make_room) = fit(self, &request, whole, context)?;
+        let (tokens, cuts) = fit(self, &request, whole, context)?;
 
         let marker = self.writer(&request).dialect().calls.clone().unwrap_or(PLAIN_MARKER.into());
         let tags = self.thinking_tags(&request).cloned();
@@ -152,7 +150,7 @@ impl Prompter {
             constraint,
             contract: Contract::of(&request)?,
             lexicon: has_strict_tools.then(|| self.lexicon()).transpose()?,
-            make_room,
+            cuts,
         };
         Ok((tokens, Answer::new(request, prompt, Arc::clone(&self.tokenizer), context, sink)))
     }

@@ -9,6 +9,7 @@ use super::grammar::{require_limits, title};
 use crate::error::{Error, Result, quoted};
 use crate::generate::{Request, ToolCall, ToolChoice};
 use crate::stack::on_deep_stack;
+use crate::text::repeats_a_field;
 
 /// What an answer must be if it is to count as complete.
 pub(crate) struct Contract {
@@ -58,6 +59,9 @@ impl Contract {
             _ if calls > 0 && text.trim().is_empty() => Ok(()),
             Some(schema) => {
                 let value = serde_json::from_str(text).map_err(|cause| unreadable(format!("{cause}; ask again")))?;
+                if repeats_a_field(text, &value) {
+                    return Err(Error::Violation("it has one field twice; ask again".into()));
+                }
                 schema.check(Some(&value))
             }
             None if self.must_call => Err(unreadable(
@@ -71,7 +75,8 @@ impl Contract {
 impl Schema {
     fn new(source: &Value, title: String) -> Result<Self> {
         require_limits(source, &title)?;
-        let schema = Self { source: source.clone(), title };
+        let mut schema = Self { source: source.clone(), title };
+        drop_nulls(&mut schema.source);
         schema.check(None).map(|()| schema)
     }
 
@@ -99,6 +104,22 @@ impl Schema {
             let older = |draft| options().with_draft(draft).build(&self.source).ok();
             [Draft::Draft7, Draft::Draft4].into_iter().find_map(older).ok_or(newest)
         })
+    }
+}
+
+/// Many clients write a keyword that is absent as null, which no draft allows.
+fn drop_nulls(schema: &mut Value) {
+    let is_data = |keyword: &str| ["const", "enum"].contains(&keyword);
+    match schema {
+        Value::Object(fields) => {
+            fields.retain(|keyword, value| is_data(keyword) || !value.is_null());
+            fields
+                .iter_mut()
+                .filter(|(keyword, _)| !is_data(keyword))
+                .for_each(|(_, inner)| drop_nulls(inner));
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
 }
 

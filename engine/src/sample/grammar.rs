@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::error::{Error, Result, quoted};
 use crate::generate::Tool;
-use crate::text::Tokenizer;
+use crate::text::{Tokenizer, argument_key, punctuation};
 
 const DEEPEST_SCHEMA: usize = 64;
 /// The compiler recurses through references, so the depths of all that they point at are added up.
@@ -34,7 +34,7 @@ pub(crate) fn grammar(
         rules += &format!("answer: %json {}\n", prepared(schema.clone(), "the schema")?);
     }
     if let Some(Calls { tools, marker, several }) = calls {
-        let key = if marker == "{" { "parameters" } else { "arguments" };
+        let key = argument_key(marker);
         let mut forms = Vec::new();
         for (index, tool) in tools.iter().enumerate() {
             let schema = arguments(tool)?;
@@ -70,19 +70,6 @@ fn arguments(tool: &Tool) -> Result<Value> {
 
 pub(super) fn title(tool: &Tool) -> String {
     format!("the schema of the tool {}", quoted(&tool.name))
-}
-
-/// What comes before the calls, between two, and after the last.
-fn punctuation(marker: &str) -> [String; 3] {
-    match marker {
-        "{" => ["", "\n", ""].map(String::from),
-        "<tool_call>" => {
-            ["<tool_call>\n", "\n</tool_call>\n<tool_call>\n", "\n</tool_call>"].map(String::from)
-        }
-        _ if marker.ends_with('[') => [marker, ", ", "]"].map(String::from),
-        "[TOOL_CALLS]" | "<|tool_call|>" => [format!("{marker}["), ", ".into(), "]".into()],
-        _ => [marker, "\n", ""].map(String::from),
-    }
 }
 
 /// Text as terminals of the grammar, in which a control token goes by its id.

@@ -111,7 +111,8 @@ impl<'a> Writer<'a> {
             let messages = spelled_out(conversation);
             return self.write(Conversation { messages: &messages, tools: &[], ..conversation });
         }
-        lost::write_all(conversation, |conversation| self.render(conversation))
+        let marker = self.dialect().calls.as_deref().unwrap_or(PLAIN_MARKER);
+        lost::write_all(conversation, marker, |conversation| self.render(conversation))
     }
 
     fn render(self, conversation: Conversation<'_>) -> Result<String> {
@@ -180,17 +181,9 @@ fn for_jinja(message: &Message, short_ids: bool) -> Value {
 fn spelled_out(Conversation { messages, tools, .. }: Conversation<'_>) -> Vec<Message> {
     let mut plain: Vec<Message> = Vec::new();
     for message in messages {
-        let calls = message.tool_calls.iter().map(|call| {
-            format!(
-                "{PLAIN_MARKER}\n{{\"name\": {}, \"arguments\": {}}}\n</tool_call>",
-                json!(call.name),
-                json!(call.arguments)
-            )
-        });
-        let said = Some(message.content.clone()).filter(|content| !content.is_empty());
         let next = match message.role.as_str() {
             "tool" => lost::result_as_text(message),
-            role => Message::new(role, said.into_iter().chain(calls).collect::<Vec<_>>().join("\n")),
+            _ => lost::calls_as_text(message, PLAIN_MARKER),
         };
         match plain.last_mut() {
             Some(last) if last.role == next.role => last.content.extend(["\n", &next.content]),

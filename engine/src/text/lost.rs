@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::Conversation;
+use super::{Conversation, calls};
 use crate::error::{Error, Result, quoted};
 use crate::generate::Message;
 
@@ -12,9 +12,11 @@ const INDEX_DIGITS: usize = 8;
 /// What protocols and model families call a tool's result.
 const RESULT_ROLES: [&str; 3] = ["tool", "function", "ipython"];
 
-/// Instructions and results that `render` would leave out are put in the user's mouth. Any other loss is an error.
+/// Instructions and results that `render` would leave out are put in the user's mouth, and calls are written
+/// out after their `marker`. Any other loss is an error.
 pub(super) fn write_all(
     conversation: Conversation<'_>,
+    marker: &str,
     render: impl Fn(Conversation<'_>) -> Result<String>,
 ) -> Result<String> {
     let text = render(conversation)?;
@@ -22,7 +24,7 @@ pub(super) fn write_all(
     if lost.is_empty() {
         return Ok(text);
     }
-    let messages = folded(conversation.messages, &lost);
+    let messages = folded(conversation.messages, &lost, marker);
     let conversation = Conversation { messages: &messages, ..conversation };
     match find(conversation, &render)?.into_iter().min() {
         None => render(conversation),
@@ -37,17 +39,25 @@ pub(super) fn result_as_text(result: &Message) -> Message {
     Message::user(format!("<tool_response>\n{}\n</tool_response>", result.content))
 }
 
+pub(super) fn calls_as_text(message: &Message, marker: &str) -> Message {
+    let calls = (!message.tool_calls.is_empty()).then(|| calls::written(&message.tool_calls, marker));
+    let said = Some(message.content.clone()).filter(|content| !content.is_empty());
+    Message::new(&message.role, said.into_iter().chain(calls).collect::<Vec<_>>().join("\n"))
+}
+
 /// Renders the conversation with a mark for each text, and gives the indices of those that are missing.
 fn find(
     conversation: Conversation<'_>,
     render: impl Fn(Conversation<'_>) -> Result<String>,
 ) -> Result<HashSet<usize>> {
     let (mut marked, mut lost) = (conversation.messages.to_vec(), HashSet::new());
-    // Some families write a turn's calls in place of its words.
-    let speaks = |message: &Message| !message.content.trim().is_empty() && message.tool_calls.is_empty();
-    for (index, message) in marked.iter_mut().enumerate().filter(|(_, message)| speaks(message)) {
-        message.content = format!("({MARK}{index:0INDEX_DIGITS$})");
-        lost.insert(index);
+    for (index, message) in marked.iter_mut().enumerate() {
+        // Some families' own format has a turn's calls in place of its words, so it is the calls that are looked for.
+        let text = message.tool_calls.last_mut().map_or(&mut message.content, |call| &mut call.name);
+        if !text.trim().is_empty() {
+            *text = format!("({MARK}{index:0INDEX_DIGITS$})");
+            lost.insert(index);
+        }
     }
     let text = render(Conversation { messages: &marked, ..conversation })?;
     for index in text.split(MARK).skip(1).filter_map(|rest| rest.get(..INDEX_DIGITS)?.parse().ok()) {
@@ -56,13 +66,14 @@ fn find(
     Ok(lost)
 }
 
-fn folded(messages: &[Message], lost: &HashSet<usize>) -> Vec<Message> {
+fn folded(messages: &[Message], lost: &HashSet<usize>, marker: &str) -> Vec<Message> {
     let mut folded: Vec<Message> = Vec::new();
     for (index, message) in messages.iter().enumerate() {
         let next = match message.role.as_str() {
-            "system" | "developer" if lost.contains(&index) => Message::user(&message.content),
-            role if RESULT_ROLES.contains(&role) && lost.contains(&index) => result_as_text(message),
-            _ => message.clone(),
+            _ if !lost.contains(&index) => message.clone(),
+            _ if message.is_system() => Message::user(&message.content),
+            role if RESULT_ROLES.contains(&role) => result_as_text(message),
+            _ => calls_as_text(message, marker),
         };
         match folded.last_mut() {
             Some(last) if last.role == "user" && next.role == "user" => {

@@ -3,6 +3,7 @@
 mod byte_alphabet;
 mod calls;
 mod chat;
+mod exact;
 mod families;
 mod from_folder;
 mod from_gguf;
@@ -25,8 +26,10 @@ mod word_piece;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use calls::{argument_key, punctuation};
 pub use chat::Template;
 pub(crate) use chat::{Conversation, Dialect, PLAIN_MARKER, Writer};
+pub(crate) use exact::repeats_a_field;
 use go::GoTemplate;
 pub(crate) use jinja::ChatTemplate;
 pub(crate) use reader::{Ending, Reader};

@@ -29,11 +29,28 @@ pub(crate) struct Reader {
     held: String,
     /// Whether `held` is a call that cannot end without a `}` or a `>`.
     awaits_closer: bool,
+    fence: Fence,
     /// Whether the white space that follows a tag is still being dropped.
     trimming: bool,
     pub calls: usize,
     /// Nothing is read after this many.
     most_calls: usize,
+}
+
+/// Follows Markdown's blocks of code, in which a call is only being shown.
+#[derive(Default)]
+struct Fence {
+    is_open: bool,
+    backticks: usize,
+}
+
+impl Fence {
+    fn read(&mut self, text: &str) {
+        for letter in text.chars() {
+            self.backticks = if letter == '`' { self.backticks + 1 } else { 0 };
+            self.is_open ^= self.backticks == 3;
+        }
+    }
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -62,6 +79,7 @@ impl Reader {
             syntax: (!tools.is_empty()).then(|| CallSyntax::new(marker, tools)),
             held: String::new(),
             awaits_closer: false,
+            fence: Fence::default(),
             trimming: stage == Stage::Thinking,
             calls: 0,
             most_calls,
@@ -153,10 +171,20 @@ impl Reader {
                 (self.held.len(), false)
             }
         };
-        sorted.content.extend(self.held.drain(..end));
-        if found {
-            self.stage = Stage::Calls;
+        self.release(end, sorted);
+        match self.syntax.as_ref().filter(|_| found) {
+            Some(syntax) if self.fence.is_open => {
+                self.release(self.held.len() - self.held.trim_start().len() + syntax.marker.len(), sorted);
+                self.read_content(last, sorted);
+            }
+            Some(_) => self.stage = Stage::Calls,
+            None => {}
         }
+    }
+
+    fn release(&mut self, length: usize, sorted: &mut Sorted) {
+        self.fence.read(&self.held[..length]);
+        sorted.content.extend(self.held.drain(..length));
     }
 
     /// False if it must wait for more.

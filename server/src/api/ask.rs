@@ -43,7 +43,9 @@ pub(super) struct Ask {
     pub logprobs: bool,
     pub top_logprobs: usize,
     pub logit_bias: Vec<(u32, f32)>,
-    pub overflow: Overflow,
+    /// What may be done to fit the context.
+    pub drops_turns: bool,
+    pub cuts_tokens: bool,
     /// How many answers to give, if not one.
     pub choices: Option<usize>,
 }
@@ -129,9 +131,10 @@ impl Ask {
             (self.tools, self.tool_choice, !self.one_call);
         request.logprobs = self.logprobs.then_some(self.top_logprobs);
         request.sampling.logit_bias = self.logit_bias;
-        request.overflow = match self.overflow {
-            Overflow::Shift { .. } => Overflow::shift(options.kept()),
-            overflow => overflow,
+        request.overflow = match (self.drops_turns, self.cuts_tokens) {
+            (_, true) => Overflow::shift(options.kept()),
+            (true, false) => Overflow::DropMessages,
+            (false, false) => Overflow::Refuse,
         };
         options.apply(&mut request);
         Ok(request)

@@ -75,7 +75,7 @@ impl ApiError {
         let message = &self.message;
         match protocol {
             Protocol::Ollama if self.code == Some(TOO_LONG) => {
-                json!({ "error": format!("{message}, or set truncate to have it cut") })
+                json!({ "error": format!("{message}, or set truncate, and leave shift on, to have it cut") })
             }
             Protocol::Ollama => json!({ "error": message }),
             Protocol::OpenAi => {

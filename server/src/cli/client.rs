@@ -73,6 +73,7 @@ impl Client {
 
     pub(super) fn inside(given: Vec<Entry>, options: LoadOptions) -> Result<Self, Failure> {
         let (runtime, catalog) = (runtime()?, Catalog { store: settings::store()?, given });
+        catalog.store.close_conversations();
         let server = runtime.block_on(async { Server::new(catalog, options, Guard::default()) })?;
         Ok(Self { peer: Peer::Inside(api::router(server)), runtime })
     }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use indicatif::{HumanBytes, ProgressBar};
@@ -36,6 +38,12 @@ impl Doctor {
                 "--json and --junit cannot both be printed; give --junit a file".into(),
             ));
         }
+        if let Some(path) = self.junit.as_ref().filter(|path| !junit_is_printed && holds_other_data(path)) {
+            return Err(Failure::Other(format!(
+                "{} exists and is not a report; choose another name",
+                path.display()
+            )));
+        }
         let spinner = ProgressBar::new_spinner();
         let report =
             doctor::examine(&settings::device_options(self.device)?, self.thorough, |adapter, kernel| {
@@ -61,6 +69,12 @@ impl Doctor {
             count => Err(Failure::Other(format!("{count} checks of advertised capabilities failed"))),
         }
     }
+}
+
+fn holds_other_data(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let read = || File::open(path)?.take(5).read_to_end(&mut start);
+    path.is_file() && { read }().is_ok_and(|length| length > 0) && start != b"<?xml"
 }
 
 fn as_json(report: &Report) -> String {

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::client::Client;
 use super::{Failure, cannot, terminal};
-use crate::store::Unused;
+use crate::store::{Unused, UnusedKind};
 
 #[derive(Args)]
 pub(super) struct Prune {
@@ -27,7 +27,7 @@ impl Prune {
         }
         let rows = unused
             .iter()
-            .map(|it| vec![it.name.clone(), HumanBytes(it.size).to_string(), it.description.clone()]);
+            .map(|it| vec![it.name.clone(), HumanBytes(it.size).to_string(), described(it.kind).into()]);
         terminal::print(&terminal::table("", rows))?;
         let total = HumanBytes(unused.iter().map(|unused| unused.size).sum());
         if !self.yes && !is_confirmed(&format!("Remove these for good, to free {total}? [y/N]"))? {
@@ -38,6 +38,14 @@ impl Prune {
         let freed =
             client.post("/api/prune", &json!({ "remove": names }))?["freed"].as_u64().unwrap_or_default();
         terminal::print(&format!("freed {}\n", HumanBytes(freed)))
+    }
+}
+
+fn described(kind: UnusedKind) -> &'static str {
+    match kind {
+        UnusedKind::ReplacedModel => "a model that was replaced",
+        UnusedKind::Blob => "a file that no model names",
+        UnusedKind::PartialDownload => "an unfinished download",
     }
 }
 

@@ -35,6 +35,7 @@ impl Serve {
         let guard = Guard::new(listener.local_addr().map_err(cannot("listen"))?.ip(), access);
         let catalog = Catalog { store: settings::store()?, given: self.entries()? };
         catalog.store.tidy();
+        catalog.store.close_conversations();
         catalog.store.announce();
         // Every request in the queue may be holding a thread, as an upload does.
         let threads = settings::places(&options)?.saturating_add(SPARE_THREADS).min(1 << 20);

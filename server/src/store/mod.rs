@@ -2,7 +2,7 @@
 //!
 //! A file is written under another name and then renamed, and a manifest after all its blobs. So a
 //! reader sees a model whole or not at all, whenever a writer is stopped. Ollama's own store is read
-//! beside Keel's, and never written. A manifest whose weights would be lost with it moves to `replaced/`.
+//! beside Keel's, and never written. A manifest whose weights or conversation would be lost with it moves to `replaced/`.
 
 mod create;
 mod download;
@@ -12,10 +12,10 @@ mod manifest;
 mod name;
 mod privacy;
 mod progress;
-mod prune;
 mod recipe;
 mod registry;
 mod remote;
+mod remove;
 mod shelf;
 mod write;
 
@@ -29,9 +29,9 @@ use keel_engine::Source;
 pub use manifest::{Config, Digest};
 pub use name::Name;
 pub use progress::{Progress, Report};
-pub use prune::Unused;
 pub use recipe::{Recipe, Turn};
 pub use remote::causes;
+pub use remove::{Unused, UnusedKind};
 use shelf::Shelf;
 
 #[derive(Debug, thiserror::Error)]

@@ -2,12 +2,13 @@
 //!
 //! On Windows a file has the rights of its folder, and a user's own folder is private.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io;
 use std::path::Path;
 
 use super::Store;
-use super::manifest::Kind;
+use super::manifest::{Kind, Manifest};
 
 /// An empty file, in a store whose conversations have the readers that are meant.
 const CLOSED: &str = "conversations-closed";
@@ -22,19 +23,33 @@ pub(super) enum Readers {
 impl Store {
     /// Migrates a store whose conversations follow the umask. It does so once, so that they can be opened again.
     pub fn close_conversations(&self) {
-        if self.own.root.join(CLOSED).exists() {
+        // The store may be absent, or read-only.
+        if !self.own.root.join("lock").is_file() || self.own.root.join(CLOSED).exists() {
             return;
         }
-        for (manifest, _) in self.own.names().0.iter().filter_map(|name| self.own.manifest(name).ok()) {
-            for layer in manifest.layers.iter().filter(|layer| layer.is(Kind::Messages)) {
-                let _ = restrict(&self.own.blob(&layer.digest));
+        let models =
+            self.own.names().0.into_iter().filter_map(|name| Some((self.own.manifest(&name).ok()?.0, name)));
+        // `/save` always builds on another model, so the messages of one that was made from files are a Modelfile's.
+        let (saved, others): (Vec<_>, Vec<_>) = models.partition(|(Manifest { layers, .. }, _)| {
+            layers.iter().any(|layer| layer.is(Kind::Messages))
+                && layers.iter().any(|layer| layer.parent().is_some())
+        });
+        let public: HashSet<_> =
+            others.iter().flat_map(|(manifest, _)| manifest.blobs()).map(|layer| &layer.digest).collect();
+        for (manifest, name) in &saved {
+            let said =
+                manifest.layers.iter().filter(|layer| layer.is(Kind::Messages) || layer.is(Kind::System));
+            for path in
+                said.filter(|layer| !public.contains(&layer.digest)).map(|layer| self.own.blob(&layer.digest))
+            {
+                if restrict(&path).is_ok_and(|has_changed| has_changed) {
+                    log::info!(
+                        "{} holds messages of {name}, and is now private; chmod shares it again",
+                        path.display()
+                    );
+                }
             }
         }
-        self.mark_conversations_closed();
-    }
-
-    pub(super) fn mark_conversations_closed(&self) {
-        // The store may be absent, or read-only.
         let _ = File::create_new(self.own.root.join(CLOSED));
     }
 }
@@ -53,9 +68,9 @@ pub(super) fn create(path: &Path, readers: Readers) -> io::Result<File> {
 }
 
 /// A usual umask lets everyone read, which shows no purpose. A folder that all may write does, and so does one that has
-/// a group of its own.
+/// a group of its own. Gives whether the file lost any readers.
 #[cfg(unix)]
-fn restrict(path: &Path) -> io::Result<()> {
+pub(super) fn restrict(path: &Path) -> io::Result<bool> {
     use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
     const SET_GROUP: u32 = 0o2000;
     let (file, folder) = (path.metadata()?, path.parent().unwrap_or(path).metadata()?);
@@ -66,11 +81,11 @@ fn restrict(path: &Path) -> io::Result<()> {
         _ => 0o644,
     };
     // A file system without modes, such as FAT, refuses a change.
-    let _ = std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode));
-    Ok(())
+    let is_set = std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode)).is_ok();
+    Ok(is_set && file.mode() & 0o044 & !mode != 0)
 }
 
 #[cfg(not(unix))]
-fn restrict(_: &Path) -> io::Result<()> {
-    Ok(())
+pub(super) fn restrict(_: &Path) -> io::Result<bool> {
+    Ok(false)
 }

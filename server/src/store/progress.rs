@@ -27,9 +27,8 @@ impl Progress {
     }
 
     pub fn kept(name: &str) -> Self {
-        let status = format!(
-            "kept the earlier weights as {name}; `keel cp` restores them, and `keel prune` frees them"
-        );
+        let status =
+            format!("kept the earlier model as {name}; `keel cp` restores it, and `keel prune` frees it");
         Self { kept: Some(name.into()), ..Self::status(status) }
     }
 

@@ -31,7 +31,7 @@ impl Store {
         self.tidy();
         let (lock, path) = self.lock_file()?;
         lock.lock_shared().map_err(disk(&path))?;
-        self.mark_conversations_closed();
+        self.close_conversations();
         change()
     }
 
@@ -84,12 +84,14 @@ impl Store {
         Ok(path.metadata().map_err(disk(&path))?.len())
     }
 
-    /// A blob that is already there keeps its readers.
+    /// A blob that is already there gains no readers, and only a conversation loses any.
     pub(super) fn put(&self, kind: Kind, bytes: &[u8], readers: Readers) -> Result<Layer, StoreError> {
         let digest = Digest::of(bytes);
         let path = self.own.blob(&digest);
         if !std::fs::read(&path).is_ok_and(|stored| stored == bytes) {
             replace(&path, bytes, readers)?;
+        } else if (kind, readers) == (Kind::Messages, Readers::Trusted) {
+            privacy::restrict(&path).map_err(disk(&path))?;
         }
         Ok(Layer::new(kind, digest, bytes.len() as u64))
     }
@@ -109,7 +111,7 @@ impl Store {
         Ok(kept.map(|name| Progress::kept(&name.to_string())))
     }
 
-    /// Sets the model of this name aside, if it has weights that neither `newer` nor any other model has.
+    /// Sets the model of this name aside, if it has weights or messages that neither `newer` nor any other model has.
     fn keep_earlier(&self, name: &Name, newer: &Manifest) -> Result<Option<Name>, StoreError> {
         let Ok((earlier, bytes)) = self.own.manifest(name) else { return Ok(None) };
         let others = self.own.names().0.into_iter().filter(|other| other != name);
@@ -119,7 +121,12 @@ impl Store {
             others.iter().chain([newer]).flat_map(Manifest::blobs).map(|layer| &layer.digest).collect();
         let mut weights =
             earlier.layers.iter().filter(|layer| layer.holds_weights() || layer.is(Kind::Adapter));
-        if weights.all(|layer| named.contains(&layer.digest)) {
+        let messages =
+            |manifest: &Manifest| Recipe::read(&self.own, &manifest.layers).unwrap_or_default().messages;
+        let keeps_messages =
+            earlier.layers.iter().any(|layer| layer.is(Kind::Messages) && named.contains(&layer.digest))
+                || messages(newer).starts_with(&messages(&earlier));
+        if keeps_messages && weights.all(|layer| named.contains(&layer.digest)) {
             return Ok(None);
         }
         let kept = name.ending_in(&format!("-replaced-{}", &Digest::of(&bytes).hex()[..8]));

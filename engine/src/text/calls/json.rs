@@ -3,28 +3,26 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde_json::{Map, Number, Value};
+use serde_json::{Map, Value};
 
 use super::{Invocation, Miss, Read};
 use crate::generate::Tool;
 use crate::text::Ending;
+use crate::text::exact::is_exact;
 
 const NAME_KEYS: [&str; 3] = ["name", "tool_name", "function"];
 const ARGUMENT_KEYS: [&str; 2] = ["arguments", "parameters"];
-/// They say nothing about what is to be run.
+/// Beside the arguments, they say nothing about what is to be run.
 const IDLE_KEYS: [&str; 3] = ["id", "index", "type"];
 
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is valid")
-}
-
-pub(super) fn calls<'a>(text: &'a str, tools: &[Tool], ending: Ending) -> Read<'a> {
+/// With no marker before it, a name alone is as likely to be an answer, so it `needs_arguments`.
+pub(super) fn calls<'a>(text: &'a str, tools: &[Tool], needs_arguments: bool, ending: Ending) -> Read<'a> {
     let (object, rest) = object(text)?;
     let calls = match object.get("tool_calls") {
         Some(Value::Array(items)) if object.len() == 1 && !items.is_empty() => {
-            items.iter().map(|item| invocation(item.as_object()?.clone(), tools)).collect()
+            items.iter().map(|item| invocation(item.as_object()?.clone(), tools, needs_arguments)).collect()
         }
-        _ => invocation(object, tools).map(|call| vec![call]),
+        _ => invocation(object, tools, needs_arguments).map(|call| vec![call]),
     };
     let calls = calls.ok_or(Miss::Broken)?;
     require_end(rest, ending).map(|()| (calls, rest))
@@ -47,13 +45,13 @@ pub(super) fn object(text: &str) -> Result<(Map<String, Value>, &str), Miss> {
 pub(super) fn require_end(rest: &str, ending: Ending) -> Result<(), Miss> {
     let rest = rest.trim_start();
     match rest.strip_prefix(',').unwrap_or(rest).trim_start().chars().next() {
-        None if ending == Ending::Open => Err(Miss::Undecided),
+        None if ending != Ending::Whole => Err(Miss::Undecided),
         Some('"' | ':' | '}') => Err(Miss::Broken),
         _ => Ok(()),
     }
 }
 
-fn invocation(mut object: Map<String, Value>, tools: &[Tool]) -> Option<Invocation> {
+fn invocation(mut object: Map<String, Value>, tools: &[Tool], needs_arguments: bool) -> Option<Invocation> {
     // A call may also be an object whose one key is the tool's name.
     if object.len() == 1
         && let Some((name, Value::Object(arguments))) = object.iter().next()
@@ -61,13 +59,19 @@ fn invocation(mut object: Map<String, Value>, tools: &[Tool]) -> Option<Invocati
     {
         return Some((name.clone(), arguments.clone()));
     }
-    object.retain(|key, _| !IDLE_KEYS.contains(&key.as_str()));
     let name = NAME_KEYS.iter().find_map(|key| object.remove(*key))?;
     let arguments = ARGUMENT_KEYS.iter().find_map(|key| object.remove(*key));
+    if arguments.is_some() || name.is_object() {
+        object.retain(|key, value| {
+            !IDLE_KEYS.contains(&key.as_str()) || (key == "type" && value != "function")
+        });
+    }
     match (name, arguments) {
         _ if !object.is_empty() => None,
-        (Value::Object(function), None) if function.contains_key("name") => invocation(function, &[]),
-        (Value::String(name), None) => Some((name, Map::new())),
+        (Value::Object(function), None) if function.contains_key("name") => {
+            invocation(function, &[], needs_arguments)
+        }
+        (Value::String(name), None) if !needs_arguments => Some((name, Map::new())),
         (Value::String(name), Some(Value::Object(arguments))) => Some((name, arguments)),
         (Value::String(name), Some(Value::String(text))) => {
             let (arguments, rest) = self::object(&text).ok()?;
@@ -79,40 +83,10 @@ fn invocation(mut object: Map<String, Value>, tools: &[Tool]) -> Option<Invocati
 
 /// The name in a call that has got as far as its arguments, and all that it has of those.
 pub(super) fn begun(text: &str) -> Option<(&str, &str)> {
-    static HEAD: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r#"\A\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"(?:arguments|parameters)"\s*:"#));
+    static HEAD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"\A\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"(?:arguments|parameters)"\s*:"#)
+            .expect("the pattern is valid")
+    });
     let (head, [name]) = HEAD.captures(text)?.extract();
     Some((name, &text[head.len()..]))
-}
-
-/// Parsing keeps only the last of two fields with one name, and rounds a number to 64 bits.
-pub(super) fn is_exact(text: &str, value: &Value) -> bool {
-    static LEXEMES: LazyLock<Regex> = LazyLock::new(|| pattern(r#""(?:[^"\\]|\\.)*"|:|[0-9][0-9.eE+-]*"#));
-    let mut fields = 0;
-    let keeps_numbers = LEXEMES.find_iter(text).all(|lexeme| {
-        fields += usize::from(lexeme.as_str() == ":");
-        let is_negative = text[..lexeme.start()].ends_with('-');
-        lexeme.as_str().starts_with(['"', ':'])
-            || is_kept(&text[lexeme.start() - usize::from(is_negative)..lexeme.end()])
-    });
-    keeps_numbers && fields == count_fields(value)
-}
-
-fn count_fields(value: &Value) -> usize {
-    match value {
-        Value::Object(fields) => fields.len() + fields.values().map(count_fields).sum::<usize>(),
-        Value::Array(items) => items.iter().map(count_fields).sum(),
-        _ => 0,
-    }
-}
-
-fn is_kept(literal: &str) -> bool {
-    let significant = |number: &str| {
-        let digits = number.split(['e', 'E']).next().unwrap_or_default().replace(['-', '.'], "");
-        digits.trim_matches('0').to_string()
-    };
-    literal.parse::<Number>().is_ok_and(|number| {
-        let was_whole = !literal.contains(['.', 'e', 'E']) && literal != "-0";
-        !(was_whole && number.is_f64()) && significant(literal) == significant(&number.to_string())
-    })
 }

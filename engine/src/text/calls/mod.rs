@@ -1,12 +1,15 @@
-//! Reads tool calls from the text that follows a model's marker for them.
+//! Tool calls as text. This file reads them from what follows a model's marker for them.
 //!
 //! Nothing is completed, repaired or guessed at. From the first thing that begins as a call and is not one,
 //! all is text: what follows might lie inside its arguments, or count on its having run.
 
 mod json;
 mod tagged;
+mod write;
 
 use serde_json::{Map, Value};
+pub(super) use write::written;
+pub(crate) use write::{argument_key, punctuation};
 
 use super::Ending;
 use crate::generate::{Tool, ToolCall};
@@ -88,7 +91,7 @@ impl CallSyntax {
         let read = match body {
             _ if is_closing && ending != Ending::Open && !is_marked => return Found::Words(text.len()),
             _ if is_closing || is_opening(closed.trim_start()) || is_opening(body) => Err(Miss::Undecided),
-            _ if body.starts_with('{') => json::calls(body, &self.tools, ending),
+            _ if body.starts_with('{') => json::calls(body, &self.tools, self.is_bare(), ending),
             _ if body.starts_with(tagged::FUNCTION) => tagged::call(body, &self.tools, ending),
             _ if is_marked || closed.trim_start().starts_with(OPENERS[1]) => named(body, ending),
             _ if self.is_bare() => Err(Miss::Broken),

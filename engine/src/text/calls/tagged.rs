@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use super::{Miss, Read, json};
 use crate::generate::Tool;
 use crate::text::Ending;
+use crate::text::exact::is_exact;
 
 pub(super) const FUNCTION: &str = "<function=";
 const FUNCTION_END: &str = "</function>";
@@ -86,7 +87,7 @@ fn typed(text: &str, key: &str, tool: &Tool) -> Result<Value, Miss> {
     let may_be_text = types.is_empty() || types.contains(&"string");
     // As a number, 3.10 would come back as 3.1.
     let is_spelled_back = !parsed.is_number() || parsed.to_string() == text;
-    match json::is_exact(text, &parsed) {
+    match is_exact(text, &parsed) {
         true if !may_be_text || (is_allowed && is_spelled_back) => Ok(parsed),
         _ if may_be_text => Ok(text.into()),
         _ => Err(Miss::Broken),

@@ -20,9 +20,11 @@ pub(super) const APPLY: &str = "keel.apply";
 
 /// As MiniJinja counts them.
 const BYTES_A_STEP: usize = 64;
-const FEWEST_STEPS: usize = 4_000_000;
-const STEPS_FOR_EACH_BYTE: usize = 8;
-const MOST_STEPS: usize = 24_000_000;
+const FEWEST_STEPS: usize = 1_000_000;
+/// How often the input may be copied, and how many steps each of its values may take.
+const COPIES: usize = 24;
+const STEPS_A_VALUE: usize = 256;
+const MOST_STEPS: usize = 12_000_000;
 /// Steps differ in cost, since one may compare two large values. Real templates take milliseconds.
 const MOST_TIME: Duration = Duration::from_secs(10);
 /// A value may weigh this much more than twice the input.
@@ -78,10 +80,12 @@ pub(super) struct Budget {
 
 impl Budget {
     pub(super) fn for_input(variables: &Value) -> Result<Self, Error> {
-        let input = Weight::of(variables, usize::MAX)?.bytes;
+        let input = Weight::of(variables, usize::MAX)?;
+        let steps =
+            FEWEST_STEPS + input.bytes / BYTES_A_STEP * COPIES + input.values.saturating_mul(STEPS_A_VALUE);
         Ok(Self {
-            steps: input.saturating_mul(STEPS_FOR_EACH_BYTE).saturating_add(FEWEST_STEPS).min(MOST_STEPS),
-            most_bytes: input.saturating_mul(2).saturating_add(SPARE_BYTES),
+            steps: steps.min(MOST_STEPS),
+            most_bytes: input.bytes.saturating_mul(2).saturating_add(SPARE_BYTES),
             started: Instant::now(),
         })
     }

@@ -5,7 +5,7 @@ mod instrument;
 mod namespace;
 mod to_json;
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use budget::Budget;
 use minijinja::machinery::{self, CodeGenerator, Token};
@@ -32,6 +32,8 @@ pub(crate) struct ChatTemplate {
     source: String,
     /// BOS and EOS.
     markers: [String; 2],
+    /// Held while it renders, so that its budget of memory is for all requests together.
+    turn: Mutex<()>,
 }
 
 impl ChatTemplate {
@@ -45,7 +47,7 @@ impl ChatTemplate {
         let source = GENERATION.replace_all(&source, |tag: &regex::Captures<'_>| {
             format!("{}{}{}", &tag[1], if tag.get(2).is_some() { "endif" } else { "if true" }, &tag[3])
         });
-        Self { source: source.into_owned(), markers }
+        Self { source: source.into_owned(), markers, turn: Mutex::default() }
     }
 
     /// The conversation as the model's text, ending where the assistant's next turn starts.
@@ -54,6 +56,7 @@ impl ChatTemplate {
     }
 
     pub(super) fn render_with(&self, variables: &Json) -> Result<String> {
+        let _turn = self.turn.lock();
         on_deep_stack(|| self.run(variables).map_err(failure)).map_err(Error::Template)?
     }
 

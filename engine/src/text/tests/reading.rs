@@ -74,6 +74,10 @@ fn what_only_looks_like_a_call_or_a_tag_is_content() {
         ("{", r#"{"name": "describe", "arguments": {"tide": {}}}"#),
         ("{", r#"{"name": "tide", "arguments": "{port: a}"}"#),
         ("{", r#"{"name": "tide", "port": "a"}"#),
+        ("{", r#"{"name": "tide"}"#),
+        ("<tool_call>", r#"<tool_call>{"name": "tide", "id": 42}"#),
+        ("<tool_call>", r#"<tool_call>{"name": "tide", "type": "draft", "arguments": {}}"#),
+        ("<tool_call>", "As in\n```\n<tool_call>{\"name\": \"tide\"}</tool_call>\n```\nwhich I will not"),
         ("{", r#"{"name": "tide", "arguments": {"port": "a"}, "parameters": {}}"#),
         ("{", r#"{"name": "tide", "arguments": {"port": "a", "port": "b"}}"#),
         ("{", r#"{"name": "tide", "arguments": {"port": "a"}}, "days": 1}"#),
@@ -207,6 +211,16 @@ fn any_call_that_a_published_template_writes_is_read_back() {
 }
 
 #[test]
+fn a_call_that_is_cut_before_its_end_may_have_had_more_fields() {
+    let (call, mut random) = (
+        r#"<tool_call>{"name": "tide", "arguments": {"days": 37.774929499999999}}"#,
+        fastrand::Rng::with_seed(1),
+    );
+    assert_eq!(read_until(Ending::Cut, "<tool_call>", call, &mut random), json!(["", call, []]));
+    assert_eq!(read("<tool_call>", call, &mut random)[2], json!([["tide", { "days": 37.7749295 }]]));
+}
+
+#[test]
 fn a_tag_in_mid_line_is_part_of_a_value() {
     let call = "<tool_call>\n<function=tide>\n<parameter=port>\na </parameter> <b></function>\n</parameter>\n\
         <parameter=note>\n3.10\n</parameter>\n<parameter=days>\n3\n</parameter>\n</function>\n</tool_call>";
@@ -240,6 +254,8 @@ fn no_text_panics_or_reads_differently_when_cut_elsewhere() {
         "\"name\"",
         "{\"name\": \"tide\"}",
         "{\"tide_table\": {}}",
+        "<tool_call>{\"tide\": {}}",
+        "```",
         "<function=",
         "tide>",
         "</function>",

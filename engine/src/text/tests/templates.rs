@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::text_fixture_json;
+use crate::generate::{Message, Tool, ToolCall};
 use crate::testing::outside_folder;
-use crate::text::ChatTemplate;
+use crate::text::{ChatTemplate, Conversation, Dialect, Writer};
 
 fn render(source: &str, messages: &Value, tools: Option<&Value>) -> Result<String, String> {
     let template = ChatTemplate::new(source, ["<s>".into(), "</s>".into()]);
@@ -79,4 +80,35 @@ fn published_templates_render_as_jinja2_does() {
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn every_published_template_shows_all_of_an_agents_long_conversation() {
+    let Some(folder) = outside_folder("KEEL_CONFORMANCE") else { return };
+    let parameters =
+        json!({ "type": "object", "properties": { "path": { "type": "string", "description": "Where" } } });
+    let tools: Vec<_> =
+        (0..128).map(|index| Tool::new(format!("tool{index}"), "Reads", parameters.clone())).collect();
+    let mut messages = vec![Message::user("Begin")];
+    for round in 0..1000 {
+        let arguments = json!({ "path": format!("file{round}.") }).as_object().unwrap().clone();
+        let call = ToolCall::new("abcdefghi", "tool1", arguments);
+        let result = Message::tool(&call, format!("result{round}. {}", "word ".repeat(400)));
+        messages.extend([Message { tool_calls: vec![call], ..Message::assistant("") }, result]);
+    }
+    for entry in folder.join("chat-templates").read_dir().unwrap().map(Result::unwrap) {
+        let (name, source) = (entry.file_name(), std::fs::read_to_string(entry.path()).unwrap());
+        let (template, dialect) =
+            (ChatTemplate::new(&source, ["<s>".into(), "</s>".into()]), Dialect::of_jinja(&source));
+        let text = Writer::Jinja(&template, &dialect).write(Conversation {
+            messages: &messages,
+            tools: &tools,
+            think: None,
+        });
+        let text = text.unwrap_or_else(|error| panic!("{name:?}: {error}"));
+        assert!(
+            ["file0.", "result0.", "file999.", "result999."].iter().all(|part| text.contains(part)),
+            "{name:?}"
+        );
+    }
 }

@@ -8,7 +8,7 @@ pub(super) mod tokens;
 use std::sync::Arc;
 
 use axum::extract::State;
-use keel_engine::{Message, Overflow, Think};
+use keel_engine::{Message, Think};
 use reply::{Form, Replier};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -48,6 +48,7 @@ struct Generate {
     template: String,
     suffix: String,
     images: Vec<Value>,
+    tools: Vec<Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -83,7 +84,8 @@ impl Turn {
 }
 
 pub(super) async fn generate(State(server): Shared, body: Body) -> Reply {
-    let Generate { prompt: text, system, context: history, raw, template, suffix, images } = body.fields()?;
+    let Generate { prompt: text, system, context: history, raw, template, suffix, images, tools } =
+        body.fields()?;
     let fields: Fields = body.fields()?;
     body.refuse_foreign_constraints()?;
     super::require_name(&fields.model)?;
@@ -91,6 +93,7 @@ pub(super) async fn generate(State(server): Shared, body: Body) -> Reply {
         return Err(ApiError::bad_request("raw mode does not support template, system, or context"));
     }
     ApiError::refuse_if(!images.is_empty(), "images")?;
+    ApiError::refuse_if(!tools.is_empty(), "tools on this route; use /api/chat")?;
     let ask = (!text.is_empty() || !suffix.is_empty()).then(|| {
         let prompt = if raw { Prompt::Raw(text) } else { Prompt::Turn { system, text, suffix, history } };
         Ask { prompt, template, ..Ask::default() }
@@ -141,11 +144,8 @@ async fn respond(server: &Arc<Server>, fields: Fields, ask: Option<Ask>, form: F
         schema: schema(fields.format)?,
         logprobs: fields.logprobs,
         top_logprobs: fields.top_logprobs,
-        overflow: match (fields.truncate, fields.shift) {
-            (Some(false), _) => Overflow::Refuse,
-            (Some(true), None | Some(true)) => Overflow::shift(0),
-            _ => Overflow::DropMessages,
-        },
+        drops_turns: fields.truncate != Some(false),
+        cuts_tokens: fields.truncate == Some(true) && fields.shift != Some(false),
         ..ask
     };
     match fields.stream {

@@ -23,9 +23,17 @@ const LARGEST_MANIFEST: u64 = 16 << 20;
 pub struct Unused {
     /// A replaced model's name, or a file's.
     pub name: String,
-    pub description: String,
+    pub kind: UnusedKind,
     /// What removing it frees, beyond those before it.
     pub size: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UnusedKind {
+    ReplacedModel,
+    Blob,
+    PartialDownload,
 }
 
 impl Store {
@@ -75,27 +83,21 @@ impl Store {
                 .filter(|digest| counted.insert(digest.clone()))
                 .collect::<Vec<_>>();
             let size = digests.iter().map(|digest| size(&self.own.blob(digest))).sum();
-            unused.push(Unused {
-                name: name.to_string(),
-                description: "a model that was replaced".into(),
-                size,
-            });
+            unused.push(Unused { name: name.to_string(), kind: UnusedKind::ReplacedModel, size });
         }
         counted.extend(self.replaced.named()?);
         let mut files = listed(&self.own.blobs())?;
         files.sort();
         for path in files {
             let name = file_name(&path);
-            let description = match Digest::try_from(name.clone()) {
-                Ok(digest) if name.starts_with("sha256-") && !counted.contains(&digest) => {
-                    "a file that no model names"
-                }
+            let kind = match Digest::try_from(name.clone()) {
+                Ok(digest) if name.starts_with("sha256-") && !counted.contains(&digest) => UnusedKind::Blob,
                 Err(_) if name.starts_with("sha256-") && name.ends_with(".partial") => {
-                    "an unfinished download"
+                    UnusedKind::PartialDownload
                 }
                 _ => continue,
             };
-            unused.push(Unused { name, description: description.into(), size: size(&path) });
+            unused.push(Unused { name, kind, size: size(&path) });
         }
         Ok(unused)
     }
@@ -111,7 +113,7 @@ impl Store {
             );
             remove(&self.replaced.manifest_path(&name))?;
         }
-        let is_file = |unused: &Unused| !unused.name.contains(':');
+        let is_file = |unused: &Unused| unused.kind != UnusedKind::ReplacedModel;
         let doomed = self
             .unused()?
             .into_iter()

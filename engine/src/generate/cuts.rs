@@ -1,0 +1,32 @@
+//! What an answer may drop when it fills the context. It is worked out beforehand, so that no template runs between steps.
+
+/// The first cut of tokens. Each has all after it computed again, so later ones grow with the answer.
+const SMALLEST_CUT: usize = 8;
+
+#[derive(Default)]
+pub(crate) struct Cuts {
+    /// How many of the tokens in the context are the prompt's.
+    pub prompt_tokens: usize,
+    /// The prompt with fewer and fewer of its old turns, shortest first.
+    pub shorter_prompts: Vec<Vec<u32>>,
+    /// How many leading tokens outlast a cut of tokens, if the request allows one.
+    pub kept: Option<usize>,
+    /// JSON that has lost its beginning is not worth finishing.
+    pub spares_answer: bool,
+}
+
+impl Cuts {
+    /// A shorter `window`, for an answer that has `written` tokens and may have `wanted` more.
+    pub(super) fn make_room(&mut self, window: &[u32], written: usize, wanted: usize) -> Option<Vec<u32>> {
+        if let Some(shorter) = self.shorter_prompts.pop() {
+            let answer = &window[std::mem::replace(&mut self.prompt_tokens, shorter.len())..];
+            return Some([&shorter, answer].concat());
+        }
+        let kept = self.kept?;
+        let stride = wanted.min(written.max(SMALLEST_CUT)).min((window.len() - kept) / 2);
+        let of_prompt = stride.min(self.prompt_tokens.saturating_sub(kept));
+        let dropped = if self.spares_answer { of_prompt } else { stride };
+        self.prompt_tokens -= of_prompt;
+        (dropped > 0).then(|| [&window[..kept], &window[kept + dropped..]].concat())
+    }
+}
