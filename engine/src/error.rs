@@ -86,6 +86,17 @@ pub struct Problem {
     pub cause: String,
     /// What to do about it.
     pub remedy: String,
+    /// Whether a file that is cut short or absent would explain it.
+    #[serde(skip)]
+    pub(crate) echo: Echo,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Echo {
+    #[default]
+    None,
+    OfTruncation,
+    OfAbsentFile,
 }
 
 /// The sorts of [`Problem`].
@@ -111,7 +122,7 @@ pub enum ProblemKind {
 
 impl Problem {
     pub(crate) fn new(kind: ProblemKind, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), remedy: remedy.into() }
+        Self { kind, cause: cause.into(), remedy: remedy.into(), echo: Echo::None }
     }
 
     pub(crate) fn damaged(cause: impl Into<String>) -> Self {

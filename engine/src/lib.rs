@@ -18,6 +18,8 @@
 mod arch;
 #[doc(hidden)]
 pub mod bench;
+mod chat;
+mod conversation;
 mod convert;
 mod cpu;
 mod device;
@@ -32,9 +34,11 @@ mod schedule;
 mod stack;
 #[cfg(test)]
 mod testing;
-mod text;
+mod tokenizer;
 
 pub use arch::Task;
+pub use chat::Template;
+pub use conversation::{Message, Think, Tool, ToolCall, ToolChoice};
 pub use convert::{Conversion, Quantization, Written};
 pub use cpu::CpuPrecision;
 pub use device::{
@@ -43,8 +47,7 @@ pub use device::{
 pub use error::{Error, Problem, ProblemKind, Result};
 pub use format::Source;
 pub use generate::{
-    Chunk, Event, FinishReason, Generation, Input, Message, Overflow, Request, Summary, Think, Ticket,
-    TokenLogprob, Tool, ToolCall, ToolChoice,
+    Chunk, Event, FinishReason, Generation, Input, Overflow, Request, Summary, Ticket, TokenLogprob,
 };
 pub use gpu::SharedDevice;
 #[doc(hidden)]
@@ -54,4 +57,3 @@ pub use model::{
     TokenizeOptions, Tokenizer,
 };
 pub use sample::Sampling;
-pub use text::Template;

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::{Map, Value, json};
 
-use crate::settings::{flag, variable};
+use crate::environment::{flag, variable};
 
 /// Records with this target hold a JSON object of fields in place of a message.
 const FIELDS: &str = "keel::requests";

@@ -3,6 +3,8 @@
 mod api;
 mod catalog;
 mod cli;
+mod environment;
+mod http;
 mod logging;
 mod modelfile;
 mod pool;

@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use keel_engine::{DeviceOptions, KvCache, LoadOptions, WorkerCommand};
 
+use crate::environment::{either, variable};
 use crate::pool::KeepAlive;
 use crate::store::Store;
 
-/// The release of Ollama that Keel stands in for. Clients compare it to see what they may ask for.
-pub const OLLAMA_VERSION: &str = "0.24.0";
 const DEFAULT_HOST: &str = "127.0.0.1";
 const DEFAULT_PORT: u16 = 11434;
 
@@ -31,21 +30,12 @@ pub enum SettingError {
     NoProgram(std::io::Error),
 }
 
-/// A variable's value, without the spaces and quotes that service files and Windows shells leave on.
-pub fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?.to_string_lossy().trim().trim_matches(['"', '\'']).to_string();
-    (!value.is_empty()).then_some(value)
-}
-
 fn setting<T>(
     suffix: &str,
     expected: &'static str,
     parse: impl Fn(&str) -> Option<T>,
 ) -> Result<Option<T>, SettingError> {
-    let names = ["KEEL", "OLLAMA"].map(|prefix| format!("{prefix}_{suffix}"));
-    let Some((value, name)) = names.into_iter().find_map(|name| variable(&name).zip(Some(name))) else {
-        return Ok(None);
-    };
+    let Some((name, value)) = either(suffix) else { return Ok(None) };
     let parsed = parse(&value);
     // What comes before an `@` may be a password.
     let value = value.rsplit_once('@').map_or(value.clone(), |(_, rest)| format!("…@{rest}"));
@@ -70,21 +60,6 @@ pub fn store() -> Result<Store, SettingError> {
         .map(PathBuf::from)
         .or_else(|| usual.find(|root| !matches!(root.join("manifests").try_exists(), Ok(false))));
     Ok(Store::new(&home()?, ollamas))
-}
-
-pub fn choose_cryptography() {
-    // This fails only if it was done before.
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
-/// As in Ollama, anything but a word for false is true.
-pub fn flag(suffix: &str) -> bool {
-    let parse = |text: &str| Some(!["0", "f", "false"].contains(&text.to_lowercase().as_str()));
-    matches!(setting(suffix, "", parse), Ok(Some(true)))
 }
 
 pub fn origins() -> Vec<String> {
@@ -112,7 +87,7 @@ pub fn access() -> Result<Access, SettingError> {
     }
 }
 
-/// Unlike a [`flag`], it is not turned on by a word such as `no`.
+/// Unlike Ollama's flags, it is not turned on by a word such as `no`.
 fn switch(name: &str) -> Result<bool, SettingError> {
     match variable(name).unwrap_or_default().to_lowercase().as_str() {
         "1" | "true" | "yes" | "on" => Ok(true),

@@ -9,6 +9,7 @@ mod download;
 mod exactness;
 #[cfg(target_os = "linux")]
 mod faulty_driver;
+mod imports;
 mod keeping;
 #[cfg(target_os = "linux")]
 mod limits;

@@ -6,7 +6,8 @@
 use std::collections::BTreeSet;
 
 use super::{Architecture, names};
-use crate::error::{Problem, ProblemKind, quoted};
+use crate::error::{Echo, Problem, ProblemKind, quoted};
+use crate::format::gguf::CUT_OFF;
 use crate::format::{Checkpoint, Format, Matrix, Tensor};
 
 /// Tables that follow from the settings, and heads that were only for training.
@@ -106,7 +107,8 @@ pub(super) fn checked(name: &str, tensor: Option<&Tensor>, shape: &[usize]) -> R
     let tensor = tensor.ok_or_else(|| missing(name))?;
     let format = *tensor.format.as_ref().map_err(|format| {
         let known: Vec<&str> = Format::ALL.iter().map(|format| format.spec().name).collect();
-        Problem::unsupported(format!("the weight format {format}"), known.join(", "))
+        let echo = if format == CUT_OFF { Echo::OfTruncation } else { Echo::None };
+        Problem { echo, ..Problem::unsupported(format!("the weight format {format}"), known.join(", ")) }
     })?;
     // Writers differ on whether a single row has one dimension or two.
     let significant =
@@ -122,5 +124,5 @@ pub(super) fn checked(name: &str, tensor: Option<&Tensor>, shape: &[usize]) -> R
 }
 
 fn missing(name: &str) -> Problem {
-    Problem::damaged(format!("tensor {} is missing", quoted(name)))
+    Problem { echo: Echo::OfAbsentFile, ..Problem::damaged(format!("tensor {} is missing", quoted(name))) }
 }

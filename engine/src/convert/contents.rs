@@ -4,7 +4,7 @@ use crate::arch::Network;
 use crate::error::Problem;
 use crate::format::gguf::Keys;
 use crate::format::{Checkpoint, Metadata, Original, Tensor};
-use crate::text::Vocabulary;
+use crate::tokenizer::Vocabulary;
 
 /// The tokenizer's keys that a repair can change. The others name special tokens, and the file knows best.
 const MENDED: &[&str] = &["model", "pre", "tokens", "token_type", "scores", "merges", "add_space_prefix"];

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use super::{Chunk, Cuts, Event, FinishReason, Request, Summary, TokenLogprob};
+use super::{Chunk, Contract, Cuts, Event, FinishReason, Request, Summary, TokenLogprob};
+use crate::chat::{Ending, Reader, TextStream};
 use crate::error::{Error, Result};
 use crate::graph::{Prediction, Wants};
-use crate::sample::{Constraint, Contract, Lexicon, LogSoftmax, Sampler, rest_of_call};
+use crate::sample::{Constraint, Lexicon, LogSoftmax, Sampler, rest_of_call};
 use crate::schedule::Client;
-use crate::text::{Ending, Reader, TextStream, Tokenizer};
+use crate::tokenizer::Tokenizer;
 
 /// An answer that shifts its context still ends, after this many contexts.
 const MOST_CONTEXTS: usize = 10;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::ToolCall;
+use crate::conversation::ToolCall;
 
 /// A part of an answer. The last is always [`Event::Done`], unless an error ends the answer.
 #[derive(Clone, Debug, PartialEq)]

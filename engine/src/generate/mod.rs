@@ -1,19 +1,19 @@
 //! From a request to its stream of events.
 
 mod answer;
+mod contract;
 mod cuts;
 mod engine;
 mod events;
 mod handles;
 mod request;
-mod tools;
 mod work;
 
 pub(crate) use answer::{Answer, Prompt};
+pub(crate) use contract::Contract;
 pub(crate) use cuts::Cuts;
 pub(crate) use engine::Engine;
 pub use events::{Chunk, Event, FinishReason, Summary, TokenLogprob};
 pub use handles::{Generation, Ticket};
-pub use request::{Input, Message, Overflow, Request, Think};
-pub use tools::{Tool, ToolCall, ToolChoice};
+pub use request::{Input, Overflow, Request};
 pub(crate) use work::Work;

@@ -1,64 +1,15 @@
 //! What is asked of a model.
 
-use super::{Tool, ToolCall, ToolChoice};
+use crate::chat::Template;
+use crate::conversation::{Message, Think, Tool, ToolChoice};
 use crate::error::{Error, Result, quoted};
 use crate::sample::Sampling;
-use crate::text::Template;
 
 const MOST_STOPS: usize = 256;
 const LONGEST_STOP: usize = 1024;
 const MOST_ALTERNATIVES: usize = 100;
 const MOST_MESSAGES: usize = 10_000;
 const MOST_TOOLS: usize = 1024;
-
-/// One turn of a conversation.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Message {
-    /// Usually `system`, `user`, `assistant` or `tool`.
-    pub role: String,
-    /// What was said.
-    pub content: String,
-    /// What the assistant thought first.
-    pub thinking: String,
-    /// The calls that the assistant made.
-    pub tool_calls: Vec<ToolCall>,
-    /// In a `tool` message, the tool whose result it is.
-    pub tool_name: String,
-    /// In a `tool` message, the call that it answers.
-    pub tool_call_id: String,
-}
-
-impl Message {
-    /// A message in any role that the model's template knows.
-    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into(), ..Self::default() }
-    }
-
-    /// Instructions to the model.
-    pub fn system(content: impl Into<String>) -> Self {
-        Self::new("system", content)
-    }
-
-    /// What the user said.
-    pub fn user(content: impl Into<String>) -> Self {
-        Self::new("user", content)
-    }
-
-    /// What the model answered earlier.
-    pub fn assistant(content: impl Into<String>) -> Self {
-        Self::new("assistant", content)
-    }
-
-    pub(crate) fn is_system(&self) -> bool {
-        ["system", "developer"].contains(&self.role.as_str())
-    }
-
-    /// The result of a call.
-    pub fn tool(call: &ToolCall, content: impl Into<String>) -> Self {
-        Self { tool_name: call.name.clone(), tool_call_id: call.id.clone(), ..Self::new("tool", content) }
-    }
-}
 
 /// What the model is to continue.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,32 +29,6 @@ pub enum Input {
         /// The text after it.
         suffix: String,
     },
-}
-
-/// Whether a model that can think before it answers does so.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Think {
-    /// It answers at once.
-    Off,
-    /// It thinks.
-    On,
-    /// It thinks with this effort, such as `low` or `high`, if its template knows of efforts.
-    Level(String),
-}
-
-impl Think {
-    pub(crate) fn is_on(&self) -> bool {
-        *self != Self::Off
-    }
-
-    pub(crate) fn level(&self) -> Option<&str> {
-        match self {
-            Self::Off => None,
-            Self::On => Some("medium"),
-            Self::Level(level) => Some(level),
-        }
-    }
 }
 
 /// What to do when the context is too small. [`Summary`](crate::Summary) counts any tokens that are dropped.

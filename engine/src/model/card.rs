@@ -3,10 +3,11 @@
 use serde_json::{Map, Value, json};
 
 use super::{Model, ModelInfo, Opened};
+use crate::chat::Template;
 use crate::error::Result;
 use crate::format::{Metadata, Source, gguf};
 use crate::generate::Request;
-use crate::text::{Template, Vocabulary};
+use crate::tokenizer::Vocabulary;
 
 /// What a model was taught besides plain answers, as its template and vocabulary show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,9 @@
 //! Fits a prompt into the context by dropping what the request allows.
 
 use super::prompt::Prompter;
+use crate::conversation::Message;
 use crate::error::{Error, Result};
-use crate::generate::{Cuts, Input, Message, Overflow, Request};
+use crate::generate::{Cuts, Input, Overflow, Request};
 
 /// A cut leaves at least this many of the prompt's last tokens, which open the answer.
 const SHORTEST_TAIL: usize = 24;

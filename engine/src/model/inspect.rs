@@ -7,10 +7,10 @@ use serde::Serialize;
 use super::prompt::Prompter;
 use super::{ModelInfo, Opened};
 use crate::arch::{self, Network, Task};
-use crate::error::{Error, Problem, ProblemKind, Result};
-use crate::format::gguf::CUT_OFF;
+use crate::chat::ChatTemplate;
+use crate::error::{Echo, Error, Problem, ProblemKind, Result};
 use crate::format::{Checkpoint, Location, Notices, Source, holes, non_finite};
-use crate::text::{ChatTemplate, Vocabulary};
+use crate::tokenizer::Vocabulary;
 
 /// What a model is, and whether it will run.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -75,9 +75,8 @@ impl Inspection {
     fn examine(&mut self, checkpoint: Checkpoint, is_listed: bool) -> Option<Opened> {
         self.architecture = Some(checkpoint.architecture.clone());
         // A file that is cut short or absent is one problem, not one for each tensor in it.
-        let is_echo = |Problem { cause, .. }: &Problem| {
-            cause.contains(CUT_OFF)
-                || (!is_listed && cause.starts_with("tensor ") && cause.ends_with(" is missing"))
+        let is_echo = |problem: &Problem| {
+            problem.echo == Echo::OfTruncation || (!is_listed && problem.echo == Echo::OfAbsentFile)
         };
         let is_whole = self.problems.is_empty();
         let network = arch::build(&checkpoint).map_err(|problems| {

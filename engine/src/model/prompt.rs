@@ -4,13 +4,13 @@ use std::sync::{Arc, OnceLock};
 
 use super::Features;
 use super::fit::fit;
+use crate::chat::{ChatTemplate, Conversation, Dialect, PLAIN_MARKER, Reader, Template, Writer};
+use crate::conversation::{Message, Think, ToolChoice};
 use crate::error::{Error, Problem, Result};
 use crate::format::{Checkpoint, Notices};
-use crate::generate::{Answer, Event, Input, Message, Prompt, Request, Think, ToolChoice};
-use crate::sample::{Calls, Constraint, Contract, Lexicon, grammar};
-use crate::text::{
-    ChatTemplate, Conversation, Dialect, PLAIN_MARKER, Reader, Template, Tokenizer, Vocabulary, Writer,
-};
+use crate::generate::{Answer, Contract, Event, Input, Prompt, Request};
+use crate::sample::{Calls, Constraint, Lexicon, grammar};
+use crate::tokenizer::{Tokenizer, Vocabulary};
 
 /// Text up to this long is always tokenized, so that it can be shortened, or refused with its exact count.
 const ALWAYS_COUNTED: usize = 4 << 20;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Model;
 use crate::error::{Error, Result};
 use crate::format::Source;
-use crate::text::{self, Vocabulary};
+use crate::tokenizer::{self, Vocabulary};
 
 /// How to tokenize. By default nothing is added, and all of the text is plain text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub struct TokenizeOptions {
 
 /// A model's tokenizer. Clones share it.
 #[derive(Clone)]
-pub struct Tokenizer(Arc<text::Tokenizer>);
+pub struct Tokenizer(Arc<tokenizer::Tokenizer>);
 
 impl Tokenizer {
     /// Reads the tokenizer of a GGUF file or a folder, or a `tokenizer.json` or `tokenizer.model`.
@@ -29,7 +29,7 @@ impl Tokenizer {
         let failed = |problem| Error::Model { path: location.path().into(), problems: vec![problem] };
         let vocabulary = Vocabulary::open(&location).map_err(failed)?;
         vocabulary.notices.announce();
-        Ok(Self(Arc::new(text::Tokenizer::new(vocabulary).map_err(failed)?)))
+        Ok(Self(Arc::new(tokenizer::Tokenizer::new(vocabulary).map_err(failed)?)))
     }
 
     /// The token ids of `text`.

@@ -8,7 +8,7 @@ use llguidance::{Matcher, ParserFactory};
 
 use crate::error::{Error, Result};
 use crate::stack::on_deep_stack;
-use crate::text::Tokenizer;
+use crate::tokenizer::Tokenizer;
 
 /// A vocabulary, indexed for constraints. Indexing takes a while, so a model does it once.
 pub(crate) struct Lexicon(ParserFactory);

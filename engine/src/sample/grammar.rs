@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
+use crate::chat::{argument_key, punctuation};
+use crate::conversation::Tool;
 use crate::error::{Error, Result, quoted};
-use crate::generate::Tool;
-use crate::text::{Tokenizer, argument_key, punctuation};
+use crate::tokenizer::Tokenizer;
 
 const DEEPEST_SCHEMA: usize = 64;
 /// The compiler recurses through references, so the depths of all that they point at are added up.
@@ -68,7 +69,7 @@ fn arguments(tool: &Tool) -> Result<Value> {
     prepared(schema, &title(tool))
 }
 
-pub(super) fn title(tool: &Tool) -> String {
+pub(crate) fn title(tool: &Tool) -> String {
     format!("the schema of the tool {}", quoted(&tool.name))
 }
 
@@ -86,7 +87,7 @@ fn literal(mut text: &str, tokenizer: &Tokenizer) -> String {
 }
 
 /// Refuses a schema that is too deep or too long to be compiled.
-pub(super) fn require_limits(schema: &Value, what: &str) -> Result<()> {
+pub(crate) fn require_limits(schema: &Value, what: &str) -> Result<()> {
     if !schema.is_object() {
         return Err(Error::Invalid(format!("{what} must be a JSON object")));
     }

@@ -1,7 +1,6 @@
 //! Chooses each token from the model's logits.
 
 mod constraint;
-mod contract;
 mod grammar;
 mod logprobs;
 #[cfg(test)]
@@ -11,8 +10,7 @@ mod settings;
 use rustc_hash::FxHashMap;
 
 pub(crate) use constraint::{Constraint, Lexicon};
-pub(crate) use contract::Contract;
-pub(crate) use grammar::{Calls, grammar, rest_of_call};
+pub(crate) use grammar::{Calls, grammar, require_limits, rest_of_call, title};
 pub(crate) use logprobs::LogSoftmax;
 pub use settings::Sampling;
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Constraint, Lexicon, grammar};
 use crate::format::Source;
 use crate::testing::fixture;
-use crate::text::{Tokenizer, Vocabulary};
+use crate::tokenizer::{Tokenizer, Vocabulary};
 
 fn tokenizer() -> Tokenizer {
     Tokenizer::new(Vocabulary::open(&Source::from(fixture("llama.gguf")).0).unwrap()).unwrap()

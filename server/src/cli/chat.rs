@@ -11,7 +11,7 @@ use super::client::INTERRUPTED;
 use super::run::Session;
 use super::{Failure, show, terminal};
 use crate::store::{Name, Progress};
-use crate::{modelfile, settings};
+use crate::{environment, modelfile, settings};
 
 const FENCE: &str = "\"\"\"";
 const HELP: &str = "\
@@ -41,8 +41,10 @@ pub(super) fn chat(session: Session) -> Result<(), Failure> {
         |cause: &dyn std::error::Error| Failure::Other(format!("cannot use the terminal: {cause}"));
     ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed)).map_err(|error| unusable(&error))?;
     let mut editor = DefaultEditor::new().map_err(|error| unusable(&error))?;
-    let (home, mut chat) =
-        (settings::home()?, Chat { session, turns: Vec::new(), keeps_history: !settings::flag("NOHISTORY") });
+    let (home, mut chat) = (
+        settings::home()?,
+        Chat { session, turns: Vec::new(), keeps_history: !environment::flag("NOHISTORY") },
+    );
     let history = home.join("history");
     // A chat goes on without its history file.
     let _ = std::fs::create_dir_all(&home).map(|()| editor.load_history(&history));

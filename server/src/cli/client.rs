@@ -15,8 +15,9 @@ use tower::ServiceExt;
 use super::{Failure, cannot};
 use crate::api::{self, Guard, Server};
 use crate::catalog::Catalog;
+use crate::http::{causes, choose_cryptography};
 use crate::settings;
-use crate::store::{Entry, causes};
+use crate::store::Entry;
 
 const TIME_TO_FIND: Duration = Duration::from_secs(3);
 const INTERRUPT_CHECKS: Duration = Duration::from_millis(50);
@@ -45,7 +46,7 @@ impl Client {
         let host = settings::listen_address()?.0;
         let is_here = host == "localhost"
             || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified());
-        settings::choose_cryptography();
+        choose_cryptography();
         // The key is for this server alone.
         let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
         if is_here {

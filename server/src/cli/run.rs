@@ -112,7 +112,7 @@ impl Run {
             return Ok(());
         }
         match session.answer("/api/generate", json!({ "prompt": prompt, "system": session.system })) {
-            Err(Failure::Refused { message, .. }) if message.ends_with("does not support generate") => {
+            Err(Failure::Refused { status: StatusCode::BAD_REQUEST, .. }) if session.embeds() => {
                 let more = json!({ "input": prompt, "dimensions": self.dimensions });
                 let reply = session.client.post("/api/embed", &session.with(more))?;
                 if let Some(dropped) = reply["truncated_tokens"].as_u64() {
@@ -164,6 +164,11 @@ impl Run {
 impl Session {
     pub(super) fn model(&self) -> String {
         text(&self.fields["model"])
+    }
+
+    fn embeds(&self) -> bool {
+        let card = self.client.post("/api/show", &json!({ "model": self.model() }));
+        card.is_ok_and(|card| card["capabilities"][0] == "embedding")
     }
 
     /// Pulls the model if need be.

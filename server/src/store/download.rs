@@ -10,9 +10,9 @@ use reqwest::StatusCode;
 use reqwest::blocking::Response;
 use reqwest::header::{HeaderMap, RANGE};
 
-use super::remote::causes;
 use super::write::create_parent;
 use super::{Digest, Name, Progress, Report, Store, StoreError, disk, hub, registry};
+use crate::http::causes;
 
 /// Attempts in a row that may fail to get further than the one before.
 const ATTEMPTS: u32 = 4;

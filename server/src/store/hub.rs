@@ -7,9 +7,10 @@ use serde::de::DeserializeOwned;
 
 use super::download::{Download, Pull, patiently, refusal};
 use super::manifest::{Kind, Layer};
-use super::remote::{Remote, causes};
+use super::remote::Remote;
 use super::{Config, Digest, Progress, Report, Store, StoreError};
-use crate::settings::variable;
+use crate::environment::variable;
+use crate::http::causes;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 /// For a repository of GGUF files, when the name has no tag.

@@ -30,7 +30,6 @@ pub use manifest::{Config, Digest};
 pub use name::Name;
 pub use progress::{Progress, Report};
 pub use recipe::{Recipe, Turn};
-pub use remote::causes;
 pub use remove::{Unused, UnusedKind};
 use shelf::Shelf;
 

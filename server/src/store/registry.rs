@@ -10,9 +10,10 @@ use serde_json::Value;
 
 use super::download::{Download, Pull, patiently, refusal};
 use super::manifest::{Kind, MANIFEST_TYPE, Manifest};
-use super::remote::{Remote, causes};
+use super::remote::Remote;
 use super::shelf::read_json;
 use super::{Progress, Report, Store, StoreError};
+use crate::http::causes;
 
 const LARGEST_REPLY: u64 = 4 << 20;
 

@@ -1,6 +1,5 @@
 //! A hub or a registry. Its secret goes to its own origin and nowhere else, and into no message.
 
-use std::error::Error;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -10,7 +9,8 @@ use reqwest::blocking::{Client, Response};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, LOCATION};
 use reqwest::redirect::Policy;
 
-use crate::settings::{self, variable};
+use crate::environment::variable;
+use crate::http::{OLLAMA_VERSION, causes, choose_cryptography};
 
 /// The longest wait for a connection, or for more of a body, unless `HF_HUB_DOWNLOAD_TIMEOUT` says.
 const PATIENCE_SECONDS: u32 = 30;
@@ -34,10 +34,10 @@ impl Remote {
     }
 
     pub(super) fn at(mut base: Url) -> Result<Self, String> {
-        settings::choose_cryptography();
+        choose_cryptography();
         let patience = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
         // Ollama's registry reads the version, to refuse models that are too new for it.
-        let agent = format!("ollama/{} keel/{}", settings::OLLAMA_VERSION, env!("CARGO_PKG_VERSION"));
+        let agent = format!("ollama/{OLLAMA_VERSION} keel/{}", env!("CARGO_PKG_VERSION"));
         let client = Client::builder().user_agent(agent).redirect(Policy::none());
         let client = client.timeout(Duration::from_secs(patience.unwrap_or(PATIENCE_SECONDS).into())).build();
 
@@ -89,14 +89,4 @@ impl Remote {
         }
         Err(format!("the server redirects more than {MOST_REDIRECTS} times"))
     }
-}
-
-/// reqwest keeps the reason, such as a refused connection, at the end of a chain of errors.
-pub fn causes(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| (*error).source());
-    let bare = |error: &(dyn Error + 'static)| {
-        let (words, url) = (error.to_string(), error.downcast_ref().and_then(reqwest::Error::url));
-        url.map_or(words.clone(), |url| words.replace(url.as_str(), &url.origin().ascii_serialization()))
-    };
-    chain.map(bare).collect::<Vec<_>>().join(": ")
 }

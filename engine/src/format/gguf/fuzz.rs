@@ -10,7 +10,7 @@ use fastrand::Rng;
 use super::Gguf;
 use crate::format::{Bytes, Checkpoint};
 use crate::testing::fixture;
-use crate::text::{Tokenizer, Vocabulary};
+use crate::tokenizer::{Tokenizer, Vocabulary};
 
 /// An entry of a dozen bytes in a file becomes a few hundred in maps and tables.
 const BYTES_PER_BYTE: u64 = 40;

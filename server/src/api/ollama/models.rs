@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use crate::api::body::Body;
 use crate::api::error::ApiError;
 use crate::api::{Shared, wire};
+use crate::http::OLLAMA_VERSION;
 use crate::modelfile;
 use crate::pool::Loaded;
-use crate::settings::OLLAMA_VERSION;
 use crate::store::Entry;
 
 /// Editors learn that a model fills in before a suffix by searching its template for that field.

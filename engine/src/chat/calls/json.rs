@@ -6,9 +6,9 @@ use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::{Invocation, Miss, Read};
-use crate::generate::Tool;
-use crate::text::Ending;
-use crate::text::exact::is_exact;
+use crate::chat::Ending;
+use crate::chat::exact::is_exact;
+use crate::conversation::Tool;
 
 const NAME_KEYS: [&str; 3] = ["name", "tool_name", "function"];
 const ARGUMENT_KEYS: [&str; 2] = ["arguments", "parameters"];

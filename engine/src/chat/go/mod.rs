@@ -14,8 +14,8 @@ use gotmpl::{TemplateError, Value};
 use values::{list, map, text};
 
 use super::{Conversation, Dialect};
+use crate::conversation::{Message, Think};
 use crate::error::{Error, Result, quoted};
-use crate::generate::{Message, Think};
 
 const LONGEST_SOURCE: usize = 1 << 20;
 /// A step is a node or a term of a block that is run, or [`BYTES_A_STEP`] of text that are made.

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use jsonschema::{Draft, ValidationError, Validator};
 use serde_json::Value;
 
-use super::grammar::{require_limits, title};
+use super::Request;
+use crate::chat::repeats_a_field;
+use crate::conversation::{ToolCall, ToolChoice};
 use crate::error::{Error, Result, quoted};
-use crate::generate::{Request, ToolCall, ToolChoice};
+use crate::sample::{require_limits, title};
 use crate::stack::on_deep_stack;
-use crate::text::repeats_a_field;
 
 /// What an answer must be if it is to count as complete.
 pub(crate) struct Contract {

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::{Conversation, calls};
+use crate::conversation::Message;
 use crate::error::{Error, Result, quoted};
-use crate::generate::Message;
 
 /// Digits, which no change of case and no escaping alters.
 const MARK: &str = "90817263";

@@ -4,7 +4,7 @@ use super::{from_keys, keys_of, text_fixture};
 use crate::format::gguf::{Gguf, Keys, Value};
 use crate::format::{Checkpoint, Format, Source, Tensor};
 use crate::testing::fixture;
-use crate::text::{Tokenizer, Vocabulary, from_gguf};
+use crate::tokenizer::{Tokenizer, Vocabulary, from_gguf};
 
 fn without(file: &str, names: &[&str]) -> Keys {
     let mut keys = keys_of(&fixture(file));

@@ -11,8 +11,7 @@ use serde_json::{Map, Value};
 pub(super) use write::written;
 pub(crate) use write::{argument_key, punctuation};
 
-use super::Ending;
-use crate::generate::{Tool, ToolCall};
+use crate::conversation::{Tool, ToolCall};
 
 const DEEPSEEK_SEPARATOR: &str = "<｜tool▁sep｜>";
 const FENCE: &str = "```";
@@ -20,6 +19,15 @@ const FENCE: &str = "```";
 const OPENERS: [&str; 5] = ["<tool_call>", "<｜tool▁call▁begin｜>", "<|python_tag|>", "```json", "["];
 const CLOSERS: [&str; 6] = ["</tool_call>", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>", "]", ",", ";"];
 const LONGEST_NAME: usize = 512;
+
+/// Whether any text comes after this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Open,
+    /// None, though the model had more to write.
+    Cut,
+    Whole,
+}
 
 pub(super) enum Found {
     /// This many bytes held these calls.

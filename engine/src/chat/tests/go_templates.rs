@@ -4,9 +4,9 @@ use std::fs::read_to_string;
 
 use serde_json::Value;
 
-use crate::generate::{Message, Think, Tool, ToolCall};
+use crate::chat::{Conversation, GoTemplate, Template};
+use crate::conversation::{Message, Think, Tool, ToolCall};
 use crate::testing::outside_folder;
-use crate::text::{Conversation, GoTemplate, Template};
 
 /// The shape of Ollama's templates for Qwen 3.
 const THINKER: &str = "{{ if .Tools }}{{ range .Tools }}{{ .Function }}{{ end }}{{ end }}\

@@ -5,9 +5,9 @@
 use serde_json::{Map, Value};
 
 use super::{Miss, Read, json};
-use crate::generate::Tool;
-use crate::text::Ending;
-use crate::text::exact::is_exact;
+use crate::chat::Ending;
+use crate::chat::exact::is_exact;
+use crate::conversation::Tool;
 
 pub(super) const FUNCTION: &str = "<function=";
 const FUNCTION_END: &str = "</function>";

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::generate::{Message, Tool, ToolCall};
+use crate::chat::{ChatTemplate, Conversation, Dialect, Ending, Reader, Writer};
+use crate::conversation::{Message, Tool, ToolCall};
 use crate::testing::outside_folder;
-use crate::text::{ChatTemplate, Conversation, Dialect, Ending, Reader, Writer};
 
 fn tools() -> Vec<Tool> {
     let properties = json!({

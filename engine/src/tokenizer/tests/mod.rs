@@ -1,10 +1,7 @@
 //! Tokenizers against `tokenizers`, SentencePiece and llama.cpp.
 
 mod conformance;
-mod go_templates;
 mod mending;
-mod reading;
-mod templates;
 
 use std::path::{Path, PathBuf};
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{from_keys, keys_of};
 use crate::format::gguf::{Keys, Value};
 use crate::testing::outside_folder;
-use crate::text::{Tokenizer, Vocabulary};
+use crate::tokenizer::{Tokenizer, Vocabulary};
 
 const MERGES: &str = "tokenizer.ggml.merges";
 const PRE: &str = "tokenizer.ggml.pre";

@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 
 use super::{ChatTemplate, GoTemplate, lost};
+use crate::conversation::{Message, Think, Tool, ToolCall};
 use crate::error::{Error, Result};
-use crate::generate::{Message, Think, Tool, ToolCall};
 
 /// How models that were not taught a way to call tools are asked to.
 pub(crate) const PLAIN_MARKER: &str = "<tool_call>";

@@ -1,7 +1,7 @@
 //! Sorts an answer's text, as it comes, into thinking, content and tool calls.
 
-use super::calls::{CallSyntax, Found};
-use crate::generate::{Tool, ToolCall};
+use super::calls::{CallSyntax, Ending, Found};
+use crate::conversation::{Tool, ToolCall};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
@@ -10,15 +10,6 @@ enum Stage {
     Thinking,
     Content,
     Calls,
-}
-
-/// Whether any text comes after this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
-    Open,
-    /// None, though the model had more to write.
-    Cut,
-    Whole,
 }
 
 pub(crate) struct Reader {

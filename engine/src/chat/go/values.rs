@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gotmpl::Value;
 use serde_json::{Map, Value as Json, json};
 
-use crate::generate::{Message, Tool, ToolCall};
+use crate::conversation::{Message, Tool, ToolCall};
 
 /// The field in which a record keeps the JSON that it prints as.
 const PRINTED: &str = "keel.json";

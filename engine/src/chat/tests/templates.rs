@@ -3,10 +3,9 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::text_fixture_json;
-use crate::generate::{Message, Tool, ToolCall};
-use crate::testing::outside_folder;
-use crate::text::{ChatTemplate, Conversation, Dialect, Writer};
+use crate::chat::{ChatTemplate, Conversation, Dialect, Writer};
+use crate::conversation::{Message, Tool, ToolCall};
+use crate::testing::{fixture_json, outside_folder};
 
 fn render(source: &str, messages: &Value, tools: Option<&Value>) -> Result<String, String> {
     let template = ChatTemplate::new(source, ["<s>".into(), "</s>".into()]);
@@ -64,7 +63,7 @@ fn bounding_a_template_changes_no_result() {
 #[test]
 fn published_templates_render_as_jinja2_does() {
     let Some(folder) = outside_folder("KEEL_CONFORMANCE") else { return };
-    let (chats, mut wrong) = (text_fixture_json("chats.json"), Vec::new());
+    let (chats, mut wrong) = (fixture_json("text/chats.json"), Vec::new());
     for (name, digests) in chats["digests"].as_object().unwrap() {
         let source = std::fs::read_to_string(folder.join("chat-templates").join(name)).unwrap();
         let source = [chats["clock"].as_str().unwrap(), &source].concat();

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::generate::ToolCall;
+use crate::conversation::ToolCall;
 
 /// What comes before the calls, between two, and after the last.
 pub(crate) fn punctuation(marker: &str) -> [String; 3] {
@@ -21,7 +21,7 @@ pub(crate) fn argument_key(marker: &str) -> &'static str {
     if marker == "{" { "parameters" } else { "arguments" }
 }
 
-pub(in crate::text) fn written(calls: &[ToolCall], marker: &str) -> String {
+pub(in crate::chat) fn written(calls: &[ToolCall], marker: &str) -> String {
     let ([open, between, close], key) = (punctuation(marker), argument_key(marker));
     let call =
         |call: &ToolCall| format!("{{\"name\": {}, \"{key}\": {}}}", json!(call.name), json!(call.arguments));

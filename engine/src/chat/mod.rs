@@ -1,0 +1,26 @@
+//! Chat formats: templates write a conversation as text, and the reader sorts an answer into thinking, words and calls.
+
+mod calls;
+mod exact;
+mod go;
+mod jinja;
+mod lost;
+mod reader;
+mod stream;
+mod writer;
+
+#[cfg(test)]
+mod tests {
+    mod go_templates;
+    mod reading;
+    mod templates;
+}
+
+pub(crate) use calls::{Ending, argument_key, punctuation};
+pub(crate) use exact::repeats_a_field;
+use go::GoTemplate;
+pub(crate) use jinja::ChatTemplate;
+pub(crate) use reader::Reader;
+pub(crate) use stream::TextStream;
+pub use writer::Template;
+pub(crate) use writer::{Conversation, Dialect, PLAIN_MARKER, Writer};

@@ -1,0 +1,22 @@
+//! Text to tokens and back: BPE, SentencePiece and WordPiece, from each kind of file, and their repair.
+
+mod byte_alphabet;
+mod codec;
+mod families;
+mod from_folder;
+mod from_gguf;
+mod from_json;
+mod from_sentence_piece;
+mod literals;
+mod merge;
+mod rebuild;
+mod split;
+mod to_gguf;
+mod vocabulary;
+mod word_piece;
+
+#[cfg(test)]
+mod tests;
+
+pub(crate) use codec::Tokenizer;
+pub(crate) use vocabulary::Vocabulary;
