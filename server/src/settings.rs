@@ -143,7 +143,7 @@ fn parse_cache(text: &str) -> Option<KvCache> {
     text.parse().ok()
 }
 
-pub fn most_loaded_models() -> Result<usize, SettingError> {
+pub fn max_loaded_models() -> Result<usize, SettingError> {
     Ok(count("MAX_LOADED_MODELS")?.unwrap_or(3))
 }
 

@@ -23,9 +23,9 @@ fn specializations(variant: &Variant) -> Vec<(String, Specialization)> {
         all.push((format!("-{decoder}-experts"), Specialization::Weights { decoder, routed: true }));
     }
     // Only attention for decode takes several heads together.
-    let most_together =
+    let max_together =
         if variant.kernel == Kernel::Attention { layout::MAX_HEADS_TOGETHER as u32 } else { 1 };
-    for (together, size) in (1..=most_together).flat_map(|together| HEAD_SIZES.map(|size| (together, size))) {
+    for (together, size) in (1..=max_together).flat_map(|together| HEAD_SIZES.map(|size| (together, size))) {
         for cache in [CacheFormat::F16, CacheFormat::Q8, CacheFormat::F32] {
             let label = format!("-{together}x{size}-{cache:?}").to_lowercase();
             all.push((label, Specialization::Heads { size, together, cache }));

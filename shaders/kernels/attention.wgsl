@@ -74,7 +74,7 @@ fn weigh(token: u32, first_head: u32, first: u32, count: u32, lane: u32) {
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     stamp(group, lane);
     let token = step.words[step.singles_at + group.y];
-    let seen = reach(token);
+    let seen = visible_range(token);
     if group.z >= span_count(seen) {
         return;
     }

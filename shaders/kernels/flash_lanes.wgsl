@@ -7,7 +7,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     stamp(group, lane);
     let tile = flash_tile(group.y);
     let token = tile.x + min(lane, tile.y - 1u);
-    let seen = reach(token);
+    let seen = visible_range(token);
     let kv_head = kv_head_of(group.x);
 
     var query: array<Octet, OCTETS>;
@@ -18,8 +18,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var sums: array<Octet, OCTETS>;
     var peak = MASKED;
     var total = 0.0;
-    let end = reach(tile.x + tile.y - 1u).y;
-    for (var position = reach(tile.x).x; position < end; position++) {
+    let end = visible_range(tile.x + tile.y - 1u).y;
+    for (var position = visible_range(tile.x).x; position < end; position++) {
         let page = token_page(tile.x, position);
         let slot = position % PAGE_TOKENS;
         var product = 0.0;

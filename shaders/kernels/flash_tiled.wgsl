@@ -23,8 +23,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var firsts: vec4<u32>;
     var ends: vec4<u32>;
     #unroll t 4
-    firsts[t] = reach(tokens[t]).x;
-    ends[t] = reach(tokens[t]).y;
+    firsts[t] = visible_range(tokens[t]).x;
+    ends[t] = visible_range(tokens[t]).y;
     #end
     if lane < FLASH_TOKENS {
         atomicStore(&peaks[lane], order_of(bitcast<u32>(f32(MASKED))));
@@ -34,8 +34,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var sums: array<array<Octet, 4>, OCTETS_BY_16>;
     var peak = vec4(MASKED);
     var total = vec4(0.0);
-    let end = reach(tile.x + tile.y - 1u).y;
-    for (var first = reach(tile.x).x / PAGE_TOKENS * PAGE_TOKENS; first < end; first += PAGE_TOKENS) {
+    let end = visible_range(tile.x + tile.y - 1u).y;
+    for (var first = visible_range(tile.x).x / PAGE_TOKENS * PAGE_TOKENS; first < end; first += PAGE_TOKENS) {
         let page = token_page(tile.x, first);
         let count = min(PAGE_TOKENS, end - first);
 

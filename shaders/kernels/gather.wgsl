@@ -5,10 +5,10 @@
 
 @group(0) @binding(3) var<storage, read> routes: array<f32>; // [tokens][routes_stride]
 // For as many places as there are experts: an expert's number and its count of routes, those with
-// any coming first. Then each expert's routes, `most_tokens` apart.
+// any coming first. Then each expert's routes, `max_tokens` apart.
 @group(0) @binding(4) var<storage, read_write> members: array<u32>;
 
-var<workgroup> counts: array<u32, MOST_EXPERTS>;
+var<workgroup> counts: array<u32, MAX_EXPERTS>;
 
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
@@ -21,7 +21,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
                 found = select(found, rank, routes[token * routing.routes_stride + routing.used + rank] == f32(expert));
             }
             if found < routing.used {
-                members[2u * routing.experts + expert * routing.most_tokens + count] = token * routing.used + found;
+                members[2u * routing.experts + expert * routing.max_tokens + count] = token * routing.used + found;
                 count++;
             }
         }

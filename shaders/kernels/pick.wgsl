@@ -13,7 +13,7 @@ struct Logits {
 @group(0) @binding(0) var<uniform> shape: Logits;
 @group(0) @binding(3) var<storage, read> logits: array<u32>; // [outputs][stride], as bits
 // Tokens and their logits.
-@group(0) @binding(4) var<storage, read_write> candidates: array<vec2<f32>>; // [outputs][MOST_CANDIDATES]
+@group(0) @binding(4) var<storage, read_write> candidates: array<vec2<f32>>; // [outputs][MAX_CANDIDATES]
 
 // Each lane's largest logit by `order_of`, and its token.
 var<workgroup> maxima: array<vec2<u32>, LANES>;
@@ -60,8 +60,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             let bits = logits[start + token];
             if order_of(bits) >= least {
                 let place = atomicAdd(&listed, 1u);
-                if place < MOST_CANDIDATES {
-                    candidates[group.y * MOST_CANDIDATES + place] = vec2(f32(token), bitcast<f32>(bits));
+                if place < MAX_CANDIDATES {
+                    candidates[group.y * MAX_CANDIDATES + place] = vec2(f32(token), bitcast<f32>(bits));
                 }
             }
         }

@@ -6,8 +6,8 @@
 @group(0) @binding(3) var<storage, read> scores: array<u32>; // [tokens][stride], as bits
 @group(0) @binding(4) var<storage, read_write> routes: array<f32>; // [tokens][routes_stride]
 
-var<workgroup> orders: array<u32, MOST_EXPERTS>;
-var<workgroup> ranked: array<f32, MOST_EXPERTS>;
+var<workgroup> orders: array<u32, MAX_EXPERTS>;
+var<workgroup> ranked: array<f32, MAX_EXPERTS>;
 
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {

@@ -1,6 +1,6 @@
 // The operands of attention.
 #import floats
-#import reach
+#import mask
 
 @group(0) @binding(3) var<storage, read> queries: array<vec4<f32>>; // [tokens][heads][2 * OCTETS]
 @group(0) @binding(4) var<storage, read> keys: array<Stored>;

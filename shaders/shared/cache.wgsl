@@ -24,7 +24,7 @@ struct Heads {
     // How many positions a token sees, up to its own. Zero if it sees its whole sequence.
     window: u32,
     // The room for each head's spans in the partial results.
-    most_spans: u32,
+    max_spans: u32,
 }
 
 @group(0) @binding(0) var<uniform> heads: Heads;

@@ -23,7 +23,7 @@ struct Work {
 fn work_of(group: vec3<u32>) -> Work {
 #if ROUTED
     let expert = members[2u * group.z];
-    return Work(members[2u * group.z + 1u], expert * slab.rows, 2u * slab.experts + expert * slab.most_tokens);
+    return Work(members[2u * group.z + 1u], expert * slab.rows, 2u * slab.experts + expert * slab.max_tokens);
 #else
     return Work(step.counts[slab.scope], 0u, 0u);
 #end

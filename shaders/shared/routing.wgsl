@@ -12,7 +12,7 @@ struct Routing {
     // Of the scores that are routed by, or of the results that are combined.
     stride: u32,
     // The room for each expert's routes in the list of members.
-    most_tokens: u32,
+    max_tokens: u32,
 }
 
 @group(0) @binding(0) var<uniform> routing: Routing;

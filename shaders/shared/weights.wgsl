@@ -36,7 +36,7 @@ struct Slab {
     epsilon: f32,
     activation: u32,
     experts: u32,
-    most_tokens: u32,
+    max_tokens: u32,
     routes_per_input: u32,
 }
 

@@ -15,9 +15,9 @@ pub const FLASH_TOKENS: usize = 32;
 /// The most query heads that one workgroup attends from in decode, as its registers allow.
 pub const MAX_HEADS_TOGETHER: usize = 8;
 /// The most logits that `pick.wgsl` lists for an output.
-pub const MOST_CANDIDATES: usize = 256;
+pub const MAX_CANDIDATES: usize = 256;
 /// The most experts that a layer can route between.
-pub const MOST_EXPERTS: usize = 512;
+pub const MAX_EXPERTS: usize = 512;
 /// Each dispatch multiplies the receipt by this, then adds the step's nonce.
 pub const RECEIPT_FACTOR: u32 = 0x9e37_79b1;
 
@@ -65,7 +65,7 @@ shared_structs! {
         epsilon: f32,
         activation: u32,
         experts: u32,
-        most_tokens: u32,
+        max_tokens: u32,
         routes_per_input: u32,
     }
     /// Parameters of RoPE and attention; see `cache.wgsl`.
@@ -80,10 +80,10 @@ shared_structs! {
         score_scale: f32,
         soft_cap: f32,
         window: u32,
-        most_spans: u32,
+        max_spans: u32,
     }
     /// Parameters of the kernels that route between experts; see `routing.wgsl`.
-    Routing { experts: u32, used: u32, normalised: u32, routes_stride: u32, stride: u32, most_tokens: u32 }
+    Routing { experts: u32, used: u32, normalised: u32, routes_stride: u32, stride: u32, max_tokens: u32 }
     /// Parameters of `norm.wgsl`.
     Norm { width: u32, quads: u32, epsilon: f32, centred: u32, accumulate: u32 }
     /// Parameters of `activate.wgsl`.

@@ -14,7 +14,7 @@ const KERNELS: Files = embed! {
         "spin"
 };
 const SHARED: Files = embed! {
-    "shared": "activation" "attend" "cache" "floats" "half_tiles" "levels" "linear" "narrow" "quantised" "reach"
+    "shared": "activation" "attend" "cache" "floats" "half_tiles" "levels" "linear" "narrow" "quantised" "mask"
         "routing" "sixteen_bit" "step" "weights"
 };
 const FORMATS: Files = embed! {

@@ -83,12 +83,12 @@ pub enum CacheFormat {
 }
 
 macro_rules! variants {
-    ($($name:literal: $kernel:ident in $file:literal, $suits:ident, needs [$($need:ident),*],
+    ($($name:literal: $kernel:ident in $file:literal, $suits:ident, needs [$($requirement:ident),*],
         tile $width:literal x $tokens:literal $(, $constant:ident = $value:literal)*;)*) => {
         &[$(Variant {
             name: $name,
             kernel: Kernel::$kernel,
-            needs: Capabilities::empty()$(.union(Capabilities::$need))*,
+            needs: Capabilities::empty()$(.union(Capabilities::$requirement))*,
             suits: Suits::$suits,
             tile: Tile { width: $width, tokens: $tokens },
             file: $file,
@@ -173,8 +173,8 @@ impl Variant {
             ("PAGE_TOKENS", layout::PAGE_TOKENS as u32),
             ("SPAN_TOKENS", layout::SPAN_TOKENS as u32),
             ("FLASH_TOKENS", layout::FLASH_TOKENS as u32),
-            ("MOST_CANDIDATES", layout::MOST_CANDIDATES as u32),
-            ("MOST_EXPERTS", layout::MOST_EXPERTS as u32),
+            ("MAX_CANDIDATES", layout::MAX_CANDIDATES as u32),
+            ("MAX_EXPERTS", layout::MAX_EXPERTS as u32),
             ("RECEIPT_FACTOR", layout::RECEIPT_FACTOR),
             ("TILE_WIDTH", self.tile.width),
             ("TILE_TOKENS", self.tile.tokens),

@@ -3,7 +3,7 @@
 use super::{Architecture, Net, Task};
 use crate::error::{Problem, quoted};
 use crate::format::Key;
-use crate::graph::{Activation, Attention, Lookup, Pooling, Reach, Rotary, Value};
+use crate::graph::{Activation, Attention, Lookup, Mask, Pooling, Rotary, Value};
 
 pub(super) const BERT: Architecture = Architecture {
     names: &[
@@ -47,7 +47,7 @@ fn forward(net: &mut Net<'_>, is_nomic: bool) -> Result<(), Problem> {
     }
     let attention = net.attention()?;
     let rotary = if is_nomic { attention.rotary.clone() } else { Rotary::default() };
-    let attention = Attention { reach: Reach::Whole, rotary, ..attention };
+    let attention = Attention { mask: Mask::Whole, rotary, ..attention };
     let activation = net.activation(if is_nomic { Activation::Silu } else { Activation::Gelu })?;
     let (width, inner) = (net.settings.width, net.settings.feed_forward);
     net.export.key("attention.causal", false);

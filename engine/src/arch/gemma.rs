@@ -3,7 +3,7 @@
 use super::{Architecture, Net, rotary};
 use crate::error::Problem;
 use crate::format::Key;
-use crate::graph::{Activation, Attention, Reach, Rotary};
+use crate::graph::{Activation, Attention, Mask, Rotary};
 
 const NAMES: &[(&str, &str)] = &[
     ("post_attention_norm", "layers.#.post_attention_layernorm"),
@@ -48,8 +48,8 @@ const BIDIRECTIONAL: Key = Key { gguf: "", config: &["use_bidirectional_attentio
 
 fn gemma2(net: &mut Net<'_>) -> Result<(), Problem> {
     let global = Attention { scale: scale(net, 46)?, soft_cap: net.number(SCORE_CAP)?, ..net.attention()? };
-    let (reaches, cap) = (net.reaches(|layer| layer % 2 == 0)?, net.number(LOGIT_CAP)?);
-    forward(net, &reaches, &global, &global.rotary, false, cap)
+    let (masks, cap) = (net.masks(|layer| layer % 2 == 0)?, net.number(LOGIT_CAP)?);
+    forward(net, &masks, &global, &global.rotary, false, cap)
 }
 
 fn gemma3(net: &mut Net<'_>) -> Result<(), Problem> {
@@ -70,8 +70,8 @@ fn gemma3(net: &mut Net<'_>) -> Result<(), Problem> {
         ..Rotary::default()
     };
     let pattern = net.count(PATTERN)?.unwrap_or(6);
-    let reaches = net.reaches(|layer| (layer + 1) % pattern != 0)?;
-    forward(net, &reaches, &global, &local, true, cap)
+    let masks = net.masks(|layer| (layer + 1) % pattern != 0)?;
+    forward(net, &masks, &global, &local, true, cap)
 }
 
 /// GGUF does not record it. The 27B models, known by their depth, divide by more than a head's size.
@@ -85,7 +85,7 @@ fn scale(net: &mut Net<'_>, depth_of_27b: usize) -> Result<f32, Problem> {
 
 fn forward(
     net: &mut Net<'_>,
-    reaches: &[Reach],
+    masks: &[Mask],
     global: &Attention,
     local: &Rotary,
     norms_heads: bool,
@@ -94,9 +94,9 @@ fn forward(
     let hidden = net.embed((net.settings.width as f32).sqrt());
     net.layers(hidden, |net, layer, hidden| {
         let normed = net.rms_norm("attn_norm", hidden);
-        let (reach, norms) = (reaches[layer], norms_heads.then(|| net.head_norms()));
-        let rotary = if reach == Reach::Causal { &global.rotary } else { local }.clone();
-        let attended = net.attend(normed, Attention { reach, norms, rotary, ..global.clone() });
+        let (mask, norms) = (masks[layer], norms_heads.then(|| net.head_norms()));
+        let rotary = if mask == Mask::Causal { &global.rotary } else { local }.clone();
+        let attended = net.attend(normed, Attention { mask, norms, rotary, ..global.clone() });
         let normed = net.rms_norm("post_attention_norm", attended);
         net.add(hidden, normed);
 

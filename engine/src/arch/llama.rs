@@ -10,7 +10,7 @@ pub(super) const LLAMA: Architecture = Architecture {
 };
 
 fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
-    let attention = Attention { reach: net.reach()?, ..net.attention()? };
+    let attention = Attention { mask: net.mask()?, ..net.attention()? };
     let (activation, routing) = (net.activation(Activation::Silu)?, net.routing(true)?);
 
     let hidden = net.embed(1.0);

@@ -10,7 +10,7 @@ pub(super) const PHI3: Architecture = Architecture {
 };
 
 fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
-    let attention = Attention { reach: net.reach()?, ..net.attention()? };
+    let attention = Attention { mask: net.mask()?, ..net.attention()? };
     let (activation, width, inner) =
         (net.activation(Activation::Silu)?, net.settings.width, net.settings.feed_forward);
 

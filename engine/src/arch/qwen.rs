@@ -17,7 +17,7 @@ const NORMALISED: Key = Key { gguf: "", config: &["norm_topk_prob"] };
 fn forward(net: &mut Net<'_>, norms_heads: bool) -> Result<(), Problem> {
     let (attention, activation) = (net.attention()?, net.activation(Activation::Silu)?);
     let (uses_window, full_layers) = (net.checkpoint.flag(USES_WINDOW)?, net.checkpoint.count(FULL_LAYERS)?);
-    let reaches = net.reaches(|layer| uses_window == Some(true) && layer >= full_layers.unwrap_or(0))?;
+    let masks = net.masks(|layer| uses_window == Some(true) && layer >= full_layers.unwrap_or(0))?;
     let normalised = net.checkpoint.flag(NORMALISED)?.unwrap_or(net.checkpoint.is_gguf());
     let routing = net.routing(normalised)?;
     net.export.require(normalised || routing.is_none(), "experts' shares that do not add up to one");
@@ -26,7 +26,7 @@ fn forward(net: &mut Net<'_>, norms_heads: bool) -> Result<(), Problem> {
     net.layers(hidden, |net, layer, hidden| {
         let normed = net.rms_norm("attn_norm", hidden);
         let norms = norms_heads.then(|| net.head_norms());
-        let attended = net.attend(normed, Attention { norms, reach: reaches[layer], ..attention.clone() });
+        let attended = net.attend(normed, Attention { norms, mask: masks[layer], ..attention.clone() });
         net.add(hidden, attended);
 
         let normed = net.rms_norm("ffn_norm", hidden);

@@ -1,12 +1,12 @@
 //! The settings that transformers have in common. Each one that is read is also noted for export.
 
-use keel_shaders::layout::MOST_EXPERTS;
+use keel_shaders::layout::MAX_EXPERTS;
 use serde_json::Value as Json;
 
 use super::{Net, rotary};
 use crate::error::{Problem, quoted};
 use crate::format::{Key, Metadata, POOLING_FILE};
-use crate::graph::{Activation, Attention, Heads, Pooling, Reach, Routing};
+use crate::graph::{Activation, Attention, Heads, Mask, Pooling, Routing};
 
 const WIDTH: Key = Key { gguf: "embedding_length", config: &["hidden_size", "n_embd"] };
 const FEED_FORWARD: Key = Key { gguf: "feed_forward_length", config: &["intermediate_size", "n_inner"] };
@@ -30,7 +30,7 @@ const USED_EXPERTS: Key = Key { gguf: "expert_used_count", config: &["num_expert
 const EXPERT_WIDTH: Key = Key { gguf: "expert_feed_forward_length", config: &["moe_intermediate_size"] };
 const POOLING: Key = Key { gguf: "pooling_type", config: &[] };
 
-const MOST_LAYERS: usize = 1024;
+const MAX_LAYERS: usize = 1024;
 /// GGUF's number for each, and its two spellings in sentence-transformers.
 const POOLINGS: [(Pooling, usize, &str, &str); 3] = [
     (Pooling::Mean, 1, "pooling_mode_mean_tokens", "mean"),
@@ -96,10 +96,10 @@ impl Net<'_> {
 
     pub(super) fn read_settings(&mut self) -> Result<Settings, Problem> {
         let (width, layers) = (self.required(WIDTH, Self::count)?, self.required(LAYERS, Self::count)?);
-        if layers > MOST_LAYERS {
+        if layers > MAX_LAYERS {
             return Err(Problem::unsupported(
                 format!("a depth of {layers} layers"),
-                format!("up to {MOST_LAYERS}"),
+                format!("up to {MAX_LAYERS}"),
             ));
         }
         Ok(Settings {
@@ -151,30 +151,30 @@ impl Net<'_> {
             scale: (heads.size as f32).powf(-0.5),
             norms: None,
             soft_cap: None,
-            reach: Reach::Causal,
+            mask: Mask::Causal,
         })
     }
 
-    /// Each layer's reach, by `config.json`'s list or else by the architecture's rule.
-    pub(super) fn reaches(&mut self, is_local: impl Fn(usize) -> bool) -> Result<Vec<Reach>, Problem> {
-        let window = self.reach()?;
+    /// Each layer's mask, by `config.json`'s list or else by the architecture's rule.
+    pub(super) fn masks(&mut self, is_local: impl Fn(usize) -> bool) -> Result<Vec<Mask>, Problem> {
+        let window = self.mask()?;
         let listed = self
             .checkpoint
             .list(LAYER_TYPES, |kind| Some(kind.as_str()? == "sliding_attention"))?
             .unwrap_or_default();
-        let reaches = (0..self.settings.layers).map(|layer| {
+        let masks = (0..self.settings.layers).map(|layer| {
             let slides = listed.get(layer).copied().unwrap_or(is_local(layer));
             let is_implied =
                 slides == is_local(layer) && (!slides || self.architecture.name.starts_with("gemma"));
-            self.export.require(is_implied || window == Reach::Causal, "these sliding windows");
-            if slides { window } else { Reach::Causal }
+            self.export.require(is_implied || window == Mask::Causal, "these sliding windows");
+            if slides { window } else { Mask::Causal }
         });
-        Ok(reaches.collect())
+        Ok(masks.collect())
     }
 
     /// A window on every layer, if the model names one. It applies as in `transformers`, though llama.cpp ignores it.
-    pub(super) fn reach(&mut self) -> Result<Reach, Problem> {
-        Ok(self.count(WINDOW)?.map_or(Reach::Causal, Reach::Window))
+    pub(super) fn mask(&mut self) -> Result<Mask, Problem> {
+        Ok(self.count(WINDOW)?.map_or(Mask::Causal, Mask::Window))
     }
 
     /// GGUF implies the activation by the architecture; `config.json` may name another.
@@ -199,9 +199,9 @@ impl Net<'_> {
     pub(super) fn routing(&mut self, normalised: bool) -> Result<Option<Routing>, Problem> {
         let Some(experts) = self.count(EXPERTS)? else { return Ok(None) };
         let used = self.required(USED_EXPERTS, Self::count)?;
-        if experts > MOST_EXPERTS || used > experts {
+        if experts > MAX_EXPERTS || used > experts {
             let what = format!("using {used} of {experts} experts");
-            return Err(Problem::unsupported(what, format!("some or all of up to {MOST_EXPERTS}")));
+            return Err(Problem::unsupported(what, format!("some or all of up to {MAX_EXPERTS}")));
         }
         Ok(Some(Routing { experts, used, normalised }))
     }

@@ -14,7 +14,7 @@ const TURNING_LAYERS: Key = Key { gguf: "", config: &["no_rope_layers"] };
 fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
     let (attention, activation) = (net.attention()?, net.activation(Activation::Silu)?);
     let listed = net.checkpoint.list(TURNING_LAYERS, |flag| Some(flag.as_u64()? != 0))?.unwrap_or_default();
-    let reaches = net.reaches(|_| false)?;
+    let masks = net.masks(|_| false)?;
 
     let hidden = net.embed(1.0);
     net.layers(hidden, |net, layer, hidden| {
@@ -24,7 +24,7 @@ fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
         let rotary = if turns { attention.rotary.clone() } else { Rotary::default() };
 
         let normed = net.rms_norm("attn_norm", hidden);
-        let attended = net.attend(normed, Attention { rotary, reach: reaches[layer], ..attention.clone() });
+        let attended = net.attend(normed, Attention { rotary, mask: masks[layer], ..attention.clone() });
         net.add(hidden, attended);
 
         let normed = net.rms_norm("ffn_norm", hidden);

@@ -14,7 +14,7 @@ use crate::format::{Checkpoint, Format, Matrix, Tensor};
 const UNNEEDED: &[&str] =
     &["rotary_emb.inv_freq", "embeddings.position_ids", "cls.predictions.", "cls.seq_relationship."];
 /// Past this, the settings are not those of the tensors, and more would only bury that.
-const MOST_PROBLEMS: usize = 1000;
+const MAX_PROBLEMS: usize = 1000;
 
 pub(super) struct Weights<'a> {
     checkpoint: &'a Checkpoint,
@@ -67,7 +67,7 @@ impl<'a> Weights<'a> {
     }
 
     pub(super) fn note(&mut self, problem: Problem) {
-        if self.problems.len() < MOST_PROBLEMS && !self.problems.contains(&problem) {
+        if self.problems.len() < MAX_PROBLEMS && !self.problems.contains(&problem) {
             self.problems.push(problem);
         }
     }

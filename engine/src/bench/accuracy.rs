@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Stepper;
 use crate::error::{Error, Result};
-use crate::graph::Wants;
+use crate::graph::Readback;
 use crate::{CpuPrecision, Event, LoadOptions, Model, Request, Source};
 
 /// Tokens in a step of prefill.
@@ -37,15 +37,20 @@ pub fn accuracy(source: Source, options: &LoadOptions) -> Result<Accuracy> {
         (Stepper::new(source.clone(), &on_cpu)?, Stepper::new(source, &options)?);
 
     // Until a device has been timed, it cuts steps into pieces too small for the kernels of prefill.
-    subject.step(subject.batch(&text[..CHUNK], 0, CHUNK, Wants::Best))?;
+    subject.step(subject.batch(&text[..CHUNK], 0, CHUNK, Readback::Best))?;
     let (mut divergences, mut agreed) = (Vec::new(), 0);
     for (index, chunk) in text.chunks(CHUNK).take(CHUNKS).enumerate() {
         let (start, step) = (index * CHUNK, if index + 1 == CHUNKS { 1 } else { CHUNK });
         let mut found = Vec::new();
         for ids in chunk.chunks(step) {
-            found.extend(subject.step(subject.batch(ids, start + found.len(), ids.len(), Wants::Logits))?);
+            found.extend(subject.step(subject.batch(
+                ids,
+                start + found.len(),
+                ids.len(),
+                Readback::Logits,
+            ))?);
         }
-        let expected = reference.step(reference.batch(chunk, start, chunk.len(), Wants::Logits))?;
+        let expected = reference.step(reference.batch(chunk, start, chunk.len(), Readback::Logits))?;
         for (expected, found) in expected.iter().zip(found) {
             let pairs = log_softmax(&expected.logits).zip(log_softmax(&found.logits));
             divergences.push(pairs.map(|(expected, found)| expected.exp() * (expected - found)).sum::<f64>());

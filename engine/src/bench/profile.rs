@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Stepper;
 use crate::error::{Error, Result};
-use crate::graph::{StepTimes, Wants};
+use crate::graph::{Readback, StepTimes};
 use crate::{LoadOptions, Source};
 
 /// Where a model's time goes.
@@ -26,12 +26,12 @@ pub fn profile(source: Source, options: &LoadOptions) -> Result<Profile> {
         )));
     }
     let prompt = vec![0; stepper.context - 1];
-    let chunk = stepper.runner.appetite(false).prefill.min(prompt.len());
+    let chunk = stepper.runner.step_budget(false).prefill.min(prompt.len());
     for (index, ids) in prompt.chunks(chunk).enumerate() {
-        stepper.step(stepper.batch(ids, index * chunk, 1, Wants::Best))?;
+        stepper.step(stepper.batch(ids, index * chunk, 1, Readback::Best))?;
     }
     let mut time = |ids: &[u32], start: usize| {
-        let batch = stepper.batch(ids, start, 1, Wants::Best);
+        let batch = stepper.batch(ids, start, 1, Readback::Best);
         // The second time, drivers that compile on first use have done so.
         stepper.runner.time(batch.clone()).and_then(|_| stepper.runner.time(batch))
     };

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::device::{Policy, Runner};
 use crate::error::{Error, Result};
-use crate::graph::{Batch, Prediction, Wants};
+use crate::graph::{Batch, Prediction, Readback};
 use crate::model::job_for;
 use crate::{DeviceStatus, LoadOptions, Source};
 
@@ -25,10 +25,10 @@ impl Stepper {
     }
 
     /// It predicts after each of its last `outputs` tokens.
-    pub(super) fn batch(&self, ids: &[u32], start: usize, outputs: usize, wants: Wants) -> Batch {
+    pub(super) fn batch(&self, ids: &[u32], start: usize, outputs: usize, readback: Readback) -> Batch {
         let mut batch = Batch::default();
         batch.push_run(ids, start, &self.pages);
-        batch.push_outputs(outputs, wants);
+        batch.push_outputs(outputs, readback);
         batch
     }
 

@@ -25,7 +25,7 @@ pub(crate) struct Reader {
     trimming: bool,
     pub calls: usize,
     /// Nothing is read after this many.
-    most_calls: usize,
+    max_calls: usize,
 }
 
 /// Follows Markdown's blocks of code, in which a call is only being shown.
@@ -57,7 +57,7 @@ impl Reader {
         tags: Option<[String; 2]>,
         marker: String,
         tools: Vec<Tool>,
-        most_calls: usize,
+        max_calls: usize,
     ) -> Self {
         let stage = match &tags {
             Some([open, _]) if prompt.trim_end().ends_with(open) => Stage::Thinking,
@@ -73,7 +73,7 @@ impl Reader {
             fence: Fence::default(),
             trimming: stage == Stage::Thinking,
             calls: 0,
-            most_calls,
+            max_calls,
         }
     }
 
@@ -82,7 +82,7 @@ impl Reader {
     }
 
     pub(crate) fn has_all_calls(&self) -> bool {
-        self.calls >= self.most_calls
+        self.calls >= self.max_calls
     }
 
     /// The tool whose arguments are being written in JSON, and all that has come of them.
@@ -187,7 +187,7 @@ impl Reader {
                 return false;
             }
             Found::Calls(length, mut calls) => {
-                calls.truncate(self.most_calls - self.calls);
+                calls.truncate(self.max_calls - self.calls);
                 self.calls += calls.len();
                 sorted.calls.extend(calls);
                 length

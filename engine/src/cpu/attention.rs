@@ -69,7 +69,7 @@ fn tasks(attention: &Attention, batch: &Batch) -> Vec<Task> {
         for first in run.clone().step_by(TASK_TOKENS) {
             let tokens = first..run.end.min(first + TASK_TOKENS);
             let [start, end] =
-                [tokens.start, tokens.end - 1].map(|token| attention.reach.of(batch.tokens[token]));
+                [tokens.start, tokens.end - 1].map(|token| attention.mask.of(batch.tokens[token]));
             let (start, end) = (start.start / PAGE_TOKENS * PAGE_TOKENS, end.end);
             let span = if run.len() == 1 { SPAN_TOKENS } else { end };
             for kv_head in 0..attention.heads.kv {
@@ -110,7 +110,7 @@ impl Task {
             tiles::multiply_add(simd, lines, keys, PAGE_TOKENS, shares.as_flattened_mut());
 
             for (query, shares) in shares.iter_mut().enumerate() {
-                let seen = attention.reach.of(batch.tokens[self.tokens.start + query / heads.group()]);
+                let seen = attention.mask.of(batch.tokens[self.tokens.start + query / heads.group()]);
                 let [start, end] =
                     [seen.start, seen.end].map(|position| position.saturating_sub(first).min(PAGE_TOKENS));
                 let fade = weigh(simd, shares, start..end, attention.soft_cap, &mut partial.weights[query]);

@@ -33,7 +33,7 @@ pub(super) fn attend(
     output.par_chunks_mut(heads.size).enumerate().for_each(|(index, output)| {
         let (token, head) = (index / heads.query, index % heads.query);
         let query = &turned[token * heads.input_width() + head * heads.size..][..heads.size];
-        let slots = attention.reach.of(batch.tokens[token]).map(|position| {
+        let slots = attention.mask.of(batch.tokens[token]).map(|position| {
             let slot = batch.slot(batch.tokens[token], position);
             (slot / PAGE_TOKENS * heads.kv + head / heads.group(), slot % PAGE_TOKENS)
         });

@@ -4,7 +4,7 @@ use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
 use crate::format::Matrix;
-use crate::graph::{Activation, Batch, Fault, Lookup, Norm, Pooling, Prediction, Wants};
+use crate::graph::{Activation, Batch, Fault, Lookup, Norm, Pooling, Prediction, Readback};
 
 pub(super) fn embed(table: &Matrix, by: Lookup, scale: f32, batch: &Batch, output: &mut [f32]) {
     for (output, token) in output.chunks_mut(table.columns).zip(&batch.tokens) {
@@ -124,10 +124,10 @@ pub(super) fn pick(logits: &[f32], width: usize, batch: &Batch) -> Result<Vec<Pr
         }
         let listed = || (0..).zip(logits.iter().copied());
         let best = listed().fold((0, f32::MIN), |best, next| if next.1 > best.1 { next } else { best }).0;
-        Ok(match output.wants {
-            Wants::Best => Prediction { best, ..Prediction::default() },
-            Wants::Candidates(count) => Prediction::of_candidates(best, listed().collect(), count),
-            Wants::Logits => Prediction { best, logits: logits.to_vec(), ..Prediction::default() },
+        Ok(match output.readback {
+            Readback::Best => Prediction { best, ..Prediction::default() },
+            Readback::Candidates(count) => Prediction::of_candidates(best, listed().collect(), count),
+            Readback::Logits => Prediction { best, logits: logits.to_vec(), ..Prediction::default() },
         })
     });
     predictions.collect()

@@ -7,7 +7,7 @@ use super::link::Link;
 use super::protocol::{Call, Reply, Target};
 use super::verdicts::{Verdict, Verdicts};
 use crate::gpu::probe::{Measured, Timing};
-use crate::gpu::{Choices, Need};
+use crate::gpu::{Choices, Requirement};
 use crate::graph::{Fault, FaultKind};
 
 #[derive(Default)]
@@ -23,19 +23,19 @@ pub(super) fn choose(
     link: &mut Link,
     policy: &Policy,
     target: &Target,
-    needs: &[Need],
+    needs: &[Requirement],
 ) -> Result<Chosen, Fault> {
     let mut verdicts = Verdicts::open(policy.cache.as_deref(), &target.adapter);
     let mut chosen = Chosen::default();
-    for &need in needs {
+    for &requirement in needs {
         let (mut failures, mut winner) = (Vec::new(), None);
-        for tier in tiers(need, target, &policy.pinned) {
+        for tier in tiers(requirement, target, &policy.pinned) {
             let (mut passed, mut is_fresh) = (Vec::new(), false);
             for &variant in &tier {
-                let key = Verdicts::key(need, variant)?;
+                let key = Verdicts::key(requirement, variant)?;
                 let known = verdicts.get(&key, target.timeout);
                 let verdict =
-                    known.clone().map_or_else(|| Verdict::reach(link, target, need, variant), Ok)?;
+                    known.clone().map_or_else(|| Verdict::reach(link, target, requirement, variant), Ok)?;
                 let key = known.is_none().then_some(key);
                 let Verdict::Passed(measured) = verdict else {
                     failures.push((variant, key, verdict));
@@ -45,9 +45,13 @@ pub(super) fn choose(
                 is_fresh |= key.is_some();
             }
             if is_fresh {
-                race_the_leaders(link, target, need, &mut passed);
+                race_the_leaders(link, target, requirement, &mut passed);
                 for &(variant, measured) in &passed {
-                    verdicts.insert(Verdicts::key(need, variant)?, Verdict::Passed(measured), target.timeout);
+                    verdicts.insert(
+                        Verdicts::key(requirement, variant)?,
+                        Verdict::Passed(measured),
+                        target.timeout,
+                    );
                 }
             }
             winner = fastest(&passed);
@@ -58,7 +62,7 @@ pub(super) fn choose(
 
         let mut complaints = Vec::new();
         for (variant, key, verdict) in failures {
-            let name = need.label(variant.name);
+            let name = requirement.label(variant.name);
             complaints.extend(verdict.complaint().map(|why| format!("the kernel {name} was dropped: {why}")));
             // Remembered only when it costs no more than speed, so that it never bars the adapter.
             if let Some(key) = key.filter(|_| winner.is_some()) {
@@ -67,7 +71,7 @@ pub(super) fn choose(
         }
         let (winner, measured) =
             winner.ok_or_else(|| Fault::new(FaultKind::Rejected, complaints.join("; ")))?;
-        chosen.choices.variants.push((need, winner.name.into()));
+        chosen.choices.variants.push((requirement, winner.name.into()));
         chosen.timings.push(measured.timing);
         chosen.dropped.extend(complaints);
     }
@@ -75,9 +79,13 @@ pub(super) fn choose(
 }
 
 /// The variants to try, in groups. A group is compiled only if all before it have failed.
-pub(super) fn tiers(need: Need, target: &Target, pinned: &[&Variant]) -> Vec<Vec<&'static Variant>> {
+pub(super) fn tiers(
+    requirement: Requirement,
+    target: &Target,
+    pinned: &[&Variant],
+) -> Vec<Vec<&'static Variant>> {
     let unsuited = if target.adapter.is_software() { Suits::Hardware } else { Suits::Software };
-    let possible = need.variants().filter(|variant| target.capabilities.contains(variant.needs));
+    let possible = requirement.variants().filter(|variant| target.capabilities.contains(variant.needs));
     let (preferred, others): (Vec<_>, Vec<_>) = possible.partition(|variant| pinned.contains(variant));
     let (last, suited): (Vec<_>, Vec<_>) = others.into_iter().partition(|variant| variant.suits == unsuited);
     [preferred, suited].into_iter().chain(last.into_iter().rev().map(|variant| vec![variant])).collect()
@@ -100,7 +108,12 @@ fn handicapped((variant, measured): &Passed) -> f64 {
 
 /// Times taken one after another can be off by half. So the best two, if they are that close, run side
 /// by side, and their times are corrected. If that fails, the times stand.
-pub(super) fn race_the_leaders(link: &mut Link, target: &Target, need: Need, passed: &mut [Passed]) {
+pub(super) fn race_the_leaders(
+    link: &mut Link,
+    target: &Target,
+    requirement: Requirement,
+    passed: &mut [Passed],
+) {
     passed.sort_by(|a, b| handicapped(a).total_cmp(&handicapped(b)));
     let [first, second, ..] = passed else { return };
     let (is_close, variants): (_, [String; 2]) = (
@@ -110,8 +123,8 @@ pub(super) fn race_the_leaders(link: &mut Link, target: &Target, need: Need, pas
     let (true, Some(first), Some(second)) = (is_close, &mut first.1.timing, &mut second.1.timing) else {
         return;
     };
-    let names = need.label(&variants.join(" against "));
-    match link.call(Call::Race { target: target.clone(), need, variants }) {
+    let names = requirement.label(&variants.join(" against "));
+    match link.call(Call::Race { target: target.clone(), requirement, variants }) {
         Ok(Reply::Raced(ratio)) => {
             let best = first.pace().min(second.pace());
             first.seconds = first.work * best * ratio.recip().max(1.0);

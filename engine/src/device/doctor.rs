@@ -13,7 +13,7 @@ use super::verdicts::{Verdict, Verdicts};
 use super::{DeviceOptions, Policy};
 use crate::error::{Error, Result};
 use crate::gpu::probe::{Measured, error_budget};
-use crate::gpu::{AdapterInfo, MatrixShape, Need};
+use crate::gpu::{AdapterInfo, MatrixShape, Requirement};
 use crate::graph::{Fault, FaultKind};
 
 const FXC_ADVICE: &str = "shaders seem to be compiled by FXC, which has no subgroups and no f16, emulates int8 dot \
@@ -137,7 +137,7 @@ pub fn examine(
     thorough: bool,
     progress: impl FnMut(&str, &KernelReport),
 ) -> Result<Report> {
-    examine_under(&Policy::new(options)?, &Need::sample(thorough), progress)
+    examine_under(&Policy::new(options)?, &Requirement::sample(thorough), progress)
 }
 
 /// Like [`examine`], but it only describes the adapters. None is tested, so each counts as usable.
@@ -147,7 +147,7 @@ pub fn list(options: &DeviceOptions) -> Result<Report> {
 
 pub(super) fn examine_under(
     policy: &Policy,
-    needs: &[Need],
+    needs: &[Requirement],
     mut progress: impl FnMut(&str, &KernelReport),
 ) -> Result<Report> {
     let mut link = Link::new(policy);
@@ -185,7 +185,7 @@ fn examine_adapter(
     policy: &Policy,
     number: usize,
     adapter: &AdapterInfo,
-    needs: &[Need],
+    needs: &[Requirement],
     progress: &mut dyn FnMut(&KernelReport),
 ) -> Result<AdapterReport> {
     let capabilities = adapter.advertised - policy.disabled;
@@ -200,9 +200,9 @@ fn examine_adapter(
     // Results are always fresh. They replace what the cache held, so a mended driver is used at once.
     let mut verdicts = Verdicts::open(policy.cache.as_deref(), adapter);
     let (mut kernels, mut is_usable, mut broken) = (Vec::<KernelReport>::new(), true, None::<Fault>);
-    for &need in needs {
+    for &requirement in needs {
         let (first, mut results) = (kernels.len(), Vec::new());
-        for variant in need.variants() {
+        for variant in requirement.variants() {
             let verdict = capabilities.contains(variant.needs).then(|| {
                 if let Some(refusal) =
                     refusal.as_ref().filter(|_| !target.capabilities.contains(variant.needs))
@@ -210,10 +210,10 @@ fn examine_adapter(
                     return Verdict::Failed(refusal.clone());
                 }
                 let reached =
-                    broken.clone().map_or_else(|| Verdict::reach(link, &target, need, variant), Err);
+                    broken.clone().map_or_else(|| Verdict::reach(link, &target, requirement, variant), Err);
                 reached.unwrap_or_else(|fault| Verdict::Failed(broken.insert(fault).clone()))
             });
-            kernels.push(kernel_report(need, variant, verdict.as_ref()));
+            kernels.push(kernel_report(requirement, variant, verdict.as_ref()));
             kernels.last().inspect(|kernel| progress(kernel));
             results.extend(verdict.map(|verdict| (variant, verdict)));
         }
@@ -222,11 +222,11 @@ fn examine_adapter(
             Some((_, Verdict::Passed(measured))) => Some((variant, *measured)),
             _ => None,
         };
-        let mut tiers = tiers(need, &target, &policy.pinned)
+        let mut tiers = tiers(requirement, &target, &policy.pinned)
             .into_iter()
             .map(|tier| tier.into_iter().filter_map(passed).collect());
         let mut leaders: Vec<Passed> = tiers.find(|passed: &Vec<_>| !passed.is_empty()).unwrap_or_default();
-        race_the_leaders(link, &target, need, &mut leaders);
+        race_the_leaders(link, &target, requirement, &mut leaders);
         let winner = fastest(&leaders);
         for (variant, verdict) in &mut results {
             if let Some(&(_, measured)) = leaders.iter().find(|(leader, _)| leader == variant) {
@@ -239,7 +239,8 @@ fn examine_adapter(
         is_usable &= winner.is_some();
         for (variant, verdict) in results.into_iter().filter(|_| winner.is_some() && broken.is_none()) {
             verdicts.insert(
-                Verdicts::key(need, variant).map_err(|fault| Error::Device { causes: vec![fault.detail] })?,
+                Verdicts::key(requirement, variant)
+                    .map_err(|fault| Error::Device { causes: vec![fault.detail] })?,
                 verdict,
                 target.timeout,
             );
@@ -269,7 +270,7 @@ fn examine_adapter(
     })
 }
 
-fn kernel_report(need: Need, variant: &Variant, verdict: Option<&Verdict>) -> KernelReport {
+fn kernel_report(requirement: Requirement, variant: &Variant, verdict: Option<&Verdict>) -> KernelReport {
     let (outcome, measured): (_, Option<&Measured>) = match verdict {
         None => (Outcome::Unsupported, None),
         Some(Verdict::Passed(measured)) => (Outcome::Passed, Some(measured)),
@@ -282,7 +283,7 @@ fn kernel_report(need: Need, variant: &Variant, verdict: Option<&Verdict>) -> Ke
     };
     KernelReport {
         variant: variant.name.into(),
-        compiled_for: need.detail.to_string(),
+        compiled_for: requirement.detail.to_string(),
         needs: names(variant.needs),
         outcome,
         cause: verdict.and_then(Verdict::complaint),

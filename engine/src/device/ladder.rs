@@ -2,7 +2,7 @@
 
 use keel_shaders::Capabilities;
 
-use super::Appetite;
+use super::StepBudget;
 use super::list::Device;
 use crate::graph::{Fault, FaultKind};
 
@@ -10,7 +10,7 @@ use crate::graph::{Fault, FaultKind};
 const STEPS_TO_FORGIVE: u32 = 256;
 /// How much failure in a row the last device is allowed. Most faults count one.
 const PATIENCE: u32 = 6;
-const MOST_SQUEEZES: i32 = 2;
+const MAX_OFFLOADS: i32 = 2;
 
 pub(super) struct Ladder {
     devices: Vec<Device>,
@@ -21,7 +21,7 @@ pub(super) struct Ladder {
     dropped: Capabilities,
     pub wide_cache: bool,
     /// How often the present device has been given less of the model.
-    pub squeezes: i32,
+    pub offloads: i32,
     /// Good steps since the present device last failed, if it has.
     good_steps: Option<u32>,
     /// Failure since a token was last made.
@@ -35,7 +35,7 @@ pub(super) enum Move {
     /// Activations and the KV cache are f32 from now on.
     Widen,
     /// The device gets less of the model.
-    Squeeze,
+    Offload,
     Drop(&'static str),
     Abandon,
 }
@@ -48,7 +48,7 @@ impl Ladder {
             is_short: false,
             dropped: Capabilities::empty(),
             wide_cache: false,
-            squeezes: 0,
+            offloads: 0,
             good_steps: None,
             stalled: 0,
         }
@@ -64,11 +64,11 @@ impl Ladder {
         &self.devices[self.position..]
     }
 
-    pub(super) fn appetite(&self) -> Appetite {
+    pub(super) fn step_budget(&self) -> StepBudget {
         match self.device() {
-            Some(Device::Gpu(adapter)) if adapter.is_software() => Appetite::SOFTWARE,
-            Some(Device::Gpu(_)) => Appetite::HARDWARE,
-            _ => Appetite::CPU,
+            Some(Device::Gpu(adapter)) if adapter.is_software() => StepBudget::SOFTWARE,
+            Some(Device::Gpu(_)) => StepBudget::HARDWARE,
+            _ => StepBudget::CPU,
         }
     }
 
@@ -78,7 +78,7 @@ impl Ladder {
 
     /// Whether faults have cost it a device or a capability.
     pub(super) fn is_degraded(&self) -> bool {
-        self.position > 0 || self.is_short || self.squeezes > 0 || !self.dropped.is_empty()
+        self.position > 0 || self.is_short || self.offloads > 0 || !self.dropped.is_empty()
     }
 
     pub(super) fn record_step(&mut self, made_a_token: bool) {
@@ -130,16 +130,16 @@ impl Ladder {
             return Move::Drop(name);
         }
         let has_next = self.position + 1 < self.devices.len();
-        let can_shed = self.squeezes < MOST_SQUEEZES && has_next && self.devices.contains(&Device::Cpu);
+        let can_shed = self.offloads < MAX_OFFLOADS && has_next && self.devices.contains(&Device::Cpu);
         if fault.kind == FaultKind::OutOfMemory && repeated && can_shed {
-            self.squeezes += 1;
-            return Move::Squeeze;
+            self.offloads += 1;
+            return Move::Offload;
         }
         if self.stalled < PATIENCE && !(repeated && has_next) {
             return Move::Retry;
         }
         (self.position, self.dropped) = (self.position + 1, Capabilities::empty());
-        (self.good_steps, self.stalled, self.squeezes) = (None, 0, 0);
+        (self.good_steps, self.stalled, self.offloads) = (None, 0, 0);
         Move::Abandon
     }
 }

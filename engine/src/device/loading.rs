@@ -16,7 +16,7 @@ use super::planning::Rooms;
 use super::protocol::{Call, Part, Reply, Target};
 use super::{DeviceStatus, Job, Placement, Policy, overflow};
 use crate::cpu::Multiplier;
-use crate::gpu::Need;
+use crate::gpu::Requirement;
 use crate::graph::{Capacity, Fault};
 
 pub(super) struct Loading<'a> {
@@ -40,10 +40,10 @@ impl Loading<'_> {
         } else {
             self.job.cache
         };
-        let capacity = self.job.capacity(self.ladder.appetite(), cache);
+        let capacity = self.job.capacity(self.ladder.step_budget(), cache);
         let demand = Demand { graph: &self.job.graph, capacity, gpu_layers: self.job.gpu_layers };
         let rooms =
-            Rooms::survey(self.link, self.policy, self.ladder.remaining(), demand, self.ladder.squeezes)?;
+            Rooms::survey(self.link, self.policy, self.ladder.remaining(), demand, self.ladder.offloads)?;
         let (shares, left_out) = overflow::place(self.link, self.policy, demand, &rooms)?;
         let first = &rooms.each[0];
         if shares[0].device != first.device || shares[0].stages.start > demand.first_on_gpus() {
@@ -118,7 +118,7 @@ impl Loading<'_> {
         for pinned in self.policy.pinned.iter().filter(|pinned| !target.capabilities.contains(pinned.needs)) {
             log::warn!("KEEL_KERNELS names {}, which {} cannot run", pinned.name, device.label());
         }
-        let needs = Need::of(&self.job.graph.part(stages.clone()), capacity.cache);
+        let needs = Requirement::of(&self.job.graph.part(stages.clone()), capacity.cache);
         let Chosen { choices, dropped, .. } = choose(self.link, self.policy, &target, &needs)?;
         *self.in_use |= choices.capabilities();
         if !status.is_gpu {
@@ -126,7 +126,7 @@ impl Loading<'_> {
             status.fallbacks.extend(disabled.map(|name| format!("{name} is turned off by KEEL_DISABLE")));
             (status.name, status.driver) = (adapter.name.clone(), adapter.driver.clone());
             (status.backend, status.is_gpu) = (adapter.api.name().into(), true);
-            status.kernels.extend(choices.variants.iter().map(|(need, name)| need.label(name)));
+            status.kernels.extend(choices.variants.iter().map(|(requirement, name)| requirement.label(name)));
         }
         status.fallbacks.extend(dropped.clone());
         status.dropped_kernels.extend(dropped);

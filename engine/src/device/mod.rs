@@ -29,7 +29,7 @@ mod worker;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use job::{Appetite, Job};
+pub(crate) use job::{Job, StepBudget};
 pub use options::DeviceOptions;
 pub(crate) use options::Policy;
 pub use placement::MemoryPlan;

@@ -14,7 +14,7 @@ use super::planning::Rooms;
 use super::protocol::{Call, Reply, Target};
 use crate::format::Format;
 use crate::gpu::probe::Timing;
-use crate::gpu::{AdapterInfo, Need};
+use crate::gpu::{AdapterInfo, Requirement};
 use crate::graph::{Fault, FaultKind, Graph};
 
 /// The products of decode and of prefill, with how many tokens of each a typical exchange has for one of its answer.
@@ -40,7 +40,7 @@ pub(super) fn place(
         let others: Vec<_> = kept.iter().filter(|other| other.device != room.device).cloned().collect();
         // It stays, however slow, if the model does not fit without it.
         let Ok(without) = demand.place(&others, rooms.host) else { continue };
-        let needs = EXCHANGE.map(|(kernel, _)| Need::weights(kernel, commonest_format(demand.graph)));
+        let needs = EXCHANGE.map(|(kernel, _)| Requirement::weights(kernel, commonest_format(demand.graph)));
         let on_gpu = seconds_on_gpu(link, policy, adapter, room.bytes(rooms.host), needs);
         let on_gpu = on_gpu.map_err(|fault| fault.on(&room.device.key()))?;
         let on_cpu =
@@ -75,7 +75,7 @@ fn seconds_on_gpu(
     policy: &Policy,
     adapter: &AdapterInfo,
     room: u64,
-    needs: [Need; 2],
+    needs: [Requirement; 2],
 ) -> Result<f64, Fault> {
     let capabilities = adapter.advertised - policy.disabled;
     let (target, _) =
@@ -84,10 +84,12 @@ fn seconds_on_gpu(
 }
 
 /// It is measured at each load, since other programs may have been using the CPU at an earlier one.
-fn seconds_on_cpu(link: &mut Link, policy: &Policy, needs: [Need; 2]) -> Result<f64, Fault> {
-    let timings = needs.map(|need| match link.call(Call::TimeCpu { need, precision: policy.precision }) {
-        Ok(Reply::CpuTiming(timing)) => Ok(timing),
-        other => Err(other.err().unwrap_or_else(Fault::misunderstood).on(&Device::Cpu.key())),
+fn seconds_on_cpu(link: &mut Link, policy: &Policy, needs: [Requirement; 2]) -> Result<f64, Fault> {
+    let timings = needs.map(|requirement| {
+        match link.call(Call::TimeCpu { requirement, precision: policy.precision }) {
+            Ok(Reply::CpuTiming(timing)) => Ok(timing),
+            other => Err(other.err().unwrap_or_else(Fault::misunderstood).on(&Device::Cpu.key())),
+        }
     });
     Ok(exchange_seconds(timings.into_iter().collect::<Result<Vec<_>, _>>()?))
 }

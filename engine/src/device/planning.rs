@@ -5,12 +5,12 @@ use super::link::Link;
 use super::list::Device;
 use super::placement::Demand;
 use super::room::Room;
-use super::{Appetite, Job, Policy};
+use super::{Job, Policy, StepBudget};
 use crate::gpu::{AdapterInfo, Heap};
 use crate::graph::Fault;
 
 /// How much of its share a device keeps each time that it runs out of memory.
-const SQUEEZE: f64 = 0.7;
+const KEPT_AFTER_OFFLOAD: f64 = 0.7;
 
 pub(super) struct Rooms {
     /// In the order to fill them. The first is the device that the model is meant for.
@@ -19,13 +19,13 @@ pub(super) struct Rooms {
 }
 
 impl Rooms {
-    /// The first of `devices` has run out of memory `squeezes` times.
+    /// The first of `devices` has run out of memory `offloads` times.
     pub(super) fn survey(
         link: &mut Link,
         policy: &Policy,
         devices: &[Device],
         demand: Demand<'_>,
-        squeezes: i32,
+        offloads: i32,
     ) -> Result<Self, Fault> {
         let (host, whole) = ((policy.host)().beside(policy.ledger.pinned()), demand.whole().total());
         let (mut each, mut cards) = (Vec::<Room>::new(), Vec::<&AdapterInfo>::new());
@@ -42,12 +42,12 @@ impl Rooms {
                 continue;
             }
             let mut room = Room::of(adapter, memory.as_ref(), policy.ledger.held_on(adapter), policy.memory);
-            if each.is_empty() && squeezes > 0 {
+            if each.is_empty() && offloads > 0 {
                 // Some drivers of integrated GPUs keep buffers to the local heaps.
                 let local = memory
                     .map(|memory| memory.heaps.iter().filter(|heap| heap.is_local).map(Heap::free).sum());
                 let failed = room.bytes(host).min(whole).min(local.unwrap_or(u64::MAX));
-                room = room.at_most((failed as f64 * SQUEEZE.powi(squeezes)) as u64);
+                room = room.at_most((failed as f64 * KEPT_AFTER_OFFLOAD.powi(offloads)) as u64);
             }
             cards.push(adapter);
             each.push(room);
@@ -74,9 +74,12 @@ pub(crate) fn crowded_adapters(job: &Job, policy: &Policy) -> Vec<String> {
     let mut link = Link::new(policy);
     let devices = policy.list.resolve(&link.adapters().0).0;
     let Some(Device::Gpu(best)) = devices.first() else { return Vec::new() };
-    let appetite = if best.is_software() { Appetite::SOFTWARE } else { Appetite::HARDWARE };
-    let demand =
-        Demand { graph: &job.graph, capacity: job.capacity(appetite, job.cache), gpu_layers: job.gpu_layers };
+    let step_budget = if best.is_software() { StepBudget::SOFTWARE } else { StepBudget::HARDWARE };
+    let demand = Demand {
+        graph: &job.graph,
+        capacity: job.capacity(step_budget, job.cache),
+        gpu_layers: job.gpu_layers,
+    };
     // Loading meets a driver's fault again, and deals with it.
     let Ok(Rooms { each, host }) = Rooms::survey(&mut link, policy, &devices, demand, 0) else {
         return Vec::new();

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::cpu::CpuPrecision;
 use crate::format::Location;
 use crate::gpu::probe::{Measured, Timing};
-use crate::gpu::{AdapterInfo, Api, Choices, Memory, Need};
+use crate::gpu::{AdapterInfo, Api, Choices, Memory, Requirement};
 use crate::graph::{Batch, Capacity, Fault, Prediction, StepTimes};
 
 /// An adapter, and how to open it.
@@ -35,9 +35,9 @@ pub(super) enum Call {
     Adapters(Api),
     Memory(AdapterInfo),
     Open(Target),
-    Probe { target: Target, need: Need, variant: String },
-    Race { target: Target, need: Need, variants: [String; 2] },
-    TimeCpu { need: Need, precision: CpuPrecision },
+    Probe { target: Target, requirement: Requirement, variant: String },
+    Race { target: Target, requirement: Requirement, variants: [String; 2] },
+    TimeCpu { requirement: Requirement, precision: CpuPrecision },
     Load { location: Location, fingerprint: u64, capacity: Capacity, parts: Vec<Part> },
     Step(Batch),
     Time(Batch),
@@ -62,7 +62,7 @@ pub(super) enum Reply {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Message {
     /// The call is still making progress.
-    Pulse,
+    Heartbeat,
     /// The call has moved on to the device of this key.
     Using(String),
     Done(Result<Reply, Fault>),

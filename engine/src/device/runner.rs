@@ -12,14 +12,14 @@ use super::list::{Device, DeviceList};
 use super::loading::Loading;
 use super::protocol::{Call, Reply};
 use super::verdicts::Verdicts;
-use super::{Appetite, DeviceStatus, Job, Policy};
+use super::{DeviceStatus, Job, Policy, StepBudget};
 use crate::error::{Error, Problem, ProblemKind, Result};
 use crate::graph::{Batch, Fault, FaultKind, Prediction, StepTimes};
 
 /// How long a model stays on a worse device before the better ones get another chance, between
 /// requests. It doubles each time.
-const FIRST_PENANCE: Duration = Duration::from_secs(60);
-const MOST_CAUSES: usize = 32;
+const FIRST_BACKOFF: Duration = Duration::from_secs(60);
+const MAX_CAUSES: usize = 32;
 
 pub(crate) struct Runner {
     job: Job,
@@ -37,7 +37,7 @@ pub(crate) struct Runner {
     /// Whether the latest of them shows that the model is at fault, and no device.
     is_damaged: bool,
     last_fault: Instant,
-    penance: Duration,
+    backoff: Duration,
     status: Arc<Mutex<DeviceStatus>>,
 }
 
@@ -57,7 +57,7 @@ impl Runner {
             causes: Vec::new(),
             is_damaged: false,
             last_fault: Instant::now(),
-            penance: FIRST_PENANCE,
+            backoff: FIRST_BACKOFF,
             status,
         }
     }
@@ -66,10 +66,10 @@ impl Runner {
     /// deserves another chance, starts from the top of the list and says that the KV cache is gone.
     pub(crate) fn wake(&mut self) -> Result<bool> {
         if self.ladder.device().is_some() {
-            if !self.ladder.is_degraded() || self.last_fault.elapsed() < self.penance {
+            if !self.ladder.is_degraded() || self.last_fault.elapsed() < self.backoff {
                 return Ok(false);
             }
-            self.penance = self.penance.saturating_mul(2);
+            self.backoff = self.backoff.saturating_mul(2);
         }
         self.link.dismiss();
         let (adapters, mut notes) =
@@ -81,10 +81,10 @@ impl Runner {
     }
 
     /// What the next step may hold. Smaller chunks of a prompt keep other streams flowing.
-    pub(crate) fn appetite(&self, is_decoding: bool) -> Appetite {
-        let appetite = self.ladder.appetite();
+    pub(crate) fn step_budget(&self, is_decoding: bool) -> StepBudget {
+        let step_budget = self.ladder.step_budget();
         let share = if is_decoding && !self.job.graph.needs_whole_sequences() { 4 } else { 1 };
-        Appetite { prefill: self.job.prefill(appetite) / share, ..appetite }
+        StepBudget { prefill: self.job.prefill(step_budget) / share, ..step_budget }
     }
 
     /// The predictions, or none if the device failed and was rebuilt with an empty KV cache.
@@ -166,11 +166,11 @@ impl Runner {
         match next {
             Move::Retry => log::warn!("{cause}; rebuilding"),
             Move::Widen => self.fallbacks.push(format!("{cause}; moved to f32")),
-            Move::Squeeze => self.fallbacks.push(format!("{cause}; gave it fewer layers")),
+            Move::Offload => self.fallbacks.push(format!("{cause}; gave it fewer layers")),
             Move::Drop(capability) => self.fallbacks.push(format!("{cause}; gave up {capability}")),
             Move::Abandon => self.fallbacks.push(format!("{cause}; gave up the device")),
         }
-        if !self.causes.contains(&cause) && self.causes.len() < MOST_CAUSES {
+        if !self.causes.contains(&cause) && self.causes.len() < MAX_CAUSES {
             self.causes.push(cause.clone());
         }
         {

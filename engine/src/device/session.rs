@@ -16,40 +16,40 @@ use crate::arch;
 use crate::cpu::{Cpu, CpuPrecision};
 use crate::format::{Checkpoint, Location};
 use crate::gpu::probe::FullSize;
-use crate::gpu::{self, AdapterInfo, Api, Choices, Context, Gpu, Memory, Need, SharedDevice, probe};
+use crate::gpu::{self, AdapterInfo, Api, Choices, Context, Gpu, Memory, Requirement, SharedDevice, probe};
 use crate::graph::{
-    Announce, Backend, Batch, Capacity, Chain, Fault, FaultKind, Graph, Prediction, Pulse, Segment,
+    Announce, Backend, Batch, Capacity, Chain, Fault, FaultKind, Graph, Heartbeat, Prediction, Segment,
     StepTimes, Value,
 };
 
-const PULSE_INTERVAL: Duration = Duration::from_millis(200);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(super) struct Session {
-    pulse: Pulse,
+    heartbeat: Heartbeat,
     announce: Announce,
-    /// Set during work that touches no driver. That cannot hang, so a timer pulses for it.
+    /// Set during work that touches no driver. That cannot hang, so a timer sends its heartbeats.
     off_device: Arc<AtomicBool>,
     shared: Option<SharedDevice>,
     model: Option<Chain>,
     /// The latest, since the variants of a kernel are probed in a row.
-    full_size: Option<((Target, Need), Arc<FullSize>)>,
+    full_size: Option<((Target, Requirement), Arc<FullSize>)>,
     contexts: Vec<(Target, Arc<Context>)>,
     adapters: HashMap<Api, Vec<(AdapterInfo, wgpu::Adapter)>>,
 }
 
 impl Session {
-    pub(super) fn new(Signals { pulse, announce }: Signals) -> Self {
+    pub(super) fn new(Signals { heartbeat, announce }: Signals) -> Self {
         let off_device = Arc::new(AtomicBool::new(false));
-        let (flag, timer_pulse) = (Arc::downgrade(&off_device), Arc::downgrade(&pulse));
+        let (flag, timer_heartbeat) = (Arc::downgrade(&off_device), Arc::downgrade(&heartbeat));
         // If it cannot start, long work on the CPU meets the same deadline as a GPU's.
-        let _ = std::thread::Builder::new().name("keel-pulse".into()).spawn(move || {
+        let _ = std::thread::Builder::new().name("keel-heartbeat".into()).spawn(move || {
             while let Some(off_device) = flag.upgrade().map(|flag| flag.load(Ordering::Relaxed)) {
-                timer_pulse.upgrade().filter(|_| off_device).inspect(|pulse| pulse());
-                std::thread::sleep(PULSE_INTERVAL);
+                timer_heartbeat.upgrade().filter(|_| off_device).inspect(|heartbeat| heartbeat());
+                std::thread::sleep(HEARTBEAT_INTERVAL);
             }
         });
         Self {
-            pulse,
+            heartbeat,
             announce,
             off_device,
             shared: None,
@@ -80,22 +80,24 @@ impl Session {
         if let Some((_, context)) = self.contexts.iter().find(|(open, _)| *open == target) {
             return Ok(Arc::clone(context));
         }
-        let (adapter, pulse) = (self.adapter(&target.adapter)?, Arc::clone(&self.pulse));
+        let (adapter, heartbeat) = (self.adapter(&target.adapter)?, Arc::clone(&self.heartbeat));
         let context = Arc::new(match &self.shared {
-            Some(shared) => Context::borrow(shared, target.timeout, pulse),
-            None => Context::open(&adapter, target.capabilities, adapter.limits(), target.timeout, pulse)?,
+            Some(shared) => Context::borrow(shared, target.timeout, heartbeat),
+            None => {
+                Context::open(&adapter, target.capabilities, adapter.limits(), target.timeout, heartbeat)?
+            }
         });
         self.contexts.push((target, Arc::clone(&context)));
         Ok(context)
     }
 
-    fn full_size(&mut self, target: &Target, need: Need) -> Result<Arc<FullSize>, Fault> {
-        let key = (target.clone(), need);
+    fn full_size(&mut self, target: &Target, requirement: Requirement) -> Result<Arc<FullSize>, Fault> {
+        let key = (target.clone(), requirement);
         let problem = match self.full_size.take().filter(|(known, _)| *known == key) {
             Some((_, problem)) => problem,
             None => {
                 self.off_device.store(true, Ordering::Relaxed);
-                let problem = FullSize::new(need, target.adapter.is_software(), target.room);
+                let problem = FullSize::new(requirement, target.adapter.is_software(), target.room);
                 self.off_device.store(false, Ordering::Relaxed);
                 Arc::new(problem?)
             }
@@ -142,7 +144,7 @@ impl Session {
     ) -> Result<(Box<dyn Backend>, Option<u64>), Fault> {
         let Some((target, choices)) = gpu else {
             let cpu = Cpu::new(graph, capacity, precision)?;
-            return Ok((Box::new(Pulsed(cpu, Arc::clone(&self.off_device))), None));
+            return Ok((Box::new(WithHeartbeat(cpu, Arc::clone(&self.off_device))), None));
         };
         let context = self.context(target)?;
         Ok((Box::new(Gpu::new(Arc::clone(&context), graph, capacity, &choices)?), context.allocated()))
@@ -154,21 +156,23 @@ impl Session {
                 Ok(Reply::Adapters(self.adapters(api).iter().map(|(info, _)| info.clone()).collect()))
             }
             Call::Open(target) => self.context(target).map(|_| Reply::Opened),
-            Call::Probe { target, need, variant } => {
+            Call::Probe { target, requirement, variant } => {
                 let variant = Variant::named(&variant).ok_or_else(Fault::misunderstood)?;
-                let full_size = need.is_timed().then(|| self.full_size(&target, need)).transpose()?;
-                probe::measure(&self.context(target)?, need, variant, full_size.as_deref())
+                let full_size =
+                    requirement.is_timed().then(|| self.full_size(&target, requirement)).transpose()?;
+                probe::measure(&self.context(target)?, requirement, variant, full_size.as_deref())
                     .map(Reply::Measured)
             }
-            Call::Race { target, need, variants } => {
+            Call::Race { target, requirement, variants } => {
                 let [first, second] =
                     variants.map(|name| Variant::named(&name).ok_or_else(Fault::misunderstood));
-                let full_size = self.full_size(&target, need)?;
-                probe::race(&self.context(target)?, need, [first?, second?], &full_size).map(Reply::Raced)
+                let full_size = self.full_size(&target, requirement)?;
+                probe::race(&self.context(target)?, requirement, [first?, second?], &full_size)
+                    .map(Reply::Raced)
             }
-            Call::TimeCpu { need, precision } => {
+            Call::TimeCpu { requirement, precision } => {
                 self.off_device.store(true, Ordering::Relaxed);
-                probe::time_cpu(need, precision).map(Reply::CpuTiming)
+                probe::time_cpu(requirement, precision).map(Reply::CpuTiming)
             }
             Call::Memory(adapter) => Ok(Reply::Memory(Memory::of(&self.adapter(&adapter)?))),
             Call::Load { location, fingerprint, capacity, parts } => {
@@ -197,10 +201,10 @@ impl Handler for Session {
     }
 }
 
-/// The CPU, with the flag that has the timer pulse while it works.
-struct Pulsed(Cpu, Arc<AtomicBool>);
+/// The CPU, with the flag that has the timer send heartbeats while it works.
+struct WithHeartbeat(Cpu, Arc<AtomicBool>);
 
-impl Pulsed {
+impl WithHeartbeat {
     fn work<T>(&mut self, work: impl FnOnce(&mut Cpu) -> T) -> T {
         self.1.store(true, Ordering::Relaxed);
         let result = work(&mut self.0);
@@ -209,7 +213,7 @@ impl Pulsed {
     }
 }
 
-impl Backend for Pulsed {
+impl Backend for WithHeartbeat {
     fn step(&mut self, batch: &Batch) -> Result<Vec<Prediction>, Fault> {
         self.work(|cpu| cpu.step(batch))
     }

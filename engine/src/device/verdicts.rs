@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::link::Link;
 use super::protocol::{Call, Reply, Target};
 use crate::gpu::probe::{Measured, error_budget};
-use crate::gpu::{AdapterInfo, Choices, Need};
+use crate::gpu::{AdapterInfo, Choices, Requirement};
 use crate::graph::{Fault, FaultKind};
 
 /// After this a failed variant is tried again, in case the fault was a passing one.
@@ -30,19 +30,26 @@ impl Verdict {
     pub(super) fn reach(
         link: &mut Link,
         target: &Target,
-        need: Need,
+        requirement: Requirement,
         variant: &Variant,
     ) -> Result<Self, Fault> {
-        if let passed @ Self::Passed(_) = Self::attempt(link, target, need, variant) {
+        if let passed @ Self::Passed(_) = Self::attempt(link, target, requirement, variant) {
             return Ok(passed);
         }
         link.dismiss();
-        match Self::attempt(link, target, need, variant) {
-            Self::Failed(fault) if need == Need::RECEIPT || fault.kind == FaultKind::OutOfMemory => {
+        match Self::attempt(link, target, requirement, variant) {
+            Self::Failed(fault)
+                if requirement == Requirement::RECEIPT || fault.kind == FaultKind::OutOfMemory =>
+            {
                 Err(fault)
             }
             failed @ Self::Failed(_) => {
-                match Self::attempt(link, target, Need::RECEIPT, Choices::default().variant(Need::RECEIPT)?) {
+                match Self::attempt(
+                    link,
+                    target,
+                    Requirement::RECEIPT,
+                    Choices::default().variant(Requirement::RECEIPT)?,
+                ) {
                     Self::Failed(fault) => Err(fault),
                     _ => Ok(failed),
                 }
@@ -51,8 +58,8 @@ impl Verdict {
         }
     }
 
-    fn attempt(link: &mut Link, target: &Target, need: Need, variant: &Variant) -> Self {
-        match link.call(Call::Probe { target: target.clone(), need, variant: variant.name.into() }) {
+    fn attempt(link: &mut Link, target: &Target, requirement: Requirement, variant: &Variant) -> Self {
+        match link.call(Call::Probe { target: target.clone(), requirement, variant: variant.name.into() }) {
             Ok(Reply::Measured(measured)) if measured.error <= error_budget(variant) => {
                 Self::Passed(measured)
             }
@@ -96,10 +103,10 @@ impl Verdicts {
         Self { path, entries: saved.unwrap_or_default(), changed: false }
     }
 
-    pub(super) fn key(need: Need, variant: &Variant) -> Result<String, Fault> {
+    pub(super) fn key(requirement: Requirement, variant: &Variant) -> Result<String, Fault> {
         let companions =
-            need.companions().into_iter().map(|other| other.wgsl(Choices::default().variant(other)?));
-        let sources = companions.chain([need.wgsl(variant)]).collect::<Result<Vec<_>, _>>()?;
+            requirement.companions().into_iter().map(|other| other.wgsl(Choices::default().variant(other)?));
+        let sources = companions.chain([requirement.wgsl(variant)]).collect::<Result<Vec<_>, _>>()?;
         Ok(format!("{} {}", variant.name, hash(&sources)))
     }
 

@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::protocol::{Call, Message, Reply};
-use crate::graph::{Announce, Fault, FaultKind, Pulse};
+use crate::graph::{Announce, Fault, FaultKind, Heartbeat};
 
 /// Added to a deadline, so that a worker's own timeout, which can say more, comes first.
 const GRACE: Duration = Duration::from_millis(500);
 /// How long a dismissed worker gets to free its memory before another may need it.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(2);
-const LEAST_PULSE_GAP: Duration = Duration::from_millis(100);
+const MIN_HEARTBEAT_GAP: Duration = Duration::from_millis(100);
 
 pub(super) type Launcher = Arc<dyn Fn() -> Result<Worker, Fault> + Send + Sync>;
 
@@ -22,7 +22,7 @@ pub(super) trait Handler {
 
 /// What a handler can tell its supervisor in the middle of a call.
 pub(super) struct Signals {
-    pub pulse: Pulse,
+    pub heartbeat: Heartbeat,
     pub announce: Announce,
 }
 
@@ -59,14 +59,14 @@ impl Worker {
         Self::spawn(body, None)
     }
 
-    /// Waits for as long as the worker pulses, and for `timeout` after that.
+    /// Waits for as long as the worker sends heartbeats, and for `timeout` after that.
     pub(super) fn call(&mut self, call: Call, timeout: Duration) -> Result<Reply, Fault> {
         // If the worker is gone, its last message or its silence says so below.
         let _ = self.calls.as_ref().and_then(|calls| calls.send(call).ok());
         let mut in_use = None;
         let reply = loop {
             match self.messages.recv_timeout(timeout + GRACE.min(timeout)) {
-                Ok(Message::Pulse) => {}
+                Ok(Message::Heartbeat) => {}
                 Ok(Message::Using(device)) => in_use = Some(device),
                 Ok(Message::Done(reply)) => break reply,
                 Err(RecvTimeoutError::Disconnected) => break Err(crash("the device's worker is gone")),
@@ -100,21 +100,21 @@ pub(super) fn serve<H: Handler>(
     send: impl Fn(Message) + Send + Sync + 'static,
 ) {
     let send = Arc::new(send);
-    let (pulse_send, last_pulse) = (Arc::downgrade(&send), Mutex::new(Instant::now()));
-    let pulse = Arc::new(move || {
-        if let Ok(mut last) = last_pulse.try_lock()
-            && last.elapsed() >= LEAST_PULSE_GAP
-            && let Some(send) = pulse_send.upgrade()
+    let (heartbeat_send, last_heartbeat) = (Arc::downgrade(&send), Mutex::new(Instant::now()));
+    let heartbeat = Arc::new(move || {
+        if let Ok(mut last) = last_heartbeat.try_lock()
+            && last.elapsed() >= MIN_HEARTBEAT_GAP
+            && let Some(send) = heartbeat_send.upgrade()
         {
             *last = Instant::now();
-            send(Message::Pulse);
+            send(Message::Heartbeat);
         }
     });
     let announce_send = Arc::downgrade(&send);
     let announce = Arc::new(move |device: &str| {
         announce_send.upgrade().inspect(|send| send(Message::Using(device.into())));
     });
-    let mut handler = handler(Signals { pulse, announce });
+    let mut handler = handler(Signals { heartbeat, announce });
     for call in calls {
         let reply = catch_unwind(AssertUnwindSafe(|| handler.handle(call)));
         let reply = reply.unwrap_or_else(|panic| Err(Fault::panicked(&*panic)));

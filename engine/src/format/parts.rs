@@ -7,7 +7,7 @@ use super::gguf::{Gguf, Value};
 use crate::error::{Problem, ProblemKind, quoted};
 
 /// Real models have a few dozen. The limit keeps a wild name from costing time and a long report.
-const MOST_PARTS: usize = 999;
+const MAX_PARTS: usize = 999;
 
 /// A part's name, and its path if it is there.
 pub(super) type Part = (String, Option<PathBuf>);
@@ -18,7 +18,7 @@ pub(super) fn names(name: &str) -> Option<Vec<String>> {
     let (stem, number) = start.rsplit_once('-')?;
     let parse = |digits: &str| digits.parse::<usize>().ok().filter(|number| format!("{number:05}") == digits);
     let (number, count) = (parse(number)?, parse(count)?);
-    ((1..=count).contains(&number) && count <= MOST_PARTS)
+    ((1..=count).contains(&number) && count <= MAX_PARTS)
         .then(|| (1..=count).map(|number| format!("{stem}-{number:05}-of-{count:05}.gguf")).collect())
 }
 

@@ -8,13 +8,13 @@ use std::time::Instant;
 use super::{Chunk, Contract, Cuts, Event, FinishReason, Request, Summary, TokenLogprob};
 use crate::chat::{Ending, Reader, TextStream};
 use crate::error::{Error, Result};
-use crate::graph::{Prediction, Wants};
+use crate::graph::{Prediction, Readback};
 use crate::sample::{Constraint, Lexicon, LogSoftmax, Sampler, rest_of_call};
 use crate::schedule::Client;
 use crate::tokenizer::Tokenizer;
 
 /// An answer that shifts its context still ends, after this many contexts.
-const MOST_CONTEXTS: usize = 10;
+const MAX_CONTEXTS: usize = 10;
 
 /// A request's input, ready for the model, and how to read what follows it.
 pub(crate) struct Prompt {
@@ -72,7 +72,7 @@ impl Answer {
         context: usize,
         sink: impl FnMut(Result<Event>) + Send + 'static,
     ) -> Self {
-        let room = context * MOST_CONTEXTS;
+        let room = context * MAX_CONTEXTS;
         Self {
             sampler: Sampler::new(request.sampling),
             stream: TextStream::new(request.stop),
@@ -205,11 +205,11 @@ impl Answer {
 }
 
 impl Client for Answer {
-    fn wants(&self) -> Wants {
+    fn readback(&self) -> Readback {
         if self.logprobs.is_some() || self.constraint.is_some() || self.call_constraint.is_some() {
-            Wants::Logits
+            Readback::Logits
         } else {
-            self.sampler.wants()
+            self.sampler.readback()
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::{Answer, Ticket, Work};
-use crate::device::{Appetite, DeviceStatus, Job, Policy, Runner};
+use crate::device::{DeviceStatus, Job, Policy, Runner, StepBudget};
 use crate::error::{Error, Result};
 use crate::schedule::Scheduler;
 
@@ -89,8 +89,8 @@ fn serve_until_idle(
         if scheduler.is_idle() {
             return Ok(());
         }
-        let Appetite { prefill, guessing_cost } = runner.appetite(scheduler.is_decoding());
-        match runner.step(scheduler.plan(prefill, guessing_cost))? {
+        let StepBudget { prefill, draft_cost } = runner.step_budget(scheduler.is_decoding());
+        match runner.step(scheduler.plan(prefill, draft_cost))? {
             Some(predictions) => scheduler.complete(predictions),
             None => scheduler.distrust_cache(),
         }

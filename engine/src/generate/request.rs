@@ -5,11 +5,11 @@ use crate::conversation::{Message, Think, Tool, ToolChoice};
 use crate::error::{Error, Result, quoted};
 use crate::sample::Sampling;
 
-const MOST_STOPS: usize = 256;
+const MAX_STOPS: usize = 256;
 const LONGEST_STOP: usize = 1024;
-const MOST_ALTERNATIVES: usize = 100;
-const MOST_MESSAGES: usize = 10_000;
-const MOST_TOOLS: usize = 1024;
+const MAX_ALTERNATIVES: usize = 100;
+const MAX_MESSAGES: usize = 10_000;
+const MAX_TOOLS: usize = 1024;
 
 /// What the model is to continue.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,7 +92,7 @@ pub struct Request {
     pub ignore_end: bool,
     /// Skips the work for a prefix that an earlier request computed. Default true.
     pub reuse_prefix: bool,
-    /// Saves steps by guessing tokens from earlier text, with no change to their odds. Default true.
+    /// Saves steps by drafting tokens from earlier text, with no change to their odds. Default true.
     pub speculate: bool,
 }
 
@@ -144,14 +144,14 @@ impl Request {
     pub(crate) fn validate(&self) -> Result<()> {
         let problem = if self.max_tokens == Some(0) {
             "the most tokens to generate must be 1 or more".into()
-        } else if self.stop.len() > MOST_STOPS || self.stop.iter().any(|stop| stop.len() > LONGEST_STOP) {
-            format!("there can be at most {MOST_STOPS} stop strings, of up to {LONGEST_STOP} bytes each")
-        } else if self.logprobs.is_some_and(|count| count > MOST_ALTERNATIVES) {
-            format!("log-probabilities can be given for at most {MOST_ALTERNATIVES} alternatives")
-        } else if matches!(&self.input, Input::Chat(messages) if messages.len() > MOST_MESSAGES) {
-            format!("a chat can have at most {MOST_MESSAGES} messages")
-        } else if self.tools.len() > MOST_TOOLS {
-            format!("there can be at most {MOST_TOOLS} tools")
+        } else if self.stop.len() > MAX_STOPS || self.stop.iter().any(|stop| stop.len() > LONGEST_STOP) {
+            format!("there can be at most {MAX_STOPS} stop strings, of up to {LONGEST_STOP} bytes each")
+        } else if self.logprobs.is_some_and(|count| count > MAX_ALTERNATIVES) {
+            format!("log-probabilities can be given for at most {MAX_ALTERNATIVES} alternatives")
+        } else if matches!(&self.input, Input::Chat(messages) if messages.len() > MAX_MESSAGES) {
+            format!("a chat can have at most {MAX_MESSAGES} messages")
+        } else if self.tools.len() > MAX_TOOLS {
+            format!("there can be at most {MAX_TOOLS} tools")
         } else if let Some(at) =
             self.tools.iter().position(|tool| tool.name.is_empty() || !tool.parameters.is_object())
         {

@@ -4,7 +4,7 @@ use std::sync::mpsc::Sender;
 
 use super::Answer;
 use crate::error::{Error, Result};
-use crate::graph::{Prediction, Wants};
+use crate::graph::{Prediction, Readback};
 use crate::schedule::Client;
 
 pub(crate) enum Work {
@@ -30,8 +30,8 @@ impl Work {
 }
 
 impl Client for Work {
-    fn wants(&self) -> Wants {
-        if let Self::Answer(answer) = self { answer.wants() } else { Wants::Logits }
+    fn readback(&self) -> Readback {
+        if let Self::Answer(answer) = self { answer.readback() } else { Readback::Logits }
     }
 
     fn reuses_prefixes(&self) -> bool {

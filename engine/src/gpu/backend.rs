@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use keel_shaders::layout::MOST_CANDIDATES;
+use keel_shaders::layout::MAX_CANDIDATES;
 
 use super::dispatch::{Launch, Shares};
 use super::lower::Program;
@@ -13,7 +13,7 @@ use super::passes::{Passes, Readout, Wanted};
 use super::sizes::stride;
 use super::{Choices, Context};
 use crate::graph::{
-    Backend, Batch, Capacity, Fault, FaultKind, Graph, KernelTime, Prediction, StepTimes, Value, Wants,
+    Backend, Batch, Capacity, Fault, FaultKind, Graph, KernelTime, Prediction, Readback, StepTimes, Value,
 };
 
 pub(crate) struct Gpu {
@@ -22,7 +22,7 @@ pub(crate) struct Gpu {
     pub(super) passes: Passes,
     pace: Pace,
     longest_single_run: usize,
-    most_singles: usize,
+    max_singles: usize,
 }
 
 impl Gpu {
@@ -35,12 +35,12 @@ impl Gpu {
         let pace = Pace::new(context.is_software);
         let mut passes = Passes::new(context, capacity)?;
         let program = Program::build(&graph, capacity, choices, &mut passes)?;
-        let (longest_single_run, most_singles) = (choices.longest_single_run(), capacity.outputs);
-        Ok(Self { graph, program, passes, pace, longest_single_run, most_singles })
+        let (longest_single_run, max_singles) = (choices.longest_single_run(), capacity.outputs);
+        Ok(Self { graph, program, passes, pace, longest_single_run, max_singles })
     }
 
     pub(super) fn shares(&self, batch: &Batch) -> Shares {
-        Shares::of(batch, self.longest_single_run, self.most_singles)
+        Shares::of(batch, self.longest_single_run, self.max_singles)
     }
 
     fn vectors(&self, value: Value, range: Range<usize>) -> Wanted {
@@ -52,11 +52,11 @@ impl Gpu {
     /// What to read back besides the report.
     fn wanted(&self, batch: &Batch) -> Vec<Wanted> {
         let Some(logits) = self.graph.logits() else { return Vec::new() };
-        let listed = |index: usize| 2 * MOST_CANDIDATES * index..2 * MOST_CANDIDATES * (index + 1);
-        let wanted = batch.outputs.iter().enumerate().filter_map(|(index, output)| match output.wants {
-            Wants::Best => None,
-            Wants::Candidates(_) => Some((self.program.candidates.clone(), listed(index))),
-            Wants::Logits => Some(self.vectors(logits, index..index + 1)),
+        let listed = |index: usize| 2 * MAX_CANDIDATES * index..2 * MAX_CANDIDATES * (index + 1);
+        let wanted = batch.outputs.iter().enumerate().filter_map(|(index, output)| match output.readback {
+            Readback::Best => None,
+            Readback::Candidates(_) => Some((self.program.candidates.clone(), listed(index))),
+            Readback::Logits => Some(self.vectors(logits, index..index + 1)),
         });
         wanted.collect()
     }
@@ -79,10 +79,10 @@ impl Gpu {
                 }
                 let (best, count) = (pick.token, pick.candidates as usize);
                 let mut next = || vectors.next().unwrap_or_default();
-                let prediction = match output.wants {
-                    Wants::Best => Prediction { best, ..Prediction::default() },
-                    Wants::Logits => Prediction { best, logits: next(), ..Prediction::default() },
-                    Wants::Candidates(wanted) => {
+                let prediction = match output.readback {
+                    Readback::Best => Prediction { best, ..Prediction::default() },
+                    Readback::Logits => Prediction { best, logits: next(), ..Prediction::default() },
+                    Readback::Candidates(wanted) => {
                         let listed = next()
                             .as_chunks()
                             .0
@@ -92,7 +92,7 @@ impl Gpu {
                             .collect();
                         // Ties, or a crowd of large logits in one lane, can overfill the list.
                         let listed = match count {
-                            ..=MOST_CANDIDATES => listed,
+                            ..=MAX_CANDIDATES => listed,
                             _ => (0..).zip(self.fetch(self.vectors(logits, index..index + 1))?).collect(),
                         };
                         Prediction::of_candidates(best, listed, wanted)
@@ -156,7 +156,7 @@ impl Backend for Gpu {
         let (launches, costs) = plan();
         self.passes.begin(batch, &shares);
         for (seconds, (dispatch, cost)) in self.passes.time(&launches)?.into_iter().zip(costs) {
-            let name = dispatch.need.label(dispatch.variant.name);
+            let name = dispatch.requirement.label(dispatch.variant.name);
             times.add(KernelTime { name, dispatches: 1, seconds, bytes: cost.bytes, flops: 2.0 * cost.work });
         }
         times.ceilings = Some(self.passes.ceilings()?);

@@ -9,8 +9,8 @@ use keel_shaders::{Capabilities, Variant};
 use wgpu::{Buffer, BufferUsages};
 
 use super::adapter::features_for;
-use super::{Class, Detail, Need, SharedDevice};
-use crate::graph::{Fault, FaultKind, Pulse};
+use super::{Class, Detail, Requirement, SharedDevice};
+use crate::graph::{Fault, FaultKind, Heartbeat};
 
 /// Larger buffers get allocations of their own. Packing matrices into big blocks would waste a tenth of a card.
 const BLOCK_BYTES: u64 = 4 << 20;
@@ -19,7 +19,7 @@ pub(crate) struct Context {
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
     pub(super) is_software: bool,
-    pub(super) pulse: Pulse,
+    pub(super) heartbeat: Heartbeat,
     timeout: Duration,
     /// The first failure. Nothing on the device is trusted after it.
     failure: Arc<OnceLock<Fault>>,
@@ -49,7 +49,7 @@ impl Context {
         capabilities: Capabilities,
         limits: wgpu::Limits,
         timeout: Duration,
-        pulse: Pulse,
+        heartbeat: Heartbeat,
     ) -> Result<Self, Fault> {
         let descriptor = wgpu::DeviceDescriptor {
             required_features: features_for(capabilities)
@@ -66,7 +66,7 @@ impl Context {
         let opened = pollster::block_on(adapter.request_device(&descriptor));
         let (device, queue) = opened.map_err(|error| driver(format!("the device did not open: {error}")))?;
 
-        let context = Self::borrow(&SharedDevice::from_wgpu_31(adapter, &device, &queue), timeout, pulse);
+        let context = Self::borrow(&SharedDevice::from_wgpu_31(adapter, &device, &queue), timeout, heartbeat);
         let (on_error, on_loss) = (Arc::clone(&context.failure), Arc::clone(&context.failure));
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
             on_error.get_or_init(|| fault_of(&error));
@@ -78,11 +78,11 @@ impl Context {
     }
 
     /// It hears of no error, so all work on it must be watched with [`SharedDevice::watch`].
-    pub(crate) fn borrow(shared: &SharedDevice, timeout: Duration, pulse: Pulse) -> Self {
+    pub(crate) fn borrow(shared: &SharedDevice, timeout: Duration, heartbeat: Heartbeat) -> Self {
         let SharedDevice { adapter, device, queue } = shared.clone();
         let is_software = Class::of(&adapter.get_info()) == Class::Software;
         let (failure, layouts, pipelines) = Default::default();
-        Self { device, queue, is_software, pulse, timeout, failure, layouts, pipelines }
+        Self { device, queue, is_software, heartbeat, timeout, failure, layouts, pipelines }
     }
 
     /// What the driver has really handed over, where wgpu knows.
@@ -149,19 +149,19 @@ impl Context {
     /// Compiles a variant as a module of its own, the first time it is asked for.
     pub(super) fn pipeline(
         &self,
-        need: Need,
+        requirement: Requirement,
         variant: &'static Variant,
         bindings: &Bindings,
     ) -> Result<Pipeline, Fault> {
         let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(pipeline) = pipelines.get(&(variant.name, need.detail)) {
+        if let Some(pipeline) = pipelines.get(&(variant.name, requirement.detail)) {
             return Ok(pipeline.clone());
         }
-        (self.pulse)();
+        (self.heartbeat)();
         let label = Some(variant.name);
         let source = wgpu::ShaderModuleDescriptor {
             label,
-            source: wgpu::ShaderSource::Wgsl(need.wgsl(variant)?.into()),
+            source: wgpu::ShaderSource::Wgsl(requirement.wgsl(variant)?.into()),
         };
         // SAFETY: every loop in the kernels ends, and every index follows from tensor shapes that
         // were checked at load, from token ids checked at submission, and from the scheduler's pages.
@@ -188,7 +188,7 @@ impl Context {
             Fault::new(FaultKind::Rejected, format!("{} did not build: {fault}", variant.name))
         })?;
 
-        pipelines.insert((variant.name, need.detail), pipeline.clone());
+        pipelines.insert((variant.name, requirement.detail), pipeline.clone());
         Ok(pipeline)
     }
 
@@ -196,7 +196,7 @@ impl Context {
         &self,
         commands: Option<wgpu::CommandBuffer>,
     ) -> Result<wgpu::SubmissionIndex, Fault> {
-        (self.pulse)();
+        (self.heartbeat)();
         let submission = self.queue.submit(commands);
         self.healthy()?;
         submission.ok_or_else(|| driver("the driver refused a submission"))

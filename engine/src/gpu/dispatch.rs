@@ -5,14 +5,14 @@ use std::ops::RangeInclusive;
 use keel_shaders::Variant;
 use keel_shaders::layout::{FLASH_TOKENS, SPAN_TOKENS};
 
-use super::Need;
+use super::Requirement;
 use super::context::{Bindings, Pipeline};
-use crate::graph::{Batch, Reach, Routing, Scope};
+use crate::graph::{Batch, Mask, Routing, Scope};
 
 pub(super) const ANY_COUNT: RangeInclusive<usize> = 1..=usize::MAX;
 
 pub(super) struct Dispatch {
-    pub need: Need,
+    pub requirement: Requirement,
     pub variant: &'static Variant,
     pub pipeline: Pipeline,
     pub bindings: Bindings,
@@ -41,10 +41,10 @@ pub(super) enum Over {
     /// The routes of each expert in use.
     Experts(Routing),
     /// The spans of each token that is decoded.
-    Spans(Reach),
+    Spans(Mask),
     /// Each token that is decoded, if any has several spans.
-    Merges(Reach),
-    Tiles(Reach),
+    Merges(Mask),
+    Tiles(Mask),
 }
 
 impl Extent {
@@ -103,9 +103,9 @@ impl Dispatch {
         }) {
             return None;
         }
-        let seen = |reach: Reach, token: u32| reach.of(batch.tokens[token as usize]).len();
-        let singles = |reach| shares.singles.iter().map(move |&token| seen(reach, token));
-        let spans = |reach| singles(reach).max().unwrap_or(0).div_ceil(SPAN_TOKENS);
+        let seen = |mask: Mask, token: u32| mask.of(batch.tokens[token as usize]).len();
+        let singles = |mask| shares.singles.iter().map(move |&token| seen(mask, token));
+        let spans = |mask| singles(mask).max().unwrap_or(0).div_ceil(SPAN_TOKENS);
         // Down the grid and deep into it; and how often the work is done, and the bytes are read.
         let (down, deep, works, reads) = match over {
             Over::Vectors(scope) => (batch.count(scope), 1, batch.count(scope), 1),
@@ -113,16 +113,13 @@ impl Dispatch {
             Over::Experts(Routing { experts, used, .. }) => {
                 (tokens, experts.min(tokens * used), tokens * used, experts.min(tokens * used))
             }
-            Over::Spans(reach) => {
-                (shares.singles.len(), spans(reach), singles(reach).sum(), singles(reach).sum())
+            Over::Spans(mask) => {
+                (shares.singles.len(), spans(mask), singles(mask).sum(), singles(mask).sum())
             }
-            Over::Merges(reach) => (shares.singles.len(), usize::from(spans(reach) > 1), 0, 0),
-            Over::Tiles(reach) => {
+            Over::Merges(mask) => (shares.singles.len(), usize::from(spans(mask) > 1), 0, 0),
+            Over::Tiles(mask) => {
                 let tiles = || {
-                    shares
-                        .tiles
-                        .iter()
-                        .map(|&[first, count]| (seen(reach, first + count - 1), count as usize))
+                    shares.tiles.iter().map(|&[first, count]| (seen(mask, first + count - 1), count as usize))
                 };
                 (
                     shares.tiles.len(),

@@ -12,8 +12,8 @@ use wgpu::{Buffer, BufferUsages};
 
 use super::context::{Access, Bindings, Pipeline, driver};
 use super::dispatch::{Launch, Shares};
-use super::{Choices, Context, Need};
-use crate::graph::{Batch, Capacity, Fault, FaultKind, Wants};
+use super::{Choices, Context, Requirement};
+use crate::graph::{Batch, Capacity, Fault, FaultKind, Readback};
 
 const WORD: usize = size_of::<u32>();
 const STEP_HEAD_WORDS: usize = size_of::<layout::Step>() / WORD;
@@ -57,8 +57,11 @@ impl Passes {
         let report_bytes = size_of::<layout::Report>() + capacity.outputs * size_of::<Pick>();
         let report = context.storage("the report", report_bytes)?;
         let bindings = context.bind(&[(1, Access::Read, &step), (2, Access::Write, &report)])?;
-        let pipeline =
-            context.pipeline(Need::RECEIPT, Choices::default().variant(Need::RECEIPT)?, &bindings)?;
+        let pipeline = context.pipeline(
+            Requirement::RECEIPT,
+            Choices::default().variant(Requirement::RECEIPT)?,
+            &bindings,
+        )?;
         Ok(Self {
             readback: readback_buffer(&context, report.size())?,
             context,
@@ -106,7 +109,7 @@ impl Passes {
             ]);
         }
         for output in &batch.outputs {
-            let candidates = if let Wants::Candidates(count) = output.wants { count as u32 } else { 0 };
+            let candidates = if let Readback::Candidates(count) = output.readback { count as u32 } else { 0 };
             self.words.extend([output.token, batch.tokens[output.token as usize].position, candidates]);
         }
         self.words.extend(singles.iter().chain(tiles.as_flattened()).chain(&batch.pages));

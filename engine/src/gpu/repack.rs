@@ -226,14 +226,14 @@ mod tests {
     use keel_shaders::Kernel;
 
     use super::*;
-    use crate::gpu::Need;
+    use crate::gpu::Requirement;
 
     /// A decoder that claimed more would touch memory beyond its slab.
     #[test]
     fn each_decoder_knows_how_many_bits_are_in_its_vectors() {
         for &format in Format::ALL {
-            let need = Need::weights(Kernel::MatVec, format);
-            let source = need.wgsl(need.variants().next().unwrap()).unwrap();
+            let requirement = Requirement::weights(Kernel::MatVec, format);
+            let source = requirement.wgsl(requirement.variants().next().unwrap()).unwrap();
             let bits = SlabLayout::new(format, 1, 256).row_words(0) * 32 / 256;
             assert!(source.contains(&format!("const VECTOR_BITS = {bits}u;")), "{format:?}");
         }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use keel_shaders::CacheFormat;
-use keel_shaders::layout::{GROUP, MOST_CANDIDATES, PAGE_TOKENS, SPAN_TOKENS};
+use keel_shaders::layout::{GROUP, MAX_CANDIDATES, PAGE_TOKENS, SPAN_TOKENS};
 
 use super::repack::SlabLayout;
 use crate::graph::{Capacity, Graph, Heads, Routing, Shape};
@@ -41,12 +41,12 @@ pub(super) fn queries(heads: Heads, capacity: Capacity) -> usize {
     capacity.tokens * stride(heads.query * octets(heads) * 8) * WORD
 }
 
-pub(super) fn most_spans(capacity: Capacity) -> usize {
+pub(super) fn max_spans(capacity: Capacity) -> usize {
     capacity.context.div_ceil(SPAN_TOKENS)
 }
 
 pub(super) fn partials(heads: Heads, capacity: Capacity) -> usize {
-    capacity.outputs * heads.query * most_spans(capacity) * (heads.size + 2) * WORD
+    capacity.outputs * heads.query * max_spans(capacity) * (heads.size + 2) * WORD
 }
 
 pub(super) fn members(routing: Routing, capacity: Capacity) -> usize {
@@ -54,7 +54,7 @@ pub(super) fn members(routing: Routing, capacity: Capacity) -> usize {
 }
 
 pub(super) fn candidates(capacity: Capacity) -> usize {
-    capacity.outputs * 2 * MOST_CANDIDATES * WORD
+    capacity.outputs * 2 * MAX_CANDIDATES * WORD
 }
 
 pub(super) fn weights(graph: &Graph) -> usize {

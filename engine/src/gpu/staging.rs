@@ -10,7 +10,7 @@ use super::Context;
 use super::context::driver;
 use crate::graph::Fault;
 
-const MOST_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 
 pub(super) struct Staging {
     context: Arc<Context>,
@@ -30,7 +30,7 @@ struct Filling {
 impl Staging {
     /// It takes no more memory than `expected_bytes` need.
     pub(super) fn new(context: Arc<Context>, expected_bytes: usize) -> Self {
-        let bytes = expected_bytes.clamp(1, MOST_BYTES).next_multiple_of(wgpu::MAP_ALIGNMENT as usize);
+        let bytes = expected_bytes.clamp(1, MAX_BYTES).next_multiple_of(wgpu::MAP_ALIGNMENT as usize);
         Self { context, bytes, filling: None, sent: None, spare: None }
     }
 

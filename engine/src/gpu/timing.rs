@@ -6,7 +6,7 @@ use wgpu::BufferUsages;
 use super::context::Access;
 use super::dispatch::{Launch, Shares};
 use super::passes::Passes;
-use super::{Choices, Need};
+use super::{Choices, Requirement};
 use crate::graph::{Batch, Ceilings, Fault, FaultKind};
 
 /// Dispatches in one submission: few, so that it stays short.
@@ -48,10 +48,10 @@ impl Passes {
         let bindings =
             self.bind(None, &[(Access::Read, &self.context.storage("the ceilings' data", bytes)?)])?;
         let multiply_adds = if self.context.is_software { 1 << 30 } else { 1 << 35 };
-        let reading = Choices::default().variant(Need::CHECKSUM)?;
+        let reading = Choices::default().variant(Requirement::CHECKSUM)?;
         self.begin(&Batch::default(), &Shares::default());
         let mut least_seconds = |variant, items: u64| {
-            let pipeline = self.context.pipeline(Need::CHECKSUM, variant, &bindings)?;
+            let pipeline = self.context.pipeline(Requirement::CHECKSUM, variant, &bindings)?;
             let grid = [(items / u64::from(variant.tile.width)) as u32, 1, 1];
             let launches = [(); 4].map(|()| Launch { pipeline: &pipeline, bindings: &bindings, grid });
             Ok::<_, Fault>(self.time(&launches)?.into_iter().fold(f64::MAX, f64::min))

@@ -12,7 +12,7 @@ use super::dispatch::{Launch, Shares};
 use super::passes::Passes;
 use super::repack::{self, Planes, SlabLayout};
 use super::staging::Staging;
-use super::{Choices, Context, Need};
+use super::{Choices, Context, Requirement};
 use crate::graph::{Batch, Fault, FaultKind};
 
 /// Bytes to repack at a time: few enough to be in a cache still when they are staged.
@@ -20,7 +20,7 @@ const CHUNK_BYTES: usize = 4 << 20;
 /// Bytes that one thread repacks at a time.
 const PIECE_BYTES: usize = 128 << 10;
 /// Bytes to sum in one submission.
-const MOST_SUMMED: u64 = 128 << 20;
+const MAX_SUMMED: u64 = 128 << 20;
 
 pub(super) struct Uploader {
     pub context: Arc<Context>,
@@ -96,12 +96,12 @@ impl Uploader {
     /// Sums every uploaded buffer on the device, and compares that with the sum of what was sent.
     pub(super) fn verify(mut self, passes: &mut Passes) -> Result<(), Fault> {
         self.staging.flush()?;
-        let variant = Choices::default().variant(Need::CHECKSUM)?;
+        let variant = Choices::default().variant(Requirement::CHECKSUM)?;
         let mut kernels = Vec::new();
         for buffer in &self.buffers {
             let bindings = passes.bind(None, &[(Access::Read, buffer)])?;
             kernels.push((
-                self.context.pipeline(Need::CHECKSUM, variant, &bindings)?,
+                self.context.pipeline(Requirement::CHECKSUM, variant, &bindings)?,
                 bindings,
                 buffer.size(),
             ));
@@ -109,7 +109,7 @@ impl Uploader {
         passes.begin(&Batch::default(), &Shares::default());
         let (mut launches, mut summed) = (Vec::new(), 0);
         for (pipeline, bindings, bytes) in &kernels {
-            if summed + bytes > MOST_SUMMED {
+            if summed + bytes > MAX_SUMMED {
                 passes.submit(&std::mem::take(&mut launches))?;
                 summed = 0;
             }

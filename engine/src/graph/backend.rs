@@ -31,7 +31,7 @@ pub(crate) trait Backend: Send {
 }
 
 /// Called between pieces of long work, so that whoever waits can tell slow from stuck.
-pub(crate) type Pulse = Arc<dyn Fn() + Send + Sync>;
+pub(crate) type Heartbeat = Arc<dyn Fn() + Send + Sync>;
 
 /// The most that a backend will be asked to hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -33,21 +33,21 @@ pub(crate) struct Token {
 pub(crate) struct Output {
     /// An index into [`Batch::tokens`].
     pub token: u32,
-    pub wants: Wants,
+    pub readback: Readback,
 }
 
 /// How much of an output's logits the host needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Wants {
+pub(crate) enum Readback {
     Best,
-    /// This many of the largest, up to [`Wants::MOST_CANDIDATES`].
+    /// This many of the largest, up to [`Readback::MAX_CANDIDATES`].
     Candidates(usize),
     Logits,
 }
 
-impl Wants {
+impl Readback {
     /// Half the room that the kernel has, since it lists a few more than were asked for.
-    pub(crate) const MOST_CANDIDATES: usize = keel_shaders::layout::MOST_CANDIDATES / 2;
+    pub(crate) const MAX_CANDIDATES: usize = keel_shaders::layout::MAX_CANDIDATES / 2;
 }
 
 /// What a step found for one output. All its logits were finite.
@@ -83,9 +83,9 @@ impl Batch {
     }
 
     /// Asks for a prediction after each of the last `count` tokens added.
-    pub(crate) fn push_outputs(&mut self, count: usize, wants: Wants) {
+    pub(crate) fn push_outputs(&mut self, count: usize, readback: Readback) {
         let tokens = self.tokens.len() - count..self.tokens.len();
-        self.outputs.extend(tokens.map(|token| Output { token: token as u32, wants }));
+        self.outputs.extend(tokens.map(|token| Output { token: token as u32, readback }));
     }
 
     /// Each sequence's tokens, as indices.

@@ -9,12 +9,12 @@ mod times;
 
 use std::ops::Range;
 
-pub(crate) use backend::{Backend, Capacity, Fault, FaultKind, Pulse};
-pub(crate) use batch::{Batch, Prediction, Token, Wants};
+pub(crate) use backend::{Backend, Capacity, Fault, FaultKind, Heartbeat};
+pub(crate) use batch::{Batch, Prediction, Readback, Token};
 pub(crate) use builder::Builder;
 pub(crate) use chain::{Announce, Chain, Segment};
 pub(crate) use ops::{
-    Activation, Attention, Heads, Lookup, Norm, Op, Pairing, Pooling, Reach, Rotary, Routing,
+    Activation, Attention, Heads, Lookup, Mask, Norm, Op, Pairing, Pooling, Rotary, Routing,
 };
 pub use times::{Ceilings, KernelTime, StepTimes};
 
@@ -136,14 +136,14 @@ impl Graph {
 
     /// Whether each sequence must come in one step. If so, nothing is kept from step to step.
     pub(crate) fn needs_whole_sequences(&self) -> bool {
-        self.attentions().any(|attention| attention.reach == Reach::Whole)
+        self.attentions().any(|attention| attention.mask == Mask::Whole)
             || self.nodes.iter().any(|node| matches!(node.op, Op::Pool(Pooling::First | Pooling::Mean)))
     }
 
     /// The shape of each KV cache. Attentions take them in turn; those that keep nothing share one.
     pub(crate) fn caches(&self) -> Vec<Heads> {
         let mut caches: Vec<_> = self.attentions().map(|attention| attention.heads).collect();
-        let keep_nothing = self.attentions().all(|attention| attention.reach == Reach::Whole);
+        let keep_nothing = self.attentions().all(|attention| attention.mask == Mask::Whole);
         if keep_nothing && caches.iter().all(|heads| *heads == caches[0]) {
             caches.truncate(1);
         }

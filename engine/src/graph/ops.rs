@@ -116,12 +116,12 @@ pub(crate) struct Attention {
     pub rotary: Rotary,
     pub scale: f32,
     pub soft_cap: Option<f32>,
-    pub reach: Reach,
+    pub mask: Mask,
 }
 
 /// Which positions of its sequence a token attends to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reach {
+pub(crate) enum Mask {
     Causal,
     /// This many, up to its own.
     Window(usize),
@@ -129,7 +129,7 @@ pub(crate) enum Reach {
     Whole,
 }
 
-impl Reach {
+impl Mask {
     pub(crate) fn of(self, token: Token) -> Range<usize> {
         let end = token.position as usize + 1;
         match self {

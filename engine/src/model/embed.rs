@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::generate::Work;
 
 /// How many texts are with the engine at once, so that other callers get their turn.
-const MOST_QUEUED: usize = 64;
+const MAX_QUEUED: usize = 64;
 
 /// How to embed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -121,7 +121,7 @@ impl Model {
             let (result, vector) = mpsc::channel();
             self.engine.send(tokens, Work::Vector { second, result })?;
             queued.push_back(vector);
-            if queued.len() == MOST_QUEUED {
+            if queued.len() == MAX_QUEUED {
                 vectors.extend(queued.pop_front().map(wait).transpose()?);
             }
         }

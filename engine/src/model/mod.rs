@@ -21,7 +21,7 @@ use prompt::Prompter;
 pub use tokens::{TokenizeOptions, Tokenizer};
 
 use crate::arch::{self, Network, Task};
-use crate::device::{Appetite, DeviceStatus, Job, MemoryPlan, Policy, crowded_adapters};
+use crate::device::{DeviceStatus, Job, MemoryPlan, Policy, StepBudget, crowded_adapters};
 use crate::error::{Error, Problem, Result};
 use crate::format::{Checkpoint, Location, Source};
 use crate::generate::{Engine, Event, Generation, Request, Ticket};
@@ -72,7 +72,7 @@ impl MemoryPlan {
     /// What a model would take on one GPU if it were loaded with `options`. No device is touched.
     pub fn of(source: impl Into<Source>, options: &LoadOptions) -> Result<Self> {
         let job = job_for(source.into(), options)?;
-        Ok(Self::new(&job.graph, job.capacity(Appetite::HARDWARE, job.cache), true))
+        Ok(Self::new(&job.graph, job.capacity(StepBudget::HARDWARE, job.cache), true))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::format::{Checkpoint, Location};
 
 const DEFAULT_CONTEXT: usize = 4096;
 const DEFAULT_PARALLEL: usize = 8;
-const MOST_PARALLEL: usize = 64;
+const MAX_PARALLEL: usize = 64;
 
 /// How to load a model.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -82,9 +82,9 @@ impl LoadOptions {
         if context < 2 {
             return Err(Error::Invalid(format!("the context size is {context}, and must be 2 or more")));
         }
-        if !(1..=MOST_PARALLEL).contains(&sequences) {
+        if !(1..=MAX_PARALLEL).contains(&sequences) {
             return Err(Error::Invalid(format!(
-                "{sequences} requests cannot run at once; choose from 1 to {MOST_PARALLEL}"
+                "{sequences} requests cannot run at once; choose from 1 to {MAX_PARALLEL}"
             )));
         }
         Ok((context, sequences))

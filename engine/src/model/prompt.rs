@@ -134,8 +134,8 @@ impl Prompter {
 
         let marker = self.writer(&request).dialect().calls.clone().unwrap_or(PLAIN_MARKER.into());
         let tags = self.thinking_tags(&request).cloned();
-        let most_calls = if request.parallel_tool_calls { usize::MAX } else { 1 };
-        let reader = Reader::new(&text, tags, marker.clone(), request.offered_tools().into(), most_calls);
+        let max_calls = if request.parallel_tool_calls { usize::MAX } else { 1 };
+        let reader = Reader::new(&text, tags, marker.clone(), request.offered_tools().into(), max_calls);
         let constraint = self.constraint(&request, &marker, reader.is_thinking())?;
         let has_strict_tools = constraint.is_none() && request.offered_tools().iter().any(|tool| tool.strict);
         if let Input::Infill { .. } = request.input {

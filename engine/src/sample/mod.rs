@@ -14,7 +14,7 @@ pub(crate) use grammar::{Calls, grammar, require_limits, rest_of_call, title};
 pub(crate) use logprobs::LogSoftmax;
 pub use settings::Sampling;
 
-use crate::graph::{Prediction, Wants};
+use crate::graph::{Prediction, Readback};
 
 pub(crate) struct Sampler {
     settings: Sampling,
@@ -35,19 +35,19 @@ impl Sampler {
     }
 
     /// The least that the device must hand over for the draw to be what all the logits would give.
-    pub(crate) fn wants(&self) -> Wants {
+    pub(crate) fn readback(&self) -> Readback {
         let kept = if self.settings.is_greedy() { 1 } else { self.settings.top_k };
         // Each token that is lowered may let one more into the top.
-        match self.settings.most_lowered().filter(|_| kept > 0).map(|lowered| lowered.saturating_add(kept)) {
-            Some(1) => Wants::Best,
-            Some(count @ ..=Wants::MOST_CANDIDATES) => Wants::Candidates(count),
-            _ => Wants::Logits,
+        match self.settings.max_lowered().filter(|_| kept > 0).map(|lowered| lowered.saturating_add(kept)) {
+            Some(1) => Readback::Best,
+            Some(count @ ..=Readback::MAX_CANDIDATES) => Readback::Candidates(count),
+            _ => Readback::Logits,
         }
     }
 
     /// Applies each stage of [`Sampling`], and draws. `history` is the sequence so far, and the logits are finite.
     pub(crate) fn sample(&mut self, prediction: &Prediction, history: &[u32]) -> u32 {
-        if self.wants() == Wants::Best {
+        if self.readback() == Readback::Best {
             return prediction.best;
         }
         self.adjust(prediction, history);
@@ -249,7 +249,7 @@ mod tests {
                 ..Sampling::default()
             };
             let [mut lean, mut full] = [settings.clone(), settings].map(Sampler::new);
-            let Wants::Candidates(count) = lean.wants() else { continue };
+            let Readback::Candidates(count) = lean.readback() else { continue };
             let few = Prediction::of_candidates(0, (0..).zip(logits.iter().copied()).collect(), count);
             let all = Prediction { logits, ..Prediction::default() };
             let mut history = Vec::new();
@@ -260,7 +260,7 @@ mod tests {
             shortened += 1;
         }
         assert!(shortened > 400, "{shortened}");
-        assert_eq!(Sampler::new(Sampling::default()).wants(), Wants::Candidates(40));
+        assert_eq!(Sampler::new(Sampling::default()).readback(), Readback::Candidates(40));
     }
 
     #[test]

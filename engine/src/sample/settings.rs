@@ -74,7 +74,7 @@ impl Sampling {
     }
 
     /// How many tokens the biases and penalties may lower. None if they may raise any.
-    pub(super) fn most_lowered(&self) -> Option<usize> {
+    pub(super) fn max_lowered(&self) -> Option<usize> {
         let window = if self.penalises() { self.penalty_window } else { 0 };
         let rewards =
             self.repeat_penalty < 1.0 || self.frequency_penalty < 0.0 || self.presence_penalty < 0.0;

@@ -1,12 +1,12 @@
-//! Guesses a sequence's next tokens from what followed its last three before.
+//! Drafts a sequence's next tokens from what followed its last three before.
 //!
-//! A guess only saves a step when the sampler draws that very token, so no answer's odds change.
+//! A drafted token only saves a step when the sampler draws that very token, so no answer's odds change.
 
 use rustc_hash::FxHashMap;
 
 /// With the token before them, they fill one tile of the kernels for a few tokens.
-pub(crate) const MOST_GUESSES: usize = 3;
-/// How much of the rate of hits is due to the latest guess.
+pub(crate) const MAX_DRAFT_TOKENS: usize = 3;
+/// How much of the rate of hits is due to the latest draft.
 const FORGETTING: f32 = 0.2;
 
 #[derive(Default)]
@@ -14,13 +14,13 @@ pub(super) struct Lookup {
     /// Where the token after the latest run of these three is.
     followers: FxHashMap<[u32; 3], usize>,
     indexed: usize,
-    /// Kept up even when no guess is used, so that guessing starts again when it would pay.
+    /// Kept up even when no draft is used, so that drafting starts again when it would pay.
     hit_rate: f32,
 }
 
 impl Lookup {
     /// None, unless they are expected to save more than `cost` steps.
-    pub(super) fn guesses<'a>(&mut self, tokens: &'a [u32], cost: f32) -> &'a [u32] {
+    pub(super) fn draft<'a>(&mut self, tokens: &'a [u32], cost: f32) -> &'a [u32] {
         for at in self.indexed.max(3)..tokens.len() {
             let earlier = self.followers.insert([tokens[at - 3], tokens[at - 2], tokens[at - 1]], at);
             // The prompt is only indexed: how it repeats itself says little about the answer.
@@ -29,9 +29,9 @@ impl Lookup {
             }
         }
         self.indexed = tokens.len();
-        let saved: f32 = (1..=MOST_GUESSES).map(|count| self.hit_rate.powi(count as i32)).sum();
+        let saved: f32 = (1..=MAX_DRAFT_TOKENS).map(|count| self.hit_rate.powi(count as i32)).sum();
         match tokens.last_chunk().and_then(|last| self.followers.get(last)) {
-            Some(&at) if saved > cost => &tokens[at..tokens.len().min(at + MOST_GUESSES)],
+            Some(&at) if saved > cost => &tokens[at..tokens.len().min(at + MAX_DRAFT_TOKENS)],
             _ => &[],
         }
     }

@@ -13,19 +13,19 @@ use std::collections::VecDeque;
 
 use keel_shaders::layout::PAGE_TOKENS;
 use lookup::Lookup;
-pub(crate) use lookup::MOST_GUESSES;
+pub(crate) use lookup::MAX_DRAFT_TOKENS;
 use pages::{Pages, Prefix};
 
-use crate::graph::{Batch, Prediction, Wants};
+use crate::graph::{Batch, Prediction, Readback};
 
 /// Whoever a sequence is computed for.
 pub(crate) trait Client {
-    fn wants(&self) -> Wants;
+    fn readback(&self) -> Readback;
 
     /// Whether an earlier sequence's pages may stand in for this one's.
     fn reuses_prefixes(&self) -> bool;
 
-    /// Whether steps may also check guesses at the tokens to come.
+    /// Whether steps may also check a draft of the tokens to come.
     fn speculates(&self) -> bool;
 
     /// Where the second of a pair of texts starts.
@@ -53,17 +53,17 @@ struct Sequence<C> {
     /// How many tokens it has in the step now planned.
     planned: usize,
     /// What that step also computes after them, and what it gives for each.
-    guesses: (Vec<u32>, Wants),
+    draft: (Vec<u32>, Readback),
     lookup: Lookup,
 }
 
 impl<C: Client> Sequence<C> {
-    /// Uses the predictions for as long as the guesses before them prove right. False once it has finished.
+    /// Uses the predictions for as long as the drafted tokens before them prove right. False once it has finished.
     fn advance(&mut self, predictions: Vec<Prediction>) -> bool {
         for (index, prediction) in predictions.into_iter().enumerate() {
             let Some(token) = self.client.advance(&self.tokens, prediction) else { return false };
             self.tokens.push(token);
-            if self.guesses.0.get(index) != Some(&token) || self.client.wants() != self.guesses.1 {
+            if self.draft.0.get(index) != Some(&token) || self.client.readback() != self.draft.1 {
                 break;
             }
             self.computed += 1;
@@ -95,14 +95,14 @@ pub(crate) struct Scheduler<C> {
     running: Vec<Sequence<C>>,
     pages: Pages,
     context: usize,
-    most_running: usize,
+    max_running: usize,
 }
 
 impl<C: Client> Scheduler<C> {
     /// No sequence may grow beyond `context` tokens, and all of them share that many.
-    pub(crate) fn new(context: usize, most_running: usize) -> Self {
+    pub(crate) fn new(context: usize, max_running: usize) -> Self {
         let pages = Pages::new(context.div_ceil(PAGE_TOKENS));
-        Self { waiting: VecDeque::new(), running: Vec::new(), pages, context, most_running }
+        Self { waiting: VecDeque::new(), running: Vec::new(), pages, context, max_running }
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -123,7 +123,7 @@ impl<C: Client> Scheduler<C> {
             pages: Vec::new(),
             prefix,
             planned: 0,
-            guesses: (Vec::new(), Wants::Best),
+            draft: (Vec::new(), Readback::Best),
             lookup: Lookup::default(),
         });
     }
@@ -147,35 +147,35 @@ impl<C: Client> Scheduler<C> {
     }
 
     /// The next step: a token for each decoding sequence, and up to `prefill` tokens of prompts. A
-    /// sequence that is alone adds guesses, if they are expected to save more than `guessing_cost` steps.
-    pub(crate) fn plan(&mut self, mut prefill: usize, guessing_cost: f32) -> Batch {
+    /// sequence that is alone adds a draft, if that is expected to save more than `draft_cost` steps.
+    pub(crate) fn plan(&mut self, mut prefill: usize, draft_cost: f32) -> Batch {
         self.grow_running();
         self.admit_waiting();
         let (mut batch, is_alone) = (Batch::default(), self.running.len() == 1);
         for sequence in &mut self.running {
-            let (mut guesses, wants) = (&[][..], sequence.client.wants());
+            let (mut draft, readback) = (&[][..], sequence.client.readback());
             sequence.planned = sequence.pending();
             if sequence.planned > 1 {
                 sequence.planned = sequence.planned.min(prefill);
                 prefill -= sequence.planned;
             } else if is_alone && sequence.client.speculates() {
                 let room = (sequence.pages.len() * PAGE_TOKENS).min(self.context) - sequence.tokens.len();
-                guesses = sequence.lookup.guesses(&sequence.tokens, guessing_cost);
-                guesses = &guesses[..guesses.len().min(room)];
+                draft = sequence.lookup.draft(&sequence.tokens, draft_cost);
+                draft = &draft[..draft.len().min(room)];
             }
             if sequence.planned > 0 {
                 let (first, run) =
                     (batch.tokens.len(), &sequence.tokens[sequence.computed..][..sequence.planned]);
-                batch.push_run(&[run, guesses].concat(), sequence.computed, &sequence.pages);
+                batch.push_run(&[run, draft].concat(), sequence.computed, &sequence.pages);
                 let second = sequence.client.second_segment().unwrap_or(usize::MAX);
                 batch.tokens[first..]
                     .iter_mut()
                     .for_each(|token| token.segment = (token.position as usize >= second).into());
             }
             if sequence.planned == sequence.pending() {
-                batch.push_outputs(1 + guesses.len(), wants);
+                batch.push_outputs(1 + draft.len(), readback);
             }
-            sequence.guesses = (guesses.into(), wants);
+            sequence.draft = (draft.into(), readback);
         }
         batch
     }
@@ -186,7 +186,7 @@ impl<C: Client> Scheduler<C> {
         self.running.retain_mut(|sequence| {
             let full_before = sequence.computed / PAGE_TOKENS;
             sequence.computed += std::mem::take(&mut sequence.planned);
-            let count = if sequence.pending() == 0 { 1 + sequence.guesses.0.len() } else { 0 };
+            let count = if sequence.pending() == 0 { 1 + sequence.draft.0.len() } else { 0 };
             let goes_on = sequence.advance(predictions.by_ref().take(count).collect());
             let full = sequence.tokens[..sequence.computed].as_chunks().0.iter().zip(&sequence.pages);
             for (tokens, &page) in full.skip(full_before) {
@@ -220,7 +220,7 @@ impl<C: Client> Scheduler<C> {
     }
 
     fn admit_waiting(&mut self) {
-        while self.running.len() < self.most_running
+        while self.running.len() < self.max_running
             && let Some(mut sequence) = self.waiting.pop_front()
         {
             // The last token is always computed, for its logits.

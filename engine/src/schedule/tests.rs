@@ -8,7 +8,7 @@ use super::*;
 fn successor(tokens: impl IntoIterator<Item = u32>) -> u32 {
     let tokens: Vec<u32> = tokens.into_iter().collect();
     let hash = tokens.iter().fold(7u32, |hash, token| hash.wrapping_mul(31).wrapping_add(*token) % 1009);
-    // Mostly a cycle, so that guesses are made, and some of them are wrong.
+    // Mostly a cycle, so that drafts are made, and some of them are wrong.
     if hash % 8 == 0 { hash % 5 } else { (tokens[tokens.len() - 1] + 1) % 5 }
 }
 
@@ -34,8 +34,8 @@ struct Checker {
 }
 
 impl Client for Checker {
-    fn wants(&self) -> Wants {
-        Wants::Logits
+    fn readback(&self) -> Readback {
+        Readback::Logits
     }
 
     fn speculates(&self) -> bool {
@@ -122,7 +122,7 @@ fn a_finished_sequence_leaves_its_full_pages_for_the_next() {
 }
 
 #[test]
-fn guesses_save_steps_only_where_they_are_worth_their_cost() {
+fn drafts_save_steps_only_where_they_are_worth_their_cost() {
     let steps = [0.3, 3.0].map(|cost| {
         let (mut scheduler, mut cache) = (Scheduler::new(8 * PAGE_TOKENS, 4), vec![0; 8 * PAGE_TOKENS]);
         scheduler.add(vec![1], checker(300));

@@ -14,8 +14,8 @@ use super::options::{Given, Options};
 use crate::pool::{KeepAlive, Lease};
 use crate::store::{Entry, Recipe};
 
-const MOST_ALTERNATIVES: usize = 20;
-const MOST_CHOICES: usize = 128;
+const MAX_ALTERNATIVES: usize = 20;
+const MAX_CHOICES: usize = 128;
 
 /// Which model to ask, and how to load it.
 #[derive(Default)]
@@ -92,8 +92,8 @@ impl Ask {
     /// Returns with the first event, so that an error before it can still have a status of its own.
     pub(super) async fn answer(self, server: &Arc<Server>) -> Result<Answer, ApiError> {
         let (started, choices) = (Instant::now(), self.choices.unwrap_or(1));
-        if !(1..=MOST_CHOICES).contains(&choices) {
-            return Err(ApiError::bad_request(format!("n must be between 1 and {MOST_CHOICES}")));
+        if !(1..=MAX_CHOICES).contains(&choices) {
+            return Err(ApiError::bad_request(format!("n must be between 1 and {MAX_CHOICES}")));
         }
         let (held, request) = self.prepare(server).await?;
         Answer::start(server, held, request, choices, started).await
@@ -107,9 +107,9 @@ impl Ask {
     }
 
     pub(super) async fn prepare(self, server: &Arc<Server>) -> Result<(Held, Request), ApiError> {
-        if self.top_logprobs > MOST_ALTERNATIVES {
+        if self.top_logprobs > MAX_ALTERNATIVES {
             return Err(ApiError::bad_request(format!(
-                "top_logprobs must be between 0 and {MOST_ALTERNATIVES}"
+                "top_logprobs must be between 0 and {MAX_ALTERNATIVES}"
             )));
         }
         let (held, options) = self.target.hold(server).await?;

@@ -16,7 +16,7 @@ use super::error::ApiError;
 
 const LARGEST_BODY: usize = 32 << 20;
 /// A value takes some fifty times the memory of its shortest text.
-const MOST_VALUES: usize = 2_000_000;
+const MAX_VALUES: usize = 2_000_000;
 /// Other servers' ways to constrain an answer, and OpenAI's old way to offer tools.
 const FOREIGN_CONSTRAINTS: &str =
     "grammar json_schema guided_json guided_regex guided_choice guided_grammar structured_outputs functions";
@@ -79,7 +79,7 @@ pub(super) fn typed<T: DeserializeOwned>(value: &Value, within: &str) -> Result<
 
 fn too_large() -> ApiError {
     let message = format!(
-        "the request body must be whole, and have at most {LARGEST_BODY} bytes and {MOST_VALUES} values"
+        "the request body must be whole, and have at most {LARGEST_BODY} bytes and {MAX_VALUES} values"
     );
     ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
 }
@@ -104,7 +104,7 @@ fn parse(bytes: &[u8]) -> Result<Value, ApiError> {
         return Err(ApiError::bad_request("missing request body"));
     }
     let mut text = text.into_owned().into_bytes();
-    if survey(&mut text) > MOST_VALUES {
+    if survey(&mut text) > MAX_VALUES {
         return Err(too_large());
     }
     let mut value: Value = serde_json::from_slice(&text)

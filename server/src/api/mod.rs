@@ -60,7 +60,7 @@ impl Server {
         Ok(Arc::new(Self {
             catalog,
             is_draining: AtomicBool::new(false),
-            pool: Pool::start(options, settings::keep_alive()?, settings::most_loaded_models()?),
+            pool: Pool::start(options, settings::keep_alive()?, settings::max_loaded_models()?),
             guard,
             metrics: observe::Metrics::new(),
             places: Arc::new(Semaphore::new(places.min(Semaphore::MAX_PERMITS))),

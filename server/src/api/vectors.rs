@@ -18,7 +18,7 @@ use super::error::ApiError;
 use super::wire::{self, Texts};
 use super::{Reply, Server, Shared};
 
-const MOST_TEXTS: usize = 16_384;
+const MAX_TEXTS: usize = 16_384;
 const LONGEST_TEXT: usize = 4 << 20;
 /// A client that hangs up is noticed after this many texts.
 const TEXTS_AT_ONCE: usize = 16;
@@ -54,9 +54,9 @@ async fn compute<T: Send + 'static>(
     texts: Vec<String>,
     work: impl Fn(&Model, &[String]) -> keel_engine::Result<Vec<T>> + Clone + Send + 'static,
 ) -> Result<(Vec<T>, Duration), ApiError> {
-    if texts.len() > MOST_TEXTS || texts.iter().any(|text| text.len() > LONGEST_TEXT) {
+    if texts.len() > MAX_TEXTS || texts.iter().any(|text| text.len() > LONGEST_TEXT) {
         return Err(ApiError::bad_request(format!(
-            "there can be at most {MOST_TEXTS} texts, of up to {LONGEST_TEXT} bytes each"
+            "there can be at most {MAX_TEXTS} texts, of up to {LONGEST_TEXT} bytes each"
         )));
     }
     let started = Instant::now();

@@ -23,7 +23,7 @@ const FAILURE_MEMORY: Duration = Duration::from_secs(60);
 pub struct Pool {
     pub defaults: LoadOptions,
     keep_alive: KeepAlive,
-    most_loaded: usize,
+    max_loaded: usize,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -61,11 +61,11 @@ impl Drop for InLine<'_> {
 }
 
 impl Pool {
-    pub fn start(defaults: LoadOptions, keep_alive: KeepAlive, most_loaded: usize) -> Arc<Self> {
+    pub fn start(defaults: LoadOptions, keep_alive: KeepAlive, max_loaded: usize) -> Arc<Self> {
         let pool = Arc::new(Self {
             defaults,
             keep_alive,
-            most_loaded,
+            max_loaded,
             state: Mutex::default(),
             changed: Notify::new(),
         });
@@ -98,7 +98,7 @@ impl Pool {
             let changed = self.changed.notified();
             {
                 let mut state = self.state();
-                match state.turn(&wish, self.most_loaded) {
+                match state.turn(&wish, self.max_loaded) {
                     Turn::Wait => {}
                     Turn::Share(at) => return Ok(self.join(&mut state.loaded[at], wish)),
                     Turn::Load(place) => {

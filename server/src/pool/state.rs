@@ -65,19 +65,19 @@ impl Loaded {
 
 impl State {
     /// Nobody joins a model whose place an earlier request is waiting for, so that no request starves.
-    pub(super) fn turn(&self, wish: &Wish, most_loaded: usize) -> Turn {
+    pub(super) fn turn(&self, wish: &Wish, max_loaded: usize) -> Turn {
         let granting = |wish: &Wish| self.loaded.iter().position(|loaded| loaded.grants(wish));
         let earlier = self.waiting.iter().take_while(|other| other.id != wish.id);
         let mut must_load = earlier.filter(|other| granting(other).is_none());
-        match (granting(wish), self.in_the_way(wish, most_loaded)) {
-            (Some(at), _) if must_load.any(|other| self.in_the_way(other, most_loaded) == Some(at)) => {
+        match (granting(wish), self.in_the_way(wish, max_loaded)) {
+            (Some(at), _) if must_load.any(|other| self.in_the_way(other, max_loaded) == Some(at)) => {
                 Turn::Wait
             }
             (Some(at), _) => Turn::Share(at),
             (None, Some(at)) if self.loaded[at].users > 0 => Turn::Wait,
             // An earlier request that cannot load yet holds up only those that want the same place.
             (None, place)
-                if self.is_loading || must_load.any(|other| self.in_the_way(other, most_loaded) == place) =>
+                if self.is_loading || must_load.any(|other| self.in_the_way(other, max_loaded) == place) =>
             {
                 Turn::Wait
             }
@@ -104,8 +104,8 @@ impl State {
     }
 
     /// The model that must go before `wish` can be loaded.
-    fn in_the_way(&self, wish: &Wish, most_loaded: usize) -> Option<usize> {
+    fn in_the_way(&self, wish: &Wish, max_loaded: usize) -> Option<usize> {
         let namesake = self.loaded.iter().position(|loaded| loaded.entry.name == wish.entry.name);
-        namesake.or_else(|| (self.loaded.len() >= most_loaded).then(|| self.idlest().unwrap_or(0)))
+        namesake.or_else(|| (self.loaded.len() >= max_loaded).then(|| self.idlest().unwrap_or(0)))
     }
 }

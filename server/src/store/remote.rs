@@ -14,7 +14,7 @@ use crate::http::{OLLAMA_VERSION, causes, choose_cryptography};
 
 /// The longest wait for a connection, or for more of a body, unless `HF_HUB_DOWNLOAD_TIMEOUT` says.
 const PATIENCE_SECONDS: u32 = 30;
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 
 #[derive(Clone)]
 pub(super) struct Remote {
@@ -72,7 +72,7 @@ impl Remote {
     /// Redirects are followed here, because reqwest withholds a secret only from the first hop to each other host.
     pub(super) fn get(&self, mut url: Url, headers: &HeaderMap) -> Result<Response, String> {
         let mut authorization = self.authorization.clone();
-        for _ in 0..=MOST_REDIRECTS {
+        for _ in 0..=MAX_REDIRECTS {
             authorization.take_if(|_| !self.owns(&url));
             let mut headers = headers.clone();
             headers.extend(authorization.clone().map(|secret| (AUTHORIZATION, secret)));
@@ -87,6 +87,6 @@ impl Remote {
                 None => return Ok(response),
             }
         }
-        Err(format!("the server redirects more than {MOST_REDIRECTS} times"))
+        Err(format!("the server redirects more than {MAX_REDIRECTS} times"))
     }
 }

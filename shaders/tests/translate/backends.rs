@@ -16,8 +16,11 @@ pub fn parse(source: &str, needs: Capabilities) -> Result<(Module, ModuleInfo)> 
         (Capabilities::F16, valid::Capabilities::SHADER_FLOAT16),
         (Capabilities::MATRIX, valid::Capabilities::COOPERATIVE_MATRIX),
     ];
-    let allowed =
-        gated.into_iter().filter(|(need, _)| needs.intersects(*need)).map(|(_, gate)| gate).collect();
+    let allowed = gated
+        .into_iter()
+        .filter(|(requirement, _)| needs.intersects(*requirement))
+        .map(|(_, gate)| gate)
+        .collect();
     let mut validator = Validator::new(ValidationFlags::all(), allowed);
     let mut module = naga::front::wgsl::parse_str(source).map_err(|error| error.emit_to_string(source))?;
     validator.validate(&module).map_err(|error| error.emit_to_string(source))?;

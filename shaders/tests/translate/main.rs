@@ -77,11 +77,11 @@ fn vulkan() {
 fn every_variant_fits_its_limits() {
     let plain = modules(Capabilities::all() - Capabilities::MATRIX).map(|module| (module, WORKGROUP_BYTES));
     let all = modules(Capabilities::all()).map(|module| (module, Capabilities::MATRIX_WORKGROUP_BYTES));
-    for ((name, module, _), most_bytes) in plain.chain(all) {
+    for ((name, module, _), max_bytes) in plain.chain(all) {
         let globals = || module.global_variables.iter().map(|(_, global)| global);
         let shared = globals().filter(|global| global.space == AddressSpace::WorkGroup);
         let bytes: u32 = shared.map(|global| module.types[global.ty].inner.size(module.to_ctx())).sum();
-        assert!(bytes <= most_bytes, "{name} has {bytes} bytes of workgroup memory");
+        assert!(bytes <= max_bytes, "{name} has {bytes} bytes of workgroup memory");
         assert!(module.entry_points[0].workgroup_size.iter().product::<u32>() <= WORKGROUP_LANES, "{name}");
         let buffers = globals().filter(|global| matches!(global.space, AddressSpace::Storage { .. }));
         assert!(buffers.count() <= STORAGE_BUFFERS, "{name}");

@@ -15,7 +15,7 @@ const PARAMETER: &str = "<parameter=";
 const PARAMETER_END: &str = "</parameter>";
 const CALL_END: &str = "</tool_call>";
 /// How many schemas are looked at to learn one parameter's types.
-const MOST_SCHEMAS: usize = 256;
+const MAX_SCHEMAS: usize = 256;
 
 pub(super) fn call<'a>(text: &'a str, tools: &[Tool], ending: Ending) -> Read<'a> {
     let (name, mut rest) = text[FUNCTION.len()..].split_once('>').ok_or(Miss::Unclosed)?;
@@ -109,7 +109,7 @@ fn type_name(value: &Value) -> &str {
 fn types_of<'a>(schema: &'a Value, root: &'a Value) -> Vec<&'a str> {
     let listed = |value: &'a Value| value.as_array().into_iter().flatten();
     let (mut waiting, mut types) = (vec![schema], Vec::new());
-    for _ in 0..MOST_SCHEMAS {
+    for _ in 0..MAX_SCHEMAS {
         let Some(schema) = waiting.pop() else { break };
         let named = listed(&schema["type"]).chain([&schema["type"]]).filter_map(Value::as_str);
         types.extend(named.map(|name| if name == "integer" { "number" } else { name }));

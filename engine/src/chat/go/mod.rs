@@ -19,12 +19,12 @@ use crate::error::{Error, Result, quoted};
 
 const LONGEST_SOURCE: usize = 1 << 20;
 /// A step is a node or a term of a block that is run, or [`BYTES_A_STEP`] of text that are made.
-const MOST_STEPS: u64 = 8_000_000;
+const MAX_STEPS: u64 = 8_000_000;
 const BYTES_A_STEP: usize = 8;
 /// Steps differ in cost, since one may compare two long texts. Real templates take milliseconds.
-const MOST_TIME: Duration = Duration::from_secs(10);
+const MAX_TIME: Duration = Duration::from_secs(10);
 /// The parser recurses on each `else if`, and does not count how deep.
-const MOST_ELSES: usize = 256;
+const MAX_ELSES: usize = 256;
 const FUNCTIONS: &str = "and or not eq ne lt le gt ge len index slice print printf println html js urlquery \
     json currentDate yesterdayDate toTypeScriptType";
 const WHOLE: &str = "keel.whole";
@@ -43,8 +43,8 @@ impl GoTemplate {
         if source.len() > LONGEST_SOURCE {
             return Err(Error::Template(format!("it has over {LONGEST_SOURCE} bytes")));
         }
-        if source.matches("else").count() > MOST_ELSES {
-            return Err(Error::Template(format!("it has over {MOST_ELSES} else branches")));
+        if source.matches("else").count() > MAX_ELSES {
+            return Err(Error::Template(format!("it has over {MAX_ELSES} else branches")));
         }
         if source.contains("{%")
             && source.contains("%}")
@@ -160,11 +160,11 @@ impl<'a> Run<'a> {
     fn new(source: &GoTemplate, think: Option<&'a Think>) -> Self {
         let (taken, started) = (Arc::new(AtomicU64::new(0)), Instant::now());
         let spend = move |steps: u64| match taken.fetch_add(steps, Ordering::Relaxed) + steps {
-            _ if started.elapsed() > MOST_TIME => {
-                Err(TemplateError::Exec(format!("it took over {MOST_TIME:?}")))
+            _ if started.elapsed() > MAX_TIME => {
+                Err(TemplateError::Exec(format!("it took over {MAX_TIME:?}")))
             }
-            ..=MOST_STEPS => Ok(()),
-            _ => Err(TemplateError::Exec(format!("it took over {MOST_STEPS} steps"))),
+            ..=MAX_STEPS => Ok(()),
+            _ => Err(TemplateError::Exec(format!("it took over {MAX_STEPS} steps"))),
         };
         let spend_too = spend.clone();
         let weigh = move |value: Value| {
@@ -226,7 +226,7 @@ fn bounded_printf(arguments: &[Value]) -> gotmpl::Result<Value> {
         padding.saturating_mul(if let Value::List(_) = argument { length } else { 1 }).saturating_add(length)
     };
     let once = arguments.iter().skip(1).map(size).fold(0, usize::saturating_add);
-    if once.saturating_mul(1 + format.matches('[').count()) > MOST_STEPS as usize * BYTES_A_STEP {
+    if once.saturating_mul(1 + format.matches('[').count()) > MAX_STEPS as usize * BYTES_A_STEP {
         return Err(TemplateError::Exec("printf would make too long a text".into()));
     }
     // The crate's own printf can be reached only through a template.

@@ -20,13 +20,13 @@ pub(super) const APPLY: &str = "keel.apply";
 
 /// As MiniJinja counts them.
 const BYTES_A_STEP: usize = 64;
-const FEWEST_STEPS: usize = 1_000_000;
+const MIN_STEPS: usize = 1_000_000;
 /// How often the input may be copied, and how many steps each of its values may take.
 const COPIES: usize = 24;
 const STEPS_A_VALUE: usize = 256;
-const MOST_STEPS: usize = 12_000_000;
+const MAX_STEPS: usize = 12_000_000;
 /// Steps differ in cost, since one may compare two large values. Real templates take milliseconds.
-const MOST_TIME: Duration = Duration::from_secs(10);
+const MAX_TIME: Duration = Duration::from_secs(10);
 /// A value may weigh this much more than twice the input.
 const SPARE_BYTES: usize = 8 << 20;
 const BYTES_A_VALUE: usize = 32;
@@ -74,7 +74,7 @@ impl Weight {
 pub(super) struct Budget {
     steps: usize,
     /// Of one value.
-    most_bytes: usize,
+    max_bytes: usize,
     started: Instant,
 }
 
@@ -82,10 +82,10 @@ impl Budget {
     pub(super) fn for_input(variables: &Value) -> Result<Self, Error> {
         let input = Weight::of(variables, usize::MAX)?;
         let steps =
-            FEWEST_STEPS + input.bytes / BYTES_A_STEP * COPIES + input.values.saturating_mul(STEPS_A_VALUE);
+            MIN_STEPS + input.bytes / BYTES_A_STEP * COPIES + input.values.saturating_mul(STEPS_A_VALUE);
         Ok(Self {
-            steps: steps.min(MOST_STEPS),
-            most_bytes: input.bytes.saturating_mul(2).saturating_add(SPARE_BYTES),
+            steps: steps.min(MAX_STEPS),
+            max_bytes: input.bytes.saturating_mul(2).saturating_add(SPARE_BYTES),
             started: Instant::now(),
         })
     }
@@ -107,7 +107,7 @@ impl Budget {
                 || name.as_str().is_some_and(|name| !["replace", "format", "default", "d"].contains(&name));
             let items = first.len().filter(|_| by_item).unwrap_or(1);
             let each = others.iter().try_fold(0, |sum, other| {
-                Weight::of(other, self.most_bytes).map(|it| sum + it.bytes - BYTES_A_VALUE)
+                Weight::of(other, self.max_bytes).map(|it| sum + it.bytes - BYTES_A_VALUE)
             })?;
             spend(state, items.saturating_mul(each))?;
             state.apply_filter(name.as_str().unwrap_or_default(), &arguments[..arguments.len() - 1])
@@ -122,11 +122,11 @@ impl Budget {
 
     /// Gives their bytes.
     fn weigh(self, state: &State, values: &[Value]) -> Result<usize, Error> {
-        if self.started.elapsed() > MOST_TIME {
-            return Err(invalid(format!("it took over {MOST_TIME:?}")));
+        if self.started.elapsed() > MAX_TIME {
+            return Err(invalid(format!("it took over {MAX_TIME:?}")));
         }
         values.iter().try_fold(0, |sum, value| {
-            let weight = Weight::of(value, self.most_bytes)?;
+            let weight = Weight::of(value, self.max_bytes)?;
             spend(state, weight.values * BYTES_A_VALUE / 2).map(|()| sum + weight.bytes)
         })
     }

@@ -24,7 +24,7 @@ const NAME: &str = "chat";
 const LONGEST_SOURCE: usize = 1 << 20;
 const LONGEST_OUTPUT: usize = 64 << 20;
 /// The compiler recurses on each term of a tag and on each `elif`, and counts neither.
-const MOST_TERMS: usize = 2048;
+const MAX_TERMS: usize = 2048;
 const LONGEST_DATE_FORMAT: usize = 256;
 
 /// It is compiled when it is used, so a template that is faulty or slow costs nothing but its own chats.
@@ -97,10 +97,8 @@ fn require_limits(source: &str, syntax: SyntaxConfig) -> Result<(), minijinja::E
     for (token, _) in machinery::tokenize(source, false, syntax).map_while(Result::ok) {
         terms = if matches!(token, Token::VariableEnd | Token::BlockEnd) { 0 } else { terms + 1 };
         branches += usize::from(matches!(token, Token::Ident("elif")));
-        if terms.max(branches) > MOST_TERMS {
-            return Err(invalid(format!(
-                "it has over {MOST_TERMS} terms in a tag, or as many elif branches"
-            )));
+        if terms.max(branches) > MAX_TERMS {
+            return Err(invalid(format!("it has over {MAX_TERMS} terms in a tag, or as many elif branches")));
         }
     }
     Ok(())

@@ -16,7 +16,7 @@ use crate::format::Format;
 use crate::format::blocks::{Block, with_block};
 
 /// Lanes in the narrowest panel.
-pub(super) const FEWEST_LANES: usize = 16;
+pub(super) const MIN_LANES: usize = 16;
 
 thread_local! {
     /// Kept, since clearing it would cost a small product a tenth of its time.
@@ -28,16 +28,16 @@ pub(super) fn pays(level: Level, format: Format, tokens: usize, digits: usize) -
     let Some(int8) = Int8::of(level) else { return false };
     let (bits, groups) = with_block!(format, B => (B::BITS, B::GROUPS), _ => return false);
     // Small blocks take longer to unpack, and short chains longer to add up.
-    let most_by_rows = if groups > 1 { TOGETHER } else { 2 * TOGETHER };
+    let max_by_rows = if groups > 1 { TOGETHER } else { 2 * TOGETHER };
     let shortest_chain = if digits == 1 { 2 } else { WORDS };
-    tokens > most_by_rows && int8.longest_chain(bits) >= shortest_chain
+    tokens > max_by_rows && int8.longest_chain(bits) >= shortest_chain
 }
 
 /// Each tile is the largest whose sums stay in registers.
 pub(super) fn multiply(level: Level, tokens: &[&[f32]], digits: usize, tasks: &mut [Task<'_>]) {
     match Int8::assumed(level) {
         #[cfg(target_arch = "x86_64")]
-        Int8::Vnni(simd) if tokens.len() * digits <= FEWEST_LANES => {
+        Int8::Vnni(simd) if tokens.len() * digits <= MIN_LANES => {
             Tile::<_, 12, 1, 16> { simd }.multiply(tokens, digits, tasks);
         }
         #[cfg(target_arch = "x86_64")]

@@ -63,7 +63,7 @@ impl Multiplier {
     fn method(self, format: Format, tokens: usize) -> Method {
         // Even int8 keeps its second digit while there are lanes to spare, since it then costs nothing.
         let digits =
-            if self.precision == CpuPrecision::Int8 && 2 * tokens > blocked::FEWEST_LANES { 1 } else { 2 };
+            if self.precision == CpuPrecision::Int8 && 2 * tokens > blocked::MIN_LANES { 1 } else { 2 };
         match format.is_quantised() {
             true if self.precision == CpuPrecision::F32 => Method::Decoded,
             true if blocked::pays(self.level, format, tokens, digits) => Method::Blocked { digits },

@@ -7,7 +7,7 @@ use crate::device::overflow;
 use crate::device::placement::Demand;
 use crate::device::planning::Rooms;
 use crate::device::room::{MemoryLimit, Room, blame_memory};
-use crate::device::{Appetite, Job, crowded_adapters, doctor};
+use crate::device::{Job, StepBudget, crowded_adapters, doctor};
 use crate::gpu::{AdapterInfo, Api, Class, Heap, MatrixShape, Memory};
 use crate::graph::{Fault, FaultKind, Op};
 use crate::model::job_for;
@@ -32,8 +32,11 @@ fn job() -> Job {
 /// The fixture grows to it through its KV cache, of which nothing is allocated.
 fn plan(rig: &Rig, list: &str, bytes: u64) -> Result<Vec<(String, u64)>, String> {
     let (job, policy) = (job(), rig.policy(list));
-    let mut demand =
-        Demand { graph: &job.graph, capacity: job.capacity(Appetite::HARDWARE, job.cache), gpu_layers: None };
+    let mut demand = Demand {
+        graph: &job.graph,
+        capacity: job.capacity(StepBudget::HARDWARE, job.cache),
+        gpu_layers: None,
+    };
     demand.capacity.pages = (bytes / (demand.whole().cache / demand.capacity.pages as u64)) as usize;
     let mut link = Link::new(&policy);
     let devices = policy.list.resolve(&link.adapters().0).0;

@@ -23,9 +23,9 @@ use crate::error::{Problem, ProblemKind, quoted};
 
 const MAGIC: &[u8] = b"GGUF";
 const DEFAULT_ALIGNMENT: u64 = 32;
-const MOST_KEYS: u64 = 65_536;
-const MOST_TENSORS: u64 = 262_144;
-const MOST_DIMENSIONS: u32 = 4;
+const MAX_KEYS: u64 = 65_536;
+const MAX_TENSORS: u64 = 262_144;
+const MAX_DIMENSIONS: u32 = 4;
 
 /// GGML's tensor types, by number. The gaps were withdrawn.
 const TYPE_NAMES: [&str; 40] = [
@@ -80,8 +80,8 @@ impl Gguf {
                 return Err(Problem::unsupported(format_args!("GGUF version {version}"), "versions 2 and 3"));
             }
         }
-        let tensor_count = bounded(reader.u64()?, MOST_TENSORS, "tensors")?;
-        let key_count = bounded(reader.u64()?, MOST_KEYS, "metadata keys")?;
+        let tensor_count = bounded(reader.u64()?, MAX_TENSORS, "tensors")?;
+        let key_count = bounded(reader.u64()?, MAX_KEYS, "metadata keys")?;
 
         let mut keys = Keys::new();
         for _ in 0..key_count {
@@ -133,7 +133,7 @@ impl Entry {
         let name = reader.name()?;
         let damaged = |what: String| Problem::damaged(format!("tensor {} {what}", quoted(&name)));
         let dimensions = reader.u32()?;
-        if dimensions > MOST_DIMENSIONS {
+        if dimensions > MAX_DIMENSIONS {
             return Err(damaged(format!("has {dimensions} dimensions")));
         }
         let mut shape = (0..dimensions).map(|_| Ok(reader.u64()? as usize)).collect::<Result<Vec<_>, _>>()?;

@@ -8,9 +8,9 @@ use wgpu::Buffer;
 use super::{Lowering, Operand};
 use crate::gpu::context::Access::{Read, Write};
 use crate::gpu::dispatch::{Extent, Over};
-use crate::gpu::needs::heads_together;
-use crate::gpu::{Context, Need, sizes};
-use crate::graph::{Attention, Capacity, Fault, FaultKind, Graph, Pairing, Reach};
+use crate::gpu::requirements::heads_together;
+use crate::gpu::{Context, Requirement, sizes};
+use crate::graph::{Attention, Capacity, Fault, FaultKind, Graph, Mask, Pairing};
 
 /// Mesa's software driver silently ends a lane's loops after 65,535 turns, which attention would
 /// pass in a longer context.
@@ -39,8 +39,8 @@ impl Lowering<'_> {
         input: &Operand,
         output: &Operand,
     ) -> Result<(), Fault> {
-        let (&Attention { heads, reach, .. }, capacity) = (attention, self.capacity);
-        let need = |kernel| Need::heads(kernel, heads, capacity.cache);
+        let (&Attention { heads, mask, .. }, capacity) = (attention, self.capacity);
+        let requirement = |kernel| Requirement::heads(kernel, heads, capacity.cache);
         let [keys, values] = self.caches[0].clone();
         self.caches.rotate_left(1);
         let queries = self.scratch("the queries", sizes::queries(heads, capacity))?;
@@ -55,25 +55,30 @@ impl Lowering<'_> {
         let constants = self.uploader.constant(&turns.chain(gains).collect::<Vec<_>>())?;
         let operands =
             [(Read, &constants), (Read, &input.buffer), (Write, &queries), (Write, &keys), (Write, &values)];
-        let lanes = self.choices.variant(need(Kernel::Rope))?.tile.width;
+        let lanes = self.choices.variant(requirement(Kernel::Rope))?.tile.width;
         let workgroups = (heads.query + 2 * heads.kv).div_ceil(lanes as usize / sizes::octets(heads));
         let rope = layout::Heads { stride: input.stride, ..parameters };
-        self.push(need(Kernel::Rope), rope, &operands, input.extent(workgroups as u32 * lanes))?;
+        self.push(requirement(Kernel::Rope), rope, &operands, input.extent(workgroups as u32 * lanes))?;
 
         let operands = [(Read, &queries), (Read, &keys), (Read, &values), (Write, &output.buffer)];
         let (work, bytes) = (2 * heads.query * heads.size, 2 * sizes::cached_position(heads, capacity.cache));
         let extent = |items, over| Extent { work, bytes, ..Extent::new(items, over) };
         if self.choices.longest_single_run() < capacity.tokens || self.choices.sole.is_none() {
-            self.push(need(Kernel::Flash), parameters, &operands, extent(heads.query, Over::Tiles(reach)))?;
+            self.push(
+                requirement(Kernel::Flash),
+                parameters,
+                &operands,
+                extent(heads.query, Over::Tiles(mask)),
+            )?;
         }
         if self.choices.longest_single_run() > 0 {
             let partials = self.scratch("attention's partial results", sizes::partials(heads, capacity))?;
             let operands = [&operands[..], &[(Write, &partials)]].concat();
-            let spans = extent(heads.query / heads_together(heads), Over::Spans(reach));
-            self.push(need(Kernel::Attention), parameters, &operands, spans)?;
-            let merges = Extent::new(heads.query * heads.size, Over::Merges(reach));
+            let spans = extent(heads.query / heads_together(heads), Over::Spans(mask));
+            self.push(requirement(Kernel::Attention), parameters, &operands, spans)?;
+            let merges = Extent::new(heads.query * heads.size, Over::Merges(mask));
             self.push(
-                need(Kernel::Merge),
+                requirement(Kernel::Merge),
                 parameters,
                 &[(Read, &partials), (Write, &output.buffer)],
                 merges,
@@ -83,7 +88,7 @@ impl Lowering<'_> {
     }
 
     fn parameters(&self, attention: &Attention, output: &Operand) -> layout::Heads {
-        let Attention { heads, norms, rotary, scale, soft_cap, reach } = attention;
+        let Attention { heads, norms, rotary, scale, soft_cap, mask } = attention;
         layout::Heads {
             query_heads: heads.query as u32,
             kv_heads: heads.kv as u32,
@@ -94,12 +99,12 @@ impl Lowering<'_> {
             epsilon: norms.as_ref().map_or(0.0, |[query, _]| query.epsilon),
             score_scale: *scale,
             soft_cap: soft_cap.unwrap_or(0.0),
-            window: match *reach {
-                Reach::Causal => u32::MAX,
-                Reach::Window(window) => window as u32,
-                Reach::Whole => 0,
+            window: match *mask {
+                Mask::Causal => u32::MAX,
+                Mask::Window(window) => window as u32,
+                Mask::Whole => 0,
             },
-            most_spans: sizes::most_spans(self.capacity) as u32,
+            max_spans: sizes::max_spans(self.capacity) as u32,
         }
     }
 }

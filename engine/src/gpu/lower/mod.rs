@@ -16,7 +16,7 @@ use super::dispatch::{ANY_COUNT, Dispatch, Extent, Over};
 use super::passes::Passes;
 use super::sizes::{self, stride};
 use super::upload::Uploader;
-use super::{Choices, Need};
+use super::{Choices, Requirement};
 use crate::graph::{Activation, Capacity, Fault, Graph, Norm, Op, Pooling, Routing, Scope, Value};
 
 pub(super) struct Program {
@@ -113,7 +113,7 @@ impl Lowering<'_> {
                     layout::Norm { width: input.width, quads, epsilon: *epsilon, centred, accumulate };
                 let operands = [(Read, &factors), through[0], through[1]];
                 self.push(
-                    Need::plain(Kernel::Norm),
+                    Requirement::plain(Kernel::Norm),
                     parameters,
                     &operands,
                     Extent { counts, ..input.extent(1) },
@@ -135,18 +135,23 @@ impl Lowering<'_> {
                     cap,
                     gated: (*gated).into(),
                 };
-                self.push(Need::plain(Kernel::Activate), parameters, &through, extent)
+                self.push(Requirement::plain(Kernel::Activate), parameters, &through, extent)
             }
             Op::Route(routing) => {
                 let parameters = self.routing(*routing, input);
-                self.push(Need::plain(Kernel::Route), parameters, &through, input.extent(1))?;
+                self.push(Requirement::plain(Kernel::Route), parameters, &through, input.extent(1))?;
                 let operands = [(Read, &output.buffer), (Write, &self.members(*routing)?)];
-                self.push(Need::plain(Kernel::Gather), parameters, &operands, Extent::new(1, Over::Step))
+                self.push(
+                    Requirement::plain(Kernel::Gather),
+                    parameters,
+                    &operands,
+                    Extent::new(1, Over::Step),
+                )
             }
             Op::Combine(routing) => {
                 let operands = [through[0], (Read, &operands[1].buffer), through[1]];
                 self.push(
-                    Need::plain(Kernel::Combine),
+                    Requirement::plain(Kernel::Combine),
                     self.routing(*routing, input),
                     &operands,
                     output.extent(quads),
@@ -156,7 +161,7 @@ impl Lowering<'_> {
                 let (from_first, to_last) =
                     ((*pooling != Pooling::Last).into(), (*pooling != Pooling::First).into());
                 self.push(
-                    Need::plain(Kernel::Pool),
+                    Requirement::plain(Kernel::Pool),
                     layout::Pool { quads, from_first, to_last },
                     &through,
                     output.extent(quads),
@@ -165,13 +170,13 @@ impl Lowering<'_> {
             Op::Pick => {
                 let parameters = layout::Logits { width: input.width, stride: input.stride };
                 let operands = [through[0], (Write, &self.program.candidates.clone())];
-                self.push(Need::plain(Kernel::Pick), parameters, &operands, input.extent(1))
+                self.push(Requirement::plain(Kernel::Pick), parameters, &operands, input.extent(1))
             }
         }
     }
 
     fn counts_unless_fused(&self, is_fused: bool, scope: Scope) -> RangeInclusive<usize> {
-        if is_fused { self.most_fused(scope).saturating_add(1)..=usize::MAX } else { ANY_COUNT }
+        if is_fused { self.max_fused(scope).saturating_add(1)..=usize::MAX } else { ANY_COUNT }
     }
 
     fn routing(&self, Routing { experts, used, normalised }: Routing, strided: &Operand) -> layout::Routing {
@@ -181,7 +186,7 @@ impl Lowering<'_> {
             normalised: normalised.into(),
             routes_stride: stride(2 * used) as u32,
             stride: strided.stride,
-            most_tokens: self.capacity.tokens as u32,
+            max_tokens: self.capacity.tokens as u32,
         }
     }
 
@@ -215,16 +220,16 @@ impl Lowering<'_> {
 
     fn push(
         &mut self,
-        need: Need,
+        requirement: Requirement,
         parameters: impl bytemuck::Pod,
         operands: &[(Access, &Buffer)],
         extent: Extent,
     ) -> Result<(), Fault> {
         if *extent.counts.start() <= self.capacity.tokens {
             let bindings = self.passes.bind(Some(&self.uploader.constant(&[parameters])?), operands)?;
-            let variant = self.choices.variant(need)?;
-            let pipeline = self.passes.context.pipeline(need, variant, &bindings)?;
-            self.program.dispatches.push(Dispatch { need, variant, pipeline, bindings, extent });
+            let variant = self.choices.variant(requirement)?;
+            let pipeline = self.passes.context.pipeline(requirement, variant, &bindings)?;
+            self.program.dispatches.push(Dispatch { requirement, variant, pipeline, bindings, extent });
         }
         Ok(())
     }

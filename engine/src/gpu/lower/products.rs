@@ -8,10 +8,10 @@ use keel_shaders::{Kernel, layout};
 use super::slabs::Slab;
 use super::{Lowering, Operand, activation};
 use crate::format::Matrix;
-use crate::gpu::Need;
+use crate::gpu::Requirement;
 use crate::gpu::context::Access::{Read, Write};
 use crate::gpu::dispatch::{ANY_COUNT, Extent, Over};
-use crate::gpu::needs::products;
+use crate::gpu::requirements::products;
 use crate::gpu::sizes::stride;
 use crate::graph::{Activation, Fault, Lookup, Node, Norm, Op, Scope};
 
@@ -30,7 +30,7 @@ impl<'a> Lowering<'a> {
             let parameters = layout::Slab { lookup: by as u32, scale, accumulate: adds.into(), ..parameters };
             let operands = [(Read, &buffer), (Read, &buffer), (Write, &output.buffer)];
             self.push(
-                Need::weights(Kernel::Embed, format),
+                Requirement::weights(Kernel::Embed, format),
                 parameters,
                 &operands,
                 output.extent(parameters.groups),
@@ -74,7 +74,7 @@ impl<'a> Lowering<'a> {
                     epsilon: norm.as_ref().map_or(0.0, |(norm, _)| norm.epsilon),
                     activation: gate.map_or(0, |(function, _)| activation(*function).0),
                     experts: experts.len() as u32,
-                    most_tokens: self.capacity.tokens as u32,
+                    max_tokens: self.capacity.tokens as u32,
                     routes_per_input: (self.capacity.count(output.scope) / self.capacity.count(input.scope))
                         as u32,
                     ..*parameters
@@ -89,7 +89,12 @@ impl<'a> Lowering<'a> {
                     work: parameters.rows as usize * input.width as usize,
                     bytes: buffer.size() as usize / experts.len(),
                 };
-                self.push(Need::product(kernel, *format, output.scope), parameters, &operands, extent)?;
+                self.push(
+                    Requirement::product(kernel, *format, output.scope),
+                    parameters,
+                    &operands,
+                    extent,
+                )?;
             }
         }
         Ok(())
@@ -117,7 +122,7 @@ impl<'a> Lowering<'a> {
             .collect()
     }
 
-    pub(super) fn most_fused(&self, scope: Scope) -> usize {
+    pub(super) fn max_fused(&self, scope: Scope) -> usize {
         let fusing = self.kernels(scope).into_iter().filter(|(kernel, _)| *kernel != Kernel::MatMul);
         fusing.map(|(_, counts)| *counts.end()).max().unwrap_or(0)
     }

@@ -11,9 +11,9 @@ use crate::gpu::upload::Uploader;
 use crate::graph::Fault;
 
 /// Keeps the grid of the narrowest tile under the limit of 65,535 workgroups.
-const MOST_ROWS: usize = 1 << 18;
+const MAX_ROWS: usize = 1 << 18;
 /// Keeps every word's index within 32 bits, and one dispatch short.
-const MOST_BYTES: usize = 512 << 20;
+const MAX_BYTES: usize = 512 << 20;
 
 #[derive(Clone)]
 pub(super) struct Slab {
@@ -48,8 +48,8 @@ impl Slabs {
                     expert[matrices.clone()].iter().flat_map(|one| one.data.chunks(one.row_bytes())).collect()
                 })
                 .collect();
-            let bytes = uploader.context.largest_binding().min(MOST_BYTES) / experts.len();
-            let most = SlabLayout::new(format, 0, columns).rows_within(bytes).min(MOST_ROWS);
+            let bytes = uploader.context.largest_binding().min(MAX_BYTES) / experts.len();
+            let most = SlabLayout::new(format, 0, columns).rows_within(bytes).min(MAX_ROWS);
             for start in (0..rows[0].len()).step_by(most) {
                 let count = most.min(rows[0].len() - start);
                 let taken: Vec<&[u8]> =

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use keel_shaders::Kernel;
 
 use crate::format::{Format, Matrix};
-use crate::gpu::{Detail, Need};
+use crate::gpu::{Detail, Requirement};
 use crate::graph::{
-    Activation, Attention, Batch, Builder, Graph, Heads, Lookup, Norm, Pairing, Pooling, Reach, Rotary,
+    Activation, Attention, Batch, Builder, Graph, Heads, Lookup, Mask, Norm, Pairing, Pooling, Rotary,
     Routing, Scope, Shape, Value,
 };
 
@@ -15,7 +15,7 @@ const GATES: [Activation; 3] = [Activation::Silu, Activation::GeluTanh, Activati
 
 #[derive(Clone, Copy)]
 pub(super) struct Recipe {
-    pub need: Need,
+    pub requirement: Requirement,
     pub rows: usize,
     pub columns: usize,
     /// How many copies of its matrix a product goes through in turn.
@@ -43,12 +43,13 @@ struct Maker {
 
 impl Recipe {
     pub(super) fn subject(mut self, step: &Batch) -> Subject {
-        let format = if let Detail::Weights { format, .. } = self.need.detail { format } else { Format::F32 };
+        let format =
+            if let Detail::Weights { format, .. } = self.requirement.detail { format } else { Format::F32 };
         self.columns = self.columns.next_multiple_of(format.spec().block_weights);
         let random = fastrand::Rng::with_seed(self.seed);
         let mut maker = Maker { recipe: self, format, graph: Builder::default(), inputs: Vec::new(), random };
         let values = (step.tokens.len() * self.columns) as f64;
-        let (outputs, work) = match (self.need.kernel, self.need.detail) {
+        let (outputs, work) = match (self.requirement.kernel, self.requirement.detail) {
             (_, Detail::Heads { size, together, .. }) => {
                 let heads = Heads { query: 2 * together, kv: 2, size };
                 let positions: f64 = step.tokens.iter().map(|token| f64::from(token.position) + 1.0).sum();
@@ -134,7 +135,7 @@ impl Maker {
     }
 
     fn products(&mut self) -> Vec<Value> {
-        let Recipe { rows, columns, seed, need, copies, repeats } = self.recipe;
+        let Recipe { rows, columns, seed, requirement, copies, repeats } = self.recipe;
         let (input, whole) = (self.input(columns, Scope::Tokens), self.matrix(rows));
         let (parts, bias) = (vec![self.matrix(rows / 3), self.matrix(rows - rows / 3)], self.vector(rows));
         let sum = self.graph.linear(input, parts, Some(bias.clone()));
@@ -144,7 +145,7 @@ impl Maker {
             let added = self.graph.linear(input, vec![copy.clone()], None);
             self.graph.add(sum, added);
         }
-        if need.kernel == Kernel::MatMul || repeats.is_some() {
+        if requirement.kernel == Kernel::MatMul || repeats.is_some() {
             return vec![sum];
         }
         let [first, second] = [(); 2].map(|()| self.norm(columns, false));
@@ -199,7 +200,7 @@ impl Maker {
                 norms: (form == 1).then(|| [(); 2].map(|()| self.norm(heads.size, false))),
                 scale: 0.6 * (heads.size as f32).powf(-0.5),
                 soft_cap: (form == 1).then_some(2.0),
-                reach: [Reach::Causal, if seed.is_multiple_of(2) { Reach::Window(45) } else { Reach::Whole }]
+                mask: [Mask::Causal, if seed.is_multiple_of(2) { Mask::Window(45) } else { Mask::Whole }]
                     [form],
             };
             self.graph.attention(input, attention)

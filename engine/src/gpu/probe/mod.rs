@@ -10,7 +10,7 @@ use keel_shaders::{Capabilities, Kernel, Variant};
 use problems::Problem;
 use serde::{Deserialize, Serialize};
 
-use super::{Choices, Context, Gpu, Need};
+use super::{Choices, Context, Gpu, Requirement};
 use crate::cpu::{Cpu, CpuPrecision};
 use crate::graph::{Backend, Fault};
 
@@ -57,8 +57,8 @@ pub(crate) struct FullSize {
 
 impl FullSize {
     /// `room` is the bytes that may be used on the device.
-    pub(crate) fn new(need: Need, is_software: bool, room: u64) -> Result<Self, Fault> {
-        let problem = Problem::to_time(need, is_software, room);
+    pub(crate) fn new(requirement: Requirement, is_software: bool, room: u64) -> Result<Self, Fault> {
+        let problem = Problem::to_time(requirement, is_software, room);
         let mut cpu = Cpu::new(Arc::clone(&problem.graph), problem.capacity, CpuPrecision::F32)?;
         Ok(Self { expected: problem.solve(&mut cpu)?, problem })
     }
@@ -67,23 +67,23 @@ impl FullSize {
 /// Checks a variant on a small problem with every edge. If it is right, it is checked and timed at `full_size`.
 pub(crate) fn measure(
     context: &Arc<Context>,
-    need: Need,
+    requirement: Requirement,
     variant: &'static Variant,
     full_size: Option<&FullSize>,
 ) -> Result<Measured, Fault> {
-    let error = check(context, need, variant, 0)?;
+    let error = check(context, requirement, variant, 0)?;
     let Some(FullSize { problem, expected }) = full_size.filter(|_| error <= error_budget(variant)) else {
         return Ok(Measured { error, timing: None });
     };
-    let mut gpu = load(context, problem, need, variant)?;
+    let mut gpu = load(context, problem, requirement, variant)?;
     let error = error.max(difference(&problem.solve(&mut gpu)?, expected));
     let timing = (error <= error_budget(variant)).then(|| time(problem, &mut gpu)).transpose()?;
     Ok(Measured { error, timing })
 }
 
 /// The CPU's time for the problem that a hardware adapter is timed on.
-pub(crate) fn time_cpu(need: Need, precision: CpuPrecision) -> Result<Timing, Fault> {
-    let problem = Problem::to_time(need, false, u64::MAX);
+pub(crate) fn time_cpu(requirement: Requirement, precision: CpuPrecision) -> Result<Timing, Fault> {
+    let problem = Problem::to_time(requirement, false, u64::MAX);
     let mut cpu = Cpu::new(Arc::clone(&problem.graph), problem.capacity, precision)?;
     problem.solve(&mut cpu)?;
     time(&problem, &mut cpu)
@@ -91,15 +91,15 @@ pub(crate) fn time_cpu(need: Need, precision: CpuPrecision) -> Result<Timing, Fa
 
 pub(super) fn check(
     context: &Arc<Context>,
-    need: Need,
+    requirement: Requirement,
     variant: &'static Variant,
     seed: u64,
 ) -> Result<f32, Fault> {
-    let problem = Problem::to_check(need, seed);
-    let mut gpu = load(context, &problem, need, variant)?;
+    let problem = Problem::to_check(requirement, seed);
+    let mut gpu = load(context, &problem, requirement, variant)?;
     let mut cpu = Cpu::oracle(Arc::clone(&problem.graph), problem.capacity)?;
     let error = difference(&problem.solve(&mut gpu)?, &problem.solve(&mut cpu)?);
-    Ok(if need.kernel != Kernel::Pick || problem.refuses_nan(&mut gpu)? { error } else { f32::MAX })
+    Ok(if requirement.kernel != Kernel::Pick || problem.refuses_nan(&mut gpu)? { error } else { f32::MAX })
 }
 
 /// The largest, relative to the size of what was expected.
@@ -115,9 +115,9 @@ fn difference(found: &[f32], expected: &[f32]) -> f32 {
 /// The `backend` has solved the problem once already.
 fn time(problem: &Problem, backend: &mut dyn Backend) -> Result<Timing, Fault> {
     const ENOUGH: Duration = Duration::from_millis(60);
-    const MOST_RUNS: usize = 8;
+    const MAX_RUNS: usize = 8;
     let (mut best, mut spent) = (Duration::MAX, Duration::ZERO);
-    for _ in 0..MOST_RUNS {
+    for _ in 0..MAX_RUNS {
         let took = last_step(problem, backend)?;
         (best, spent) = (best.min(took), spent + took);
         if spent > ENOUGH {
@@ -131,13 +131,16 @@ fn time(problem: &Problem, backend: &mut dyn Backend) -> Result<Timing, Fault> {
 /// that is rising, or another user of the device, slows both alike.
 pub(crate) fn race(
     context: &Arc<Context>,
-    need: Need,
+    requirement: Requirement,
     variants: [&'static Variant; 2],
     FullSize { problem, .. }: &FullSize,
 ) -> Result<f64, Fault> {
     const ENOUGH: Duration = Duration::from_millis(300);
     const ROUNDS: std::ops::Range<usize> = 3..15;
-    let mut gpus = [load(context, problem, need, variants[0])?, load(context, problem, need, variants[1])?];
+    let mut gpus = [
+        load(context, problem, requirement, variants[0])?,
+        load(context, problem, requirement, variants[1])?,
+    ];
     gpus.iter_mut().try_for_each(|gpu| problem.solve(gpu).map(drop))?;
     let (mut ratios, started) = (Vec::new(), Instant::now());
     while ratios.len() < ROUNDS.start || (ratios.len() < ROUNDS.end && started.elapsed() < ENOUGH) {
@@ -153,8 +156,14 @@ fn last_step(problem: &Problem, backend: &mut dyn Backend) -> Result<Duration, F
     backend.step(&problem.batches[problem.batches.len() - 1]).map(|_| started.elapsed())
 }
 
-fn load(context: &Arc<Context>, problem: &Problem, need: Need, variant: &Variant) -> Result<Gpu, Fault> {
-    let choices = Choices { variants: vec![(need, variant.name.into())], sole: Some(need.kernel) };
+fn load(
+    context: &Arc<Context>,
+    problem: &Problem,
+    requirement: Requirement,
+    variant: &Variant,
+) -> Result<Gpu, Fault> {
+    let choices =
+        Choices { variants: vec![(requirement, variant.name.into())], sole: Some(requirement.kernel) };
     Gpu::new(Arc::clone(context), Arc::clone(&problem.graph), problem.capacity, &choices)
 }
 
@@ -168,18 +177,21 @@ mod tests {
     #[test]
     fn the_fast_cpu_code_matches_the_plain() {
         let shapes = [(2, 1, CacheFormat::F16), (20, 7, CacheFormat::Q8), (96, 2, CacheFormat::F32)];
-        let heads = shapes.map(|(size, together, cache)| Need {
+        let heads = shapes.map(|(size, together, cache)| Requirement {
             kernel: Kernel::Flash,
             detail: Detail::Heads { size, together, cache },
         });
-        let products = Need::sample(true).into_iter().filter(|need| need.kernel == Kernel::MatMul);
-        for (need, seed) in products.chain(heads).flat_map(|need| (0..4).map(move |seed| (need, seed))) {
-            let problem = Problem::to_check(need, seed);
+        let products =
+            Requirement::sample(true).into_iter().filter(|requirement| requirement.kernel == Kernel::MatMul);
+        for (requirement, seed) in
+            products.chain(heads).flat_map(|requirement| (0..4).map(move |seed| (requirement, seed)))
+        {
+            let problem = Problem::to_check(requirement, seed);
             let fast = Cpu::new(Arc::clone(&problem.graph), problem.capacity, Default::default());
             let plain = Cpu::oracle(Arc::clone(&problem.graph), problem.capacity);
             let [found, expected] = [fast, plain].map(|cpu| problem.solve(&mut cpu.unwrap()).unwrap());
             let error = difference(&found, &expected);
-            assert!(error < 1e-3, "{need:?}, seed {seed}: off by {error}");
+            assert!(error < 1e-3, "{requirement:?}, seed {seed}: off by {error}");
         }
     }
 }

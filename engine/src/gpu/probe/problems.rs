@@ -7,8 +7,8 @@ use keel_shaders::{CacheFormat, Kernel};
 
 use super::graphs::{Recipe, Subject};
 use crate::format::Format;
-use crate::gpu::{Detail, Need};
-use crate::graph::{Backend, Batch, Capacity, Fault, FaultKind, Graph, Shape, Value, Wants};
+use crate::gpu::{Detail, Requirement};
+use crate::graph::{Backend, Batch, Capacity, Fault, FaultKind, Graph, Readback, Shape, Value};
 
 pub(super) struct Problem {
     pub graph: Arc<Graph>,
@@ -25,64 +25,67 @@ pub(super) struct Problem {
 
 impl Problem {
     /// Odd sizes that overhang every tile, and ragged steps that cross pages and spans.
-    pub(super) fn to_check(need: Need, seed: u64) -> Self {
+    pub(super) fn to_check(requirement: Requirement, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut length = |range| random.usize(range);
         // Over 1,024 columns give work to every lane that splits a row.
-        let is_long = seed.is_multiple_of(2) && need.kernel != Kernel::MatMul;
+        let is_long = seed.is_multiple_of(2) && requirement.kernel != Kernel::MatMul;
         let (rows, columns) = (length(66..90), if is_long { length(1030..1100) } else { length(33..300) });
         let mut steps = vec![vec![1, length(2..6), length(1..3)], vec![1, 0, 0]];
-        match need.kernel {
+        match requirement.kernel {
             Kernel::MatVec | Kernel::MatFew => {}
             // Means and first tokens are pooled from whole sequences.
             Kernel::Pool => steps.truncate(1),
-            _ if matches!(need.detail, Detail::Heads { .. }) && seed.is_multiple_of(2) => {
+            _ if matches!(requirement.detail, Detail::Heads { .. }) && seed.is_multiple_of(2) => {
                 steps.insert(0, vec![length(258..270), length(1..4), 0]);
             }
             _ => steps.insert(0, vec![length(66..80), length(1..4), 0]),
         }
-        Self::new(Recipe { need, rows, columns, copies: 1, repeats: None, seed }, &steps)
+        Self::new(Recipe { requirement, rows, columns, copies: 1, repeats: None, seed }, &steps)
     }
 
     /// Sizes like a model's, and large enough that a submission's own cost hardly counts. Its weights
     /// take no more than a quarter of `room`, since a race loads two such problems.
-    pub(super) fn to_time(need: Need, is_software: bool, room: u64) -> Self {
-        const FEWEST_ROWS: usize = 256;
+    pub(super) fn to_time(requirement: Requirement, is_software: bool, room: u64) -> Self {
+        const MIN_ROWS: usize = 256;
         let (side, prompt, repeats) = if is_software { (1024, 32, 1) } else { (4096, 256, 4) };
-        let format = if let Detail::Weights { format, .. } = need.detail { format } else { Format::F32 };
+        let format =
+            if let Detail::Weights { format, .. } = requirement.detail { format } else { Format::F32 };
         // Decode finds no weights in a cache, so its kernel goes through more than most caches hold. A
         // software adapter's variants differ most on short rows, which its CPU does not fetch ahead.
-        let (mut rows, columns, streamed) = match need == Need::weights(Kernel::MatVec, format) {
+        let (mut rows, columns, streamed) = match requirement == Requirement::weights(Kernel::MatVec, format)
+        {
             true if is_software => (4096, 768, 48 << 20),
             true => (side, side, 128 << 20),
             false => (side, side, 0),
         };
-        let most_bytes = usize::try_from(room / 4).unwrap_or(usize::MAX);
+        let max_bytes = usize::try_from(room / 4).unwrap_or(usize::MAX);
         // Besides its copies, a product has one matrix in two parts.
-        while rows > FEWEST_ROWS && 2 * format.bytes_for(rows * columns) > most_bytes {
+        while rows > MIN_ROWS && 2 * format.bytes_for(rows * columns) > max_bytes {
             rows /= 2;
         }
-        let matrices = (most_bytes.min(streamed) / format.bytes_for(rows * columns)).max(2);
-        let (steps, repeats) = match need.kernel {
+        let matrices = (max_bytes.min(streamed) / format.bytes_for(rows * columns)).max(2);
+        let (steps, repeats) = match requirement.kernel {
             Kernel::MatVec => (vec![vec![1]], matrices.max(8) * repeats),
             Kernel::MatFew => (vec![vec![4]], 4 * repeats),
             Kernel::Attention => (vec![vec![2 * prompt], vec![1]], 4 * repeats),
             _ => (vec![vec![prompt]], repeats),
         };
         Self::new(
-            Recipe { need, rows, columns, copies: matrices - 1, repeats: Some(repeats), seed: 0 },
+            Recipe { requirement, rows, columns, copies: matrices - 1, repeats: Some(repeats), seed: 0 },
             &steps,
         )
     }
 
     /// `steps` says how many tokens each sequence adds in each step.
     fn new(recipe: Recipe, steps: &[Vec<usize>]) -> Self {
-        let Recipe { need, rows, repeats, seed, .. } = recipe;
+        let Recipe { requirement, rows, repeats, seed, .. } = recipe;
         let batches = batches(steps, rows, &mut fastrand::Rng::with_seed(seed));
         let Subject { graph, inputs, outputs, work } = recipe.subject(&batches[batches.len() - 1]);
         let tokens = batches.iter().map(|batch| batch.tokens.len()).max().unwrap_or(1);
         let pages = batches.iter().flat_map(|batch| &batch.pages).max().map_or(1, |&page| page as usize + 1);
-        let cache = if let Detail::Heads { cache, .. } = need.detail { cache } else { CacheFormat::F16 };
+        let cache =
+            if let Detail::Heads { cache, .. } = requirement.detail { cache } else { CacheFormat::F16 };
         // Room to take every token singly.
         let capacity =
             Capacity { tokens, outputs: tokens, context: steps.iter().flatten().sum(), pages, cache };
@@ -149,9 +152,12 @@ fn batches(steps: &[Vec<usize>], rows: usize, random: &mut fastrand::Rng) -> Vec
         for (sequence, &count) in step.iter().enumerate().filter(|(_, count)| **count > 0) {
             let ids: Vec<u32> = (0..count).map(|_| random.u32(..rows as u32)).collect();
             batch.push_run(&ids, lengths[sequence], &pages[sequence * pages_each..]);
-            let wants =
-                [Wants::Candidates(random.usize(1..=Wants::MOST_CANDIDATES)), Wants::Best, Wants::Logits];
-            batch.push_outputs(1, wants[sequence % 3]);
+            let readback = [
+                Readback::Candidates(random.usize(1..=Readback::MAX_CANDIDATES)),
+                Readback::Best,
+                Readback::Logits,
+            ];
+            batch.push_outputs(1, readback[sequence % 3]);
             lengths[sequence] += count;
         }
         batch.tokens.iter_mut().for_each(|token| token.segment = random.u32(..2));
@@ -171,7 +177,7 @@ mod tests {
         {
             for (format, room) in [(Format::F16, 20 << 20), (Format::Q4K, 20 << 20), (Format::Q4K, 100 << 20)]
             {
-                let problem = Problem::to_time(Need::weights(kernel, format), is_software, room);
+                let problem = Problem::to_time(Requirement::weights(kernel, format), is_software, room);
                 let bytes: usize = crate::gpu::footprint(&problem.graph, problem.capacity).iter().sum();
                 assert!(2 * bytes as u64 <= room, "{kernel:?} {format:?}: {bytes}");
             }

@@ -8,10 +8,10 @@ use keel_shaders::{Capabilities, Variant};
 use super::{ONE_TOKEN, contexts};
 use crate::cpu::Cpu;
 use crate::format::{Format, Matrix};
-use crate::gpu::{Choices, Gpu, Need};
+use crate::gpu::{Choices, Gpu, Requirement};
 use crate::graph::{
-    Activation, Attention, Backend, Batch, Builder, Capacity, FaultKind, Heads, Reach, Rotary, Scope, Shape,
-    Value, Wants,
+    Activation, Attention, Backend, Batch, Builder, Capacity, FaultKind, Heads, Mask, Readback, Rotary,
+    Scope, Shape, Value,
 };
 
 type Outcome = Result<Vec<f32>, FaultKind>;
@@ -20,7 +20,7 @@ fn attend(builder: &mut Builder, qkv: Value) -> Value {
     let (heads, rotary) = (Heads { query: 1, kv: 1, size: 8 }, Rotary::default());
     builder.attention(
         qkv,
-        Attention { heads, rotary, norms: None, scale: 1.0, soft_cap: None, reach: Reach::Causal },
+        Attention { heads, rotary, norms: None, scale: 1.0, soft_cap: None, mask: Mask::Causal },
     )
 }
 
@@ -43,12 +43,16 @@ fn on_every_path(
     let mut outcomes =
         vec![(None, run(&mut Cpu::new(Arc::clone(&graph), capacity, Default::default()).unwrap()))];
     for (adapter, context) in contexts(&wgpu::Limits::default()) {
-        for need in
-            Need::of(&graph, F16).into_iter().filter(|need| ![Need::RECEIPT, Need::CHECKSUM].contains(need))
+        for requirement in Requirement::of(&graph, F16)
+            .into_iter()
+            .filter(|requirement| ![Requirement::RECEIPT, Requirement::CHECKSUM].contains(requirement))
         {
-            for variant in need.variants().filter(|variant| adapter.advertised.contains(variant.needs)) {
-                let choices =
-                    Choices { variants: vec![(need, variant.name.into())], sole: Some(need.kernel) };
+            for variant in requirement.variants().filter(|variant| adapter.advertised.contains(variant.needs))
+            {
+                let choices = Choices {
+                    variants: vec![(requirement, variant.name.into())],
+                    sole: Some(requirement.kernel),
+                };
                 let gpu = Gpu::new(Arc::clone(&context), Arc::clone(&graph), capacity, &choices);
                 outcomes.push((Some(variant), run(&mut gpu.unwrap())));
             }
@@ -120,7 +124,7 @@ fn values_beyond_f16_and_logits_that_are_not_finite_are_faults() {
     builder.pick(logits);
     let (graph, mut batch) = (Arc::new(builder.finish()), Batch::default());
     batch.push_run(&[0], 0, &[0]);
-    batch.push_outputs(1, Wants::Best);
+    batch.push_outputs(1, Readback::Best);
 
     for (_, context) in contexts(&wgpu::Limits::default()) {
         let fault = |cache, value, logit| {

@@ -12,7 +12,7 @@ use keel_shaders::{Capabilities, Kernel, Suits, VARIANTS, Variant};
 use super::dispatch::{Launch, Shares};
 use super::passes::Passes;
 use super::upload::Uploader;
-use super::{AdapterInfo, Api, Choices, Context, Detail, Need, adapters, probe};
+use super::{AdapterInfo, Api, Choices, Context, Detail, Requirement, adapters, probe};
 use crate::format::Format;
 use crate::graph::{Batch, Capacity, FaultKind, Scope};
 use crate::testing::{fixture, skip};
@@ -43,20 +43,23 @@ fn contexts(limits: &wgpu::Limits) -> Vec<(AdapterInfo, Arc<Context>)> {
     found
 }
 
-fn check(needs: impl IntoIterator<Item = Need>, limits: &wgpu::Limits) {
-    let needs: Vec<Need> = needs.into_iter().collect();
+fn check(needs: impl IntoIterator<Item = Requirement>, limits: &wgpu::Limits) {
+    let needs: Vec<Requirement> = needs.into_iter().collect();
     for (adapter, context) in contexts(limits) {
-        let cases = needs.iter().flat_map(|&need| need.variants().map(move |variant| (need, variant)));
+        let cases = needs
+            .iter()
+            .flat_map(|&requirement| requirement.variants().map(move |variant| (requirement, variant)));
         let (offered, lacking): (Vec<_>, Vec<_>) =
             cases.partition(|(_, variant)| adapter.advertised.contains(variant.needs));
         let lacking: BTreeSet<_> = lacking.iter().map(|(_, variant)| variant.name).collect();
         if !lacking.is_empty() {
             skip(&format!("{} does not advertise what {lacking:?} need", adapter.label()));
         }
-        for (need, variant) in offered {
+        for (requirement, variant) in offered {
             for seed in SEEDS {
-                let case = format!("{} {}, seed {seed}, {}", variant.name, need.detail, adapter.label());
-                let error = probe::check(&context, need, variant, seed)
+                let case =
+                    format!("{} {}, seed {seed}, {}", variant.name, requirement.detail, adapter.label());
+                let error = probe::check(&context, requirement, variant, seed)
                     .unwrap_or_else(|fault| panic!("{case}: {fault}"));
                 assert!(error <= probe::error_budget(variant), "{case}: off by {error}");
             }
@@ -64,14 +67,14 @@ fn check(needs: impl IntoIterator<Item = Need>, limits: &wgpu::Limits) {
     }
 }
 
-fn with_every_format(kernel: Kernel) -> impl Iterator<Item = Need> {
-    Format::ALL.iter().map(move |&format| Need::weights(kernel, format))
+fn with_every_format(kernel: Kernel) -> impl Iterator<Item = Requirement> {
+    Format::ALL.iter().map(move |&format| Requirement::weights(kernel, format))
 }
 
 #[test]
 fn kernels_without_weights_match_the_cpu() {
     check(
-        Need::sample(false).into_iter().filter(|need| need.detail == Detail::None),
+        Requirement::sample(false).into_iter().filter(|requirement| requirement.detail == Detail::None),
         &wgpu::Limits::default(),
     );
 }
@@ -98,8 +101,8 @@ fn mat_mul_matches_the_cpu() {
 
 #[test]
 fn products_of_experts_match_the_cpu() {
-    let needs =
-        [Kernel::MatVec, Kernel::MatMul].map(|kernel| Need::product(kernel, Format::Q8_0, Scope::Routes(2)));
+    let needs = [Kernel::MatVec, Kernel::MatMul]
+        .map(|kernel| Requirement::product(kernel, Format::Q8_0, Scope::Routes(2)));
     check(needs, &wgpu::Limits::default());
 }
 
@@ -108,7 +111,7 @@ fn attention_matches_the_cpu() {
     let shapes = [(2, 1, F16), (20, 3, Q8), (64, 8, F32), (96, 1, Q8), (136, 2, F16)];
     let needs = shapes.into_iter().flat_map(|(size, together, cache)| {
         [Kernel::Attention, Kernel::Flash]
-            .map(|kernel| Need { kernel, detail: Detail::Heads { size, together, cache } })
+            .map(|kernel| Requirement { kernel, detail: Detail::Heads { size, together, cache } })
     });
     check(needs, &wgpu::Limits::default());
 }
@@ -116,18 +119,18 @@ fn attention_matches_the_cpu() {
 #[test]
 fn matrices_beyond_one_binding_are_split() {
     let limits = wgpu::Limits { max_storage_buffer_binding_size: 320 << 10, ..wgpu::Limits::default() };
-    check([Kernel::Embed, Kernel::MatVec].map(|kernel| Need::weights(kernel, Format::F32)), &limits);
+    check([Kernel::Embed, Kernel::MatVec].map(|kernel| Requirement::weights(kernel, Format::F32)), &limits);
 }
 
 #[test]
 fn one_wrong_number_at_full_size_fails_a_variant() {
-    let need = Need::weights(Kernel::MatMul, Format::Q4K);
-    let variant = Choices::default().variant(need).unwrap();
+    let requirement = Requirement::weights(Kernel::MatMul, Format::Q4K);
+    let variant = Choices::default().variant(requirement).unwrap();
     for (adapter, context) in contexts(&wgpu::Limits::default()) {
-        let mut full_size = probe::FullSize::new(need, adapter.is_software(), 8 << 20).unwrap();
-        let right = probe::measure(&context, need, variant, Some(&full_size)).unwrap();
+        let mut full_size = probe::FullSize::new(requirement, adapter.is_software(), 8 << 20).unwrap();
+        let right = probe::measure(&context, requirement, variant, Some(&full_size)).unwrap();
         *full_size.expected.last_mut().unwrap() += 1.0;
-        let wrong = probe::measure(&context, need, variant, Some(&full_size)).unwrap();
+        let wrong = probe::measure(&context, requirement, variant, Some(&full_size)).unwrap();
         assert!(
             right.timing.is_some() && wrong.timing.is_none() && wrong.error > probe::error_budget(variant)
         );
@@ -139,14 +142,15 @@ fn one_wrong_number_at_full_size_fails_a_variant() {
 #[ignore = "takes minutes on a software adapter"]
 fn every_variant_keeps_its_budget_at_a_hardware_adapters_size() {
     for (adapter, context) in contexts(&wgpu::Limits::default()) {
-        for need in Need::sample(false).into_iter().filter(|need| need.is_timed()) {
-            let full_size = probe::FullSize::new(need, false, u64::MAX).unwrap();
+        for requirement in Requirement::sample(false).into_iter().filter(|requirement| requirement.is_timed())
+        {
+            let full_size = probe::FullSize::new(requirement, false, u64::MAX).unwrap();
             let is_offered = |variant: &&Variant| adapter.advertised.contains(variant.needs);
             for variant in
-                need.variants().filter(is_offered).filter(|variant| variant.suits != Suits::Software)
+                requirement.variants().filter(is_offered).filter(|variant| variant.suits != Suits::Software)
             {
-                let (name, budget) = (need.label(variant.name), probe::error_budget(variant));
-                let error = probe::measure(&context, need, variant, Some(&full_size)).unwrap().error;
+                let (name, budget) = (requirement.label(variant.name), probe::error_budget(variant));
+                let error = probe::measure(&context, requirement, variant, Some(&full_size)).unwrap().error;
                 println!("{name}: {error:.1e} of {budget:.0e}");
                 assert!(error <= budget, "{name}");
             }
@@ -156,7 +160,7 @@ fn every_variant_keeps_its_budget_at_a_hardware_adapters_size() {
 
 #[test]
 fn the_sample_that_doctor_runs_covers_every_variant() {
-    let covered: Vec<_> = Need::sample(false).into_iter().flat_map(Need::variants).collect();
+    let covered: Vec<_> = Requirement::sample(false).into_iter().flat_map(Requirement::variants).collect();
     assert_eq!(VARIANTS.iter().find(|variant| !covered.contains(variant)), None);
 }
 
@@ -167,8 +171,8 @@ fn a_dispatch_that_does_not_run_is_noticed() {
     for (_, context) in contexts(&wgpu::Limits::default()) {
         let mut passes = Passes::new(Arc::clone(&context), ONE_TOKEN).unwrap();
         let bindings = passes.bind(None, &[]).unwrap();
-        let variant = Choices::default().variant(Need::RECEIPT).unwrap();
-        let pipeline = context.pipeline(Need::RECEIPT, variant, &bindings).unwrap();
+        let variant = Choices::default().variant(Requirement::RECEIPT).unwrap();
+        let pipeline = context.pipeline(Requirement::RECEIPT, variant, &bindings).unwrap();
         // A dispatch of no workgroups is one that the host counts and the device skips.
         let faults = [1, 0].map(|items| {
             passes.begin(&Batch::default(), &Shares::default());

@@ -11,7 +11,7 @@ use crate::graph::{Fault, FaultKind, Graph, Heads, Node, Op, Scope};
 
 /// A kernel, with whatever a model fixes in its source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Need {
+pub(crate) struct Requirement {
     pub kernel: Kernel,
     pub detail: Detail,
 }
@@ -23,7 +23,7 @@ pub(crate) enum Detail {
     Heads { size: usize, together: usize, cache: CacheFormat },
 }
 
-impl Need {
+impl Requirement {
     pub(crate) const RECEIPT: Self = Self::plain(Kernel::Receipt);
     pub(super) const CHECKSUM: Self = Self::plain(Kernel::Checksum);
 
@@ -46,9 +46,9 @@ impl Need {
     /// Everything to choose a variant for in `graph`, each once, with the kernels that prove the others first.
     pub(crate) fn of(graph: &Graph, cache: CacheFormat) -> Vec<Self> {
         let mut needs = vec![Self::RECEIPT, Self::CHECKSUM];
-        for need in graph.nodes.iter().flat_map(|node| Self::of_node(graph, node, cache)) {
-            if !needs.contains(&need) {
-                needs.push(need);
+        for requirement in graph.nodes.iter().flat_map(|node| Self::of_node(graph, node, cache)) {
+            if !needs.contains(&requirement) {
+                needs.push(requirement);
             }
         }
         needs
@@ -65,7 +65,7 @@ impl Need {
         }
     }
 
-    /// A need for every kernel, as typical models have them. Unless `thorough`, the products come
+    /// A requirement for every kernel, as typical models have them. Unless `thorough`, the products come
     /// in just two formats; embedding covers the other decoders.
     pub(crate) fn sample(thorough: bool) -> Vec<Self> {
         use Kernel::*;
@@ -176,10 +176,10 @@ impl fmt::Display for Detail {
     }
 }
 
-/// The variant for each need, by name. A need that is not listed gets its first core variant.
+/// The variant for each requirement, by name. One that is not listed gets its first core variant.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Choices {
-    pub variants: Vec<(Need, String)>,
+    pub variants: Vec<(Requirement, String)>,
     /// For a probe: a kernel that stands in for its siblings, at every count of tokens.
     pub sole: Option<Kernel>,
 }
@@ -193,12 +193,12 @@ impl Choices {
             Some(_) => usize::MAX,
         }
     }
-    pub(crate) fn variant(&self, need: Need) -> Result<&'static Variant, Fault> {
-        let variant = match self.variants.iter().find(|(listed, _)| *listed == need) {
+    pub(crate) fn variant(&self, requirement: Requirement) -> Result<&'static Variant, Fault> {
+        let variant = match self.variants.iter().find(|(listed, _)| *listed == requirement) {
             Some((_, name)) => Variant::named(name),
-            None => need.variants().find(|variant| variant.needs.is_empty()),
+            None => requirement.variants().find(|variant| variant.needs.is_empty()),
         };
-        variant.ok_or_else(|| Fault::new(FaultKind::Driver, format!("no kernel serves {need:?}")))
+        variant.ok_or_else(|| Fault::new(FaultKind::Driver, format!("no kernel serves {requirement:?}")))
     }
 
     pub(crate) fn capabilities(&self) -> Capabilities {

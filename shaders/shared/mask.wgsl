@@ -3,7 +3,7 @@
 #import cache
 
 // The first position that it sees, and the one after the last.
-fn reach(token: u32) -> vec2<u32> {
+fn visible_range(token: u32) -> vec2<u32> {
     let end = token_position(token) + 1u;
     return select(vec2(end - min(end, heads.window), end), vec2(0u, token_word(token, 3u)), heads.window == 0u);
 }
@@ -15,5 +15,5 @@ fn span_count(seen: vec2<u32>) -> u32 {
 
 // A span's result for one head: its weighted sums, then its largest score and its total weight.
 fn partial_at(single: u32, head: u32, span: u32) -> u32 {
-    return ((single * heads.query_heads + head) * heads.most_spans + span) * (HEAD_SIZE + 2u);
+    return ((single * heads.query_heads + head) * heads.max_spans + span) * (HEAD_SIZE + 2u);
 }
