@@ -373,5 +373,5 @@ fn a_store_that_was_written_on_windows_opens_anywhere() {
     .unwrap();
     assert!(keel(&home, "list").contains(name) && !answer(&home, name).is_empty());
     keel(&home, &format!("rm {name}"));
-    assert_eq!(blobs(&home), [PathBuf::new(); 0]);
+    assert_eq!(blobs(&home), Vec::<PathBuf>::new());
 }

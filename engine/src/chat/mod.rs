@@ -9,13 +9,6 @@ mod reader;
 mod stream;
 mod writer;
 
-#[cfg(test)]
-mod tests {
-    mod go_templates;
-    mod reading;
-    mod templates;
-}
-
 pub(crate) use calls::{Ending, argument_key, punctuation};
 pub(crate) use exact::repeats_a_field;
 use go::GoTemplate;
@@ -24,3 +17,10 @@ pub(crate) use reader::Reader;
 pub(crate) use stream::TextStream;
 pub use writer::Template;
 pub(crate) use writer::{Conversation, Dialect, PLAIN_MARKER, Writer};
+
+#[cfg(test)]
+mod tests {
+    mod go_templates;
+    mod reading;
+    mod templates;
+}

@@ -60,6 +60,7 @@ pub(crate) struct Answer {
     ignore_end: bool,
     reuse_prefix: bool,
     speculate: bool,
+    group: Option<u64>,
     asked: Instant,
     first_token: Option<Instant>,
 }
@@ -97,6 +98,7 @@ impl Answer {
             ignore_end: request.ignore_end,
             reuse_prefix: request.reuse_prefix,
             speculate: request.speculate,
+            group: request.group,
             asked: Instant::now(),
             first_token: None,
             tokenizer,
@@ -211,6 +213,10 @@ impl Client for Answer {
         } else {
             self.sampler.readback()
         }
+    }
+
+    fn group(&self) -> Option<u64> {
+        self.group
     }
 
     fn speculates(&self) -> bool {

@@ -94,6 +94,8 @@ pub struct Request {
     pub reuse_prefix: bool,
     /// Saves steps by drafting tokens from earlier text, with no change to their odds. Default true.
     pub speculate: bool,
+    /// Requests with the same group, such as the choices of one question, take their turns as one.
+    pub group: Option<u64>,
 }
 
 impl Request {
@@ -116,6 +118,7 @@ impl Request {
             ignore_end: false,
             reuse_prefix: true,
             speculate: true,
+            group: None,
         }
     }
 

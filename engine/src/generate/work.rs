@@ -42,6 +42,10 @@ impl Client for Work {
         matches!(self, Self::Answer(answer) if answer.speculates())
     }
 
+    fn group(&self) -> Option<u64> {
+        if let Self::Answer(answer) = self { answer.group() } else { None }
+    }
+
     fn second_segment(&self) -> Option<usize> {
         if let Self::Vector { second, .. } = self { *second } else { None }
     }

@@ -1,8 +1,8 @@
 //! Decides which tokens of which sequences go into each step. It knows nothing of devices.
 //!
-//! Sequences are served in the order they came. Every running one that is decoding gets its token
-//! into every step, and prompts fill the rest in chunks. When pages run out, the newest sequence
-//! gives its own up and is computed again later.
+//! Every running sequence that is decoding gets its token into every step, and the prompts divide the rest evenly.
+//! Sequences start in the order they came, except that a group of them never keeps another from starting. When pages run
+//! out, the newest sequence gives its own up and is computed again later.
 
 mod lookup;
 mod pages;
@@ -27,6 +27,11 @@ pub(crate) trait Client {
 
     /// Whether steps may also check a draft of the tokens to come.
     fn speculates(&self) -> bool;
+
+    /// Sequences with the same group take their turns as one.
+    fn group(&self) -> Option<u64> {
+        None
+    }
 
     /// Where the second of a pair of texts starts.
     fn second_segment(&self) -> Option<usize> {
@@ -148,17 +153,14 @@ impl<C: Client> Scheduler<C> {
 
     /// The next step: a token for each decoding sequence, and up to `prefill` tokens of prompts. A
     /// sequence that is alone adds a draft, if that is expected to save more than `draft_cost` steps.
-    pub(crate) fn plan(&mut self, mut prefill: usize, draft_cost: f32) -> Batch {
+    pub(crate) fn plan(&mut self, prefill: usize, draft_cost: f32) -> Batch {
         self.grow_running();
         self.admit_waiting();
+        self.divide(prefill);
         let (mut batch, is_alone) = (Batch::default(), self.running.len() == 1);
         for sequence in &mut self.running {
             let (mut draft, readback) = (&[][..], sequence.client.readback());
-            sequence.planned = sequence.pending();
-            if sequence.planned > 1 {
-                sequence.planned = sequence.planned.min(prefill);
-                prefill -= sequence.planned;
-            } else if is_alone && sequence.client.speculates() {
+            if is_alone && sequence.pending() == 1 && sequence.client.speculates() {
                 let room = (sequence.pages.len() * PAGE_TOKENS).min(self.context) - sequence.tokens.len();
                 draft = sequence.lookup.draft(&sequence.tokens, draft_cost);
                 draft = &draft[..draft.len().min(room)];
@@ -199,6 +201,18 @@ impl<C: Client> Scheduler<C> {
         });
     }
 
+    /// The shortest prompts come first, so that what they do not need goes to the others.
+    fn divide(&mut self, mut prefill: usize) {
+        let (decodes, mut prompts): (Vec<_>, Vec<_>) =
+            self.running.iter_mut().partition(|sequence| sequence.pending() == 1);
+        decodes.into_iter().for_each(|sequence| sequence.planned = 1);
+        prompts.sort_by_key(|sequence| sequence.pending());
+        for (left, sequence) in (1..=prompts.len()).rev().zip(prompts) {
+            sequence.planned = sequence.pending().min(prefill.div_ceil(left));
+            prefill -= sequence.planned;
+        }
+    }
+
     fn grow_running(&mut self) {
         let mut index = 0;
         while let Some(sequence) = self.running.get_mut(index) {
@@ -213,31 +227,58 @@ impl<C: Client> Scheduler<C> {
     }
 
     fn preempt_newest(&mut self) -> bool {
-        let Some(mut sequence) = self.running.pop() else { return false };
+        self.running.len().checked_sub(1).map(|newest| self.preempt(newest)).is_some()
+    }
+
+    fn preempt(&mut self, index: usize) {
+        let mut sequence = self.running.remove(index);
         sequence.forget(&mut self.pages);
         self.waiting.push_front(sequence);
-        true
+    }
+
+    /// How many of its group are running.
+    fn peers(&self, sequence: &Sequence<C>) -> usize {
+        let group = sequence.client.group();
+        self.running.iter().filter(|other| group.is_some() && other.client.group() == group).count()
     }
 
     fn admit_waiting(&mut self) {
-        while self.running.len() < self.max_running
-            && let Some(mut sequence) = self.waiting.pop_front()
-        {
-            // The last token is always computed, for its logits.
-            let reusable = if sequence.client.reuses_prefixes() { sequence.tokens.len() - 1 } else { 0 };
-            for tokens in sequence.tokens[..reusable].as_chunks().0 {
-                let Some((page, prefix)) = self.pages.reuse(sequence.prefix, tokens) else { break };
-                sequence.pages.push(page);
-                sequence.prefix = prefix;
-                sequence.computed += PAGE_TOKENS;
+        while let Some((next, peers)) = self.next_to_admit() {
+            if self.running.len() < self.max_running && self.admit(next) {
+                continue;
             }
-            let lacking = sequence.pages_lacking();
-            if lacking > self.pages.available() {
-                sequence.forget(&mut self.pages);
-                return self.waiting.push_front(sequence);
+            let running = self.running.iter().map(|sequence| self.peers(sequence));
+            match running.enumerate().max_by_key(|(_, peers)| *peers) {
+                Some((newest, most)) if most > peers + 1 => self.preempt(newest),
+                _ => return,
             }
-            sequence.pages.extend((0..lacking).map_while(|_| self.pages.allocate()));
-            self.running.push(sequence);
         }
+    }
+
+    /// The first waiting sequence of those with the fewest peers, and their count.
+    fn next_to_admit(&self) -> Option<(usize, usize)> {
+        let waiting = || self.waiting.iter().map(|sequence| self.peers(sequence)).enumerate();
+        waiting().find(|(_, peers)| *peers == 0).or_else(|| waiting().min_by_key(|(_, peers)| *peers))
+    }
+
+    /// False if there are too few pages.
+    fn admit(&mut self, index: usize) -> bool {
+        let sequence = &mut self.waiting[index];
+        // The last token is always computed, for its logits.
+        let reusable = if sequence.client.reuses_prefixes() { sequence.tokens.len() - 1 } else { 0 };
+        for tokens in sequence.tokens[..reusable].as_chunks().0 {
+            let Some((page, prefix)) = self.pages.reuse(sequence.prefix, tokens) else { break };
+            sequence.pages.push(page);
+            sequence.prefix = prefix;
+            sequence.computed += PAGE_TOKENS;
+        }
+        let lacking = sequence.pages_lacking();
+        if lacking > self.pages.available() {
+            sequence.forget(&mut self.pages);
+            return false;
+        }
+        sequence.pages.extend((0..lacking).map_while(|_| self.pages.allocate()));
+        self.running.extend(self.waiting.remove(index));
+        true
     }
 }

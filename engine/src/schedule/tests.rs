@@ -30,12 +30,17 @@ fn run(cache: &mut [u32], batch: &Batch) -> Vec<Prediction> {
 
 struct Checker {
     left: usize,
+    group: Option<u64>,
     finished: Rc<RefCell<usize>>,
 }
 
 impl Client for Checker {
     fn readback(&self) -> Readback {
         Readback::Logits
+    }
+
+    fn group(&self) -> Option<u64> {
+        self.group
     }
 
     fn speculates(&self) -> bool {
@@ -58,7 +63,7 @@ impl Client for Checker {
 }
 
 fn checker(left: usize) -> Checker {
-    Checker { left, finished: Rc::default() }
+    Checker { left, group: None, finished: Rc::default() }
 }
 
 #[test]
@@ -74,7 +79,9 @@ fn every_sequence_sees_its_own_tokens_through_preemption_reuse_cancellation_and_
             if added < 20 && random.u8(..10) == 0 {
                 let shared = std::iter::repeat_n(random.u32(..2), random.usize(..200));
                 let prompt = shared.chain((0..random.usize(1..60)).map(|_| random.u32(..3))).collect();
-                scheduler.add(prompt, Checker { left: random.usize(1..120), finished: finished.clone() });
+                let group = random.u64(..3).checked_sub(1);
+                scheduler
+                    .add(prompt, Checker { left: random.usize(1..120), group, finished: finished.clone() });
                 added += 1;
             }
             scheduler.retain(|_| {
@@ -107,6 +114,40 @@ fn a_long_prompt_shares_each_step_with_the_streams_that_are_decoding() {
         let batch = scheduler.plan(32, 0.3);
         assert_eq!((batch.tokens.len(), batch.outputs.len()), (33, 1));
         scheduler.complete(run(&mut cache, &batch));
+    }
+}
+
+#[test]
+fn a_short_prompt_behind_a_long_one_is_answered_within_two_steps() {
+    let (mut scheduler, mut cache) = (Scheduler::new(64 * PAGE_TOKENS, 4), vec![0; 64 * PAGE_TOKENS]);
+    scheduler.add(vec![1; 3000], checker(1));
+    let short = checker(1);
+    let finished = Rc::clone(&short.finished);
+    scheduler.add(vec![2; 100], short);
+    for _ in 0..2 {
+        let batch = scheduler.plan(128, 0.3);
+        assert_eq!(batch.tokens.len(), 128);
+        scheduler.complete(run(&mut cache, &batch));
+    }
+    assert_eq!(*finished.borrow(), 1);
+}
+
+#[test]
+fn a_large_group_uses_every_slot_and_page_only_until_another_request_comes() {
+    for (pages, slots) in [(64, 4), (4, 64)] {
+        let (mut scheduler, mut cache) =
+            (Scheduler::new(pages * PAGE_TOKENS, slots), vec![0; pages * PAGE_TOKENS]);
+        (0..128).for_each(|_| scheduler.add(vec![1; 5], Checker { group: Some(7), ..checker(50) }));
+        let batch = scheduler.plan(128, 0.3);
+        assert_eq!(batch.outputs.len(), 4);
+        scheduler.complete(run(&mut cache, &batch));
+
+        let other = checker(1);
+        let finished = Rc::clone(&other.finished);
+        scheduler.add(vec![2; 20], other);
+        let batch = scheduler.plan(128, 0.3);
+        scheduler.complete(run(&mut cache, &batch));
+        assert_eq!(*finished.borrow(), 1);
     }
 }
 

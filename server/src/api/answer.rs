@@ -67,11 +67,12 @@ impl Answer {
     pub(super) async fn start(
         server: &Arc<Server>,
         held: Held,
-        request: Request,
+        mut request: Request,
         choices: usize,
         started: Instant,
     ) -> Result<Self, ApiError> {
         let load_time = started.elapsed();
+        request.group = (choices > 1).then(|| fastrand::u64(..));
         let mut tally = Tally::begin(server, &held.entry.name, started);
         let ((from_engine, mut events), model) = (unbounded_channel(), held.lease.model.clone());
         let submit = move |index: usize| {

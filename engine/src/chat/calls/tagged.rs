@@ -86,7 +86,7 @@ fn typed(text: &str, key: &str, tool: &Tool) -> Result<Value, Miss> {
     let is_allowed = types.is_empty() || types.contains(&type_name(&parsed));
     let may_be_text = types.is_empty() || types.contains(&"string");
     // As a number, 3.10 would come back as 3.1.
-    let is_spelled_back = !parsed.is_number() || parsed.to_string() == text;
+    let is_spelled_back = parsed.as_number().is_none_or(|number| number.to_string() == text);
     match is_exact(text, &parsed) {
         true if !may_be_text || (is_allowed && is_spelled_back) => Ok(parsed),
         _ if may_be_text => Ok(text.into()),
