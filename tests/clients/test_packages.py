@@ -110,7 +110,9 @@ def test_openai(keel):
     answer = client.chat.completions.create(messages=[WEATHER, message, result], max_tokens=40, **asked)
     assert "17" in answer.choices[0].message.content
 
-    assert "Paris" in client.completions.create(prompt="The capital of France is", max_tokens=12, **asked).choices[0].text
+    assert (
+        "Paris" in client.completions.create(prompt="The capital of France is", max_tokens=12, **asked).choices[0].text
+    )
     assert_embedded(item.embedding for item in client.embeddings.create(model="all-minilm", input=TEXTS).data)
     with pytest.raises(openai.NotFoundError):
         client.chat.completions.create(model="absent", messages=[OPENING])

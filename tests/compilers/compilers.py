@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import subprocess
+from array import array
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -44,17 +45,33 @@ def install_spirv_val() -> str:
     return subprocess.check_output([SPIRV_VAL, "--version"], text=True)
 
 
+def without_layouts(module: Path) -> Path:
+    """A copy with no `OpDecorate ArrayStride` and no `OpMemberDecorate Offset`."""
+    words, at = array("I", module.read_bytes()), 5
+    kept = words[:at]
+    while at < len(words):
+        length, opcode = divmod(words[at], 1 << 16)
+        if not (opcode == 71 and words[at + 2] == 6 or opcode == 72 and words[at + 3] == 35):
+            kept += words[at : at + length]
+        at += length
+    copy = module.with_name(f"{module.name}.bare")
+    copy.write_bytes(kept.tobytes())
+    return copy
+
+
 def validate(environment: str, universal: str, folder: Path, files: list[str]) -> list[str]:
-    def complaint(file: str, environment: str) -> str:
-        ran = subprocess.run([SPIRV_VAL, "--target-env", environment, folder / file], capture_output=True, text=True)
+    def complaint(module: Path, *options: str) -> str:
+        ran = subprocess.run([SPIRV_VAL, "--target-env", *options, module], capture_output=True, text=True)
         return ran.stderr + ran.stdout or "it failed without a word" if ran.returncode else ""
 
-    # It stops at its first finding, so the passes that follow the exempted rule are run without Vulkan's rules.
-    found = [complaint(file, environment) for file in files]
-    return [
-        complaint(file, universal) if NAGAS_OWN_FAULT in words else words
-        for file, words in zip(files, found, strict=True)
-    ]
+    def judge(module: Path) -> str:
+        words = complaint(module, environment)
+        if NAGAS_OWN_FAULT not in words:
+            return words
+        # It stops at its first finding. So layouts are checked without Vulkan's rules, and the rest without layouts.
+        return complaint(module, universal) or complaint(without_layouts(module), environment, "--skip-block-layout")
+
+    return [judge(folder / file) for file in files]
 
 
 def install_microsofts() -> str:

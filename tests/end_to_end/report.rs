@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::support::{Home, Ran, fixture, read_json, run, skip_for_want_of_a_gpu};
+use crate::support::{Home, Ran, eventually, fixture, read_json, run, skip_for_want_of_a_gpu};
 
 /// None if there is no adapter. The report is in the home's folder `out`.
 fn report(home: &Home, flags: &str) -> Option<(Ran, Vec<Value>, String)> {
@@ -51,6 +51,35 @@ fn a_wrong_answer_fails_the_report_on_every_rung() {
 }
 
 #[test]
+fn what_does_not_fit_is_left_out_and_a_killed_report_says_where_it_was() {
+    let home = Home::new();
+    let weights = || {
+        home.0
+            .path()
+            .join("cache")
+            .read_dir()
+            .unwrap()
+            .flatten()
+            .filter(|it| it.path().join("lock").exists())
+            .count()
+    };
+    let flags = "--only speed --shape smollm2-135m:Q4_0 --peer /bin/false";
+    let Some((ran, _, page)) = report(&home, flags) else { return };
+    assert!(ran.code == Some(0) && page.contains("Keel at depth was left out: it needs"), "{page}");
+
+    let mut command = home.keel();
+    command.env_remove("KEEL_DEVICE").current_dir(home.0.path()).stderr(std::process::Stdio::null());
+    let mut killed = command.args(["report", "--output", "cut"]).args(flags.split(' ')).spawn().unwrap();
+    let page = || fs::read_to_string(home.0.path().join("cut/report.md")).unwrap_or_default();
+    eventually("a step has begun", || page().contains("Keel | - | unfinished"));
+    killed.kill().and_then(|()| killed.wait()).unwrap();
+    assert_eq!((page().matches("unfinished").count(), weights()), (1, 1));
+    fs::remove_dir_all(home.0.path().join("out")).unwrap();
+    report(&home, flags);
+    assert_eq!(weights(), 0);
+}
+
+#[test]
 fn a_peer_that_hangs_costs_only_what_it_had_not_printed() {
     let home = Home::new();
     let flags = format!(
@@ -82,7 +111,7 @@ fn a_peer_that_hangs_costs_only_what_it_had_not_printed() {
     );
     for words in [
         " | 2.0 | ",
-        "failed: it was stopped after",
+        "failed: it was stopped at the end",
         "failed: no \\| depth (exit status: 3)",
         "with decode after 64 tokens",
     ] {

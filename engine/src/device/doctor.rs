@@ -286,12 +286,18 @@ fn kernel_report(requirement: Requirement, variant: &Variant, verdict: Option<&V
         compiled_for: requirement.detail.to_string(),
         needs: names(variant.needs),
         outcome,
-        cause: verdict.and_then(Verdict::complaint),
+        cause: verdict.map_or_else(|| matrix_size(variant.needs), Verdict::complaint),
         error: measured.map(|measured| measured.error),
         error_budget: error_budget(variant),
         speed: measured.and_then(|measured| measured.timing).map(|timing| 1e-9 / timing.pace()),
         is_chosen: false,
     }
+}
+
+/// An adapter may have matrices, and not of this size.
+fn matrix_size(needs: Capabilities) -> Option<String> {
+    let sizes = [(Capabilities::MATRIX_8, "8x8"), (Capabilities::MATRIX_16, "16x16")];
+    sizes.iter().find(|(size, _)| needs.contains(*size)).map(|(_, name)| format!("needs {name} matrices"))
 }
 
 fn names(capabilities: Capabilities) -> Vec<String> {

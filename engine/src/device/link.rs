@@ -50,7 +50,7 @@ impl Link {
         }
         // OpenGL has no optional capabilities, and does not tell discrete cards from integrated ones.
         adapters.sort_by_key(|adapter| {
-            (!adapter.is_conformant, adapter.is_software(), adapter.api == Api::Gl, adapter.class)
+            (adapter.is_software(), !adapter.is_conformant, adapter.api == Api::Gl, adapter.class)
         });
         (adapters, notes)
     }

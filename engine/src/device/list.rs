@@ -84,10 +84,10 @@ impl DeviceList {
     }
 }
 
-/// A note for each card that only a driver which is not conformant would reach.
+/// A note for each card whose only driver, but for OpenGL's with its core kernels, is not conformant.
 fn passed_over<'a>(adapters: &'a [AdapterInfo], chosen: &'a [Device]) -> impl Iterator<Item = String> + 'a {
     let is_left_out = |(_, adapter): &(usize, &AdapterInfo)| {
-        let is_it = |device: &Device| matches!(device, Device::Gpu(used) if used.is_same_card(adapter));
+        let is_it = |device: &Device| matches!(device, Device::Gpu(used) if used.api != Api::Gl && used.is_same_card(adapter));
         !adapter.is_conformant && !adapter.is_software() && !chosen.iter().any(is_it)
     };
     adapters.iter().enumerate().filter(is_left_out).map(|(number, adapter)| {

@@ -48,8 +48,15 @@ impl Loading<'_> {
         let first = &rooms.each[0];
         if shares[0].device != first.device || shares[0].stages.start > demand.first_on_gpus() {
             let (room, needed) = (ByteSize(first.bytes(rooms.host)), demand.whole());
+            let outcome = match (shares[0].device == first.device, first.pins()) {
+                (true, _) => "",
+                (false, true) => {
+                    "; it gets no layers, since it shares the memory that the CPU needs for the rest"
+                }
+                (false, false) => "; it gets no layers",
+            };
             fallbacks.push(format!(
-                "{} has room for {room}, and the whole model needs {needed}",
+                "{} has room for {room}, and the whole model needs {needed}{outcome}",
                 first.device.label()
             ));
         }

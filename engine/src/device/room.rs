@@ -48,7 +48,7 @@ impl Room {
             // Every heap is the same chips, however the driver divides them.
             (Class::Integrated, Some(memory)) => {
                 let all = free(&memory.heaps, DRIVER_MARGIN);
-                let own = memory.carved_out.saturating_sub(DRIVER_MARGIN).min(all);
+                let own = memory.carved_out.saturating_sub(held + DRIVER_MARGIN).min(all);
                 (own, all - own)
             }
             (Class::Discrete | Class::Other, memory) => {

@@ -7,6 +7,7 @@ use keel_engine::bench::{self, Shape};
 use keel_engine::{DeviceStatus, Source};
 use serde::Serialize;
 
+use super::scratch::Scratch;
 use super::speeds::{self, Depth, Sizes, Speed, Stopwatch};
 use super::{Failure, profile, resolve, terminal};
 use crate::settings;
@@ -82,7 +83,7 @@ impl Bench {
         if let Some(path) = &self.write {
             return Ok(write(path)?);
         }
-        let folder = speeds::scratch_folder()?;
+        let folder = Scratch::new()?;
         let path = folder.path().join("shape.gguf");
         write(&path)?;
         self.measure(shape.to_string(), path.into())

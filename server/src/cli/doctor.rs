@@ -106,6 +106,9 @@ pub(super) fn describe_adapter(adapter: &AdapterReport) -> String {
     }
     text.extend(remarks(adapter).iter().map(|remark| format!("  {remark}\n")));
     text.extend(adapter.advice.iter().map(|advice| format!("  advice: {advice}\n")));
+    if adapter.kernels.is_empty() {
+        return text;
+    }
     text += &row(["", "kernel", "for", "result", "error", "G/s", ""]);
     text.extend(adapter.kernels.iter().map(describe_kernel));
     text + "  * chosen. Error is relative to the result's size. G/s is billions of multiply-adds or values a second.\n\n"

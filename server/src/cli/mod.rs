@@ -15,6 +15,7 @@ mod prune;
 mod report;
 mod resolve;
 mod run;
+mod scratch;
 mod serve;
 mod show;
 mod speeds;

@@ -48,6 +48,16 @@ pub(super) struct Depth {
     pub next_turn_seconds: f64,
 }
 
+impl Sizes {
+    pub(super) fn context(self) -> usize {
+        let Sizes { prefill, decode, depth, streams, .. } = self;
+        let deepest = depth.map_or(0, |depth| depth + TURN_TOKENS + decode + 2);
+        // Each stream holds whole pages of the KV cache.
+        let together = streams.map_or(0, |streams| streams * (decode + 2).next_multiple_of(64));
+        (prefill + 1).max(decode + 2).max(deepest).max(together)
+    }
+}
+
 pub(super) struct Stopwatch {
     pub model: Model,
     pub load_seconds: f64,
@@ -57,12 +67,8 @@ pub(super) struct Stopwatch {
 impl Stopwatch {
     /// Loads the model with just the context that `sizes` need, and warms it up.
     pub(super) fn load(source: Source, mut options: LoadOptions, sizes: Sizes) -> Result<Self, Failure> {
-        let Sizes { prefill, decode, depth, streams, .. } = sizes;
-        let deepest = depth.map_or(0, |depth| depth + TURN_TOKENS + decode + 2);
-        // Each stream holds whole pages of the KV cache.
-        let together = streams.map_or(0, |streams| streams * (decode + 2).next_multiple_of(64));
-        let needed = (prefill + 1).max(decode + 2).max(deepest).max(together);
-        (options.context, options.parallel) = (Some(needed), streams.or(options.parallel));
+        let needed = sizes.context();
+        (options.context, options.parallel) = (Some(needed), sizes.streams.or(options.parallel));
         let started = Instant::now();
         let model = Model::load_with(source, &options)?;
         let stopwatch = Self { load_seconds: started.elapsed().as_secs_f64(), model, sizes };
@@ -73,7 +79,7 @@ impl Stopwatch {
             )));
         }
         // The first steps pay for page faults, and for drivers that compile on first use.
-        finish(stopwatch.ask(prefill.min(32), 2)?)?;
+        finish(stopwatch.ask(sizes.prefill.min(32), 2)?)?;
         Ok(stopwatch)
     }
 
@@ -145,11 +151,4 @@ pub(super) fn median(values: &[f64]) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
     f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
-}
-
-/// A folder for random weights. Not the system's folder for temporary files, which is often in memory.
-pub(super) fn scratch_folder() -> Result<tempfile::TempDir, Failure> {
-    let cache = crate::settings::home()?.join("cache");
-    let folder = std::fs::create_dir_all(&cache).and_then(|()| tempfile::tempdir_in(&cache));
-    folder.map_err(super::cannot(format!("make a folder in {}", cache.display())))
 }

@@ -3,6 +3,7 @@
 use super::rig::{Rig, adapter, one_heap};
 use crate::device::host::Host;
 use crate::device::link::Link;
+use crate::device::list::DeviceList;
 use crate::device::overflow;
 use crate::device::placement::Demand;
 use crate::device::planning::Rooms;
@@ -204,10 +205,27 @@ fn a_driver_that_is_not_conformant_is_named_and_used_when_asked_for() {
     rig.adapters[1].0 = adapter(1, "llvmpipe", Class::Software);
     let status = rig.load("auto").unwrap().device();
     let note = &status.fallbacks[1];
-    assert!(!status.is_gpu && note.starts_with("Dozen") && note.ends_with("KEEL_DEVICE=1,cpu"), "{status:?}");
-    assert_eq!(rig.load("1,cpu").unwrap().device().name, "Dozen");
+    assert!(!status.is_gpu && note.starts_with("Dozen") && note.ends_with("KEEL_DEVICE=0,cpu"), "{status:?}");
+    assert_eq!(rig.load("gpu").unwrap().device().name, "Dozen");
     let report = doctor::examine_under(&rig.policy("auto"), &[], |_, _| ()).unwrap();
-    assert!(!report.adapters[1].is_conformant && report.notes.contains(note));
+    assert!(!report.adapters[0].is_conformant && report.notes.contains(note));
+
+    let twin = AdapterInfo {
+        api: Api::Gl,
+        vendor: None,
+        model: None,
+        address: None,
+        ..adapter(0, "D3D12", Class::Other)
+    };
+    let notes = DeviceList::parse("auto").resolve(&[twin, rig.adapters[0].0.clone()]).1;
+    assert!(notes[0].starts_with("Dozen"), "{notes:?}");
+}
+
+#[test]
+fn a_carve_out_that_another_model_holds_is_not_counted_again() {
+    let (halo, memory) = (adapter(0, "Halo", Class::Integrated), heaps(&[(112 * GIB, true)], 96 * GIB));
+    let room = Room::of(&halo, Some(&memory), 90 * GIB, None);
+    assert_eq!((room.own.div_ceil(GIB), room.shared), (6, 16 * GIB));
 }
 
 #[test]

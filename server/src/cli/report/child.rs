@@ -21,7 +21,7 @@ pub(super) fn run(
     deadline: Instant,
     mut on_line: impl FnMut(&str),
 ) -> Result<(), String> {
-    let (started, (sender, lines)) = (Instant::now(), mpsc::channel());
+    let (sender, lines) = mpsc::channel();
     let spawned = keel_engine::withhold_secrets(command)
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
@@ -51,17 +51,22 @@ pub(super) fn run(
             Err(RecvTimeoutError::Disconnected) => {
                 match child.try_wait().map_err(|cause| cause.to_string())? {
                     Some(status) if status.success() => return Ok(()),
-                    Some(status) => return Err(format!("{last_words} ({status})").trim().into()),
+                    Some(status) => {
+                        return Err(format!("{last_words} ({status})")
+                            .trim()
+                            .trim_start_matches("Error: ")
+                            .into());
+                    }
                     None => std::thread::sleep(POLL / 10),
                 }
             }
         }
     }
     let _ = child.kill();
-    Err(match is_interrupted() {
-        true => "it was interrupted".into(),
-        false => {
-            format!("it was stopped after {:.0} s, its share of --minutes", started.elapsed().as_secs_f64())
-        }
-    })
+    Err(if is_interrupted() {
+        "it was interrupted"
+    } else {
+        "it was stopped at the end of its share of --minutes"
+    }
+    .into())
 }

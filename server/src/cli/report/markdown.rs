@@ -30,7 +30,7 @@ pub(super) fn page(records: &[Record]) -> String {
                     let text = format!("{} on {} ({})", adapter.name, adapter.backend, adapter.driver);
                     head += &format!("- Adapter {}: {}\n", adapter.number, inline(&text));
                 }
-                notes.extend(report.failures.iter().map(|failure| bullet(failure)));
+                notes.extend(report.notes.iter().chain(&report.failures).map(|note| bullet(note)));
                 examined = Some(report);
             }
             Record::Subject { number, label, method } => {
@@ -49,7 +49,11 @@ pub(super) fn page(records: &[Record]) -> String {
                 );
             }
             Record::Note(note) => notes += &bullet(note),
+            Record::Started(title) => {
+                steps.push([title.clone(), "-".into(), "unfinished: the report ends here".into()])
+            }
             Record::Step { title, seconds, failure } => {
+                steps.pop();
                 let outcome = failure.as_ref().map_or("done".into(), |failure| format!("failed: {failure}"));
                 steps.push([title.clone(), format!("{seconds:.0}"), outcome]);
             }
@@ -105,7 +109,7 @@ fn fixture_table(fixtures: &[&Checked]) -> String {
         let on_it: Vec<_> = fixtures.iter().filter(|checked| checked.rung == rung).collect();
         let worst = on_it.iter().max_by(|a, b| share_of_limit(a).total_cmp(&share_of_limit(b)))?;
         let count = |counts: fn(&Checked) -> bool| on_it.iter().filter(|checked| counts(checked)).count();
-        let passed = format!("{} of {}", count(Checked::has_passed), on_it.len());
+        let passed = format!("{} of {}", count(Checked::has_passed), worst.total);
         Some([rung.into(), passed, count(|checked| checked.used_the_rung).to_string(), difference(worst)])
     });
     let failed = fixtures.iter().filter(|checked| !checked.has_passed());

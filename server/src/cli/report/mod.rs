@@ -13,7 +13,9 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum, value_parser};
+use indicatif::HumanBytes;
 use journal::Journal;
+use keel_engine::MemoryPlan;
 use keel_engine::bench::Shape;
 use keel_engine::doctor::AdapterReport;
 use peer::Peer;
@@ -22,8 +24,10 @@ use record::Record;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 use work::Work;
 
+use super::scratch::Scratch;
 use super::speeds::{self, Sizes};
 use super::{Failure, terminal};
+use crate::settings;
 
 const STREAMS: usize = 8;
 
@@ -97,7 +101,7 @@ impl Report {
         let Some(adapter) = listing.adapters.first().cloned() else {
             let causes = listing.failures.iter().map(|failure| format!("; {failure}")).collect::<String>();
             return Err(Failure::Other(format!(
-                "there is no GPU adapter to report on; install a graphics driver{causes}"
+                "there is no GPU adapter to report on; install a graphics driver, and do not ask for the device `cpu`{causes}"
             )));
         };
 
@@ -106,11 +110,14 @@ impl Report {
             .output
             .clone()
             .unwrap_or_else(|| now.strftime("keel-report-%Y-%m-%d-%H%M%S").to_string().into());
-        let (mut journal, scratch) = (Journal::create(&folder)?, speeds::scratch_folder()?);
+        let (mut journal, scratch) = (Journal::create(&folder)?, Scratch::new()?);
         for record in [describe_machine(now), Record::Adapters(listing), self.describe_subject(&adapter)] {
             journal.add(&record)?;
         }
         let plan = Plan::new(&self, &adapter, fixtures.as_deref(), bench.is_some(), scratch.path());
+        if plan.steps.is_empty() {
+            return Err(Failure::Other(format!("there is nothing to do. {}", plan.omissions.join(". "))));
+        }
         plan.omissions.into_iter().try_for_each(|note| journal.add(&Record::Note(note)))?;
         Runner { journal: &mut journal, adapter, bench, peer: None }.run(plan.steps, end)?;
 
@@ -243,19 +250,31 @@ impl Runner<'_> {
     fn run(mut self, steps: Vec<Step>, end: Instant) -> Result<(), Failure> {
         for (index, step) in steps.iter().enumerate().take_while(|_| !speeds::is_interrupted()) {
             log::info!("{} of {}: {}", index + 1, steps.len(), step.title);
-            let started = Instant::now();
-            let deadline = started + plan::allowance(&steps[index..], end.saturating_duration_since(started));
-            let failure = self.take(&step.action, deadline)?.err();
-            failure.iter().for_each(|failure| log::warn!("{} failed: {failure}", step.title));
-            self.journal.add(&Record::Step {
-                title: step.title.clone(),
-                seconds: started.elapsed().as_secs_f64(),
-                failure,
-            })?;
+            if let Some(shortage) = self.shortage(&step.action) {
+                self.journal.add(&Record::Note(format!("{} was left out: {shortage}", step.title)))?;
+            } else {
+                self.journal.add(&Record::Started(step.title.clone()))?;
+                let started = Instant::now();
+                let deadline =
+                    started + plan::allowance(&steps[index..], end.saturating_duration_since(started));
+                let failure = self.take(&step.action, deadline)?.err();
+                failure.iter().for_each(|failure| log::warn!("{} failed: {failure}", step.title));
+                let (title, seconds) = (step.title.clone(), started.elapsed().as_secs_f64());
+                self.journal.add(&Record::Step { title, seconds, failure })?;
+            }
             // Two shapes at once would take twice the disk.
             step.frees.iter().for_each(|file| drop(std::fs::remove_file(file)));
         }
         Ok(())
+    }
+
+    /// What a step's model needs, if the adapter has less room. That is no fault of the card's.
+    fn shortage(&self, action: &Action) -> Option<String> {
+        let ((file, context), room) = (action.load()?, self.adapter.room?);
+        let options = settings::load_options(None, Some(context)).ok()?;
+        let needed = MemoryPlan::of(&file.path, &options).ok()?.total();
+        (needed > room)
+            .then(|| format!("it needs {}, and there is room for {}", HumanBytes(needed), HumanBytes(room)))
     }
 
     /// The outer error ends the report, and the inner one only this step.
@@ -269,8 +288,13 @@ impl Runner<'_> {
         let ended = match action {
             Action::Keel(work) => delegate(work, Some(&self.adapter.number.to_string()), deadline, &mut add),
             Action::Peer(file, sizes) => {
-                let bench = self.bench.clone().unwrap_or_default();
+                let (bench, is_new) = (self.bench.clone().unwrap_or_default(), self.peer.is_none());
                 let peer = self.peer.take().map_or_else(|| Peer::on(&self.adapter, bench, deadline), Ok);
+                let peer = peer.inspect(|peer| {
+                    if is_new {
+                        add(Record::Note(format!("llama.cpp runs on {}", peer.device)))
+                    }
+                });
                 peer.and_then(|peer| self.peer.insert(peer).time(file, *sizes, deadline, &mut add))
             }
         };

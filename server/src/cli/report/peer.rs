@@ -16,7 +16,7 @@ use crate::cli::speeds::{Sizes, median};
 pub(super) struct Peer {
     bench: PathBuf,
     /// Its name for the adapter, such as `Vulkan0`.
-    device: String,
+    pub device: String,
     is_software: bool,
 }
 
@@ -131,7 +131,7 @@ impl Peer {
             }
         };
         if let Some(depth) = depth {
-            return bench(format!("-fa 1 -p 0 -n {decode} -d {depth}"), Measure::Prefill);
+            return bench(format!("-fa 1,0 -p 0 -n {decode} -d {depth}"), Measure::Prefill);
         }
         bench(format!("-fa 1,0 -p {prefill} -n {decode}"), Measure::Prefill)?;
         let Some(streams) = streams else { return Ok(()) };

@@ -35,6 +35,17 @@ pub(super) enum Action {
     Peer(ModelFile, Sizes),
 }
 
+impl Action {
+    /// The model that it loads, and about how much context that gets.
+    pub(super) fn load(&self) -> Option<(&ModelFile, usize)> {
+        match self {
+            Self::Keel(Work::Speeds(file, sizes)) | Self::Peer(file, sizes) => Some((file, sizes.context())),
+            Self::Keel(Work::Profile(file, context)) => Some((file, context + 1)),
+            Self::Keel(_) => None,
+        }
+    }
+}
+
 impl Plan {
     pub(super) fn new(
         asked: &Report,

@@ -15,7 +15,7 @@ pub(super) enum Record {
         threads: usize,
         memory: u64,
     },
-    /// Every adapter, before any is tested.
+    /// Those that the device list allows, before any is tested.
     Adapters(Report),
     /// The adapter that the rest is about, and how it is measured.
     Subject {
@@ -34,6 +34,8 @@ pub(super) enum Record {
         profile: Profile,
     },
     Note(String),
+    /// The title of a step that has begun. If nothing ends it, the machine hung there.
+    Started(String),
     Step {
         title: String,
         seconds: f64,
@@ -45,6 +47,8 @@ pub(super) enum Record {
 pub(super) struct Checked {
     pub rung: String,
     pub model: String,
+    /// How many fixtures each rung is to run.
+    pub total: usize,
     pub difference: Option<f32>,
     pub limit: f32,
     /// Whether any of its kernels was on that rung.

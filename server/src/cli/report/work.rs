@@ -76,7 +76,9 @@ fn check_fixtures(
 ) -> Result<(), Failure> {
     let tolerance = bench::hold_to_rung(rung, &mut options.device);
     (options.device.cache, options.device.memory) = (Some(cache), Some(FIXTURE_BYTES));
-    for fixture in Fixture::all_in(folder)? {
+    let fixtures = Fixture::all_in(folder)?;
+    let total = fixtures.len();
+    for fixture in fixtures {
         let model = Model::load_with(fixture.source.clone(), &options);
         let difference = model.clone().and_then(|model| fixture.difference(&model));
         let status = model.map(|model| model.device()).unwrap_or_default();
@@ -85,6 +87,7 @@ fn check_fixtures(
             dropped.chain(status.last_fault).chain(difference.as_ref().err().map(ToString::to_string));
         emit(&Record::Fixture(Checked {
             rung: rung.into(),
+            total,
             limit: fixture.limit(tolerance),
             model: fixture.name,
             used_the_rung: rung == "core" || status.capabilities.iter().any(|used| used == rung),
