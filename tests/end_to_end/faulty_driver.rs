@@ -198,7 +198,10 @@ fn a_driver_that_turns_bad_after_its_verdicts_were_cached() {
     for fault in ["wrong-coopmat", "crash-coopmat", "wrong-subgroup"] {
         reload(&server, false);
         rig.arm(fault);
-        assert_eq!((four_streams(&server), rig.has_struck()), (expected.clone(), true), "{fault}");
+        assert_eq!(four_streams(&server), expected, "{fault}");
+        // Streams that keep in step never use the kernels for one token.
+        assert_eq!(outcome(server.stream(PROMPTS[0], TOKENS)), expected[0], "{fault}");
+        assert!(rig.has_struck(), "{fault}");
     }
 }
 

@@ -1,6 +1,6 @@
 //! Decides which tokens of which sequences go into each step. It knows nothing of devices.
 //!
-//! Every running sequence that is decoding gets its token into every step, and the prompts divide the rest evenly.
+//! Every running sequence that is decoding gets its token into every step, and prompts take the rest, shortest first.
 //! Sequences start in the order they came, except that a group of them never keeps another from starting. When pages run
 //! out, the newest sequence gives its own up and is computed again later.
 
@@ -201,15 +201,21 @@ impl<C: Client> Scheduler<C> {
         });
     }
 
-    /// The shortest prompts come first, so that what they do not need goes to the others.
+    /// The shortest prompts come first, and the oldest gets a quarter whatever else there is.
     fn divide(&mut self, mut prefill: usize) {
         let (decodes, mut prompts): (Vec<_>, Vec<_>) =
             self.running.iter_mut().partition(|sequence| sequence.pending() == 1);
         decodes.into_iter().for_each(|sequence| sequence.planned = 1);
+        prompts.iter_mut().for_each(|sequence| sequence.planned = 0);
+        if let Some(oldest) = prompts.first_mut() {
+            oldest.planned = oldest.pending().min(prefill / 4);
+            prefill -= oldest.planned;
+        }
         prompts.sort_by_key(|sequence| sequence.pending());
-        for (left, sequence) in (1..=prompts.len()).rev().zip(prompts) {
-            sequence.planned = sequence.pending().min(prefill.div_ceil(left));
-            prefill -= sequence.planned;
+        for sequence in prompts {
+            let more = (sequence.pending() - sequence.planned).min(prefill);
+            sequence.planned += more;
+            prefill -= more;
         }
     }
 
