@@ -36,6 +36,18 @@ pub enum Error {
         /// Tokens that the context holds.
         context: usize,
     },
+    /// The KV cache could not grow to the context that was planned, because something else has taken the memory.
+    #[error(
+        "the request has reached {tokens} tokens and there is now memory for only {room}; \
+         unload other models or close other programs, and ask again"
+    )]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// Tokens in the prompt and the answer so far.
+        tokens: usize,
+        /// Tokens that there is room for.
+        room: usize,
+    },
     /// The model's chat template refused the conversation, or is faulty.
     #[error("the model's chat template failed: {0}")]
     Template(String),

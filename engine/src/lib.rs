@@ -19,6 +19,7 @@ mod arch;
 #[doc(hidden)]
 pub mod bench;
 mod chat;
+mod constrain;
 mod conversation;
 mod convert;
 mod cpu;
@@ -29,8 +30,6 @@ mod generate;
 mod gpu;
 mod graph;
 mod model;
-mod sample;
-mod schedule;
 mod stack;
 #[cfg(test)]
 mod testing;
@@ -42,7 +41,8 @@ pub use conversation::{Message, Think, Tool, ToolCall, ToolChoice};
 pub use convert::{Conversion, Quantization, Written};
 pub use cpu::CpuPrecision;
 pub use device::{
-    DeviceOptions, DeviceStatus, MemoryPlan, Placement, WorkerCommand, doctor, serve_worker, withhold_secrets,
+    ContextLimit, DeviceOptions, DeviceStatus, MemoryPlan, Placement, WorkerCommand, doctor, serve_worker,
+    withhold_secrets,
 };
 pub use error::{Error, Problem, ProblemKind, Result};
 pub use format::Source;
@@ -50,10 +50,10 @@ pub use generate::{
     Chunk, Event, FinishReason, Generation, Input, Overflow, Request, Summary, Ticket, TokenLogprob,
 };
 pub use gpu::SharedDevice;
+pub use keel_core::sample::Sampling;
 #[doc(hidden)]
 pub use model::ModelCard;
 pub use model::{
     EmbedOptions, Embedding, Features, Inspection, KvCache, LoadOptions, Model, ModelInfo, Relevance,
     TokenizeOptions, Tokenizer,
 };
-pub use sample::Sampling;

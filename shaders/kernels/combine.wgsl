@@ -1,4 +1,4 @@
-// Adds the results of each token's experts to its vector, each by its share.
+// Sums the results of each token's experts, each by its share.
 #import step
 #import routing
 
@@ -12,7 +12,10 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let i = group.x * TILE_WIDTH + lane;
     let quads = routing.stride / 4u;
     if i < quads {
-        var sum = output[group.y * quads + i];
+        var sum = vec4(0.0);
+        if routing.accumulate != 0u {
+            sum = output[group.y * quads + i];
+        }
         for (var rank = 0u; rank < routing.used; rank++) {
             sum += routes[group.y * routing.routes_stride + rank] * results[(group.y * routing.used + rank) * quads + i];
         }

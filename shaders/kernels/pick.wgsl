@@ -1,7 +1,7 @@
 // Finds each output's largest logit, the first on a tie, and whether all its logits are finite.
 //
 // If the output wants k candidates, also lists a few more than its k largest logits: those that
-// reach the k-th largest of the lanes' own maxima.
+// reach the k-th largest of the lanes' own maxima. Its draw, if it has one, is made among them.
 #import step
 #import floats
 
@@ -20,6 +20,48 @@ var<workgroup> maxima: array<vec2<u32>, LANES>;
 var<workgroup> not_finite: atomic<u32>;
 var<workgroup> listed: atomic<u32>;
 var<workgroup> threshold: u32;
+// The candidates as `maxima` has them: as they were found, and then best first.
+var<workgroup> found: array<vec2<u32>, MAX_CANDIDATES>;
+var<workgroup> ranked: array<vec2<u32>, MAX_CANDIDATES>;
+const_assert MAX_CANDIDATES <= LANES;
+
+fn beats(rival: vec2<u32>, own: vec2<u32>) -> u32 {
+    return u32((rival.x > own.x) | ((rival.x == own.x) & (rival.y < own.y)));
+}
+
+fn below_peak(place: u32) -> f32 {
+    return from_order(ranked[place].x) - from_order(ranked[0].x);
+}
+
+// The stages of the host's sampler, over the best `count` candidates.
+fn draw(output: u32, count: u32) -> u32 {
+    let top_p = bitcast<f32>(output_word(output, 4u));
+    let lowest = bitcast<f32>(output_word(output, 5u));
+    let temperature = bitcast<f32>(output_word(output, 6u));
+    var total = 0.0;
+    for (var place = 0u; place < count; place++) {
+        total += exp(below_peak(place));
+    }
+    var kept = 1u;
+    var nucleus = 1.0;
+    var weights = 1.0;
+    for (; kept < count; kept++) {
+        if (nucleus >= top_p * total) | (below_peak(kept) < lowest) {
+            break;
+        }
+        nucleus += exp(below_peak(kept));
+        weights += exp(below_peak(kept) / temperature);
+    }
+    var left = bitcast<f32>(output_word(output, 7u)) * weights;
+    var chosen = 0u;
+    for (; chosen + 1u < kept; chosen++) {
+        left -= exp(below_peak(chosen) / temperature);
+        if left < 0.0 {
+            break;
+        }
+    }
+    return ranked[chosen].y;
+}
 
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
@@ -43,8 +85,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
 
     var rank = 0u;
     for (var other = 0u; other < LANES; other++) {
-        let rival = maxima[other];
-        rank += u32((rival.x > best.x) | ((rival.x == best.x) & (rival.y < best.y)));
+        rank += beats(maxima[other], best);
     }
     if rank + 1u == wanted {
         threshold = best.x;
@@ -62,12 +103,29 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
                 let place = atomicAdd(&listed, 1u);
                 if place < MAX_CANDIDATES {
                     candidates[group.y * MAX_CANDIDATES + place] = vec2(f32(token), bitcast<f32>(bits));
+                    found[place] = vec2(order_of(bits), token);
                 }
             }
         }
     }
     workgroupBarrier();
+
+    let top_k = output_word(group.y, 3u);
+    let count = select(0u, min(atomicLoad(&listed), MAX_CANDIDATES), top_k > 1u);
+    if lane < count {
+        let own = found[lane];
+        var place = 0u;
+        for (var other = 0u; other < count; other++) {
+            place += beats(found[other], own);
+        }
+        ranked[place] = own;
+    }
+    workgroupBarrier();
     if rank == 0u {
-        report.picks[group.y] = Pick(best.y, from_order(best.x), 1u - atomicLoad(&not_finite), atomicLoad(&listed));
+        var drawn = best.y;
+        if count > 0u {
+            drawn = draw(group.y, min(count, top_k));
+        }
+        report.picks[group.y] = Pick(best.y, drawn, from_order(best.x), 1u - atomicLoad(&not_finite), atomicLoad(&listed));
     }
 }

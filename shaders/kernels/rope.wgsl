@@ -4,21 +4,21 @@
 #import floats
 #import narrow
 #import cache
+#import turn
 
-// Each pair's turn per position, in units of 2^-32 of a circle. Then the bits of the norms' gains.
-@group(0) @binding(3) var<storage, read> constants: array<u32>; // [pairs, query gain, key gain]
+// Each pair's rate of turning in a short sequence and in a long one. Then the bits of the norms' gains.
+@group(0) @binding(3) var<storage, read> constants: array<u32>; // [pairs, pairs, query gain, key gain]
 @group(0) @binding(4) var<storage, read> input: array<f32>; // [tokens][queries, keys, values]
 @group(0) @binding(5) var<storage, read_write> queries: array<vec4<f32>>; // [tokens][heads][2 * OCTETS]
 @group(0) @binding(6) var<storage, read_write> keys: array<Stored>;
 @group(0) @binding(7) var<storage, read_write> values: array<Stored>;
-
-const RADIANS_PER_UNIT = 1.4629180792671596e-9;
 
 var<workgroup> squares: array<f32, TILE_WIDTH>;
 
 struct Head {
     start: u32,
     pairs: u32,
+    rates_at: u32,
     // Where its gain is among the constants, and the factor that norms it. Zero if it is not normed.
     gain_at: u32,
     factor: f32,
@@ -39,14 +39,9 @@ fn turned(head: Head, i: u32, position: u32) -> f32 {
     if i >= 2u * head.pairs {
         return own;
     }
-    let by_halves = heads.paired_by_halves != 0u;
-    let second = select(i % 2u == 1u, i >= head.pairs, by_halves);
-    let gap = select(1u, head.pairs, by_halves);
-    let first = select(i, i - gap, second);
-    let partner = normed(head, select(first + gap, first, second)) * select(-1.0, 1.0, second);
-    // The product wraps at a full circle, which keeps the angle where `sin` and `cos` are accurate.
-    let angle = f32(bitcast<i32>(position * constants[select(first / 2u, first, by_halves)])) * RADIANS_PER_UNIT;
-    return (own * cos(angle) + partner * sin(angle)) * heads.magnitude;
+    let place = paired(i, head.pairs, heads.paired_by_halves != 0u);
+    let partner = normed(head, place.partner) * place.sign;
+    return turn(own, partner, position, constants[head.rates_at + place.pair]) * heads.magnitude;
 }
 
 #if CACHE_Q8
@@ -93,7 +88,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let number = min(wanted, first_value_head + heads.kv_heads - 1u);
     let is_query = number < heads.query_heads;
     let is_value = number >= first_value_head;
-    var head = Head(token * heads.stride + number * HEAD_SIZE, select(heads.pairs, 0u, is_value), 0u, 0.0);
+    let rates_at = token_word(token, 5u) * heads.pairs;
+    var head = Head(token * heads.stride + number * HEAD_SIZE, select(heads.pairs, 0u, is_value), rates_at, 0u, 0.0);
 
     if heads.epsilon > 0.0 {
         var own = 0.0;
@@ -106,7 +102,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         for (var other = 0u; other < OCTETS; other++) {
             total += squares[min(lane - octet + other, TILE_WIDTH - 1u)];
         }
-        head.gain_at = heads.pairs + select(HEAD_SIZE, 0u, is_query);
+        head.gain_at = 2u * heads.pairs + select(HEAD_SIZE, 0u, is_query);
         head.factor = select(norm_factor(total / f32(HEAD_SIZE), heads.epsilon), 0.0, is_value);
     }
 

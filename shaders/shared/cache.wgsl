@@ -1,6 +1,7 @@
 // One layer's paged KV cache. Heads are stored in octets of eight values, padded with zeros.
 // Within a page and a head, keys are [octet][position] and values are [position][octet]: either
 // way, neighbouring lanes of the attention kernels load neighbouring octets.
+#import step
 
 struct Octet {
     low: vec4<f32>,
@@ -23,13 +24,18 @@ struct Heads {
     soft_cap: f32,
     // How many positions a token sees, up to its own. Zero if it sees its whole sequence.
     window: u32,
-    // The room for each head's spans in the partial results.
-    max_spans: u32,
+    // The room for decoded tokens in the partial results.
+    max_singles: u32,
+    cache_group: u32,
 }
 
 @group(0) @binding(0) var<uniform> heads: Heads;
 
 const OCTETS = (HEAD_SIZE + 7u) / 8u;
+
+fn token_page(token: u32, position: u32) -> u32 {
+    return page_in(heads.cache_group, token, position);
+}
 
 // In quads. Like every value, the queries of a token are padded to a multiple of 32.
 fn query_stride() -> u32 {

@@ -14,6 +14,7 @@ fn span_count(seen: vec2<u32>) -> u32 {
 }
 
 // A span's result for one head: its weighted sums, then its largest score and its total weight.
+// Spans are outermost, so that the buffer can grow with the context.
 fn partial_at(single: u32, head: u32, span: u32) -> u32 {
-    return ((single * heads.query_heads + head) * heads.max_spans + span) * (HEAD_SIZE + 2u);
+    return ((span * heads.max_singles + single) * heads.query_heads + head) * (HEAD_SIZE + 2u);
 }

@@ -13,6 +13,8 @@ struct Routing {
     stride: u32,
     // The room for each expert's routes in the list of members.
     max_tokens: u32,
+    // Whether the combined results are added to the output.
+    accumulate: u32,
 }
 
 @group(0) @binding(0) var<uniform> routing: Routing;

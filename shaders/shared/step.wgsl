@@ -13,6 +13,7 @@ struct Step {
 
 struct Pick {
     token: u32,
+    drawn: u32,
     logit: f32,
     finite: u32,
     candidates: u32,
@@ -28,23 +29,25 @@ struct Report {
 @group(0) @binding(1) var<storage, read> step: Step;
 @group(0) @binding(2) var<storage, read_write> report: Report;
 
-// A token's words are its id, position and segment, its sequence's length, and its page table.
+// A token's words are its id, position and segment, its sequence's length, its page table, and
+// whether that sequence takes LongRoPE's second factors.
 fn token_word(token: u32, word: u32) -> u32 {
-    return step.words[5u * token + word];
+    return step.words[TOKEN_WORDS * token + word];
 }
 
 fn token_position(token: u32) -> u32 {
     return token_word(token, 1u);
 }
 
-// The cache page that holds this position of the token's sequence.
-fn token_page(token: u32, position: u32) -> u32 {
-    return step.words[token_word(token, 4u) + position / PAGE_TOKENS];
+// The page of a cache group that holds this position of the token's sequence.
+fn page_in(cache_group: u32, token: u32, position: u32) -> u32 {
+    return step.words[token_word(token, 4u) + position / PAGE_TOKENS * CACHE_GROUPS + cache_group];
 }
 
-// An output's words are its token, that token's position, and how many candidates it wants.
+// An output's words are its token, that token's position, how many candidates it wants, and its
+// draw: `top_k`, and then as floats `top_p`, the logarithm of `min_p`, the temperature and a random number.
 fn output_word(output: u32, word: u32) -> u32 {
-    return step.words[step.outputs_at + 3u * output + word];
+    return step.words[step.outputs_at + OUTPUT_WORDS * output + word];
 }
 
 // Every dispatch folds the step's nonce into the receipt, so the host can tell if one was skipped.

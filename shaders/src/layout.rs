@@ -8,6 +8,8 @@ pub const GROUP: usize = 32;
 pub const INTERLEAVE: usize = 8;
 /// Positions in a page of the KV cache.
 pub const PAGE_TOKENS: usize = 64;
+/// The kinds of cache, for each of which a page table has a column.
+pub const CACHE_GROUPS: usize = 3;
 /// Positions that one workgroup attends to in decode.
 pub const SPAN_TOKENS: usize = 256;
 /// Tokens that one workgroup attends from in prefill.
@@ -18,6 +20,12 @@ pub const MAX_HEADS_TOGETHER: usize = 8;
 pub const MAX_CANDIDATES: usize = 256;
 /// The most experts that a layer can route between.
 pub const MAX_EXPERTS: usize = 512;
+/// The most tokens that a convolution spans.
+pub const MAX_TAPS: usize = 4;
+/// The words that the step buffer has for each token; see `step.wgsl`.
+pub const TOKEN_WORDS: usize = 6;
+/// The same for each output.
+pub const OUTPUT_WORDS: usize = 8;
 /// Each dispatch multiplies the receipt by this, then adds the step's nonce.
 pub const RECEIPT_FACTOR: u32 = 0x9e37_79b1;
 
@@ -43,7 +51,7 @@ shared_structs! {
     /// The head of the report buffer, which one [`Pick`] per output follows.
     Report { receipt: u32, checksum: u32, overflowed: u32 }
     /// What `pick.wgsl` finds.
-    Pick { token: u32, logit: f32, finite: u32, candidates: u32 }
+    Pick { token: u32, drawn: u32, logit: f32, finite: u32, candidates: u32 }
     /// Parameters of the kernels that read weights; see `weights.wgsl`.
     Slab {
         rows: u32,
@@ -80,14 +88,31 @@ shared_structs! {
         score_scale: f32,
         soft_cap: f32,
         window: u32,
-        max_spans: u32,
+        max_singles: u32,
+        cache_group: u32,
     }
     /// Parameters of the kernels that route between experts; see `routing.wgsl`.
-    Routing { experts: u32, used: u32, normalised: u32, routes_stride: u32, stride: u32, max_tokens: u32 }
+    Routing { experts: u32, used: u32, normalised: u32, routes_stride: u32, stride: u32, max_tokens: u32, accumulate: u32 }
     /// Parameters of `norm.wgsl`.
     Norm { width: u32, quads: u32, epsilon: f32, centred: u32, accumulate: u32 }
     /// Parameters of `activate.wgsl`.
     Activate { width: u32, input_stride: u32, output_stride: u32, kind: u32, cap: f32, gated: u32 }
+    /// Parameters of `head_norm.wgsl`.
+    HeadNorm { heads: u32, head_size: u32, stride: u32, epsilon: f32 }
+    /// Parameters of `rotate.wgsl`.
+    Rotate { width: u32, stride: u32, head_size: u32, pairs: u32, paired_by_halves: u32, magnitude: f32 }
+    /// Parameters of `elementwise.wgsl`.
+    Elementwise {
+        width: u32,
+        kind: u32,
+        left_start: u32,
+        left_stride: u32,
+        right_stride: u32,
+        output_start: u32,
+        output_stride: u32,
+    }
+    /// Parameters of `conv.wgsl`.
+    Conv { width: u32, stride: u32, cache_group: u32 }
     /// Parameters of `pool.wgsl`.
     Pool { quads: u32, from_first: u32, to_last: u32 }
     /// Parameters of `pick.wgsl`.

@@ -9,13 +9,13 @@ macro_rules! embed {
 }
 
 const KERNELS: Files = embed! {
-    "kernels": "activate" "attention" "checksum" "combine" "embed" "flash_lanes" "flash_tiled" "gather"
-        "matmul_dot" "matmul_matrix" "matmul_tiled" "matvec" "merge" "norm" "pick" "pool" "receipt" "rope" "route"
-        "spin"
+    "kernels": "activate" "attention" "checksum" "combine" "conv" "elementwise" "embed" "flash_lanes" "flash_tiled"
+        "gather" "head_norm" "matmul_dot" "matmul_matrix" "matmul_tiled" "matvec" "merge" "norm" "pick" "pool"
+        "receipt" "rope" "rotate" "route" "spin"
 };
 const SHARED: Files = embed! {
     "shared": "activation" "attend" "cache" "floats" "half_tiles" "levels" "linear" "narrow" "quantised" "mask"
-        "routing" "sixteen_bit" "step" "weights"
+        "routing" "sixteen_bit" "step" "turn" "weights"
 };
 const FORMATS: Files = embed! {
     "formats": "bf16" "f16" "f32" "iq4_nl" "iq4_xs" "q2_k" "q3_k" "q4_0" "q4_1" "q4_k" "q5_0" "q5_1" "q5_k" "q6_k"

@@ -10,18 +10,24 @@ pub enum Kernel {
     Checksum,
     Embed,
     Norm,
+    HeadNorm,
     /// A product for one token.
     MatVec,
     /// A product for a few.
     MatFew,
     /// A product for many.
     MatMul,
+    /// RoPE on its own.
+    Rotate,
+    /// RoPE with the heads' norms and the writes to the cache.
     Rope,
     /// Attention for decode.
     Attention,
     Merge,
     /// Attention for prefill.
     Flash,
+    Conv,
+    Elementwise,
     Activate,
     Route,
     Gather,
@@ -104,6 +110,7 @@ pub const VARIANTS: &[Variant] = variants! {
     "embed": Embed in "embed", Any, needs [], tile 32 x 1;
     "norm_wide": Norm in "norm", Hardware, needs [], tile 1 x 1, LANES = 64;
     "norm_narrow": Norm in "norm", Software, needs [], tile 1 x 1, LANES = 8;
+    "head_norm": HeadNorm in "head_norm", Any, needs [], tile 32 x 1;
     "matvec_subgroups": MatVec in "matvec", Hardware, needs [SUBGROUPS], tile 8 x 1, ROWS = 2, K_LANES = 32;
     "matvec_subgroups_tall": MatVec in "matvec", Hardware, needs [SUBGROUPS], tile 16 x 1, ROWS = 4, K_LANES = 32;
     "matvec_split": MatVec in "matvec", Hardware, needs [], tile 8 x 1, ROWS = 2, K_LANES = 32;
@@ -122,12 +129,15 @@ pub const VARIANTS: &[Variant] = variants! {
     "matmul_f16": MatMul in "matmul_tiled", Hardware, needs [F16], tile 64 x 64, ROWS = 4, TOKENS = 8;
     "matmul_tiled": MatMul in "matmul_tiled", Hardware, needs [], tile 64 x 64, ROWS = 4, TOKENS = 8;
     "matmul_registers": MatMul in "matvec", Software, needs [], tile 32 x 8, ROWS = 4, K_LANES = 1;
+    "rotate": Rotate in "rotate", Any, needs [], tile 128 x 1;
     "rope": Rope in "rope", Any, needs [], tile 64 x 1;
     "attention_wide": Attention in "attention", Hardware, needs [], tile 1 x 1, LANES = 128, KEYS = 1;
     "attention_narrow": Attention in "attention", Software, needs [], tile 1 x 1, LANES = 8, KEYS = 2;
     "merge": Merge in "merge", Any, needs [], tile 64 x 1;
     "flash_tiled": Flash in "flash_tiled", Hardware, needs [], tile 1 x 1;
     "flash_lanes": Flash in "flash_lanes", Software, needs [], tile 1 x 1;
+    "conv": Conv in "conv", Any, needs [], tile 64 x 1;
+    "elementwise": Elementwise in "elementwise", Any, needs [], tile 128 x 1;
     "activate": Activate in "activate", Any, needs [], tile 128 x 1;
     "route": Route in "route", Any, needs [], tile 1 x 1, LANES = 128;
     "gather": Gather in "gather", Any, needs [], tile 1 x 1, LANES = 128;
@@ -171,6 +181,10 @@ impl Variant {
         let mut constants = vec![
             ("INTERLEAVE", layout::INTERLEAVE as u32),
             ("PAGE_TOKENS", layout::PAGE_TOKENS as u32),
+            ("CACHE_GROUPS", layout::CACHE_GROUPS as u32),
+            ("TOKEN_WORDS", layout::TOKEN_WORDS as u32),
+            ("OUTPUT_WORDS", layout::OUTPUT_WORDS as u32),
+            ("MAX_TAPS", layout::MAX_TAPS as u32),
             ("SPAN_TOKENS", layout::SPAN_TOKENS as u32),
             ("FLASH_TOKENS", layout::FLASH_TOKENS as u32),
             ("MAX_CANDIDATES", layout::MAX_CANDIDATES as u32),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-const ENGINE: &str = "error stack conversation format tokenizer chat graph arch cpu gpu schedule sample device \
+const ENGINE: &str = "error stack conversation format tokenizer chat graph arch cpu gpu constrain device \
     generate model convert bench";
 const SERVER: &str = "environment http logging store modelfile catalog pool settings api cli";
 

@@ -1,9 +1,9 @@
 //! BERT and Nomic's variant of it, which embed texts or score pairs of them.
 
-use super::{Architecture, Net, Task};
+use super::{Architecture, Net, Task, rotary};
 use crate::error::{Problem, quoted};
 use crate::format::Key;
-use crate::graph::{Activation, Attention, Lookup, Mask, Pooling, Rotary, Value};
+use crate::graph::{Activation, Lookup, Mask, Pooling, Value};
 
 pub(super) const BERT: Architecture = Architecture {
     names: &[
@@ -45,39 +45,41 @@ fn forward(net: &mut Net<'_>, is_nomic: bool) -> Result<(), Problem> {
             "absolute ones",
         ));
     }
-    let attention = net.attention()?;
-    let rotary = if is_nomic { attention.rotary.clone() } else { Rotary::default() };
-    let attention = Attention { mask: Mask::Whole, rotary, ..attention };
+    let rotary = rotary::read(net)?;
     let activation = net.activation(if is_nomic { Activation::Silu } else { Activation::Gelu })?;
     let (width, inner) = (net.settings.width, net.settings.feed_forward);
     net.export.key("attention.causal", false);
 
-    let embedded = net.embed(1.0);
+    let words = net.embed(1.0);
     net.settings.segments = net.weights.rows("token_types")?;
     net.export.keys.insert("tokenizer.ggml.token_type_count".into(), (net.settings.segments as u32).into());
-    net.add_lookup(embedded, "token_types", Lookup::Segment, net.settings.segments);
+    let segments = net.lookup("token_types", Lookup::Segment, net.settings.segments);
+    let mut x = net.add(words, segments);
     if !is_nomic {
-        let positions = net.weights.rows("position_embd")?;
-        net.settings.context = net.settings.context.min(positions);
-        net.add_lookup(embedded, "position_embd", Lookup::Position, positions);
+        let rows = net.weights.rows("position_embd")?;
+        net.settings.context = net.settings.context.min(rows);
+        let positions = net.lookup("position_embd", Lookup::Position, rows);
+        x = net.add(x, positions);
     }
-    let hidden = net.layer_norm("token_embd_norm", embedded);
-    let hidden = net.layers(hidden, |net, _, hidden| {
-        let attended = net.attend(hidden, attention.clone());
-        net.add(hidden, attended);
-        let hidden = net.layer_norm("attn_output_norm", hidden);
+    let x = net.layer_norm("token_embd_norm", x);
+    let x = net.layers(x, |net, _, x| {
+        let [q, k, v] = net.qkv(x);
+        let [q, k] = if is_nomic { net.rope([q, k], &rotary) } else { [q, k] };
+        let attended = net.attend([q, k, v], net.attention(Mask::Whole));
+        let x = net.add(x, attended);
+        let x = net.layer_norm("attn_output_norm", x);
 
         let fed = if is_nomic {
-            net.feed_forward(hidden, activation)
+            net.feed_forward(x, activation, None)
         } else {
-            let up = net.linear(hidden, &[("ffn_up", inner)]);
+            let up = net.linear(x, "ffn_up", inner);
             let activated = net.graph.activate(up, activation);
-            net.linear(activated, &[("ffn_down", width)])
+            net.linear(activated, "ffn_down", width)
         };
-        net.add(hidden, fed);
-        net.layer_norm("layer_output_norm", hidden)
+        let x = net.add(x, fed);
+        net.layer_norm("layer_output_norm", x)
     });
-    head(net, hidden)
+    head(net, x)
 }
 
 fn head(net: &mut Net<'_>, hidden: Value) -> Result<(), Problem> {
@@ -86,10 +88,10 @@ fn head(net: &mut Net<'_>, hidden: Value) -> Result<(), Problem> {
         net.export.key("pooling_type", 4u32);
         let mut first = net.graph.pool(hidden, Pooling::First);
         if net.weights.has("cls.weight") {
-            let projected = net.linear(first, &[("cls", net.settings.width)]);
+            let projected = net.linear(first, "cls", net.settings.width);
             first = net.graph.activate(projected, Activation::SoftCap(1.0));
         }
-        net.linear(first, &[("cls.output", 1)])
+        net.linear(first, "cls.output", 1)
     } else {
         net.settings.task = Task::Embed;
         ["cls.weight", "cls.bias"].into_iter().for_each(|name| net.weights.ignore(name));

@@ -47,31 +47,34 @@ const OLLAMA_LOCAL_BASE: Key = Key { gguf: "rope.local.freq_base", config: &[] }
 const BIDIRECTIONAL: Key = Key { gguf: "", config: &["use_bidirectional_attention"] };
 
 fn gemma2(net: &mut Net<'_>) -> Result<(), Problem> {
-    let global = Attention { scale: scale(net, 46)?, soft_cap: net.number(SCORE_CAP)?, ..net.attention()? };
-    let (masks, cap) = (net.masks(|layer| layer % 2 == 0)?, net.number(LOGIT_CAP)?);
-    forward(net, &masks, &global, &global.rotary, false, cap)
+    let attention =
+        Attention { scale: scale(net, 46)?, soft_cap: net.number(SCORE_CAP)?, ..net.attention(Mask::Causal) };
+    let rotary = rotary::read(net)?;
+    let masks = net.masks(|layer| layer % 2 == 0)?;
+    let cap = net.number(LOGIT_CAP)?;
+    forward(net, &masks, attention, [&rotary; 2], false, cap)
 }
 
 fn gemma3(net: &mut Net<'_>) -> Result<(), Problem> {
     if net.checkpoint.flag(BIDIRECTIONAL)? == Some(true) {
         return Err(Problem::unsupported("Gemma with bidirectional attention", "the Gemmas that write text"));
     }
-    let mut global = Attention { scale: scale(net, 62)?, ..net.attention()? };
+    let attention = Attention { scale: scale(net, 62)?, ..net.attention(Mask::Causal) };
+    let mut global = rotary::read(net)?;
     // Ollama's files leave out the scaling of the long-context models, and give the 1B a cap that it never had.
     if net.checkpoint.is_gguf() && net.settings.context >= 131_072 && !rotary::names_a_scaling(net)? {
-        global.rotary.frequencies =
-            global.rotary.frequencies.iter().map(|frequency| frequency / 8.0).collect();
+        global.frequencies = global.frequencies.iter().map(|frequency| frequency / 8.0).collect();
     }
     let cap = net.number(LOGIT_CAP)?.filter(|cap| !net.checkpoint.is_gguf() || *cap != 30.0);
 
     let base = net.number(LOCAL_BASE)?.or(net.number(OLLAMA_LOCAL_BASE)?).unwrap_or(1e4);
     let local = Rotary {
-        frequencies: rotary::unscaled(base.into(), global.heads.size / 2).into(),
+        frequencies: rotary::unscaled(base.into(), attention.heads.size / 2).into(),
         ..Rotary::default()
     };
     let pattern = net.count(PATTERN)?.unwrap_or(6);
     let masks = net.masks(|layer| (layer + 1) % pattern != 0)?;
-    forward(net, &masks, &global, &local, true, cap)
+    forward(net, &masks, attention, [&global, &local], true, cap)
 }
 
 /// GGUF does not record it. The 27B models, known by their depth, divide by more than a head's size.
@@ -86,25 +89,25 @@ fn scale(net: &mut Net<'_>, depth_of_27b: usize) -> Result<f32, Problem> {
 fn forward(
     net: &mut Net<'_>,
     masks: &[Mask],
-    global: &Attention,
-    local: &Rotary,
+    attention: Attention,
+    [global, local]: [&Rotary; 2],
     norms_heads: bool,
     cap: Option<f32>,
 ) -> Result<(), Problem> {
-    let hidden = net.embed((net.settings.width as f32).sqrt());
-    net.layers(hidden, |net, layer, hidden| {
-        let normed = net.rms_norm("attn_norm", hidden);
-        let (mask, norms) = (masks[layer], norms_heads.then(|| net.head_norms()));
-        let rotary = if mask == Mask::Causal { &global.rotary } else { local }.clone();
-        let attended = net.attend(normed, Attention { mask, norms, rotary, ..global.clone() });
-        let normed = net.rms_norm("post_attention_norm", attended);
-        net.add(hidden, normed);
+    let x = net.embed((net.settings.width as f32).sqrt());
+    let x = net.layers(x, |net, layer, x| {
+        let h = net.rms_norm("attn_norm", x);
+        let [q, k, v] = net.qkv(h);
+        let [q, k] = if norms_heads { net.norm_heads([q, k]) } else { [q, k] };
+        let [q, k] = net.rope([q, k], if masks[layer] == Mask::Causal { global } else { local });
+        let attended = net.attend([q, k, v], Attention { mask: masks[layer], ..attention });
+        let attended = net.rms_norm("post_attention_norm", attended);
+        let x = net.add(x, attended);
 
-        let normed = net.rms_norm("ffn_norm", hidden);
-        let fed = net.feed_forward(normed, Activation::GeluTanh);
-        let normed = net.rms_norm("post_ffw_norm", fed);
-        net.add(hidden, normed);
-        hidden
+        let h = net.rms_norm("ffn_norm", x);
+        let fed = net.feed_forward(h, Activation::GeluTanh, None);
+        let fed = net.rms_norm("post_ffw_norm", fed);
+        net.add(x, fed)
     });
-    net.predict(hidden, cap)
+    net.predict(x, cap)
 }

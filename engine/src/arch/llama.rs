@@ -1,8 +1,8 @@
 //! Llama, and the models that share its shape: Mistral, Mixtral, TinyLlama, SmolLM2, Code Llama and others.
 
-use super::{Architecture, Net};
+use super::{Architecture, Net, rotary};
 use crate::error::Problem;
-use crate::graph::{Activation, Attention};
+use crate::graph::Activation;
 
 pub(super) const LLAMA: Architecture = Architecture {
     reorders_heads: true,
@@ -10,18 +10,21 @@ pub(super) const LLAMA: Architecture = Architecture {
 };
 
 fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
-    let attention = Attention { mask: net.mask()?, ..net.attention()? };
-    let (activation, routing) = (net.activation(Activation::Silu)?, net.routing(true)?);
+    let (rotary, mask) = (rotary::read(net)?, net.mask()?);
+    let activation = net.activation(Activation::Silu)?;
+    let routing = net.routing(true)?;
 
-    let hidden = net.embed(1.0);
-    net.layers(hidden, |net, _, hidden| {
-        let normed = net.rms_norm("attn_norm", hidden);
-        let attended = net.attend(normed, attention.clone());
-        net.add(hidden, attended);
+    let x = net.embed(1.0);
+    let x = net.layers(x, |net, _, x| {
+        let h = net.rms_norm("attn_norm", x);
+        let [q, k, v] = net.qkv(h);
+        let [q, k] = net.rope([q, k], &rotary);
+        let attended = net.attend([q, k, v], net.attention(mask));
+        let x = net.add(x, attended);
 
-        let normed = net.rms_norm("ffn_norm", hidden);
-        net.add_feed_forward(hidden, normed, activation, routing);
-        hidden
+        let h = net.rms_norm("ffn_norm", x);
+        let fed = net.feed_forward(h, activation, routing);
+        net.add(x, fed)
     });
-    net.predict(hidden, None)
+    net.predict(x, None)
 }

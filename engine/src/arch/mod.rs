@@ -22,7 +22,7 @@ pub use settings::Task;
 
 use crate::error::{Problem, quoted};
 use crate::format::Checkpoint;
-use crate::graph::Graph;
+use crate::graph::{Graph, Weights};
 
 const ARCHITECTURES: &[Architecture] = &[
     llama::LLAMA,
@@ -73,6 +73,7 @@ impl Architecture {
 
 pub(crate) struct Network {
     pub graph: Graph,
+    pub weights: Weights,
     pub settings: Settings,
     pub export: Export,
 }

@@ -8,7 +8,7 @@ use super::weights::Weights;
 use super::{Architecture, Export, Network, Settings, names};
 use crate::error::Problem;
 use crate::format::{Checkpoint, Format, Matrix, Original};
-use crate::graph::{Builder, Lookup, Norm, Value};
+use crate::graph::{Builder, Lookup, Norm, Value, Weight};
 
 pub(super) struct Net<'a> {
     pub checkpoint: &'a Checkpoint,
@@ -40,7 +40,8 @@ impl<'a> Net<'a> {
     pub(super) fn finish(mut self) -> Result<Network, Vec<Problem>> {
         self.lora.unused().for_each(|problem| self.weights.note(problem));
         self.weights.finish()?;
-        Ok(Network { graph: self.graph.finish(), settings: self.settings, export: self.export })
+        let (graph, weights) = self.graph.finish(&[]);
+        Ok(Network { graph, weights, settings: self.settings, export: self.export })
     }
 
     /// Calls `layer` with each layer's number and input, and gives the last one's result.
@@ -50,12 +51,12 @@ impl<'a> Net<'a> {
         mut layer: impl FnMut(&mut Self, usize, Value) -> Value,
     ) -> Value {
         for number in 0..self.settings.layers {
-            self.graph.cut(hidden);
+            self.graph.next_stage();
             self.prefix = format!("blk.{number}.");
             hidden = layer(self, number, hidden);
         }
         self.prefix.clear();
-        self.graph.cut(hidden);
+        self.graph.next_stage();
         hidden
     }
 
@@ -64,15 +65,13 @@ impl<'a> Net<'a> {
         self.graph.embed(table, Lookup::Id, scale)
     }
 
-    pub(super) fn add_lookup(&mut self, sum: Value, name: &str, by: Lookup, rows: usize) {
+    pub(super) fn lookup(&mut self, name: &str, by: Lookup, rows: usize) -> Value {
         let table = self.matrix(name, rows, self.settings.width);
-        let added = self.graph.embed(table, by, 1.0);
-        self.add(sum, added);
+        self.graph.embed(table, by, 1.0)
     }
 
-    /// Adds the product or norm just made to `sum`.
-    pub(super) fn add(&mut self, sum: Value, added: Value) {
-        self.graph.add(sum, added);
+    pub(super) fn add(&mut self, left: Value, right: Value) -> Value {
+        self.graph.add(left, right)
     }
 
     pub(super) fn rms_norm(&mut self, name: &str, input: Value) -> Value {
@@ -87,7 +86,12 @@ impl<'a> Net<'a> {
         self.graph.norm(input, norm)
     }
 
-    pub(super) fn norm(&mut self, name: &str, width: usize) -> Norm {
+    pub(super) fn head_norm(&mut self, name: &str, input: Value) -> Value {
+        let norm = self.norm(name, self.settings.heads.size);
+        self.graph.head_norm(input, norm)
+    }
+
+    fn norm(&mut self, name: &str, width: usize) -> Norm {
         let offset = if self.checkpoint.is_gguf() { 0.0 } else { self.architecture.gain_offset };
         Norm {
             gain: self.vector(&format!("{name}.weight"), width, offset),
@@ -96,65 +100,68 @@ impl<'a> Net<'a> {
         }
     }
 
-    /// The products with these matrices, of these many rows, side by side. Each has its bias and its
-    /// adapters, if the files hold any.
-    pub(super) fn linear(&mut self, input: Value, parts: &[(&str, usize)]) -> Value {
-        let columns = self.graph.width(input);
-        let weights = parts.iter().map(|&(name, rows)| self.matrix(name, rows, columns)).collect();
-        self.product(input, parts, weights)
+    /// The product with a matrix of this many rows, with its bias and its adapters if the files hold any.
+    pub(super) fn linear(&mut self, input: Value, name: &str, rows: usize) -> Value {
+        let [product] = self.linears(input, [(name, rows)]);
+        product
     }
 
-    pub(super) fn product(&mut self, input: Value, parts: &[(&str, usize)], weights: Vec<Matrix>) -> Value {
-        let biases = parts.iter().map(|(name, rows)| {
-            let name = format!("{name}.bias");
-            (*rows, self.has(&name).then(|| self.vector(&name, *rows, 0.0)))
-        });
-        let biases: Vec<_> = biases.collect();
-        // Sizes are believed only while the tensors bear them out.
-        let has_bias = biases.iter().any(|(_, bias)| bias.is_some()) && self.weights.is_sound();
-        let joined =
-            biases.iter().flat_map(|(rows, bias)| bias.as_deref().map_or(vec![0.0; *rows], <[f32]>::to_vec));
-        let sum = self.graph.linear(input, weights, has_bias.then(|| joined.collect()));
+    /// Several of one input, whose adapters share their products.
+    pub(super) fn linears<const N: usize>(&mut self, input: Value, parts: [(&str, usize); N]) -> [Value; N] {
+        let columns = self.graph.width(input);
+        let weights = parts.map(|(name, rows)| (name, self.matrix(name, rows, columns)));
+        self.products(input, weights)
+    }
 
-        let named: Vec<_> =
-            parts.iter().map(|&(name, rows)| (self.full_name(&format!("{name}.weight")), rows)).collect();
-        match self.lora.factors(
-            &named,
-            self.graph.width(input),
-            self.settings.heads.size,
-            self.weights.is_sound(),
-        ) {
-            Ok(Some([down, up])) => {
-                let narrow = self.graph.linear(input, vec![down], None);
-                let added = self.graph.linear(narrow, vec![up], None);
-                self.add(sum, added);
-            }
-            Ok(None) => {}
-            Err(problem) => self.weights.note(problem),
+    pub(super) fn products<const N: usize>(
+        &mut self,
+        input: Value,
+        weights: [(&str, Weight); N],
+    ) -> [Value; N] {
+        let named =
+            weights.each_ref().map(|(name, weight)| (self.full_name(&format!("{name}.weight")), weight.rows));
+        let products = weights.map(|(name, weight)| {
+            let (bias, rows) = (format!("{name}.bias"), weight.rows);
+            let product = self.graph.matmul(input, weight);
+            let bias = self.has(&bias).then(|| self.vector(&bias, rows, 0.0));
+            bias.map_or(product, |bias| self.graph.bias(product, bias))
+        });
+        // Sizes are believed only while the tensors bear them out.
+        let (columns, is_sound) = (self.graph.width(input), self.weights.is_sound());
+        let factors = self.lora.factors(&named, columns, self.settings.heads.size, is_sound);
+        let Ok(Some(factors)) = factors.map_err(|problem| self.weights.note(problem)) else {
+            return products;
+        };
+        let mut change = input;
+        for (side, factor) in ["a", "b"].into_iter().zip(factors) {
+            let weight = self.graph.weight(&format!("{}.lora_{side}", named[0].0), vec![factor]);
+            change = self.graph.matmul(change, weight);
         }
-        sum
+        let changes =
+            if N == 1 { [change; N] } else { self.graph.split(change, named.map(|(_, rows)| rows)) };
+        std::array::from_fn(|part| self.add(products[part], changes[part]))
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
         self.weights.has(&self.full_name(name))
     }
 
-    pub(super) fn matrix(&mut self, name: &str, rows: usize, columns: usize) -> Matrix {
+    pub(super) fn matrix(&mut self, name: &str, rows: usize, columns: usize) -> Weight {
         let name = self.full_name(&format!("{name}.weight"));
         let Some(matrix) = self.weights.take(&name, &[rows, columns]) else {
-            return placeholder(rows, columns);
+            return self.graph.weight(&name, vec![placeholder(rows, columns)]);
         };
         let pieces = match self.reordering(&name, rows) {
             Some(order) => order.map(|row| matrix.slice(row..row + 1).data).collect(),
             None => vec![matrix.data.clone()],
         };
         self.export.tensors.push(Original {
-            name,
+            name: name.clone(),
             shape: vec![rows, columns],
             format: matrix.format,
             pieces,
         });
-        matrix
+        self.graph.weight(&name, vec![matrix])
     }
 
     /// One matrix for each expert: from one tensor, or from one each as in folders and old GGUFs.
@@ -164,7 +171,7 @@ impl<'a> Net<'a> {
         experts: usize,
         rows: usize,
         columns: usize,
-    ) -> Vec<Matrix> {
+    ) -> Weight {
         let (stacked, shape) = (self.full_name(&format!("{name}_exps.weight")), vec![experts, rows, columns]);
         let matrices: Option<Vec<Matrix>> =
             if self.checkpoint.is_gguf() && !self.has(&format!("{name}.0.weight")) {
@@ -178,7 +185,9 @@ impl<'a> Net<'a> {
                 });
                 each.collect::<Vec<_>>().into_iter().collect()
             };
-        let Some(matrices) = matrices else { return vec![placeholder(rows, columns); experts] };
+        let Some(matrices) = matrices else {
+            return self.graph.weight(&stacked, vec![placeholder(rows, columns)]);
+        };
         let (format, pieces) =
             (matrices[0].format, matrices.iter().map(|matrix| matrix.data.clone()).collect());
         if matrices.iter().any(|matrix| matrix.format != format) {
@@ -187,8 +196,8 @@ impl<'a> Net<'a> {
                 "layers whose experts are alike",
             ));
         }
-        self.export.tensors.push(Original { name: stacked, shape, format, pieces });
-        matrices
+        self.export.tensors.push(Original { name: stacked.clone(), shape, format, pieces });
+        self.graph.weight(&stacked, matrices)
     }
 
     fn vector(&mut self, name: &str, length: usize, offset: f32) -> Arc<[f32]> {

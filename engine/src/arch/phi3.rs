@@ -1,8 +1,8 @@
 //! Phi-3 and its successors: Llama's shape, with fused projections and LongRoPE.
 
-use super::{Architecture, Net};
+use super::{Architecture, Net, rotary};
 use crate::error::Problem;
-use crate::graph::{Activation, Attention};
+use crate::graph::Activation;
 
 pub(super) const PHI3: Architecture = Architecture {
     names: &[("ffn_up", "layers.#.mlp.gate_up_proj")],
@@ -10,22 +10,24 @@ pub(super) const PHI3: Architecture = Architecture {
 };
 
 fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
-    let attention = Attention { mask: net.mask()?, ..net.attention()? };
-    let (activation, width, inner) =
-        (net.activation(Activation::Silu)?, net.settings.width, net.settings.feed_forward);
+    let (rotary, mask) = (rotary::read(net)?, net.mask()?);
+    let activation = net.activation(Activation::Silu)?;
+    let (width, inner) = (net.settings.width, net.settings.feed_forward);
 
-    let hidden = net.embed(1.0);
-    net.layers(hidden, |net, _, hidden| {
-        let normed = net.rms_norm("attn_norm", hidden);
-        let attended = net.attend(normed, attention.clone());
-        net.add(hidden, attended);
+    let x = net.embed(1.0);
+    let x = net.layers(x, |net, _, x| {
+        let h = net.rms_norm("attn_norm", x);
+        let [q, k, v] = net.qkv(h);
+        let [q, k] = net.rope([q, k], &rotary);
+        let attended = net.attend([q, k, v], net.attention(mask));
+        let x = net.add(x, attended);
 
-        let normed = net.rms_norm("ffn_norm", hidden);
-        let gate_and_up = net.linear(normed, &[("ffn_up", 2 * inner)]);
-        let activated = net.graph.gated(gate_and_up, activation);
-        let down = net.linear(activated, &[("ffn_down", width)]);
-        net.add(hidden, down);
-        hidden
+        let h = net.rms_norm("ffn_norm", x);
+        let joined = net.linear(h, "ffn_up", 2 * inner);
+        let gate_and_up = net.graph.split(joined, [inner; 2]);
+        let gated = net.gated(gate_and_up, activation);
+        let fed = net.linear(gated, "ffn_down", width);
+        net.add(x, fed)
     });
-    net.predict(hidden, None)
+    net.predict(x, None)
 }

@@ -1,9 +1,9 @@
 //! Qwen2 and 2.5, whose projections have biases; Qwen3, which norms each query and key; and its mixture of experts.
 
-use super::{Architecture, Net};
+use super::{Architecture, Net, rotary};
 use crate::error::Problem;
 use crate::format::Key;
-use crate::graph::{Activation, Attention};
+use crate::graph::Activation;
 
 pub(super) const QWEN2: Architecture = Architecture::new("qwen2", &["qwen2"], |net| forward(net, false));
 pub(super) const QWEN3: Architecture = Architecture::new("qwen3", &["qwen3"], |net| forward(net, true));
@@ -15,23 +15,26 @@ const FULL_LAYERS: Key = Key { gguf: "", config: &["max_window_layers"] };
 const NORMALISED: Key = Key { gguf: "", config: &["norm_topk_prob"] };
 
 fn forward(net: &mut Net<'_>, norms_heads: bool) -> Result<(), Problem> {
-    let (attention, activation) = (net.attention()?, net.activation(Activation::Silu)?);
+    let rotary = rotary::read(net)?;
+    let activation = net.activation(Activation::Silu)?;
     let (uses_window, full_layers) = (net.checkpoint.flag(USES_WINDOW)?, net.checkpoint.count(FULL_LAYERS)?);
     let masks = net.masks(|layer| uses_window == Some(true) && layer >= full_layers.unwrap_or(0))?;
     let normalised = net.checkpoint.flag(NORMALISED)?.unwrap_or(net.checkpoint.is_gguf());
     let routing = net.routing(normalised)?;
     net.export.require(normalised || routing.is_none(), "experts' shares that do not add up to one");
 
-    let hidden = net.embed(1.0);
-    net.layers(hidden, |net, layer, hidden| {
-        let normed = net.rms_norm("attn_norm", hidden);
-        let norms = norms_heads.then(|| net.head_norms());
-        let attended = net.attend(normed, Attention { norms, mask: masks[layer], ..attention.clone() });
-        net.add(hidden, attended);
+    let x = net.embed(1.0);
+    let x = net.layers(x, |net, layer, x| {
+        let h = net.rms_norm("attn_norm", x);
+        let [q, k, v] = net.qkv(h);
+        let [q, k] = if norms_heads { net.norm_heads([q, k]) } else { [q, k] };
+        let [q, k] = net.rope([q, k], &rotary);
+        let attended = net.attend([q, k, v], net.attention(masks[layer]));
+        let x = net.add(x, attended);
 
-        let normed = net.rms_norm("ffn_norm", hidden);
-        net.add_feed_forward(hidden, normed, activation, routing);
-        hidden
+        let h = net.rms_norm("ffn_norm", x);
+        let fed = net.feed_forward(h, activation, routing);
+        net.add(x, fed)
     });
-    net.predict(hidden, None)
+    net.predict(x, None)
 }

@@ -3,10 +3,10 @@
 use keel_shaders::layout::MAX_EXPERTS;
 use serde_json::Value as Json;
 
-use super::{Net, rotary};
+use super::Net;
 use crate::error::{Problem, quoted};
 use crate::format::{Key, Metadata, POOLING_FILE};
-use crate::graph::{Activation, Attention, Heads, Mask, Pooling, Routing};
+use crate::graph::{Activation, Heads, Mask, Pooling, Routing};
 
 const WIDTH: Key = Key { gguf: "embedding_length", config: &["hidden_size", "n_embd"] };
 const FEED_FORWARD: Key = Key { gguf: "feed_forward_length", config: &["intermediate_size", "n_inner"] };
@@ -140,19 +140,6 @@ impl Net<'_> {
         }
         self.export.key(VALUE_SIZE.gguf, size as u32);
         Ok(Heads { query, kv, size })
-    }
-
-    /// Causal attention with RoPE, for an architecture to start from.
-    pub(super) fn attention(&mut self) -> Result<Attention, Problem> {
-        let (heads, rotary) = (self.settings.heads, rotary::read(self)?);
-        Ok(Attention {
-            heads,
-            rotary,
-            scale: (heads.size as f32).powf(-0.5),
-            norms: None,
-            soft_cap: None,
-            mask: Mask::Causal,
-        })
     }
 
     /// Each layer's mask, by `config.json`'s list or else by the architecture's rule.

@@ -1,10 +1,10 @@
 //! How far a device's predictions are from the CPU's in f32, on text that the model wrote itself.
 
+use keel_core::Readback;
 use serde::Serialize;
 
 use super::Stepper;
 use crate::error::{Error, Result};
-use crate::graph::Readback;
 use crate::{CpuPrecision, Event, LoadOptions, Model, Request, Source};
 
 /// Tokens in a step of prefill.

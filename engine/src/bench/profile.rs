@@ -1,10 +1,11 @@
 //! Times each kernel of one step of prefill and one of decode.
 
+use keel_core::Readback;
 use serde::{Deserialize, Serialize};
 
 use super::Stepper;
 use crate::error::{Error, Result};
-use crate::graph::{Readback, StepTimes};
+use crate::graph::StepTimes;
 use crate::{LoadOptions, Source};
 
 /// Where a model's time goes.
@@ -26,14 +27,14 @@ pub fn profile(source: Source, options: &LoadOptions) -> Result<Profile> {
         )));
     }
     let prompt = vec![0; stepper.context - 1];
-    let chunk = stepper.runner.step_budget(false).prefill.min(prompt.len());
+    let chunk = stepper.chunk.min(prompt.len());
     for (index, ids) in prompt.chunks(chunk).enumerate() {
         stepper.step(stepper.batch(ids, index * chunk, 1, Readback::Best))?;
     }
     let mut time = |ids: &[u32], start: usize| {
         let batch = stepper.batch(ids, start, 1, Readback::Best);
         // The second time, drivers that compile on first use have done so.
-        stepper.runner.time(batch.clone()).and_then(|_| stepper.runner.time(batch))
+        stepper.time(batch.clone()).and_then(|_| stepper.time(batch))
     };
     Ok(Profile { prefill: time(&prompt[..chunk], 0)?, decode: time(&[0], prompt.len())? })
 }

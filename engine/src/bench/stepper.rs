@@ -1,27 +1,35 @@
 //! Runs the steps of one sequence, with no scheduler and no recovery.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use keel_core::{Batch, Fault, PerGroup, Prediction, Readback};
+use keel_shaders::layout::PAGE_TOKENS;
 
 use crate::device::{Policy, Runner};
 use crate::error::{Error, Result};
-use crate::graph::{Batch, Prediction, Readback};
+use crate::generate::Work;
+use crate::graph::StepTimes;
 use crate::model::job_for;
 use crate::{DeviceStatus, LoadOptions, Source};
 
 pub(super) struct Stepper {
-    pub runner: Runner,
+    runner: Runner<Work>,
     pub context: usize,
-    pages: Vec<u32>,
-    status: Arc<Mutex<DeviceStatus>>,
+    /// The most tokens in a step.
+    pub chunk: usize,
+    pages: Vec<PerGroup<u32>>,
 }
 
 impl Stepper {
     pub(super) fn new(source: Source, options: &LoadOptions) -> Result<Self> {
-        let (job, status) = (job_for(source, options)?, Arc::default());
-        let (pages, context) = (Vec::from_iter(0..job.pages() as u32), job.context);
-        let mut runner = Runner::new(job, Policy::new(&options.device)?, Arc::clone(&status));
-        runner.wake()?;
-        Ok(Self { runner, context, pages, status })
+        let job = job_for(source, options)?;
+        let context = job.min_context;
+        let mut runner = Runner::new(job, Policy::new(&options.device)?, Arc::default());
+        runner.settle()?;
+        // A group that has fewer pages than the context uses them round and round.
+        let row = |page: usize| PerGroup::from_fn(|group| (page % runner.limits.pages[group].max(1)) as u32);
+        let pages = (0..context.div_ceil(PAGE_TOKENS)).map(row).collect();
+        Ok(Self { chunk: runner.limits.budget.prefill, runner, context, pages })
     }
 
     /// It predicts after each of its last `outputs` tokens.
@@ -33,11 +41,18 @@ impl Stepper {
     }
 
     pub(super) fn step(&mut self, batch: Batch) -> Result<Vec<Prediction>> {
-        let predictions = self.runner.step(batch)?;
-        predictions.ok_or_else(|| Error::Device { causes: self.status().last_fault.into_iter().collect() })
+        self.runner.step(vec![batch]).map_err(|fault| self.failure(&fault))
+    }
+
+    pub(super) fn time(&mut self, batch: Batch) -> Result<StepTimes> {
+        self.runner.time(batch).map_err(|fault| self.failure(&fault))
     }
 
     pub(super) fn status(&self) -> DeviceStatus {
-        self.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.runner.status().clone()
+    }
+
+    fn failure(&self, fault: &Fault) -> Error {
+        Error::Device { causes: vec![format!("{}: {fault}", self.status())] }
     }
 }

@@ -5,13 +5,14 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
+use keel_core::Batch;
 use keel_shaders::layout::PAGE_TOKENS;
 use rayon::prelude::*;
 
-use super::Cache;
+use super::cache::Cache;
 use super::tiles::{self, Lines};
 use super::vectors::{exp, soft_cap};
-use crate::graph::{Attention, Batch};
+use crate::graph::Attention;
 
 const TASK_TOKENS: usize = 16;
 /// A lone token's positions are shared out in spans, since its KV heads may be fewer than the threads.
@@ -102,7 +103,7 @@ impl Task {
         let (mut sheet, mut shares) = (vec![0.0; PAGE_TOKENS * padded], vec![[0.0; PAGE_TOKENS]; count]);
 
         for first in self.positions.clone().step_by(PAGE_TOKENS) {
-            let page = batch.slot(batch.tokens[self.tokens.start], first) / PAGE_TOKENS;
+            let page = batch.slot(cache.group, batch.tokens[self.tokens.start], first) / PAGE_TOKENS;
             let keys = &mut sheet[..heads.size * PAGE_TOKENS];
             cache.keys.read(page, self.kv_head, keys);
             shares.as_flattened_mut().fill(0.0);

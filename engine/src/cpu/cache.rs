@@ -2,13 +2,15 @@
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
+use keel_core::{CacheGroup, Fault, FaultKind};
 use keel_shaders::CacheFormat;
 use keel_shaders::layout::{GROUP, PAGE_TOKENS};
 
 use crate::format::Format;
-use crate::graph::{Capacity, Fault, FaultKind, Heads};
+use crate::graph::Heads;
 
 pub(super) struct Cache {
+    pub group: CacheGroup,
     pub keys: Plane,
     pub values: Plane,
 }
@@ -28,25 +30,48 @@ enum Stored {
     Bytes(Vec<i8>, Vec<f32>),
 }
 
+/// Adds zeros, which are not touched until they are used.
+pub(super) fn enlarge<T: bytemuck::Pod>(items: &mut Vec<T>, length: usize) -> Result<(), Fault> {
+    if length > items.len() {
+        let detail = "the KV cache does not fit in memory; choose a smaller context";
+        let mut larger =
+            bytemuck::try_zeroed_vec(length).map_err(|()| Fault::new(FaultKind::OutOfMemory, detail))?;
+        larger[..items.len()].copy_from_slice(items);
+        *items = larger;
+    }
+    Ok(())
+}
+
 impl Cache {
-    pub(super) fn new(heads: Heads, capacity: Capacity) -> Result<Self, Fault> {
-        let plane = |is_transposed| Plane::new(heads, capacity, is_transposed);
-        let planes = plane(true).and_then(|keys| Ok(Self { keys, values: plane(false)? }));
-        planes.map_err(|()| {
-            Fault::new(
-                FaultKind::OutOfMemory,
-                "the KV cache does not fit in memory; choose a smaller context",
-            )
+    /// It has no pages yet.
+    pub(super) fn new(heads: Heads, group: CacheGroup, format: CacheFormat) -> Self {
+        let plane = |is_transposed| {
+            let stored = match format {
+                CacheFormat::F32 => Stored::Wide(Vec::new()),
+                CacheFormat::F16 => Stored::Narrow(Vec::new()),
+                CacheFormat::Q8 => Stored::Bytes(Vec::new(), Vec::new()),
+            };
+            Plane { heads, is_transposed, stored }
+        };
+        Self { group, keys: plane(true), values: plane(false) }
+    }
+
+    pub(super) fn grow(&mut self, pages: usize) -> Result<(), Fault> {
+        let length = pages * PAGE_TOKENS * self.keys.heads.kv * self.padded_size();
+        [&mut self.keys, &mut self.values].into_iter().try_for_each(|plane| match &mut plane.stored {
+            Stored::Wide(stored) => enlarge(stored, length),
+            Stored::Narrow(stored) => enlarge(stored, length),
+            Stored::Bytes(quants, scales) => enlarge(quants, length).and(enlarge(scales, length / GROUP)),
         })
     }
 
-    pub(super) fn bytes(heads: Heads, capacity: Capacity) -> usize {
-        let group_bytes = match capacity.cache {
+    pub(super) fn bytes(heads: Heads, format: CacheFormat, pages: usize) -> usize {
+        let group_bytes = match format {
             CacheFormat::F32 => 4 * GROUP,
             CacheFormat::F16 => 2 * GROUP,
             CacheFormat::Q8 => GROUP + 4,
         };
-        2 * capacity.pages * PAGE_TOKENS * heads.kv * heads.size.div_ceil(GROUP) * group_bytes
+        2 * pages * PAGE_TOKENS * heads.kv * heads.size.div_ceil(GROUP) * group_bytes
     }
 
     pub(super) fn padded_size(&self) -> usize {
@@ -55,18 +80,6 @@ impl Cache {
 }
 
 impl Plane {
-    /// Zeroed memory is not touched until it is used.
-    fn new(heads: Heads, capacity: Capacity, is_transposed: bool) -> Result<Self, ()> {
-        use bytemuck::try_zeroed_vec as zeroed;
-        let length = capacity.pages * PAGE_TOKENS * heads.kv * heads.size.next_multiple_of(GROUP);
-        let stored = match capacity.cache {
-            CacheFormat::F32 => Stored::Wide(zeroed(length)?),
-            CacheFormat::F16 => Stored::Narrow(zeroed(length)?),
-            CacheFormat::Q8 => Stored::Bytes(zeroed(length)?, zeroed(length / GROUP)?),
-        };
-        Ok(Self { heads, is_transposed, stored })
-    }
-
     /// Where a position's items start, and how far apart they are, if it has `items` of them.
     fn place(&self, slot: usize, head: usize, items: usize) -> (usize, usize) {
         let sheet = (slot / PAGE_TOKENS * self.heads.kv + head) * PAGE_TOKENS * items;

@@ -1,8 +1,9 @@
 //! A mixture of experts. A token's routes are its shares, and then the numbers of its experts.
 
-use super::Product;
 use crate::format::Matrix;
 use crate::graph::Routing;
+
+pub(super) type Product<'a> = &'a dyn Fn(&[f32], &[Matrix], &mut [f32]);
 
 pub(super) fn route(scores: &[f32], Routing { experts, used, normalised }: Routing, routes: &mut [f32]) {
     for (scores, routes) in scores.chunks(experts).zip(routes.chunks_mut(2 * used)) {

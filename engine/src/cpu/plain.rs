@@ -1,11 +1,12 @@
 //! Products and attention as they are defined: the oracle for the kernels and for the fast CPU code.
 
+use keel_core::Batch;
 use keel_shaders::layout::PAGE_TOKENS;
 use rayon::prelude::*;
 
-use super::Cache;
+use super::cache::Cache;
 use crate::format::Matrix;
-use crate::graph::{Attention, Batch};
+use crate::graph::Attention;
 
 pub(super) fn product(input: &[f32], weights: &[Matrix], output: &mut [f32]) {
     let (columns, rows) = (weights[0].columns, weights.iter().flat_map(Matrix::decoded).collect::<Vec<_>>());
@@ -24,7 +25,7 @@ pub(super) fn attend(
     output: &mut [f32],
 ) {
     let (heads, padded) = (attention.heads, cache.padded_size());
-    let pages = batch.pages.iter().max().map_or(0, |&page| page as usize + 1);
+    let pages = batch.pages.iter().map(|row| row[cache.group] as usize + 1).max().unwrap_or(0);
     let [keys, values] = [&cache.keys, &cache.values].map(|plane| {
         let mut sheets = vec![vec![0.0; PAGE_TOKENS * padded]; pages * heads.kv];
         sheets.iter_mut().enumerate().for_each(|(at, sheet)| plane.read(at / heads.kv, at % heads.kv, sheet));
@@ -34,7 +35,7 @@ pub(super) fn attend(
         let (token, head) = (index / heads.query, index % heads.query);
         let query = &turned[token * heads.input_width() + head * heads.size..][..heads.size];
         let slots = attention.mask.of(batch.tokens[token]).map(|position| {
-            let slot = batch.slot(batch.tokens[token], position);
+            let slot = batch.slot(cache.group, batch.tokens[token], position);
             (slot / PAGE_TOKENS * heads.kv + head / heads.group(), slot % PAGE_TOKENS)
         });
         let score = |(sheet, slot): (usize, usize)| {

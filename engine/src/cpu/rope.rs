@@ -1,24 +1,39 @@
 //! Rotary position embedding, and the writes to the KV cache.
 
+use keel_core::{Batch, Fault, Token};
 use rayon::prelude::*;
 
-use super::{Cache, vectors};
-use crate::graph::{Attention, Batch, Fault, Pairing};
+use super::cache::Cache;
+use super::vectors;
+use crate::graph::{Heads, Norm, Pairing, Rotary};
+
+pub(super) fn turn_each(input: &[f32], rotary: &Rotary, head_size: usize, batch: &Batch, output: &mut [f32]) {
+    output.copy_from_slice(input);
+    let vectors = output.chunks_mut(input.len() / batch.tokens.len());
+    vectors.zip(&batch.tokens).for_each(|(heads, &token)| turn(heads, rotary, head_size, token));
+}
 
 /// Gives `qkv` with its queries and keys normed and turned.
 pub(super) fn turn_and_store(
     qkv: &[f32],
-    attention: &Attention,
-    context: usize,
+    heads: Heads,
+    norms: Option<&[Norm; 2]>,
+    rotary: &Rotary,
     batch: &Batch,
     cache: &mut Cache,
 ) -> Result<Vec<f32>, Fault> {
-    let (heads, mut turned) = (attention.heads, qkv.to_vec());
-    turned.par_chunks_mut(heads.input_width()).zip(&batch.tokens).for_each(|(qkv, token)| {
-        turn(&mut qkv[..(heads.query + heads.kv) * heads.size], attention, context, token.position);
+    let mut turned = qkv.to_vec();
+    turned.par_chunks_mut(heads.input_width()).zip(&batch.tokens).for_each(|(qkv, &token)| {
+        let queries_and_keys = &mut qkv[..(heads.query + heads.kv) * heads.size];
+        if let Some(norms) = norms {
+            for (index, head) in queries_and_keys.chunks_mut(heads.size).enumerate() {
+                vectors::normalise(&norms[usize::from(index >= heads.query)], head);
+            }
+        }
+        turn(queries_and_keys, rotary, heads.size, token);
     });
     for (qkv, &token) in turned.chunks(heads.input_width()).zip(&batch.tokens) {
-        let slot = batch.slot(token, token.position as usize);
+        let slot = batch.slot(cache.group, token, token.position as usize);
         for (index, values) in qkv.chunks(heads.size).skip(heads.query).enumerate() {
             let plane = if index < heads.kv { &mut cache.keys } else { &mut cache.values };
             plane.write(slot, index % heads.kv, values)?;
@@ -27,17 +42,13 @@ pub(super) fn turn_and_store(
     Ok(turned)
 }
 
-fn turn(queries_and_keys: &mut [f32], attention: &Attention, context: usize, position: u32) {
-    let Attention { heads, norms, rotary, .. } = attention;
-    let turns = rotary.frequencies_for(context).iter().map(|frequency| {
-        let (sin, cos) = (frequency * f64::from(position)).sin_cos();
+fn turn(heads: &mut [f32], rotary: &Rotary, head_size: usize, token: Token) {
+    let turns = rotary.frequencies_for(token.is_long).iter().map(|frequency| {
+        let (sin, cos) = (frequency * f64::from(token.position)).sin_cos();
         (sin as f32 * rotary.magnitude, cos as f32 * rotary.magnitude)
     });
     let turns: Vec<_> = turns.collect();
-    for (index, head) in queries_and_keys.chunks_mut(heads.size).enumerate() {
-        if let Some(norms) = norms {
-            vectors::normalise(&norms[usize::from(index >= heads.query)], head);
-        }
+    for head in heads.chunks_mut(head_size) {
         for (pair, (sin, cos)) in turns.iter().enumerate() {
             let (first, second) = match rotary.pairing {
                 Pairing::Neighbours => (2 * pair, 2 * pair + 1),

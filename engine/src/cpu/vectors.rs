@@ -1,10 +1,11 @@
 //! The operations that take each vector on its own.
 
 use fearless_simd::{Level, dispatch};
+use keel_core::{Batch, Fault, Prediction, Readback};
 use rayon::prelude::*;
 
 use crate::format::Matrix;
-use crate::graph::{Activation, Batch, Fault, Lookup, Norm, Pooling, Prediction, Readback};
+use crate::graph::{Activation, Lookup, Norm, Pooling};
 
 pub(super) fn embed(table: &Matrix, by: Lookup, scale: f32, batch: &Batch, output: &mut [f32]) {
     for (output, token) in output.chunks_mut(table.columns).zip(&batch.tokens) {
@@ -14,7 +15,8 @@ pub(super) fn embed(table: &Matrix, by: Lookup, scale: f32, batch: &Batch, outpu
     }
 }
 
-pub(super) fn normalise_each(norm: &Norm, input: &[f32], width: usize, output: &mut [f32]) {
+pub(super) fn normalise_each(norm: &Norm, input: &[f32], output: &mut [f32]) {
+    let width = norm.gain.len();
     // Fewer vectors than this take less time than waking a thread.
     const FEWEST: usize = 16;
     output.par_chunks_mut(width).zip(input.par_chunks(width)).with_min_len(FEWEST).for_each(
@@ -23,6 +25,17 @@ pub(super) fn normalise_each(norm: &Norm, input: &[f32], width: usize, output: &
             normalise(norm, output);
         },
     );
+}
+
+/// `right` is repeated if it is the shorter.
+pub(super) fn pairwise(left: &[f32], right: &[f32], output: &mut [f32], function: impl Fn(f32, f32) -> f32) {
+    for (output, left) in output.chunks_mut(right.len()).zip(left.chunks(right.len())) {
+        output
+            .iter_mut()
+            .zip(left)
+            .zip(right)
+            .for_each(|((output, left), right)| *output = function(*left, *right));
+    }
 }
 
 /// In eight sums, so that no addition waits for the one before.
@@ -124,11 +137,13 @@ pub(super) fn pick(logits: &[f32], width: usize, batch: &Batch) -> Result<Vec<Pr
         }
         let listed = || (0..).zip(logits.iter().copied());
         let best = listed().fold((0, f32::MIN), |best, next| if next.1 > best.1 { next } else { best }).0;
-        Ok(match output.readback {
+        let prediction = match output.readback {
             Readback::Best => Prediction { best, ..Prediction::default() },
             Readback::Candidates(count) => Prediction::of_candidates(best, listed().collect(), count),
             Readback::Logits => Prediction { best, logits: logits.to_vec(), ..Prediction::default() },
-        })
+        };
+        let drawn = output.draw.filter(|draw| draw.top_k > 1).map_or(best, |draw| draw.among(logits));
+        Ok(Prediction { drawn, ..prediction })
     });
     predictions.collect()
 }

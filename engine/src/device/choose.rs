@@ -1,5 +1,6 @@
 //! Picks a variant for each kernel that a model needs: the fastest of those that prove right.
 
+use keel_core::{Fault, FaultKind};
 use keel_shaders::{Capabilities, Suits, Variant};
 
 use super::Policy;
@@ -8,7 +9,6 @@ use super::protocol::{Call, Reply, Target};
 use super::verdicts::{Verdict, Verdicts};
 use crate::gpu::probe::{Measured, Timing};
 use crate::gpu::{Choices, Requirement};
-use crate::graph::{Fault, FaultKind};
 
 #[derive(Default)]
 pub(super) struct Chosen {

@@ -1,5 +1,7 @@
 //! Tests every kernel variant on every adapter, with no model and no network.
 
+use keel_core::Candidate;
+use keel_core::{Fault, FaultKind};
 use keel_shaders::{Capabilities, Variant};
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +16,6 @@ use super::{DeviceOptions, Policy};
 use crate::error::{Error, Result};
 use crate::gpu::probe::{Measured, error_budget};
 use crate::gpu::{AdapterInfo, MatrixShape, Requirement};
-use crate::graph::{Fault, FaultKind};
 
 const FXC_ADVICE: &str = "shaders seem to be compiled by FXC, which has no subgroups and no f16, emulates int8 dot \
     products and compiles slowly; put dxcompiler.dll (DirectX Shader Compiler 1.8.2502 or later) beside the program";

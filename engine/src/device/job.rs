@@ -1,55 +1,43 @@
 //! The model that a runner keeps running, and how much room it needs.
 
+use keel_core::{MAX_DRAFT_TOKENS, StepBudget, Traits};
 use keel_shaders::CacheFormat;
 use keel_shaders::layout::PAGE_TOKENS;
 
 use crate::format::Location;
 use crate::graph::{Capacity, Graph};
-use crate::schedule::MAX_DRAFT_TOKENS;
 
 pub(crate) struct Job {
     pub location: Location,
     pub fingerprint: u64,
     pub graph: Graph,
-    pub context: usize,
-    pub sequences: usize,
+    pub traits: Traits,
+    /// The tokens that the caches hold from the start, even if that moves layers to slower devices.
+    pub min_context: usize,
+    /// What one sequence may grow to, and all of them together, in the memory that the weights leave.
+    pub max_context: usize,
+    pub max_tokens: usize,
+    /// Whether `max_context` is all that the model was trained for.
+    pub has_whole_context: bool,
     pub cache: CacheFormat,
     pub gpu_layers: Option<usize>,
 }
 
-/// How steps are best made up for a kind of device.
-#[derive(Clone, Copy)]
-pub(crate) struct StepBudget {
-    /// The most tokens of prompts in one step. Slow devices get fewer, to notice a cancelled request soon.
-    pub prefill: usize,
-    /// What checking a draft adds to a step of decode, as a share of it.
-    pub draft_cost: f32,
-}
-
-impl StepBudget {
-    pub(crate) const HARDWARE: Self = Self { prefill: 512, draft_cost: 0.3 };
-    pub(super) const SOFTWARE: Self = Self { prefill: 64, draft_cost: 1.5 };
-    pub(super) const CPU: Self = Self { prefill: 128, draft_cost: 1.0 };
-}
-
 impl Job {
-    pub(crate) fn pages(&self) -> usize {
-        self.context.div_ceil(PAGE_TOKENS)
-    }
-
-    pub(crate) fn prefill(&self, step_budget: StepBudget) -> usize {
-        let all = self.pages() * PAGE_TOKENS;
-        if self.graph.needs_whole_sequences() { all } else { step_budget.prefill.min(all) }
-    }
-
-    pub(crate) fn capacity(&self, step_budget: StepBudget, cache: CacheFormat) -> Capacity {
-        let outputs = self.sequences.max(1 + MAX_DRAFT_TOKENS);
-        Capacity {
-            tokens: self.prefill(step_budget) + outputs,
-            outputs,
-            context: self.context,
-            pages: self.pages(),
-            cache,
+    /// The device's own budget, unless the model needs another.
+    pub(crate) fn budget(&self, budget: StepBudget) -> StepBudget {
+        let all = self.max_tokens.next_multiple_of(PAGE_TOKENS);
+        StepBudget {
+            prefill: if self.traits.needs_whole_sequences { all } else { budget.prefill.min(all) },
+            ..budget
         }
+    }
+
+    /// With caches for this many `tokens`.
+    pub(crate) fn capacity(&self, budget: StepBudget, cache: CacheFormat, tokens: usize) -> Capacity {
+        let (prefill, sequences) = (self.budget(budget).prefill, self.traits.max_running);
+        let (outputs, context) = (sequences.max(1 + MAX_DRAFT_TOKENS), tokens.min(self.max_context));
+        let pages = self.traits.caches.pages(tokens, context, prefill, sequences);
+        Capacity { tokens: prefill + outputs, outputs, context, pages, cache }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use keel_core::Fault;
+
 use super::Policy;
 use super::protocol::{Call, Reply};
 use super::worker::{Launcher, Worker};
 use crate::gpu::{AdapterInfo, Api, Memory};
-use crate::graph::Fault;
 
 pub(super) struct Link {
     launcher: Launcher,

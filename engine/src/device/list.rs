@@ -1,25 +1,38 @@
 //! The user's list of devices, and what it means on this machine.
 
-use super::options::items;
+use keel_core::{Candidate, StepBudget};
+
 use crate::error::quoted;
 use crate::gpu::{AdapterInfo, Api};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Device {
+pub(crate) enum Device {
     Cpu,
     Gpu(AdapterInfo),
 }
 
 impl Device {
+    pub(super) fn step_budget(&self) -> StepBudget {
+        match self {
+            Self::Gpu(adapter) if adapter.is_software() => StepBudget::SOFTWARE,
+            Self::Gpu(_) => StepBudget::HARDWARE,
+            Self::Cpu => StepBudget::CPU,
+        }
+    }
+}
+
+impl Candidate for Device {
+    const CPU: Self = Self::Cpu;
+
     /// Tells apart even two cards of one name.
-    pub(super) fn key(&self) -> String {
+    fn key(&self) -> String {
         match self {
             Self::Cpu => "cpu".into(),
             Self::Gpu(adapter) => format!("{} {}", adapter.api.name(), adapter.index),
         }
     }
 
-    pub(super) fn label(&self) -> String {
+    fn label(&self) -> String {
         match self {
             Self::Cpu => "the CPU".into(),
             Self::Gpu(adapter) => adapter.label(),
@@ -82,6 +95,11 @@ impl DeviceList {
         }
         (devices, notes)
     }
+}
+
+/// Of a list that the user wrote.
+pub(super) fn items(list: &str) -> impl Iterator<Item = String> {
+    list.split(',').map(|item| item.trim().to_lowercase()).filter(|item| !item.is_empty())
 }
 
 /// A note for each card whose only driver, but for OpenGL's with its core kernels, is not conformant.

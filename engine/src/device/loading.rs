@@ -1,115 +1,151 @@
 //! Puts a model on the ladder's present device, and on those after it for what does not fit.
 
-use std::sync::Arc;
-
 use bytesize::ByteSize;
+use keel_core::{Candidate, Fault, Ladder, Limits};
 use keel_shaders::{CacheFormat, Capabilities};
 
 use super::choose::{Chosen, choose};
-use super::ladder::Ladder;
-use super::ledger::Claim;
+use super::job::Job;
 use super::link::Link;
 use super::list::Device;
 use super::opening::open;
+use super::options::Policy;
+use super::overflow;
 use super::placement::{Demand, Share};
 use super::planning::Rooms;
 use super::protocol::{Call, Part, Reply, Target};
-use super::{DeviceStatus, Job, Placement, Policy, overflow};
+use super::resident::{Resident, is_within_limits, widest};
+use super::status::{DeviceStatus, Placement};
 use crate::cpu::Multiplier;
 use crate::gpu::Requirement;
-use crate::graph::{Capacity, Fault};
+use crate::graph::{Capacity, Fusion};
 
 pub(super) struct Loading<'a> {
     pub job: &'a Job,
     pub policy: &'a Policy,
-    pub ladder: &'a Ladder,
+    pub ladder: &'a Ladder<Device>,
     pub link: &'a mut Link,
     /// Set to what the chosen kernels need, even if loading then fails.
     pub in_use: &'a mut Capabilities,
 }
 
+/// Where each node is to go.
+struct Plan {
+    rooms: Rooms,
+    shares: Vec<Share>,
+    /// Why that is not all on the best device.
+    notes: Vec<String>,
+}
+
 impl Loading<'_> {
-    /// The claims keep other models of this process off its memory, for as long as they are held.
+    /// Requests that are under way are given `context_in_use` if any placement has room for it.
     pub(super) fn load(
         mut self,
         mut fallbacks: Vec<String>,
-    ) -> Result<(DeviceStatus, Vec<Arc<Claim>>), Fault> {
+        context_in_use: usize,
+    ) -> Result<(DeviceStatus, Resident, Limits), Fault> {
         *self.in_use = Capabilities::empty();
-        let cache = if self.ladder.wide_cache && self.job.cache == CacheFormat::F16 {
+        let job = self.job;
+        let cache = if self.ladder.wide_cache && job.cache == CacheFormat::F16 {
             CacheFormat::F32
         } else {
-            self.job.cache
+            job.cache
         };
-        let capacity = self.job.capacity(self.ladder.step_budget(), cache);
-        let demand = Demand { graph: &self.job.graph, capacity, gpu_layers: self.job.gpu_layers };
+        let budget = self.ladder.device().unwrap_or(&Device::Cpu).step_budget();
+        let capacity_for = |tokens: usize| job.capacity(budget, cache, tokens);
+
+        let in_use = (context_in_use > job.min_context)
+            .then(|| self.plan(capacity_for(context_in_use)).ok())
+            .flatten();
+        let (least, Plan { rooms, shares, notes }) =
+            match in_use.filter(|plan| is_within_limits(&plan.shares, capacity_for(context_in_use))) {
+                Some(plan) => (context_in_use, plan),
+                None => (job.min_context, self.plan(capacity_for(job.min_context))?),
+            };
+        let (largest, context_limit) = widest(job, &shares, &rooms, least, capacity_for);
+        let capacity = Capacity { context: largest.context, ..capacity_for(least) };
+        let resident = Resident::new(shares, capacity, self.policy);
+
+        fallbacks.extend(notes);
+        fallbacks.extend(
+            (self.policy.fusion == Fusion::Off).then(|| "fusion is turned off by KEEL_DISABLE".into()),
+        );
+        let mut status = DeviceStatus {
+            name: "CPU".into(),
+            backend: "CPU".into(),
+            context: capacity.context,
+            context_limit,
+            fallbacks,
+            is_working: true,
+            ..Default::default()
+        };
+        let parts = resident.shares.iter().map(|share| {
+            let room = rooms.bytes_on(&share.device);
+            self.part(share, room, capacity, &mut status).map_err(|fault| fault.on(&share.device.key()))
+        });
+        let parts = parts.collect::<Result<Vec<_>, _>>()?;
+        let queues_steps = matches!(&parts[..], [only] if only.gpu.is_some());
+        let (location, fingerprint) = (job.location.clone(), job.fingerprint);
+        let load = Call::Load { location, fingerprint, capacity, fusion: self.policy.fusion, parts };
+        let Reply::Allocated(allocated) = self.link.call(load)? else { return Err(Fault::misunderstood()) };
+        status.placement.iter_mut().zip(allocated).for_each(|(placement, bytes)| placement.allocated = bytes);
+        status.capabilities = self.in_use.names().into_iter().map(String::from).collect();
+        let limits = Limits {
+            context: capacity.context,
+            pages: capacity.pages,
+            max_pages: largest.pages,
+            budget: job.budget(budget),
+            queues_steps,
+        };
+        Ok((status, resident, limits))
+    }
+
+    fn plan(&mut self, capacity: Capacity) -> Result<Plan, Fault> {
+        let Job { graph, gpu_layers, .. } = self.job;
+        let demand = Demand { graph, capacity, fusion: self.policy.fusion, gpu_layers: *gpu_layers };
         let rooms =
             Rooms::survey(self.link, self.policy, self.ladder.remaining(), demand, self.ladder.offloads)?;
-        let (shares, left_out) = overflow::place(self.link, self.policy, demand, &rooms)?;
-        let first = &rooms.each[0];
-        if shares[0].device != first.device || shares[0].stages.start > demand.first_on_gpus() {
+        let (shares, mut notes) = overflow::place(self.link, self.policy, demand, &rooms)?;
+        let (first, Share { device, holding, .. }) = (&rooms.each[0], &shares[0]);
+        if *device != first.device || holding.stages.start > demand.first_on_gpus() || holding.cpu_experts > 0
+        {
             let (room, needed) = (ByteSize(first.bytes(rooms.host)), demand.whole());
-            let outcome = match (shares[0].device == first.device, first.pins()) {
+            let outcome = match (*device == first.device, first.pins()) {
                 (true, _) => "",
                 (false, true) => {
                     "; it gets no layers, since it shares the memory that the CPU needs for the rest"
                 }
                 (false, false) => "; it gets no layers",
             };
-            fallbacks.push(format!(
-                "{} has room for {room}, and the whole model needs {needed}{outcome}",
-                first.device.label()
-            ));
+            let label = first.device.label();
+            notes.insert(
+                0,
+                format!("{label} has room for {room}, and the whole model needs {needed}{outcome}"),
+            );
         }
-        fallbacks.extend(left_out);
-        let claims = shares.iter().filter_map(|share| self.policy.ledger.claim(share)).collect();
-
-        let mut status = DeviceStatus {
-            name: "CPU".into(),
-            backend: "CPU".into(),
-            fallbacks,
-            is_working: true,
-            ..Default::default()
-        };
-        let parts = shares.iter().map(|share| {
-            let room = rooms.bytes_on(&share.device);
-            self.part(share, room, capacity, &mut status).map_err(|fault| fault.on(&share.device.key()))
-        });
-        let mut parts = parts.collect::<Result<Vec<_>, _>>()?;
-        parts.reverse();
-        let (location, fingerprint) = (self.job.location.clone(), self.job.fingerprint);
-        let Reply::Loaded(allocated) =
-            self.link.call(Call::Load { location, fingerprint, capacity, parts })?
-        else {
-            return Err(Fault::misunderstood());
-        };
-        status
-            .placement
-            .iter_mut()
-            .rev()
-            .zip(allocated)
-            .for_each(|(placement, bytes)| placement.allocated = bytes);
-        status.capabilities = self.in_use.names().into_iter().map(String::from).collect();
-        Ok((status, claims))
+        Ok(Plan { rooms, shares, notes })
     }
 
     /// Chooses a share's kernels, and adds it to the status.
     fn part(
         &mut self,
-        Share { device, stages, memory, .. }: &Share,
+        Share { device, holding, subgraph, memory, .. }: &Share,
         room: u64,
         capacity: Capacity,
         status: &mut DeviceStatus,
     ) -> Result<Part, Fault> {
-        let layers = stages.end.min(self.job.graph.stages() - 1) - stages.start.max(1);
-        let is_gpu = *device != Device::Cpu;
+        let layers =
+            holding.stages.end.min(self.job.graph.stages() - 1).saturating_sub(holding.stages.start.max(1));
+        let expert_layers = if holding.is_cpu { holding.cpu_experts.saturating_sub(1) } else { 0 };
         status.placement.push(Placement {
             device: device.label(),
-            is_gpu,
+            is_gpu: !holding.is_cpu,
             layers,
+            expert_layers,
             memory: *memory,
             allocated: None,
         });
-        let part = Part { stages: stages.clone(), gpu: None, precision: self.policy.precision };
+        let part = Part { holding: holding.clone(), gpu: None, precision: self.policy.precision };
         let Device::Gpu(adapter) = device else {
             status.kernels.push(Multiplier::new(part.precision).label());
             return Ok(part);
@@ -125,7 +161,7 @@ impl Loading<'_> {
         for pinned in self.policy.pinned.iter().filter(|pinned| !target.capabilities.contains(pinned.needs)) {
             log::warn!("KEEL_KERNELS names {}, which {} cannot run", pinned.name, device.label());
         }
-        let needs = Requirement::of(&self.job.graph.part(stages.clone()), capacity.cache);
+        let needs = Requirement::of(subgraph, capacity.cache);
         let Chosen { choices, dropped, .. } = choose(self.link, self.policy, &target, &needs)?;
         *self.in_use |= choices.capabilities();
         if !status.is_gpu {

@@ -1,10 +1,10 @@
 //! Opens an adapter with as many of its capabilities as it will really grant.
 
+use keel_core::{Fault, FaultKind};
 use keel_shaders::Capabilities;
 
 use super::link::Link;
 use super::protocol::{Call, Target};
-use crate::graph::{Fault, FaultKind};
 
 /// What opened, and if that is less than was wanted, why.
 pub(super) fn open(link: &mut Link, wanted: Target) -> Result<(Target, Option<Fault>), Fault> {

@@ -8,7 +8,7 @@ use keel_shaders::{Capabilities, VARIANTS, Variant};
 
 use super::host::Host;
 use super::ledger::Ledger;
-use super::list::DeviceList;
+use super::list::{DeviceList, items};
 use super::room::MemoryLimit;
 use super::session::Session;
 use super::worker::{Launcher, Worker};
@@ -16,6 +16,7 @@ use super::{WorkerCommand, process};
 use crate::cpu::CpuPrecision;
 use crate::error::{Error, Result, quoted};
 use crate::gpu::SharedDevice;
+use crate::graph::Fusion;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
@@ -27,7 +28,7 @@ pub struct DeviceOptions {
     /// `KEEL_DEVICE`: a comma-separated list of `auto`, `gpu`, `cpu`, adapter numbers and parts of
     /// adapter names, in the order to try them. Default `auto`: hardware adapters, then the CPU.
     pub list: Option<String>,
-    /// `KEEL_DISABLE`: a comma-separated list of `matrix`, `dot`, `f16` and `subgroups`.
+    /// `KEEL_DISABLE`: a comma-separated list of `matrix`, `dot`, `f16`, `subgroups` and `fusion`.
     pub disable: Option<String>,
     /// `KEEL_KERNELS`: a comma-separated list of kernel variants to prefer to the fastest.
     /// It is for experiments: the names may change between releases.
@@ -53,6 +54,7 @@ pub struct DeviceOptions {
 pub(crate) struct Policy {
     pub(super) list: DeviceList,
     pub(super) disabled: Capabilities,
+    pub(super) fusion: Fusion,
     pub(super) pinned: Vec<&'static Variant>,
     pub(super) precision: CpuPrecision,
     pub(super) timeout: Duration,
@@ -77,15 +79,19 @@ impl Policy {
         if list.is_empty() && options.shared.is_some() {
             list = "gpu,cpu".into();
         }
-        let rungs = Capabilities::LADDER.into_iter();
+        let rungs = Capabilities::LADDER.into_iter().map(|(name, rung)| (name, Some(rung)));
+        let disabled = look_up(
+            &setting(&options.disable, "KEEL_DISABLE"),
+            "capability",
+            rungs.chain([("fusion", None)]),
+        )?;
         let variants = VARIANTS.iter().map(|variant| (variant.name, variant));
         let home = std::env::var_os("KEEL_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
         let home = home.or_else(|| Some(std::env::home_dir()?.join(".keel")));
         Ok(Self {
             list: DeviceList::parse(&list),
-            disabled: look_up(&setting(&options.disable, "KEEL_DISABLE"), "capability", rungs)?
-                .into_iter()
-                .collect(),
+            fusion: if disabled.contains(&None) { Fusion::Off } else { Fusion::On },
+            disabled: disabled.into_iter().flatten().collect(),
             pinned: look_up(&setting(&options.kernels, "KEEL_KERNELS"), "kernel variant", variants)?,
             precision: options.cpu_precision.map_or_else(precision_variable, Ok)?,
             timeout: options.timeout.map_or_else(timeout_variable, Ok)?.min(LONGEST_TIMEOUT),
@@ -116,10 +122,6 @@ impl Policy {
 fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().trim().trim_matches(['"', '\'']).to_string();
     (!value.is_empty()).then_some(value)
-}
-
-pub(super) fn items(list: &str) -> impl Iterator<Item = String> {
-    list.split(',').map(|item| item.trim().to_lowercase()).filter(|item| !item.is_empty())
 }
 
 fn look_up<T>(

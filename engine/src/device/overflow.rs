@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use keel_core::{Candidate, Fault, FaultKind};
 use keel_shaders::Kernel;
 
 use super::Policy;
@@ -15,7 +16,7 @@ use super::protocol::{Call, Reply, Target};
 use crate::format::Format;
 use crate::gpu::probe::Timing;
 use crate::gpu::{AdapterInfo, Requirement};
-use crate::graph::{Fault, FaultKind, Graph};
+use crate::graph::Graph;
 
 /// The products of decode and of prefill, with how many tokens of each a typical exchange has for one of its answer.
 const EXCHANGE: [(Kernel, f64); 2] = [(Kernel::MatVec, 1.0), (Kernel::MatMul, 4.0)];
@@ -59,8 +60,8 @@ pub(super) fn place(
 
 fn commonest_format(graph: &Graph) -> Format {
     let mut weights = HashMap::<Format, usize>::new();
-    for matrix in graph.nodes.iter().flat_map(|node| node.op.matrices()) {
-        *weights.entry(matrix.format).or_default() += matrix.rows * matrix.columns;
+    for weight in graph.nodes.iter().flat_map(|node| node.op.weights()) {
+        *weights.entry(weight.format).or_default() += weight.experts * weight.rows * weight.columns;
     }
     Format::ALL.iter().copied().max_by_key(|format| weights.get(format)).unwrap_or(Format::F32)
 }

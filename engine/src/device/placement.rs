@@ -1,14 +1,15 @@
-//! Plans a model's memory before any is allocated, and spreads its layers over devices to fit.
+//! Plans a model's memory before any is allocated, and spreads its nodes over devices to fit.
 
 use std::fmt;
-use std::ops::Range;
 
 use bytesize::ByteSize;
+use keel_core::Candidate;
 
 use super::host::Host;
 use super::list::Device;
+use super::protocol::Holding;
 use super::room::Room;
-use crate::graph::{Capacity, Graph};
+use crate::graph::{Capacity, Fusion, Graph, Subgraph};
 use crate::{cpu, gpu};
 
 /// The bytes that a model, or a part of one, takes on a device.
@@ -29,7 +30,7 @@ impl MemoryPlan {
         self.weights + self.cache + self.scratch
     }
 
-    pub(crate) fn new(graph: &Graph, capacity: Capacity, on_gpu: bool) -> Self {
+    pub(crate) fn new(graph: &Subgraph, capacity: Capacity, on_gpu: bool) -> Self {
         let [weights, cache, scratch] = gpu::footprint(graph, capacity);
         let [cache, scratch] = if on_gpu { [cache, scratch] } else { cpu::footprint(graph, capacity) };
         Self { weights: weights as u64, cache: cache as u64, scratch: scratch as u64 }
@@ -46,7 +47,8 @@ impl fmt::Display for MemoryPlan {
 
 pub(super) struct Share {
     pub device: Device,
-    pub stages: Range<usize>,
+    pub holding: Holding,
+    pub subgraph: Subgraph,
     pub memory: MemoryPlan,
     /// How much of that comes out of the system's memory.
     pub from_host: u64,
@@ -57,6 +59,7 @@ pub(super) struct Share {
 pub(super) struct Demand<'a> {
     pub graph: &'a Graph,
     pub capacity: Capacity,
+    pub fusion: Fusion,
     pub gpu_layers: Option<usize>,
 }
 
@@ -69,41 +72,79 @@ impl Demand<'_> {
     }
 
     pub(super) fn whole(self) -> MemoryPlan {
-        MemoryPlan::new(self.graph, self.capacity, true)
+        MemoryPlan::new(&self.graph.whole(self.fusion), self.capacity, true)
     }
 
     /// Each room in turn takes the last stages that are left, as many as fit. The shares come in that order. The
     /// error gives the figures.
     ///
+    /// A token reads few of a layer's experts and all of the rest. So if whole layers would go to the CPU, it gets only
+    /// experts instead, of as few layers as it takes.
+    pub(super) fn place(self, rooms: &[Room], host: Host) -> Result<Vec<Share>, String> {
+        let has_layers_on_cpu = |shares: &[Share]| {
+            shares.iter().any(|share| share.holding.is_cpu && share.holding.stages.end > 1)
+        };
+        let by_layers = self.place_with(rooms, host, 0).ok_or_else(|| self.refusal(rooms, host))?;
+        if !has_layers_on_cpu(&by_layers) || !self.graph.nodes.iter().any(|node| node.is_expert) {
+            return Ok(by_layers);
+        }
+        let gpus: Vec<Room> = rooms.iter().filter(|room| room.device != Device::Cpu).cloned().collect();
+        let counts: Vec<usize> = (0..self.graph.stages()).collect();
+        let fewest = counts.partition_point(|&stages| self.place_with(&gpus, host, stages).is_none());
+        let by_experts = counts.get(fewest).and_then(|&stages| self.place_with(rooms, host, stages));
+        Ok(by_experts.filter(|shares| !has_layers_on_cpu(shares)).unwrap_or(by_layers))
+    }
+
     /// What a GPU takes of the system's memory cannot be paged out, so it takes none unless the CPU's share then
     /// fits in what is left. The CPU's weights can be, since they are mapped from their files.
-    pub(super) fn place(self, rooms: &[Room], host: Host) -> Result<Vec<Share>, String> {
+    fn place_with(self, rooms: &[Room], host: Host, cpu_experts: usize) -> Option<Vec<Share>> {
         let unpinned: Vec<Room> = rooms
             .iter()
             .map(|room| Room { shared: if room.pins() { 0 } else { room.shared }, ..room.clone() })
             .collect();
-        let pinning = rooms.iter().any(Room::pins).then(|| self.fill(rooms, host.pinnable)).flatten();
-        pinning.or_else(|| self.fill(&unpinned, host.free)).ok_or_else(|| self.refusal(rooms, host))
+        let pinning =
+            rooms.iter().any(Room::pins).then(|| self.fill(rooms, host.pinnable, cpu_experts)).flatten();
+        pinning.or_else(|| self.fill(&unpinned, host.free, cpu_experts))
     }
 
-    fn fill(self, rooms: &[Room], mut host_bytes: u64) -> Option<Vec<Share>> {
+    fn fill(self, rooms: &[Room], mut host_bytes: u64, cpu_experts: usize) -> Option<Vec<Share>> {
         let (mut shares, mut end) = (Vec::new(), self.graph.stages());
         for Room { device, own, shared } in rooms {
-            let (on_gpu, bytes) = (*device != Device::Cpu, own.saturating_add(host_bytes.min(*shared)));
-            let memory = |start: usize| MemoryPlan::new(&self.graph.part(start..end), self.capacity, on_gpu);
-            let starts: Vec<usize> = (if on_gpu { self.first_on_gpus() } else { 0 }..end).collect();
-            if let Some(&start) = starts.get(starts.partition_point(|&start| memory(start).total() > bytes)) {
-                let memory = memory(start);
-                let from_host = memory.total().saturating_sub(*own);
-                shares.push(Share { device: device.clone(), stages: start..end, memory, from_host });
-                (host_bytes, end) = (host_bytes - from_host, start);
+            let is_cpu = *device == Device::Cpu;
+            let share_from = |start: usize| {
+                let holding = Holding { stages: start..end, cpu_experts, is_cpu };
+                let subgraph = self.graph.subgraph(|node| holding.holds(node), true, self.fusion);
+                let memory = MemoryPlan::new(&subgraph, self.capacity, !is_cpu);
+                Share {
+                    device: device.clone(),
+                    holding,
+                    subgraph,
+                    memory,
+                    from_host: memory.total().saturating_sub(*own),
+                }
+            };
+            let fits = |share: &Share| share.from_host <= host_bytes.min(*shared);
+            let share = if is_cpu {
+                Some(Some(share_from(0)).filter(fits)?)
+            } else {
+                let starts: Vec<usize> = (self.first_on_gpus()..end).collect();
+                starts
+                    .get(starts.partition_point(|&start| !fits(&share_from(start))))
+                    .copied()
+                    .map(share_from)
+            };
+            if let Some(share) = share.filter(|share| !share.subgraph.nodes.is_empty()) {
+                host_bytes -= share.from_host;
+                end = share.holding.stages.start;
+                shares.push(share);
             }
         }
         (end == 0).then_some(shares)
     }
 
     fn refusal(self, rooms: &[Room], host: Host) -> String {
-        let needed = MemoryPlan::new(self.graph, self.capacity, rooms[0].device != Device::Cpu);
+        let needed =
+            MemoryPlan::new(&self.graph.whole(self.fusion), self.capacity, rooms[0].device != Device::Cpu);
         let offer = |room: &Room| format!("{} on {}", ByteSize(room.bytes(host)), room.device.label());
         let sharers = rooms.iter().filter(|room| room.shared > 0).count();
         format!(

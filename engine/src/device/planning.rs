@@ -1,13 +1,16 @@
 //! Finds the devices that a model can be spread over, and the room that each has now.
 
+use keel_core::{Candidate, Fault};
+
 use super::host::Host;
+use super::job::Job;
 use super::link::Link;
 use super::list::Device;
+use super::options::Policy;
 use super::placement::Demand;
+use super::protocol::Holding;
 use super::room::Room;
-use super::{Job, Policy, StepBudget};
 use crate::gpu::{AdapterInfo, Heap};
-use crate::graph::Fault;
 
 /// How much of its share a device keeps each time that it runs out of memory.
 const KEPT_AFTER_OFFLOAD: f64 = 0.7;
@@ -74,10 +77,10 @@ pub(crate) fn crowded_adapters(job: &Job, policy: &Policy) -> Vec<String> {
     let mut link = Link::new(policy);
     let devices = policy.list.resolve(&link.adapters().0).0;
     let Some(Device::Gpu(best)) = devices.first() else { return Vec::new() };
-    let step_budget = if best.is_software() { StepBudget::SOFTWARE } else { StepBudget::HARDWARE };
     let demand = Demand {
         graph: &job.graph,
-        capacity: job.capacity(step_budget, job.cache),
+        capacity: job.capacity(devices[0].step_budget(), job.cache, job.min_context),
+        fusion: policy.fusion,
         gpu_layers: job.gpu_layers,
     };
     // Loading meets a driver's fault again, and deals with it.
@@ -86,7 +89,9 @@ pub(crate) fn crowded_adapters(job: &Job, policy: &Policy) -> Vec<String> {
     };
     let is_best = |device: &Device| matches!(device, Device::Gpu(adapter) if adapter.class == best.class);
     let fits = demand.place(&each, host).is_ok_and(|shares| {
-        shares.iter().all(|share| is_best(&share.device) || share.stages.end <= demand.first_on_gpus())
+        let is_as_asked =
+            |holding: &Holding| holding.stages.end <= demand.first_on_gpus() && holding.cpu_experts == 0;
+        shares.iter().all(|share| is_best(&share.device) || is_as_asked(&share.holding))
     });
     each.iter().filter(|room| !fits && is_best(&room.device)).map(|room| room.device.label()).collect()
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use keel_core::{Batch, Fault, PerGroup, Prediction};
 use keel_shaders::Capabilities;
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +11,7 @@ use crate::cpu::CpuPrecision;
 use crate::format::Location;
 use crate::gpu::probe::{Measured, Timing};
 use crate::gpu::{AdapterInfo, Api, Choices, Memory, Requirement};
-use crate::graph::{Batch, Capacity, Fault, Prediction, StepTimes};
+use crate::graph::{Capacity, Fusion, Node, StepTimes};
 
 /// An adapter, and how to open it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,10 +23,29 @@ pub(super) struct Target {
     pub room: u64,
 }
 
-/// Some of a model's stages. With no `gpu`, they run on the CPU, at `precision`.
+/// Which of a model's nodes a device runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Holding {
+    pub stages: Range<usize>,
+    /// The experts of the stages before this one are the CPU's, wherever the rest of those stages is.
+    pub cpu_experts: usize,
+    pub is_cpu: bool,
+}
+
+impl Holding {
+    pub(super) fn holds(&self, node: &Node) -> bool {
+        if node.is_expert && node.stage < self.cpu_experts {
+            self.is_cpu
+        } else {
+            self.stages.contains(&node.stage)
+        }
+    }
+}
+
+/// Some of a model's nodes. With no `gpu`, they run on the CPU, at `precision`.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Part {
-    pub stages: Range<usize>,
+    pub holding: Holding,
     pub gpu: Option<(Target, Choices)>,
     pub precision: CpuPrecision,
 }
@@ -35,11 +55,30 @@ pub(super) enum Call {
     Adapters(Api),
     Memory(AdapterInfo),
     Open(Target),
-    Probe { target: Target, requirement: Requirement, variant: String },
-    Race { target: Target, requirement: Requirement, variants: [String; 2] },
-    TimeCpu { requirement: Requirement, precision: CpuPrecision },
-    Load { location: Location, fingerprint: u64, capacity: Capacity, parts: Vec<Part> },
-    Step(Batch),
+    Probe {
+        target: Target,
+        requirement: Requirement,
+        variant: String,
+    },
+    Race {
+        target: Target,
+        requirement: Requirement,
+        variants: [String; 2],
+    },
+    TimeCpu {
+        requirement: Requirement,
+        precision: CpuPrecision,
+    },
+    Load {
+        location: Location,
+        fingerprint: u64,
+        capacity: Capacity,
+        fusion: Fusion,
+        parts: Vec<Part>,
+    },
+    Grow(PerGroup<usize>),
+    /// Submits these, and answers with the predictions of the oldest step in flight.
+    Step(Vec<Batch>),
     Time(Batch),
 }
 
@@ -54,7 +93,7 @@ pub(super) enum Reply {
     /// None if the API does not tell.
     Memory(Option<Memory>),
     /// The bytes allocated for each part, if the API tells.
-    Loaded(Vec<Option<u64>>),
+    Allocated(Vec<Option<u64>>),
     Predictions(Vec<Prediction>),
     Times(StepTimes),
 }

@@ -1,14 +1,14 @@
 //! What a device can give a model, from what its API says of its memory.
 
 use bytesize::ByteSize;
+use keel_core::{Fault, FaultKind};
 
 use super::host::Host;
 use super::list::Device;
 use crate::gpu::{AdapterInfo, Class, Heap, Memory};
-use crate::graph::{Fault, FaultKind};
 
 /// Left for the driver's own use, and for staging uploads.
-const DRIVER_MARGIN: u64 = 256 << 20;
+pub(super) const DRIVER_MARGIN: u64 = 256 << 20;
 /// A card leaves an eighth of itself within these bounds, since it may drive a display whose windows come and go.
 const DISPLAY_MARGIN: [u64; 2] = [512 << 20, 1 << 30];
 

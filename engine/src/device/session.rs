@@ -2,35 +2,34 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use keel_core::{Candidate, Fault, FaultKind};
 use keel_shaders::Variant;
+use pollster::block_on;
 
 use super::host::Host;
 use super::list::Device;
+use super::local::{Local, OffDevice};
 use super::protocol::{Call, Part, Reply, Target};
 use super::room::blame_memory;
 use super::worker::{Handler, Signals};
-use crate::arch;
-use crate::cpu::{Cpu, CpuPrecision};
+use crate::arch::{self, Network};
+use crate::cpu::Cpu;
 use crate::format::{Checkpoint, Location};
 use crate::gpu::probe::FullSize;
-use crate::gpu::{self, AdapterInfo, Api, Choices, Context, Gpu, Memory, Requirement, SharedDevice, probe};
-use crate::graph::{
-    Announce, Backend, Batch, Capacity, Chain, Fault, FaultKind, Graph, Heartbeat, Prediction, Segment,
-    StepTimes, Value,
-};
+use crate::gpu::{self, AdapterInfo, Api, Context, Gpu, Memory, Requirement, SharedDevice, probe};
+use crate::graph::{self, Announce, Capacity, Chain, Fusion, Heartbeat, Node};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(super) struct Session {
     heartbeat: Heartbeat,
     announce: Announce,
-    /// Set during work that touches no driver. That cannot hang, so a timer sends its heartbeats.
-    off_device: Arc<AtomicBool>,
+    off_device: OffDevice,
     shared: Option<SharedDevice>,
-    model: Option<Chain>,
+    model: Option<Chain<Local>>,
     /// The latest, since the variants of a kernel are probed in a row.
     full_size: Option<((Target, Requirement), Arc<FullSize>)>,
     contexts: Vec<(Target, Arc<Context>)>,
@@ -39,8 +38,8 @@ pub(super) struct Session {
 
 impl Session {
     pub(super) fn new(Signals { heartbeat, announce }: Signals) -> Self {
-        let off_device = Arc::new(AtomicBool::new(false));
-        let (flag, timer_heartbeat) = (Arc::downgrade(&off_device), Arc::downgrade(&heartbeat));
+        let off_device = OffDevice::default();
+        let (flag, timer_heartbeat) = (Arc::downgrade(&off_device.0), Arc::downgrade(&heartbeat));
         // If it cannot start, long work on the CPU meets the same deadline as a GPU's.
         let _ = std::thread::Builder::new().name("keel-heartbeat".into()).spawn(move || {
             while let Some(off_device) = flag.upgrade().map(|flag| flag.load(Ordering::Relaxed)) {
@@ -82,10 +81,14 @@ impl Session {
         }
         let (adapter, heartbeat) = (self.adapter(&target.adapter)?, Arc::clone(&self.heartbeat));
         let context = Arc::new(match &self.shared {
-            Some(shared) => Context::borrow(shared, target.timeout, heartbeat),
-            None => {
-                Context::open(&adapter, target.capabilities, adapter.limits(), target.timeout, heartbeat)?
-            }
+            Some(shared) => shared.context(target.timeout, heartbeat),
+            None => block_on(Context::open(
+                &adapter,
+                target.capabilities,
+                adapter.limits(),
+                target.timeout,
+                heartbeat,
+            ))?,
         });
         self.contexts.push((target, Arc::clone(&context)));
         Ok(context)
@@ -96,10 +99,8 @@ impl Session {
         let problem = match self.full_size.take().filter(|(known, _)| *known == key) {
             Some((_, problem)) => problem,
             None => {
-                self.off_device.store(true, Ordering::Relaxed);
                 let problem = FullSize::new(requirement, target.adapter.is_software(), target.room);
-                self.off_device.store(false, Ordering::Relaxed);
-                Arc::new(problem?)
+                Arc::new(block_on(self.off_device.during(problem))?)
             }
         };
         self.full_size = Some((key, Arc::clone(&problem)));
@@ -117,37 +118,49 @@ impl Session {
         }
     }
 
-    fn load(&mut self, graph: Arc<Graph>, capacity: Capacity, parts: Vec<Part>) -> Result<Reply, Fault> {
-        let (mut segments, mut allocated) = (Vec::new(), Vec::new());
-        for Part { stages, gpu, precision } in parts {
-            let (first_stage, part) = (stages.start, Arc::new(graph.part(stages)));
-            self.off_device.store(gpu.is_none(), Ordering::Relaxed);
+    fn load(
+        &mut self,
+        network: Network,
+        capacity: Capacity,
+        fusion: Fusion,
+        parts: &[Part],
+    ) -> Result<Reply, Fault> {
+        let Network { graph, weights, .. } = network;
+        let owner_of = |node: &Node| parts.iter().position(|part| part.holding.holds(node)).unwrap_or(0);
+        let mut loaded = Vec::new();
+        for (index, Part { gpu, precision, .. }) in parts.iter().enumerate() {
+            let subgraph = Arc::new(graph.subgraph(owner_of, index, fusion));
             let device =
                 gpu.as_ref().map_or(Device::Cpu, |(target, _)| Device::Gpu(target.adapter.clone())).key();
             (self.announce)(&device);
-            let (backend, bytes) =
-                self.backend(part, capacity, gpu, precision).map_err(|fault| fault.on(&device))?;
-            segments.push(Segment { first_stage, device, backend });
-            allocated.push(bytes);
+            let backend = match gpu {
+                None => Cpu::new(Arc::clone(&subgraph), &weights, capacity, *precision)
+                    .map(|cpu| Local::Cpu(Box::new(cpu), self.off_device.clone())),
+                Some((target, choices)) => self.context(target.clone()).and_then(|context| {
+                    let gpu =
+                        Gpu::new(Arc::clone(&context), Arc::clone(&subgraph), &weights, capacity, choices);
+                    context.block_on(gpu).map(|gpu| Local::Gpu(Box::new(gpu)))
+                }),
+            };
+            loaded.push(graph::Part {
+                backend: backend.map_err(|fault| fault.on(&device))?,
+                device,
+                subgraph,
+            });
         }
-        self.model = Some(Chain::new(graph, segments, Arc::clone(&self.announce)));
-        Ok(Reply::Loaded(allocated))
+        let can_split_batches = !graph.traits(1).needs_whole_sequences;
+        let chain =
+            Chain::new(loaded, graph.segments(owner_of), can_split_batches, Arc::clone(&self.announce));
+        Ok(allocated(self.model.insert(chain)))
     }
 
-    /// With the bytes that its device has allocated, where that is known.
-    fn backend(
+    /// The worker sleeps whenever the model waits for a device.
+    fn with_model(
         &mut self,
-        graph: Arc<Graph>,
-        capacity: Capacity,
-        gpu: Option<(Target, Choices)>,
-        precision: CpuPrecision,
-    ) -> Result<(Box<dyn Backend>, Option<u64>), Fault> {
-        let Some((target, choices)) = gpu else {
-            let cpu = Cpu::new(graph, capacity, precision)?;
-            return Ok((Box::new(WithHeartbeat(cpu, Arc::clone(&self.off_device))), None));
-        };
-        let context = self.context(target)?;
-        Ok((Box::new(Gpu::new(Arc::clone(&context), graph, capacity, &choices)?), context.allocated()))
+        work: impl AsyncFnOnce(&mut Chain<Local>) -> Result<Reply, Fault>,
+    ) -> Result<Reply, Fault> {
+        let contexts: Vec<&Context> = self.contexts.iter().map(|(_, context)| &**context).collect();
+        Context::block_on_all(&contexts, work(self.model.as_mut().ok_or_else(Fault::misunderstood)?))
     }
 
     fn answer(&mut self, call: Call) -> Result<Reply, Fault> {
@@ -160,32 +173,40 @@ impl Session {
                 let variant = Variant::named(&variant).ok_or_else(Fault::misunderstood)?;
                 let full_size =
                     requirement.is_timed().then(|| self.full_size(&target, requirement)).transpose()?;
-                probe::measure(&self.context(target)?, requirement, variant, full_size.as_deref())
+                let context = self.context(target)?;
+                context
+                    .block_on(probe::measure(&context, requirement, variant, full_size.as_deref()))
                     .map(Reply::Measured)
             }
             Call::Race { target, requirement, variants } => {
                 let [first, second] =
                     variants.map(|name| Variant::named(&name).ok_or_else(Fault::misunderstood));
                 let full_size = self.full_size(&target, requirement)?;
-                probe::race(&self.context(target)?, requirement, [first?, second?], &full_size)
+                let context = self.context(target)?;
+                context
+                    .block_on(probe::race(&context, requirement, [first?, second?], &full_size))
                     .map(Reply::Raced)
             }
             Call::TimeCpu { requirement, precision } => {
-                self.off_device.store(true, Ordering::Relaxed);
-                probe::time_cpu(requirement, precision).map(Reply::CpuTiming)
+                block_on(self.off_device.during(probe::time_cpu(requirement, precision)))
+                    .map(Reply::CpuTiming)
             }
             Call::Memory(adapter) => Ok(Reply::Memory(Memory::of(&self.adapter(&adapter)?))),
-            Call::Load { location, fingerprint, capacity, parts } => {
+            Call::Load { location, fingerprint, capacity, fusion, parts } => {
                 self.full_size = None;
-                self.off_device.store(true, Ordering::Relaxed);
-                self.load(reopen(&location, fingerprint)?, capacity, parts)
+                let network = block_on(self.off_device.during(async { reopen(&location, fingerprint) }))?;
+                self.load(network, capacity, fusion, &parts)
             }
-            Call::Step(batch) => {
-                self.model.as_mut().ok_or_else(Fault::misunderstood)?.step(&batch).map(Reply::Predictions)
+            Call::Grow(pages) => {
+                self.with_model(async |model| model.grow(pages).await.map(|()| allocated(model)))
             }
-            Call::Time(batch) => {
-                self.model.as_mut().ok_or_else(Fault::misunderstood)?.time(&batch).map(Reply::Times)
-            }
+            Call::Step(batches) => self.with_model(async |model| {
+                for batch in batches {
+                    model.submit(batch).await?;
+                }
+                model.collect().await.map(Reply::Predictions)
+            }),
+            Call::Time(batch) => self.with_model(async |model| model.time(&batch).await.map(Reply::Times)),
         }
     }
 }
@@ -196,47 +217,20 @@ impl Handler for Session {
             Some(shared) => shared.watch(|| self.answer(call)),
             None => self.answer(call),
         };
-        self.off_device.store(false, Ordering::Relaxed);
         reply.map_err(|fault| self.explain(fault))
     }
 }
 
-/// The CPU, with the flag that has the timer send heartbeats while it works.
-struct WithHeartbeat(Cpu, Arc<AtomicBool>);
-
-impl WithHeartbeat {
-    fn work<T>(&mut self, work: impl FnOnce(&mut Cpu) -> T) -> T {
-        self.1.store(true, Ordering::Relaxed);
-        let result = work(&mut self.0);
-        self.1.store(false, Ordering::Relaxed);
-        result
-    }
-}
-
-impl Backend for WithHeartbeat {
-    fn step(&mut self, batch: &Batch) -> Result<Vec<Prediction>, Fault> {
-        self.work(|cpu| cpu.step(batch))
-    }
-
-    fn time(&mut self, batch: &Batch, times: &mut StepTimes) -> Result<(), Fault> {
-        self.work(|cpu| cpu.time(batch, times))
-    }
-
-    fn write(&mut self, value: Value, vectors: &[f32]) -> Result<(), Fault> {
-        self.0.write(value, vectors)
-    }
-
-    fn read(&mut self, value: Value, count: usize) -> Result<Vec<f32>, Fault> {
-        self.0.read(value, count)
-    }
+fn allocated(model: &Chain<Local>) -> Reply {
+    Reply::Allocated(model.backends().map(Local::allocated).collect())
 }
 
 /// An answer must not go on with other weights than it began with.
-fn reopen(location: &Location, fingerprint: u64) -> Result<Arc<Graph>, Fault> {
+fn reopen(location: &Location, fingerprint: u64) -> Result<Network, Fault> {
     let checkpoint =
         Checkpoint::open(location).ok().filter(|checkpoint| checkpoint.fingerprint() == fingerprint);
     let network = checkpoint.and_then(|checkpoint| arch::build(&checkpoint).ok());
     let changed =
         || Fault::new(FaultKind::Permanent, "the model's files were changed or removed; load it again");
-    network.map(|network| Arc::new(network.graph)).ok_or_else(changed)
+    network.ok_or_else(changed)
 }

@@ -18,6 +18,10 @@ pub struct DeviceStatus {
     pub kernels: Vec<String>,
     /// Each device that holds some of the model, this one first.
     pub placement: Vec<Placement>,
+    /// The most tokens that a request can have here, unless it asks for fewer.
+    pub context: usize,
+    /// Why it is no more.
+    pub context_limit: ContextLimit,
     /// Why better devices, capabilities or kernels are not in use.
     pub fallbacks: Vec<String>,
     /// Those of the fallbacks that are kernels which the driver advertised, and then failed at.
@@ -30,6 +34,33 @@ pub struct DeviceStatus {
     pub is_working: bool,
 }
 
+/// What a model's context is limited by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ContextLimit {
+    /// It is all that the model was trained for.
+    #[default]
+    Training,
+    /// The options that it was loaded with.
+    Options,
+    /// The memory that the weights leave.
+    Memory,
+    /// The largest buffer that an adapter binds, or the longest loop that it runs.
+    Adapter,
+}
+
+impl std::fmt::Display for ContextLimit {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(match self {
+            Self::Training => "all that the model was trained for",
+            Self::Options => "as it was loaded",
+            Self::Memory => "all that fits in memory beside the weights",
+            Self::Adapter => "all that the adapter's limits allow",
+        })
+    }
+}
+
 /// The part of a model that one device holds.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
@@ -40,8 +71,10 @@ pub struct Placement {
     pub is_gpu: bool,
     /// How many of the layers it runs.
     pub layers: usize,
-    /// What was planned for it.
-    pub memory: super::MemoryPlan,
+    /// Of how many more it runs only the experts.
+    pub expert_layers: usize,
+    /// What is planned for it, with the KV cache as far as that has grown.
+    pub memory: super::placement::MemoryPlan,
     /// The bytes that its driver then handed over, where the backend tells.
     pub allocated: Option<u64>,
 }
@@ -54,6 +87,10 @@ impl std::fmt::Display for DeviceStatus {
             used => write!(out, "{} on {}, with {}", self.name, self.backend, used.join(", ")),
         }?;
         self.placement.iter().skip(1).try_for_each(|other| match other.layers {
+            0 if other.expert_layers == 1 => write!(out, "; the experts of 1 layer on {}", other.device),
+            0 if other.expert_layers > 1 => {
+                write!(out, "; the experts of {} layers on {}", other.expert_layers, other.device)
+            }
             0 => write!(out, "; the embedding on {}", other.device),
             1 => write!(out, "; 1 layer on {}", other.device),
             layers => write!(out, "; {layers} layers on {}", other.device),

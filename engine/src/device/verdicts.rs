@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use keel_core::{Fault, FaultKind};
 use keel_shaders::Variant;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +13,6 @@ use super::link::Link;
 use super::protocol::{Call, Reply, Target};
 use crate::gpu::probe::{Measured, error_budget};
 use crate::gpu::{AdapterInfo, Choices, Requirement};
-use crate::graph::{Fault, FaultKind};
 
 /// After this a failed variant is tried again, in case the fault was a passing one.
 const FAILURE_MEMORY: Duration = Duration::from_secs(60 * 60);

@@ -5,8 +5,10 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use keel_core::{Fault, FaultKind};
+
 use super::protocol::{Call, Message, Reply};
-use crate::graph::{Announce, Fault, FaultKind, Heartbeat};
+use crate::graph::{Announce, Heartbeat};
 
 /// Added to a deadline, so that a worker's own timeout, which can say more, comes first.
 const GRACE: Duration = Duration::from_millis(500);

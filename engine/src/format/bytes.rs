@@ -33,11 +33,6 @@ impl Bytes {
         let start = self.range.start;
         Self { owner: Arc::clone(&self.owner), range: start + range.start..start + range.end }
     }
-
-    /// Equal for two views of the very same memory.
-    pub(crate) fn identity(&self) -> (usize, usize) {
-        (self.as_ptr().addr(), self.len())
-    }
 }
 
 pub(crate) fn unreadable(error: io::Error) -> Problem {

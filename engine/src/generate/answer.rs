@@ -5,16 +5,25 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use keel_core::sample::{LogSoftmax, Sampler};
+use keel_core::{Client, Draw, Prediction, Readback};
+
 use super::{Chunk, Contract, Cuts, Event, FinishReason, Request, Summary, TokenLogprob};
 use crate::chat::{Ending, Reader, TextStream};
+use crate::constrain::{Constraint, Lexicon, rest_of_call};
 use crate::error::{Error, Result};
-use crate::graph::{Prediction, Readback};
-use crate::sample::{Constraint, Lexicon, LogSoftmax, Sampler, rest_of_call};
-use crate::schedule::Client;
 use crate::tokenizer::Tokenizer;
 
 /// An answer that shifts its context still ends, after this many contexts.
 const MAX_CONTEXTS: usize = 10;
+
+/// How much room a request has.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    pub context: usize,
+    /// The context that bounds an answer with no limit of its own. It does not grow with the memory at hand.
+    pub assured: usize,
+}
 
 /// A request's input, ready for the model, and how to read what follows it.
 pub(crate) struct Prompt {
@@ -70,12 +79,12 @@ impl Answer {
         request: Request,
         Prompt { tokens, truncated, reader, constraint, contract, lexicon, cuts }: Prompt,
         tokenizer: Arc<Tokenizer>,
-        context: usize,
+        Extent { context, assured }: Extent,
         sink: impl FnMut(Result<Event>) + Send + 'static,
     ) -> Self {
-        let room = context * MAX_CONTEXTS;
+        let wanted = request.max_tokens.unwrap_or(assured * MAX_CONTEXTS).min(context * MAX_CONTEXTS);
         Self {
-            sampler: Sampler::new(request.sampling),
+            sampler: Sampler::new(request.sampling, fastrand::u64(..)),
             stream: TextStream::new(request.stop),
             reader,
             constraint,
@@ -89,7 +98,7 @@ impl Answer {
             cancelled: Arc::default(),
             prompt_tokens: tokens.len(),
             truncated,
-            longest: tokens.len() + request.max_tokens.unwrap_or(room).min(room),
+            longest: tokens.len() + wanted,
             tokens,
             context,
             cuts,
@@ -213,6 +222,15 @@ impl Client for Answer {
         } else {
             self.sampler.readback()
         }
+    }
+
+    fn draw(&self, ahead: usize) -> Option<Draw> {
+        let is_free = self.constraint.is_none() && self.call_constraint.is_none();
+        self.sampler.draw_ahead(ahead).filter(|_| is_free && self.tokens.len() + ahead + 1 < self.longest)
+    }
+
+    fn run_out(&mut self, tokens: usize, room: usize) {
+        self.fail(Error::OutOfMemory { tokens, room });
     }
 
     fn group(&self) -> Option<u64> {

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::Request;
 use crate::chat::repeats_a_field;
+use crate::constrain::{require_limits, title};
 use crate::conversation::{ToolCall, ToolChoice};
 use crate::error::{Error, Result, quoted};
-use crate::sample::{require_limits, title};
 use crate::stack::on_deep_stack;
 
 /// What an answer must be if it is to count as complete.

@@ -1,13 +1,12 @@
-//! The thread that serves a model's requests: schedule, step, sample, and again.
+//! The thread that serves a model's requests: it hands them to the core, and drives that.
 
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::{Answer, Ticket, Work};
-use crate::device::{DeviceStatus, Job, Policy, Runner, StepBudget};
+use crate::device::{DeviceStatus, Job, Policy, Runner};
 use crate::error::{Error, Result};
-use crate::schedule::Scheduler;
 
 /// How long a drop waits for the device to be freed.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
@@ -25,13 +24,12 @@ impl Engine {
     /// Returns once the model is on a device.
     pub(crate) fn start(job: Job, policy: Policy) -> Result<Arc<Self>> {
         let ((submissions, incoming), (signal, signals)) = (mpsc::channel(), mpsc::channel());
-        let scheduler = Scheduler::new(job.context, job.sequences);
         let status = Arc::default();
         let mut runner = Runner::new(job, policy, Arc::clone(&status));
         let spawned = std::thread::Builder::new().name("keel-engine".into()).spawn(move || {
-            let loaded = runner.wake().map(drop);
+            let loaded = runner.settle();
             if signal.send(loaded.clone()).is_ok() && loaded.is_ok() {
-                serve(runner, scheduler, &incoming);
+                serve(runner, &incoming);
             }
         });
         spawned.map_err(|error| Error::Device { causes: vec![format!("cannot start a thread: {error}")] })?;
@@ -51,6 +49,10 @@ impl Engine {
             .ok_or(Error::Stopped)
     }
 
+    pub(crate) fn context(&self) -> usize {
+        self.status.lock().unwrap_or_else(PoisonError::into_inner).context
+    }
+
     pub(crate) fn status(&self) -> DeviceStatus {
         self.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -63,36 +65,20 @@ impl Drop for Engine {
     }
 }
 
-fn serve(mut runner: Runner, mut scheduler: Scheduler<Work>, incoming: &Receiver<Submission>) {
-    while let Ok((tokens, work)) = incoming.recv() {
-        scheduler.add(tokens, work);
-        if let Err(error) = serve_until_idle(&mut runner, &mut scheduler, incoming) {
-            scheduler.retain(|work| {
+fn serve(mut runner: Runner<Work>, incoming: &Receiver<Submission>) {
+    loop {
+        incoming.try_iter().for_each(|(tokens, work)| runner.core.add(tokens, work));
+        runner.core.retain(|work| !work.is_cancelled());
+        match runner.advance() {
+            Ok(true) => {}
+            Ok(false) => {
+                let Ok((tokens, work)) = incoming.recv() else { return };
+                runner.core.add(tokens, work);
+            }
+            Err(error) => runner.core.retain(|work| {
                 work.fail(error.clone());
                 false
-            });
-        }
-    }
-}
-
-fn serve_until_idle(
-    runner: &mut Runner,
-    scheduler: &mut Scheduler<Work>,
-    incoming: &Receiver<Submission>,
-) -> Result<()> {
-    if runner.wake()? {
-        scheduler.distrust_cache();
-    }
-    loop {
-        incoming.try_iter().for_each(|(tokens, work)| scheduler.add(tokens, work));
-        scheduler.retain(|work| !work.is_cancelled());
-        if scheduler.is_idle() {
-            return Ok(());
-        }
-        let StepBudget { prefill, draft_cost } = runner.step_budget(scheduler.is_decoding());
-        match runner.step(scheduler.plan(prefill, draft_cost))? {
-            Some(predictions) => scheduler.complete(predictions),
-            None => scheduler.distrust_cache(),
+            }),
         }
     }
 }

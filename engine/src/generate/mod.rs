@@ -9,7 +9,7 @@ mod handles;
 mod request;
 mod work;
 
-pub(crate) use answer::{Answer, Prompt};
+pub(crate) use answer::{Answer, Extent, Prompt};
 pub(crate) use contract::Contract;
 pub(crate) use cuts::Cuts;
 pub(crate) use engine::Engine;

@@ -1,9 +1,10 @@
 //! What is asked of a model.
 
+use keel_core::sample::Sampling;
+
 use crate::chat::Template;
 use crate::conversation::{Message, Think, Tool, ToolChoice};
 use crate::error::{Error, Result, quoted};
-use crate::sample::Sampling;
 
 const MAX_STOPS: usize = 256;
 const LONGEST_STOP: usize = 1024;
@@ -81,7 +82,8 @@ pub struct Request {
     pub overflow: Overflow,
     /// How tokens are chosen.
     pub sampling: Sampling,
-    /// The most tokens to generate. With none, the answer may fill the context.
+    /// The most tokens to generate. With none, the answer may fill the context, but ends after ten times
+    /// the context that was asked for, or else ten times 4,096.
     pub max_tokens: Option<usize>,
     /// The answer ends before the first of these, which is not sent.
     pub stop: Vec<String>,
@@ -166,7 +168,7 @@ impl Request {
         {
             format!("the tool {} is to be called, and is not among the tools", quoted(name))
         } else {
-            return self.sampling.validate();
+            return self.sampling.validate().map_err(|wrong| Error::Invalid(wrong.to_string()));
         };
         Err(Error::Invalid(problem))
     }

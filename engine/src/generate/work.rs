@@ -2,10 +2,10 @@
 
 use std::sync::mpsc::Sender;
 
+use keel_core::{Client, Draw, Prediction, Readback};
+
 use super::Answer;
 use crate::error::{Error, Result};
-use crate::graph::{Prediction, Readback};
-use crate::schedule::Client;
 
 pub(crate) enum Work {
     Answer(Box<Answer>),
@@ -40,6 +40,14 @@ impl Client for Work {
 
     fn speculates(&self) -> bool {
         matches!(self, Self::Answer(answer) if answer.speculates())
+    }
+
+    fn draw(&self, ahead: usize) -> Option<Draw> {
+        if let Self::Answer(answer) = self { answer.draw(ahead) } else { None }
+    }
+
+    fn run_out(&mut self, tokens: usize, room: usize) {
+        self.fail(Error::OutOfMemory { tokens, room });
     }
 
     fn group(&self) -> Option<u64> {

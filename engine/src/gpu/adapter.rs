@@ -6,6 +6,9 @@ use wgpu::{DeviceType, Features};
 
 use super::{MatrixShape, dx12, vulkan};
 
+const BUFFER_BYTES: &str = "buffer_bytes";
+const BINDING_BYTES: &str = "binding_bytes";
+
 /// A graphics API. Each is asked on its own, so that one broken driver hides no other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Api {
@@ -95,6 +98,13 @@ impl AdapterInfo {
         self.class == Class::Software
     }
 
+    /// The most bytes that a kernel can see of one buffer, and index in 32 bits.
+    pub(super) fn largest_binding(&self) -> u64 {
+        let limits =
+            self.limits.iter().filter(|(name, _)| [BUFFER_BYTES, BINDING_BYTES].contains(&name.as_str()));
+        limits.map(|(_, bytes)| *bytes).fold(u32::MAX.into(), u64::min)
+    }
+
     /// Whether both may be one card, seen through two drivers or APIs. In doubt they are, so that no memory counts twice.
     pub(crate) fn is_same_card(&self, other: &Self) -> bool {
         let differ = |a: Option<u32>, b: Option<u32>| a.zip(b).is_some_and(|(a, b)| a != b);
@@ -143,8 +153,8 @@ pub(crate) fn adapters(api: Api) -> Vec<(AdapterInfo, wgpu::Adapter)> {
 pub(super) fn describe(api: Api, index: usize, adapter: &wgpu::Adapter) -> AdapterInfo {
     let (info, limits) = (adapter.get_info(), adapter.limits());
     let limits = [
-        ("buffer_bytes", limits.max_buffer_size),
-        ("binding_bytes", limits.max_storage_buffer_binding_size),
+        (BUFFER_BYTES, limits.max_buffer_size),
+        (BINDING_BYTES, limits.max_storage_buffer_binding_size),
         ("storage_buffers", limits.max_storage_buffers_per_shader_stage.into()),
         ("workgroup_bytes", limits.max_compute_workgroup_storage_size.into()),
         ("workgroup_lanes", limits.max_compute_invocations_per_workgroup.into()),

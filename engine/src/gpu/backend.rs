@@ -1,46 +1,73 @@
 //! A graph on one GPU.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use keel_shaders::layout::MAX_CANDIDATES;
+use keel_core::{Batch, Fault, FaultKind, PerGroup, Prediction, Readback};
+use keel_shaders::layout::{MAX_CANDIDATES, Pick};
 
-use super::dispatch::{Launch, Shares};
-use super::lower::Program;
+use super::context::Context;
+use super::dispatch::{Cost, Dispatch, Launch, Shares};
+use super::lower::{Program, lower};
 use super::pace::Pace;
-use super::passes::{Passes, Readout, Wanted};
+use super::passes::{Passes, Sent, Wanted};
+use super::requirements::Choices;
 use super::sizes::stride;
-use super::{Choices, Context};
-use crate::graph::{
-    Backend, Batch, Capacity, Fault, FaultKind, Graph, KernelTime, Prediction, Readback, StepTimes, Value,
-};
+use crate::graph::{Backend, Capacity, KernelTime, Results, StepTimes, Subgraph, Value, Weights};
 
 pub(crate) struct Gpu {
-    graph: Arc<Graph>,
-    pub(super) program: Program,
-    pub(super) passes: Passes,
+    graph: Arc<Subgraph>,
+    capacity: Capacity,
+    program: Program,
+    passes: Passes,
     pace: Pace,
     longest_single_run: usize,
-    max_singles: usize,
+    /// Oldest first.
+    in_flight: VecDeque<Step>,
+}
+
+/// A step that has been submitted.
+struct Step {
+    sent: Sent,
+    tokens: usize,
+    /// The logits and what each output asks of them, if its segment has any.
+    outputs: Option<(Value, Vec<Readback>)>,
+    reads: Vec<Value>,
+    /// Zero if its time says nothing of the pace.
+    work: f64,
+    /// When the device could begin it.
+    started: Instant,
 }
 
 impl Gpu {
-    pub(crate) fn new(
+    pub(crate) async fn new(
         context: Arc<Context>,
-        graph: Arc<Graph>,
+        graph: Arc<Subgraph>,
+        weights: &Weights,
         capacity: Capacity,
         choices: &Choices,
     ) -> Result<Self, Fault> {
         let pace = Pace::new(context.is_software);
         let mut passes = Passes::new(context, capacity)?;
-        let program = Program::build(&graph, capacity, choices, &mut passes)?;
-        let (longest_single_run, max_singles) = (choices.longest_single_run(), capacity.outputs);
-        Ok(Self { graph, program, passes, pace, longest_single_run, max_singles })
+        let program = lower(&graph, weights, capacity, choices, &mut passes).await?;
+        let longest_single_run = choices.longest_single_run();
+        Ok(Self { graph, capacity, program, passes, pace, longest_single_run, in_flight: VecDeque::new() })
     }
 
-    pub(super) fn shares(&self, batch: &Batch) -> Shares {
-        Shares::of(batch, self.longest_single_run, self.max_singles)
+    /// What the driver has really handed over, where wgpu knows.
+    pub(crate) fn allocated(&self) -> Option<u64> {
+        self.passes.context.allocated()
+    }
+
+    #[cfg(test)]
+    pub(super) fn dispatches(&self, batch: &Batch) -> usize {
+        plan(&self.program, batch, &self.shares(batch), 0).0.len()
+    }
+
+    fn shares(&self, batch: &Batch) -> Shares {
+        Shares::of(batch, self.longest_single_run, self.capacity.outputs)
     }
 
     fn vectors(&self, value: Value, range: Range<usize>) -> Wanted {
@@ -49,11 +76,10 @@ impl Gpu {
         (self.program.values[self.graph.buffer(value)].clone(), floats)
     }
 
-    /// What to read back besides the report.
-    fn wanted(&self, batch: &Batch) -> Vec<Wanted> {
-        let Some(logits) = self.graph.logits() else { return Vec::new() };
+    /// What to read back for the outputs, besides the report.
+    fn wanted(&self, logits: Value, readbacks: &[Readback]) -> Vec<Wanted> {
         let listed = |index: usize| 2 * MAX_CANDIDATES * index..2 * MAX_CANDIDATES * (index + 1);
-        let wanted = batch.outputs.iter().enumerate().filter_map(|(index, output)| match output.readback {
+        let wanted = readbacks.iter().enumerate().filter_map(|(index, readback)| match readback {
             Readback::Best => None,
             Readback::Candidates(_) => Some((self.program.candidates.clone(), listed(index))),
             Readback::Logits => Some(self.vectors(logits, index..index + 1)),
@@ -61,110 +87,166 @@ impl Gpu {
         wanted.collect()
     }
 
-    fn fetch(&mut self, wanted: Wanted) -> Result<Vec<f32>, Fault> {
-        self.passes.begin(&Batch::default(), &Shares::default());
-        Ok(self.passes.finish(&[], &[wanted], false)?.vectors.concat())
-    }
-
-    fn predictions(&mut self, batch: &Batch, readout: Readout) -> Result<Vec<Prediction>, Fault> {
-        if readout.report.overflowed != 0 {
-            return Err(Fault::overflow());
+    /// `read` is what was read back for the output at `index`.
+    async fn prediction(
+        &mut self,
+        logits: Value,
+        index: usize,
+        readback: Readback,
+        pick: Pick,
+        read: Vec<f32>,
+    ) -> Result<Prediction, Fault> {
+        if pick.finite != 1 {
+            return Err(Fault::non_finite());
         }
-        let Some(logits) = self.graph.logits() else { return Ok(Vec::new()) };
-        let (vocabulary, mut vectors) = (self.graph.shape(logits).width, readout.vectors.into_iter());
-        let predictions =
-            batch.outputs.iter().zip(readout.picks).enumerate().map(|(index, (output, pick))| {
-                if pick.finite != 1 {
-                    return Err(Fault::non_finite());
-                }
-                let (best, count) = (pick.token, pick.candidates as usize);
-                let mut next = || vectors.next().unwrap_or_default();
-                let prediction = match output.readback {
-                    Readback::Best => Prediction { best, ..Prediction::default() },
-                    Readback::Logits => Prediction { best, logits: next(), ..Prediction::default() },
-                    Readback::Candidates(wanted) => {
-                        let listed = next()
-                            .as_chunks()
-                            .0
-                            .iter()
-                            .take(count)
-                            .map(|&[token, logit]| (token as u32, logit))
-                            .collect();
-                        // Ties, or a crowd of large logits in one lane, can overfill the list.
-                        let listed = match count {
-                            ..=MAX_CANDIDATES => listed,
-                            _ => (0..).zip(self.fetch(self.vectors(logits, index..index + 1))?).collect(),
-                        };
-                        Prediction::of_candidates(best, listed, wanted)
-                    }
-                };
-                let Prediction { logits, candidates, .. } = &prediction;
-                let agrees = logits.get(best as usize).is_none_or(|logit| *logit == pick.logit)
-                    && candidates.first().is_none_or(|first| *first == (best, pick.logit))
-                    && candidates
-                        .iter()
-                        .map(|(token, _)| token)
-                        .chain([&best])
-                        .all(|&token| (token as usize) < vocabulary);
-                let disagreement = || {
-                    Fault::new(FaultKind::Unproven, "the device's choice of token does not match its logits")
-                };
-                agrees.then_some(prediction).ok_or_else(disagreement)
-            });
-        predictions.collect()
+        let (best, count) = (pick.token, pick.candidates as usize);
+        let prediction = match readback {
+            Readback::Best => Prediction::default(),
+            Readback::Logits => Prediction { logits: read, ..Prediction::default() },
+            Readback::Candidates(wanted) if count <= MAX_CANDIDATES => {
+                let listed =
+                    read.as_chunks().0.iter().take(count).map(|&[token, logit]| (token as u32, logit));
+                Prediction::of_candidates(best, listed.collect(), wanted)
+            }
+            // Ties, or a crowd of large logits in one lane, can overfill the list. A later step has overwritten the logits.
+            Readback::Candidates(_) if !self.in_flight.is_empty() => Prediction::default(),
+            Readback::Candidates(wanted) => {
+                self.passes.begin(&Batch::default(), &Shares::default());
+                let all = self
+                    .passes
+                    .finish(&[], &[self.vectors(logits, index..index + 1)])
+                    .await?
+                    .vectors
+                    .concat();
+                Prediction::of_candidates(best, (0..).zip(all).collect(), wanted)
+            }
+        };
+        let mut tokens = prediction.candidates.iter().map(|(token, _)| *token).chain([best, pick.drawn]);
+        let agrees = prediction.logits.get(best as usize).is_none_or(|logit| *logit == pick.logit)
+            && prediction.candidates.first().is_none_or(|first| *first == (best, pick.logit))
+            && (count > 0 || !matches!(readback, Readback::Candidates(_)))
+            && tokens.all(|token| (token as usize) < self.graph.shape(logits).width);
+        if !agrees {
+            return Err(Fault::new(
+                FaultKind::Unproven,
+                "the device's choice of token does not match its logits",
+            ));
+        }
+        Ok(Prediction { best, drawn: pick.drawn, ..prediction })
     }
 }
 
-impl Backend for Gpu {
-    fn step(&mut self, batch: &Batch) -> Result<Vec<Prediction>, Fault> {
-        let (shares, wanted, started) = (self.shares(batch), self.wanted(batch), Instant::now());
-        let planned = self.program.dispatches.iter().filter_map(|dispatch| dispatch.launch(batch, &shares));
-        let (launches, works): (Vec<Launch<'_>>, Vec<f64>) =
-            planned.map(|(launch, cost)| (launch, Pace::work(cost))).unzip();
+fn plan<'a>(
+    program: &'a Program,
+    batch: &Batch,
+    shares: &Shares,
+    segment: usize,
+) -> (Vec<Launch<'a>>, Vec<(&'a Dispatch, Cost)>) {
+    let own = program.dispatches.iter().filter(|dispatch| dispatch.segment == segment);
+    own.filter_map(|dispatch| dispatch.launch(batch, shares).map(|(launch, cost)| (launch, (dispatch, cost))))
+        .unzip()
+}
 
+impl Backend for Gpu {
+    async fn submit(&mut self, batch: &Batch, segment: usize, reads: &[Value]) -> Result<(), Fault> {
+        let (started, shares, tokens) = (Instant::now(), self.shares(batch), batch.tokens.len());
+        let pick = self.graph.pick().filter(|pick| pick.segment == segment);
+        let readbacks = || batch.outputs.iter().map(|output| output.readback).collect::<Vec<_>>();
+        let outputs = pick.map(|pick| (pick.inputs[0], readbacks()));
+        let mut wanted: Vec<_> = reads
+            .iter()
+            .map(|&value| self.vectors(value, 0..self.graph.shape(value).scope.count_in(batch)))
+            .collect();
+        wanted.extend(outputs.iter().flat_map(|(logits, readbacks)| self.wanted(*logits, readbacks)));
+
+        let (launches, costs) = plan(&self.program, batch, &shares, segment);
+        let works = || costs.iter().map(|(_, cost)| Pace::work(*cost));
         self.passes.begin(batch, &shares);
-        let (allowance, mut start, mut queued) = (self.pace.allowance(batch), 0, 0.0);
-        for (index, work) in works.iter().enumerate() {
+        let (allowance, mut start, mut queued) = (self.pace.allowance(tokens), 0, 0.0);
+        for (index, work) in works().enumerate() {
             if queued > 0.0 && queued + work > allowance {
-                self.passes.submit(&launches[start..index])?;
+                self.passes.submit(&launches[start..index]).await?;
                 (start, queued) = (index, 0.0);
             }
             queued += work;
         }
-        let will_repeat = start == 0 && batch.outputs.len() == batch.tokens.len();
-        let readout = self.passes.finish(&launches[start..], &wanted, will_repeat)?;
-        self.pace.record(batch, works.iter().sum(), started.elapsed());
-        self.predictions(batch, readout)
+        let is_alone = self.graph.nodes.iter().all(|node| node.segment == segment);
+        let will_repeat = is_alone && start == 0 && batch.outputs.len() == tokens;
+        // The waits above may have hidden the end of the step before, whose time is then not known.
+        if start > 0 {
+            self.in_flight.iter_mut().for_each(|earlier| earlier.work = 0.0);
+        }
+        let sent = self.passes.submit_last(&launches[start..], &wanted, will_repeat)?;
+        self.in_flight.push_back(Step {
+            sent,
+            tokens,
+            outputs,
+            reads: reads.into(),
+            work: works().sum(),
+            started,
+        });
+        Ok(())
     }
 
-    fn time(&mut self, batch: &Batch, times: &mut StepTimes) -> Result<(), Fault> {
+    async fn collect(&mut self) -> Result<Results, Fault> {
+        let Step { sent, tokens, outputs, reads, work, started } =
+            self.in_flight.pop_front().ok_or_else(Fault::misunderstood)?;
+        let readout = self.passes.collect(sent).await?;
+        self.pace.record(tokens, work, started.elapsed());
+        if let Some(next) = self.in_flight.front_mut().filter(|_| work > 0.0) {
+            next.started = Instant::now();
+        }
+        if readout.report.overflowed != 0 {
+            return Err(Fault::overflow());
+        }
+
+        let (mut results, mut vectors) = (Results::default(), readout.vectors.into_iter());
+        for (value, padded) in reads.into_iter().zip(&mut vectors) {
+            let width = self.graph.shape(value).width;
+            results
+                .values
+                .push(padded.chunks(stride(width)).flat_map(|vector| &vector[..width]).copied().collect());
+        }
+        let Some((logits, readbacks)) = outputs else { return Ok(results) };
+        for (index, (readback, pick)) in readbacks.into_iter().zip(readout.picks).enumerate() {
+            let read = if readback == Readback::Best { None } else { vectors.next() };
+            results
+                .predictions
+                .push(self.prediction(logits, index, readback, pick, read.unwrap_or_default()).await?);
+        }
+        Ok(results)
+    }
+
+    async fn time(&mut self, batch: &Batch, segment: usize, times: &mut StepTimes) -> Result<(), Fault> {
         let shares = self.shares(batch);
-        let plan = || -> (Vec<_>, Vec<_>) {
-            let planned = self.program.dispatches.iter().filter_map(|dispatch| {
-                dispatch.launch(batch, &shares).map(|(launch, cost)| (launch, (dispatch, cost)))
-            });
-            planned.unzip()
-        };
         let mut encodings = [(); 9].map(|()| {
             let started = Instant::now();
-            let _commands = self.passes.encode(&plan().0, None).finish();
+            let _commands =
+                self.passes.encode(&plan(&self.program, batch, &shares, segment).0, None).finish();
             started.elapsed()
         });
         encodings.sort();
         times.encode_seconds += encodings[encodings.len() / 2].as_secs_f64();
 
-        let (launches, costs) = plan();
+        let (launches, costs) = plan(&self.program, batch, &shares, segment);
         self.passes.begin(batch, &shares);
-        for (seconds, (dispatch, cost)) in self.passes.time(&launches)?.into_iter().zip(costs) {
+        for (seconds, (dispatch, cost)) in self.passes.time(&launches).await?.into_iter().zip(costs) {
             let name = dispatch.requirement.label(dispatch.variant.name);
             times.add(KernelTime { name, dispatches: 1, seconds, bytes: cost.bytes, flops: 2.0 * cost.work });
         }
-        times.ceilings = Some(self.passes.ceilings()?);
+        if self.graph.nodes.last().is_some_and(|last| last.segment == segment) {
+            times.ceilings = Some(self.passes.ceilings().await?);
+        }
         Ok(())
     }
 
+    async fn grow(&mut self, pages: PerGroup<usize>) -> Result<(), Fault> {
+        self.capacity.pages = pages;
+        self.program.grow(self.capacity, &mut self.passes).await
+    }
+
     fn is_too_long(&self, batch: &Batch) -> bool {
-        let (shares, allowance) = (self.shares(batch), self.pace.allowance(batch));
+        let (shares, allowance) = (self.shares(batch), self.pace.allowance(batch.tokens.len()));
         let mut planned =
             self.program.dispatches.iter().filter_map(|dispatch| dispatch.launch(batch, &shares));
         planned.any(|(_, cost)| Pace::work(cost) > allowance)
@@ -178,10 +260,5 @@ impl Backend for Gpu {
         let buffer = &self.program.values[self.graph.buffer(value)];
         self.passes.context.queue.write_buffer(buffer, 0, bytemuck::cast_slice(&padded));
         self.passes.context.healthy()
-    }
-
-    fn read(&mut self, value: Value, count: usize) -> Result<Vec<f32>, Fault> {
-        let (padded, width) = (self.fetch(self.vectors(value, 0..count))?, self.graph.shape(value).width);
-        Ok(padded.chunks(stride(width)).flat_map(|vector| &vector[..width]).copied().collect())
     }
 }

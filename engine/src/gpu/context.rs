@@ -1,16 +1,19 @@
 //! A wgpu device whose every failure comes back as a [`Fault`], and whose every wait has a deadline.
 
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
+use keel_core::{Fault, FaultKind};
 use keel_shaders::{Capabilities, Variant};
 use wgpu::{Buffer, BufferUsages};
 
+use super::adapter::Class;
 use super::adapter::features_for;
-use super::{Class, Detail, Requirement, SharedDevice};
-use crate::graph::{Fault, FaultKind, Heartbeat};
+use super::requirements::{Detail, Requirement};
+use super::wait::{Submission, Waiting};
+use crate::graph::Heartbeat;
 
 /// Larger buffers get allocations of their own. Packing matrices into big blocks would waste a tenth of a card.
 const BLOCK_BYTES: u64 = 4 << 20;
@@ -20,7 +23,7 @@ pub(crate) struct Context {
     pub(super) queue: wgpu::Queue,
     pub(super) is_software: bool,
     pub(super) heartbeat: Heartbeat,
-    timeout: Duration,
+    waiting: Waiting,
     /// The first failure. Nothing on the device is trusted after it.
     failure: Arc<OnceLock<Fault>>,
     layouts: Mutex<HashMap<Vec<(u32, Access)>, wgpu::BindGroupLayout>>,
@@ -40,11 +43,12 @@ pub(super) type Pipeline = wgpu::ComputePipeline;
 pub(super) struct Bindings {
     pub group: wgpu::BindGroup,
     layout: wgpu::BindGroupLayout,
+    buffers: Vec<(u32, Access, Buffer)>,
 }
 
 impl Context {
     /// Enables only what `capabilities` needs, so that a feature which is not used cannot get in the way.
-    pub(crate) fn open(
+    pub(crate) async fn open(
         adapter: &wgpu::Adapter,
         capabilities: Capabilities,
         limits: wgpu::Limits,
@@ -63,10 +67,10 @@ impl Context {
             },
             ..Default::default()
         };
-        let opened = pollster::block_on(adapter.request_device(&descriptor));
+        let opened = adapter.request_device(&descriptor).await;
         let (device, queue) = opened.map_err(|error| driver(format!("the device did not open: {error}")))?;
 
-        let context = Self::borrow(&SharedDevice::from_wgpu_31(adapter, &device, &queue), timeout, heartbeat);
+        let context = Self::borrow(adapter, device.clone(), queue, timeout, heartbeat);
         let (on_error, on_loss) = (Arc::clone(&context.failure), Arc::clone(&context.failure));
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
             on_error.get_or_init(|| fault_of(&error));
@@ -77,12 +81,26 @@ impl Context {
         Ok(context)
     }
 
-    /// It hears of no error, so all work on it must be watched with [`SharedDevice::watch`].
-    pub(crate) fn borrow(shared: &SharedDevice, timeout: Duration, heartbeat: Heartbeat) -> Self {
-        let SharedDevice { adapter, device, queue } = shared.clone();
+    /// It hears of no error, so all work on it must be watched with `SharedDevice::watch`.
+    pub(super) fn borrow(
+        adapter: &wgpu::Adapter,
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        timeout: Duration,
+        heartbeat: Heartbeat,
+    ) -> Self {
         let is_software = Class::of(&adapter.get_info()) == Class::Software;
         let (failure, layouts, pipelines) = Default::default();
-        Self { device, queue, is_software, heartbeat, timeout, failure, layouts, pipelines }
+        Self {
+            device,
+            queue,
+            is_software,
+            heartbeat,
+            waiting: Waiting::new(timeout),
+            failure,
+            layouts,
+            pipelines,
+        }
     }
 
     /// What the driver has really handed over, where wgpu knows.
@@ -129,7 +147,20 @@ impl Context {
         let entries: Vec<_> = buffers.iter().map(entry).collect();
         let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &layout, entries: &entries };
         let group = self.device.create_bind_group(&descriptor);
-        self.healthy().map(|()| Bindings { group, layout })
+        let buffers =
+            buffers.iter().map(|&(binding, access, buffer)| (binding, access, buffer.clone())).collect();
+        self.healthy().map(|()| Bindings { group, layout, buffers })
+    }
+
+    /// Has `bindings` use `new` wherever they use `old`.
+    pub(super) fn rebind(&self, bindings: &mut Bindings, old: &Buffer, new: &Buffer) -> Result<(), Fault> {
+        if bindings.buffers.iter().any(|(.., buffer)| buffer == old) {
+            let swapped = (bindings.buffers.iter()).map(|(binding, access, buffer)| {
+                (*binding, *access, if buffer == old { new } else { buffer })
+            });
+            *bindings = self.bind(&swapped.collect::<Vec<_>>())?;
+        }
+        Ok(())
     }
 
     fn layout(&self, pattern: &[(u32, Access)]) -> wgpu::BindGroupLayout {
@@ -192,26 +223,37 @@ impl Context {
         Ok(pipeline)
     }
 
+    /// `then` may ask for buffers to be mapped, which the submission's wait covers too.
     pub(super) fn submit(
         &self,
-        commands: Option<wgpu::CommandBuffer>,
-    ) -> Result<wgpu::SubmissionIndex, Fault> {
+        commands: impl IntoIterator<Item = wgpu::CommandBuffer>,
+        then: impl FnOnce(),
+    ) -> Result<Submission, Fault> {
         (self.heartbeat)();
-        let submission = self.queue.submit(commands);
+        let index = self.queue.submit(commands);
         self.healthy()?;
-        submission.ok_or_else(|| driver("the driver refused a submission"))
+        let index = index.ok_or_else(|| driver("the driver refused a submission"))?;
+        then();
+        Ok(Submission::watch(index, &self.queue))
     }
 
-    pub(super) fn wait(&self, submission: wgpu::SubmissionIndex) -> Result<(), Fault> {
-        let wait = wgpu::PollType::Wait { submission_index: Some(submission), timeout: Some(self.timeout) };
-        // wgpu panics here when the device is lost, after it has called the callback.
-        let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(wait)));
-        self.healthy()?;
-        match polled {
-            Ok(Ok(_)) => Ok(()),
-            Ok(Err(wgpu::PollError::Timeout)) => Err(Fault::timeout(self.timeout)),
-            Ok(Err(error)) => Err(driver(error.to_string())),
-            Err(panic) => Err(Fault::panicked(&*panic)),
+    pub(super) async fn wait(&self, submission: Submission) -> Result<(), Fault> {
+        let waited = self.waiting.wait(submission).await;
+        self.healthy().and(waited)
+    }
+
+    /// Runs `work` to its end on this thread, which sleeps whenever that waits for this device.
+    pub(crate) fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        Self::block_on_all(&[self], work)
+    }
+
+    pub(crate) fn block_on_all<T>(contexts: &[&Self], work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            match work.as_mut().poll(&mut task::Context::from_waker(Waker::noop())) {
+                Poll::Ready(result) => return result,
+                Poll::Pending => contexts.iter().for_each(|context| context.waiting.block(&context.device)),
+            }
         }
     }
 }

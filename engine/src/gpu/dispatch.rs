@@ -2,12 +2,13 @@
 
 use std::ops::RangeInclusive;
 
+use keel_core::Batch;
 use keel_shaders::Variant;
 use keel_shaders::layout::{FLASH_TOKENS, SPAN_TOKENS};
 
 use super::Requirement;
 use super::context::{Bindings, Pipeline};
-use crate::graph::{Batch, Mask, Routing, Scope};
+use crate::graph::{Mask, Routing, Scope};
 
 pub(super) const ANY_COUNT: RangeInclusive<usize> = 1..=usize::MAX;
 
@@ -17,6 +18,7 @@ pub(super) struct Dispatch {
     pub pipeline: Pipeline,
     pub bindings: Bindings,
     pub extent: Extent,
+    pub segment: usize,
 }
 
 /// How much a dispatch does.
@@ -108,7 +110,7 @@ impl Dispatch {
         let spans = |mask| singles(mask).max().unwrap_or(0).div_ceil(SPAN_TOKENS);
         // Down the grid and deep into it; and how often the work is done, and the bytes are read.
         let (down, deep, works, reads) = match over {
-            Over::Vectors(scope) => (batch.count(scope), 1, batch.count(scope), 1),
+            Over::Vectors(scope) => (scope.count_in(batch), 1, scope.count_in(batch), 1),
             Over::Step => (1, 1, 1, 1),
             Over::Experts(Routing { experts, used, .. }) => {
                 (tokens, experts.min(tokens * used), tokens * used, experts.min(tokens * used))

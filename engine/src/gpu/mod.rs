@@ -20,6 +20,7 @@ mod timing;
 mod upload;
 #[cfg(not(target_vendor = "apple"))]
 mod vulkan;
+mod wait;
 
 /// Apple's systems have no Vulkan.
 #[cfg(target_vendor = "apple")]
@@ -45,6 +46,6 @@ pub(crate) use backend::Gpu;
 pub(crate) use context::Context;
 pub(crate) use matrices::MatrixShape;
 pub(crate) use memory::{Heap, Memory};
-pub(crate) use requirements::{Choices, Detail, Requirement};
+pub(crate) use requirements::{Choices, Requirement};
 pub use shared::SharedDevice;
-pub(crate) use sizes::footprint;
+pub(crate) use sizes::{footprint, is_within_limits, largest_growth};

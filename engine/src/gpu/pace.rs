@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::dispatch::Cost;
-use crate::graph::Batch;
 
 /// What one submission is meant to take. The estimate may be wrong several times over.
 const TARGET_SECONDS: f64 = 0.25;
@@ -18,8 +17,8 @@ pub(super) struct Pace {
     rates: [f64; 2],
 }
 
-fn class(batch: &Batch) -> usize {
-    usize::from(batch.tokens.len() >= FEW_TOKENS)
+fn class(tokens: usize) -> usize {
+    usize::from(tokens >= FEW_TOKENS)
 }
 
 impl Pace {
@@ -33,17 +32,17 @@ impl Pace {
     }
 
     /// How much work one submission may hold.
-    pub(super) fn allowance(&self, batch: &Batch) -> f64 {
-        TARGET_SECONDS / self.rates[class(batch)]
+    pub(super) fn allowance(&self, tokens: usize) -> f64 {
+        TARGET_SECONDS / self.rates[class(tokens)]
     }
 
     /// Believes a slow step at once, and a fast one by halves.
-    pub(super) fn record(&mut self, batch: &Batch, work: f64, took: Duration) {
+    pub(super) fn record(&mut self, tokens: usize, work: f64, took: Duration) {
         if work > 0.0 {
-            let (rate, measured) = (&mut self.rates[class(batch)], took.as_secs_f64() / work);
+            let (rate, measured) = (&mut self.rates[class(tokens)], took.as_secs_f64() / work);
             *rate = measured.max(f64::midpoint(*rate, measured));
             // A gloomy estimate has prompts cut into steps of few tokens, so those must be able to correct it.
-            if class(batch) == 0 {
+            if class(tokens) == 0 {
                 self.rates[1] = self.rates[1].min(f64::midpoint(self.rates[1], measured));
             }
         }
@@ -56,21 +55,19 @@ mod tests {
 
     #[test]
     fn the_allowance_drops_at_once_and_rises_gradually() {
-        let (mut pace, mut prompt) = (Pace::new(false), Batch::default());
-        prompt.push_run(&[0; 20], 0, &[0]);
-        pace.record(&prompt, 1e9, Duration::from_secs(1));
-        assert_eq!(pace.allowance(&prompt).round(), 0.25e9);
-        pace.record(&prompt, 1e9, Duration::ZERO);
-        assert_eq!(pace.allowance(&prompt).round(), 0.5e9);
-        assert_eq!(pace.allowance(&Batch::default()).round(), 5e9);
+        let mut pace = Pace::new(false);
+        pace.record(20, 1e9, Duration::from_secs(1));
+        assert_eq!(pace.allowance(20).round(), 0.25e9);
+        pace.record(20, 1e9, Duration::ZERO);
+        assert_eq!(pace.allowance(20).round(), 0.5e9);
+        assert_eq!(pace.allowance(1).round(), 5e9);
     }
 
     #[test]
     fn one_slow_step_does_not_keep_prompts_in_small_pieces_for_ever() {
-        let (mut pace, mut prompt) = (Pace::new(false), Batch::default());
-        prompt.push_run(&[0; 20], 0, &[0]);
-        pace.record(&prompt, 1e9, Duration::from_secs(100));
-        (0..60).for_each(|_| pace.record(&Batch::default(), 1e9, Duration::from_secs(1)));
-        assert_eq!(pace.allowance(&prompt).round(), 0.25e9);
+        let mut pace = Pace::new(false);
+        pace.record(20, 1e9, Duration::from_secs(100));
+        (0..60).for_each(|_| pace.record(1, 1e9, Duration::from_secs(1)));
+        assert_eq!(pace.allowance(20).round(), 0.25e9);
     }
 }

@@ -7,25 +7,35 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use keel_shaders::layout::{self, PAGE_TOKENS, Pick, RECEIPT_FACTOR};
-use wgpu::{Buffer, BufferUsages};
+use keel_core::{Batch, Draw, Fault, FaultKind, Readback};
+use keel_shaders::layout::{self, OUTPUT_WORDS, Pick, RECEIPT_FACTOR, TOKEN_WORDS};
+use wgpu::{Buffer, BufferUsages, CommandBuffer};
 
-use super::context::{Access, Bindings, Pipeline, driver};
+use super::context::{Access, Bindings, Context, Pipeline, driver};
 use super::dispatch::{Launch, Shares};
-use super::{Choices, Context, Requirement};
-use crate::graph::{Batch, Capacity, Fault, FaultKind, Readback};
+use super::requirements::{Choices, Requirement};
+use super::sizes;
+use super::wait::Submission;
+use crate::graph::Capacity;
 
 const WORD: usize = size_of::<u32>();
-const STEP_HEAD_WORDS: usize = size_of::<layout::Step>() / WORD;
 
 /// A range of floats to read back.
 pub(super) type Wanted = (Buffer, Range<usize>);
 
 /// A step's last pass, encoded ahead of time, and what it must be the same as to be used.
 struct Prepared {
-    commands: wgpu::CommandBuffer,
+    commands: CommandBuffer,
     launches: Vec<(wgpu::BindGroup, [u32; 3])>,
-    wanted: Vec<Wanted>,
+}
+
+/// A step's last pass, on its way through the device.
+pub(super) struct Sent {
+    submission: Submission,
+    readback: Buffer,
+    /// Of each range that was asked for.
+    lengths: Vec<usize>,
+    receipt: u32,
 }
 
 pub(super) struct Readout {
@@ -39,21 +49,21 @@ pub(super) struct Passes {
     pub context: Arc<Context>,
     step: Buffer,
     report: Buffer,
-    readback: Buffer,
+    /// Those that no step in flight is using.
+    readbacks: Vec<Buffer>,
+    /// Copies that go before the next pass, whose receipt covers them.
+    copies: Option<wgpu::CommandEncoder>,
     closing: (Pipeline, Bindings),
     words: Vec<u32>,
     nonce: u32,
     expected_receipt: u32,
-    in_flight: Option<wgpu::SubmissionIndex>,
+    in_flight: Option<Submission>,
     prepared: Option<Prepared>,
 }
 
 impl Passes {
     pub(super) fn new(context: Arc<Context>, capacity: Capacity) -> Result<Self, Fault> {
-        let words = STEP_HEAD_WORDS
-            + 7 * capacity.tokens
-            + capacity.outputs * (4 + capacity.context.div_ceil(PAGE_TOKENS));
-        let step = context.storage("the step", words * WORD)?;
+        let step = context.storage("the step", sizes::step(capacity))?;
         let report_bytes = size_of::<layout::Report>() + capacity.outputs * size_of::<Pick>();
         let report = context.storage("the report", report_bytes)?;
         let bindings = context.bind(&[(1, Access::Read, &step), (2, Access::Write, &report)])?;
@@ -63,12 +73,13 @@ impl Passes {
             &bindings,
         )?;
         Ok(Self {
-            readback: readback_buffer(&context, report.size())?,
+            readbacks: Vec::new(),
+            copies: None,
             context,
             step,
             report,
             closing: (pipeline, bindings),
-            words: Vec::with_capacity(words),
+            words: Vec::new(),
             nonce: 0,
             expected_receipt: 0,
             in_flight: None,
@@ -92,7 +103,8 @@ impl Passes {
     pub(super) fn begin(&mut self, batch: &Batch, Shares { singles, tiles }: &Shares) {
         self.nonce = fastrand::u32(..) | 1;
         let counts = [batch.tokens.len() as u32, batch.outputs.len() as u32];
-        let (outputs_at, singles_at) = (5 * counts[0], 5 * counts[0] + 3 * counts[1]);
+        let outputs_at = TOKEN_WORDS as u32 * counts[0];
+        let singles_at = outputs_at + OUTPUT_WORDS as u32 * counts[1];
         let tiles_at = singles_at + singles.len() as u32;
         let tables_at = tiles_at + 2 * tiles.len() as u32;
         let head = layout::Step { nonce: self.nonce, counts, outputs_at, singles_at, tiles_at };
@@ -100,68 +112,111 @@ impl Passes {
         self.words.clear();
         self.words.extend(bytemuck::cast_slice::<_, u32>(&[head]));
         for token in &batch.tokens {
+            let table = tables_at + token.table * layout::CACHE_GROUPS as u32;
             self.words.extend([
                 token.id,
                 token.position,
                 token.segment,
                 token.length,
-                tables_at + token.table,
+                table,
+                token.is_long.into(),
             ]);
         }
         for output in &batch.outputs {
-            let candidates = if let Readback::Candidates(count) = output.readback { count as u32 } else { 0 };
-            self.words.extend([output.token, batch.tokens[output.token as usize].position, candidates]);
+            let Draw { top_k, top_p, min_p, temperature, uniform } = output.draw.unwrap_or(Draw::GREEDY);
+            let asked = if let Readback::Candidates(count) = output.readback { count } else { 0 };
+            let listed = asked.max(if top_k > 1 { top_k } else { 0 });
+            self.words.extend([
+                output.token,
+                batch.tokens[output.token as usize].position,
+                listed as u32,
+                top_k as u32,
+            ]);
+            self.words
+                .extend([top_p, min_p.ln().max(f32::MIN), temperature, uniform as f32].map(f32::to_bits));
         }
-        self.words.extend(singles.iter().chain(tiles.as_flattened()).chain(&batch.pages));
+        let tables = batch.pages.iter().flat_map(|row| &row.0);
+        self.words.extend(singles.iter().chain(tiles.as_flattened()).chain(tables));
         self.context.queue.write_buffer(&self.step, 0, bytemuck::cast_slice(&self.words));
+
+        // The report still holds the picks of the step before.
+        let (report, step) = (self.report.clone(), self.step.clone());
+        for follow in &batch.follows {
+            let pick = size_of::<layout::Report>() + follow.output as usize * size_of::<Pick>();
+            let id = size_of::<layout::Step>() + follow.token as usize * TOKEN_WORDS * WORD;
+            self.copy(
+                &report,
+                (pick + std::mem::offset_of!(Pick, drawn)) as u64,
+                &step,
+                id as u64,
+                WORD as u64,
+            );
+        }
     }
 
-    /// Submits a pass that more will follow. At most two are on the device at once.
-    pub(super) fn submit(&mut self, launches: &[Launch<'_>]) -> Result<(), Fault> {
-        let submission = self.send(self.encode(launches, None).finish(), launches.len())?;
-        self.in_flight.replace(submission).map_or(Ok(()), |earlier| self.context.wait(earlier))
+    /// It happens before the next pass.
+    pub(super) fn copy(&mut self, source: &Buffer, from: u64, target: &Buffer, to: u64, bytes: u64) {
+        let encoder = self
+            .copies
+            .get_or_insert_with(|| self.context.device.create_command_encoder(&Default::default()));
+        encoder.copy_buffer_to_buffer(source, from, target, to, bytes);
     }
 
-    /// Submits the step's last pass, waits, and reads back the report and what is `wanted`. If the
-    /// next step `will_repeat` this one's dispatches, it is encoded during the wait.
-    pub(super) fn finish(
+    /// Submits a pass that more will follow. At most two of them are on the device at once.
+    pub(super) async fn submit(&mut self, launches: &[Launch<'_>]) -> Result<(), Fault> {
+        let submission = self.send([self.encode(launches, None).finish()], launches.len(), || ())?;
+        let Some(earlier) = self.in_flight.replace(submission) else { return Ok(()) };
+        self.context.wait(earlier).await
+    }
+
+    /// Submits a step's last pass, and has the report and what is `wanted` copied out. If the next step
+    /// `will_repeat` this one's dispatches, it is encoded now, while the device is busy.
+    pub(super) fn submit_last(
         &mut self,
         launches: &[Launch<'_>],
         wanted: &[Wanted],
         will_repeat: bool,
-    ) -> Result<Readout, Fault> {
-        let total =
-            self.report.size() + wanted.iter().map(|(_, range)| (range.len() * WORD) as u64).sum::<u64>();
-        if total > self.readback.size() {
-            (self.readback, self.prepared) = (readback_buffer(&self.context, total)?, None);
-        }
-
-        let is_same = |prepared: &Prepared| {
-            let same = |((group, grid), launch): (&(_, _), &Launch<'_>)| {
-                *group == launch.bindings.group && *grid == launch.grid
-            };
-            prepared.wanted == wanted
-                && prepared.launches.len() == launches.len()
-                && prepared.launches.iter().zip(launches).all(same)
+    ) -> Result<Sent, Fault> {
+        let lengths: Vec<usize> = wanted.iter().map(|(_, range)| range.len()).collect();
+        let total = self.report.size() + (lengths.iter().sum::<usize>() * WORD) as u64;
+        let readback = match self.readbacks.pop().filter(|buffer| buffer.size() >= total) {
+            Some(buffer) => buffer,
+            None => self.context.buffer(
+                "the readback",
+                total as usize,
+                BufferUsages::MAP_READ | BufferUsages::COPY_DST,
+            )?,
         };
-        let prepared = self.prepared.take_if(|prepared| is_same(prepared));
-        let commands =
-            prepared.map_or_else(|| self.encode_last(launches, wanted), |prepared| prepared.commands);
-        let submission = self.send(commands, launches.len())?;
-        // A mapping that fails shows below, when the range cannot be read.
-        self.readback.map_async(wgpu::MapMode::Read, ..total, drop);
+
+        let identity = |launch: &Launch<'_>| (launch.bindings.group.clone(), launch.grid);
+        let is_same = |(earlier, launch): (&(_, _), &Launch<'_>)| {
+            earlier.0 == launch.bindings.group && earlier.1 == launch.grid
+        };
+        let prepared = (self.prepared.take()).filter(|prepared| {
+            prepared.launches.len() == launches.len() && prepared.launches.iter().zip(launches).all(is_same)
+        });
+        let pass =
+            prepared.map_or_else(|| self.encode(launches, None).finish(), |prepared| prepared.commands);
+        // A mapping that fails shows when the range cannot be read.
+        let map = || readback.map_async(wgpu::MapMode::Read, ..total, drop);
+        let submission = self.send([pass, self.encode_readback(wanted, &readback)], launches.len(), map)?;
         self.in_flight = None;
         if will_repeat {
-            let (commands, wanted) = (self.encode_last(launches, wanted), wanted.to_vec());
-            let launches =
-                launches.iter().map(|launch| (launch.bindings.group.clone(), launch.grid)).collect();
-            self.prepared = Some(Prepared { commands, wanted, launches });
+            let commands = self.encode(launches, None).finish();
+            self.prepared = Some(Prepared { commands, launches: launches.iter().map(identity).collect() });
         }
-        self.context.wait(submission)?;
+        Ok(Sent { submission, readback, lengths, receipt: self.expected_receipt })
+    }
 
-        let readout = self.read(total, wanted.iter().map(|(_, range)| range.len()))?;
-        self.readback.unmap();
-        if readout.report.receipt != self.expected_receipt {
+    pub(super) async fn collect(
+        &mut self,
+        Sent { submission, readback, lengths, receipt }: Sent,
+    ) -> Result<Readout, Fault> {
+        self.context.wait(submission).await?;
+        let readout = self.read(&readback, &lengths)?;
+        readback.unmap();
+        self.readbacks.push(readback);
+        if readout.report.receipt != receipt {
             let detail =
                 "the device reported success, but its receipt shows that some of the work did not run";
             return Err(Fault::new(FaultKind::Unproven, detail));
@@ -169,26 +224,39 @@ impl Passes {
         Ok(readout)
     }
 
+    /// Submits a last pass, and waits for its results.
+    pub(super) async fn finish(
+        &mut self,
+        launches: &[Launch<'_>],
+        wanted: &[Wanted],
+    ) -> Result<Readout, Fault> {
+        let sent = self.submit_last(launches, wanted, false)?;
+        self.collect(sent).await
+    }
+
     /// Submits a pass of `launches` dispatches and the one that closes it.
     pub(super) fn send(
         &mut self,
-        commands: wgpu::CommandBuffer,
+        commands: impl IntoIterator<Item = CommandBuffer>,
         launches: usize,
-    ) -> Result<wgpu::SubmissionIndex, Fault> {
+        then: impl FnOnce(),
+    ) -> Result<Submission, Fault> {
         let stamp = |receipt: u32, _| receipt.wrapping_mul(RECEIPT_FACTOR).wrapping_add(self.nonce);
         self.expected_receipt = (0..=launches).fold(self.expected_receipt, stamp);
-        self.context.submit(Some(commands))
+        let copies = self.copies.take().map(wgpu::CommandEncoder::finish);
+        self.context.submit(copies.into_iter().chain(commands), then)
     }
 
-    fn encode_last(&self, launches: &[Launch<'_>], wanted: &[Wanted]) -> wgpu::CommandBuffer {
-        let (mut encoder, mut at) = (self.encode(launches, None), self.report.size());
+    fn encode_readback(&self, wanted: &[Wanted], readback: &Buffer) -> CommandBuffer {
+        let mut encoder = self.context.device.create_command_encoder(&Default::default());
+        let mut at = self.report.size();
         for (buffer, range) in wanted {
             let bytes = (range.len() * WORD) as u64;
-            encoder.copy_buffer_to_buffer(buffer, (range.start * WORD) as u64, &self.readback, at, bytes);
+            encoder.copy_buffer_to_buffer(buffer, (range.start * WORD) as u64, readback, at, bytes);
             at += bytes;
         }
         // Last, so that the receipt vouches for the copies too.
-        encoder.copy_buffer_to_buffer(&self.report, 0, &self.readback, 0, self.report.size());
+        encoder.copy_buffer_to_buffer(&self.report, 0, readback, 0, self.report.size());
         encoder.finish()
     }
 
@@ -218,12 +286,13 @@ impl Passes {
         encoder
     }
 
-    fn read(&self, total: u64, lengths: impl Iterator<Item = usize>) -> Result<Readout, Fault> {
-        let mapped = self.readback.get_mapped_range(..total);
+    fn read(&self, readback: &Buffer, lengths: &[usize]) -> Result<Readout, Fault> {
+        let mapped =
+            readback.get_mapped_range(..self.report.size() + (lengths.iter().sum::<usize>() * WORD) as u64);
         let mapped = mapped.map_err(|error| driver(format!("the results cannot be read: {error}")))?;
         let (report, mut rest) = mapped.split_at(self.report.size() as usize);
         let (head, picks) = report.split_at(size_of::<layout::Report>());
-        let vectors = lengths.map(|length| {
+        let vectors = lengths.iter().map(|length| {
             let vector;
             (vector, rest) = rest.split_at(length * WORD);
             bytemuck::pod_collect_to_vec(vector)
@@ -234,8 +303,4 @@ impl Passes {
             vectors: vectors.collect(),
         })
     }
-}
-
-fn readback_buffer(context: &Context, bytes: u64) -> Result<Buffer, Fault> {
-    context.buffer("the readback", bytes as usize, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
 }

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use keel_core::{Fault, FaultKind};
 use keel_shaders::layout::MAX_HEADS_TOGETHER;
 use keel_shaders::{CacheFormat, Capabilities, Kernel, Specialization, VARIANTS, Variant};
 use serde::{Deserialize, Serialize};
 
 use crate::format::Format;
-use crate::graph::{Fault, FaultKind, Graph, Heads, Node, Op, Scope};
+use crate::graph::{Heads, Node, Op, Scope, Subgraph};
 
 /// A kernel, with whatever a model fixes in its source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -44,7 +45,7 @@ impl Requirement {
     }
 
     /// Everything to choose a variant for in `graph`, each once, with the kernels that prove the others first.
-    pub(crate) fn of(graph: &Graph, cache: CacheFormat) -> Vec<Self> {
+    pub(crate) fn of(graph: &Subgraph, cache: CacheFormat) -> Vec<Self> {
         let mut needs = vec![Self::RECEIPT, Self::CHECKSUM];
         for requirement in graph.nodes.iter().flat_map(|node| Self::of_node(graph, node, cache)) {
             if !needs.contains(&requirement) {
@@ -69,7 +70,9 @@ impl Requirement {
     /// in just two formats; embedding covers the other decoders.
     pub(crate) fn sample(thorough: bool) -> Vec<Self> {
         use Kernel::*;
-        let plain = [Receipt, Checksum, Norm, Activate, Pool, Pick].into_iter().chain(ROUTING);
+        let plain = [Receipt, Checksum, Norm, HeadNorm, Rotate, Conv, Elementwise, Activate, Pool, Pick]
+            .into_iter()
+            .chain(ROUTING);
         let mut needs: Vec<Self> = plain.map(Self::plain).collect();
         let [f32, f16, q8] = [CacheFormat::F32, CacheFormat::F16, CacheFormat::Q8];
         let shapes = [(128, 4, f16), (64, 3, q8), (64, 1, f32), (80, 1, f16), (256, 2, f16), (512, 8, f16)];
@@ -92,20 +95,24 @@ impl Requirement {
         needs
     }
 
-    fn of_node(graph: &Graph, node: &Node, cache: CacheFormat) -> Vec<Self> {
+    fn of_node(graph: &Subgraph, node: &Node, cache: CacheFormat) -> Vec<Self> {
         let plain = |kernel| vec![Self::plain(kernel)];
         match &node.op {
             Op::Embed { table, .. } => vec![Self::weights(Kernel::Embed, table.format)],
-            Op::Linear { .. } | Op::Experts { .. } => {
+            Op::MatMul { weights, .. } => {
                 let scope = node.output.map_or(Scope::Tokens, |output| graph.shape(output).scope);
                 let each =
                     |format| products(scope).iter().map(move |&kernel| Self::product(kernel, format, scope));
-                node.op.matrices().into_iter().flat_map(|matrix| each(matrix.format)).collect()
+                weights.iter().flat_map(|weight| each(weight.format)).collect()
             }
-            Op::Attention(attention) => [Kernel::Attention, Kernel::Flash]
+            Op::Attention { attention, .. } => [Kernel::Attention, Kernel::Flash]
                 .map(|kernel| Self::heads(kernel, attention.heads, cache))
                 .into(),
-            Op::Route(_) | Op::Combine(_) => Vec::new(),
+            Op::TopK(_) | Op::Combine(_) | Op::Receive | Op::Send => Vec::new(),
+            Op::HeadNorm(_) => plain(Kernel::HeadNorm),
+            Op::Rope { .. } => plain(Kernel::Rotate),
+            Op::Conv1d(_) => plain(Kernel::Conv),
+            Op::Bias(_) | Op::Add | Op::Mul | Op::Slice(_) | Op::Concat => plain(Kernel::Elementwise),
             Op::Norm(_) => plain(Kernel::Norm),
             Op::Activate { .. } => plain(Kernel::Activate),
             Op::Pool(_) => plain(Kernel::Pool),

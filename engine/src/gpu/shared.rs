@@ -1,9 +1,12 @@
 //! An application's own device, which Keel borrows instead of opening one.
 
-use super::adapter::{describe, features_for, with_room_in};
-use super::context::fault_of;
-use super::{AdapterInfo, Api};
-use crate::graph::Fault;
+use std::time::Duration;
+
+use keel_core::Fault;
+
+use super::adapter::{AdapterInfo, Api, describe, features_for, with_room_in};
+use super::context::{Context, fault_of};
+use crate::graph::Heartbeat;
 
 /// A device that the application opened, for [`DeviceOptions::shared`](crate::DeviceOptions::shared).
 ///
@@ -30,6 +33,10 @@ impl SharedDevice {
             (info.advertised & with_room_in(&self.device.limits())).iter().filter(is_on).collect();
         let is_ours = api.backends().contains(self.adapter.get_info().backend.into());
         Vec::from_iter(is_ours.then(|| (info, self.adapter.clone())))
+    }
+
+    pub(crate) fn context(&self, timeout: Duration, heartbeat: Heartbeat) -> Context {
+        Context::borrow(&self.adapter, self.device.clone(), self.queue.clone(), timeout, heartbeat)
     }
 
     /// Keeps the errors of `work`, which runs on this thread, from the application's handler.

@@ -2,13 +2,18 @@
 
 use std::collections::HashSet;
 
+use keel_core::CacheGroup;
 use keel_shaders::CacheFormat;
-use keel_shaders::layout::{GROUP, MAX_CANDIDATES, PAGE_TOKENS, SPAN_TOKENS};
+use keel_shaders::layout::{self, CACHE_GROUPS, GROUP, MAX_CANDIDATES, MAX_TAPS, PAGE_TOKENS, SPAN_TOKENS};
 
+use super::adapter::AdapterInfo;
 use super::repack::SlabLayout;
-use crate::graph::{Capacity, Graph, Heads, Routing, Shape};
+use crate::graph::{Attention, CacheShape, Capacity, Heads, Mask, Routing, Shape, Subgraph};
 
 const WORD: usize = size_of::<u32>();
+/// Mesa's software driver silently ends a lane's loops after 65,535 turns, which attention would
+/// pass in a longer context.
+pub(super) const MAX_SOFTWARE_CONTEXT: usize = 32_768;
 
 /// Values are padded with zeros to whole groups, so that kernels need no tail.
 pub(super) fn stride(width: usize) -> usize {
@@ -33,20 +38,34 @@ pub(super) fn cached_position(heads: Heads, format: CacheFormat) -> usize {
     heads.kv * words * WORD
 }
 
-pub(super) fn cache_plane(heads: Heads, capacity: Capacity) -> usize {
-    capacity.pages * PAGE_TOKENS * cached_position(heads, capacity.cache)
+/// Each buffer of a cache: its keys and its values, or its states.
+pub(super) fn cache_planes(shape: CacheShape, capacity: Capacity) -> Vec<usize> {
+    match shape {
+        CacheShape::KeysAndValues(heads, group) => {
+            vec![capacity.pages[group] * PAGE_TOKENS * cached_position(heads, capacity.cache); 2]
+        }
+        CacheShape::Convolution(channels) => {
+            vec![capacity.pages[CacheGroup::State] * channels * MAX_TAPS * WORD]
+        }
+    }
+}
+
+/// Besides its own words, a token may have a tile, and an output a place among the singles and a page table.
+pub(super) fn step(capacity: Capacity) -> usize {
+    let table = CACHE_GROUPS * capacity.context.div_ceil(PAGE_TOKENS);
+    let words =
+        capacity.tokens * (layout::TOKEN_WORDS + 2) + capacity.outputs * (layout::OUTPUT_WORDS + 1 + table);
+    size_of::<layout::Step>() + words * WORD
 }
 
 pub(super) fn queries(heads: Heads, capacity: Capacity) -> usize {
     capacity.tokens * stride(heads.query * octets(heads) * 8) * WORD
 }
 
-pub(super) fn max_spans(capacity: Capacity) -> usize {
-    capacity.context.div_ceil(SPAN_TOKENS)
-}
-
-pub(super) fn partials(heads: Heads, capacity: Capacity) -> usize {
-    capacity.outputs * heads.query * max_spans(capacity) * (heads.size + 2) * WORD
+pub(super) fn partials(Attention { heads, mask, .. }: Attention, capacity: Capacity) -> usize {
+    let seen = if let Mask::Window(window) = mask { window } else { usize::MAX };
+    let longest = seen.min(capacity.context).min(capacity.pages[mask.group()] * PAGE_TOKENS);
+    longest.div_ceil(SPAN_TOKENS) * capacity.outputs * heads.query * (heads.size + 2) * WORD
 }
 
 pub(super) fn members(routing: Routing, capacity: Capacity) -> usize {
@@ -57,19 +76,33 @@ pub(super) fn candidates(capacity: Capacity) -> usize {
     capacity.outputs * 2 * MAX_CANDIDATES * WORD
 }
 
-pub(super) fn weights(graph: &Graph) -> usize {
+pub(super) fn weights(graph: &Subgraph) -> usize {
     let mut seen = HashSet::new();
-    let matrices = graph.nodes.iter().flat_map(|node| node.op.matrices());
-    let distinct = matrices.filter(|matrix| seen.insert(matrix.data.identity()));
-    distinct.map(|matrix| SlabLayout::new(matrix.format, matrix.rows, matrix.columns).bytes()).sum()
+    let distinct =
+        graph.nodes.iter().flat_map(|node| node.op.weights()).filter(|weight| seen.insert(&weight.name));
+    distinct
+        .map(|weight| weight.experts * SlabLayout::new(weight.format, weight.rows, weight.columns).bytes())
+        .sum()
 }
 
-/// A graph's weights, its KV cache, and its scratch.
-pub(crate) fn footprint(graph: &Graph, capacity: Capacity) -> [usize; 3] {
-    let caches = graph.caches().into_iter().map(|heads| 2 * cache_plane(heads, capacity));
+/// A subgraph's weights, its caches, and its scratch.
+pub(crate) fn footprint(graph: &Subgraph, capacity: Capacity) -> [usize; 3] {
+    let caches = graph.caches.iter().flat_map(|&shape| cache_planes(shape, capacity));
     let values = graph.buffers.iter().map(|&shape| value(shape, capacity));
-    let attention =
-        graph.attentions().map(|one| queries(one.heads, capacity) + partials(one.heads, capacity));
-    let readback = graph.logits().map_or(0, |logits| value(graph.shape(logits), capacity));
+    let attention = graph.attentions().map(|one| queries(one.heads, capacity) + partials(one, capacity));
+    let readback = graph.pick().map_or(0, |pick| value(graph.shape(pick.inputs[0]), capacity));
     [weights(graph), caches.sum(), values.sum::<usize>() + attention.max().unwrap_or(0) + readback]
+}
+
+/// The largest of the buffers that grow. One at a time is held twice over, while it is copied.
+pub(crate) fn largest_growth(graph: &Subgraph, capacity: Capacity) -> usize {
+    let caches = graph.caches.iter().flat_map(|&shape| cache_planes(shape, capacity));
+    caches.chain(graph.attentions().map(|attention| partials(attention, capacity))).max().unwrap_or(0)
+}
+
+/// Whether an adapter can take this context and these caches, given the memory. A layer's keys are one binding.
+pub(crate) fn is_within_limits(graph: &Subgraph, capacity: Capacity, adapter: &AdapterInfo) -> bool {
+    let largest = largest_growth(graph, capacity).max(step(capacity));
+    largest as u64 <= adapter.largest_binding()
+        && (!adapter.is_software() || capacity.context <= MAX_SOFTWARE_CONTEXT)
 }

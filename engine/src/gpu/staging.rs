@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 
-use wgpu::{Buffer, BufferUsages, CommandEncoder, MapMode, SubmissionIndex};
+use keel_core::Fault;
+use wgpu::{Buffer, BufferUsages, CommandEncoder, MapMode};
 
-use super::Context;
-use super::context::driver;
-use crate::graph::Fault;
+use super::context::{Context, driver};
+use super::wait::Submission;
 
 const MAX_BYTES: usize = 4 << 20;
 
@@ -17,7 +17,7 @@ pub(super) struct Staging {
     bytes: usize,
     filling: Option<Filling>,
     /// It is mapped again once its submission has completed.
-    sent: Option<(Buffer, SubmissionIndex)>,
+    sent: Option<(Buffer, Submission)>,
     spare: Option<Buffer>,
 }
 
@@ -35,10 +35,18 @@ impl Staging {
     }
 
     /// The words arrive by the first submission after [`Self::flush`].
-    pub(super) fn write(&mut self, target: &Buffer, first_word: usize, words: &[u32]) -> Result<(), Fault> {
+    pub(super) async fn write(
+        &mut self,
+        target: &Buffer,
+        first_word: usize,
+        words: &[u32],
+    ) -> Result<(), Fault> {
         let (mut rest, mut at) = (bytemuck::cast_slice::<_, u8>(words), 4 * first_word as u64);
         while !rest.is_empty() {
-            let filling = self.filling.take().map_or_else(|| self.start(), Ok)?;
+            let filling = match self.filling.take() {
+                Some(filling) => filling,
+                None => self.start().await?,
+            };
             let Filling { buffer, filled, copies } = self.filling.insert(filling);
             let (piece, start);
             ((piece, rest), start) = (rest.split_at(rest.len().min(self.bytes - *filled)), *filled as u64);
@@ -51,20 +59,20 @@ impl Staging {
             (*filled, at) =
                 ((*filled + piece.len()).next_multiple_of(wgpu::MAP_ALIGNMENT as usize), at + length);
             if *filled == self.bytes {
-                self.flush()?;
+                self.flush().await?;
             }
         }
         self.context.healthy()
     }
 
-    fn start(&mut self) -> Result<Filling, Fault> {
+    async fn start(&mut self) -> Result<Filling, Fault> {
         let buffer = match self.spare.take() {
             Some(buffer) => buffer,
             None => {
                 let usage = BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC;
                 let buffer = self.context.buffer("staging for the weights", self.bytes, usage)?;
-                buffer.map_async(MapMode::Write, .., drop);
-                self.context.wait(self.context.submit(None)?)?;
+                let mapping = self.context.submit(None, || buffer.map_async(MapMode::Write, .., drop))?;
+                self.context.wait(mapping).await?;
                 buffer
             }
         };
@@ -75,14 +83,14 @@ impl Staging {
         })
     }
 
-    pub(super) fn flush(&mut self) -> Result<(), Fault> {
+    pub(super) async fn flush(&mut self) -> Result<(), Fault> {
         let Some(Filling { buffer, copies, .. }) = self.filling.take() else { return Ok(()) };
         buffer.unmap();
-        let submission = self.context.submit(Some(copies.finish()))?;
         // A mapping that fails shows when the buffer is next written.
-        buffer.map_async(MapMode::Write, .., drop);
+        let submission =
+            self.context.submit([copies.finish()], || buffer.map_async(MapMode::Write, .., drop))?;
         if let Some((earlier, submission)) = self.sent.replace((buffer, submission)) {
-            self.context.wait(submission)?;
+            self.context.wait(submission).await?;
             self.spare = Some(earlier);
         }
         Ok(())

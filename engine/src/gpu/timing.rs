@@ -1,5 +1,6 @@
 //! Times dispatches by the device's own clock.
 
+use keel_core::{Batch, Fault, FaultKind};
 use keel_shaders::SPIN;
 use wgpu::BufferUsages;
 
@@ -7,14 +8,14 @@ use super::context::Access;
 use super::dispatch::{Launch, Shares};
 use super::passes::Passes;
 use super::{Choices, Requirement};
-use crate::graph::{Batch, Ceilings, Fault, FaultKind};
+use crate::graph::Ceilings;
 
 /// Dispatches in one submission: few, so that it stays short.
 const TOGETHER: usize = 8;
 
 impl Passes {
     /// The seconds that each launch takes, in a pass of its own.
-    pub(super) fn time(&mut self, launches: &[Launch<'_>]) -> Result<Vec<f64>, Fault> {
+    pub(super) async fn time(&mut self, launches: &[Launch<'_>]) -> Result<Vec<f64>, Fault> {
         let context = self.context.clone();
         if !context.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
             return Err(Fault::new(FaultKind::Permanent, "the adapter has no timestamps to profile with"));
@@ -34,15 +35,15 @@ impl Passes {
         for launches in launches.chunks(TOGETHER) {
             let mut encoder = self.encode(launches, Some(&queries));
             encoder.resolve_query_set(&queries, 0..2 * launches.len() as u32, &stamps, 0);
-            self.send(encoder.finish(), launches.len())?;
-            let words = self.finish(&[], &[(stamps.clone(), 0..4 * launches.len())], false)?.vectors.concat();
+            self.send([encoder.finish()], launches.len(), || ())?;
+            let words = self.finish(&[], &[(stamps.clone(), 0..4 * launches.len())]).await?.vectors.concat();
             let pairs: Vec<[u64; 2]> = bytemuck::pod_collect_to_vec(&words);
             seconds.extend(pairs.iter().map(|[start, end]| end.saturating_sub(*start) as f64 * tick));
         }
         Ok(seconds)
     }
 
-    pub(super) fn ceilings(&mut self) -> Result<Ceilings, Fault> {
+    pub(super) async fn ceilings(&mut self) -> Result<Ceilings, Fault> {
         // More than any cache holds.
         let bytes = self.context.largest_binding().min(512 << 20);
         let bindings =
@@ -50,15 +51,15 @@ impl Passes {
         let multiply_adds = if self.context.is_software { 1 << 30 } else { 1 << 35 };
         let reading = Choices::default().variant(Requirement::CHECKSUM)?;
         self.begin(&Batch::default(), &Shares::default());
-        let mut least_seconds = |variant, items: u64| {
+        let mut least_seconds = async |variant, items: u64| {
             let pipeline = self.context.pipeline(Requirement::CHECKSUM, variant, &bindings)?;
             let grid = [(items / u64::from(variant.tile.width)) as u32, 1, 1];
             let launches = [(); 4].map(|()| Launch { pipeline: &pipeline, bindings: &bindings, grid });
-            Ok::<_, Fault>(self.time(&launches)?.into_iter().fold(f64::MAX, f64::min))
+            Ok::<_, Fault>(self.time(&launches).await?.into_iter().fold(f64::MAX, f64::min))
         };
         Ok(Ceilings {
-            bytes_per_second: bytes as f64 / least_seconds(reading, bytes as u64 / 16)?,
-            flops_per_second: 2.0 * multiply_adds as f64 / least_seconds(&SPIN[0], multiply_adds)?,
+            bytes_per_second: bytes as f64 / least_seconds(reading, bytes as u64 / 16).await?,
+            flops_per_second: 2.0 * multiply_adds as f64 / least_seconds(&SPIN[0], multiply_adds).await?,
         })
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use fearless_simd::{Level, dispatch};
+use keel_core::{Batch, Fault, FaultKind};
 use rayon::prelude::*;
 use wgpu::{Buffer, BufferUsages};
 
@@ -13,7 +14,6 @@ use super::passes::Passes;
 use super::repack::{self, Planes, SlabLayout};
 use super::staging::Staging;
 use super::{Choices, Context, Requirement};
-use crate::graph::{Batch, Fault, FaultKind};
 
 /// Bytes to repack at a time: few enough to be in a cache still when they are staged.
 const CHUNK_BYTES: usize = 4 << 20;
@@ -64,7 +64,7 @@ impl Uploader {
     }
 
     /// Rows of weights, repacked as `layout` says.
-    pub(super) fn slab(&mut self, layout: &SlabLayout, rows: &[&[u8]]) -> Result<Buffer, Fault> {
+    pub(super) async fn slab(&mut self, layout: &SlabLayout, rows: &[&[u8]]) -> Result<Buffer, Fault> {
         let buffer = self.context.storage("a weight matrix", layout.bytes())?;
         let piece_rows = layout.rows_within(PIECE_BYTES);
         let pieces: Vec<(usize, &[&[u8]])> = (0..).step_by(piece_rows).zip(rows.chunks(piece_rows)).collect();
@@ -85,7 +85,7 @@ impl Uploader {
             self.checksum = sums.into_iter().fold(self.checksum, u32::wrapping_add);
             for ((first_row, _), planes) in chunk.iter().zip(&self.pieces) {
                 for (plane, words) in planes.iter().enumerate() {
-                    self.staging.write(&buffer, layout.word_of(plane, *first_row), words)?;
+                    self.staging.write(&buffer, layout.word_of(plane, *first_row), words).await?;
                 }
             }
         }
@@ -94,8 +94,8 @@ impl Uploader {
     }
 
     /// Sums every uploaded buffer on the device, and compares that with the sum of what was sent.
-    pub(super) fn verify(mut self, passes: &mut Passes) -> Result<(), Fault> {
-        self.staging.flush()?;
+    pub(super) async fn verify(mut self, passes: &mut Passes) -> Result<(), Fault> {
+        self.staging.flush().await?;
         let variant = Choices::default().variant(Requirement::CHECKSUM)?;
         let mut kernels = Vec::new();
         for buffer in &self.buffers {
@@ -110,7 +110,7 @@ impl Uploader {
         let (mut launches, mut summed) = (Vec::new(), 0);
         for (pipeline, bindings, bytes) in &kernels {
             if summed + bytes > MAX_SUMMED {
-                passes.submit(&std::mem::take(&mut launches))?;
+                passes.submit(&std::mem::take(&mut launches)).await?;
                 summed = 0;
             }
             launches.push(Launch {
@@ -120,7 +120,7 @@ impl Uploader {
             });
             summed += bytes;
         }
-        if passes.finish(&launches, &[], false)?.report.checksum != self.checksum {
+        if passes.finish(&launches, &[]).await?.report.checksum != self.checksum {
             return Err(Fault::new(
                 FaultKind::Unproven,
                 "the weights on the device differ from those that were sent",

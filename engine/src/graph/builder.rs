@@ -2,140 +2,166 @@
 
 use std::sync::Arc;
 
-use super::{
-    Activation, Attention, Cut, Graph, Lookup, Node, Norm, Op, Pooling, Routing, Scope, Shape, Value,
-};
+use keel_shaders::layout::MAX_TAPS;
+
+use super::node::{Node, Scope, Shape, Value};
+use super::ops::{Activation, Attention, Lookup, Norm, Op, Pooling, Rotary, Routing};
+use super::weights::{Weight, Weights};
+use super::whole::Graph;
 use crate::format::Matrix;
 
 #[derive(Default)]
 pub(crate) struct Builder {
-    nodes: Vec<Node>,
-    shapes: Vec<Shape>,
-    cuts: Vec<Cut>,
+    graph: Graph,
+    weights: Weights,
+    stage: usize,
 }
 
 impl Builder {
+    pub(crate) fn width(&self, value: Value) -> usize {
+        self.shape(value).width
+    }
+
+    /// Names a matrix, or one for each expert.
+    pub(crate) fn weight(&mut self, name: &str, experts: Vec<Matrix>) -> Weight {
+        self.weights.add(name, experts)
+    }
+
     /// A value that the caller writes before each step.
     pub(crate) fn input(&mut self, shape: Shape) -> Value {
-        self.shapes.push(shape);
-        Value(self.shapes.len() - 1)
+        let input = self.push(Op::Receive, &[], shape);
+        self.graph.nodes.rotate_right(1);
+        input
     }
 
-    pub(crate) fn width(&self, value: Value) -> usize {
-        self.shapes[value.0].width
-    }
-
-    pub(crate) fn embed(&mut self, table: Matrix, by: Lookup, scale: f32) -> Value {
+    pub(crate) fn embed(&mut self, table: Weight, by: Lookup, scale: f32) -> Value {
         let shape = Shape { width: table.columns, scope: Scope::Tokens };
         self.push(Op::Embed { table, by, scale }, &[], shape)
     }
 
     pub(crate) fn norm(&mut self, input: Value, norm: Norm) -> Value {
-        self.push(Op::Norm(norm), &[input], self.shapes[input.0])
+        self.push_alike(Op::Norm(norm), &[input])
     }
 
-    /// The products with each of `weights`, side by side.
-    pub(crate) fn linear(&mut self, input: Value, weights: Vec<Matrix>, bias: Option<Arc<[f32]>>) -> Value {
-        let shape = self.with_width(input, weights.iter().map(|matrix| matrix.rows).sum());
-        self.push(Op::Linear { weights, bias }, &[input], shape)
+    pub(crate) fn head_norm(&mut self, input: Value, norm: Norm) -> Value {
+        self.push_alike(Op::HeadNorm(norm), &[input])
     }
 
-    pub(crate) fn attention(&mut self, qkv: Value, attention: Attention) -> Value {
-        let shape = self.with_width(qkv, attention.heads.query * attention.heads.size);
-        self.push(Op::Attention(attention), &[qkv], shape)
+    pub(crate) fn rope(&mut self, input: Value, rotary: &Rotary, head_size: usize) -> Value {
+        self.push_alike(Op::Rope { rotary: rotary.clone(), head_size }, &[input])
+    }
+
+    pub(crate) fn matmul(&mut self, input: Value, weight: Weight) -> Value {
+        let shape = Shape { width: weight.rows, ..self.shape(input) };
+        self.push(Op::MatMul { weights: vec![weight], routing: None, bias: None }, &[input], shape)
+    }
+
+    pub(crate) fn bias(&mut self, input: Value, bias: Arc<[f32]>) -> Value {
+        self.push_alike(Op::Bias(bias), &[input])
+    }
+
+    pub(crate) fn add(&mut self, left: Value, right: Value) -> Value {
+        self.push_alike(Op::Add, &[left, right])
+    }
+
+    pub(crate) fn mul(&mut self, left: Value, right: Value) -> Value {
+        self.push_alike(Op::Mul, &[left, right])
+    }
+
+    /// Cuts each vector into parts of these widths.
+    pub(crate) fn split<const N: usize>(&mut self, input: Value, widths: [usize; N]) -> [Value; N] {
+        let mut end = 0;
+        widths.map(|width| {
+            end += width;
+            self.push(Op::Slice(end - width), &[input], Shape { width, ..self.shape(input) })
+        })
+    }
+
+    pub(crate) fn concat(&mut self, parts: &[Value]) -> Value {
+        let width = parts.iter().map(|&part| self.width(part)).sum();
+        self.push(Op::Concat, parts, Shape { width, ..self.shape(parts[0]) })
     }
 
     pub(crate) fn activate(&mut self, input: Value, function: Activation) -> Value {
-        self.push(Op::Activate { function, gated: false }, &[input], self.shapes[input.0])
+        self.push_alike(Op::Activate { function, gated: false }, &[input])
     }
 
-    pub(crate) fn gated(&mut self, gate_and_up: Value, function: Activation) -> Value {
-        let shape = self.with_width(gate_and_up, self.width(gate_and_up) / 2);
-        self.push(Op::Activate { function, gated: true }, &[gate_and_up], shape)
+    pub(crate) fn attention(&mut self, qkv: [Value; 3], attention: Attention) -> Value {
+        let (shape, joined) = (self.shape(qkv[0]), self.concat(&qkv));
+        self.push(Op::Attention { attention, norms: None, rotary: Rotary::default() }, &[joined], shape)
     }
 
-    pub(crate) fn route(&mut self, scores: Value, routing: Routing) -> Value {
-        self.push(Op::Route(routing), &[scores], self.with_width(scores, 2 * routing.used))
+    pub(crate) fn conv1d(&mut self, input: Value, taps: Arc<[[f32; MAX_TAPS]]>) -> Value {
+        self.push_alike(Op::Conv1d(taps), &[input])
     }
 
-    /// `weights` has the same matrices, by shape and format, for every expert.
-    pub(crate) fn experts(
+    pub(crate) fn top_k(&mut self, scores: Value, routing: Routing) -> Value {
+        self.push(Op::TopK(routing), &[scores], Shape { width: 2 * routing.used, scope: Scope::Tokens })
+    }
+
+    /// The product for each of a token's routes, with the matrix of that route's expert.
+    pub(crate) fn expert_matmul(
         &mut self,
-        inputs: [Value; 2],
-        weights: Vec<Vec<Matrix>>,
+        input: Value,
+        routes: Value,
+        weight: Weight,
         routing: Routing,
     ) -> Value {
-        let width = weights[0].iter().map(|matrix| matrix.rows).sum();
+        let shape = Shape { width: weight.rows, scope: Scope::Routes(routing.used) };
         self.push(
-            Op::Experts { weights, routing },
-            &inputs,
-            Shape { width, scope: Scope::Routes(routing.used) },
+            Op::MatMul { weights: vec![weight], routing: Some(routing), bias: None },
+            &[input, routes],
+            shape,
         )
     }
 
-    pub(crate) fn add_combined(&mut self, sum: Value, inputs: [Value; 2], routing: Routing) {
-        let (op, inputs) = (Op::Combine(routing), inputs.into());
-        self.nodes.push(Node { op, inputs, output: Some(sum), accumulates: true });
-    }
-
-    /// Adds a lookup, a norm or a product to `sum`. It must be the value just made, and is then gone.
-    pub(crate) fn add(&mut self, sum: Value, added: Value) {
-        for node in self.nodes.iter_mut().rev().filter(|node| node.output == Some(added)) {
-            assert!(matches!(node.op, Op::Embed { .. } | Op::Norm(_) | Op::Linear { .. }));
-            node.output = Some(sum);
-            if !std::mem::replace(&mut node.accumulates, true) {
-                return;
-            }
-        }
+    pub(crate) fn combine(&mut self, results: Value, routes: Value, routing: Routing) -> Value {
+        self.push(
+            Op::Combine(routing),
+            &[results, routes],
+            Shape { scope: Scope::Tokens, ..self.shape(results) },
+        )
     }
 
     pub(crate) fn pool(&mut self, input: Value, pooling: Pooling) -> Value {
-        self.push(Op::Pool(pooling), &[input], Shape { scope: Scope::Outputs, ..self.shapes[input.0] })
+        self.push(Op::Pool(pooling), &[input], Shape { scope: Scope::Outputs, ..self.shape(input) })
     }
 
     pub(crate) fn pick(&mut self, logits: Value) {
-        self.nodes.push(Node { op: Op::Pick, inputs: vec![logits], output: None, accumulates: false });
+        self.graph.nodes.push(Node { stage: self.stage, ..Node::new(Op::Pick, vec![logits], None) });
     }
 
-    /// Ends a stage. What follows needs nothing from before but `carried`.
-    pub(crate) fn cut(&mut self, carried: Value) {
-        self.cuts.push(Cut { next_node: self.nodes.len(), carried });
+    pub(crate) fn next_stage(&mut self) {
+        self.stage += 1;
     }
 
-    pub(crate) fn finish(self) -> Graph {
-        self.finish_keeping(&[])
+    /// `outputs` can be read after a step.
+    pub(crate) fn finish(mut self, outputs: &[Value]) -> (Graph, Weights) {
+        let sends = outputs
+            .iter()
+            .map(|&output| Node { stage: self.stage, ..Node::new(Op::Send, vec![output], None) });
+        self.graph.nodes.extend(sends);
+        (self.graph, self.weights)
     }
 
-    /// `kept` can all be read after a step.
-    pub(crate) fn finish_keeping(self, kept: &[Value]) -> Graph {
-        Graph::new(self.nodes, self.shapes, self.cuts, kept)
+    fn shape(&self, value: Value) -> Shape {
+        self.graph.shapes[value.0]
     }
 
-    fn with_width(&self, like: Value, width: usize) -> Shape {
-        Shape { width, ..self.shapes[like.0] }
+    /// Its output has the shape of its first input.
+    fn push_alike(&mut self, op: Op, inputs: &[Value]) -> Value {
+        self.push(op, inputs, self.shape(inputs[0]))
     }
 
     fn push(&mut self, op: Op, inputs: &[Value], shape: Shape) -> Value {
-        let output = self.input(shape);
-        self.nodes.push(Node { op, inputs: inputs.to_vec(), output: Some(output), accumulates: false });
+        let output = Value(self.graph.shapes.len());
+        let is_expert = matches!(op, Op::TopK(_) | Op::Combine(_)) || matches!(shape.scope, Scope::Routes(_));
+        self.graph.shapes.push(shape);
+        self.graph.nodes.push(Node {
+            stage: self.stage,
+            is_expert,
+            ..Node::new(op, inputs.into(), Some(output))
+        });
         output
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn values_share_a_buffer_only_when_they_are_not_alive_together() {
-        let mut builder = Builder::default();
-        let norm = Norm { gain: [1.0; 4].into(), bias: None, epsilon: 0.1 };
-        let kept = builder.input(Shape { width: 4, scope: Scope::Tokens });
-        let first = builder.norm(kept, norm.clone());
-        let second = builder.norm(first, norm.clone());
-        let third = builder.norm(second, norm.clone());
-        let fourth = builder.norm(kept, norm);
-        let graph = builder.finish();
-        assert_eq!([kept, first, second, third, fourth].map(|value| graph.buffer(value)), [0, 1, 2, 1, 1]);
     }
 }

@@ -1,74 +1,149 @@
-//! A whole model, as parts that run one after another, each on a device of its own.
+//! A whole model, as segments that run one after another, each on the device that its nodes were placed on.
 
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::{Backend, Batch, Fault, Graph, Prediction, StepTimes};
+use keel_core::{Batch, Fault, PerGroup, Prediction};
 
-pub(crate) struct Chain {
-    graph: Arc<Graph>,
-    parts: Vec<Segment>,
+use super::backend::Backend;
+use super::ops::Op;
+use super::subgraph::Subgraph;
+use super::times::StepTimes;
+
+pub(crate) struct Chain<B> {
+    parts: Vec<Part<B>>,
+    /// Which part runs each segment.
+    owners: Vec<usize>,
     can_split_batches: bool,
     announce: Announce,
+    /// The steps that have not been collected, oldest first. One that is still on its device has no predictions yet.
+    steps: VecDeque<Option<Vec<Prediction>>>,
 }
 
 /// Told the key of a device before that is called, so that even a crash or a hang is put down to the right one.
 pub(crate) type Announce = Arc<dyn Fn(&str) + Send + Sync>;
 
-/// The stages that one device runs.
-pub(crate) struct Segment {
-    pub first_stage: usize,
+/// What one device runs.
+pub(crate) struct Part<B> {
     /// What its faults are put down to.
     pub device: String,
-    pub backend: Box<dyn Backend>,
+    pub subgraph: Arc<Subgraph>,
+    pub backend: B,
 }
 
-impl Chain {
-    pub(crate) fn new(graph: Arc<Graph>, parts: Vec<Segment>, announce: Announce) -> Self {
-        Self { can_split_batches: !graph.needs_whole_sequences(), graph, parts, announce }
+impl<B: Backend> Chain<B> {
+    pub(crate) fn new(
+        parts: Vec<Part<B>>,
+        owners: Vec<usize>,
+        can_split_batches: bool,
+        announce: Announce,
+    ) -> Self {
+        Self { parts, owners, can_split_batches, announce, steps: VecDeque::new() }
     }
 
-    fn on_part<T>(
+    /// A step that one device takes whole is only queued there. Any other is run to its end.
+    pub(crate) async fn submit(&mut self, mut batch: Batch) -> Result<(), Fault> {
+        let is_queued = self.owners.len() == 1 && !self.must_split(&batch);
+        for index in 0..self.steps.len() {
+            if !is_queued && self.steps[index].is_none() {
+                self.steps[index] = Some(self.collect_queued().await?);
+            }
+        }
+        if let Some(Some(before)) = self.steps.back() {
+            batch.resolve(before);
+        }
+        if is_queued {
+            self.steps.push_back(None);
+            return self.on_part(0, async |backend| backend.submit(&batch, 0, &[]).await).await;
+        }
+        let (mut pieces, mut predictions) = (vec![batch], Vec::new());
+        while let Some(piece) = pieces.pop() {
+            if self.must_split(&piece) {
+                pieces.extend(piece.split_at(piece.tokens.len().next_power_of_two() / 2).into_iter().rev());
+            } else {
+                predictions.extend(self.run(&piece, None).await?);
+            }
+        }
+        self.steps.push_back(Some(predictions));
+        Ok(())
+    }
+
+    /// The predictions of the oldest step.
+    pub(crate) async fn collect(&mut self) -> Result<Vec<Prediction>, Fault> {
+        match self.steps.pop_front().ok_or_else(Fault::misunderstood)? {
+            Some(predictions) => Ok(predictions),
+            None => self.collect_queued().await,
+        }
+    }
+
+    pub(crate) async fn time(&mut self, batch: &Batch) -> Result<StepTimes, Fault> {
+        let mut times = StepTimes { tokens: batch.tokens.len(), ..StepTimes::default() };
+        self.run(batch, Some(&mut times)).await.map(|_| times)
+    }
+
+    pub(crate) async fn grow(&mut self, pages: PerGroup<usize>) -> Result<(), Fault> {
+        for part in 0..self.parts.len() {
+            self.on_part(part, async |backend| backend.grow(pages).await).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn backends(&self) -> impl Iterator<Item = &B> {
+        self.parts.iter().map(|part| &part.backend)
+    }
+
+    /// A dispatch cannot be cut short, so one that would take too long gets fewer tokens.
+    fn must_split(&self, batch: &Batch) -> bool {
+        batch.tokens.len() > 1
+            && self.can_split_batches
+            && self.backends().any(|backend| backend.is_too_long(batch))
+    }
+
+    async fn collect_queued(&mut self) -> Result<Vec<Prediction>, Fault> {
+        Ok(self.on_part(0, async |backend| backend.collect().await).await?.predictions)
+    }
+
+    /// Runs every segment, and carries the values that cross between them through the host.
+    async fn run(
+        &mut self,
+        batch: &Batch,
+        mut times: Option<&mut StepTimes>,
+    ) -> Result<Vec<Prediction>, Fault> {
+        let (mut carried, mut predictions) = (HashMap::<_, Vec<f32>>::new(), Vec::new());
+        for (segment, part) in self.owners.clone().into_iter().enumerate() {
+            let subgraph = Arc::clone(&self.parts[part].subgraph);
+            let nodes = || subgraph.segment(segment).iter();
+            let sent: Vec<_> =
+                nodes().filter(|node| matches!(node.op, Op::Send)).map(|node| node.inputs[0]).collect();
+            let receive = |backend: &mut B| {
+                let mut received =
+                    nodes().filter(|node| matches!(node.op, Op::Receive)).filter_map(|node| node.output);
+                received.try_for_each(|value| backend.write(value, &carried[&value]))
+            };
+            let results = self.on_part(part, async |backend| {
+                if let Some(times) = times.as_deref_mut() {
+                    receive(backend)?;
+                    backend.time(batch, segment, times).await?;
+                }
+                receive(backend)?;
+                backend.step(batch, segment, &sent).await
+            });
+            let results = results.await?;
+            carried.extend(sent.into_iter().zip(results.values));
+            predictions = results.predictions;
+        }
+        Ok(predictions)
+    }
+
+    async fn on_part<T>(
         &mut self,
         index: usize,
-        work: impl FnOnce(&mut dyn Backend) -> Result<T, Fault>,
+        work: impl AsyncFnOnce(&mut B) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         if self.parts.len() > 1 {
             (self.announce)(&self.parts[index].device);
         }
         let part = &mut self.parts[index];
-        work(&mut *part.backend).map_err(|fault| fault.on(&part.device))
-    }
-
-    pub(crate) fn step(&mut self, batch: &Batch) -> Result<Vec<Prediction>, Fault> {
-        // A dispatch cannot be cut short, so one that would take too long gets fewer tokens.
-        if batch.tokens.len() > 1
-            && self.can_split_batches
-            && self.parts.iter().any(|part| part.backend.is_too_long(batch))
-        {
-            let [first, second] = batch.split_at(batch.tokens.len().next_power_of_two() / 2);
-            return Ok([self.step(&first)?, self.step(&second)?].concat());
-        }
-        self.run(batch, |backend| backend.step(batch))
-    }
-
-    pub(crate) fn time(&mut self, batch: &Batch) -> Result<StepTimes, Fault> {
-        let mut times = StepTimes { tokens: batch.tokens.len(), ..StepTimes::default() };
-        self.run(batch, |backend| backend.time(batch, &mut times)).map(|()| times)
-    }
-
-    /// Has each part `work` on what the one before left, and gives the last one's result.
-    fn run<T>(
-        &mut self,
-        batch: &Batch,
-        mut work: impl FnMut(&mut dyn Backend) -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
-        let mut result = self.on_part(0, &mut work)?;
-        for next in 1..self.parts.len() {
-            let carried = self.graph.cuts[self.parts[next].first_stage - 1].carried;
-            let vectors = self.on_part(next - 1, |backend| backend.read(carried, batch.tokens.len()))?;
-            result =
-                self.on_part(next, |backend| backend.write(carried, &vectors).and_then(|()| work(backend)))?;
-        }
-        Ok(result)
+        work(&mut part.backend).await.map_err(|fault| fault.on(&part.device))
     }
 }

@@ -1,68 +1,99 @@
-//! The operations.
+//! The operations. A field marked "fused" is set by `fuse.rs` alone.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Token;
-use crate::format::Matrix;
+use keel_core::{CacheGroup, Token};
+use keel_shaders::layout::MAX_TAPS;
+
+use super::weights::Weight;
 
 #[derive(Clone)]
 pub(crate) enum Op {
     /// A row of `table` for each token, times `scale`.
     Embed {
-        table: Matrix,
+        table: Weight,
         by: Lookup,
         scale: f32,
     },
     Norm(Norm),
-    /// The input times the rows of all `weights`, one matrix after another.
-    Linear {
-        weights: Vec<Matrix>,
+    /// The RMS norm of each head, which is as wide as the gain.
+    HeadNorm(Norm),
+    Rope {
+        rotary: Rotary,
+        head_size: usize,
+    },
+    /// With `routing`, each route is multiplied by its expert's matrix, and the second input is the routes.
+    MatMul {
+        /// Fused: several, whose products lie side by side.
+        weights: Vec<Weight>,
+        routing: Option<Routing>,
+        /// Fused.
         bias: Option<Arc<[f32]>>,
     },
-    /// Self-attention over a KV cache of its own, from queries, keys and values side by side.
-    Attention(Attention),
-    /// If `gated`, the result for the input's first half multiplies its second half.
+    Bias(Arc<[f32]>),
+    Add,
+    Mul,
+    /// The part of each vector from this place on, as wide as the output.
+    Slice(usize),
+    Concat,
     Activate {
         function: Activation,
+        /// Fused: the result for the input's first half multiplies its second half.
         gated: bool,
     },
-    /// From a score for each expert to a token's routes: their shares, and then their experts.
-    Route(Routing),
-    /// Like `Linear`, for each route with the weights of its expert. Its second input is the routes.
-    Experts {
-        weights: Vec<Vec<Matrix>>,
-        routing: Routing,
+    /// Self-attention over a KV cache of its own, from queries, keys and values side by side.
+    Attention {
+        attention: Attention,
+        /// Fused: the norms of each query and of each key.
+        norms: Option<[Norm; 2]>,
+        /// Fused: what turns them after that.
+        rotary: Rotary,
     },
+    /// A causal convolution of each channel along its sequence. The last tap is for the token itself.
+    Conv1d(Arc<[[f32; MAX_TAPS]]>),
+    /// From a score for each expert to a token's routes: their shares, and then their experts.
+    TopK(Routing),
     /// Sums each token's routes by their shares. Its second input is the routes.
     Combine(Routing),
     /// Narrows a value from tokens to outputs.
     Pool(Pooling),
     /// Takes the logits, or an embedding, and makes the step's predictions.
     Pick,
+    /// Its output is written from outside the device, before its segment runs.
+    Receive,
+    /// Its input can be read from outside the device, after its segment has run.
+    Send,
 }
 
 impl Op {
     pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::Embed { .. } => "embed",
-            Self::Norm(_) => "norm",
-            Self::Linear { .. } => "product",
-            Self::Attention(_) => "attention",
+            Self::Norm(_) | Self::HeadNorm(_) => "norm",
+            Self::Rope { .. } => "rope",
+            Self::MatMul { routing: None, .. } => "product",
+            Self::Bias(_) | Self::Add | Self::Mul | Self::Slice(_) | Self::Concat => "elementwise",
             Self::Activate { .. } => "activate",
-            Self::Route(_) | Self::Experts { .. } | Self::Combine(_) => "experts",
+            Self::Attention { .. } => "attention",
+            Self::Conv1d(_) => "conv",
+            Self::TopK(_) | Self::MatMul { .. } | Self::Combine(_) => "experts",
             Self::Pool(_) => "pool",
             Self::Pick => "pick",
+            Self::Receive | Self::Send => "transfer",
         }
     }
 
-    pub(crate) fn matrices(&self) -> Vec<&Matrix> {
+    pub(crate) fn weights(&self) -> &[Weight] {
         match self {
-            Self::Embed { table, .. } => vec![table],
-            Self::Linear { weights, .. } => weights.iter().collect(),
-            Self::Experts { weights, .. } => weights.iter().flatten().collect(),
-            _ => Vec::new(),
+            Self::Embed { table, .. } => std::slice::from_ref(table),
+            Self::MatMul { weights, .. } => weights,
+            _ => &[],
         }
+    }
+
+    pub(crate) fn attention(&self) -> Option<Attention> {
+        if let Self::Attention { attention, .. } = self { Some(*attention) } else { None }
     }
 }
 
@@ -108,12 +139,9 @@ pub(crate) enum Pooling {
     Mean,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Attention {
     pub heads: Heads,
-    /// RMS norms of each query and of each key, before they are turned.
-    pub norms: Option<[Norm; 2]>,
-    pub rotary: Rotary,
     pub scale: f32,
     pub soft_cap: Option<f32>,
     pub mask: Mask,
@@ -130,6 +158,10 @@ pub(crate) enum Mask {
 }
 
 impl Mask {
+    pub(crate) fn group(self) -> CacheGroup {
+        if let Self::Window(_) = self { CacheGroup::Window } else { CacheGroup::Full }
+    }
+
     pub(crate) fn of(self, token: Token) -> Range<usize> {
         let end = token.position as usize + 1;
         match self {
@@ -164,11 +196,11 @@ impl Heads {
 }
 
 /// Rotary position embedding. The default turns nothing.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rotary {
     /// Radians per position, for each pair that turns. The rest of a head is left as it is.
     pub frequencies: Arc<[f64]>,
-    /// LongRoPE: those for a model that is loaded with more than this much context.
+    /// LongRoPE: those for a sequence of more than this many tokens.
     pub long: Option<(usize, Arc<[f64]>)>,
     pub pairing: Pairing,
     /// Multiplies the pairs that turn.
@@ -182,9 +214,9 @@ impl Default for Rotary {
 }
 
 impl Rotary {
-    pub(crate) fn frequencies_for(&self, context: usize) -> &[f64] {
+    pub(crate) fn frequencies_for(&self, is_long: bool) -> &[f64] {
         match &self.long {
-            Some((beyond, long)) if context > *beyond => long,
+            Some((_, long)) if is_long => long,
             _ => &self.frequencies,
         }
     }

@@ -92,6 +92,6 @@ impl Model {
     #[doc(hidden)]
     pub fn render(&self, request: &Request) -> Result<(String, Vec<u32>)> {
         request.validate()?;
-        self.prompter.whole(request, self.context)
+        self.prompter.whole(request, self.context())
     }
 }

@@ -61,7 +61,7 @@ impl Model {
             return Err(Error::Invalid(format!("dimensions is {dimensions}, and must be from 1 to {width}")));
         }
         let (framing, mut counts) = (self.prompter.tokenizer.framing(), Vec::new());
-        let room = self.context.saturating_sub(framing.around(&[&[]]).len());
+        let room = self.context().saturating_sub(framing.around(&[&[]]).len());
         let sequences = texts.iter().map(|text| {
             let ids = self.prompter.tokenizer.encode(text.as_ref(), true);
             let kept = if options.truncate { ids.len().min(room) } else { ids.len() };
@@ -112,8 +112,8 @@ impl Model {
         let (mut queued, mut vectors) = (VecDeque::new(), Vec::new());
         let wait = |vector: mpsc::Receiver<_>| vector.recv().unwrap_or(Err(Error::Stopped));
         for (tokens, second) in sequences {
-            if tokens.len() > self.context {
-                return Err(Error::PromptTooLong { tokens: tokens.len(), context: self.context });
+            if tokens.len() > self.context() {
+                return Err(Error::PromptTooLong { tokens: tokens.len(), context: self.context() });
             }
             if tokens.is_empty() || tokens.iter().any(|&id| id as usize >= self.info.vocabulary) {
                 return Err(Error::Invalid("a text is empty, or has a token that the model lacks".into()));

@@ -16,15 +16,17 @@ pub use embed::{EmbedOptions, Embedding, Relevance};
 pub use info::ModelInfo;
 pub use inspect::Inspection;
 pub(crate) use inspect::checked;
+use keel_core::StepBudget;
 pub use options::{KvCache, LoadOptions};
 use prompt::Prompter;
 pub use tokens::{TokenizeOptions, Tokenizer};
 
 use crate::arch::{self, Network, Task};
-use crate::device::{DeviceStatus, Job, MemoryPlan, Policy, StepBudget, crowded_adapters};
+use crate::device::{DeviceStatus, Job, MemoryPlan, Policy, crowded_adapters};
 use crate::error::{Error, Problem, Result};
 use crate::format::{Checkpoint, Location, Source};
-use crate::generate::{Engine, Event, Generation, Request, Ticket};
+use crate::generate::{Engine, Event, Extent, Generation, Request, Ticket};
+use crate::graph::Fusion;
 
 /// A model, ready to answer. Clones share it, and it is unloaded when the last is dropped.
 #[derive(Clone)]
@@ -32,7 +34,8 @@ pub struct Model {
     engine: Arc<Engine>,
     prompter: Arc<Prompter>,
     info: Arc<ModelInfo>,
-    context: usize,
+    /// What this handle, or else the options that it was loaded with, asked for.
+    asked_context: Option<usize>,
     tells_segments_apart: bool,
 }
 
@@ -40,7 +43,7 @@ impl std::fmt::Debug for Model {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.debug_struct("Model")
             .field("info", &self.info)
-            .field("context", &self.context)
+            .field("context", &self.context())
             .finish_non_exhaustive()
     }
 }
@@ -69,10 +72,15 @@ pub(crate) fn job_for(Source(location): Source, options: &LoadOptions) -> Result
 }
 
 impl MemoryPlan {
-    /// What a model would take on one GPU if it were loaded with `options`. No device is touched.
+    /// What a model would take on one GPU if it were loaded with `options`, before its KV cache has grown. No device is
+    /// touched.
     pub fn of(source: impl Into<Source>, options: &LoadOptions) -> Result<Self> {
         let job = job_for(source.into(), options)?;
-        Ok(Self::new(&job.graph, job.capacity(StepBudget::HARDWARE, job.cache), true))
+        Ok(Self::new(
+            &job.graph.whole(Fusion::On),
+            job.capacity(StepBudget::HARDWARE, job.cache, job.min_context),
+            true,
+        ))
     }
 }
 
@@ -105,7 +113,7 @@ impl Model {
         let job = options.job(location, &checkpoint, network)?;
         checkpoint.notices.and(&prompter.notices).announce();
         Ok(Self {
-            context: job.context,
+            asked_context: options.context,
             engine: Engine::start(job, policy)?,
             prompter: Arc::new(prompter),
             info: Arc::new(info),
@@ -118,9 +126,16 @@ impl Model {
         &self.info
     }
 
-    /// The most tokens in a prompt and its answer together.
+    /// The most tokens in a prompt and its answer together. [`DeviceStatus`] says what limits it.
     pub fn context(&self) -> usize {
-        self.context
+        self.engine.context().min(self.asked_context.unwrap_or(usize::MAX))
+    }
+
+    /// Another handle on the same loaded model, whose requests have at most `context` tokens. With none, they have all
+    /// that there is room for.
+    #[must_use]
+    pub fn with_context(&self, context: Option<usize>) -> Self {
+        Self { asked_context: context, ..self.clone() }
     }
 
     /// Where the model is running now. That can change after a fault.
@@ -145,7 +160,9 @@ impl Model {
         sink: impl FnMut(Result<Event>) + Send + 'static,
     ) -> Result<Ticket> {
         self.require(Task::Generate)?;
-        let (tokens, answer) = self.prompter.begin(request, self.context, sink)?;
+        let context = self.context();
+        let assured = context.min(self.asked_context.unwrap_or(LoadOptions::DEFAULT_MIN_CONTEXT));
+        let (tokens, answer) = self.prompter.begin(request, Extent { context, assured }, sink)?;
         self.engine.submit(tokens, answer)
     }
 }

@@ -2,13 +2,13 @@
 
 use keel_shaders::CacheFormat;
 
-use super::ModelInfo;
 use crate::arch::Network;
 use crate::device::{DeviceOptions, Job, Policy};
 use crate::error::{Error, Result};
 use crate::format::{Checkpoint, Location};
 
-const DEFAULT_CONTEXT: usize = 4096;
+/// Page tables are sized for the whole context, so a file cannot have them sized for billions of tokens unasked.
+const MAX_DEFAULT_CONTEXT: usize = 1 << 20;
 const DEFAULT_PARALLEL: usize = 8;
 const MAX_PARALLEL: usize = 64;
 
@@ -18,9 +18,12 @@ const MAX_PARALLEL: usize = 64;
 pub struct LoadOptions {
     /// Which devices may run it.
     pub device: DeviceOptions,
-    /// The most tokens in a prompt and its answer together. Requests that run at once share this
-    /// much KV cache. Default 4,096; never more than the model was trained for.
+    /// The most tokens in a prompt and its answer together. Requests that run at once share this much KV cache. It is
+    /// never more than the model was trained for. Default: as much of that as fits beside the weights, in a cache that
+    /// grows with use.
     pub context: Option<usize>,
+    /// Without a `context`, the least to have, even if layers must go to slower devices for it. Default 4,096.
+    pub min_context: Option<usize>,
     /// The most requests to run at once, from 1 to 64. Others wait their turn. Default 8.
     pub parallel: Option<usize>,
     /// The most layers to put on GPUs; the CPU takes the rest. With 0, no graphics driver is loaded.
@@ -57,6 +60,9 @@ impl std::str::FromStr for KvCache {
 }
 
 impl LoadOptions {
+    /// The default of [`LoadOptions::min_context`].
+    pub const DEFAULT_MIN_CONTEXT: usize = 4096;
+
     /// Checks the options and their environment variables, as loading would, and touches no device.
     #[doc(hidden)]
     pub fn validate(&self) -> Result<()> {
@@ -69,16 +75,10 @@ impl LoadOptions {
         self.parallel.unwrap_or(DEFAULT_PARALLEL)
     }
 
-    /// Options that would load this model alike are equal once they are settled.
-    #[doc(hidden)]
-    pub fn settled(&self, info: &ModelInfo) -> Self {
-        let context = Some(self.context.unwrap_or(DEFAULT_CONTEXT).min(info.trained_context));
-        Self { context, gpu_layers: self.gpu_layers.filter(|count| *count < info.layers), ..self.clone() }
-    }
-
-    /// The context, and the requests that share it.
+    /// The least context, and the requests that share it.
     fn sizes(&self) -> Result<(usize, usize)> {
-        let (context, sequences) = (self.context.unwrap_or(DEFAULT_CONTEXT), self.running());
+        let (context, sequences) =
+            (self.context.or(self.min_context).unwrap_or(Self::DEFAULT_MIN_CONTEXT), self.running());
         if context < 2 {
             return Err(Error::Invalid(format!("the context size is {context}, and must be 2 or more")));
         }
@@ -92,12 +92,20 @@ impl LoadOptions {
 
     pub(crate) fn job(&self, location: Location, checkpoint: &Checkpoint, network: Network) -> Result<Job> {
         let (context, sequences) = self.sizes()?;
+        let (traits, trained) = (network.graph.traits(sequences), network.settings.context);
+        let min_context = context.min(trained);
+        // A model that takes each text in one step needs scratch for all of its context from the start.
+        let grows = self.context.is_none() && !traits.needs_whole_sequences;
+        let max_context = if grows { trained.min(MAX_DEFAULT_CONTEXT).max(min_context) } else { min_context };
         Ok(Job {
             location,
             fingerprint: checkpoint.fingerprint(),
             graph: network.graph,
-            context: context.min(network.settings.context),
-            sequences,
+            traits,
+            min_context,
+            max_context,
+            max_tokens: max_context * if grows { sequences } else { 1 },
+            has_whole_context: max_context == trained,
             cache: if self.kv_cache == KvCache::Q8_0 { CacheFormat::Q8 } else { CacheFormat::F16 },
             gpu_layers: self.gpu_layers,
         })

@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 use super::Features;
 use super::fit::fit;
 use crate::chat::{ChatTemplate, Conversation, Dialect, PLAIN_MARKER, Reader, Template, Writer};
+use crate::constrain::{Calls, Constraint, Lexicon, grammar};
 use crate::conversation::{Message, Think, ToolChoice};
 use crate::error::{Error, Problem, Result};
 use crate::format::{Checkpoint, Notices};
-use crate::generate::{Answer, Contract, Event, Input, Prompt, Request};
-use crate::sample::{Calls, Constraint, Lexicon, grammar};
+use crate::generate::{Answer, Contract, Event, Extent, Input, Prompt, Request};
 use crate::tokenizer::{Tokenizer, Vocabulary};
 
 /// Text up to this long is always tokenized, so that it can be shortened, or refused with its exact count.
@@ -117,11 +117,11 @@ impl Prompter {
     pub(super) fn begin(
         &self,
         mut request: Request,
-        context: usize,
+        extent: Extent,
         sink: impl FnMut(Result<Event>) + Send + 'static,
     ) -> Result<(Vec<u32>, Answer)> {
         request.validate()?;
-        let (text, whole) = self.whole(&request, context)?;
+        let (text, whole) = self.whole(&request, extent.context)?;
         let biased = request.sampling.logit_bias.iter().map(|(id, _)| id);
         if let Some(id) = whole.iter().chain(biased).find(|&&id| id as usize >= self.rows) {
             return Err(Error::Invalid(format!(
@@ -130,7 +130,7 @@ impl Prompter {
             )));
         }
         let length = whole.len();
-        let (tokens, cuts) = fit(self, &request, whole, context)?;
+        let (tokens, cuts) = fit(self, &request, whole, extent.context)?;
 
         let marker = self.writer(&request).dialect().calls.clone().unwrap_or(PLAIN_MARKER.into());
         let tags = self.thinking_tags(&request).cloned();
@@ -152,7 +152,7 @@ impl Prompter {
             lexicon: has_strict_tools.then(|| self.lexicon()).transpose()?,
             cuts,
         };
-        Ok((tokens, Answer::new(request, prompt, Arc::clone(&self.tokenizer), context, sink)))
+        Ok((tokens, Answer::new(request, prompt, Arc::clone(&self.tokenizer), extent, sink)))
     }
 
     /// The request's text and its tokens, however many they are.

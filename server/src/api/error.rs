@@ -96,6 +96,7 @@ impl From<Error> for ApiError {
             }
             Error::Invalid(_) | Error::Template(_) => Self::bad_request(error.to_string()),
             Error::Violation(_) => Self::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string()),
+            Error::OutOfMemory { .. } => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
             _ => Self::internal(error),
         }
     }

@@ -145,6 +145,7 @@ impl Pool {
 
     fn join(self: &Arc<Self>, loaded: &mut Loaded, wish: Wish) -> Lease {
         (loaded.entry, loaded.keep_alive) = (wish.entry, wish.keep_alive.unwrap_or(loaded.keep_alive));
+        loaded.model = loaded.model.with_context(wish.options.context);
         loaded.users += 1;
         loaded.renew();
         Lease { model: loaded.model.clone(), _using: Using { pool: Arc::clone(self), id: loaded.id } }
@@ -155,7 +156,7 @@ impl Pool {
             free(displaced.into_iter().collect()).await;
             self.make_room(&wish).await;
             log::info!("loading {}", wish.entry.name);
-            let (source, options) = (wish.entry.source.clone(), wish.options.clone());
+            let (source, options) = (wish.entry.source.clone(), wish.for_loading());
             let model = spawn_blocking(move || Model::load_with(source, &options))
                 .await
                 .unwrap_or(Err(Error::Stopped));
@@ -194,7 +195,7 @@ impl Pool {
     /// Unloads idle models from the GPUs for as long as the wished one would otherwise land on something slower.
     async fn make_room(&self, wish: &Wish) {
         while self.state().idlest_on(|_| true).is_some() {
-            let (source, options) = (wish.entry.source.clone(), wish.options.clone());
+            let (source, options) = (wish.entry.source.clone(), wish.for_loading());
             // A model that cannot be planned cannot be loaded either, and that says why.
             let Ok(Ok(crowded)) = spawn_blocking(move || Model::crowded_adapters(source, &options)).await
             else {

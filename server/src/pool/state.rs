@@ -30,10 +30,20 @@ pub(super) struct Wish {
     pub keep_alive: Option<KeepAlive>,
 }
 
+impl Wish {
+    /// Its own context is only the least, so that requests for others can share the model.
+    pub(super) fn for_loading(&self) -> LoadOptions {
+        let mut options = self.options.clone();
+        options.min_context = options.context.take();
+        options
+    }
+}
+
 #[derive(Clone)]
 pub struct Loaded {
     /// What it was last asked for as. Names with the same weights share a model.
     pub entry: Entry,
+    /// With the context that it was last asked for.
     pub model: Model,
     pub expires: SystemTime,
     /// That of the wish that loaded it.
@@ -58,8 +68,17 @@ impl Loaded {
 
     fn grants(&self, Wish { entry, options, .. }: &Wish) -> bool {
         let info = self.model.info();
+        let settled = |options: &LoadOptions| {
+            let mut settled = options.clone();
+            settled.context = None;
+            settled.gpu_layers = options.gpu_layers.filter(|count| *count < info.layers);
+            settled
+        };
+        // Only a context that there is no room for is worth moving layers for.
+        let owed = options.context.unwrap_or(LoadOptions::DEFAULT_MIN_CONTEXT).min(info.trained_context);
         self.entry.source.has_the_files_of(&entry.source)
-            && self.options.settled(info) == options.settled(info)
+            && settled(&self.options) == settled(options)
+            && owed <= self.model.with_context(None).context()
     }
 }
 

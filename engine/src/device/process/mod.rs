@@ -14,13 +14,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 pub use child::serve_worker;
+use keel_core::{Fault, FaultKind};
 pub use secrets::withhold_secrets;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::protocol::{Call, Message};
 use super::worker::{Worker, crash};
-use crate::graph::{Fault, FaultKind};
 
 /// A child starts by writing this, so that another program or release is not taken for a worker.
 const GREETING: &str = concat!("keel worker ", env!("CARGO_PKG_VERSION"), "\n");

@@ -3,10 +3,11 @@
 //! Those threads are woken for every dispatch, which in decode lasts a fraction of a millisecond. In a
 //! virtual machine Linux tends to wake them all on one core, and they finish before it moves any.
 
+use keel_core::Fault;
+
 use crate::device::protocol::{Call, Reply};
 use crate::device::session::Session;
 use crate::device::worker::{Handler, Signals};
-use crate::graph::Fault;
 
 /// For a worker process only, where every thread that appears while a device opens is a driver's.
 pub(super) struct Spreading {

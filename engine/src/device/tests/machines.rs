@@ -1,5 +1,9 @@
 //! Devices and memory on machines that are only described.
 
+use keel_core::{Fault, FaultKind};
+
+use keel_core::{Candidate, PerGroup, StepBudget};
+
 use super::rig::{Rig, adapter, one_heap};
 use crate::device::host::Host;
 use crate::device::link::Link;
@@ -8,9 +12,9 @@ use crate::device::overflow;
 use crate::device::placement::Demand;
 use crate::device::planning::Rooms;
 use crate::device::room::{MemoryLimit, Room, blame_memory};
-use crate::device::{Job, StepBudget, crowded_adapters, doctor};
+use crate::device::{Job, crowded_adapters, doctor};
 use crate::gpu::{AdapterInfo, Api, Class, Heap, MatrixShape, Memory};
-use crate::graph::{Fault, FaultKind, Op};
+use crate::graph::{Capacity, Op};
 use crate::model::job_for;
 use crate::testing::fixture;
 use crate::{LoadOptions, Model};
@@ -22,7 +26,7 @@ const GIB: u64 = 1 << 30;
 fn job() -> Job {
     let mut job = job_for(fixture("architectures/gemma3_text.gguf").into(), &LoadOptions::default()).unwrap();
     for node in &mut job.graph.nodes {
-        if let Op::Attention(attention) = &mut node.op {
+        if let Op::Attention { attention, .. } = &mut node.op {
             attention.heads.size = 128;
         }
     }
@@ -35,10 +39,14 @@ fn plan(rig: &Rig, list: &str, bytes: u64) -> Result<Vec<(String, u64)>, String>
     let (job, policy) = (job(), rig.policy(list));
     let mut demand = Demand {
         graph: &job.graph,
-        capacity: job.capacity(StepBudget::HARDWARE, job.cache),
+        capacity: Capacity {
+            pages: PerGroup([1; 3]),
+            ..job.capacity(StepBudget::HARDWARE, job.cache, job.min_context)
+        },
+        fusion: policy.fusion,
         gpu_layers: None,
     };
-    demand.capacity.pages = (bytes / (demand.whole().cache / demand.capacity.pages as u64)) as usize;
+    demand.capacity.pages = PerGroup([(bytes / demand.whole().cache) as usize; 3]);
     let mut link = Link::new(&policy);
     let devices = policy.list.resolve(&link.adapters().0).0;
     let rooms = Rooms::survey(&mut link, &policy, &devices, demand, 0).unwrap();

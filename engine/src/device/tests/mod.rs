@@ -1,16 +1,17 @@
 //! Probing and recovery, under injected faults.
 
+mod growth;
 mod machines;
 mod rig;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use keel_core::FaultKind;
 use keel_shaders::Capabilities;
 use rig::{Moment, Rig, Strike};
 
 use super::room::MemoryLimit;
-use crate::graph::FaultKind;
 use crate::{Error, Generation, Model, Request};
 
 const DRIVER: Strike = Strike::Fault(FaultKind::Driver);

@@ -4,6 +4,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use keel_core::Candidate;
+use keel_core::{Fault, FaultKind};
 use keel_shaders::{CacheFormat, Capabilities, Variant};
 
 use crate::device::host::Host;
@@ -16,7 +18,7 @@ use crate::device::worker::{Handler, Signals, Worker};
 use crate::device::{DeviceOptions, Policy};
 use crate::gpu::probe::{Measured, Timing};
 use crate::gpu::{AdapterInfo, Api, Class, Heap, Memory};
-use crate::graph::{Announce, Fault, FaultKind};
+use crate::graph::Announce;
 use crate::testing::fixture;
 use crate::{LoadOptions, Model, Result, Source};
 
@@ -31,6 +33,7 @@ pub(super) enum Moment {
     /// A wrong result here makes the second twice as fast as the first.
     Race([&'static Variant; 2]),
     Load(Place),
+    Grow,
     Step(Place),
 }
 
@@ -100,7 +103,11 @@ impl Rig {
     }
 
     pub(super) fn load(&self, list: &str) -> Result<Model> {
-        Model::load_under(Source::from(fixture("llama.gguf")).0, &LoadOptions::default(), self.policy(list))
+        self.load_with("llama.gguf", &LoadOptions::default(), list)
+    }
+
+    pub(super) fn load_with(&self, name: &str, options: &LoadOptions, list: &str) -> Result<Model> {
+        Model::load_under(Source::from(fixture(name)).0, options, self.policy(list))
     }
 
     pub(super) fn policy(&self, list: &str) -> Policy {
@@ -167,7 +174,7 @@ impl Handler for Faulty {
                 Moment::Race(variants.each_ref().map(|name| Variant::named(name).unwrap()))
             }
             Call::Load { parts, capacity, .. } => {
-                let gpu = &parts[parts.len() - 1].gpu;
+                let gpu = &parts[0].gpu;
                 self.place = Place {
                     device: gpu.as_ref().map_or("cpu".into(), |(target, _)| target.adapter.name.clone()),
                     capabilities: gpu.iter().map(|(_, choices)| choices.capabilities()).collect(),
@@ -176,6 +183,7 @@ impl Handler for Faulty {
                 };
                 Moment::Load(self.place.clone())
             }
+            Call::Grow(_) => Moment::Grow,
             Call::Step(_) | Call::Time(_) => Moment::Step(self.place.clone()),
         };
         let strike = (self.script.lock().unwrap())(&moment);
@@ -206,9 +214,9 @@ impl Handler for Faulty {
             (_, Moment::Race([first, second])) => {
                 Ok(Reply::Raced(if strike.is_some() { 0.5 } else { seconds(second) / seconds(first) }))
             }
-            (Call::Load { location, fingerprint, capacity, mut parts }, _) => {
+            (Call::Load { location, fingerprint, capacity, fusion, mut parts }, _) => {
                 parts.iter_mut().for_each(|part| part.gpu = None);
-                self.session.handle(Call::Load { location, fingerprint, capacity, parts })
+                self.session.handle(Call::Load { location, fingerprint, capacity, fusion, parts })
             }
             (call, _) => self.session.handle(call),
         }

@@ -1,58 +1,50 @@
 //! The dispatches of attention: RoPE, and then the kernels for decode and for prefill.
 
-use std::f64::consts::TAU;
-
+use keel_core::Fault;
 use keel_shaders::{Kernel, layout};
-use wgpu::Buffer;
 
-use super::{Lowering, Operand};
+use super::lowering::Lowering;
+use super::vectors::rates;
 use crate::gpu::context::Access::{Read, Write};
 use crate::gpu::dispatch::{Extent, Over};
-use crate::gpu::requirements::heads_together;
-use crate::gpu::{Context, Requirement, sizes};
-use crate::graph::{Attention, Capacity, Fault, FaultKind, Graph, Mask, Pairing};
-
-/// Mesa's software driver silently ends a lane's loops after 65,535 turns, which attention would
-/// pass in a longer context.
-const LONGEST_SOFTWARE_CONTEXT: usize = 32_768;
-
-pub(super) fn caches(
-    context: &Context,
-    graph: &Graph,
-    capacity: Capacity,
-) -> Result<Vec<[Buffer; 2]>, Fault> {
-    if context.is_software && capacity.context > LONGEST_SOFTWARE_CONTEXT {
-        let detail =
-            format!("a software adapter takes a context of at most {LONGEST_SOFTWARE_CONTEXT} tokens");
-        return Err(Fault::new(FaultKind::Permanent, detail));
-    }
-    let plane = |heads| {
-        context.storage("at this context size, a layer's KV cache", sizes::cache_plane(heads, capacity))
-    };
-    graph.caches().into_iter().map(|heads| Ok([plane(heads)?, plane(heads)?])).collect()
-}
+use crate::gpu::requirements::{Requirement, heads_together};
+use crate::gpu::sizes;
+use crate::graph::{Attention, Mask, Node, Norm, Pairing, Rotary};
 
 impl Lowering<'_> {
     pub(super) fn attention(
         &mut self,
-        attention: &Attention,
-        input: &Operand,
-        output: &Operand,
+        node: &Node,
+        attention: Attention,
+        norms: Option<&[Norm; 2]>,
+        rotary: &Rotary,
     ) -> Result<(), Fault> {
-        let (&Attention { heads, mask, .. }, capacity) = (attention, self.capacity);
+        let Attention { heads, scale, soft_cap, mask } = attention;
+        let ([input, output], capacity) = (self.ends(node), self.capacity);
         let requirement = |kernel| Requirement::heads(kernel, heads, capacity.cache);
-        let [keys, values] = self.caches[0].clone();
-        self.caches.rotate_left(1);
-        let queries = self.scratch("the queries", sizes::queries(heads, capacity))?;
-        let parameters = self.parameters(attention, output);
+        let [keys, values] = [0, 1].map(|plane| self.caches[node.cache][plane].clone());
+        let queries = self.scratch("the queries", move |capacity| sizes::queries(heads, capacity))?;
+        let parameters = layout::Heads {
+            query_heads: heads.query as u32,
+            kv_heads: heads.kv as u32,
+            stride: output.stride,
+            pairs: rotary.frequencies.len() as u32,
+            paired_by_halves: (rotary.pairing == Pairing::Halves).into(),
+            magnitude: rotary.magnitude,
+            epsilon: norms.map_or(0.0, |[query, _]| query.epsilon),
+            score_scale: scale,
+            soft_cap: soft_cap.unwrap_or(0.0),
+            window: match mask {
+                Mask::Causal => u32::MAX,
+                Mask::Window(window) => window as u32,
+                Mask::Whole => 0,
+            },
+            max_singles: capacity.outputs as u32,
+            cache_group: mask.group() as u32,
+        };
 
-        let frequencies = attention.rotary.frequencies_for(capacity.context);
-        let turns = frequencies
-            .iter()
-            .map(|frequency| ((frequency / TAU).rem_euclid(1.0) * 2f64.powi(32)).round() as u64 as u32);
-        let gains =
-            attention.norms.iter().flatten().flat_map(|norm| norm.gain.iter().map(|gain| gain.to_bits()));
-        let constants = self.uploader.constant(&turns.chain(gains).collect::<Vec<_>>())?;
+        let gains = norms.into_iter().flatten().flat_map(|norm| norm.gain.iter().map(|gain| gain.to_bits()));
+        let constants = self.uploader.constant(&rates(rotary).chain(gains).collect::<Vec<_>>())?;
         let operands =
             [(Read, &constants), (Read, &input.buffer), (Write, &queries), (Write, &keys), (Write, &values)];
         let lanes = self.choices.variant(requirement(Kernel::Rope))?.tile.width;
@@ -72,7 +64,9 @@ impl Lowering<'_> {
             )?;
         }
         if self.choices.longest_single_run() > 0 {
-            let partials = self.scratch("attention's partial results", sizes::partials(heads, capacity))?;
+            let partials = self.scratch("attention's partial results", move |capacity| {
+                sizes::partials(attention, capacity)
+            })?;
             let operands = [&operands[..], &[(Write, &partials)]].concat();
             let spans = extent(heads.query / heads_together(heads), Over::Spans(mask));
             self.push(requirement(Kernel::Attention), parameters, &operands, spans)?;
@@ -85,26 +79,5 @@ impl Lowering<'_> {
             )?;
         }
         Ok(())
-    }
-
-    fn parameters(&self, attention: &Attention, output: &Operand) -> layout::Heads {
-        let Attention { heads, norms, rotary, scale, soft_cap, mask } = attention;
-        layout::Heads {
-            query_heads: heads.query as u32,
-            kv_heads: heads.kv as u32,
-            stride: output.stride,
-            pairs: rotary.frequencies.len() as u32,
-            paired_by_halves: (rotary.pairing == Pairing::Halves).into(),
-            magnitude: rotary.magnitude,
-            epsilon: norms.as_ref().map_or(0.0, |[query, _]| query.epsilon),
-            score_scale: *scale,
-            soft_cap: soft_cap.unwrap_or(0.0),
-            window: match *mask {
-                Mask::Causal => u32::MAX,
-                Mask::Window(window) => window as u32,
-                Mask::Whole => 0,
-            },
-            max_spans: sizes::max_spans(self.capacity) as u32,
-        }
     }
 }

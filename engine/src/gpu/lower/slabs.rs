@@ -1,14 +1,16 @@
 //! Puts weights on the device as slabs, each of one format and within one binding.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use keel_core::Fault;
 use keel_shaders::layout;
 use wgpu::Buffer;
 
 use crate::format::{Format, Matrix};
 use crate::gpu::repack::SlabLayout;
 use crate::gpu::upload::Uploader;
-use crate::graph::Fault;
+use crate::graph::{Weight, Weights};
 
 /// Keeps the grid of the narrowest tile under the limit of 65,535 workgroups.
 const MAX_ROWS: usize = 1 << 18;
@@ -22,22 +24,24 @@ pub(super) struct Slab {
     pub parameters: layout::Slab,
 }
 
-/// By the memory that the matrices came from, so that tied weights are uploaded once.
+/// By the names of their weights, so that tied weights are uploaded once.
 #[derive(Default)]
-pub(super) struct Slabs(HashMap<Vec<(usize, usize)>, Vec<Slab>>);
+pub(super) struct Slabs(HashMap<Vec<Arc<str>>, Vec<Slab>>);
 
 impl Slabs {
     /// Neighbouring matrices of one format are joined, then cut by rows. A slab holds the same rows
     /// of every expert; a plain product is one expert.
-    pub(super) fn of(
+    pub(super) async fn of(
         &mut self,
-        experts: &[Vec<Matrix>],
+        weights: &[Weight],
+        source: &Weights,
         uploader: &mut Uploader,
     ) -> Result<Vec<Slab>, Fault> {
-        let identity: Vec<_> = experts.iter().flatten().map(|matrix| matrix.data.identity()).collect();
+        let identity: Vec<_> = weights.iter().map(|weight| Arc::clone(&weight.name)).collect();
         if let Some(slabs) = self.0.get(&identity) {
             return Ok(slabs.clone());
         }
+        let experts = source.by_expert(weights);
         let (mut slabs, mut first_row, mut first_matrix) = (Vec::new(), 0, 0);
         for run in experts[0].chunk_by(|a, b| a.format == b.format) {
             let (Matrix { format, columns, .. }, matrices) =
@@ -56,7 +60,7 @@ impl Slabs {
                     rows.iter().flat_map(|rows| &rows[start..][..count]).copied().collect();
                 let layout = SlabLayout::new(format, taken.len(), columns);
                 let parameters = layout::Slab { first_row, rows: count as u32, ..layout.parameters() };
-                slabs.push(Slab { format, buffer: uploader.slab(&layout, &taken)?, parameters });
+                slabs.push(Slab { format, buffer: uploader.slab(&layout, &taken).await?, parameters });
                 first_row += parameters.rows;
             }
         }

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
+use keel_core::Batch;
 use keel_shaders::Kernel;
 
 use crate::format::{Format, Matrix};
-use crate::gpu::{Detail, Requirement};
+use crate::gpu::requirements::{Detail, Requirement};
 use crate::graph::{
-    Activation, Attention, Batch, Builder, Graph, Heads, Lookup, Mask, Norm, Pairing, Pooling, Rotary,
-    Routing, Scope, Shape, Value,
+    Activation, Attention, Builder, Graph, Heads, Lookup, Mask, Norm, Pairing, Pooling, Rotary, Routing,
+    Scope, Shape, Value, Weight, Weights,
 };
 
+/// For the kernels that are not compiled for one.
+const HEAD_SIZE: usize = 20;
 const GATES: [Activation; 3] = [Activation::Silu, Activation::GeluTanh, Activation::Gelu];
 
 #[derive(Clone, Copy)]
@@ -27,6 +30,7 @@ pub(super) struct Recipe {
 
 pub(super) struct Subject {
     pub graph: Graph,
+    pub weights: Weights,
     pub inputs: Vec<Value>,
     pub outputs: Vec<Value>,
     /// Of one run of the kernel.
@@ -62,7 +66,8 @@ impl Recipe {
             }
             (kernel, _) => (maker.vectors(kernel), values),
         };
-        Subject { graph: maker.graph.finish_keeping(&outputs), inputs: maker.inputs, outputs, work }
+        let (graph, weights) = maker.graph.finish(&outputs);
+        Subject { graph, weights, inputs: maker.inputs, outputs, work }
     }
 }
 
@@ -74,6 +79,33 @@ impl Maker {
 
     fn matrix(&mut self, rows: usize) -> Matrix {
         Matrix::random(self.format, rows, self.recipe.columns, &mut self.random)
+    }
+
+    fn name(&mut self, experts: Vec<Matrix>) -> Weight {
+        self.graph.weight(&self.random.u64(..).to_string(), experts)
+    }
+
+    fn weight(&mut self, rows: usize, experts: usize) -> Weight {
+        let matrices = (0..experts).map(|_| self.matrix(rows)).collect();
+        self.name(matrices)
+    }
+
+    fn gated(&mut self, [gate, up]: [Value; 2], function: Activation) -> Value {
+        let activated = self.graph.activate(gate, function);
+        self.graph.mul(activated, up)
+    }
+
+    /// The second form turns only part of each head, and has factors of its own for long sequences.
+    fn rotary(&self, size: usize, form: usize) -> Rotary {
+        let pairs = if form == 0 { size / 2 } else { size.div_ceil(4) };
+        let frequencies =
+            |base: f64| (0..pairs).map(|pair| base.powf(-(pair as f64) / pairs as f64)).collect();
+        Rotary {
+            frequencies: frequencies(1000.0),
+            pairing: [Pairing::Neighbours, Pairing::Halves][(form + self.recipe.seed as usize / 2) % 2],
+            magnitude: [1.0, 1.2][form],
+            long: (form == 1).then(|| (0, frequencies(30.0))),
+        }
     }
 
     fn vector(&mut self, length: usize) -> Arc<[f32]> {
@@ -88,37 +120,77 @@ impl Maker {
         self.recipe.repeats.map_or_else(|| (0..count).collect(), |repeats| vec![0; repeats])
     }
 
+    fn each_form(&mut self, count: usize, mut make: impl FnMut(&mut Self, usize) -> Value) -> Vec<Value> {
+        self.forms(count).into_iter().map(|form| make(self, form)).collect()
+    }
+
     fn vectors(&mut self, kernel: Kernel) -> Vec<Value> {
         let Recipe { rows, columns, .. } = self.recipe;
         match kernel {
             // Loading uploads the table, which is all that the checksum needs.
             Kernel::Embed | Kernel::Checksum => {
-                let table = self.matrix(rows);
-                let sum = self.graph.embed(table.clone(), Lookup::Id, 1.5);
+                let table = self.weight(rows, 1);
+                let mut sum = self.graph.embed(table.clone(), Lookup::Id, 1.5);
                 for _ in 1..self.forms(2).len() {
                     let added = self.graph.embed(table.clone(), Lookup::Segment, 1.0);
-                    self.graph.add(sum, added);
+                    sum = self.graph.add(sum, added);
                 }
                 vec![sum]
             }
             Kernel::Norm => {
-                let [input, sum] = [(); 2].map(|()| self.input(columns, Scope::Tokens));
-                let normed = self.forms(3).into_iter().map(|form| {
-                    let norm = self.norm(columns, form == 1);
-                    let normed = self.graph.norm(input, norm);
-                    if form == 2 { (self.graph.add(sum, normed), sum).1 } else { normed }
-                });
-                let normed: Vec<_> = normed.collect();
-                self.inputs.retain(|input| *input != sum || normed.contains(input));
-                normed
+                let input = self.input(columns, Scope::Tokens);
+                self.each_form(3, |maker, form| {
+                    let norm = maker.norm(columns, form == 1);
+                    let normed = maker.graph.norm(input, norm);
+                    let sum = (form == 2).then(|| maker.input(columns, Scope::Tokens));
+                    sum.map_or(normed, |sum| maker.graph.add(sum, normed))
+                })
+            }
+            Kernel::HeadNorm => {
+                let input = self.input(columns.next_multiple_of(HEAD_SIZE), Scope::Tokens);
+                self.each_form(1, |maker, _| {
+                    let norm = maker.norm(HEAD_SIZE, false);
+                    maker.graph.head_norm(input, norm)
+                })
+            }
+            Kernel::Rotate => {
+                let input = self.input(columns.next_multiple_of(HEAD_SIZE), Scope::Tokens);
+                self.each_form(2, |maker, form| {
+                    maker.graph.rope(input, &maker.rotary(HEAD_SIZE, form), HEAD_SIZE)
+                })
+            }
+            Kernel::Conv => {
+                let input = self.input(columns, Scope::Tokens);
+                self.each_form(1, |maker, _| {
+                    let taps =
+                        (0..columns).map(|_| std::array::from_fn(|_| maker.random.f32() - 0.5)).collect();
+                    maker.graph.conv1d(input, taps)
+                })
+            }
+            Kernel::Elementwise => {
+                let [left, right] = [(); 2].map(|()| self.input(columns, Scope::Tokens));
+                self.each_form(4, |maker, form| match form {
+                    0 => maker.graph.add(left, right),
+                    1 => maker.graph.mul(left, right),
+                    2 => {
+                        let bias = maker.vector(columns);
+                        maker.graph.bias(left, bias)
+                    }
+                    _ => {
+                        let [first, rest] = maker.graph.split(left, [7, columns - 7]);
+                        maker.graph.concat(&[rest, right, first])
+                    }
+                })
             }
             Kernel::Activate => {
                 let input = self.input(2 * columns, Scope::Tokens);
-                let activated = self.forms(4).into_iter().map(|form| match GATES.get(form) {
-                    Some(&function) => self.graph.gated(input, function),
-                    None => self.graph.activate(input, Activation::SoftCap(2.0)),
-                });
-                activated.collect()
+                self.each_form(4, |maker, form| match GATES.get(form) {
+                    Some(&function) => {
+                        let halves = maker.graph.split(input, [columns; 2]);
+                        maker.gated(halves, function)
+                    }
+                    None => maker.graph.activate(input, Activation::SoftCap(2.0)),
+                })
             }
             Kernel::Pool => {
                 let (input, poolings) =
@@ -136,75 +208,72 @@ impl Maker {
 
     fn products(&mut self) -> Vec<Value> {
         let Recipe { rows, columns, seed, requirement, copies, repeats } = self.recipe;
-        let (input, whole) = (self.input(columns, Scope::Tokens), self.matrix(rows));
-        let (parts, bias) = (vec![self.matrix(rows / 3), self.matrix(rows - rows / 3)], self.vector(rows));
-        let sum = self.graph.linear(input, parts, Some(bias.clone()));
-        let copies: Vec<_> =
-            (0..copies).map(|_| Matrix { data: whole.data.to_vec().into(), ..whole }).collect();
+        let input = self.input(columns, Scope::Tokens);
+        let parts = [rows / 3, rows - rows / 3].map(|rows| {
+            let (weight, bias) = (self.weight(rows, 1), self.vector(rows));
+            let product = self.graph.matmul(input, weight);
+            self.graph.bias(product, bias)
+        });
+        let mut sum = self.graph.concat(&parts);
+        let matrix = self.matrix(rows);
+        let copies: Vec<_> = (0..copies)
+            .map(|_| self.name(vec![Matrix { data: matrix.data.to_vec().into(), ..matrix }]))
+            .collect();
         for copy in copies.iter().cycle().take(self.forms(2).len() - 1) {
-            let added = self.graph.linear(input, vec![copy.clone()], None);
-            self.graph.add(sum, added);
+            let added = self.graph.matmul(input, copy.clone());
+            sum = self.graph.add(sum, added);
         }
         if requirement.kernel == Kernel::MatMul || repeats.is_some() {
             return vec![sum];
         }
         let [first, second] = [(); 2].map(|()| self.norm(columns, false));
+        let (up, bias) = (self.weight(rows, 1), self.vector(rows));
         let normed = self.graph.norm(input, first);
-        let biased = self.graph.linear(normed, vec![whole.clone()], Some(bias));
-        let (normed, up) = (self.graph.norm(input, second), self.matrix(rows));
-        let gate_and_up = self.graph.linear(normed, vec![whole, up], None);
-        vec![sum, biased, self.graph.gated(gate_and_up, GATES[seed as usize % 3])]
+        let product = self.graph.matmul(normed, copies[0].clone());
+        let biased = self.graph.bias(product, bias);
+        let normed = self.graph.norm(input, second);
+        let gate_and_up = [copies[0].clone(), up].map(|weight| self.graph.matmul(normed, weight));
+        vec![sum, biased, self.gated(gate_and_up, GATES[seed as usize % 3])]
     }
 
     fn experts(&mut self) -> Vec<Value> {
         let Recipe { rows, columns, seed, repeats, .. } = self.recipe;
         let routing = Routing { experts: 5, used: 2, normalised: seed.is_multiple_of(2) };
         let [input, scores] = [columns, routing.experts].map(|width| self.input(width, Scope::Tokens));
-        let routes = self.graph.route(scores, routing);
-        let mut weights = |parts: usize, rows| -> Vec<Vec<Matrix>> {
-            (0..routing.experts).map(|_| (0..parts).map(|_| self.matrix(rows)).collect()).collect()
-        };
-        let (whole, halves) = (weights(1, rows / 2), weights(2, rows / 2));
-        let sum = self.input(rows / 2, Scope::Tokens);
-        if let Some(repeats) = repeats {
-            for _ in 0..repeats {
-                let results = self.graph.experts([input, routes], whole.clone(), routing);
-                self.graph.add_combined(sum, [results, routes], routing);
-            }
-            return vec![sum];
+        let routes = self.graph.top_k(scores, routing);
+        let [whole, gate, up] = [(); 3].map(|()| self.weight(rows / 2, routing.experts));
+        let mut sum = None;
+        for form in self.forms(2) {
+            let results = if form == 0 {
+                let each =
+                    if repeats.is_some() { input } else { self.input(columns, Scope::Routes(routing.used)) };
+                self.graph.expert_matmul(each, routes, whole.clone(), routing)
+            } else {
+                let both = [&gate, &up]
+                    .map(|weight| self.graph.expert_matmul(input, routes, weight.clone(), routing));
+                self.gated(both, Activation::Silu)
+            };
+            let combined = self.graph.combine(results, routes, routing);
+            sum = Some(sum.map_or(combined, |sum| self.graph.add(sum, combined)));
         }
-        let gate_and_up = self.graph.experts([input, routes], halves, routing);
-        let activated = self.graph.gated(gate_and_up, Activation::Silu);
-        let each = self.input(columns, Scope::Routes(routing.used));
-        let results = self.graph.experts([each, routes], whole, routing);
-        [activated, results]
-            .into_iter()
-            .for_each(|added| self.graph.add_combined(sum, [added, routes], routing));
-        vec![sum]
+        Vec::from_iter(sum)
     }
 
-    /// The second form has all that the first lacks. Seeds take turns at pairings and reaches.
+    /// The second form has all that the first lacks. Seeds take turns at pairings and masks.
     fn attention(&mut self, heads: Heads) -> Vec<Value> {
-        let (input, seed) = (self.input(heads.input_width(), Scope::Tokens), self.recipe.seed);
-        let attended = self.forms(2).into_iter().map(|form| {
-            let pairs = if form == 0 { heads.size / 2 } else { heads.size.div_ceil(4) };
-            let rotary = Rotary {
-                frequencies: (0..pairs).map(|pair| 1000f64.powf(-(pair as f64) / pairs as f64)).collect(),
-                pairing: [Pairing::Neighbours, Pairing::Halves][(form + seed as usize / 2) % 2],
-                magnitude: [1.0, 1.2][form],
-                long: None,
-            };
-            let attention = Attention {
-                heads,
-                rotary,
-                norms: (form == 1).then(|| [(); 2].map(|()| self.norm(heads.size, false))),
-                scale: 0.6 * (heads.size as f32).powf(-0.5),
-                soft_cap: (form == 1).then_some(2.0),
-                mask: [Mask::Causal, if seed.is_multiple_of(2) { Mask::Window(45) } else { Mask::Whole }]
-                    [form],
-            };
-            self.graph.attention(input, attention)
-        });
-        attended.collect()
+        let input = self.input(heads.input_width(), Scope::Tokens);
+        let other_mask = if self.recipe.seed.is_multiple_of(2) { Mask::Window(45) } else { Mask::Whole };
+        self.each_form(2, |maker, form| {
+            let [q, k, v] =
+                maker.graph.split(input, [heads.query, heads.kv, heads.kv].map(|count| count * heads.size));
+            let [q, k] = [q, k].map(|value| {
+                let norm = (form == 1).then(|| maker.norm(heads.size, false));
+                let normed = norm.map_or(value, |norm| maker.graph.head_norm(value, norm));
+                maker.graph.rope(normed, &maker.rotary(heads.size, form), heads.size)
+            });
+            let scale = 0.6 * (heads.size as f32).powf(-0.5);
+            let (soft_cap, mask) = [(None, Mask::Causal), (Some(2.0), other_mask)][form];
+            maker.graph.attention([q, k, v], Attention { heads, scale, soft_cap, mask })
+        })
     }
 }

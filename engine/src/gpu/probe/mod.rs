@@ -6,13 +6,16 @@ mod problems;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use keel_core::Fault;
 use keel_shaders::{Capabilities, Kernel, Variant};
 use problems::Problem;
 use serde::{Deserialize, Serialize};
 
-use super::{Choices, Context, Gpu, Requirement};
+use super::backend::Gpu;
+use super::context::Context;
+use super::requirements::{Choices, Requirement};
 use crate::cpu::{Cpu, CpuPrecision};
-use crate::graph::{Backend, Fault};
+use crate::graph::{Backend, Fusion};
 
 /// What came of running a variant that built and ran.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +48,7 @@ pub(crate) fn error_budget(variant: &Variant) -> f32 {
         _ if variant.needs.contains(Capabilities::F16) => 4e-3,
         // A key that lies between two of the cache's values may round either way, and `sin` is approximate.
         Kernel::Rope | Kernel::Attention | Kernel::Merge | Kernel::Flash => 3e-2,
+        Kernel::Rotate => 3e-3,
         _ => 1e-4,
     }
 }
@@ -57,49 +61,55 @@ pub(crate) struct FullSize {
 
 impl FullSize {
     /// `room` is the bytes that may be used on the device.
-    pub(crate) fn new(requirement: Requirement, is_software: bool, room: u64) -> Result<Self, Fault> {
+    pub(crate) async fn new(requirement: Requirement, is_software: bool, room: u64) -> Result<Self, Fault> {
         let problem = Problem::to_time(requirement, is_software, room);
-        let mut cpu = Cpu::new(Arc::clone(&problem.graph), problem.capacity, CpuPrecision::F32)?;
-        Ok(Self { expected: problem.solve(&mut cpu)?, problem })
+        let mut cpu =
+            Cpu::new(Arc::clone(&problem.graph), &problem.weights, problem.capacity, CpuPrecision::F32)?;
+        Ok(Self { expected: problem.solve(&mut cpu).await?, problem })
     }
 }
 
 /// Checks a variant on a small problem with every edge. If it is right, it is checked and timed at `full_size`.
-pub(crate) fn measure(
+pub(crate) async fn measure(
     context: &Arc<Context>,
     requirement: Requirement,
     variant: &'static Variant,
     full_size: Option<&FullSize>,
 ) -> Result<Measured, Fault> {
-    let error = check(context, requirement, variant, 0)?;
+    let error = check(context, requirement, variant, 0).await?;
     let Some(FullSize { problem, expected }) = full_size.filter(|_| error <= error_budget(variant)) else {
         return Ok(Measured { error, timing: None });
     };
-    let mut gpu = load(context, problem, requirement, variant)?;
-    let error = error.max(difference(&problem.solve(&mut gpu)?, expected));
-    let timing = (error <= error_budget(variant)).then(|| time(problem, &mut gpu)).transpose()?;
+    let mut gpu = load(context, problem, requirement, variant).await?;
+    let error = error.max(difference(&problem.solve(&mut gpu).await?, expected));
+    let timing = if error <= error_budget(variant) { Some(time(problem, &mut gpu).await?) } else { None };
     Ok(Measured { error, timing })
 }
 
 /// The CPU's time for the problem that a hardware adapter is timed on.
-pub(crate) fn time_cpu(requirement: Requirement, precision: CpuPrecision) -> Result<Timing, Fault> {
+pub(crate) async fn time_cpu(requirement: Requirement, precision: CpuPrecision) -> Result<Timing, Fault> {
     let problem = Problem::to_time(requirement, false, u64::MAX);
-    let mut cpu = Cpu::new(Arc::clone(&problem.graph), problem.capacity, precision)?;
-    problem.solve(&mut cpu)?;
-    time(&problem, &mut cpu)
+    let mut cpu = Cpu::new(Arc::clone(&problem.graph), &problem.weights, problem.capacity, precision)?;
+    problem.solve(&mut cpu).await?;
+    time(&problem, &mut cpu).await
 }
 
-pub(super) fn check(
+pub(super) async fn check(
     context: &Arc<Context>,
     requirement: Requirement,
     variant: &'static Variant,
     seed: u64,
 ) -> Result<f32, Fault> {
     let problem = Problem::to_check(requirement, seed);
-    let mut gpu = load(context, &problem, requirement, variant)?;
-    let mut cpu = Cpu::oracle(Arc::clone(&problem.graph), problem.capacity)?;
-    let error = difference(&problem.solve(&mut gpu)?, &problem.solve(&mut cpu)?);
-    Ok(if requirement.kernel != Kernel::Pick || problem.refuses_nan(&mut gpu)? { error } else { f32::MAX })
+    let mut gpu = load(context, &problem, requirement, variant).await?;
+    let mut cpu =
+        Cpu::oracle(Arc::new(problem.source.whole(Fusion::Off)), &problem.weights, problem.capacity)?;
+    let error = difference(&problem.solve(&mut gpu).await?, &problem.solve(&mut cpu).await?);
+    Ok(if requirement.kernel != Kernel::Pick || problem.refuses_nan(&mut gpu).await? {
+        error
+    } else {
+        f32::MAX
+    })
 }
 
 /// The largest, relative to the size of what was expected.
@@ -113,12 +123,12 @@ fn difference(found: &[f32], expected: &[f32]) -> f32 {
 }
 
 /// The `backend` has solved the problem once already.
-fn time(problem: &Problem, backend: &mut dyn Backend) -> Result<Timing, Fault> {
+async fn time(problem: &Problem, backend: &mut impl Backend) -> Result<Timing, Fault> {
     const ENOUGH: Duration = Duration::from_millis(60);
     const MAX_RUNS: usize = 8;
     let (mut best, mut spent) = (Duration::MAX, Duration::ZERO);
     for _ in 0..MAX_RUNS {
-        let took = last_step(problem, backend)?;
+        let took = last_step(problem, backend).await?;
         (best, spent) = (best.min(took), spent + took);
         if spent > ENOUGH {
             break;
@@ -129,7 +139,7 @@ fn time(problem: &Problem, backend: &mut dyn Backend) -> Result<Timing, Fault> {
 
 /// How many times as long as the first variant the second takes. They run in turn, so that a clock
 /// that is rising, or another user of the device, slows both alike.
-pub(crate) fn race(
+pub(crate) async fn race(
     context: &Arc<Context>,
     requirement: Requirement,
     variants: [&'static Variant; 2],
@@ -138,25 +148,28 @@ pub(crate) fn race(
     const ENOUGH: Duration = Duration::from_millis(300);
     const ROUNDS: std::ops::Range<usize> = 3..15;
     let mut gpus = [
-        load(context, problem, requirement, variants[0])?,
-        load(context, problem, requirement, variants[1])?,
+        load(context, problem, requirement, variants[0]).await?,
+        load(context, problem, requirement, variants[1]).await?,
     ];
-    gpus.iter_mut().try_for_each(|gpu| problem.solve(gpu).map(drop))?;
+    for gpu in &mut gpus {
+        problem.solve(gpu).await?;
+    }
     let (mut ratios, started) = (Vec::new(), Instant::now());
     while ratios.len() < ROUNDS.start || (ratios.len() < ROUNDS.end && started.elapsed() < ENOUGH) {
-        let [first, second] = gpus.each_mut().map(|gpu| last_step(problem, gpu));
-        ratios.push(second?.as_secs_f64() / first?.as_secs_f64().max(1e-9));
+        let first = last_step(problem, &mut gpus[0]).await?;
+        let second = last_step(problem, &mut gpus[1]).await?;
+        ratios.push(second.as_secs_f64() / first.as_secs_f64().max(1e-9));
     }
     ratios.sort_by(f64::total_cmp);
     Ok(ratios[ratios.len() / 2])
 }
 
-fn last_step(problem: &Problem, backend: &mut dyn Backend) -> Result<Duration, Fault> {
+async fn last_step(problem: &Problem, backend: &mut impl Backend) -> Result<Duration, Fault> {
     let started = Instant::now();
-    backend.step(&problem.batches[problem.batches.len() - 1]).map(|_| started.elapsed())
+    backend.step(&problem.batches[problem.batches.len() - 1], 0, &[]).await.map(|_| started.elapsed())
 }
 
-fn load(
+async fn load(
     context: &Arc<Context>,
     problem: &Problem,
     requirement: Requirement,
@@ -164,7 +177,8 @@ fn load(
 ) -> Result<Gpu, Fault> {
     let choices =
         Choices { variants: vec![(requirement, variant.name.into())], sole: Some(requirement.kernel) };
-    Gpu::new(Arc::clone(context), Arc::clone(&problem.graph), problem.capacity, &choices)
+    Gpu::new(Arc::clone(context), Arc::clone(&problem.graph), &problem.weights, problem.capacity, &choices)
+        .await
 }
 
 #[cfg(test)]
@@ -172,7 +186,7 @@ mod tests {
     use keel_shaders::CacheFormat;
 
     use super::*;
-    use crate::gpu::Detail;
+    use crate::gpu::requirements::Detail;
 
     #[test]
     fn the_fast_cpu_code_matches_the_plain() {
@@ -187,9 +201,12 @@ mod tests {
             products.chain(heads).flat_map(|requirement| (0..4).map(move |seed| (requirement, seed)))
         {
             let problem = Problem::to_check(requirement, seed);
-            let fast = Cpu::new(Arc::clone(&problem.graph), problem.capacity, Default::default());
-            let plain = Cpu::oracle(Arc::clone(&problem.graph), problem.capacity);
-            let [found, expected] = [fast, plain].map(|cpu| problem.solve(&mut cpu.unwrap()).unwrap());
+            let fast =
+                Cpu::new(Arc::clone(&problem.graph), &problem.weights, problem.capacity, Default::default());
+            let plain =
+                Cpu::oracle(Arc::new(problem.source.whole(Fusion::Off)), &problem.weights, problem.capacity);
+            let [found, expected] =
+                [fast, plain].map(|cpu| pollster::block_on(problem.solve(&mut cpu.unwrap())).unwrap());
             let error = difference(&found, &expected);
             assert!(error < 1e-3, "{requirement:?}, seed {seed}: off by {error}");
         }

@@ -2,16 +2,20 @@
 
 use std::sync::Arc;
 
+use keel_core::{Batch, Draw, Fault, FaultKind, PerGroup, Readback};
 use keel_shaders::layout::PAGE_TOKENS;
 use keel_shaders::{CacheFormat, Kernel};
 
 use super::graphs::{Recipe, Subject};
 use crate::format::Format;
-use crate::gpu::{Detail, Requirement};
-use crate::graph::{Backend, Batch, Capacity, Fault, FaultKind, Graph, Readback, Shape, Value};
+use crate::gpu::requirements::{Detail, Requirement};
+use crate::graph::{Backend, Capacity, Fusion, Graph, Shape, Subgraph, Value, Weights};
 
 pub(super) struct Problem {
-    pub graph: Arc<Graph>,
+    /// As it was written.
+    pub source: Graph,
+    pub graph: Arc<Subgraph>,
+    pub weights: Weights,
     pub capacity: Capacity,
     /// Steps to run in turn.
     pub batches: Vec<Batch>,
@@ -81,16 +85,24 @@ impl Problem {
     fn new(recipe: Recipe, steps: &[Vec<usize>]) -> Self {
         let Recipe { requirement, rows, repeats, seed, .. } = recipe;
         let batches = batches(steps, rows, &mut fastrand::Rng::with_seed(seed));
-        let Subject { graph, inputs, outputs, work } = recipe.subject(&batches[batches.len() - 1]);
+        let Subject { graph, weights, inputs, outputs, work } = recipe.subject(&batches[batches.len() - 1]);
         let tokens = batches.iter().map(|batch| batch.tokens.len()).max().unwrap_or(1);
-        let pages = batches.iter().flat_map(|batch| &batch.pages).max().map_or(1, |&page| page as usize + 1);
+        let pages = PerGroup::from_fn(|group| {
+            batches
+                .iter()
+                .flat_map(|batch| &batch.pages)
+                .map(|row| row[group] as usize + 1)
+                .fold(1, usize::max)
+        });
         let cache =
             if let Detail::Heads { cache, .. } = requirement.detail { cache } else { CacheFormat::F16 };
         // Room to take every token singly.
         let capacity =
             Capacity { tokens, outputs: tokens, context: steps.iter().flatten().sum(), pages, cache };
         Self {
-            graph: Arc::new(graph),
+            graph: Arc::new(graph.whole(Fusion::On)),
+            source: graph,
+            weights,
             capacity,
             batches,
             repeats: repeats.unwrap_or(1),
@@ -102,39 +114,38 @@ impl Problem {
     }
 
     /// Whether the first step fails as it must when an input is not a number. A compiler may optimise that check away.
-    pub(super) fn refuses_nan(&self, backend: &mut dyn Backend) -> Result<bool, Fault> {
+    pub(super) async fn refuses_nan(&self, backend: &mut impl Backend) -> Result<bool, Fault> {
         for &input in &self.inputs {
             let Shape { width, scope } = self.graph.shape(input);
-            let mut values = vec![1.0; self.batches[0].count(scope) * width];
+            let mut values = vec![1.0; scope.count_in(&self.batches[0]) * width];
             values[width / 2] = f32::NAN;
             backend.write(input, &values)?;
         }
-        match backend.step(&self.batches[0]) {
+        match backend.step(&self.batches[0], 0, &[]).await {
             Err(fault) if fault.kind == FaultKind::NonFinite => Ok(true),
             stepped => stepped.map(|_| false),
         }
     }
 
     /// Runs every step on the same seeded inputs, and gives all the numbers that came out.
-    pub(super) fn solve(&self, backend: &mut dyn Backend) -> Result<Vec<f32>, Fault> {
+    pub(super) async fn solve(&self, backend: &mut impl Backend) -> Result<Vec<f32>, Fault> {
         let (mut random, mut results) = (fastrand::Rng::with_seed(self.seed), Vec::new());
         for batch in &self.batches {
             for &input in &self.inputs {
                 let Shape { width, scope } = self.graph.shape(input);
                 // Few distinct values, so that the largest is tied. None is half of another, or a Q8 cache could round it either way.
-                let values = (0..batch.count(scope) * width).map(|_| f32::from(random.i8(..) | 1) / 41.0);
+                let values = (0..scope.count_in(batch) * width).map(|_| f32::from(random.i8(..) | 1) / 41.0);
                 backend.write(input, &values.collect::<Vec<_>>())?;
             }
-            for prediction in backend.step(batch)? {
-                results.push(prediction.best as f32);
+            let stepped = backend.step(batch, 0, &self.outputs).await?;
+            for prediction in stepped.predictions {
+                results.extend([prediction.best as f32, prediction.drawn as f32]);
                 results.extend(prediction.logits);
                 results.extend(
                     prediction.candidates.into_iter().flat_map(|(token, logit)| [token as f32, logit]),
                 );
             }
-            for &output in &self.outputs {
-                results.extend(backend.read(output, batch.count(self.graph.shape(output).scope))?);
-            }
+            results.extend(stepped.values.concat());
         }
         Ok(results)
     }
@@ -144,8 +155,13 @@ impl Problem {
 fn batches(steps: &[Vec<usize>], rows: usize, random: &mut fastrand::Rng) -> Vec<Batch> {
     let sequences = steps[0].len();
     let pages_each = steps.iter().flatten().sum::<usize>().div_ceil(PAGE_TOKENS);
-    let mut pages: Vec<u32> = (0..(sequences * pages_each) as u32).collect();
-    random.shuffle(&mut pages);
+    let shuffled = PerGroup::from_fn(|_| {
+        let mut pages: Vec<u32> = (0..(sequences * pages_each) as u32).collect();
+        random.shuffle(&mut pages);
+        pages
+    });
+    let pages: Vec<_> =
+        (0..sequences * pages_each).map(|at| PerGroup::from_fn(|group| shuffled[group][at])).collect();
     let mut lengths = vec![0; sequences];
     let batch = |step: &Vec<usize>| {
         let mut batch = Batch::default();
@@ -158,6 +174,14 @@ fn batches(steps: &[Vec<usize>], rows: usize, random: &mut fastrand::Rng) -> Vec
                 Readback::Logits,
             ];
             batch.push_outputs(1, readback[sequence % 3]);
+            let (top_k, min_p) = (random.usize(1..60), 0.5 * random.f32());
+            let draw = Draw { top_k, top_p: 0.83, min_p, temperature: 0.7, uniform: random.f64() };
+            batch
+                .outputs
+                .last_mut()
+                .into_iter()
+                .for_each(|output| output.draw = Some(draw).filter(|_| sequence != 1));
+            batch.tokens.iter_mut().rev().take(count).for_each(|token| token.is_long = sequence % 2 == 0);
             lengths[sequence] += count;
         }
         batch.tokens.iter_mut().for_each(|token| token.segment = random.u32(..2));

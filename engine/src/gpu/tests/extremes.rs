@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use keel_core::{Batch, FaultKind, Readback};
 use keel_shaders::CacheFormat::{F16, F32};
 use keel_shaders::{Capabilities, Variant};
 
@@ -10,18 +11,19 @@ use crate::cpu::Cpu;
 use crate::format::{Format, Matrix};
 use crate::gpu::{Choices, Gpu, Requirement};
 use crate::graph::{
-    Activation, Attention, Backend, Batch, Builder, Capacity, FaultKind, Heads, Mask, Readback, Rotary,
-    Scope, Shape, Value,
+    Activation, Attention, Backend, Builder, Capacity, Fusion, Heads, Mask, Scope, Shape, Value,
 };
 
 type Outcome = Result<Vec<f32>, FaultKind>;
 
 fn attend(builder: &mut Builder, qkv: Value) -> Value {
-    let (heads, rotary) = (Heads { query: 1, kv: 1, size: 8 }, Rotary::default());
-    builder.attention(
-        qkv,
-        Attention { heads, rotary, norms: None, scale: 1.0, soft_cap: None, mask: Mask::Causal },
-    )
+    let (heads, parts) = (Heads { query: 1, kv: 1, size: 8 }, builder.split(qkv, [8; 3]));
+    builder.attention(parts, Attention { heads, scale: 1.0, soft_cap: None, mask: Mask::Causal })
+}
+
+async fn run(backend: &mut impl Backend, batch: &Batch, input: (Value, &[f32]), output: Value) -> Outcome {
+    backend.write(input.0, input.1).unwrap();
+    backend.step(batch, 0, &[output]).await.map(|results| results.values.concat()).map_err(|fault| fault.kind)
 }
 
 /// Runs one operation on a prompt of `inputs`: first on the CPU, then with each variant that could serve it.
@@ -32,16 +34,13 @@ fn on_every_path(
     let (mut builder, mut batch, tokens) = (Builder::default(), Batch::default(), inputs.len());
     let input = builder.input(Shape { width: inputs[0].len(), scope: Scope::Tokens });
     let output = operation(&mut builder, input);
-    let graph = Arc::new(builder.finish_keeping(&[output]));
+    let (graph, weights) = builder.finish(&[output]);
+    let graph = Arc::new(graph.whole(Fusion::On));
     let capacity = Capacity { tokens, outputs: tokens, context: tokens, ..ONE_TOKEN };
-    batch.push_run(&vec![0; tokens], 0, &[0]);
-    let run = |backend: &mut dyn Backend| {
-        backend.write(input, &inputs.concat()).unwrap();
-        backend.step(&batch).and_then(|_| backend.read(output, tokens)).map_err(|fault| fault.kind)
-    };
-
-    let mut outcomes =
-        vec![(None, run(&mut Cpu::new(Arc::clone(&graph), capacity, Default::default()).unwrap()))];
+    batch.push_run(&vec![0; tokens], 0, &[Default::default()]);
+    let inputs = inputs.concat();
+    let mut cpu = Cpu::new(Arc::clone(&graph), &weights, capacity, Default::default()).unwrap();
+    let mut outcomes = vec![(None, pollster::block_on(run(&mut cpu, &batch, (input, &inputs), output)))];
     for (adapter, context) in contexts(&wgpu::Limits::default()) {
         for requirement in Requirement::of(&graph, F16)
             .into_iter()
@@ -53,8 +52,10 @@ fn on_every_path(
                     variants: vec![(requirement, variant.name.into())],
                     sole: Some(requirement.kernel),
                 };
-                let gpu = Gpu::new(Arc::clone(&context), Arc::clone(&graph), capacity, &choices);
-                outcomes.push((Some(variant), run(&mut gpu.unwrap())));
+                let gpu = Gpu::new(Arc::clone(&context), Arc::clone(&graph), &weights, capacity, &choices);
+                let mut gpu = context.block_on(gpu).unwrap();
+                outcomes
+                    .push((Some(variant), context.block_on(run(&mut gpu, &batch, (input, &inputs), output))));
             }
         }
     }
@@ -92,9 +93,10 @@ fn a_product_of_an_activation_beyond_f16_is_right_or_overflows_in_the_open() {
             .iter()
             .flat_map(|input| weights.iter().step_by(32).map(|weight| weight * input[0]))
             .collect();
-        for (path, found) in
-            on_every_path(&inputs, |graph, input| graph.linear(input, vec![matrix.clone()], None))
-        {
+        for (path, found) in on_every_path(&inputs, |graph, input| {
+            let weight = graph.weight("any", vec![matrix.clone()]);
+            graph.matmul(input, weight)
+        }) {
             if path.is_some_and(|variant| variant.needs.contains(Capabilities::F16)) {
                 assert_eq!(found, Err(FaultKind::Overflow), "{tokens} tokens on {path:?}");
             } else {
@@ -122,18 +124,20 @@ fn values_beyond_f16_and_logits_that_are_not_finite_are_faults() {
         [Scope::Tokens, Scope::Outputs].map(|scope| builder.input(Shape { width: 24, scope }));
     attend(&mut builder, qkv);
     builder.pick(logits);
-    let (graph, mut batch) = (Arc::new(builder.finish()), Batch::default());
-    batch.push_run(&[0], 0, &[0]);
+    let (graph, weights) = builder.finish(&[]);
+    let (graph, mut batch) = (Arc::new(graph.whole(Fusion::On)), Batch::default());
+    batch.push_run(&[0], 0, &[Default::default()]);
     batch.push_outputs(1, Readback::Best);
 
     for (_, context) in contexts(&wgpu::Limits::default()) {
         let fault = |cache, value, logit| {
             let capacity = Capacity { cache, ..ONE_TOKEN };
-            let mut gpu =
-                Gpu::new(Arc::clone(&context), Arc::clone(&graph), capacity, &Choices::default()).unwrap();
+            let choices = Choices::default();
+            let gpu = Gpu::new(Arc::clone(&context), Arc::clone(&graph), &weights, capacity, &choices);
+            let mut gpu = context.block_on(gpu).unwrap();
             gpu.write(qkv, &[value; 24]).unwrap();
             gpu.write(logits, &[&[1.0; 23][..], &[logit]].concat()).unwrap();
-            gpu.step(&batch).err().map(|fault| fault.kind)
+            context.block_on(gpu.step(&batch, 0, &[])).err().map(|fault| fault.kind)
         };
         assert_eq!(fault(F16, 65_504.0, 0.0), None);
         assert_eq!(fault(F16, 100_000.0, 0.0), Some(FaultKind::Overflow));

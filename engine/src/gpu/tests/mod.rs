@@ -1,20 +1,23 @@
 //! Every kernel variant against its CPU twin, on every adapter that is present.
 
 mod extremes;
+mod steps;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use keel_core::{Batch, FaultKind};
 use keel_shaders::CacheFormat::{F16, F32, Q8};
 use keel_shaders::{Capabilities, Kernel, Suits, VARIANTS, Variant};
 
 use super::dispatch::{Launch, Shares};
 use super::passes::Passes;
+use super::requirements::Detail;
 use super::upload::Uploader;
-use super::{AdapterInfo, Api, Choices, Context, Detail, Requirement, adapters, probe};
+use super::{AdapterInfo, Api, Choices, Context, Requirement, adapters, probe};
 use crate::format::Format;
-use crate::graph::{Batch, Capacity, FaultKind, Scope};
+use crate::graph::{Capacity, Scope};
 use crate::testing::{fixture, skip};
 use crate::{LoadOptions, Model, Request, SharedDevice};
 
@@ -30,7 +33,7 @@ fn contexts(limits: &wgpu::Limits) -> Vec<(AdapterInfo, Arc<Context>)> {
         }
         let context =
             Context::open(&adapter, info.advertised, limits, Duration::from_secs(300), Arc::new(|| ()));
-        (info, Arc::new(context.unwrap()))
+        (info, Arc::new(pollster::block_on(context).unwrap()))
     };
     let found: Vec<_> = Api::allowed().into_iter().flat_map(adapters).map(open).collect();
     if found.is_empty() {
@@ -59,7 +62,8 @@ fn check(needs: impl IntoIterator<Item = Requirement>, limits: &wgpu::Limits) {
             for seed in SEEDS {
                 let case =
                     format!("{} {}, seed {seed}, {}", variant.name, requirement.detail, adapter.label());
-                let error = probe::check(&context, requirement, variant, seed)
+                let error = context
+                    .block_on(probe::check(&context, requirement, variant, seed))
                     .unwrap_or_else(|fault| panic!("{case}: {fault}"));
                 assert!(error <= probe::error_budget(variant), "{case}: off by {error}");
             }
@@ -127,10 +131,13 @@ fn one_wrong_number_at_full_size_fails_a_variant() {
     let requirement = Requirement::weights(Kernel::MatMul, Format::Q4K);
     let variant = Choices::default().variant(requirement).unwrap();
     for (adapter, context) in contexts(&wgpu::Limits::default()) {
-        let mut full_size = probe::FullSize::new(requirement, adapter.is_software(), 8 << 20).unwrap();
-        let right = probe::measure(&context, requirement, variant, Some(&full_size)).unwrap();
+        let mut full_size =
+            pollster::block_on(probe::FullSize::new(requirement, adapter.is_software(), 8 << 20)).unwrap();
+        let right =
+            context.block_on(probe::measure(&context, requirement, variant, Some(&full_size))).unwrap();
         *full_size.expected.last_mut().unwrap() += 1.0;
-        let wrong = probe::measure(&context, requirement, variant, Some(&full_size)).unwrap();
+        let wrong =
+            context.block_on(probe::measure(&context, requirement, variant, Some(&full_size))).unwrap();
         assert!(
             right.timing.is_some() && wrong.timing.is_none() && wrong.error > probe::error_budget(variant)
         );
@@ -144,13 +151,16 @@ fn every_variant_keeps_its_budget_at_a_hardware_adapters_size() {
     for (adapter, context) in contexts(&wgpu::Limits::default()) {
         for requirement in Requirement::sample(false).into_iter().filter(|requirement| requirement.is_timed())
         {
-            let full_size = probe::FullSize::new(requirement, false, u64::MAX).unwrap();
+            let full_size = pollster::block_on(probe::FullSize::new(requirement, false, u64::MAX)).unwrap();
             let is_offered = |variant: &&Variant| adapter.advertised.contains(variant.needs);
             for variant in
                 requirement.variants().filter(is_offered).filter(|variant| variant.suits != Suits::Software)
             {
                 let (name, budget) = (requirement.label(variant.name), probe::error_budget(variant));
-                let error = probe::measure(&context, requirement, variant, Some(&full_size)).unwrap().error;
+                let error = context
+                    .block_on(probe::measure(&context, requirement, variant, Some(&full_size)))
+                    .unwrap()
+                    .error;
                 println!("{name}: {error:.1e} of {budget:.0e}");
                 assert!(error <= budget, "{name}");
             }
@@ -164,7 +174,8 @@ fn the_sample_that_doctor_runs_covers_every_variant() {
     assert_eq!(VARIANTS.iter().find(|variant| !covered.contains(variant)), None);
 }
 
-const ONE_TOKEN: Capacity = Capacity { tokens: 1, outputs: 1, context: 1, pages: 1, cache: F16 };
+const ONE_TOKEN: Capacity =
+    Capacity { tokens: 1, outputs: 1, context: 1, pages: keel_core::PerGroup([1; 3]), cache: F16 };
 
 #[test]
 fn a_dispatch_that_does_not_run_is_noticed() {
@@ -177,7 +188,7 @@ fn a_dispatch_that_does_not_run_is_noticed() {
         let faults = [1, 0].map(|items| {
             passes.begin(&Batch::default(), &Shares::default());
             let launch = Launch { pipeline: &pipeline, bindings: &bindings, grid: [items, 1, 1] };
-            passes.finish(&[launch], &[], false).err().map(|fault| fault.kind)
+            context.block_on(passes.finish(&[launch], &[])).err().map(|fault| fault.kind)
         });
         assert_eq!(faults, [None, Some(FaultKind::Unproven)]);
     }
@@ -189,7 +200,8 @@ fn an_upload_with_one_wrong_bit_is_noticed() {
         let mut uploader = Uploader::new(Arc::clone(&context), 0);
         let buffer = uploader.constant(&[7u32; 1000]).unwrap();
         context.queue.write_buffer(&buffer, 400, bytemuck::bytes_of(&(7u32 | 1 << 31)));
-        let verified = uploader.verify(&mut Passes::new(context, ONE_TOKEN).unwrap());
+        let verified =
+            context.block_on(uploader.verify(&mut Passes::new(Arc::clone(&context), ONE_TOKEN).unwrap()));
         assert_eq!(verified.unwrap_err().kind, FaultKind::Unproven);
     }
 }

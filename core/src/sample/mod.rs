@@ -1,22 +1,15 @@
 //! Chooses each token from the model's logits.
 
-mod constraint;
-mod grammar;
 mod logprobs;
-#[cfg(test)]
-mod schemas;
 mod settings;
 
+pub use logprobs::LogSoftmax;
 use rustc_hash::FxHashMap;
+pub use settings::{OutOfRange, Sampling};
 
-pub(crate) use constraint::{Constraint, Lexicon};
-pub(crate) use grammar::{Calls, grammar, require_limits, rest_of_call, title};
-pub(crate) use logprobs::LogSoftmax;
-pub use settings::Sampling;
+use crate::batch::{Draw, Prediction, Readback};
 
-use crate::graph::{Prediction, Readback};
-
-pub(crate) struct Sampler {
+pub struct Sampler {
     settings: Sampling,
     random: fastrand::Rng,
     candidates: Vec<Candidate>,
@@ -29,13 +22,14 @@ struct Candidate {
 }
 
 impl Sampler {
-    pub(crate) fn new(settings: Sampling) -> Self {
-        let random = settings.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
+    /// `entropy` is the seed, unless the settings have one.
+    pub fn new(settings: Sampling, entropy: u64) -> Self {
+        let random = fastrand::Rng::with_seed(settings.seed.unwrap_or(entropy));
         Self { settings, random, candidates: Vec::new() }
     }
 
     /// The least that the device must hand over for the draw to be what all the logits would give.
-    pub(crate) fn readback(&self) -> Readback {
+    pub fn readback(&self) -> Readback {
         let kept = if self.settings.is_greedy() { 1 } else { self.settings.top_k };
         // Each token that is lowered may let one more into the top.
         match self.settings.max_lowered().filter(|_| kept > 0).map(|lowered| lowered.saturating_add(kept)) {
@@ -45,8 +39,23 @@ impl Sampler {
         }
     }
 
+    /// What it will do after `ahead` more tokens, if the device can do the same.
+    pub fn draw_ahead(&self, ahead: usize) -> Option<Draw> {
+        let Sampling { top_k, typical_p, top_p, min_p, temperature, .. } = self.settings;
+        if self.settings.max_lowered() != Some(0) {
+            return None;
+        }
+        if self.settings.is_greedy() {
+            return Some(Draw::GREEDY);
+        }
+        let mut random = self.random.clone();
+        let uniform = std::iter::repeat_with(|| random.f64()).nth(ahead)?;
+        let is_simple = typical_p == 1.0 && (1..=Readback::MAX_CANDIDATES).contains(&top_k);
+        is_simple.then_some(Draw { top_k, top_p, min_p, temperature, uniform })
+    }
+
     /// Applies each stage of [`Sampling`], and draws. `history` is the sequence so far, and the logits are finite.
-    pub(crate) fn sample(&mut self, prediction: &Prediction, history: &[u32]) -> u32 {
+    pub fn sample(&mut self, prediction: &Prediction, history: &[u32]) -> u32 {
         if self.readback() == Readback::Best {
             return prediction.best;
         }
@@ -55,7 +64,7 @@ impl Sampler {
     }
 
     /// Like [`Sampler::sample`], as if the model had only the tokens that are allowed.
-    pub(crate) fn sample_among(
+    pub fn sample_among(
         &mut self,
         prediction: &Prediction,
         history: &[u32],
@@ -93,19 +102,7 @@ impl Sampler {
         if typical_p < 1.0 {
             keep_typical(&mut self.candidates, typical_p);
         }
-        let peak = peak(&self.candidates);
-        if top_p < 1.0 {
-            keep_nucleus(&mut self.candidates, peak, top_p);
-        }
-        self.candidates.retain(|candidate| candidate.logit - peak >= min_p.ln());
-
-        let weight = |candidate: &Candidate| f64::from(((candidate.logit - peak) / temperature).exp());
-        let mut left = self.random.f64() * self.candidates.iter().map(weight).sum::<f64>();
-        let drawn = self.candidates.iter().find(|candidate| {
-            left -= weight(candidate);
-            left < 0.0
-        });
-        drawn.unwrap_or(&self.candidates[0]).token
+        choose(&mut self.candidates, Draw { top_k, top_p, min_p, temperature, uniform: self.random.f64() })
     }
 
     fn penalise(&mut self, history: &[u32]) {
@@ -127,6 +124,32 @@ impl Sampler {
                 .fold(finite(repeated), |logit, penalty| finite(logit - penalty));
         }
     }
+}
+
+impl Draw {
+    /// The twin of the draw in `pick.wgsl`.
+    pub fn among(self, logits: &[f32]) -> u32 {
+        let mut candidates = (0..).zip(logits).map(|(token, &logit)| Candidate { token, logit }).collect();
+        keep_best(&mut candidates, self.top_k);
+        choose(&mut candidates, self)
+    }
+}
+
+/// The stages after `top_k`.
+fn choose(candidates: &mut Vec<Candidate>, Draw { top_p, min_p, temperature, uniform, .. }: Draw) -> u32 {
+    let peak = peak(candidates);
+    if top_p < 1.0 {
+        keep_nucleus(candidates, peak, top_p);
+    }
+    candidates.retain(|candidate| candidate.logit - peak >= min_p.ln());
+
+    let weight = |candidate: &Candidate| f64::from(((candidate.logit - peak) / temperature).exp());
+    let mut left = uniform * candidates.iter().map(weight).sum::<f64>();
+    let drawn = candidates.iter().find(|candidate| {
+        left -= weight(candidate);
+        left < 0.0
+    });
+    drawn.unwrap_or(&candidates[0]).token
 }
 
 fn logit_of(candidates: &mut [Candidate], token: u32) -> Option<&mut f32> {
@@ -200,7 +223,7 @@ mod tests {
         let mut settings =
             Sampling { temperature: 1.0, top_k: 0, top_p: 1.0, seed: Some(1), ..Sampling::default() };
         change(&mut settings);
-        let (mut sampler, mut shares) = (Sampler::new(settings), [0.0f32; 4]);
+        let (mut sampler, mut shares) = (Sampler::new(settings, 0), [0.0f32; 4]);
         let logits =
             Prediction { best: 1, logits: PROBABILITIES.map(f32::ln).into(), ..Prediction::default() };
         (0..20_000).for_each(|_| shares[sampler.sample(&logits, history) as usize] += 1.0 / 20_000.0);
@@ -248,7 +271,7 @@ mod tests {
                 seed: Some(seed),
                 ..Sampling::default()
             };
-            let [mut lean, mut full] = [settings.clone(), settings].map(Sampler::new);
+            let [mut lean, mut full] = [settings.clone(), settings].map(|settings| Sampler::new(settings, 0));
             let Readback::Candidates(count) = lean.readback() else { continue };
             let few = Prediction::of_candidates(0, (0..).zip(logits.iter().copied()).collect(), count);
             let all = Prediction { logits, ..Prediction::default() };
@@ -260,7 +283,21 @@ mod tests {
             shortened += 1;
         }
         assert!(shortened > 400, "{shortened}");
-        assert_eq!(Sampler::new(Sampling::default()).readback(), Readback::Candidates(40));
+        assert_eq!(Sampler::new(Sampling::default(), 0).readback(), Readback::Candidates(40));
+    }
+
+    #[test]
+    fn a_draw_made_a_token_ahead_gives_the_samplers_own_token() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut sampler = Sampler::new(Sampling { min_p: 0.1, ..Sampling::default() }, 7);
+        let mut draw = sampler.draw_ahead(0).unwrap();
+        for _ in 0..500 {
+            let next = sampler.draw_ahead(1).unwrap();
+            let logits: Vec<f32> = (0..100).map(|_| 4.0 * random.f32()).collect();
+            let drawn = draw.among(&logits);
+            assert_eq!(sampler.sample(&Prediction { logits, ..Prediction::default() }, &[]), drawn);
+            draw = next;
+        }
     }
 
     #[test]

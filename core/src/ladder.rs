@@ -2,9 +2,7 @@
 
 use keel_shaders::Capabilities;
 
-use super::StepBudget;
-use super::list::Device;
-use crate::graph::{Fault, FaultKind};
+use crate::fault::{Fault, FaultKind};
 
 /// After this many good steps, the next fault counts as a first one.
 const STEPS_TO_FORGIVE: u32 = 256;
@@ -12,7 +10,18 @@ const STEPS_TO_FORGIVE: u32 = 256;
 const PATIENCE: u32 = 6;
 const MAX_OFFLOADS: i32 = 2;
 
-pub(super) struct Ladder {
+/// A device that a model may run on.
+pub trait Candidate: Clone + PartialEq {
+    const CPU: Self;
+
+    /// What a [`Fault`] names it by.
+    fn key(&self) -> String;
+
+    /// What users know it by.
+    fn label(&self) -> String;
+}
+
+pub struct Ladder<Device> {
     devices: Vec<Device>,
     position: usize,
     /// Whether a later device, which held some of the model, was given up.
@@ -25,12 +34,12 @@ pub(super) struct Ladder {
     /// Good steps since the present device last failed, if it has.
     good_steps: Option<u32>,
     /// Failure since a token was last made.
-    pub stalled: u32,
+    pub(crate) stalled: u32,
 }
 
 /// What the ladder did about a fault.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Move {
+pub(crate) enum Move {
     Retry,
     /// Activations and the KV cache are f32 from now on.
     Widen,
@@ -40,8 +49,8 @@ pub(super) enum Move {
     Abandon,
 }
 
-impl Ladder {
-    pub(super) fn new(devices: Vec<Device>) -> Self {
+impl<Device: Candidate> Ladder<Device> {
+    pub(crate) fn new(devices: Vec<Device>) -> Self {
         Self {
             devices,
             position: 0,
@@ -55,33 +64,25 @@ impl Ladder {
     }
 
     /// None once every device is spent.
-    pub(super) fn device(&self) -> Option<&Device> {
+    pub fn device(&self) -> Option<&Device> {
         self.devices.get(self.position)
     }
 
     /// The present device, and those after it.
-    pub(super) fn remaining(&self) -> &[Device] {
+    pub fn remaining(&self) -> &[Device] {
         &self.devices[self.position..]
     }
 
-    pub(super) fn step_budget(&self) -> StepBudget {
-        match self.device() {
-            Some(Device::Gpu(adapter)) if adapter.is_software() => StepBudget::SOFTWARE,
-            Some(Device::Gpu(_)) => StepBudget::HARDWARE,
-            _ => StepBudget::CPU,
-        }
-    }
-
-    pub(super) fn forbidden(&self) -> Capabilities {
+    pub fn forbidden(&self) -> Capabilities {
         if self.wide_cache { self.dropped | Capabilities::F16 | Capabilities::MATRIX } else { self.dropped }
     }
 
     /// Whether faults have cost it a device or a capability.
-    pub(super) fn is_degraded(&self) -> bool {
+    pub(crate) fn is_degraded(&self) -> bool {
         self.position > 0 || self.is_short || self.offloads > 0 || !self.dropped.is_empty()
     }
 
-    pub(super) fn record_step(&mut self, made_a_token: bool) {
+    pub(crate) fn record_step(&mut self, made_a_token: bool) {
         self.good_steps = self.good_steps.map(|steps| steps + 1).filter(|steps| *steps < STEPS_TO_FORGIVE);
         if made_a_token {
             self.stalled = 0;
@@ -89,22 +90,22 @@ impl Ladder {
     }
 
     /// The device that a fault is put down to: the present one, unless the fault names a later one.
-    pub(super) fn culprit(&self, fault: &Fault) -> Option<&Device> {
+    pub(crate) fn culprit(&self, fault: &Fault) -> Option<&Device> {
         self.remaining().iter().find(|device| fault.device == Some(device.key())).or(self.device())
     }
 
     /// `in_use` is what the kernels that were running need.
-    pub(super) fn record_fault(&mut self, fault: &Fault, in_use: Capabilities) -> Move {
+    pub(crate) fn record_fault(&mut self, fault: &Fault, in_use: Capabilities) -> Move {
         if fault.kind == FaultKind::Overflow && !self.wide_cache {
             self.wide_cache = true;
             return Move::Widen;
         }
         let repeated = self.good_steps.replace(0).is_some();
         // A crash in the layers that the CPU holds says nothing against the GPU or its kernels.
-        let is_the_cpus = self.culprit(fault) == Some(&Device::Cpu) && self.device() != Some(&Device::Cpu);
+        let is_the_cpus = self.culprit(fault) == Some(&Device::CPU) && self.device() != Some(&Device::CPU);
         let culprit = self
             .culprit(fault)
-            .filter(|culprit| ![self.device(), Some(&Device::Cpu)].contains(&Some(culprit)));
+            .filter(|culprit| ![self.device(), Some(&Device::CPU)].contains(&Some(culprit)));
         if let Some(later) = culprit.cloned() {
             if !repeated {
                 return Move::Retry;
@@ -115,7 +116,7 @@ impl Ladder {
         }
         self.stalled += match fault.kind {
             FaultKind::Permanent => PATIENCE,
-            FaultKind::NonFinite if self.device() == Some(&Device::Cpu) => PATIENCE,
+            FaultKind::NonFinite if self.device() == Some(&Device::CPU) => PATIENCE,
             FaultKind::NonFinite | FaultKind::Timeout => 2,
             _ => 1,
         };
@@ -130,7 +131,7 @@ impl Ladder {
             return Move::Drop(name);
         }
         let has_next = self.position + 1 < self.devices.len();
-        let can_shed = self.offloads < MAX_OFFLOADS && has_next && self.devices.contains(&Device::Cpu);
+        let can_shed = self.offloads < MAX_OFFLOADS && has_next && self.devices.contains(&Device::CPU);
         if fault.kind == FaultKind::OutOfMemory && repeated && can_shed {
             self.offloads += 1;
             return Move::Offload;

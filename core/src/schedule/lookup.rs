@@ -5,7 +5,7 @@
 use rustc_hash::FxHashMap;
 
 /// With the token before them, they fill one tile of the kernels for a few tokens.
-pub(crate) const MAX_DRAFT_TOKENS: usize = 3;
+pub const MAX_DRAFT_TOKENS: usize = 3;
 /// How much of the rate of hits is due to the latest draft.
 const FORGETTING: f32 = 0.2;
 
@@ -19,8 +19,8 @@ pub(super) struct Lookup {
 }
 
 impl Lookup {
-    /// None, unless they are expected to save more than `cost` steps.
-    pub(super) fn draft<'a>(&mut self, tokens: &'a [u32], cost: f32) -> &'a [u32] {
+    /// Whether a draft after `tokens` is expected to save more than `cost` steps.
+    pub(super) fn pays(&mut self, tokens: &[u32], cost: f32) -> bool {
         for at in self.indexed.max(3)..tokens.len() {
             let earlier = self.followers.insert([tokens[at - 3], tokens[at - 2], tokens[at - 1]], at);
             // The prompt is only indexed: how it repeats itself says little about the answer.
@@ -29,9 +29,14 @@ impl Lookup {
             }
         }
         self.indexed = tokens.len();
-        let saved: f32 = (1..=MAX_DRAFT_TOKENS).map(|count| self.hit_rate.powi(count as i32)).sum();
+        (1..=MAX_DRAFT_TOKENS).map(|count| self.hit_rate.powi(count as i32)).sum::<f32>() > cost
+    }
+
+    /// None, unless it pays.
+    pub(super) fn draft<'a>(&mut self, tokens: &'a [u32], cost: f32) -> &'a [u32] {
+        let pays = self.pays(tokens, cost);
         match tokens.last_chunk().and_then(|last| self.followers.get(last)) {
-            Some(&at) if saved > cost => &tokens[at..tokens.len().min(at + MAX_DRAFT_TOKENS)],
+            Some(&at) if pays => &tokens[at..tokens.len().min(at + MAX_DRAFT_TOKENS)],
             _ => &[],
         }
     }

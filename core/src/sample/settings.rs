@@ -1,6 +1,13 @@
 //! The settings of the sampler.
 
-use crate::error::{Error, Result};
+/// A setting that the sampler cannot work with.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{name} is {value}, and must be {rule}")]
+pub struct OutOfRange {
+    name: &'static str,
+    value: f32,
+    rule: &'static str,
+}
 
 /// How each token is chosen. The stages apply in the order of these fields. The defaults are Ollama's.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,7 +56,8 @@ impl Default for Sampling {
 }
 
 impl Sampling {
-    pub(crate) fn validate(&self) -> Result<()> {
+    /// Checks the settings, as a request does.
+    pub fn validate(&self) -> Result<(), OutOfRange> {
         let rules = [
             ("temperature", self.temperature, 0.0..=f32::MAX, "0 or more"),
             ("typical_p", self.typical_p, 0.0..=1.0, "from 0 to 1"),
@@ -62,9 +70,7 @@ impl Sampling {
         let biases =
             self.logit_bias.iter().map(|(_, bias)| ("a logit bias", *bias, f32::MIN..=f32::MAX, "finite"));
         match rules.into_iter().chain(biases).find(|(_, value, range, _)| !range.contains(value)) {
-            Some((name, value, _, rule)) => {
-                Err(Error::Invalid(format!("{name} is {value}, and must be {rule}")))
-            }
+            Some((name, value, _, rule)) => Err(OutOfRange { name, value, rule }),
             None => Ok(()),
         }
     }

@@ -5,19 +5,29 @@ use std::ops::Range;
 use keel_shaders::layout::PAGE_TOKENS;
 use serde::{Deserialize, Serialize};
 
-use super::Scope;
+use crate::cache::{CacheGroup, PerGroup};
 
 /// A ragged batch: runs of tokens from several sequences, prefill and decode alike.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Batch {
+pub struct Batch {
     pub tokens: Vec<Token>,
     /// The page tables of all the sequences, one after another.
-    pub pages: Vec<u32>,
+    pub pages: Vec<PerGroup<u32>>,
     pub outputs: Vec<Output>,
+    /// The tokens whose ids the step before this one draws.
+    pub follows: Vec<Follow>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Token {
+pub struct Follow {
+    /// An index into [`Batch::tokens`].
+    pub token: u32,
+    /// An index into the outputs of the step before.
+    pub output: u32,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Token {
     pub id: u32,
     pub position: u32,
     /// Which of a pair of texts it is from.
@@ -26,19 +36,41 @@ pub(crate) struct Token {
     pub length: u32,
     /// Where the page table of its sequence starts in [`Batch::pages`].
     pub table: u32,
+    /// Whether its sequence is long enough for LongRoPE's second set of factors.
+    pub is_long: bool,
 }
 
 /// A token whose successor is to be predicted.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Output {
+pub struct Output {
     /// An index into [`Batch::tokens`].
     pub token: u32,
     pub readback: Readback,
+    pub draw: Option<Draw>,
+}
+
+/// How the device draws a token, so that the next step can start before the host has seen this one.
+///
+/// The host draws too, with the same random number, and only its token counts. If the two differ, that next step is
+/// thrown away.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Draw {
+    /// From 1 to [`Readback::MAX_CANDIDATES`].
+    pub top_k: usize,
+    pub top_p: f32,
+    pub min_p: f32,
+    pub temperature: f32,
+    /// From 0 to 1.
+    pub uniform: f64,
+}
+
+impl Draw {
+    pub const GREEDY: Self = Self { top_k: 1, top_p: 1.0, min_p: 0.0, temperature: 1.0, uniform: 0.0 };
 }
 
 /// How much of an output's logits the host needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Readback {
+pub enum Readback {
     Best,
     /// This many of the largest, up to [`Readback::MAX_CANDIDATES`].
     Candidates(usize),
@@ -47,57 +79,66 @@ pub(crate) enum Readback {
 
 impl Readback {
     /// Half the room that the kernel has, since it lists a few more than were asked for.
-    pub(crate) const MAX_CANDIDATES: usize = keel_shaders::layout::MAX_CANDIDATES / 2;
+    pub const MAX_CANDIDATES: usize = keel_shaders::layout::MAX_CANDIDATES / 2;
 }
 
 /// What a step found for one output. All its logits were finite.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Prediction {
+pub struct Prediction {
     pub best: u32,
+    /// By the output's draw, or the best if it has none.
+    pub drawn: u32,
     /// Empty unless the output asked for them.
     pub logits: Vec<f32>,
-    /// Tokens and their logits, best first. Empty unless the output asked for them.
+    /// Tokens and their logits, best first. Empty unless the output asked for them, or if too many tied to be listed.
     pub candidates: Vec<(u32, f32)>,
 }
 
 impl Prediction {
     /// From the logits that reach some threshold, in any order.
-    pub(crate) fn of_candidates(best: u32, mut candidates: Vec<(u32, f32)>, wanted: usize) -> Self {
+    pub fn of_candidates(best: u32, mut candidates: Vec<(u32, f32)>, wanted: usize) -> Self {
         let best_first = |a: &(u32, f32), b: &(u32, f32)| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
         if wanted < candidates.len() {
             candidates.select_nth_unstable_by(wanted, best_first);
             candidates.truncate(wanted);
         }
         candidates.sort_unstable_by(best_first);
-        Self { best, candidates, logits: Vec::new() }
+        Self { best, drawn: best, candidates, logits: Vec::new() }
     }
 }
 
 impl Batch {
     /// Adds tokens of one sequence, the first of them at position `start`.
-    pub(crate) fn push_run(&mut self, ids: &[u32], start: usize, pages: &[u32]) {
+    pub fn push_run(&mut self, ids: &[u32], start: usize, pages: &[PerGroup<u32>]) {
         let (table, length) = (self.pages.len() as u32, (start + ids.len()) as u32);
         self.pages.extend(&pages[..(length as usize).div_ceil(PAGE_TOKENS)]);
-        let token = |(&id, position)| Token { id, position, segment: 0, length, table };
+        let token = |(&id, position)| Token { id, position, segment: 0, length, table, is_long: false };
         self.tokens.extend(ids.iter().zip(start as u32..).map(token));
     }
 
     /// Asks for a prediction after each of the last `count` tokens added.
-    pub(crate) fn push_outputs(&mut self, count: usize, readback: Readback) {
+    pub fn push_outputs(&mut self, count: usize, readback: Readback) {
         let tokens = self.tokens.len() - count..self.tokens.len();
-        self.outputs.extend(tokens.map(|token| Output { token: token as u32, readback }));
+        self.outputs.extend(tokens.map(|token| Output { token: token as u32, readback, draw: None }));
     }
 
     /// Each sequence's tokens, as indices.
-    pub(crate) fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+    pub fn runs(&self) -> impl Iterator<Item = Range<usize>> {
         self.tokens.chunk_by(|a, b| a.table == b.table).scan(0, |end, run| {
             *end += run.len();
             Some(*end - run.len()..*end)
         })
     }
 
-    /// Two batches that, run in turn, do what this one does.
-    pub(super) fn split_at(&self, at: usize) -> [Self; 2] {
+    /// Gives the tokens that follow the step before their ids.
+    pub fn resolve(&mut self, before: &[Prediction]) {
+        for Follow { token, output } in self.follows.drain(..) {
+            self.tokens[token as usize].id = before[output as usize].drawn;
+        }
+    }
+
+    /// Two batches that, run in turn, do what this one does once it is resolved.
+    pub fn split_at(&self, at: usize) -> [Self; 2] {
         [0..at, at..self.tokens.len()].map(|range| {
             let outputs = self.outputs.iter().filter(|output| range.contains(&(output.token as usize)));
             Self {
@@ -106,17 +147,14 @@ impl Batch {
                     .collect(),
                 tokens: self.tokens[range].to_vec(),
                 pages: self.pages.clone(),
+                follows: Vec::new(),
             }
         })
     }
 
-    pub(crate) fn count(&self, scope: Scope) -> usize {
-        scope.count(self.tokens.len(), self.outputs.len())
-    }
-
-    /// Which slot of the whole cache holds `position` of this token's sequence.
-    pub(crate) fn slot(&self, token: Token, position: usize) -> usize {
-        self.pages[token.table as usize + position / PAGE_TOKENS] as usize * PAGE_TOKENS
+    /// Which slot of a group's cache holds `position` of this token's sequence.
+    pub fn slot(&self, group: CacheGroup, token: Token, position: usize) -> usize {
+        self.pages[token.table as usize + position / PAGE_TOKENS][group] as usize * PAGE_TOKENS
             + position % PAGE_TOKENS
     }
 }

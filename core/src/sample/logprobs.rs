@@ -2,24 +2,24 @@
 
 use super::{Candidate, keep_best};
 
-pub(crate) struct LogSoftmax<'a> {
+pub struct LogSoftmax<'a> {
     logits: &'a [f32],
     log_total: f64,
 }
 
 impl<'a> LogSoftmax<'a> {
-    pub(crate) fn new(logits: &'a [f32]) -> Self {
+    pub fn new(logits: &'a [f32]) -> Self {
         let peak = logits.iter().copied().fold(f32::MIN, f32::max);
         let total: f64 = logits.iter().map(|logit| f64::from((logit - peak).exp())).sum();
         Self { logits, log_total: f64::from(peak) + total.ln() }
     }
 
-    pub(crate) fn of(&self, token: u32) -> f32 {
+    pub fn of(&self, token: u32) -> f32 {
         (f64::from(self.logits[token as usize]) - self.log_total) as f32
     }
 
     /// The `count` likeliest tokens, best first.
-    pub(crate) fn likeliest(&self, count: usize) -> impl Iterator<Item = u32> + use<> {
+    pub fn likeliest(&self, count: usize) -> impl Iterator<Item = u32> + use<> {
         let all = (0..).zip(self.logits).map(|(token, &logit)| Candidate { token, logit });
         let mut candidates = if count == 0 { Vec::new() } else { all.collect() };
         keep_best(&mut candidates, count);

@@ -1,0 +1,133 @@
+//! Joins scheduling and recovery: says what to do next, and takes what came of it.
+
+use std::time::Duration;
+
+use keel_shaders::Capabilities;
+
+use crate::batch::{Batch, Prediction};
+use crate::cache::CacheGroup;
+use crate::fault::Fault;
+use crate::ladder::Candidate;
+use crate::recovery::{Exhaustion, Incident, Recovery};
+use crate::schedule::{Client, Limits, Scheduler, Shortage, Traits};
+
+/// What the core asks of its driver. Each names the call that answers it, unless [`Core::failed`] does.
+#[derive(Debug)]
+pub enum Action {
+    /// List the devices to try, for [`Core::discovered`].
+    Discover,
+    /// Wait this many pauses, and put the model on the ladder's device with empty caches. Then [`Core::loaded`].
+    Load {
+        pauses: u32,
+    },
+    /// Give a group more pages if there is memory for them, and tell [`Core::grown`].
+    Grow(Shortage),
+    /// Submit these steps, and give the predictions of the oldest that is in flight to [`Core::completed`].
+    Step(Vec<Batch>),
+    /// Every device is spent, so fail every request. The next one starts afresh.
+    GiveUp(Exhaustion),
+    Idle,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Discovering,
+    Loading,
+    Serving,
+    /// The model is loaded, and nothing is running.
+    Resting,
+    /// No device was left, and nothing has been asked since.
+    Spent,
+}
+
+pub struct Core<C, Device> {
+    scheduler: Scheduler<C>,
+    recovery: Recovery<Device>,
+    phase: Phase,
+}
+
+impl<C: Client, Device: Candidate> Core<C, Device> {
+    /// It begins by loading the model.
+    pub fn new(traits: Traits) -> Self {
+        Self { scheduler: Scheduler::new(traits), recovery: Recovery::new(), phase: Phase::Discovering }
+    }
+
+    pub fn add(&mut self, tokens: Vec<u32>, client: C) {
+        self.scheduler.add(tokens, client);
+    }
+
+    /// Cancels the requests that are not kept.
+    pub fn retain(&mut self, keep: impl FnMut(&mut C) -> bool) {
+        self.scheduler.retain(keep);
+    }
+
+    pub fn recovery(&self) -> &Recovery<Device> {
+        &self.recovery
+    }
+
+    /// The context that a load should keep, so that the requests already accepted can go on.
+    pub fn context_in_use(&self) -> usize {
+        self.scheduler.context_in_use()
+    }
+
+    /// `now` is the time since any fixed moment.
+    pub fn next(&mut self, now: Duration) -> Action {
+        let has_work = !self.scheduler.is_idle();
+        self.phase = match self.phase {
+            Phase::Spent if has_work => Phase::Discovering,
+            Phase::Resting if has_work && self.recovery.takes_another_chance(now) => Phase::Discovering,
+            Phase::Resting | Phase::Serving if has_work => Phase::Serving,
+            Phase::Serving => Phase::Resting,
+            phase => phase,
+        };
+        match self.phase {
+            Phase::Discovering => Action::Discover,
+            Phase::Loading if self.recovery.ladder.device().is_some() => {
+                Action::Load { pauses: self.recovery.pauses() }
+            }
+            Phase::Loading => {
+                self.phase = Phase::Spent;
+                Action::GiveUp(self.recovery.give_up())
+            }
+            Phase::Serving => match self.scheduler.plan() {
+                Ok(_) if self.scheduler.is_idle() => self.next(now),
+                Ok(batches) => Action::Step(batches),
+                Err(shortage) => Action::Grow(shortage),
+            },
+            Phase::Resting | Phase::Spent => Action::Idle,
+        }
+    }
+
+    /// `notes` say why there are not more.
+    pub fn discovered(&mut self, devices: Vec<Device>, notes: Vec<String>) {
+        self.recovery.start(devices, notes);
+        self.phase = Phase::Loading;
+    }
+
+    pub fn loaded(&mut self, limits: Limits) {
+        self.scheduler.reset(limits);
+        self.phase = Phase::Serving;
+    }
+
+    /// The group now has this many pages. No more than before means that memory is short.
+    pub fn grown(&mut self, group: CacheGroup, pages: usize) {
+        self.scheduler.grow(group, pages);
+    }
+
+    /// Hands each prediction to its client. An error is to be passed to [`Core::failed`].
+    pub fn completed(&mut self, predictions: Vec<Prediction>) -> Result<(), Fault> {
+        if Some(predictions.len()) != self.scheduler.outputs_due() {
+            return Err(Fault::misunderstood());
+        }
+        self.recovery.record_step(!predictions.is_empty());
+        self.scheduler.complete(predictions);
+        Ok(())
+    }
+
+    /// The worker and all that it held are gone. `in_use` is what its kernels needed.
+    pub fn failed(&mut self, fault: &Fault, in_use: Capabilities, now: Duration) -> Incident<Device> {
+        self.scheduler.distrust_cache();
+        self.phase = Phase::Loading;
+        self.recovery.record_fault(fault, in_use, now)
+    }
+}

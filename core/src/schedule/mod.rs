@@ -1,0 +1,310 @@
+//! Decides which tokens of which sequences go into each step. It knows nothing of devices.
+//!
+//! Every running sequence that is decoding gets its token into every step, and prompts take the rest, shortest first.
+//! When pages run out and there can be no more, the newest sequence gives its own up and is computed again later.
+
+mod admission;
+mod lookup;
+mod pages;
+mod prefixes;
+mod sequence;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+
+use keel_shaders::layout::PAGE_TOKENS;
+use lookup::Lookup;
+pub use lookup::MAX_DRAFT_TOKENS;
+pub use sequence::Client;
+use sequence::Sequence;
+use tables::{Caches, Table};
+
+use crate::batch::{Batch, Follow, Prediction};
+use crate::cache::{CacheGroup, CacheLayout, PerGroup};
+
+/// A draft that misses has a recurrent state computed again from its snapshot, so only near-certain ones pay.
+const STATE_DRAFT_COST: f32 = 2.5;
+
+/// What is so of a model on any device.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traits {
+    pub caches: CacheLayout,
+    /// LongRoPE: a sequence of more tokens than this has other factors, from its first token on.
+    pub long_after: Option<usize>,
+    /// Whether each sequence must come in one step.
+    pub needs_whole_sequences: bool,
+    pub max_running: usize,
+}
+
+/// What is so of a model where it is loaded now.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limits {
+    /// Tokens in one sequence.
+    pub context: usize,
+    pub pages: PerGroup<usize>,
+    /// What the pools may grow to.
+    pub max_pages: PerGroup<usize>,
+    pub budget: StepBudget,
+    /// Whether a step may be queued behind one that is still running.
+    pub queues_steps: bool,
+}
+
+/// How steps are best made up for a kind of device.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StepBudget {
+    /// The most tokens of prompts in one step. Slow devices get fewer, to notice a cancelled request soon.
+    pub prefill: usize,
+    /// What checking a draft adds to a step of decode, as a share of it.
+    pub draft_cost: f32,
+}
+
+impl StepBudget {
+    pub const HARDWARE: Self = Self { prefill: 512, draft_cost: 0.3 };
+    pub const SOFTWARE: Self = Self { prefill: 64, draft_cost: 1.5 };
+    pub const CPU: Self = Self { prefill: 128, draft_cost: 1.0 };
+}
+
+/// A group needs `least` pages in all, and has use for `most`.
+#[derive(Clone, Copy, Debug)]
+pub struct Shortage {
+    pub group: CacheGroup,
+    pub least: usize,
+    pub most: usize,
+}
+
+pub(crate) struct Scheduler<C> {
+    traits: Traits,
+    limits: Limits,
+    waiting: VecDeque<Sequence<C>>,
+    running: Vec<Sequence<C>>,
+    caches: Caches,
+    /// How many outputs each step in flight has, oldest first.
+    in_flight: VecDeque<usize>,
+    /// Whether no sequence has come or gone since the waiting ones were last looked at.
+    is_settled: bool,
+    /// Whether memory was refused. It is asked for again after a rest.
+    is_cramped: bool,
+}
+
+impl<C: Client> Scheduler<C> {
+    pub(crate) fn new(traits: Traits) -> Self {
+        Self {
+            traits,
+            limits: Limits::default(),
+            waiting: VecDeque::new(),
+            running: Vec::new(),
+            caches: Caches::new(traits.caches, PerGroup::default()),
+            in_flight: VecDeque::new(),
+            is_settled: false,
+            is_cramped: false,
+        }
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.waiting.is_empty() && self.running.is_empty() && self.in_flight.is_empty()
+    }
+
+    /// Twice the longest sequence, as far as it could have grown.
+    pub(crate) fn context_in_use(&self) -> usize {
+        let longest = self.running.iter().chain(&self.waiting).map(|sequence| sequence.tokens.len()).max();
+        self.limits.context.min(2 * longest.unwrap_or(0))
+    }
+
+    pub(crate) fn outputs_due(&self) -> Option<usize> {
+        self.in_flight.front().copied()
+    }
+
+    pub(crate) fn add(&mut self, tokens: Vec<u32>, client: C) {
+        self.is_cramped &= !self.is_idle();
+        self.is_settled = false;
+        self.waiting.push_back(Sequence::new(tokens, client));
+    }
+
+    pub(crate) fn retain(&mut self, mut keep: impl FnMut(&mut C) -> bool) {
+        self.waiting.retain_mut(|sequence| keep(&mut sequence.client));
+        for sequence in self.running.extract_if(.., |sequence| !keep(&mut sequence.client)) {
+            self.caches.release(sequence.table);
+            self.is_settled = false;
+        }
+    }
+
+    /// Forgets all that the caches held. Every sequence is computed again from its tokens.
+    pub(crate) fn distrust_cache(&mut self) {
+        (0..self.running.len()).rev().for_each(|newest| self.preempt(newest));
+        self.in_flight.clear();
+        self.caches = Caches::new(self.traits.caches, self.limits.pages);
+    }
+
+    pub(crate) fn reset(&mut self, limits: Limits) {
+        (self.limits, self.is_cramped) = (limits, false);
+        self.distrust_cache();
+    }
+
+    pub(crate) fn grow(&mut self, group: CacheGroup, pages: usize) {
+        self.is_cramped = pages <= self.caches.pools[group].total();
+        self.caches.pools[group].grow(pages);
+    }
+
+    /// The steps to submit before the oldest in flight is waited for.
+    pub(crate) fn plan(&mut self) -> Result<Vec<Batch>, Shortage> {
+        let mut batches = Vec::new();
+        if self.in_flight.is_empty() {
+            batches.extend(self.plan_step()?);
+        }
+        if self.in_flight.len() == 1 {
+            batches.extend(self.plan_follower());
+        }
+        Ok(batches)
+    }
+
+    /// Records that the oldest step in flight ran, and hands each prediction to its client.
+    pub(crate) fn complete(&mut self, mut predictions: Vec<Prediction>) {
+        self.in_flight.pop_front();
+        let mut index = 0;
+        while let Some(sequence) = self.running.get_mut(index) {
+            let goes_on = sequence.complete(&mut predictions, self.traits.caches.has_state);
+            self.caches.commit(&mut sequence.table, &sequence.tokens[..sequence.computed]);
+            let sequel = if goes_on { None } else { sequence.client.sequel() };
+            let (length, was_long) = (sequence.tokens.len(), sequence.is_long);
+            if let Some(tokens) = sequel {
+                (sequence.tokens, sequence.lookup) = (tokens, Lookup::default());
+                self.preempt(index);
+            } else if !goes_on {
+                self.caches.release(self.running.remove(index).table);
+                self.is_settled = false;
+            } else if was_long != self.is_long(length) || length > self.limits.context {
+                self.preempt(index);
+            } else {
+                index += 1;
+            }
+        }
+        self.caches.sweep(self.running.iter().map(|sequence| sequence.table.prefix));
+    }
+
+    /// A token for each decoding sequence, and a chunk of prompts. A sequence that is alone may add a draft.
+    fn plan_step(&mut self) -> Result<Option<Batch>, Shortage> {
+        self.admit_waiting()?;
+        let counts = loop {
+            let counts = self.divide();
+            let mut runs = self.running.iter_mut().zip(&counts);
+            match runs.try_for_each(|(sequence, count)| {
+                self.caches.cover(&mut sequence.table, sequence.computed + count)
+            }) {
+                Ok(()) => break counts,
+                Err((group, lacking)) => self.ask_for(group, lacking)?,
+            }
+            self.preempt(self.running.len() - 1);
+            if self.running.is_empty() {
+                self.admit_waiting()?;
+            }
+        };
+        self.is_settled = true;
+
+        let (mut batch, draft_cost) = (Batch::default(), self.draft_cost());
+        for (index, count) in counts.into_iter().enumerate().filter(|(_, count)| *count > 0) {
+            let room = self.room_after(&self.running[index]);
+            let sequence = &mut self.running[index];
+            let mut draft = Vec::new();
+            if let Some(cost) = draft_cost.filter(|_| sequence.pending() == 1) {
+                let room =
+                    room.min(sequence.tokens.len().next_multiple_of(PAGE_TOKENS) - sequence.tokens.len());
+                draft.extend(sequence.lookup.draft(&sequence.tokens, cost).iter().take(room));
+            }
+            let outputs = if count == sequence.pending() { 1 + draft.len() } else { 0 };
+            let ids = sequence.tokens[sequence.computed..][..count].to_vec();
+            sequence.join(&mut batch, &ids, &draft, sequence.computed, outputs);
+        }
+        Ok((!batch.tokens.is_empty()).then(|| self.send(batch)))
+    }
+
+    /// The step after the one in flight, if that only decodes and the device draws all of its tokens.
+    fn plan_follower(&mut self) -> Option<Batch> {
+        let can_follow = |sequence: &Sequence<C>| {
+            let is_drawn = matches!(&sequence.in_flight[..], [share] if share.has_draw);
+            is_drawn && sequence.may_follow && self.room_after(sequence) > 0
+        };
+        let is_steady = self.limits.queues_steps && self.is_settled && !self.running.is_empty();
+        if !is_steady || !self.running.iter().all(can_follow) {
+            return None;
+        }
+        // A draft needs the token itself, and saves more.
+        if let (Some(cost), [alone]) = (self.draft_cost(), &mut self.running[..])
+            && alone.lookup.pays(&alone.tokens, cost)
+        {
+            return None;
+        }
+        for sequence in &mut self.running {
+            self.caches.cover(&mut sequence.table, sequence.tokens.len() + 1).ok()?;
+        }
+        let mut batch = Batch::default();
+        for sequence in &mut self.running {
+            let output = sequence.in_flight[0].outputs.start as u32;
+            batch.follows.push(Follow { token: batch.tokens.len() as u32, output });
+            sequence.join(&mut batch, &[0], &[], sequence.tokens.len(), 1);
+        }
+        Some(self.send(batch))
+    }
+
+    fn send(&mut self, batch: Batch) -> Batch {
+        self.in_flight.push_back(batch.outputs.len());
+        batch
+    }
+
+    /// How many tokens each running sequence gets. The oldest prompt gets a quarter of the chunk whatever else there is.
+    fn divide(&self) -> Vec<usize> {
+        let pending = |index: usize| self.running[index].pending();
+        let mut counts: Vec<usize> =
+            (0..self.running.len()).map(|index| (pending(index) == 1).into()).collect();
+        // Smaller chunks keep the answers flowing.
+        let is_shared = counts.contains(&1) && !self.traits.needs_whole_sequences;
+        let mut left = self.limits.budget.prefill.div_ceil(if is_shared { 4 } else { 1 });
+        let mut prompts: Vec<usize> = (0..counts.len()).filter(|&index| counts[index] == 0).collect();
+        if let Some(&oldest) = prompts.first() {
+            counts[oldest] = pending(oldest).min(left / 4);
+            left -= counts[oldest];
+        }
+        prompts.sort_by_key(|&index| pending(index));
+        for index in prompts {
+            let more = (pending(index) - counts[index]).min(left);
+            counts[index] += more;
+            left -= more;
+        }
+        counts
+    }
+
+    /// None unless one sequence is running, and it allows drafts.
+    fn draft_cost(&self) -> Option<f32> {
+        let least = if self.traits.caches.has_state { STATE_DRAFT_COST } else { 0.0 };
+        let is_allowed = matches!(&self.running[..], [alone] if alone.client.speculates());
+        is_allowed.then_some(self.limits.budget.draft_cost.max(least))
+    }
+
+    fn is_long(&self, length: usize) -> bool {
+        self.traits.long_after.is_some_and(|longest| length > longest)
+    }
+
+    /// How many more tokens it can take without passing the context, or changing its RoPE factors.
+    fn room_after(&self, sequence: &Sequence<C>) -> usize {
+        let longest = self.traits.long_after.filter(|_| !sequence.is_long).unwrap_or(usize::MAX);
+        longest.min(self.limits.context) - sequence.tokens.len()
+    }
+
+    /// An error, unless the pool cannot grow by that much.
+    fn ask_for(&self, group: CacheGroup, lacking: usize) -> Result<(), Shortage> {
+        let (least, max) = (self.caches.pools[group].total() + lacking, self.limits.max_pages[group]);
+        if least > max || self.is_cramped {
+            return Ok(());
+        }
+        Err(Shortage { group, least, most: max.min(least + least / 4) })
+    }
+
+    fn preempt(&mut self, index: usize) {
+        let mut sequence = self.running.remove(index);
+        self.caches.release(std::mem::replace(&mut sequence.table, Table::new(false)));
+        sequence.in_flight.clear();
+        self.waiting.push_front(sequence);
+        self.is_settled = false;
+    }
+}

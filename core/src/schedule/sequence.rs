@@ -1,0 +1,151 @@
+//! One sequence of tokens, whoever it is computed for, and what a step's results do to it.
+
+use keel_shaders::layout::PAGE_TOKENS;
+
+use super::lookup::Lookup;
+use super::tables::Table;
+use crate::batch::{Batch, Draw, Prediction, Readback};
+
+/// Whoever a sequence is computed for.
+pub trait Client {
+    fn readback(&self) -> Readback;
+
+    /// Takes the prediction after `tokens`. Gives the token to go on with, or none to finish.
+    fn advance(&mut self, tokens: &[u32], prediction: Prediction) -> Option<u32>;
+
+    /// Hears that its sequence of `tokens` ends here, because there is memory for only `room`.
+    fn run_out(&mut self, tokens: usize, room: usize);
+
+    /// Whether an earlier sequence's pages may stand in for this one's.
+    fn reuses_prefixes(&self) -> bool;
+
+    /// Whether steps may also check a draft of the tokens to come.
+    fn speculates(&self) -> bool;
+
+    /// How it will choose after `ahead` more tokens, if the device can do the same and the answer may go on after that.
+    fn draw(&self, ahead: usize) -> Option<Draw>;
+
+    /// Sequences with the same group take their turns as one.
+    fn group(&self) -> Option<u64> {
+        None
+    }
+
+    /// Where the second of a pair of texts starts.
+    fn second_segment(&self) -> Option<usize> {
+        None
+    }
+
+    /// After a finish, the tokens to start again from, as when a full context has been shortened.
+    fn sequel(&mut self) -> Option<Vec<u32>> {
+        None
+    }
+}
+
+pub(super) struct Sequence<C> {
+    pub client: C,
+    pub tokens: Vec<u32>,
+    /// How many of the tokens are in the caches, by steps that have been verified.
+    pub computed: usize,
+    pub table: Table,
+    pub is_long: bool,
+    pub lookup: Lookup,
+    /// False once a step that was queued behind one of its own has cost it that one's results.
+    pub may_follow: bool,
+    /// Its share of each step in flight, oldest first. It is in all of them, up to the last that counts.
+    pub in_flight: Vec<Share>,
+}
+
+/// What one step computes of a sequence.
+#[derive(Clone)]
+pub(super) struct Share {
+    pub tokens: usize,
+    /// What the step also computes after them.
+    pub draft: Vec<u32>,
+    /// Its outputs in that step.
+    pub outputs: std::ops::Range<usize>,
+    pub readback: Readback,
+    pub has_draw: bool,
+}
+
+impl<C: Client> Sequence<C> {
+    pub(super) fn new(tokens: Vec<u32>, client: C) -> Self {
+        Self {
+            client,
+            tokens,
+            computed: 0,
+            table: Table::new(false),
+            is_long: false,
+            lookup: Lookup::default(),
+            may_follow: true,
+            in_flight: Vec::new(),
+        }
+    }
+
+    pub(super) fn pending(&self) -> usize {
+        self.tokens.len() - self.computed
+    }
+
+    /// Adds a run that starts at `start`, with a prediction after each of its last `outputs` tokens.
+    pub(super) fn join(
+        &mut self,
+        batch: &mut Batch,
+        ids: &[u32],
+        draft: &[u32],
+        start: usize,
+        outputs: usize,
+    ) {
+        let (first_token, first_output) = (batch.tokens.len(), batch.outputs.len());
+        batch.push_run(&[ids, draft].concat(), start, &self.table.rows);
+        let second = self.client.second_segment().unwrap_or(usize::MAX);
+        for token in &mut batch.tokens[first_token..] {
+            token.segment = (token.position as usize >= second).into();
+            token.is_long = self.is_long;
+        }
+        let readback = self.client.readback();
+        batch.push_outputs(outputs, readback);
+        let draw = self.client.draw(self.in_flight.len()).filter(|_| outputs == 1 && ids.len() == 1);
+        batch.outputs[first_output..].iter_mut().for_each(|output| output.draw = draw);
+        self.in_flight.push(Share {
+            tokens: ids.len(),
+            draft: draft.into(),
+            outputs: first_output..batch.outputs.len(),
+            readback,
+            has_draw: draw.is_some(),
+        });
+    }
+
+    /// Takes the results of the oldest step in flight. False once it has finished.
+    pub(super) fn complete(&mut self, all: &mut [Prediction], has_state: bool) -> bool {
+        if self.in_flight.is_empty() {
+            return true;
+        }
+        let Share { tokens, draft, outputs, readback, .. } = self.in_flight.remove(0);
+        let mut written = self.computed + tokens + draft.len();
+        self.computed += tokens;
+        let mut is_foreseen = true;
+        for (index, prediction) in all[outputs].iter_mut().map(std::mem::take).enumerate() {
+            if matches!(readback, Readback::Candidates(_)) && prediction.candidates.is_empty() {
+                (self.may_follow, is_foreseen) = (false, false);
+                self.computed -= 1;
+                break;
+            }
+            let drawn = prediction.drawn;
+            let Some(token) = self.client.advance(&self.tokens, prediction) else { return false };
+            self.tokens.push(token);
+            let suffices = self.client.readback() == readback;
+            is_foreseen = suffices && token == drawn;
+            if !suffices || draft.get(index) != Some(&token) {
+                break;
+            }
+            self.computed += 1;
+        }
+        if !is_foreseen {
+            written += self.in_flight.drain(..).count();
+        }
+        // Keys and values are simply written again. A state that has taken in a wrong token returns to its snapshot.
+        if has_state && written > self.computed {
+            self.computed -= self.computed % PAGE_TOKENS;
+        }
+        true
+    }
+}

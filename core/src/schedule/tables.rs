@@ -1,0 +1,142 @@
+//! Each sequence's page table, over the pools of every cache group.
+
+use std::ops::Range;
+
+use keel_shaders::layout::PAGE_TOKENS;
+
+use super::pages::Pool;
+use super::prefixes::{Prefix, Prefixes};
+use crate::cache::{CacheGroup, CacheLayout, PerGroup};
+
+/// The pages of one sequence.
+pub(super) struct Table {
+    /// A row for each page of its tokens. Outside what is `held`, the entries mean nothing.
+    pub rows: Vec<PerGroup<u32>>,
+    held: PerGroup<Range<usize>>,
+    /// How many of its pages are full and verified, and the prefix that they make.
+    published: usize,
+    pub prefix: Prefix,
+}
+
+impl Table {
+    pub(super) fn new(is_long: bool) -> Self {
+        Self { rows: Vec::new(), held: PerGroup::default(), published: 0, prefix: Prefix::root(is_long) }
+    }
+}
+
+pub(super) struct Caches {
+    layout: CacheLayout,
+    pub pools: PerGroup<Pool>,
+    prefixes: Prefixes,
+}
+
+impl Caches {
+    pub(super) fn new(layout: CacheLayout, pages: PerGroup<usize>) -> Self {
+        let mut caches = Self { layout, pools: PerGroup::default(), prefixes: Prefixes::default() };
+        layout.groups().for_each(|group| caches.pools[group].grow(pages[group]));
+        caches
+    }
+
+    /// The prefix after each page of `tokens`, as far as the last from which every group can go on.
+    pub(super) fn longest_hit(&self, is_long: bool, tokens: &[u32]) -> Vec<Prefix> {
+        let (mut hit, mut usable) = (Vec::new(), 0);
+        // For each group, the page after the last that it lacks.
+        let mut whole_from = PerGroup::<usize>::default();
+        for page in tokens.as_chunks().0 {
+            let before = hit.last().copied().unwrap_or(Prefix::root(is_long));
+            let Some(prefix) = self.prefixes.find(before, page) else { break };
+            hit.push(prefix);
+            for group in self.layout.groups().filter(|&group| !self.pools[group].has(prefix)) {
+                whole_from[group] = hit.len();
+            }
+            if self
+                .layout
+                .groups()
+                .all(|group| whole_from[group] <= self.layout.first_needed(group, hit.len()))
+            {
+                usable = hit.len();
+            }
+        }
+        hit.truncate(usable);
+        hit
+    }
+
+    /// How many free pages a sequence of `length` tokens takes at most, if it starts from a hit.
+    pub(super) fn demand_after(
+        &self,
+        group: CacheGroup,
+        hit: &[Prefix],
+        length: usize,
+        prefill: usize,
+    ) -> usize {
+        let first = self.layout.first_needed(group, hit.len());
+        let shared = hit[first..].iter().filter(|&&prefix| self.pools[group].is_held(prefix)).count();
+        self.peak(group, first, length, prefill) - shared
+    }
+
+    /// How many more a table is going to take.
+    pub(super) fn demand_of(&self, group: CacheGroup, table: &Table, length: usize, prefill: usize) -> usize {
+        self.peak(group, table.held[group].start, length, prefill).saturating_sub(table.held[group].len())
+    }
+
+    fn peak(&self, group: CacheGroup, first: usize, length: usize, prefill: usize) -> usize {
+        (length.div_ceil(PAGE_TOKENS) - first).min(self.layout.span(group, prefill))
+    }
+
+    pub(super) fn resume(&mut self, is_long: bool, hit: &[Prefix]) -> Table {
+        let mut table = Table::new(is_long);
+        table.rows.resize(hit.len(), PerGroup::default());
+        table.published = hit.len();
+        table.prefix = hit.last().copied().unwrap_or(table.prefix);
+        for group in self.layout.groups() {
+            table.held[group] = self.layout.first_needed(group, hit.len())..hit.len();
+            for page in table.held[group].clone() {
+                table.rows[page][group] = self.pools[group].reuse(hit[page]);
+            }
+        }
+        table
+    }
+
+    /// Gives the table pages for `length` tokens, or names a group that has too few, and by how many.
+    pub(super) fn cover(&mut self, table: &mut Table, length: usize) -> Result<(), (CacheGroup, usize)> {
+        let pages = length.div_ceil(PAGE_TOKENS);
+        table.rows.resize(pages.max(table.rows.len()), PerGroup::default());
+        for group in self.layout.groups() {
+            for page in table.held[group].end..pages {
+                table.rows[page][group] = self.pools[group].allocate().ok_or((group, pages - page))?;
+                table.held[group].end += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Offers the pages that `verified` tokens fill for reuse, and lets go of those that no later token reads.
+    pub(super) fn commit(&mut self, table: &mut Table, verified: &[u32]) {
+        for tokens in &verified.as_chunks().0[table.published..] {
+            table.prefix = self.prefixes.extend(table.prefix, tokens);
+            let row = table.rows[table.published];
+            table.published += 1;
+            for group in self.layout.groups() {
+                self.pools[group].publish(row[group], table.prefix);
+                for page in table.held[group].start..self.layout.first_needed(group, table.published) {
+                    self.pools[group].release(table.rows[page][group]);
+                    table.held[group].start += 1;
+                }
+            }
+        }
+    }
+
+    /// Last page first, because a page is of no use without those before it.
+    pub(super) fn release(&mut self, table: Table) {
+        for group in self.layout.groups() {
+            table.held[group]
+                .clone()
+                .rev()
+                .for_each(|page| self.pools[group].release(table.rows[page][group]));
+        }
+    }
+
+    pub(super) fn sweep(&mut self, running: impl Iterator<Item = Prefix>) {
+        self.prefixes.sweep(self.pools.0.iter().flat_map(Pool::prefixes).chain(running));
+    }
+}

@@ -1,0 +1,242 @@
+//! A subgraph on the CPU.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use keel_core::{Batch, CacheGroup, Fault, FaultKind, PerGroup, Prediction};
+use keel_shaders::layout::MAX_TAPS;
+
+use super::cache::{Cache, enlarge};
+use super::experts::{self, Product};
+use super::precision::CpuPrecision;
+use super::products::Multiplier;
+use super::{attention, conv, plain, rope, vectors};
+use crate::format::Matrix;
+use crate::graph::{
+    Backend, CacheShape, Capacity, KernelTime, Node, Op, Results, StepTimes, Subgraph, Value, Weights,
+};
+
+/// The bytes that a subgraph takes in host memory besides its weights: its caches, and its scratch.
+pub(crate) fn footprint(graph: &Subgraph, capacity: Capacity) -> [usize; 2] {
+    let values =
+        graph.buffers.iter().map(|shape| capacity.count(shape.scope) * shape.width * size_of::<f32>());
+    let caches = graph.caches.iter().map(|&shape| match shape {
+        CacheShape::KeysAndValues(heads, group) => Cache::bytes(heads, capacity.cache, capacity.pages[group]),
+        CacheShape::Convolution(channels) => {
+            capacity.pages[CacheGroup::State] * channels * size_of::<History>()
+        }
+    });
+    // Products keep a transposed copy of their input and their output.
+    [caches.sum(), 2 * values.sum::<usize>()]
+}
+
+type History = [f32; MAX_TAPS];
+
+enum Kept {
+    KeysAndValues(Cache),
+    Convolution { channels: usize, states: Vec<History> },
+}
+
+pub(crate) struct Cpu {
+    graph: Arc<Subgraph>,
+    /// For each node, the matrices of each expert.
+    matrices: Vec<Vec<Vec<Matrix>>>,
+    buffers: Vec<Vec<f32>>,
+    caches: Vec<Kept>,
+    /// A step is done when it is submitted.
+    results: VecDeque<Results>,
+    /// The oracle has none.
+    multiplier: Option<Multiplier>,
+    /// Its own, so that a caller who waits for an answer inside rayon's pool cannot starve it.
+    threads: Arc<rayon::ThreadPool>,
+}
+
+impl Cpu {
+    pub(crate) fn new(
+        graph: Arc<Subgraph>,
+        weights: &Weights,
+        capacity: Capacity,
+        precision: CpuPrecision,
+    ) -> Result<Self, Fault> {
+        let threads =
+            rayon::ThreadPoolBuilder::new().thread_name(|index| format!("keel-cpu-{index}")).build();
+        let threads = threads
+            .map_err(|error| Fault::new(FaultKind::OutOfMemory, format!("cannot start threads: {error}")))?;
+        let caches = graph.caches.iter().map(|&shape| match shape {
+            CacheShape::KeysAndValues(heads, group) => {
+                Kept::KeysAndValues(Cache::new(heads, group, capacity.cache))
+            }
+            CacheShape::Convolution(channels) => Kept::Convolution { channels, states: Vec::new() },
+        });
+        let mut cpu = Self {
+            matrices: graph.nodes.iter().map(|node| weights.by_expert(node.op.weights())).collect(),
+            buffers: vec![Vec::new(); graph.buffers.len()],
+            caches: caches.collect(),
+            results: VecDeque::new(),
+            multiplier: Some(Multiplier::new(precision)),
+            threads: Arc::new(threads),
+            graph,
+        };
+        cpu.resize(capacity.pages).map(|()| cpu)
+    }
+
+    /// With products and attention as they are defined, and no thought for speed.
+    pub(crate) fn oracle(graph: Arc<Subgraph>, weights: &Weights, capacity: Capacity) -> Result<Self, Fault> {
+        Ok(Self { multiplier: None, ..Self::new(graph, weights, capacity, CpuPrecision::F32)? })
+    }
+
+    fn resize(&mut self, pages: PerGroup<usize>) -> Result<(), Fault> {
+        self.caches.iter_mut().try_for_each(|cache| match cache {
+            Kept::KeysAndValues(cache) => cache.grow(pages[cache.group]),
+            Kept::Convolution { channels, states } => enlarge(states, pages[CacheGroup::State] * *channels),
+        })
+    }
+
+    /// Calls `finished` after each node.
+    fn run(
+        &mut self,
+        batch: &Batch,
+        segment: usize,
+        finished: &mut (dyn FnMut(&Node, &[Vec<Matrix>]) + Send),
+    ) -> Result<Vec<Prediction>, Fault> {
+        let graph = Arc::clone(&self.graph);
+        let (mut predictions, mut result) = (Vec::new(), Vec::new());
+        for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.segment == segment) {
+            match (&node.op, node.output) {
+                (Op::Pick, _) => {
+                    let logits = node.inputs[0];
+                    predictions =
+                        vectors::pick(&self.buffers[graph.buffer(logits)], graph.shape(logits).width, batch)?;
+                }
+                (Op::Receive, _) | (_, None) => continue,
+                (_, Some(output)) => {
+                    let shape = graph.shape(output);
+                    result.resize(shape.scope.count_in(batch) * shape.width, 0.0);
+                    if !result.is_empty() {
+                        self.compute(index, batch, shape.width, &mut result)?;
+                    }
+                    let buffer = &mut self.buffers[graph.buffer(output)];
+                    if node.onto.is_some() {
+                        buffer.iter_mut().zip(&result).for_each(|(sum, added)| *sum += added);
+                    } else {
+                        result.clone_into(buffer);
+                    }
+                }
+            }
+            finished(node, &self.matrices[index]);
+        }
+        Ok(predictions)
+    }
+
+    fn compute(
+        &mut self,
+        index: usize,
+        batch: &Batch,
+        width: usize,
+        output: &mut [f32],
+    ) -> Result<(), Fault> {
+        let (node, matrices) = (&self.graph.nodes[index], &self.matrices[index]);
+        let operand =
+            |at: usize| node.inputs.get(at).map_or(&[][..], |&value| &self.buffers[self.graph.buffer(value)]);
+        let (input, other) = (operand(0), operand(1));
+        let product: Product<'_> = &|input, weights, output| match self.multiplier {
+            Some(multiplier) => multiplier.product(input, weights, output),
+            None => plain::product(input, weights, output),
+        };
+        match (&node.op, self.caches.get_mut(node.cache)) {
+            (Op::Embed { by, scale, .. }, _) => vectors::embed(&matrices[0][0], *by, *scale, batch, output),
+            (Op::Norm(norm) | Op::HeadNorm(norm), _) => vectors::normalise_each(norm, input, output),
+            (Op::Rope { rotary, head_size }, _) => rope::turn_each(input, rotary, *head_size, batch, output),
+            (Op::MatMul { routing: Some(routing), .. }, _) => {
+                experts::multiply(input, other, matrices, *routing, product, output);
+            }
+            (Op::MatMul { bias, .. }, _) => {
+                product(input, &matrices[0], output);
+                let biases = bias.iter().flat_map(|bias| bias.iter()).cycle();
+                output.iter_mut().zip(biases).for_each(|(sum, bias)| *sum += bias);
+            }
+            (Op::Bias(bias), _) => vectors::pairwise(input, bias, output, |value, bias| value + bias),
+            (Op::Add, _) => vectors::pairwise(input, other, output, |left, right| left + right),
+            (Op::Mul, _) => vectors::pairwise(input, other, output, |left, right| left * right),
+            (Op::Slice(start), _) => {
+                let vectors = input.chunks(self.graph.shape(node.inputs[0]).width);
+                output
+                    .chunks_mut(width)
+                    .zip(vectors)
+                    .for_each(|(part, whole)| part.copy_from_slice(&whole[*start..][..width]));
+            }
+            (Op::Concat, _) => {
+                let mut start = 0;
+                for (at, &value) in node.inputs.iter().enumerate() {
+                    let size = self.graph.shape(value).width;
+                    let pairs = output.chunks_mut(width).zip(operand(at).chunks(size));
+                    pairs.for_each(|(whole, part)| whole[start..][..size].copy_from_slice(part));
+                    start += size;
+                }
+            }
+            (Op::Activate { function, gated }, _) => {
+                vectors::activate(input, *function, *gated, width, output)
+            }
+            (Op::Attention { attention, norms, rotary }, Some(Kept::KeysAndValues(cache))) => {
+                let turned =
+                    rope::turn_and_store(input, attention.heads, norms.as_ref(), rotary, batch, cache)?;
+                let attend = if self.multiplier.is_none() { plain::attend } else { attention::attend };
+                attend(&turned, attention, batch, cache, output);
+            }
+            (Op::Conv1d(taps), Some(Kept::Convolution { states, .. })) => {
+                conv::convolve(input, taps, batch, states, output)
+            }
+            (Op::TopK(routing), _) => experts::route(input, *routing, output),
+            (Op::Combine(routing), _) => experts::combine(input, other, *routing, width, output),
+            (Op::Pool(pooling), _) => vectors::pool(input, *pooling, width, batch, output),
+            (Op::Attention { .. } | Op::Conv1d(_) | Op::Pick | Op::Receive | Op::Send, _) => {
+                return Err(Fault::misunderstood());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Backend for Cpu {
+    async fn submit(&mut self, batch: &Batch, segment: usize, reads: &[Value]) -> Result<(), Fault> {
+        let mut batch = batch.clone();
+        batch.resolve(self.results.back().map_or(&[], |before| &before.predictions));
+        let predictions = Arc::clone(&self.threads).install(|| self.run(&batch, segment, &mut |_, _| ()))?;
+        let values = reads.iter().map(|&value| self.buffers[self.graph.buffer(value)].clone()).collect();
+        self.results.push_back(Results { predictions, values });
+        Ok(())
+    }
+
+    async fn collect(&mut self) -> Result<Results, Fault> {
+        self.results.pop_front().ok_or_else(Fault::misunderstood)
+    }
+
+    async fn time(&mut self, batch: &Batch, segment: usize, times: &mut StepTimes) -> Result<(), Fault> {
+        let graph = Arc::clone(&self.graph);
+        let mut started = Instant::now();
+        let mut finished = |node: &Node, matrices: &[Vec<Matrix>]| {
+            let seconds = started.elapsed().as_secs_f64();
+            let name = format!("cpu {}", node.op.name());
+            let mut time = KernelTime { name, dispatches: 1, seconds, bytes: 0.0, flops: 0.0 };
+            if let (Op::MatMul { weights, routing: None, .. }, Some(output)) = (&node.op, node.output) {
+                let shape = graph.shape(output);
+                time.name += &format!(" {}", weights[0].format.spec().name);
+                time.bytes = matrices[0].iter().map(|matrix| matrix.data.len() as f64).sum();
+                time.flops = (2 * shape.scope.count_in(batch) * shape.width * weights[0].columns) as f64;
+            }
+            times.add(time);
+            started = Instant::now();
+        };
+        Arc::clone(&self.threads).install(|| self.run(batch, segment, &mut finished)).map(drop)
+    }
+
+    async fn grow(&mut self, pages: PerGroup<usize>) -> Result<(), Fault> {
+        self.resize(pages)
+    }
+
+    fn write(&mut self, value: Value, vectors: &[f32]) -> Result<(), Fault> {
+        vectors.clone_into(&mut self.buffers[self.graph.buffer(value)]);
+        Ok(())
+    }
+}

@@ -1,0 +1,35 @@
+// RoPE on its own, where attention has not taken it in. A lane takes one value.
+#import step
+#import turn
+
+struct Rotate {
+    width: u32,
+    stride: u32,
+    head_size: u32,
+    pairs: u32,
+    paired_by_halves: u32,
+    magnitude: f32,
+}
+
+@group(0) @binding(0) var<uniform> rotate: Rotate;
+@group(0) @binding(3) var<storage, read> rates: array<u32>; // [short sequence, long sequence][pairs]
+@group(0) @binding(4) var<storage, read> input: array<f32>; // [tokens][heads][head_size]
+@group(0) @binding(5) var<storage, read_write> output: array<f32>;
+
+@compute @workgroup_size(TILE_WIDTH)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    stamp(group, lane);
+    let column = group.x * TILE_WIDTH + lane;
+    if column < rotate.width {
+        let at = group.y * rotate.stride + column;
+        let i = column % rotate.head_size;
+        var result = input[at];
+        if i < 2u * rotate.pairs {
+            let place = paired(i, rotate.pairs, rotate.paired_by_halves != 0u);
+            let rate = rates[token_word(group.y, 5u) * rotate.pairs + place.pair];
+            let partner = input[at - i + place.partner] * place.sign;
+            result = turn(result, partner, token_position(group.y), rate) * rotate.magnitude;
+        }
+        output[at] = result;
+    }
+}
