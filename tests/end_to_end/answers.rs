@@ -109,6 +109,52 @@ fn on_cooperative_matrices() {
 }
 
 #[test]
+fn with_each_operation_run_as_it_was_written() {
+    for device in ["cpu", "gpu"] {
+        let mut options = options(device, "");
+        options.device.disable = Some("fusion".into());
+        for fixture in Fixture::all_in(&fixture("")).unwrap() {
+            let Some(model) = check_one(&fixture, &options, TOLERANCE) else { return };
+            assert_eq!(model.device().fallbacks, ["fusion is turned off by KEEL_DISABLE"]);
+        }
+    }
+}
+
+#[test]
+fn with_experts_on_the_cpu_under_attention_on_the_gpu() {
+    for fixture in ["mixtral.gguf", "qwen3_moe"].map(named) {
+        let mut options = options("0,cpu", "");
+        let Some(whole) = check_one(&fixture, &self::options("gpu", ""), TOLERANCE) else { return };
+        let memory = whole.device().placement[0].memory;
+        options.device.memory = Some(memory.total() - memory.weights / 4);
+        let placement = check_one(&fixture, &options, TOLERANCE).unwrap().device().placement;
+        let layers: Vec<_> =
+            placement.iter().map(|part| (part.is_gpu, part.layers, part.expert_layers)).collect();
+        assert!(matches!(layers[..], [(true, 2, 0), (false, 0, 1..)]), "{layers:?}");
+    }
+}
+
+#[test]
+fn a_cache_that_grows_in_mid_answer_keeps_what_it_held() {
+    for (name, device) in ["gemma3_text", "lfm2"].into_iter().flat_map(|name| [(name, "cpu"), (name, "gpu")])
+    {
+        let answers = [64, 2048].map(|min_context| {
+            let mut options = options(device, "");
+            options.min_context = Some(min_context);
+            let model =
+                Model::load_with(named(name).source, &options).map_err(|_| skip_for_want_of_a_gpu()).ok()?;
+            let (before, mut request) = (model.device().placement[0].memory.cache, Request::text("The tide"));
+            (request.max_tokens, request.ignore_end, request.sampling.seed) = (Some(600), true, Some(1));
+            let text = model.generate(request).unwrap().into_text().unwrap();
+            let status = model.device();
+            assert_eq!((status.placement[0].memory.cache > before, status.faults), (min_context == 64, 0));
+            Some(text)
+        });
+        assert_eq!(answers[0], answers[1], "{name} on {device}");
+    }
+}
+
+#[test]
 fn real_models_on_the_cpu() {
     check_real_models("cpu");
 }

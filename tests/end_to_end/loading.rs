@@ -66,7 +66,7 @@ fn a_request_that_waits_for_a_reload_and_hangs_up_leaves_no_trace() {
     let server = scripted::serve(ENDLESS);
     let running = begin(&server, "/api/generate", &endless(json!({})));
     eventually("it is running", || metric(&server, "in_flight") == 1.0);
-    let waiting = begin(&server, "/api/generate", &endless(json!({ "options": { "num_ctx": 99 } })));
+    let waiting = begin(&server, "/api/generate", &endless(json!({ "options": { "num_gpu": 0 } })));
     std::thread::sleep(std::time::Duration::from_millis(200));
     drop(waiting);
     let short = json!({ "stream": false, "options": { "num_ctx": 100_000, "num_predict": 1 } });
@@ -74,6 +74,22 @@ fn a_request_that_waits_for_a_reload_and_hangs_up_leaves_no_trace() {
     drop(running);
     eventually("it is idle", || metric(&server, "in_flight") == 0.0);
     assert_eq!(loads(&server), 1);
+}
+
+#[test]
+fn another_num_ctx_neither_reloads_the_model_nor_waits() {
+    let server = scripted::serve(ENDLESS);
+    server.ok("/api/generate", json!({ "model": "scripted", "options": { "num_ctx": 256 } }));
+    let _running = begin(&server, "/api/generate", &endless(json!({})));
+    eventually("it is running", || metric(&server, "in_flight") == 1.0);
+    for context in [64, 1024] {
+        let options = json!({ "num_ctx": context, "num_predict": 2000 });
+        let reply = server
+            .ok("/api/generate", endless(json!({ "stream": false, "truncate": false, "options": options })));
+        assert_eq!(reply["context"].as_array().unwrap().len(), context);
+        assert_eq!(loaded(&server)[0]["context_length"], context);
+    }
+    assert_eq!((loads(&server), metric(&server, "in_flight")), (1, 1.0));
 }
 
 #[test]

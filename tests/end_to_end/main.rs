@@ -14,6 +14,7 @@ mod keeping;
 #[cfg(target_os = "linux")]
 mod limits;
 mod loading;
+mod long_context;
 mod model_files;
 mod ollama;
 mod openai;

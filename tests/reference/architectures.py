@@ -1,11 +1,14 @@
 """Regenerates tests/fixtures/architectures: a small seeded model of each, with the answers of two other programs.
 
+usage: architectures.py [NAME...]
+
 Needs tests/requirements.txt, torch, transformers, peft, and llama.cpp on PATH.
 """
 
 import itertools
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import convert
@@ -13,6 +16,7 @@ import llama_cpp
 import peft
 import quantised
 import seeded
+import texts
 import torch
 import vocabularies
 from fixtures import FIXTURES, PROMPTS, STEPS
@@ -53,6 +57,14 @@ MODELS: dict[str, dict] = {
         },
     },
     "smollm3": {**DEEP, "num_hidden_layers": 4, "head_dim": None, "rope_parameters": {"rope_theta": 1000.0}},
+    "lfm2": {
+        **DEEP,
+        "num_hidden_layers": 3,
+        "head_dim": None,
+        "layer_types": ["conv", "full_attention", "conv"],
+        "block_auto_adjust_ff_dim": False,
+        "rope_parameters": {"rope_theta": 1000.0},
+    },
 }
 
 
@@ -80,6 +92,13 @@ def routes_clearly(folder: Path) -> bool:
     return True
 
 
+def about_to_be_long(folder: Path) -> str:
+    """A prompt whose answer passes the original context."""
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    starts = (texts.STORY[:end] for end in range(len(texts.STORY)))
+    return next(text for text in starts if len(tokenizer.encode(text).ids) == 127)
+
+
 def write_model(name: str, settings: dict) -> dict:
     folder, file = FOLDER / name, FOLDER / f"{name}.gguf"
     for seed in itertools.count(3):
@@ -88,14 +107,14 @@ def write_model(name: str, settings: dict) -> dict:
         if routes_clearly(folder):
             break
     convert.convert(folder, file, "gpt-2")
-    cases = llama_cpp.cases(file, PROMPTS, STEPS)
-    # LongRoPE's factors are chosen by the prompt's length in transformers, and by the context's elsewhere.
-    like = cases[-1:] if name == "phi3" else cases
-    answers = seeded.cases(seeded.load(folder), like)
-    # llama.cpp gives Mistral no window, so there only the shortest prompt can agree, and transformers is right.
-    compared = slice(0, 1 if name == "mistral" else None)
-    require_agreement(name, like[compared], answers[compared])
-    return {file.name: answers if name == "mistral" else cases, name: answers}
+    prompts = [about_to_be_long(folder), *PROMPTS] if name == "phi3" else PROMPTS
+    cases = llama_cpp.cases(file, prompts, STEPS)
+    answers = seeded.cases(seeded.load(folder), cases)
+    # Where they differ by design, transformers is right. llama.cpp gives Mistral no window, so only the shortest
+    # prompt can agree. It gives every prompt LongRoPE's long factors, so only the longest can.
+    compared = {"mistral": slice(0, 1), "phi3": slice(-1, None)}.get(name)
+    require_agreement(name, cases[compared or slice(None)], answers[compared or slice(None)])
+    return {file.name: answers if compared else cases, name: answers}
 
 
 def write_adapter() -> dict:
@@ -116,17 +135,23 @@ def write_adapter() -> dict:
     return {f"{model}+{adapter}": found for model, found in forms.items() for adapter in [folder.name, file.name]}
 
 
-def main() -> None:
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    answers = {}
-    for name, settings in MODELS.items():
-        answers |= write_model(name, settings)
-    answers |= write_adapter()
+def write_formats() -> dict:
     file = FOLDER / "formats.gguf"
     quantised.write_model(file, ["Q2_K", "IQ4_XS", "Q3_K", "Q5_K", "IQ4_NL", "Q4_1", "Q3_K", "Q5_1", "F16"])
-    answers[file.name] = llama_cpp.cases(file, PROMPTS, STEPS)
+    return {file.name: llama_cpp.cases(file, PROMPTS, STEPS)}
+
+
+def main(names: list[str]) -> None:
+    if names:
+        answers = json.loads((FOLDER / "answers.json").read_text())
+    else:
+        shutil.rmtree(FOLDER, ignore_errors=True)
+        FOLDER.mkdir()
+        answers = write_adapter() | write_formats()
+    for name in names or MODELS:
+        answers |= write_model(name, MODELS[name])
     (FOLDER / "answers.json").write_text(json.dumps(answers, ensure_ascii=False, separators=(",", ":")) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -20,6 +20,7 @@ ARCHITECTURES = {
     "gemma3_text": "gemma3",
     "nomic_bert": "nomic-bert",
 }
+WIDE = ["ffn_gate_inp", "position_embd", "token_types", "shortconv.conv"]
 
 
 def read_json(path: Path) -> dict:
@@ -73,13 +74,15 @@ def add_settings(writer: gguf.GGUFWriter, config: dict) -> None:
         writer.add_causal_attention(False)
         writer.add_pooling_type(gguf.PoolingType.MEAN)
     else:
-        writer.add_head_count_kv(config["num_key_value_heads"])
+        counts = [0 if kind == "conv" else config["num_key_value_heads"] for kind in config.get("layer_types") or []]
+        writer.add_head_count_kv(counts if 0 in counts else config["num_key_value_heads"])
         writer.add_key_length(head_size(config))
         writer.add_value_length(head_size(config))
-        writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+        writer.add_layer_norm_rms_eps(config.get("norm_eps") or config["rms_norm_eps"])
     if writer.arch != "bert":
         add_rope(writer, config)
     optional: dict[str, Callable] = {
+        "conv_L_cache": writer.add_shortconv_l_cache,
         "sliding_window": writer.add_sliding_window,
         "num_local_experts": writer.add_expert_count,
         "num_experts": writer.add_expert_count,
@@ -151,6 +154,8 @@ def tensors(folder: Path, architecture: str, config: dict) -> dict[str, np.ndarr
         name = renamed(name.replace(".experts.0.", ".experts."))
         if architecture in ["llama", "smollm3"] and (".attn_q." in name or ".attn_k." in name):
             values = with_neighbours_paired(values, config)
+        if "shortconv.conv" in name:
+            values = values.squeeze(1)
         found[name] = values + 1 if "gemma" in architecture and "norm" in name else values
     if rope(config).get("rope_type") == "llama3":
         found["rope_freqs.weight"] = llama3_divisors(config)
@@ -176,7 +181,7 @@ def convert(folder: Path, output: Path, pre: str | None, matrices: type = np.flo
     else:
         add_vocabulary(writer, folder, pre)
     for name, values in sorted(tensors(folder, architecture, config).items()):
-        is_wide = values.ndim == 1 or any(part in name for part in ["ffn_gate_inp", "position_embd", "token_types"])
+        is_wide = values.ndim == 1 or any(part in name for part in WIDE)
         writer.add_tensor(name, values.astype(np.float32).astype(np.float32 if is_wide else matrices))
     finish(writer)
 

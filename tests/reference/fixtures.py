@@ -53,7 +53,7 @@ def main() -> None:
     for old in FIXTURES.iterdir():
         if old.is_file():
             old.unlink()
-        elif old.name not in ["architectures", "encoders", "files", "text"]:  # These have scripts of their own.
+        elif old.name not in ["architectures", "encoders", "files", "long", "store", "text"]:  # Made by others.
             shutil.rmtree(old)
     quantised.write_blocks(FIXTURES / "blocks.gguf")
     answers = write_pair("llama", "llama", tie_word_embeddings=True, rope_parameters=LLAMA3_ROPE)

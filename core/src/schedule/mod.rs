@@ -165,7 +165,11 @@ impl<C: Client> Scheduler<C> {
         let mut index = 0;
         while let Some(sequence) = self.running.get_mut(index) {
             let goes_on = sequence.complete(&mut predictions, self.traits.caches.has_state);
-            self.caches.commit(&mut sequence.table, &sequence.tokens[..sequence.computed]);
+            self.caches.commit(
+                &mut sequence.table,
+                &sequence.tokens[..sequence.computed],
+                sequence.prompt_tokens,
+            );
             let sequel = if goes_on { None } else { sequence.client.sequel() };
             let (length, was_long) = (sequence.tokens.len(), sequence.is_long);
             if let Some(tokens) = sequel {

@@ -81,11 +81,16 @@ impl Pool {
     }
 
     pub(super) fn release(&mut self, index: u32) {
+        self.release_as(index, true);
+    }
+
+    /// One that is not `worth_keeping` can still be reused, but is the first to be taken for something else.
+    pub(super) fn release_as(&mut self, index: u32, worth_keeping: bool) {
         let page = &mut self.pages[index as usize];
         page.holders -= 1;
         if page.holders == 0 {
             self.clock += 1;
-            page.freed_at = self.clock + if page.ends.is_some() { WORTH_KEEPING } else { 0 };
+            page.freed_at = self.clock + if worth_keeping && page.ends.is_some() { WORTH_KEEPING } else { 0 };
             self.free.insert(page.freed_at, index);
         }
     }

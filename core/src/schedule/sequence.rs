@@ -44,6 +44,7 @@ pub trait Client {
 pub(super) struct Sequence<C> {
     pub client: C,
     pub tokens: Vec<u32>,
+    pub prompt_tokens: usize,
     /// How many of the tokens are in the caches, by steps that have been verified.
     pub computed: usize,
     pub table: Table,
@@ -71,6 +72,7 @@ impl<C: Client> Sequence<C> {
     pub(super) fn new(tokens: Vec<u32>, client: C) -> Self {
         Self {
             client,
+            prompt_tokens: tokens.len(),
             tokens,
             computed: 0,
             table: Table::new(false),

@@ -111,7 +111,10 @@ impl Caches {
     }
 
     /// Offers the pages that `verified` tokens fill for reuse, and lets go of those that no later token reads.
-    pub(super) fn commit(&mut self, table: &mut Table, verified: &[u32]) {
+    ///
+    /// A chat's next turn often leaves this one at the end of its prompt, where a template drops the thinking. So what
+    /// a long answer lets go of must not push out the window or the snapshot there.
+    pub(super) fn commit(&mut self, table: &mut Table, verified: &[u32], prompt_tokens: usize) {
         for tokens in &verified.as_chunks().0[table.published..] {
             table.prefix = self.prefixes.extend(table.prefix, tokens);
             let row = table.rows[table.published];
@@ -119,7 +122,7 @@ impl Caches {
             for group in self.layout.groups() {
                 self.pools[group].publish(row[group], table.prefix);
                 for page in table.held[group].start..self.layout.first_needed(group, table.published) {
-                    self.pools[group].release(table.rows[page][group]);
+                    self.pools[group].release_as(table.rows[page][group], page < prompt_tokens / PAGE_TOKENS);
                     table.held[group].start += 1;
                 }
             }

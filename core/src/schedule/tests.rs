@@ -406,3 +406,14 @@ fn drafts_save_steps_only_where_they_are_worth_their_cost() {
     });
     assert!(steps[0] < 200 && steps[1] == 300, "{steps:?}");
 }
+
+#[test]
+fn a_long_answer_leaves_the_end_of_its_prompt_for_the_next_turn() {
+    for layout in [WINDOWED, HYBRID] {
+        let mut rig = Rig::new(layout, [64, 64], 64, 4);
+        rig.ask(vec![1; 650], 2000);
+        rig.finish();
+        rig.ask([vec![1; 645], vec![4; 15]].concat(), 1);
+        assert_eq!(rig.finish(), [20], "{layout:?}");
+    }
+}

@@ -73,16 +73,25 @@ impl Net<'_> {
 
     /// The last norm, and then the logits, or the embedding if the model was trained to make one.
     pub(super) fn predict(&mut self, hidden: Value, cap: Option<f32>) -> Result<(), Problem> {
+        self.predict_after("output_norm", hidden, cap)
+    }
+
+    pub(super) fn predict_after(
+        &mut self,
+        norm: &str,
+        hidden: Value,
+        cap: Option<f32>,
+    ) -> Result<(), Problem> {
         if let Some(pooling) = self.pooling(None)? {
             self.settings.task = Task::Embed;
             self.weights.ignore("output.weight");
-            let normed = self.rms_norm("output_norm", hidden);
+            let normed = self.rms_norm(norm, hidden);
             let pooled = self.graph.pool(normed, pooling);
             self.graph.pick(pooled);
             return Ok(());
         }
         let last = self.graph.pool(hidden, Pooling::Last);
-        let (normed, weights) = (self.rms_norm("output_norm", last), self.output_projection()?);
+        let (normed, weights) = (self.rms_norm(norm, last), self.output_projection()?);
         let [logits] = self.products(normed, [("output", weights)]);
         let logits = cap.map_or(logits, |cap| self.graph.activate(logits, Activation::SoftCap(cap)));
         self.graph.pick(logits);

@@ -4,6 +4,7 @@ mod bert;
 mod blocks;
 mod export;
 mod gemma;
+mod lfm2;
 mod llama;
 mod lora;
 mod names;
@@ -33,6 +34,7 @@ const ARCHITECTURES: &[Architecture] = &[
     gemma::GEMMA3,
     phi3::PHI3,
     smollm3::SMOLLM3,
+    lfm2::LFM2,
     bert::BERT,
     bert::NOMIC_BERT,
 ];

@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use keel_shaders::layout::MAX_TAPS;
+
 use super::lora::Lora;
 use super::weights::Weights;
 use super::{Architecture, Export, Network, Settings, names};
@@ -89,6 +91,23 @@ impl<'a> Net<'a> {
     pub(super) fn head_norm(&mut self, name: &str, input: Value) -> Value {
         let norm = self.norm(name, self.settings.heads.size);
         self.graph.head_norm(input, norm)
+    }
+
+    /// Each channel has a filter of this many `taps`.
+    pub(super) fn conv1d(&mut self, name: &str, input: Value, taps: usize) -> Value {
+        let (name, shape) = (self.full_name(&format!("{name}.weight")), vec![self.graph.width(input), taps]);
+        let Some(filters) = self.weights.take(&name, &shape) else { return input };
+        let padded = |filter: &[f32]| {
+            std::array::from_fn(|at| (at + taps).checked_sub(MAX_TAPS).map_or(0.0, |tap| filter[tap]))
+        };
+        let convolved = self.graph.conv1d(input, filters.decoded().chunks(taps).map(padded).collect());
+        self.export.tensors.push(Original {
+            name,
+            shape,
+            format: filters.format,
+            pieces: vec![filters.data],
+        });
+        convolved
     }
 
     fn norm(&mut self, name: &str, width: usize) -> Norm {

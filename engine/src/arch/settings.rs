@@ -9,17 +9,19 @@ use crate::format::{Key, Metadata, POOLING_FILE};
 use crate::graph::{Activation, Heads, Mask, Pooling, Routing};
 
 const WIDTH: Key = Key { gguf: "embedding_length", config: &["hidden_size", "n_embd"] };
-const FEED_FORWARD: Key = Key { gguf: "feed_forward_length", config: &["intermediate_size", "n_inner"] };
+pub(super) const FEED_FORWARD: Key =
+    Key { gguf: "feed_forward_length", config: &["intermediate_size", "n_inner", "block_ff_dim"] };
 const LAYERS: Key = Key { gguf: "block_count", config: &["num_hidden_layers", "n_layer"] };
 const CONTEXT: Key = Key {
     gguf: "context_length",
     config: &["max_position_embeddings", "max_trained_positions", "n_positions"],
 };
 const QUERY_HEADS: Key = Key { gguf: "attention.head_count", config: &["num_attention_heads", "n_head"] };
-const KV_HEADS: Key = Key { gguf: "attention.head_count_kv", config: &["num_key_value_heads"] };
+pub(super) const KV_HEADS: Key = Key { gguf: "attention.head_count_kv", config: &["num_key_value_heads"] };
 const KEY_SIZE: Key = Key { gguf: "attention.key_length", config: &["head_dim"] };
 const VALUE_SIZE: Key = Key { gguf: "attention.value_length", config: &["head_dim"] };
-const RMS_EPSILON: Key = Key { gguf: "attention.layer_norm_rms_epsilon", config: &["rms_norm_eps"] };
+const RMS_EPSILON: Key =
+    Key { gguf: "attention.layer_norm_rms_epsilon", config: &["rms_norm_eps", "norm_eps"] };
 const EPSILON: Key =
     Key { gguf: "attention.layer_norm_epsilon", config: &["layer_norm_eps", "layer_norm_epsilon"] };
 const ACTIVATION: Key = Key { gguf: "", config: &["hidden_act"] };
@@ -121,7 +123,12 @@ impl Net<'_> {
 
     fn read_heads(&mut self, width: usize) -> Result<Heads, Problem> {
         let query = self.required(QUERY_HEADS, Self::count)?;
-        let kv = self.count(KV_HEADS)?.unwrap_or(query);
+        // A hybrid model lists them by layer, with zero where there is no attention.
+        let listed = self.checkpoint.list(KV_HEADS, Json::as_f64).ok().flatten();
+        let kv = match listed {
+            Some(counts) => counts.into_iter().fold(1.0, f64::max) as usize,
+            None => self.count(KV_HEADS)?.unwrap_or(query),
+        };
         if !query.is_multiple_of(kv) {
             return Err(Problem::damaged(format!("{query} query heads cannot share {kv} key heads evenly")));
         }

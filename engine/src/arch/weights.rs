@@ -110,9 +110,8 @@ pub(super) fn checked(name: &str, tensor: Option<&Tensor>, shape: &[usize]) -> R
         let echo = if format == CUT_OFF { Echo::OfTruncation } else { Echo::None };
         Problem { echo, ..Problem::unsupported(format!("the weight format {format}"), known.join(", ")) }
     })?;
-    // Writers differ on whether a single row has one dimension or two.
-    let significant =
-        |shape: &[usize]| shape.iter().copied().skip_while(|size| *size == 1).collect::<Vec<_>>();
+    // Writers differ on whether a dimension of one is written.
+    let significant = |shape: &[usize]| shape.iter().copied().filter(|size| *size != 1).collect::<Vec<_>>();
     if significant(&tensor.shape) != significant(shape) {
         let (name, found) = (quoted(name), &tensor.shape);
         return Err(Problem::damaged(format!(

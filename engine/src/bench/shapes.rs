@@ -20,6 +20,7 @@ struct Dimensions {
     feed_forward: usize,
     /// Of queries, and of keys and values.
     heads: [usize; 2],
+    head_size: usize,
     vocabulary: usize,
     context: usize,
     is_tied: bool,
@@ -27,14 +28,16 @@ struct Dimensions {
 
 #[rustfmt::skip]
 const MODELS: &[Dimensions] = &[
-    Dimensions { name: "smollm2-135m", architecture: "llama", layers: 30, width: 576, feed_forward: 1536, heads: [9, 3], vocabulary: 49_152, context: 8192, is_tied: true },
-    Dimensions { name: "tinyllama", architecture: "llama", layers: 22, width: 2048, feed_forward: 5632, heads: [32, 4], vocabulary: 32_000, context: 2048, is_tied: false },
-    Dimensions { name: "llama3.2-3b", architecture: "llama", layers: 28, width: 3072, feed_forward: 8192, heads: [24, 8], vocabulary: 128_256, context: 131_072, is_tied: true },
-    Dimensions { name: "codellama-7b", architecture: "llama", layers: 32, width: 4096, feed_forward: 11_008, heads: [32, 32], vocabulary: 32_016, context: 16_384, is_tied: false },
-    Dimensions { name: "mistral-7b", architecture: "llama", layers: 32, width: 4096, feed_forward: 14_336, heads: [32, 8], vocabulary: 32_768, context: 32_768, is_tied: false },
-    Dimensions { name: "llama3.1-8b", architecture: "llama", layers: 32, width: 4096, feed_forward: 14_336, heads: [32, 8], vocabulary: 128_256, context: 131_072, is_tied: false },
-    Dimensions { name: "qwen2.5-14b", architecture: "qwen2", layers: 48, width: 5120, feed_forward: 13_824, heads: [40, 8], vocabulary: 152_064, context: 32_768, is_tied: false },
+    Dimensions { name: "smollm2-135m", architecture: "llama", layers: 30, width: 576, feed_forward: 1536, heads: [9, 3], head_size: 64, vocabulary: 49_152, context: 8192, is_tied: true },
+    Dimensions { name: "tinyllama", architecture: "llama", layers: 22, width: 2048, feed_forward: 5632, heads: [32, 4], head_size: 64, vocabulary: 32_000, context: 2048, is_tied: false },
+    Dimensions { name: "llama3.2-3b", architecture: "llama", layers: 28, width: 3072, feed_forward: 8192, heads: [24, 8], head_size: 128, vocabulary: 128_256, context: 131_072, is_tied: true },
+    Dimensions { name: "codellama-7b", architecture: "llama", layers: 32, width: 4096, feed_forward: 11_008, heads: [32, 32], head_size: 128, vocabulary: 32_016, context: 16_384, is_tied: false },
+    Dimensions { name: "mistral-7b", architecture: "llama", layers: 32, width: 4096, feed_forward: 14_336, heads: [32, 8], head_size: 128, vocabulary: 32_768, context: 32_768, is_tied: false },
+    Dimensions { name: "llama3.1-8b", architecture: "llama", layers: 32, width: 4096, feed_forward: 14_336, heads: [32, 8], head_size: 128, vocabulary: 128_256, context: 131_072, is_tied: false },
+    Dimensions { name: "qwen2.5-14b", architecture: "qwen2", layers: 48, width: 5120, feed_forward: 13_824, heads: [40, 8], head_size: 128, vocabulary: 152_064, context: 32_768, is_tied: false },
+    Dimensions { name: "gemma3-1b", architecture: "gemma3", layers: 26, width: 1152, feed_forward: 6912, heads: [4, 1], head_size: 256, vocabulary: 262_144, context: 32_768, is_tied: true },
 ];
+const GEMMA3_1B_WINDOW: usize = 512;
 
 /// A model's dimensions and a quantisation, written `NAME:QUANT`.
 #[derive(Clone)]
@@ -99,10 +102,15 @@ impl Dimensions {
             ("feed_forward_length", self.feed_forward),
             ("attention.head_count", self.heads[0]),
             ("attention.head_count_kv", self.heads[1]),
+            ("attention.key_length", self.head_size),
+            ("attention.value_length", self.head_size),
             ("context_length", self.context),
         ];
-        let settings = settings.map(|(name, count)| (name, Value::from(count as u32)));
-        let settings = settings.into_iter().chain([("attention.layer_norm_rms_epsilon", 1e-5f32.into())]);
+        let window =
+            (self.architecture == "gemma3").then_some(("attention.sliding_window", GEMMA3_1B_WINDOW));
+        let settings =
+            settings.into_iter().chain(window).map(|(name, count)| (name, Value::from(count as u32)));
+        let settings = settings.chain([("attention.layer_norm_rms_epsilon", 1e-5f32.into())]);
 
         // A SentencePiece vocabulary that spells any text in bytes. The numbers are GGUF's token types.
         let special = [("<unk>", 2), ("<s>", 3), ("</s>", 3)].map(|(text, kind)| (text.to_string(), kind));
@@ -124,14 +132,14 @@ impl Dimensions {
     }
 
     fn tensors(&self) -> Vec<Original> {
-        let &Self { width, feed_forward, heads, vocabulary, .. } = self;
-        let keys = width / heads[0] * heads[1];
+        let &Self { width, feed_forward, heads, head_size, vocabulary, .. } = self;
+        let [queries, keys] = heads.map(|count| count * head_size);
         let mut layer = vec![
             ("attn_norm.weight", vec![width]),
-            ("attn_q.weight", vec![width, width]),
+            ("attn_q.weight", vec![queries, width]),
             ("attn_k.weight", vec![keys, width]),
             ("attn_v.weight", vec![keys, width]),
-            ("attn_output.weight", vec![width, width]),
+            ("attn_output.weight", vec![width, queries]),
             ("ffn_norm.weight", vec![width]),
             ("ffn_gate.weight", vec![feed_forward, width]),
             ("ffn_up.weight", vec![feed_forward, width]),
@@ -144,12 +152,16 @@ impl Dimensions {
                 ("attn_v.bias", vec![keys]),
             ]);
         }
+        if self.architecture == "gemma3" {
+            layer.extend(["attn_q_norm.weight", "attn_k_norm.weight"].map(|name| (name, vec![head_size])));
+            layer.extend(
+                ["post_attention_norm.weight", "post_ffw_norm.weight"].map(|name| (name, vec![width])),
+            );
+        }
         let mut outer =
             vec![("token_embd.weight", vec![vocabulary, width]), ("output_norm.weight", vec![width])];
         outer.extend((!self.is_tied).then(|| ("output.weight", vec![vocabulary, width])));
-        outer.extend(
-            self.name.starts_with("llama3").then(|| ("rope_freqs.weight", vec![width / heads[0] / 2])),
-        );
+        outer.extend(self.name.starts_with("llama3").then(|| ("rope_freqs.weight", vec![head_size / 2])));
 
         let layers = (0..self.layers).flat_map(|number| {
             layer.iter().map(move |(name, shape)| (format!("blk.{number}.{name}"), shape))
@@ -178,6 +190,7 @@ mod tests {
             7_248_023_552,
             8_030_261_248,
             14_770_033_664,
+            999_885_952,
         ];
         for (model, expected) in super::MODELS.iter().zip(published) {
             let learnt = model.tensors().into_iter().filter(|tensor| tensor.name != "rope_freqs.weight");

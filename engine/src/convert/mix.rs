@@ -9,7 +9,7 @@ use crate::format::gguf::{Keys, Planned, Value};
 use crate::format::{Format, Original};
 
 /// Small and sensitive, or read as F32 by llama.cpp.
-const KEPT_WIDE: &[&str] = &["ffn_gate_inp", "position_embd", "token_types"];
+const KEPT_WIDE: &[&str] = &["ffn_gate_inp", "position_embd", "token_types", "conv"];
 /// Of GGML's block layouts.
 const QUANTIZATION_VERSION: u32 = 2;
 

@@ -170,7 +170,8 @@ impl Checkpoint {
             Metadata::Gguf(keys) => {
                 let value = keys.get(&format!("{}.{}", self.architecture, key.gguf))?;
                 let scalar = value.as_number().map(Json::from).or_else(|| value.as_bool().map(Json::from));
-                Some(scalar.or_else(|| value.as_text().map(Json::from)).unwrap_or_default())
+                let list = || Some(value.as_numbers()?.map(Json::from).collect());
+                Some(scalar.or_else(|| value.as_text().map(Json::from)).or_else(list).unwrap_or_default())
             }
             Metadata::HuggingFace(folder) => {
                 // A model that also sees images keeps its text settings a level down.

@@ -61,7 +61,7 @@ const FAMILIES: &[Family] = &[
     Family {
         whole_words: true,
         adds_bos: true,
-        ..family(&["llama-bpe", "llama3", "llama-v3", "falcon3"], &[LLAMA3_WORDS])
+        ..family(&["llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2"], &[LLAMA3_WORDS])
     },
     family(&["dbrx", "smaug-bpe"], &[LLAMA3_WORDS]),
     family(&["qwen2", "deepseek-r1-qwen"], &[QWEN2_WORDS]),

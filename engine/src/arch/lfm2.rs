@@ -1,0 +1,74 @@
+//! LFM2: gated short convolutions, with Qwen3's attention in a few layers.
+
+use keel_shaders::layout::MAX_TAPS;
+
+use super::settings::{FEED_FORWARD, KV_HEADS};
+use super::{Architecture, Net, rotary};
+use crate::error::Problem;
+use crate::format::Key;
+use crate::format::gguf::Value;
+use crate::graph::{Activation, Mask};
+
+pub(super) const LFM2: Architecture = Architecture {
+    names: &[
+        ("token_embd_norm", "embedding_norm"),
+        ("attn_norm", "layers.#.operator_norm"),
+        ("attn_q_norm", "layers.#.self_attn.q_layernorm"),
+        ("attn_k_norm", "layers.#.self_attn.k_layernorm"),
+        ("attn_output", "layers.#.self_attn.out_proj"),
+        ("shortconv.in_proj", "layers.#.conv.in_proj"),
+        ("shortconv.conv", "layers.#.conv.conv"),
+        ("shortconv.out_proj", "layers.#.conv.out_proj"),
+        ("ffn_norm", "layers.#.ffn_norm"),
+        ("ffn_gate", "layers.#.feed_forward.w1"),
+        ("ffn_up", "layers.#.feed_forward.w3"),
+        ("ffn_down", "layers.#.feed_forward.w2"),
+    ],
+    ..Architecture::new("lfm2", &["lfm2"], forward)
+};
+
+const TAPS: Key = Key { gguf: "shortconv.l_cache", config: &["conv_L_cache"] };
+
+fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
+    let (rotary, width) = (rotary::read(net)?, net.settings.width);
+    let taps = net.required(TAPS, Net::count)?;
+    if taps > MAX_TAPS {
+        return Err(Problem::unsupported(
+            format!("a convolution over {taps} tokens"),
+            format!("up to {MAX_TAPS}"),
+        ));
+    }
+    // The settings give this width before it is rounded.
+    net.settings.feed_forward = net.weights.rows("blk.0.ffn_gate")?;
+    net.export.key(FEED_FORWARD.gguf, net.settings.feed_forward as u32);
+    let mut kv_heads = Vec::new();
+
+    let x = net.embed(1.0);
+    let x = net.layers(x, |net, _, x| {
+        let h = net.rms_norm("attn_norm", x);
+        let mixed = if net.has("shortconv.conv.weight") {
+            kv_heads.push(0);
+            let joined = net.linear(h, "shortconv.in_proj", 3 * width);
+            let [b, c, u] = net.graph.split(joined, [width; 3]);
+            let gated = net.graph.mul(b, u);
+            let convolved = net.conv1d("shortconv.conv", gated, taps);
+            let gated = net.graph.mul(c, convolved);
+            net.linear(gated, "shortconv.out_proj", width)
+        } else {
+            kv_heads.push(net.settings.heads.kv as i32);
+            let [q, k, v] = net.qkv(h);
+            let [q, k] = net.norm_heads([q, k]);
+            let [q, k] = net.rope([q, k], &rotary);
+            net.attend([q, k, v], net.attention(Mask::Causal))
+        };
+        let x = net.add(x, mixed);
+
+        let h = net.rms_norm("ffn_norm", x);
+        let fed = net.feed_forward(h, Activation::Silu, None);
+        net.add(x, fed)
+    });
+    net.export.key(KV_HEADS.gguf, Value::array(kv_heads));
+    // llama.cpp's files and Ollama's differ on the last norm's name.
+    let norm = if net.has("token_embd_norm.weight") { "token_embd_norm" } else { "output_norm" };
+    net.predict_after(norm, x, None)
+}
