@@ -13,13 +13,13 @@ const SLICES = LANES / COLUMNS;
 const_assert SPAN_TOKENS % (KEYS * LANES) == 0u;
 
 var<workgroup> peaks: array<atomic<u32>, HEADS>;
-var<workgroup> shares: array<f32, HEADS * SPAN_TOKENS>;
+var<workgroup> weights: array<f32, HEADS * SPAN_TOKENS>;
 // FXC cannot compile this as [lanes][8]. The padding spreads one lane's values over the banks.
 const SUMS_STRIDE = LANES + 4u;
 var<workgroup> slice_sums: array<f32, 8u * SUMS_STRIDE>; // [8][lanes]
 var<workgroup> slice_totals: array<f32, LANES>;
 
-// Leaves each position's weight in `shares`, and each head's largest score in `peaks`.
+// Leaves each position's weight in `weights`, and each head's largest score in `peaks`.
 fn weigh(token: u32, first_head: u32, first: u32, count: u32, lane: u32) {
     if lane < HEADS {
         atomicStore(&peaks[lane], 0u);
@@ -51,7 +51,7 @@ fn weigh(token: u32, first_head: u32, first: u32, count: u32, lane: u32) {
         #unroll h HEADS
         #unroll k KEYS
         let score = score_of(products[h][k]);
-        shares[h * SPAN_TOKENS + base + k * LANES + lane] = score;
+        weights[h * SPAN_TOKENS + base + k * LANES + lane] = score;
         own_peaks[h] = max(own_peaks[h], order_of(bitcast<u32>(score)));
         #end
         #end
@@ -64,7 +64,7 @@ fn weigh(token: u32, first_head: u32, first: u32, count: u32, lane: u32) {
     for (var h = 0u; h < HEADS; h++) {
         let peak = from_order(atomicLoad(&peaks[h]));
         for (var i = lane; i < count; i += LANES) {
-            shares[h * SPAN_TOKENS + i] = exp(shares[h * SPAN_TOKENS + i] - peak);
+            weights[h * SPAN_TOKENS + i] = exp(weights[h * SPAN_TOKENS + i] - peak);
         }
     }
     workgroupBarrier();
@@ -84,7 +84,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let kv_head = kv_head_of(first_head);
     weigh(token, first_head, first, count, lane);
 
-    // A literal slice lets the compiler see that all lanes load the same shares.
+    // A literal slice lets the compiler see that all lanes load the same weights.
     let slice = select(lane / COLUMNS, 0u, COLUMNS == LANES);
     for (var first_octet = 0u; first_octet < OCTETS; first_octet += COLUMNS) {
         let octet = min(first_octet + lane % COLUMNS, OCTETS - 1u);
@@ -93,9 +93,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         for (var i = slice; i < count; i += SLICES) {
             let value = load_value(token_page(token, first + i), kv_head, (first + i) % PAGE_TOKENS, octet);
             #unroll h HEADS
-            let share = shares[h * SPAN_TOKENS + i];
-            totals[h] += share;
-            sums[h] = plus_scaled(sums[h], share, value);
+            let weight = weights[h * SPAN_TOKENS + i];
+            totals[h] += weight;
+            sums[h] = plus_scaled(sums[h], weight, value);
             #end
         }
 

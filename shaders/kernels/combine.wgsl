@@ -1,4 +1,4 @@
-// Sums the results of each token's experts, each by its share.
+// Sums the results of each token's experts, each by its weight.
 #import step
 #import routing
 

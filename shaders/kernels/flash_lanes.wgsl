@@ -31,11 +31,11 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         let score = select(MASKED, score_of(product), is_seen);
         let higher = max(peak, score);
         let fade = exp(peak - higher);
-        let share = select(0.0, exp(score - higher), is_seen);
+        let weight = select(0.0, exp(score - higher), is_seen);
         peak = higher;
-        total = total * fade + share;
+        total = total * fade + weight;
         #unroll octet HEAD_OCTETS
-        sums[octet] = plus_scaled(times(sums[octet], fade), share, load_value(page, kv_head, slot, octet));
+        sums[octet] = plus_scaled(times(sums[octet], fade), weight, load_value(page, kv_head, slot, octet));
         #end
     }
 

@@ -10,7 +10,7 @@ const BANDS = FLASH_TOKENS / 4u;
 const_assert PAGE_TOKENS == 4u * COLUMNS;
 
 var<workgroup> peaks: array<atomic<u32>, FLASH_TOKENS>;
-var<workgroup> shares: array<vec4<f32>, PAGE_TOKENS * BANDS>; // [keys][bands]
+var<workgroup> weights: array<vec4<f32>, PAGE_TOKENS * BANDS>; // [keys][bands]
 
 @compute @workgroup_size(COLUMNS * BANDS)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
@@ -69,7 +69,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         peak[t] = from_order(atomicLoad(&peaks[4u * band + t]));
         #end
         #unroll k 4
-        shares[(k * COLUMNS + column) * BANDS + band] = select(exp(scores[k] - peak), vec4(0.0), scores[k] == vec4(MASKED));
+        weights[(k * COLUMNS + column) * BANDS + band] = select(exp(scores[k] - peak), vec4(0.0), scores[k] == vec4(MASKED));
         #end
         workgroupBarrier();
 
@@ -81,12 +81,12 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         #end
         #end
         for (var slot = 0u; slot < count; slot++) {
-            let share = shares[slot * BANDS + band];
-            total += share;
+            let weight = weights[slot * BANDS + band];
+            total += weight;
             #unroll o OCTETS_BY_16
             let value = load_value(page, kv_head, slot, min(o * COLUMNS + column, OCTETS - 1u));
             #unroll t 4
-            sums[o][t] = plus_scaled(sums[o][t], share[t], value);
+            sums[o][t] = plus_scaled(sums[o][t], weight[t], value);
             #end
             #end
         }

@@ -41,8 +41,8 @@ fn octet_dot(a: Octet, b: Octet) -> f32 {
     return dot(a.low, b.low) + dot(a.high, b.high);
 }
 
-fn plus_scaled(sum: Octet, share: f32, value: Octet) -> Octet {
-    return Octet(fma(vec4(share), value.low, sum.low), fma(vec4(share), value.high, sum.high));
+fn plus_scaled(sum: Octet, weight: f32, value: Octet) -> Octet {
+    return Octet(fma(vec4(weight), value.low, sum.low), fma(vec4(weight), value.high, sum.high));
 }
 
 fn times(octet: Octet, factor: f32) -> Octet {

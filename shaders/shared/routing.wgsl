@@ -1,12 +1,12 @@
 // What the kernels of a mixture of experts share. A route is one token's use of one expert, and
 // route `used * token + rank` is the token's choice of that rank.
 //
-// A token's routes are its `used` shares, and then the numbers of its experts, as floats.
+// A token's routes are its `used` weights, and then the numbers of its experts, as floats.
 
 struct Routing {
     experts: u32,
     used: u32,
-    // Whether a token's shares add up to one, or are its experts' shares among all.
+    // Whether a token's weights add up to one, or are its experts' weights among all.
     normalised: u32,
     routes_stride: u32,
     // Of the scores that are routed by, or of the results that are combined.

@@ -6,7 +6,7 @@ const RADIANS_PER_UNIT = 1.4629180792671596e-9;
 struct Paired {
     pair: u32,
     partner: u32,
-    // Of the partner's share in the result.
+    // Of the partner's term in the result.
     sign: f32,
 }
 

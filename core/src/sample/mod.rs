@@ -181,8 +181,8 @@ fn peak(candidates: &[Candidate]) -> f32 {
     candidates.iter().map(|candidate| candidate.logit).fold(f32::MIN, f32::max)
 }
 
-/// Leaves the candidates whose surprise is nearest the entropy, until their probabilities pass `share`.
-fn keep_typical(candidates: &mut Vec<Candidate>, share: f32) {
+/// Leaves the candidates whose surprise is nearest the entropy, until their probabilities pass `mass`.
+fn keep_typical(candidates: &mut Vec<Candidate>, mass: f32) {
     let peak = peak(candidates);
     let total: f64 = candidates.iter().map(|candidate| f64::from(candidate.logit - peak).exp()).sum();
     let surprise = |candidate: &Candidate| total.ln() - f64::from((candidate.logit - peak).max(f32::MIN));
@@ -192,23 +192,23 @@ fn keep_typical(candidates: &mut Vec<Candidate>, share: f32) {
     let mut sum = 0.0;
     let last = candidates.iter().position(|candidate| {
         sum += (-surprise(candidate)).exp();
-        sum > f64::from(share)
+        sum > f64::from(mass)
     });
     candidates.truncate(last.map_or(usize::MAX, |last| last + 1));
 }
 
-/// Leaves the fewest candidates whose probabilities add up to `share`.
-fn keep_nucleus(candidates: &mut Vec<Candidate>, peak: f32, share: f32) {
+/// Leaves the fewest candidates whose probabilities add up to `mass`.
+fn keep_nucleus(candidates: &mut Vec<Candidate>, peak: f32, mass: f32) {
     let weight = |candidate: &Candidate| f64::from((candidate.logit - peak).exp());
     let total: f64 = candidates.iter().map(weight).sum();
-    // Those below this floor together fall short of the excluded share, so need no sorting.
-    let floor = (f64::from(1.0 - share) * total / candidates.len() as f64).ln() as f32;
+    // Those below this floor together fall short of the excluded mass, so need no sorting.
+    let floor = (f64::from(1.0 - mass) * total / candidates.len() as f64).ln() as f32;
     candidates.retain(|candidate| candidate.logit - peak >= floor.min(0.0));
     candidates.sort_unstable_by(best_first);
     let mut sum = 0.0;
     let last = candidates.iter().position(|candidate| {
         sum += weight(candidate);
-        sum >= f64::from(share) * total
+        sum >= f64::from(mass) * total
     });
     candidates.truncate(last.map_or(usize::MAX, |last| last + 1));
 }
@@ -223,14 +223,14 @@ mod tests {
         let mut settings =
             Sampling { temperature: 1.0, top_k: 0, top_p: 1.0, seed: Some(1), ..Sampling::default() };
         change(&mut settings);
-        let (mut sampler, mut shares) = (Sampler::new(settings, 0), [0.0f32; 4]);
+        let (mut sampler, mut masses) = (Sampler::new(settings, 0), [0.0f32; 4]);
         let logits =
             Prediction { best: 1, logits: PROBABILITIES.map(f32::ln).into(), ..Prediction::default() };
-        (0..20_000).for_each(|_| shares[sampler.sample(&logits, history) as usize] += 1.0 / 20_000.0);
+        (0..20_000).for_each(|_| masses[sampler.sample(&logits, history) as usize] += 1.0 / 20_000.0);
         let total: f32 = expected.iter().sum();
-        for (share, weight) in shares.iter().zip(expected) {
-            let close = (share - weight / total).abs() < 0.015 && (weight > 0.0 || *share == 0.0);
-            assert!(close, "drew {shares:?}, expected {expected:?}");
+        for (mass, weight) in masses.iter().zip(expected) {
+            let close = (mass - weight / total).abs() < 0.015 && (weight > 0.0 || *mass == 0.0);
+            assert!(close, "drew {masses:?}, expected {expected:?}");
         }
     }
 

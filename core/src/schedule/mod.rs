@@ -56,7 +56,7 @@ pub struct Limits {
 pub struct StepBudget {
     /// The most tokens of prompts in one step. Slow devices get fewer, to notice a cancelled request soon.
     pub prefill: usize,
-    /// What checking a draft adds to a step of decode, as a share of it.
+    /// What checking a draft adds to a step of decode, as a fraction of it.
     pub draft_cost: f32,
 }
 
@@ -226,7 +226,7 @@ impl<C: Client> Scheduler<C> {
     /// The step after the one in flight, if that only decodes and the device draws all of its tokens.
     fn plan_follower(&mut self) -> Option<Batch> {
         let can_follow = |sequence: &Sequence<C>| {
-            let is_drawn = matches!(&sequence.in_flight[..], [share] if share.has_draw);
+            let is_drawn = matches!(&sequence.in_flight[..], [scheduled] if scheduled.has_draw);
             is_drawn && sequence.may_follow && self.room_after(sequence) > 0
         };
         let is_steady = self.limits.queues_steps && self.is_settled && !self.running.is_empty();

@@ -52,13 +52,13 @@ pub(super) struct Sequence<C> {
     pub lookup: Lookup,
     /// False once a step that was queued behind one of its own has cost it that one's results.
     pub may_follow: bool,
-    /// Its share of each step in flight, oldest first. It is in all of them, up to the last that counts.
-    pub in_flight: Vec<Share>,
+    /// Its part of each step in flight, oldest first. It is in all of them, up to the last that counts.
+    pub in_flight: Vec<Scheduled>,
 }
 
 /// What one step computes of a sequence.
 #[derive(Clone)]
-pub(super) struct Share {
+pub(super) struct Scheduled {
     pub tokens: usize,
     /// What the step also computes after them.
     pub draft: Vec<u32>,
@@ -107,7 +107,7 @@ impl<C: Client> Sequence<C> {
         batch.push_outputs(outputs, readback);
         let draw = self.client.draw(self.in_flight.len()).filter(|_| outputs == 1 && ids.len() == 1);
         batch.outputs[first_output..].iter_mut().for_each(|output| output.draw = draw);
-        self.in_flight.push(Share {
+        self.in_flight.push(Scheduled {
             tokens: ids.len(),
             draft: draft.into(),
             outputs: first_output..batch.outputs.len(),
@@ -121,7 +121,7 @@ impl<C: Client> Sequence<C> {
         if self.in_flight.is_empty() {
             return true;
         }
-        let Share { tokens, draft, outputs, readback, .. } = self.in_flight.remove(0);
+        let Scheduled { tokens, draft, outputs, readback, .. } = self.in_flight.remove(0);
         let mut written = self.computed + tokens + draft.len();
         self.computed += tokens;
         let mut is_foreseen = true;

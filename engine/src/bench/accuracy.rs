@@ -21,7 +21,7 @@ pub struct Accuracy {
     pub mean_divergence: f64,
     /// At the worst position.
     pub largest_divergence: f64,
-    /// The share of positions where both find the same token likeliest.
+    /// The fraction of positions where both find the same token likeliest.
     pub agreement: f64,
     /// What was measured.
     pub device: crate::DeviceStatus,

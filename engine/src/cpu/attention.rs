@@ -54,11 +54,11 @@ pub(super) fn attend(
             );
             let output = &mut output[(token * heads.query + head) * heads.size..][..heads.size];
             for (_, Partial { sums, weights }) in spans {
-                let share = exp(weights[query].0 - highest) / total;
+                let weight = exp(weights[query].0 - highest) / total;
                 output
                     .iter_mut()
                     .zip(&sums[query * padded..])
-                    .for_each(|(output, sum)| *output += share * sum);
+                    .for_each(|(output, sum)| *output += weight * sum);
             }
         }
     }
@@ -100,27 +100,27 @@ impl Task {
             self.tokens.clone().flat_map(of_token).map(|value| value * attention.scale).collect();
         let count = queries.len() / heads.size;
         let mut partial = Partial { sums: vec![0.0; count * padded], weights: vec![(f32::MIN, 0.0); count] };
-        let (mut sheet, mut shares) = (vec![0.0; PAGE_TOKENS * padded], vec![[0.0; PAGE_TOKENS]; count]);
+        let (mut sheet, mut scores) = (vec![0.0; PAGE_TOKENS * padded], vec![[0.0; PAGE_TOKENS]; count]);
 
         for first in self.positions.clone().step_by(PAGE_TOKENS) {
             let page = batch.slot(cache.group, batch.tokens[self.tokens.start], first) / PAGE_TOKENS;
             let keys = &mut sheet[..heads.size * PAGE_TOKENS];
             cache.keys.read(page, self.kv_head, keys);
-            shares.as_flattened_mut().fill(0.0);
+            scores.as_flattened_mut().fill(0.0);
             let lines = Lines { values: &queries, stride: heads.size };
-            tiles::multiply_add(simd, lines, keys, PAGE_TOKENS, shares.as_flattened_mut());
+            tiles::multiply_add(simd, lines, keys, PAGE_TOKENS, scores.as_flattened_mut());
 
-            for (query, shares) in shares.iter_mut().enumerate() {
+            for (query, scores) in scores.iter_mut().enumerate() {
                 let seen = attention.mask.of(batch.tokens[self.tokens.start + query / heads.group()]);
                 let [start, end] =
                     [seen.start, seen.end].map(|position| position.saturating_sub(first).min(PAGE_TOKENS));
-                let fade = weigh(simd, shares, start..end, attention.soft_cap, &mut partial.weights[query]);
+                let fade = weigh(simd, scores, start..end, attention.soft_cap, &mut partial.weights[query]);
                 partial.sums[query * padded..][..padded].iter_mut().for_each(|sum| *sum *= fade);
             }
 
             let values = &mut sheet[..PAGE_TOKENS.min(self.positions.end - first) * padded];
             cache.values.read(page, self.kv_head, values);
-            let lines = Lines { values: shares.as_flattened(), stride: PAGE_TOKENS };
+            let lines = Lines { values: scores.as_flattened(), stride: PAGE_TOKENS };
             tiles::multiply_add(simd, lines, values, padded, &mut partial.sums);
         }
         partial

@@ -1,4 +1,4 @@
-//! A mixture of experts. A token's routes are its shares, and then the numbers of its experts.
+//! A mixture of experts. A token's routes are its weights, and then the numbers of its experts.
 
 use crate::format::Matrix;
 use crate::graph::Routing;
@@ -56,7 +56,7 @@ pub(super) fn combine(
 ) {
     output.fill(0.0);
     for (route, result) in results.chunks(width).enumerate() {
-        let share = routes[route / used * 2 * used + route % used];
-        output[route / used * width..].iter_mut().zip(result).for_each(|(sum, value)| *sum += share * value);
+        let weight = routes[route / used * 2 * used + route % used];
+        output[route / used * width..].iter_mut().zip(result).for_each(|(sum, value)| *sum += weight * value);
     }
 }

@@ -48,11 +48,11 @@ pub(super) fn attend(
         let total: f32 = scores.iter().map(|score| (score - peak).exp()).sum();
         output.fill(0.0);
         for ((sheet, slot), score) in slots.zip(scores) {
-            let share = (score - peak).exp() / total;
+            let weight = (score - peak).exp() / total;
             output
                 .iter_mut()
                 .zip(&values[sheet][slot * padded..])
-                .for_each(|(sum, value)| *sum += share * value);
+                .for_each(|(sum, value)| *sum += weight * value);
         }
     });
 }

@@ -91,9 +91,9 @@ pub(super) fn soft_cap(x: f32, cap: f32) -> f32 {
     if x.is_finite() { cap * (2.0 * sigmoid(2.0 * x / cap) - 1.0) } else { x }
 }
 
-/// The normal distribution's share below `x`, by formula 7.1.26 of Abramowitz and Stegun.
+/// The normal distribution's mass below `x`, by formula 7.1.26 of Abramowitz and Stegun.
 #[inline(always)]
-fn normal_share(x: f32) -> f32 {
+fn normal_cdf(x: f32) -> f32 {
     let t = 1.0 / (1.0 + 0.231_641_9 * x.abs());
     let series = [1.061_405_4, -1.453_152_1, 1.421_413_7, -0.284_496_74, 0.254_829_6];
     let tail = 0.5 * series.iter().fold(0.0, |sum, term| (sum + term) * t) * exp(-0.5 * x * x);
@@ -112,7 +112,7 @@ pub(super) fn activate(input: &[f32], function: Activation, gated: bool, width: 
         dispatch!(Level::new(), _ => match function {
             Activation::Silu => apply(input, output, |x| x * sigmoid(x)),
             Activation::GeluTanh => apply(input, output, |x| x * sigmoid(1.595_769_2 * x * (1.0 + 0.044_715 * x * x))),
-            Activation::Gelu => apply(input, output, |x| x * normal_share(x)),
+            Activation::Gelu => apply(input, output, |x| x * normal_cdf(x)),
             Activation::SoftCap(cap) => apply(input, output, |x| soft_cap(x, cap)),
         });
     });

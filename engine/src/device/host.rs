@@ -11,7 +11,7 @@ const SYSTEM_RESERVE: u64 = 2 << 30;
 pub(super) struct Host {
     /// What the CPU may use. It can be paged.
     pub free: u64,
-    /// What a GPU may take, which can then not be paged, together with the CPU's share of that model.
+    /// What a GPU may take, which can then not be paged, together with the CPU's shard of that model.
     pub pinnable: u64,
     /// What could be had at this moment without paging.
     pub available: u64,

@@ -6,7 +6,7 @@
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
 use super::list::Device;
-use super::placement::Share;
+use super::placement::Shard;
 use crate::gpu::AdapterInfo;
 
 #[derive(Clone, Default)]
@@ -25,13 +25,13 @@ impl Ledger {
         LEDGER.clone()
     }
 
-    /// None for the CPU's share.
-    pub(super) fn claim(&self, share: &Share) -> Option<Arc<Claim>> {
-        let Device::Gpu(adapter) = &share.device else { return None };
+    /// None for the CPU's shard.
+    pub(super) fn claim(&self, shard: &Shard) -> Option<Arc<Claim>> {
+        let Device::Gpu(adapter) = &shard.device else { return None };
         let claim = Arc::new(Claim {
             adapter: adapter.clone(),
-            bytes: share.memory.total(),
-            from_host: share.from_host,
+            bytes: shard.memory.total(),
+            from_host: shard.from_host,
         });
         let mut claims = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         claims.retain(|claim| claim.strong_count() > 0);

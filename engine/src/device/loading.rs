@@ -11,7 +11,7 @@ use super::list::Device;
 use super::opening::open;
 use super::options::Policy;
 use super::overflow;
-use super::placement::{Demand, Share};
+use super::placement::{Demand, Shard};
 use super::planning::Rooms;
 use super::protocol::{Call, Part, Reply, Target};
 use super::resident::{Resident, is_within_limits, widest};
@@ -32,7 +32,7 @@ pub(super) struct Loading<'a> {
 /// Where each node is to go.
 struct Plan {
     rooms: Rooms,
-    shares: Vec<Share>,
+    shards: Vec<Shard>,
     /// Why that is not all on the best device.
     notes: Vec<String>,
 }
@@ -57,14 +57,14 @@ impl Loading<'_> {
         let in_use = (context_in_use > job.min_context)
             .then(|| self.plan(capacity_for(context_in_use)).ok())
             .flatten();
-        let (least, Plan { rooms, shares, notes }) =
-            match in_use.filter(|plan| is_within_limits(&plan.shares, capacity_for(context_in_use))) {
+        let (least, Plan { rooms, shards, notes }) =
+            match in_use.filter(|plan| is_within_limits(&plan.shards, capacity_for(context_in_use))) {
                 Some(plan) => (context_in_use, plan),
                 None => (job.min_context, self.plan(capacity_for(job.min_context))?),
             };
-        let (largest, context_limit) = widest(job, &shares, &rooms, least, capacity_for);
+        let (largest, context_limit) = widest(job, &shards, &rooms, least, capacity_for);
         let capacity = Capacity { context: largest.context, ..capacity_for(least) };
-        let resident = Resident::new(shares, capacity, self.policy);
+        let resident = Resident::new(shards, capacity, self.policy);
 
         fallbacks.extend(notes);
         fallbacks.extend(
@@ -79,9 +79,9 @@ impl Loading<'_> {
             is_working: true,
             ..Default::default()
         };
-        let parts = resident.shares.iter().map(|share| {
-            let room = rooms.bytes_on(&share.device);
-            self.part(share, room, capacity, &mut status).map_err(|fault| fault.on(&share.device.key()))
+        let parts = resident.shards.iter().map(|shard| {
+            let room = rooms.bytes_on(&shard.device);
+            self.part(shard, room, capacity, &mut status).map_err(|fault| fault.on(&shard.device.key()))
         });
         let parts = parts.collect::<Result<Vec<_>, _>>()?;
         let queues_steps = matches!(&parts[..], [only] if only.gpu.is_some());
@@ -105,8 +105,8 @@ impl Loading<'_> {
         let demand = Demand { graph, capacity, fusion: self.policy.fusion, gpu_layers: *gpu_layers };
         let rooms =
             Rooms::survey(self.link, self.policy, self.ladder.remaining(), demand, self.ladder.offloads)?;
-        let (shares, mut notes) = overflow::place(self.link, self.policy, demand, &rooms)?;
-        let (first, Share { device, holding, .. }) = (&rooms.each[0], &shares[0]);
+        let (shards, mut notes) = overflow::place(self.link, self.policy, demand, &rooms)?;
+        let (first, Shard { device, holding, .. }) = (&rooms.each[0], &shards[0]);
         if *device != first.device || holding.stages.start > demand.first_on_gpus() || holding.cpu_experts > 0
         {
             let (room, needed) = (ByteSize(first.bytes(rooms.host)), demand.whole());
@@ -123,13 +123,13 @@ impl Loading<'_> {
                 format!("{label} has room for {room}, and the whole model needs {needed}{outcome}"),
             );
         }
-        Ok(Plan { rooms, shares, notes })
+        Ok(Plan { rooms, shards, notes })
     }
 
-    /// Chooses a share's kernels, and adds it to the status.
+    /// Chooses a shard's kernels, and adds it to the status.
     fn part(
         &mut self,
-        Share { device, holding, subgraph, memory, .. }: &Share,
+        Shard { device, holding, subgraph, memory, .. }: &Shard,
         room: u64,
         capacity: Capacity,
         status: &mut DeviceStatus,

@@ -10,7 +10,7 @@ use super::choose::choose;
 use super::link::Link;
 use super::list::Device;
 use super::opening::open;
-use super::placement::{Demand, Share};
+use super::placement::{Demand, Shard};
 use super::planning::Rooms;
 use super::protocol::{Call, Reply, Target};
 use crate::format::Format;
@@ -23,19 +23,19 @@ const EXCHANGE: [(Kernel, f64); 2] = [(Kernel::MatVec, 1.0), (Kernel::MatMul, 4.
 /// One more GPU costs every step a submission and a wait, so it has to be this much faster than the CPU.
 const HANDICAP: f64 = 1.1;
 
-/// The shares, and a note for each GPU that was left out. A list that the user wrote is followed as it stands.
+/// The shards, and a note for each GPU that was left out. A list that the user wrote is followed as it stands.
 pub(super) fn place(
     link: &mut Link,
     policy: &Policy,
     demand: Demand<'_>,
     rooms: &Rooms,
-) -> Result<(Vec<Share>, Vec<String>), Fault> {
+) -> Result<(Vec<Shard>, Vec<String>), Fault> {
     let placed = demand.place(&rooms.each, rooms.host);
-    let mut shares = placed.map_err(|figures| Fault::new(FaultKind::Permanent, figures))?;
+    let mut shards = placed.map_err(|figures| Fault::new(FaultKind::Permanent, figures))?;
     let (mut kept, mut notes, mut cpu_seconds) = (rooms.each.clone(), Vec::new(), None);
     for room in rooms.each.iter().skip(1).filter(|_| policy.list.is_auto()) {
         let Device::Gpu(adapter) = &room.device else { continue };
-        if shares.iter().all(|share| share.device != room.device) {
+        if shards.iter().all(|shard| shard.device != room.device) {
             continue;
         }
         let others: Vec<_> = kept.iter().filter(|other| other.device != room.device).cloned().collect();
@@ -52,10 +52,10 @@ pub(super) fn place(
                 adapter.label(),
                 on_cpu / on_gpu
             ));
-            (kept, shares) = (others, without);
+            (kept, shards) = (others, without);
         }
     }
-    Ok((shares, notes))
+    Ok((shards, notes))
 }
 
 fn commonest_format(graph: &Graph) -> Format {

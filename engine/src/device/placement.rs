@@ -45,7 +45,7 @@ impl fmt::Display for MemoryPlan {
     }
 }
 
-pub(super) struct Share {
+pub(super) struct Shard {
     pub device: Device,
     pub holding: Holding,
     pub subgraph: Subgraph,
@@ -75,14 +75,14 @@ impl Demand<'_> {
         MemoryPlan::new(&self.graph.whole(self.fusion), self.capacity, true)
     }
 
-    /// Each room in turn takes the last stages that are left, as many as fit. The shares come in that order. The
+    /// Each room in turn takes the last stages that are left, as many as fit. The shards come in that order. The
     /// error gives the figures.
     ///
     /// A token reads few of a layer's experts and all of the rest. So if whole layers would go to the CPU, it gets only
     /// experts instead, of as few layers as it takes.
-    pub(super) fn place(self, rooms: &[Room], host: Host) -> Result<Vec<Share>, String> {
-        let has_layers_on_cpu = |shares: &[Share]| {
-            shares.iter().any(|share| share.holding.is_cpu && share.holding.stages.end > 1)
+    pub(super) fn place(self, rooms: &[Room], host: Host) -> Result<Vec<Shard>, String> {
+        let has_layers_on_cpu = |shards: &[Shard]| {
+            shards.iter().any(|shard| shard.holding.is_cpu && shard.holding.stages.end > 1)
         };
         let by_layers = self.place_with(rooms, host, 0).ok_or_else(|| self.refusal(rooms, host))?;
         if !has_layers_on_cpu(&by_layers) || !self.graph.nodes.iter().any(|node| node.is_expert) {
@@ -92,12 +92,12 @@ impl Demand<'_> {
         let counts: Vec<usize> = (0..self.graph.stages()).collect();
         let fewest = counts.partition_point(|&stages| self.place_with(&gpus, host, stages).is_none());
         let by_experts = counts.get(fewest).and_then(|&stages| self.place_with(rooms, host, stages));
-        Ok(by_experts.filter(|shares| !has_layers_on_cpu(shares)).unwrap_or(by_layers))
+        Ok(by_experts.filter(|shards| !has_layers_on_cpu(shards)).unwrap_or(by_layers))
     }
 
-    /// What a GPU takes of the system's memory cannot be paged out, so it takes none unless the CPU's share then
+    /// What a GPU takes of the system's memory cannot be paged out, so it takes none unless the CPU's shard then
     /// fits in what is left. The CPU's weights can be, since they are mapped from their files.
-    fn place_with(self, rooms: &[Room], host: Host, cpu_experts: usize) -> Option<Vec<Share>> {
+    fn place_with(self, rooms: &[Room], host: Host, cpu_experts: usize) -> Option<Vec<Shard>> {
         let unpinned: Vec<Room> = rooms
             .iter()
             .map(|room| Room { shared: if room.pins() { 0 } else { room.shared }, ..room.clone() })
@@ -107,15 +107,15 @@ impl Demand<'_> {
         pinning.or_else(|| self.fill(&unpinned, host.free, cpu_experts))
     }
 
-    fn fill(self, rooms: &[Room], mut host_bytes: u64, cpu_experts: usize) -> Option<Vec<Share>> {
-        let (mut shares, mut end) = (Vec::new(), self.graph.stages());
+    fn fill(self, rooms: &[Room], mut host_bytes: u64, cpu_experts: usize) -> Option<Vec<Shard>> {
+        let (mut shards, mut end) = (Vec::new(), self.graph.stages());
         for Room { device, own, shared } in rooms {
             let is_cpu = *device == Device::Cpu;
-            let share_from = |start: usize| {
+            let shard_from = |start: usize| {
                 let holding = Holding { stages: start..end, cpu_experts, is_cpu };
                 let subgraph = self.graph.subgraph(|node| holding.holds(node), true, self.fusion);
                 let memory = MemoryPlan::new(&subgraph, self.capacity, !is_cpu);
-                Share {
+                Shard {
                     device: device.clone(),
                     holding,
                     subgraph,
@@ -123,23 +123,23 @@ impl Demand<'_> {
                     from_host: memory.total().saturating_sub(*own),
                 }
             };
-            let fits = |share: &Share| share.from_host <= host_bytes.min(*shared);
-            let share = if is_cpu {
-                Some(Some(share_from(0)).filter(fits)?)
+            let fits = |shard: &Shard| shard.from_host <= host_bytes.min(*shared);
+            let shard = if is_cpu {
+                Some(Some(shard_from(0)).filter(fits)?)
             } else {
                 let starts: Vec<usize> = (self.first_on_gpus()..end).collect();
                 starts
-                    .get(starts.partition_point(|&start| !fits(&share_from(start))))
+                    .get(starts.partition_point(|&start| !fits(&shard_from(start))))
                     .copied()
-                    .map(share_from)
+                    .map(shard_from)
             };
-            if let Some(share) = share.filter(|share| !share.subgraph.nodes.is_empty()) {
-                host_bytes -= share.from_host;
-                end = share.holding.stages.start;
-                shares.push(share);
+            if let Some(shard) = shard.filter(|shard| !shard.subgraph.nodes.is_empty()) {
+                host_bytes -= shard.from_host;
+                end = shard.holding.stages.start;
+                shards.push(shard);
             }
         }
-        (end == 0).then_some(shares)
+        (end == 0).then_some(shards)
     }
 
     fn refusal(self, rooms: &[Room], host: Host) -> String {

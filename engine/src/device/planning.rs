@@ -12,7 +12,7 @@ use super::protocol::Holding;
 use super::room::Room;
 use crate::gpu::{AdapterInfo, Heap};
 
-/// How much of its share a device keeps each time that it runs out of memory.
+/// How much of its shard a device keeps each time that it runs out of memory.
 const KEPT_AFTER_OFFLOAD: f64 = 0.7;
 
 pub(super) struct Rooms {
@@ -88,10 +88,10 @@ pub(crate) fn crowded_adapters(job: &Job, policy: &Policy) -> Vec<String> {
         return Vec::new();
     };
     let is_best = |device: &Device| matches!(device, Device::Gpu(adapter) if adapter.class == best.class);
-    let fits = demand.place(&each, host).is_ok_and(|shares| {
+    let fits = demand.place(&each, host).is_ok_and(|shards| {
         let is_as_asked =
             |holding: &Holding| holding.stages.end <= demand.first_on_gpus() && holding.cpu_experts == 0;
-        shares.iter().all(|share| is_best(&share.device) || is_as_asked(&share.holding))
+        shards.iter().all(|shard| is_best(&shard.device) || is_as_asked(&shard.holding))
     });
     each.iter().filter(|room| !fits && is_best(&room.device)).map(|room| room.device.label()).collect()
 }

@@ -10,7 +10,7 @@ use super::ledger::Claim;
 use super::link::Link;
 use super::list::Device;
 use super::options::Policy;
-use super::placement::{MemoryPlan, Share};
+use super::placement::{MemoryPlan, Shard};
 use super::planning::Rooms;
 use super::room::{DRIVER_MARGIN, Room};
 use super::status::ContextLimit;
@@ -18,26 +18,26 @@ use crate::gpu;
 use crate::graph::Capacity;
 
 pub(super) struct Resident {
-    pub shares: Vec<Share>,
+    pub shards: Vec<Shard>,
     pub capacity: Capacity,
     /// They keep other models of this process off its memory.
     _claims: Vec<Arc<Claim>>,
 }
 
-/// The largest capacity that the devices of `shares` have room for, with no node moved. It is at least for `least` tokens.
+/// The largest capacity that the devices of `shards` have room for, with no node moved. It is at least for `least` tokens.
 pub(super) fn widest(
     job: &Job,
-    shares: &[Share],
+    shards: &[Shard],
     rooms: &Rooms,
     least: usize,
     capacity: impl Fn(usize) -> Capacity,
 ) -> (Capacity, ContextLimit) {
     let obstacle = |tokens: usize| {
         let capacity = capacity(tokens);
-        let room = |share: &Share| rooms.each.iter().find(|room| room.device == share.device);
-        let needs = shares.iter().filter_map(|share| Some((room(share)?, while_growing(share, capacity))));
+        let room = |shard: &Shard| rooms.each.iter().find(|room| room.device == shard.device);
+        let needs = shards.iter().filter_map(|shard| Some((room(shard)?, while_growing(shard, capacity))));
         match () {
-            () if !is_within_limits(shares, capacity) => Some(ContextLimit::Adapter),
+            () if !is_within_limits(shards, capacity) => Some(ContextLimit::Adapter),
             () if !fit(needs, rooms.host.pinnable) => Some(ContextLimit::Memory),
             () => None,
         }
@@ -55,16 +55,16 @@ pub(super) fn widest(
     )
 }
 
-pub(super) fn is_within_limits(shares: &[Share], capacity: Capacity) -> bool {
-    shares.iter().all(|share| match &share.device {
-        Device::Gpu(adapter) => gpu::is_within_limits(&share.subgraph, capacity, adapter),
+pub(super) fn is_within_limits(shards: &[Shard], capacity: Capacity) -> bool {
+    shards.iter().all(|shard| match &shard.device {
+        Device::Gpu(adapter) => gpu::is_within_limits(&shard.subgraph, capacity, adapter),
         Device::Cpu => true,
     })
 }
 
-fn while_growing(share: &Share, capacity: Capacity) -> u64 {
-    let plan = MemoryPlan::new(&share.subgraph, capacity, !share.holding.is_cpu);
-    plan.total() + gpu::largest_growth(&share.subgraph, capacity) as u64
+fn while_growing(shard: &Shard, capacity: Capacity) -> u64 {
+    let plan = MemoryPlan::new(&shard.subgraph, capacity, !shard.holding.is_cpu);
+    plan.total() + gpu::largest_growth(&shard.subgraph, capacity) as u64
 }
 
 /// Whether each room has these bytes, where all of them share `host_bytes` of the system's.
@@ -76,10 +76,10 @@ fn fit<'a>(mut needs: impl Iterator<Item = (&'a Room, u64)>, host_bytes: u64) ->
 }
 
 impl Resident {
-    pub(super) fn new(shares: Vec<Share>, capacity: Capacity, policy: &Policy) -> Self {
+    pub(super) fn new(shards: Vec<Shard>, capacity: Capacity, policy: &Policy) -> Self {
         Self {
-            _claims: shares.iter().filter_map(|share| policy.ledger.claim(share)).collect(),
-            shares,
+            _claims: shards.iter().filter_map(|shard| policy.ledger.claim(shard)).collect(),
+            shards,
             capacity,
         }
     }
@@ -91,9 +91,9 @@ impl Resident {
         link: &mut Link,
         policy: &Policy,
     ) -> Result<Option<PerGroup<usize>>, Fault> {
-        let rooms = self.shares.iter().map(|share| {
-            let Device::Gpu(adapter) = &share.device else { return Ok(Room::CPU) };
-            let mut memory = link.memory(adapter).map_err(|fault| fault.on(&share.device.key()))?;
+        let rooms = self.shards.iter().map(|shard| {
+            let Device::Gpu(adapter) = &shard.device else { return Ok(Room::CPU) };
+            let mut memory = link.memory(adapter).map_err(|fault| fault.on(&shard.device.key()))?;
             // By now the driver has taken what the margin kept for it.
             let heaps = memory.iter_mut().flat_map(|memory| &mut memory.heaps);
             heaps.for_each(|heap| heap.usage = heap.usage.saturating_sub(DRIVER_MARGIN));
@@ -105,22 +105,22 @@ impl Resident {
             PerGroup::from_fn(|other| if other == group { count } else { self.capacity.pages[other] })
         };
         Ok([most, least].map(with).into_iter().find(|&pages| {
-            let more = |share: &Share| {
-                while_growing(share, Capacity { pages, ..self.capacity }) - share.memory.total()
+            let more = |shard: &Shard| {
+                while_growing(shard, Capacity { pages, ..self.capacity }) - shard.memory.total()
             };
-            fit(rooms.iter().zip(self.shares.iter().map(more)), host.pinnable)
+            fit(rooms.iter().zip(self.shards.iter().map(more)), host.pinnable)
         }))
     }
 
     pub(super) fn grown(mut self, pages: PerGroup<usize>, policy: &Policy) -> Self {
         self.capacity.pages = pages;
-        for share in &mut self.shares {
-            let before = share.memory.total();
-            share.memory = MemoryPlan::new(&share.subgraph, self.capacity, !share.holding.is_cpu);
+        for shard in &mut self.shards {
+            let before = shard.memory.total();
+            shard.memory = MemoryPlan::new(&shard.subgraph, self.capacity, !shard.holding.is_cpu);
             let is_shared =
-                !matches!(&share.device, Device::Gpu(adapter) if adapter.class == gpu::Class::Discrete);
-            share.from_host += if is_shared { share.memory.total() - before } else { 0 };
+                !matches!(&shard.device, Device::Gpu(adapter) if adapter.class == gpu::Class::Discrete);
+            shard.from_host += if is_shared { shard.memory.total() - before } else { 0 };
         }
-        Self::new(self.shares, self.capacity, policy)
+        Self::new(self.shards, self.capacity, policy)
     }
 }

@@ -132,10 +132,10 @@ impl<C: Client> Runner<C> {
             let Reply::Allocated(allocated) = self.link.call(Call::Grow(pages))? else {
                 return Err(Fault::misunderstood());
             };
-            for ((placement, share), bytes) in
-                self.status().placement.iter_mut().zip(&resident.shares).zip(allocated)
+            for ((placement, shard), bytes) in
+                self.status().placement.iter_mut().zip(&resident.shards).zip(allocated)
             {
-                placement.memory = share.memory;
+                placement.memory = shard.memory;
                 placement.allocated = bytes;
             }
         }

@@ -31,8 +31,11 @@ macro_rules! for_each_part {
         for_each_part!($part, $block, $body; 0 1 2 3 4 5 6 7)
     };
     ($part:ident, $block:ty, $body:block; $($number:literal)+) => {{$(
-        let $part: usize = $number;
-        if $part < <$block>::GROUPS $body
+        // Being constant, the test keeps the compiler from generating the other groups at all.
+        if const { $number < <$block>::GROUPS } {
+            let $part: usize = $number;
+            $body
+        }
     )+}};
 }
 pub(crate) use for_each_part;

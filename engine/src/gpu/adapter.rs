@@ -164,7 +164,7 @@ pub(super) fn describe(api: Api, index: usize, adapter: &wgpu::Adapter) -> Adapt
     // Metal names no driver. Its compiler comes with the system, and verdicts must not outlast that.
     let driver = Some(format!("{} {}", info.driver, info.driver_info).trim().to_string());
     let driver = driver.filter(|named| !named.is_empty()).or_else(|| sysinfo::System::long_os_version().ok());
-    let matrices = MatrixShape::offered_by(adapter);
+    let matrices = MatrixShape::offered_by(adapter, super::vulkan::matrix_shapes(adapter));
     AdapterInfo {
         api,
         index,

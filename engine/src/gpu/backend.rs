@@ -9,7 +9,7 @@ use keel_core::{Batch, Fault, FaultKind, PerGroup, Prediction, Readback};
 use keel_shaders::layout::{MAX_CANDIDATES, Pick};
 
 use super::context::Context;
-use super::dispatch::{Cost, Dispatch, Launch, Shares};
+use super::dispatch::{AttentionSplit, Cost, Dispatch, Launch};
 use super::lower::{Program, lower};
 use super::pace::Pace;
 use super::passes::{Passes, Sent, Wanted};
@@ -63,11 +63,11 @@ impl Gpu {
 
     #[cfg(test)]
     pub(super) fn dispatches(&self, batch: &Batch) -> usize {
-        plan(&self.program, batch, &self.shares(batch), 0).0.len()
+        plan(&self.program, batch, &self.split(batch), 0).0.len()
     }
 
-    fn shares(&self, batch: &Batch) -> Shares {
-        Shares::of(batch, self.longest_single_run, self.capacity.outputs)
+    fn split(&self, batch: &Batch) -> AttentionSplit {
+        AttentionSplit::of(batch, self.longest_single_run, self.capacity.outputs)
     }
 
     fn vectors(&self, value: Value, range: Range<usize>) -> Wanted {
@@ -111,7 +111,7 @@ impl Gpu {
             // Ties, or a crowd of large logits in one lane, can overfill the list. A later step has overwritten the logits.
             Readback::Candidates(_) if !self.in_flight.is_empty() => Prediction::default(),
             Readback::Candidates(wanted) => {
-                self.passes.begin(&Batch::default(), &Shares::default());
+                self.passes.begin(&Batch::default(), &AttentionSplit::default());
                 let all = self
                     .passes
                     .finish(&[], &[self.vectors(logits, index..index + 1)])
@@ -139,17 +139,17 @@ impl Gpu {
 fn plan<'a>(
     program: &'a Program,
     batch: &Batch,
-    shares: &Shares,
+    split: &AttentionSplit,
     segment: usize,
 ) -> (Vec<Launch<'a>>, Vec<(&'a Dispatch, Cost)>) {
     let own = program.dispatches.iter().filter(|dispatch| dispatch.segment == segment);
-    own.filter_map(|dispatch| dispatch.launch(batch, shares).map(|(launch, cost)| (launch, (dispatch, cost))))
+    own.filter_map(|dispatch| dispatch.launch(batch, split).map(|(launch, cost)| (launch, (dispatch, cost))))
         .unzip()
 }
 
 impl Backend for Gpu {
     async fn submit(&mut self, batch: &Batch, segment: usize, reads: &[Value]) -> Result<(), Fault> {
-        let (started, shares, tokens) = (Instant::now(), self.shares(batch), batch.tokens.len());
+        let (started, split, tokens) = (Instant::now(), self.split(batch), batch.tokens.len());
         let pick = self.graph.pick().filter(|pick| pick.segment == segment);
         let readbacks = || batch.outputs.iter().map(|output| output.readback).collect::<Vec<_>>();
         let outputs = pick.map(|pick| (pick.inputs[0], readbacks()));
@@ -159,9 +159,9 @@ impl Backend for Gpu {
             .collect();
         wanted.extend(outputs.iter().flat_map(|(logits, readbacks)| self.wanted(*logits, readbacks)));
 
-        let (launches, costs) = plan(&self.program, batch, &shares, segment);
+        let (launches, costs) = plan(&self.program, batch, &split, segment);
         let works = || costs.iter().map(|(_, cost)| Pace::work(*cost));
-        self.passes.begin(batch, &shares);
+        self.passes.begin(batch, &split);
         let (allowance, mut start, mut queued) = (self.pace.allowance(tokens), 0, 0.0);
         for (index, work) in works().enumerate() {
             if queued > 0.0 && queued + work > allowance {
@@ -218,18 +218,17 @@ impl Backend for Gpu {
     }
 
     async fn time(&mut self, batch: &Batch, segment: usize, times: &mut StepTimes) -> Result<(), Fault> {
-        let shares = self.shares(batch);
+        let split = self.split(batch);
         let mut encodings = [(); 9].map(|()| {
             let started = Instant::now();
-            let _commands =
-                self.passes.encode(&plan(&self.program, batch, &shares, segment).0, None).finish();
+            let _commands = self.passes.encode(&plan(&self.program, batch, &split, segment).0, None).finish();
             started.elapsed()
         });
         encodings.sort();
         times.encode_seconds += encodings[encodings.len() / 2].as_secs_f64();
 
-        let (launches, costs) = plan(&self.program, batch, &shares, segment);
-        self.passes.begin(batch, &shares);
+        let (launches, costs) = plan(&self.program, batch, &split, segment);
+        self.passes.begin(batch, &split);
         for (seconds, (dispatch, cost)) in self.passes.time(&launches).await?.into_iter().zip(costs) {
             let name = dispatch.requirement.label(dispatch.variant.name);
             times.add(KernelTime { name, dispatches: 1, seconds, bytes: cost.bytes, flops: 2.0 * cost.work });
@@ -246,9 +245,9 @@ impl Backend for Gpu {
     }
 
     fn is_too_long(&self, batch: &Batch) -> bool {
-        let (shares, allowance) = (self.shares(batch), self.pace.allowance(batch.tokens.len()));
+        let (split, allowance) = (self.split(batch), self.pace.allowance(batch.tokens.len()));
         let mut planned =
-            self.program.dispatches.iter().filter_map(|dispatch| dispatch.launch(batch, &shares));
+            self.program.dispatches.iter().filter_map(|dispatch| dispatch.launch(batch, &split));
         planned.any(|(_, cost)| Pace::work(cost) > allowance)
     }
 

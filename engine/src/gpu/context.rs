@@ -11,6 +11,7 @@ use wgpu::{Buffer, BufferUsages};
 
 use super::adapter::Class;
 use super::adapter::features_for;
+use super::errors::{driver, fault_of};
 use super::requirements::{Detail, Requirement};
 use super::wait::{Submission, Waiting};
 use crate::graph::Heartbeat;
@@ -255,31 +256,5 @@ impl Context {
                 Poll::Pending => contexts.iter().for_each(|context| context.waiting.block(&context.device)),
             }
         }
-    }
-}
-
-pub(super) fn fault_of(error: &wgpu::Error) -> Fault {
-    match error {
-        wgpu::Error::OutOfMemory { .. } => Fault::new(FaultKind::OutOfMemory, "the device is out of memory"),
-        _ => driver(on_one_line(&error.to_string())),
-    }
-}
-
-/// Without FXC's warnings, of which dozens come before its error.
-fn on_one_line(message: &str) -> String {
-    let lines = message.lines().filter(|line| !line.contains("): warning X"));
-    lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ")
-}
-
-pub(super) fn driver(detail: impl Into<String>) -> Fault {
-    Fault::new(FaultKind::Driver, detail)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn fxcs_error_is_not_buried_in_its_warnings() {
-        let message = "Caused by:\n  a(7,5-15): warning X3557: loop only executes once\na(9,1): error X4505: too many\n";
-        assert_eq!(super::on_one_line(message), "Caused by: a(9,1): error X4505: too many");
     }
 }

@@ -55,27 +55,27 @@ impl Extent {
     }
 }
 
-/// A batch, with its tokens shared out between the two attention kernels.
+/// A batch's tokens, divided between the two attention kernels.
 #[derive(Default)]
-pub(super) struct Shares {
+pub(super) struct AttentionSplit {
     pub singles: Vec<u32>,
     /// The first token of each, and how many.
     pub tiles: Vec<[u32; 2]>,
 }
 
-impl Shares {
+impl AttentionSplit {
     /// Runs of up to `longest` tokens are taken singly, while there is room for `most`.
     pub(super) fn of(batch: &Batch, longest: usize, most: usize) -> Self {
-        let mut shares = Self::default();
+        let mut split = Self::default();
         for run in batch.runs() {
-            if run.len() <= longest && shares.singles.len() + run.len() <= most {
-                shares.singles.extend(run.map(|token| token as u32));
+            if run.len() <= longest && split.singles.len() + run.len() <= most {
+                split.singles.extend(run.map(|token| token as u32));
             } else {
                 let tile = |first: usize| [first as u32, FLASH_TOKENS.min(run.end - first) as u32];
-                shares.tiles.extend(run.clone().step_by(FLASH_TOKENS).map(tile));
+                split.tiles.extend(run.clone().step_by(FLASH_TOKENS).map(tile));
             }
         }
-        shares
+        split
     }
 }
 
@@ -95,7 +95,7 @@ pub(super) struct Cost {
 }
 
 impl Dispatch {
-    pub(super) fn launch(&self, batch: &Batch, shares: &Shares) -> Option<(Launch<'_>, Cost)> {
+    pub(super) fn launch(&self, batch: &Batch, split: &AttentionSplit) -> Option<(Launch<'_>, Cost)> {
         let (&Extent { items, over, ref counts, work, bytes }, tile) = (&self.extent, self.variant.tile);
         let tokens = batch.tokens.len();
         if !counts.contains(&if let Over::Vectors(Scope::Outputs) = over {
@@ -106,7 +106,7 @@ impl Dispatch {
             return None;
         }
         let seen = |mask: Mask, token: u32| mask.of(batch.tokens[token as usize]).len();
-        let singles = |mask| shares.singles.iter().map(move |&token| seen(mask, token));
+        let singles = |mask| split.singles.iter().map(move |&token| seen(mask, token));
         let spans = |mask| singles(mask).max().unwrap_or(0).div_ceil(SPAN_TOKENS);
         // Down the grid and deep into it; and how often the work is done, and the bytes are read.
         let (down, deep, works, reads) = match over {
@@ -115,16 +115,14 @@ impl Dispatch {
             Over::Experts(Routing { experts, used, .. }) => {
                 (tokens, experts.min(tokens * used), tokens * used, experts.min(tokens * used))
             }
-            Over::Spans(mask) => {
-                (shares.singles.len(), spans(mask), singles(mask).sum(), singles(mask).sum())
-            }
-            Over::Merges(mask) => (shares.singles.len(), usize::from(spans(mask) > 1), 0, 0),
+            Over::Spans(mask) => (split.singles.len(), spans(mask), singles(mask).sum(), singles(mask).sum()),
+            Over::Merges(mask) => (split.singles.len(), usize::from(spans(mask) > 1), 0, 0),
             Over::Tiles(mask) => {
                 let tiles = || {
-                    shares.tiles.iter().map(|&[first, count]| (seen(mask, first + count - 1), count as usize))
+                    split.tiles.iter().map(|&[first, count]| (seen(mask, first + count - 1), count as usize))
                 };
                 (
-                    shares.tiles.len(),
+                    split.tiles.len(),
                     1,
                     tiles().map(|(seen, count)| seen * count).sum(),
                     tiles().map(|(seen, _)| seen).sum(),

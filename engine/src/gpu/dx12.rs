@@ -58,8 +58,8 @@ fn prefer_dxc<A>(
 
 fn try_to_build(adapter: &wgpu::Adapter) -> Result<(), String> {
     let opened = pollster::block_on(adapter.request_device(&Default::default()));
-    let (device, queue) = opened.map_err(|error| error.to_string())?;
-    let built = super::SharedDevice::from_wgpu_31(adapter, &device, &queue).watch(|| {
+    let (device, _queue) = opened.map_err(|error| error.to_string())?;
+    let built = super::errors::watch(&device, || {
         let source = wgpu::ShaderSource::Wgsl("@compute @workgroup_size(1) fn main() {}".into());
         Ok(device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label: None,

@@ -17,15 +17,15 @@ pub(crate) struct MatrixShape {
 }
 
 impl MatrixShape {
-    /// wgpu leaves out every shape that is not made of eights and sixteens, so Vulkan is asked directly.
-    pub(super) fn offered_by(adapter: &wgpu::Adapter) -> Vec<Self> {
+    /// wgpu leaves out every shape that is not made of eights and sixteens, so those that Vulkan lists come first.
+    pub(super) fn offered_by(adapter: &wgpu::Adapter, by_vulkan: Option<Vec<Self>>) -> Vec<Self> {
         let from_wgpu = |shape: &wgpu::CooperativeMatrixProperties| Self {
             sizes: [shape.m_size, shape.n_size, shape.k_size],
             types: [shape.ab_type, shape.ab_type, shape.cr_type]
                 .map(|scalar| format!("{scalar:?}").to_lowercase()),
             is_per_subgroup: true,
         };
-        let listed = super::vulkan::matrix_shapes(adapter)
+        let listed = by_vulkan
             .unwrap_or_else(|| adapter.cooperative_matrix_properties().iter().map(from_wgpu).collect());
         let mut distinct = Vec::new();
         for shape in listed {

@@ -2,29 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::heap::Heap;
+
 /// An adapter's memory at one moment, as its API describes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Memory {
     pub heaps: Vec<Heap>,
     /// Of an integrated GPU: what is free of the memory that the firmware keeps from the operating system for it.
     pub carved_out: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Heap {
-    pub size: u64,
-    /// What this process may use of it. Only some drivers take off what other processes hold.
-    pub budget: u64,
-    /// What this process uses.
-    pub usage: u64,
-    /// Vulkan's "device local". On an integrated GPU that can still be the system's memory.
-    pub is_local: bool,
-}
-
-impl Heap {
-    pub(crate) fn free(&self) -> u64 {
-        self.budget.saturating_sub(self.usage)
-    }
 }
 
 impl Memory {

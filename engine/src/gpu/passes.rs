@@ -11,8 +11,9 @@ use keel_core::{Batch, Draw, Fault, FaultKind, Readback};
 use keel_shaders::layout::{self, OUTPUT_WORDS, Pick, RECEIPT_FACTOR, TOKEN_WORDS};
 use wgpu::{Buffer, BufferUsages, CommandBuffer};
 
-use super::context::{Access, Bindings, Context, Pipeline, driver};
-use super::dispatch::{Launch, Shares};
+use super::context::{Access, Bindings, Context, Pipeline};
+use super::dispatch::{AttentionSplit, Launch};
+use super::errors::driver;
 use super::requirements::{Choices, Requirement};
 use super::sizes;
 use super::wait::Submission;
@@ -100,7 +101,7 @@ impl Passes {
     }
 
     /// Sends a step's tokens, with a fresh nonce.
-    pub(super) fn begin(&mut self, batch: &Batch, Shares { singles, tiles }: &Shares) {
+    pub(super) fn begin(&mut self, batch: &Batch, AttentionSplit { singles, tiles }: &AttentionSplit) {
         self.nonce = fastrand::u32(..) | 1;
         let counts = [batch.tokens.len() as u32, batch.outputs.len() as u32];
         let outputs_at = TOKEN_WORDS as u32 * counts[0];

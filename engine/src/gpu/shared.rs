@@ -5,7 +5,8 @@ use std::time::Duration;
 use keel_core::Fault;
 
 use super::adapter::{AdapterInfo, Api, describe, features_for, with_room_in};
-use super::context::{Context, fault_of};
+use super::context::Context;
+use super::errors::watch;
 use crate::graph::Heartbeat;
 
 /// A device that the application opened, for [`DeviceOptions::shared`](crate::DeviceOptions::shared).
@@ -41,13 +42,6 @@ impl SharedDevice {
 
     /// Keeps the errors of `work`, which runs on this thread, from the application's handler.
     pub(crate) fn watch<T>(&self, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
-        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
-        // Tuples are not used, because scopes must be dropped last first.
-        let invalid = self.device.push_error_scope(Validation);
-        let internal = self.device.push_error_scope(Internal);
-        let exhausted = self.device.push_error_scope(OutOfMemory);
-        let result = work();
-        let errors = [exhausted, internal, invalid].map(|scope| pollster::block_on(scope.pop()));
-        errors.into_iter().flatten().next().map_or(result, |error| Err(fault_of(&error)))
+        watch(&self.device, work)
     }
 }

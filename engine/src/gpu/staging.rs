@@ -7,7 +7,8 @@ use std::sync::Arc;
 use keel_core::Fault;
 use wgpu::{Buffer, BufferUsages, CommandEncoder, MapMode};
 
-use super::context::{Context, driver};
+use super::context::Context;
+use super::errors::driver;
 use super::wait::Submission;
 
 const MAX_BYTES: usize = 4 << 20;

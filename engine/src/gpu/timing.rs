@@ -5,7 +5,7 @@ use keel_shaders::SPIN;
 use wgpu::BufferUsages;
 
 use super::context::Access;
-use super::dispatch::{Launch, Shares};
+use super::dispatch::{AttentionSplit, Launch};
 use super::passes::Passes;
 use super::{Choices, Requirement};
 use crate::graph::Ceilings;
@@ -50,7 +50,7 @@ impl Passes {
             self.bind(None, &[(Access::Read, &self.context.storage("the ceilings' data", bytes)?)])?;
         let multiply_adds = if self.context.is_software { 1 << 30 } else { 1 << 35 };
         let reading = Choices::default().variant(Requirement::CHECKSUM)?;
-        self.begin(&Batch::default(), &Shares::default());
+        self.begin(&Batch::default(), &AttentionSplit::default());
         let mut least_seconds = async |variant, items: u64| {
             let pipeline = self.context.pipeline(Requirement::CHECKSUM, variant, &bindings)?;
             let grid = [(items / u64::from(variant.tile.width)) as u32, 1, 1];

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use wgpu::{Buffer, BufferUsages};
 
 use super::context::Access;
-use super::dispatch::{Launch, Shares};
+use super::dispatch::{AttentionSplit, Launch};
 use super::passes::Passes;
 use super::repack::{self, Planes, SlabLayout};
 use super::staging::Staging;
@@ -106,7 +106,7 @@ impl Uploader {
                 buffer.size(),
             ));
         }
-        passes.begin(&Batch::default(), &Shares::default());
+        passes.begin(&Batch::default(), &AttentionSplit::default());
         let (mut launches, mut summed) = (Vec::new(), 0);
         for (pipeline, bindings, bytes) in &kernels {
             if summed + bytes > MAX_SUMMED {

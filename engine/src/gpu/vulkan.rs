@@ -2,8 +2,8 @@
 
 use ash::{ext, khr, vk};
 
-use super::MatrixShape;
-use super::memory::Heap;
+use super::heap::Heap;
+use super::matrices::MatrixShape;
 
 fn query<T>(
     adapter: &wgpu::Adapter,

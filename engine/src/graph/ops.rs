@@ -52,9 +52,9 @@ pub(crate) enum Op {
     },
     /// A causal convolution of each channel along its sequence. The last tap is for the token itself.
     Conv1d(Arc<[[f32; MAX_TAPS]]>),
-    /// From a score for each expert to a token's routes: their shares, and then their experts.
+    /// From a score for each expert to a token's routes: their weights, and then their experts.
     TopK(Routing),
-    /// Sums each token's routes by their shares. Its second input is the routes.
+    /// Sums each token's routes by their weights. Its second input is the routes.
     Combine(Routing),
     /// Narrows a value from tokens to outputs.
     Pool(Pooling),
@@ -128,7 +128,7 @@ pub(crate) struct Routing {
     pub experts: usize,
     /// By each token.
     pub used: usize,
-    /// Whether a token's shares add up to one, or are its experts' shares among all.
+    /// Whether a token's weights add up to one, or are its experts' weights among all.
     pub normalised: bool,
 }
 
@@ -176,7 +176,7 @@ impl Mask {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Heads {
     pub query: usize,
-    /// Key and value heads. Each serves an equal share of the query heads.
+    /// Key and value heads. Each serves an equal part of the query heads.
     pub kv: usize,
     pub size: usize,
 }

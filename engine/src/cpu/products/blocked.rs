@@ -10,8 +10,8 @@ use rayon::prelude::*;
 
 use super::int8::Int8;
 use super::panel::{Group, Panel, WORDS};
+use super::task::{TOGETHER, Task, in_parallel, prefetch};
 use super::unpacked::{Line, SLICE_GROUPS, Slice, unpack};
-use super::{TOGETHER, Task, prefetch, share_out};
 use crate::format::Format;
 use crate::format::blocks::{Block, with_block};
 
@@ -74,7 +74,7 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize, const LANES: usize> Tile<
             )
         };
         let panels: Vec<Panel<LANES>> = tokens.par_chunks(LANES / digits).map(panel).collect();
-        share_out(tasks, |task| UNPACKED.with_borrow_mut(|unpacked| self.run(task, &panels, unpacked)));
+        in_parallel(tasks, |task| UNPACKED.with_borrow_mut(|unpacked| self.run(task, &panels, unpacked)));
     }
 
     fn run(
@@ -125,10 +125,10 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize, const LANES: usize> Tile<
             #[inline(always)]
             || {
                 let mut totals = [[S::f32s::splat(self.simd, 0.0); VECTORS]; ROWS];
-                let mut shares = fresh.chunks((fresh.len() / panel.groups.len() + 1).next_multiple_of(64));
+                let mut ahead = fresh.chunks((fresh.len() / panel.groups.len() + 1).next_multiple_of(64));
                 for (slice, groups) in slices.iter().zip(panel.groups.chunks(SLICE_GROUPS)) {
                     for (index, group) in (0..SLICE_GROUPS).zip(groups) {
-                        prefetch(shares.next().unwrap_or_default(), fresh.len());
+                        prefetch(ahead.next().unwrap_or_default(), fresh.len());
                         for run in 0..RUNS {
                             self.add_run::<RUNS, ONE_DIGIT>(
                                 bits,

@@ -3,7 +3,7 @@
 use fearless_simd::{Level, Simd, dispatch};
 use rayon::prelude::*;
 
-use super::{TASK_ROWS, Task};
+use super::task::{TASK_ROWS, Task};
 use crate::cpu::tiles::{self, Lines};
 use crate::format::Matrix;
 

@@ -4,13 +4,13 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x8};
 use keel_shaders::layout::GROUP;
 
-use super::{PAGE_BYTES, TOGETHER, Task, padded, prefetch, share_out};
+use super::task::{PAGE_BYTES, TOGETHER, Task, in_parallel, padded, prefetch};
 use crate::format::Format;
 use crate::format::floats::{self, Float};
 
 pub(super) fn multiply(level: Level, tokens: &[&[f32]], tasks: &mut [Task<'_>]) {
     let sets: Vec<_> = tokens.chunks(TOGETHER).map(padded).collect();
-    share_out(tasks, |Task { matrix, bytes, outputs, .. }| {
+    in_parallel(tasks, |Task { matrix, bytes, outputs, .. }| {
         for (tokens, outputs) in sets.iter().zip(outputs.chunks_mut(TOGETHER)) {
             let multiply = match matrix.format {
                 Format::F16 => multiply_set::<floats::F16>,

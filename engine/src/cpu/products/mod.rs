@@ -1,4 +1,4 @@
-//! Matrix products, shared out between threads by rows.
+//! Matrix products, divided between threads by rows.
 
 mod blocked;
 mod decoded;
@@ -7,21 +7,18 @@ mod int8;
 mod panel;
 mod rounded;
 mod rows;
+mod task;
 #[cfg(test)]
 mod tests;
 mod unpacked;
 
 use fearless_simd::Level;
-use rayon::prelude::*;
 
 use self::int8::Int8;
-use super::CpuPrecision;
+use self::task::{TASK_ROWS, Task};
+use super::precision::CpuPrecision;
 use crate::format::{Format, Matrix};
 
-/// Rows that one thread takes at a time: a whole number of every kind of tile.
-const TASK_ROWS: usize = 48;
-/// Tokens that share one reading of a row.
-const TOGETHER: usize = 4;
 /// Beyond this many tokens, it pays to decode weights to f32.
 const FEW_TOKENS: usize = 12;
 
@@ -39,14 +36,6 @@ enum Method {
 pub(crate) struct Multiplier {
     level: Level,
     precision: CpuPrecision,
-}
-
-/// Some rows of a matrix, and their stretch of every token's output.
-struct Task<'a> {
-    matrix: &'a Matrix,
-    rows: usize,
-    bytes: &'a [u8],
-    outputs: Vec<&'a mut [f32]>,
 }
 
 impl Multiplier {
@@ -98,32 +87,5 @@ impl Multiplier {
                 Method::Decoded => decoded::multiply(self.level, &tokens, tasks),
             }
         }
-    }
-}
-
-/// Threads take tasks singly, so that a core that is slowed holds nobody up for long.
-fn share_out<'a>(tasks: &mut [Task<'a>], run: impl Fn(&mut Task<'a>) + Send + Sync) {
-    tasks.par_iter_mut().with_max_len(1).for_each(run);
-}
-
-/// One, two or four tokens. A third is joined by the first again, whose second result nobody takes.
-fn padded<'a>(tokens: &[&'a [f32]]) -> Vec<&'a [f32]> {
-    tokens.iter().cycle().take(tokens.len().next_power_of_two()).copied().collect()
-}
-
-/// The CPU's own prefetcher stops at the end of each page.
-const PAGE_BYTES: usize = 4096;
-
-/// Asks for the memory that is `distance` bytes further on.
-#[inline(always)]
-fn prefetch(bytes: &[u8], distance: usize) {
-    for line in bytes.iter().step_by(64) {
-        let ahead = std::ptr::from_ref(line).wrapping_add(distance);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 CPU has the instruction, and it faults on no address.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(ahead.cast());
-        }
-        let _ = ahead;
     }
 }

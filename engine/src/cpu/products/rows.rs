@@ -5,7 +5,7 @@ use fearless_simd::{Level, dispatch, f32x4, f32x8, i8x32, i16x16, i32x8, u8x32, 
 
 use super::int8::Int8;
 use super::rounded::{self, Rounded};
-use super::{PAGE_BYTES, TOGETHER, Task, padded, prefetch, share_out};
+use super::task::{PAGE_BYTES, TOGETHER, Task, in_parallel, padded, prefetch};
 use crate::format::blocks::{Block, for_each_part, with_block};
 
 /// A group of one token's input, as two vectors.
@@ -60,7 +60,7 @@ struct Together {
 pub(super) fn multiply(level: Level, tokens: &[&[f32]], tasks: &mut [Task<'_>]) {
     let together = |tokens| dispatch!(level, simd => Together::new(simd, &padded(tokens)));
     let sets: Vec<Together> = tokens.chunks(TOGETHER).map(together).collect();
-    share_out(tasks, |Task { matrix, bytes, outputs, .. }| {
+    in_parallel(tasks, |Task { matrix, bytes, outputs, .. }| {
         for (set, outputs) in sets.iter().zip(outputs.chunks_mut(TOGETHER)) {
             with_block!(matrix.format, B => match set.units.len() {
                 1 => dispatch!(level, simd => set.rows::<_, B, 1>(simd, bytes, outputs)),

@@ -50,9 +50,9 @@ fn plan(rig: &Rig, list: &str, bytes: u64) -> Result<Vec<(String, u64)>, String>
     let mut link = Link::new(&policy);
     let devices = policy.list.resolve(&link.adapters().0).0;
     let rooms = Rooms::survey(&mut link, &policy, &devices, demand, 0).unwrap();
-    let (shares, _) = overflow::place(&mut link, &policy, demand, &rooms).map_err(|fault| fault.detail)?;
+    let (shards, _) = overflow::place(&mut link, &policy, demand, &rooms).map_err(|fault| fault.detail)?;
     let name = |label: String| label.split(" on ").next().unwrap().to_string();
-    Ok(shares.iter().map(|share| (name(share.device.label()), share.memory.total())).collect())
+    Ok(shards.iter().map(|shard| (name(shard.device.label()), shard.memory.total())).collect())
 }
 
 fn devices(rig: &Rig, list: &str, bytes: u64) -> Vec<String> {

@@ -3,7 +3,7 @@
 use keel_core::{Batch, Fault};
 use wgpu::Buffer;
 
-use crate::gpu::dispatch::{Dispatch, Shares};
+use crate::gpu::dispatch::{AttentionSplit, Dispatch};
 use crate::gpu::passes::Passes;
 use crate::graph::Capacity;
 
@@ -38,7 +38,7 @@ impl Program {
             self.dispatches
                 .iter_mut()
                 .try_for_each(|dispatch| context.rebind(&mut dispatch.bindings, &old, buffer))?;
-            passes.begin(&Batch::default(), &Shares::default());
+            passes.begin(&Batch::default(), &AttentionSplit::default());
             passes.copy(&old, 0, buffer, 0, old.size());
             passes.finish(&[], &[]).await?;
             old.destroy();

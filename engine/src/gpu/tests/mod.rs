@@ -11,7 +11,7 @@ use keel_core::{Batch, FaultKind};
 use keel_shaders::CacheFormat::{F16, F32, Q8};
 use keel_shaders::{Capabilities, Kernel, Suits, VARIANTS, Variant};
 
-use super::dispatch::{Launch, Shares};
+use super::dispatch::{AttentionSplit, Launch};
 use super::passes::Passes;
 use super::requirements::Detail;
 use super::upload::Uploader;
@@ -186,7 +186,7 @@ fn a_dispatch_that_does_not_run_is_noticed() {
         let pipeline = context.pipeline(Requirement::RECEIPT, variant, &bindings).unwrap();
         // A dispatch of no workgroups is one that the host counts and the device skips.
         let faults = [1, 0].map(|items| {
-            passes.begin(&Batch::default(), &Shares::default());
+            passes.begin(&Batch::default(), &AttentionSplit::default());
             let launch = Launch { pipeline: &pipeline, bindings: &bindings, grid: [items, 1, 1] };
             context.block_on(passes.finish(&[launch], &[])).err().map(|fault| fault.kind)
         });
