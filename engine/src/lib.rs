@@ -16,14 +16,14 @@
 #![warn(missing_docs)]
 
 mod arch;
-#[doc(hidden)]
-pub mod bench;
+mod bench;
 mod chat;
 mod constrain;
 mod conversation;
 mod convert;
 mod cpu;
 mod device;
+mod environment;
 mod error;
 mod format;
 mod generate;
@@ -34,6 +34,7 @@ mod stack;
 #[cfg(test)]
 mod testing;
 mod tokenizer;
+pub mod tools;
 
 pub use arch::Task;
 pub use chat::Template;
@@ -42,7 +43,6 @@ pub use convert::{Conversion, Quantization, Written};
 pub use cpu::CpuPrecision;
 pub use device::{
     ContextLimit, DeviceOptions, DeviceStatus, MemoryPlan, Placement, WorkerCommand, doctor, serve_worker,
-    withhold_secrets,
 };
 pub use error::{Error, Problem, ProblemKind, Result};
 pub use format::Source;
@@ -51,8 +51,6 @@ pub use generate::{
 };
 pub use gpu::SharedDevice;
 pub use keel_core::sample::Sampling;
-#[doc(hidden)]
-pub use model::ModelCard;
 pub use model::{
     EmbedOptions, Embedding, Features, Inspection, KvCache, LoadOptions, Model, ModelInfo, Relevance,
     TokenizeOptions, Tokenizer,

@@ -1,10 +1,6 @@
 //! Reads environment variables.
 
-/// A variable's value, without the spaces and quotes that service files and Windows shells leave on.
-pub fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?.to_string_lossy().trim().trim_matches(['"', '\'']).to_string();
-    (!value.is_empty()).then_some(value)
-}
+pub use keel_engine::tools::variable;
 
 /// The name and the value of `KEEL_SUFFIX`, or else of `OLLAMA_SUFFIX`.
 pub fn either(suffix: &str) -> Option<(String, String)> {

@@ -48,8 +48,7 @@ fn count(suffix: &str) -> Result<Option<usize>, SettingError> {
 }
 
 pub fn home() -> Result<PathBuf, SettingError> {
-    let chosen = std::env::var_os("KEEL_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-    chosen.or_else(|| Some(std::env::home_dir()?.join(".keel"))).ok_or(SettingError::NoHome)
+    keel_engine::tools::home().ok_or(SettingError::NoHome)
 }
 
 pub fn store() -> Result<Store, SettingError> {
@@ -98,7 +97,7 @@ fn switch(name: &str) -> Result<bool, SettingError> {
 
 /// How many requests may be running or waiting to.
 pub fn places(options: &LoadOptions) -> Result<usize, SettingError> {
-    Ok(count("MAX_QUEUE")?.unwrap_or(512).saturating_add(options.running()))
+    Ok(count("MAX_QUEUE")?.unwrap_or(512).saturating_add(keel_engine::tools::max_running(options)))
 }
 
 pub fn drain_timeout() -> Result<Duration, SettingError> {

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use keel_engine::bench::{Fixture, INT8_TOLERANCE, TOLERANCE};
+use keel_engine::tools::{Fixture, INT8_TOLERANCE, TOLERANCE};
 use keel_engine::{Conversion, CpuPrecision, Error, KvCache, LoadOptions, MemoryPlan, Model, Request};
 
 use crate::support::{fixture, merged, outside, read_json, skip, skip_for_want_of_a_gpu};

@@ -1,4 +1,4 @@
-//! What `keel bench` and `keel report` need of the engine. It is no part of the library's API, and may change in any release.
+//! What `keel bench` and `keel report` need of the engine.
 
 mod accuracy;
 mod fixtures;

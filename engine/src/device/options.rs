@@ -14,6 +14,7 @@ use super::session::Session;
 use super::worker::{Launcher, Worker};
 use super::{WorkerCommand, process};
 use crate::cpu::CpuPrecision;
+use crate::environment::{home, variable};
 use crate::error::{Error, Result, quoted};
 use crate::gpu::SharedDevice;
 use crate::graph::Fusion;
@@ -86,8 +87,6 @@ impl Policy {
             rungs.chain([("fusion", None)]),
         )?;
         let variants = VARIANTS.iter().map(|variant| (variant.name, variant));
-        let home = std::env::var_os("KEEL_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-        let home = home.or_else(|| Some(std::env::home_dir()?.join(".keel")));
         Ok(Self {
             list: DeviceList::parse(&list),
             fusion: if disabled.contains(&None) { Fusion::Off } else { Fusion::On },
@@ -101,7 +100,7 @@ impl Policy {
             },
             ledger: Ledger::of_this_process(),
             host: Arc::new(Host::now),
-            cache: options.cache.clone().or_else(|| Some(home?.join("cache"))),
+            cache: options.cache.clone().or_else(|| Some(home()?.join("cache"))),
             launcher: match (options.worker.clone(), options.shared.clone()) {
                 (Some(_), Some(_)) => {
                     return Err(Error::Invalid(
@@ -117,11 +116,6 @@ impl Policy {
             pause: Duration::from_millis(40),
         })
     }
-}
-
-fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?.to_string_lossy().trim().trim_matches(['"', '\'']).to_string();
-    (!value.is_empty()).then_some(value)
 }
 
 fn look_up<T>(

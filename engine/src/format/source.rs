@@ -57,8 +57,7 @@ impl Source {
     }
 
     /// Whether both are the same files, whatever their names.
-    #[doc(hidden)]
-    pub fn has_the_files_of(&self, Self(other): &Self) -> bool {
+    pub(crate) fn has_the_files_of(&self, Self(other): &Self) -> bool {
         let Location { path, files, tokenizer, adapters } = &self.0;
         (files, tokenizer, adapters) == (&other.files, &other.tokenizer, &other.adapters)
             && (files.is_some() || *path == other.path)

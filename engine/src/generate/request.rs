@@ -90,7 +90,6 @@ pub struct Request {
     /// Reports each token's log-probability, with those of this many of the likeliest tokens.
     pub logprobs: Option<usize>,
     /// Goes on past the model's end of turn. For benchmarks.
-    #[doc(hidden)]
     pub ignore_end: bool,
     /// Skips the work for a prefix that an earlier request computed. Default true.
     pub reuse_prefix: bool,

@@ -89,8 +89,7 @@ impl Model {
     }
 
     /// The text that a request's input becomes, and its tokens, before any are dropped to fit the context.
-    #[doc(hidden)]
-    pub fn render(&self, request: &Request) -> Result<(String, Vec<u32>)> {
+    pub(crate) fn render(&self, request: &Request) -> Result<(String, Vec<u32>)> {
         request.validate()?;
         self.prompter.whole(request, self.context())
     }

@@ -37,9 +37,7 @@ impl Inspection {
     }
 
     /// For a model that will be given another chat template than its own.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn ignoring_template(mut self) -> Self {
+    pub(crate) fn ignoring_template(mut self) -> Self {
         for list in [&mut self.problems, &mut self.warnings] {
             list.retain(|problem| problem.kind != ProblemKind::Template);
         }
@@ -47,8 +45,7 @@ impl Inspection {
     }
 
     /// Logs the repairs and warnings of a model that will run, or gives every problem of one that will not.
-    #[doc(hidden)]
-    pub fn accept(self) -> Result<ModelInfo> {
+    pub(crate) fn accept(self) -> Result<ModelInfo> {
         match self.info {
             Some(info) if self.problems.is_empty() => {
                 Notices { repairs: self.repairs, warnings: self.warnings }.announce();

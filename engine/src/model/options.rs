@@ -64,14 +64,12 @@ impl LoadOptions {
     pub const DEFAULT_MIN_CONTEXT: usize = 4096;
 
     /// Checks the options and their environment variables, as loading would, and touches no device.
-    #[doc(hidden)]
-    pub fn validate(&self) -> Result<()> {
+    pub(crate) fn validate(&self) -> Result<()> {
         self.sizes().and(Policy::new(&self.device)).map(drop)
     }
 
     /// The most requests to run at once.
-    #[doc(hidden)]
-    pub fn running(&self) -> usize {
+    pub(crate) fn running(&self) -> usize {
         self.parallel.unwrap_or(DEFAULT_PARALLEL)
     }
 

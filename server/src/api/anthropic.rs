@@ -146,7 +146,7 @@ pub(super) async fn messages(State(server): Shared, body: Body) -> Reply {
         // The first event gives the count.
         let (model, request) = (held.lease.model.clone(), request.clone());
         message["usage"]["input_tokens"] =
-            server.blocking(move |_| Ok(model.render(&request)?.1.len())).await?.into();
+            server.blocking(move |_| Ok(keel_engine::tools::render(&model, &request)?.1.len())).await?.into();
     }
     let mut answer = Answer::start(&server, held, request, 1, started).await?;
     let frames = wire::named_event(&json!({ "type": "message_start", "message": message }));

@@ -102,7 +102,8 @@ impl Ask {
     /// The text that the model would be given, and its count of tokens.
     pub(super) async fn render(self, server: &Arc<Server>) -> Result<(String, usize), ApiError> {
         let (held, request) = self.prepare(server).await?;
-        let (text, tokens) = server.blocking(move |_| Ok(held.lease.model.render(&request)?)).await?;
+        let (text, tokens) =
+            server.blocking(move |_| Ok(keel_engine::tools::render(&held.lease.model, &request)?)).await?;
         Ok((text, tokens.len()))
     }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, value_parser};
-use keel_engine::bench::{self, Shape};
+use keel_engine::tools::{self, Shape};
 use keel_engine::{DeviceStatus, Source};
 use serde::Serialize;
 
@@ -94,11 +94,11 @@ impl Bench {
         let [depth, streams] = [self.depth, self.streams].map(|count| count.map(|count| count as usize));
         if self.profile {
             let options = settings::load_options(self.device.clone(), Some(depth.unwrap_or(prefill) + 1))?;
-            let profile = bench::profile(source, &options)?;
+            let profile = tools::profile(source, &options)?;
             return self.print(&profile, profile::tables(&profile));
         }
         if self.accuracy {
-            let accuracy = bench::accuracy(source, &settings::load_options(self.device.clone(), None)?)?;
+            let accuracy = tools::accuracy(source, &settings::load_options(self.device.clone(), None)?)?;
             return self.print(&accuracy, profile::errors(&accuracy));
         }
         let sizes = Sizes { prefill, decode, depth, streams, runs: self.runs as usize };

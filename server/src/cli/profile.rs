@@ -1,6 +1,6 @@
 //! `keel bench --profile` and `--accuracy`, as text.
 
-use keel_engine::bench::{Accuracy, Ceilings, KernelTime, Profile, StepTimes};
+use keel_engine::tools::{Accuracy, Ceilings, KernelTime, Profile, StepTimes};
 
 pub(super) fn errors(accuracy: &Accuracy) -> String {
     let Accuracy { device, positions, mean_divergence, largest_divergence, agreement } = accuracy;

@@ -29,7 +29,7 @@ pub(super) struct Serve {
 impl Serve {
     pub(super) fn run(self) -> Result<(), Failure> {
         let (options, drain) = (self.placement.load_options()?, settings::drain_timeout()?);
-        options.validate()?;
+        keel_engine::tools::validate(&options)?;
         let access = settings::access()?;
         let listener = listen()?;
         let guard = Guard::new(listener.local_addr().map_err(cannot("listen"))?.ip(), access);

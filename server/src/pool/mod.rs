@@ -125,7 +125,8 @@ impl Pool {
 
     /// The model of this entry, if it is loaded.
     pub fn peek(&self, entry: &Entry) -> Option<Model> {
-        let is_it = |loaded: &&Loaded| loaded.entry.source.has_the_files_of(&entry.source);
+        let is_it =
+            |loaded: &&Loaded| keel_engine::tools::are_same_files(&loaded.entry.source, &entry.source);
         self.state().loaded.iter().find(is_it).map(|loaded| loaded.model.clone())
     }
 

@@ -76,7 +76,7 @@ impl Loaded {
         };
         // Only a context that there is no room for is worth moving layers for.
         let owed = options.context.unwrap_or(LoadOptions::DEFAULT_MIN_CONTEXT).min(info.trained_context);
-        self.entry.source.has_the_files_of(&entry.source)
+        keel_engine::tools::are_same_files(&self.entry.source, &entry.source)
             && settled(&self.options) == settled(options)
             && owed <= self.model.with_context(None).context()
     }

@@ -144,13 +144,13 @@ impl Store {
         let template = Recipe::read(&self.own, layers)?.go_template(config)?;
         let mut inspection = Inspection::of(self.own.source(name, layers));
         if template.is_some() {
-            inspection = inspection.ignoring_template();
+            inspection = keel_engine::tools::ignoring_template(inspection);
         }
         let repairs =
             std::mem::take(&mut inspection.repairs).into_iter().map(|repair| format!("repaired: {repair}"));
         let warnings =
             std::mem::take(&mut inspection.warnings).into_iter().map(|warning| format!("warning: {warning}"));
-        let info = inspection.accept()?;
+        let info = keel_engine::tools::accept(inspection)?;
         repairs.chain(warnings).try_for_each(|notice| report(Progress::status(notice)))?;
         Ok(info)
     }

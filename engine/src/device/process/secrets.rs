@@ -6,7 +6,6 @@ const TELLING_WORDS: [&str; 8] =
     ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "CREDENTIALS", "AUTH"];
 
 /// Drivers read variables of any name, so all that do not look like a secret are still passed on.
-#[doc(hidden)]
 pub fn withhold_secrets(command: &mut Command) -> &mut Command {
     for (name, value) in std::env::vars_os() {
         if is_secret(&name.to_string_lossy().to_uppercase(), &value.to_string_lossy()) {

@@ -132,7 +132,10 @@ async fn respond(server: &Arc<Server>, fields: Fields, ask: Option<Ask>, form: F
             let entry = server.entry(&target.model).await?;
             server
                 .pool
-                .unload(|loaded| loaded.name == entry.name || loaded.source.has_the_files_of(&entry.source))
+                .unload(|loaded| {
+                    loaded.name == entry.name
+                        || keel_engine::tools::are_same_files(&loaded.source, &entry.source)
+                })
                 .await;
             return Ok(replier.empty("unload"));
         }

@@ -4,7 +4,8 @@ use std::time::SystemTime;
 
 use axum::Json;
 use axum::extract::State;
-use keel_engine::{ModelCard, Task};
+use keel_engine::Task;
+use keel_engine::tools::ModelCard;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -22,7 +22,7 @@ pub(super) fn run(
     mut on_line: impl FnMut(&str),
 ) -> Result<(), String> {
     let (sender, lines) = mpsc::channel();
-    let spawned = keel_engine::withhold_secrets(command)
+    let spawned = keel_engine::tools::withhold_secrets(command)
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())

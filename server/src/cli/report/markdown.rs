@@ -1,7 +1,7 @@
 //! A report's records as a page to read, or to paste into a ticket.
 
 use indicatif::HumanBytes;
-use keel_engine::bench;
+use keel_engine::tools;
 
 use super::record::{Checked, Measure, Program, Record, Timed};
 use crate::cli::{doctor, profile, terminal};
@@ -105,7 +105,7 @@ fn speed_table(speeds: &[&Timed]) -> String {
 }
 
 fn fixture_table(fixtures: &[&Checked]) -> String {
-    let rows = bench::rungs().into_iter().filter_map(|rung| {
+    let rows = tools::rungs().into_iter().filter_map(|rung| {
         let on_it: Vec<_> = fixtures.iter().filter(|checked| checked.rung == rung).collect();
         let worst = on_it.iter().max_by(|a, b| share_of_limit(a).total_cmp(&share_of_limit(b)))?;
         let count = |counts: fn(&Checked) -> bool| on_it.iter().filter(|checked| counts(checked)).count();

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use keel_engine::bench;
 use keel_engine::doctor::AdapterReport;
+use keel_engine::tools;
 
 use super::work::{ModelFile, Work};
 use super::{Part, Report};
@@ -96,7 +96,7 @@ impl Plan {
                 .omissions
                 .push("The fixtures were not found: run this in Keel's source, or give --fixtures".into());
         };
-        for rung in bench::rungs() {
+        for rung in tools::rungs() {
             if rung != "core" && !adapter.capabilities.iter().any(|advertised| advertised == rung) {
                 self.omissions.push(format!(
                     "The fixtures were not run on {rung}, which the adapter does not advertise"

@@ -1,7 +1,7 @@
 //! The results of a report, each of which is a line of `report.jsonl`.
 
-use keel_engine::bench::Profile;
 use keel_engine::doctor::{KernelReport, Report};
+use keel_engine::tools::Profile;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use keel_engine::bench::{self, Fixture, Shape};
+use keel_engine::tools::{self, Fixture, Shape};
 use keel_engine::{LoadOptions, Model, doctor};
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,7 @@ impl Work {
             Self::Profile(file, context) => {
                 options.context = Some(context + 1);
                 emit(&Record::Profile {
-                    profile: bench::profile(file.path.into(), &options)?,
+                    profile: tools::profile(file.path.into(), &options)?,
                     model: file.name,
                     context,
                 })
@@ -74,7 +74,7 @@ fn check_fixtures(
     cache: PathBuf,
     mut options: LoadOptions,
 ) -> Result<(), Failure> {
-    let tolerance = bench::hold_to_rung(rung, &mut options.device);
+    let tolerance = tools::hold_to_rung(rung, &mut options.device);
     (options.device.cache, options.device.memory) = (Some(cache), Some(FIXTURE_BYTES));
     let fixtures = Fixture::all_in(folder)?;
     let total = fixtures.len();

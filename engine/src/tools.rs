@@ -1,0 +1,40 @@
+//! What the `keel` program needs of the engine beyond the library's API. It may change in any release.
+
+pub use crate::bench::*;
+pub use crate::device::withhold_secrets;
+pub use crate::environment::{home, variable};
+use crate::error::Result;
+use crate::format::Source;
+use crate::generate::Request;
+pub use crate::model::ModelCard;
+use crate::model::{Inspection, LoadOptions, Model, ModelInfo};
+
+/// Checks the options and their environment variables, as loading would, and touches no device.
+pub fn validate(options: &LoadOptions) -> Result<()> {
+    options.validate()
+}
+
+/// The most requests that run at once.
+pub fn max_running(options: &LoadOptions) -> usize {
+    options.running()
+}
+
+/// Whether both are the same files, whatever their names.
+pub fn are_same_files(one: &Source, other: &Source) -> bool {
+    one.has_the_files_of(other)
+}
+
+/// The text that a request's input becomes, and its tokens, before any are dropped to fit the context.
+pub fn render(model: &Model, request: &Request) -> Result<(String, Vec<u32>)> {
+    model.render(request)
+}
+
+/// For a model that will be given another chat template than its own.
+pub fn ignoring_template(inspection: Inspection) -> Inspection {
+    inspection.ignoring_template()
+}
+
+/// Logs the repairs and warnings of a model that will run, or gives every problem of one that will not.
+pub fn accept(inspection: Inspection) -> Result<ModelInfo> {
+    inspection.accept()
+}
