@@ -8,9 +8,9 @@ use std::ops::ControlFlow;
 
 use keel_engine::{Conversion, Quantization};
 
+use super::json::read_json;
 use super::manifest::{Kind, Layer};
 use super::privacy::Readers;
-use super::shelf::read_json;
 use super::write::temporary;
 use super::{Config, Digest, Name, Progress, Pull, Recipe, Report, Store, StoreError, disk};
 

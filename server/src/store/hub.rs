@@ -1,14 +1,16 @@
 //! Downloads `hf.co/OWNER/REPO[:QUANT]` from Hugging Face, or from the mirror that `HF_ENDPOINT` names.
 
+use std::num::NonZeroU64;
+
 use reqwest::blocking::Response;
 use reqwest::header::HeaderMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::download::{Download, Pull, patiently, refusal};
+use super::download::Download;
 use super::manifest::{Kind, Layer};
-use super::remote::Remote;
-use super::{Config, Digest, Progress, Report, Store, StoreError};
+use super::remote::{Remote, refusal};
+use super::{Config, Digest, Name, Progress, Report, Store, StoreError, retry};
 use crate::environment::variable;
 use crate::http::causes;
 
@@ -39,7 +41,7 @@ struct Listed {
     path: String,
     #[serde(default, rename = "type")]
     kind: String,
-    /// Git's hash of it.
+    /// Git's hash of the file.
     #[serde(default)]
     oid: String,
     #[serde(default)]
@@ -54,12 +56,13 @@ struct Large {
 
 pub(super) fn pull(
     store: &Store,
-    pull: &Pull,
+    name: &Name,
     repository: &str,
     quantization: Option<&str>,
+    rate: Option<NonZeroU64>,
     report: Report<'_>,
 ) -> Result<(), StoreError> {
-    let failed = |cause: String| StoreError::Download { what: pull.name.to_string(), cause };
+    let failed = |cause: String| StoreError::Download { what: name.to_string(), cause };
     let remote = Remote::named_by("HF_ENDPOINT", DEFAULT_ENDPOINT).map_err(failed)?;
     let hub = Hub(variable("HF_TOKEN")
         .map_or(Ok(remote.clone()), |token| remote.with("Bearer", &token))
@@ -74,7 +77,7 @@ pub(super) fn pull(
             size: file.size,
             digest: file.lfs.as_ref().map(|large| &large.oid),
             identity: &format!("{path} {} {}", file.oid, file.size),
-            rate: pull.rate,
+            rate,
             request: &|headers| hub.get(&path, headers),
         };
         let kind = if file.path.ends_with(".gguf") { Kind::Model } else { Kind::File };
@@ -82,7 +85,7 @@ pub(super) fn pull(
         layers.push(Layer { name: Some(file.path.clone()), ..layer });
     }
     report(Progress::status("verifying sha256 digest"))?;
-    store.publish(&pull.name, layers, Config::default(), report)
+    store.publish(name, layers, Config::default(), report)
 }
 
 impl Hub {
@@ -107,7 +110,7 @@ impl Hub {
 
     fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T, String> {
         let unreachable = |cause| format!("{cause}; check the network, or HF_ENDPOINT");
-        let response = patiently(|| self.get(path, HeaderMap::new())).map_err(unreachable)?;
+        let response = retry::request(|| self.get(path, HeaderMap::new())).map_err(unreachable)?;
         if !response.status().is_success() {
             return Err(refusal(response.status()));
         }

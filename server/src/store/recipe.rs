@@ -4,9 +4,9 @@ use keel_engine::Template;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::json::{read_json, to_json};
 use super::manifest::{Kind, Layer};
-use super::shelf::{Shelf, read_json};
-use super::write::to_json;
+use super::shelf::Shelf;
 use super::{Config, StoreError, disk};
 
 #[derive(Clone, Debug, Default)]

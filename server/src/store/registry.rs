@@ -2,17 +2,18 @@
 
 use std::cell::RefCell;
 use std::io::Read;
+use std::num::NonZeroU64;
 
 use reqwest::blocking::Response;
 use reqwest::header::{ACCEPT, HeaderMap, WWW_AUTHENTICATE};
 use reqwest::{StatusCode, Url};
 use serde_json::Value;
 
-use super::download::{Download, Pull, patiently, refusal};
+use super::download::Download;
+use super::json::read_json;
 use super::manifest::{Kind, MANIFEST_TYPE, Manifest};
-use super::remote::Remote;
-use super::shelf::read_json;
-use super::{Progress, Report, Store, StoreError};
+use super::remote::{Remote, refusal};
+use super::{Name, Progress, Report, Store, StoreError, retry};
 use crate::http::causes;
 
 const LARGEST_REPLY: u64 = 4 << 20;
@@ -25,12 +26,17 @@ struct Registry {
     admitted: RefCell<Option<Remote>>,
 }
 
-pub(super) fn pull(store: &Store, pull: &Pull, report: Report<'_>) -> Result<(), StoreError> {
-    let name = &pull.name;
+pub(super) fn pull(
+    store: &Store,
+    name: &Name,
+    insecure: bool,
+    rate: Option<NonZeroU64>,
+    report: Report<'_>,
+) -> Result<(), StoreError> {
     let failed = |cause: String| StoreError::Download { what: name.to_string(), cause };
-    let registry = Registry::of(pull).map_err(failed)?;
+    let registry = Registry::of(name, insecure).map_err(failed)?;
     let accept = HeaderMap::from_iter([(ACCEPT, reqwest::header::HeaderValue::from_static(MANIFEST_TYPE))]);
-    let response = patiently(|| registry.get(["manifests", name.parts()[3]], accept.clone()));
+    let response = retry::request(|| registry.get(["manifests", name.parts()[3]], accept.clone()));
     let response = response.map_err(|cause| failed(format!("{cause}; check the network")))?;
     let bytes = match response.status() {
         StatusCode::NOT_FOUND => return Err(StoreError::NotInRegistry(name.to_string())),
@@ -50,7 +56,7 @@ pub(super) fn pull(store: &Store, pull: &Pull, report: Report<'_>) -> Result<(),
             size: layer.size,
             digest: Some(&layer.digest),
             identity: &path,
-            rate: pull.rate,
+            rate,
             request: &|headers| registry.get(["blobs", &path], headers),
         };
         download.run(store, report)?;
@@ -63,9 +69,9 @@ pub(super) fn pull(store: &Store, pull: &Pull, report: Report<'_>) -> Result<(),
 }
 
 impl Registry {
-    fn of(Pull { name, insecure, .. }: &Pull) -> Result<Self, String> {
+    fn of(name: &Name, insecure: bool) -> Result<Self, String> {
         let [host, namespace, model, _] = name.parts();
-        let own = format!("{}://{host}", if *insecure { "http" } else { "https" });
+        let own = format!("{}://{host}", if insecure { "http" } else { "https" });
         let remote = match name.is_in_default_registry() {
             true => Remote::named_by("KEEL_REGISTRY", &own)?,
             false => Remote::at(Url::parse(&own).map_err(|error| format!("{host} is not a host: {error}"))?)?,

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
-use reqwest::Url;
 use reqwest::blocking::{Client, Response};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, LOCATION};
 use reqwest::redirect::Policy;
+use reqwest::{StatusCode, Url};
 
 use crate::environment::variable;
 use crate::http::{OLLAMA_VERSION, causes, choose_cryptography};
@@ -89,4 +89,14 @@ impl Remote {
         }
         Err(format!("the server redirects more than {MAX_REDIRECTS} times"))
     }
+}
+
+pub(super) fn refusal(status: StatusCode) -> String {
+    let advice = match status.as_u16() {
+        401 | 403 => "; check the name, and for a private or gated Hugging Face repository set HF_TOKEN",
+        404 => "; check the name",
+        412 => "; the model needs a newer Ollama than Keel stands in for",
+        _ => "",
+    };
+    format!("the server answered {status}{advice}")
 }

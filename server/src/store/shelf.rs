@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use keel_engine::Source;
 
 use super::folder::{self, Rules};
+use super::json::read_json;
 use super::manifest::{Kind, Layer, Manifest};
-use super::{Digest, Entry, Name, Recipe, StoreError, disk};
+use super::{Digest, Name, StoreError};
 
 pub(super) struct Shelf {
     pub root: PathBuf,
@@ -71,28 +72,6 @@ impl Shelf {
         read_json(&self.manifest_path(name))
     }
 
-    pub(super) fn entry(&self, name: Name) -> Result<Entry, StoreError> {
-        let (path, (manifest, bytes)) = (self.manifest_path(&name), self.manifest(&name)?);
-        let only = |kind| match manifest.layers.iter().filter(|layer| layer.is(kind)).collect::<Vec<_>>()[..]
-        {
-            [layer] => Some(self.blob(&layer.digest)),
-            _ => None,
-        };
-        let weights = manifest.layers.iter().find(|layer| layer.holds_weights());
-        Ok(Entry {
-            source: self.source(&name, &manifest.layers),
-            weights: only(Kind::Model),
-            adapter: only(Kind::Adapter),
-            recipe: Recipe::read(self, &manifest.layers)?,
-            config: read_json(&self.blob(&manifest.config.digest))?.0,
-            parent: weights.and_then(|layer| layer.parent()).unwrap_or_default().into(),
-            digest: Digest::of(&bytes),
-            size: manifest.blobs().fold(0, |sum, layer| layer.size.saturating_add(sum)),
-            modified: path.metadata().and_then(|metadata| metadata.modified()).map_err(disk(&path))?,
-            name,
-        })
-    }
-
     pub(super) fn source(&self, name: &Name, layers: &[Layer]) -> Source {
         let file =
             |layer: &Layer| (layer.name.clone().unwrap_or("model.gguf".into()), self.blob(&layer.digest));
@@ -122,11 +101,4 @@ impl Shelf {
 
 pub(super) fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
     folder.read_dir()?.map(|entry| Ok(entry?.path())).collect()
-}
-
-pub(super) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<(T, Vec<u8>), StoreError> {
-    let bytes = std::fs::read(path).map_err(disk(path))?;
-    let value =
-        serde_json::from_slice(&bytes).map_err(|cause| StoreError::Damaged { path: path.into(), cause })?;
-    Ok((value, bytes))
 }

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use keel_engine::{Inspection, ModelInfo};
 use tempfile::NamedTempFile;
 
+use super::json::to_json;
 use super::manifest::{Kind, Layer, Manifest};
 use super::privacy::{self, Readers};
 use super::{Config, Digest, Name, Progress, Recipe, Report, Store, StoreError, disk};
@@ -169,10 +170,6 @@ impl Store {
         let manifest = Manifest::new(config, layers);
         self.put_manifest(name, &manifest, &to_json(&manifest))?.map_or(Ok(()), report)
     }
-}
-
-pub(super) fn to_json(value: &impl serde::Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("strings, numbers and JSON serialise")
 }
 
 pub(super) fn create_parent(path: &Path) -> Result<&Path, StoreError> {
