@@ -12,9 +12,9 @@ use keel_engine::{Chunk, Error, Event, Request, Summary, ToolCall};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::Server;
-use super::ask::Held;
 use super::error::ApiError;
-use super::observe::Tally;
+use super::tally::Tally;
+use super::target::Held;
 
 /// An event, with the number of the choice that it belongs to.
 pub(super) type Step = Result<(usize, Event), ApiError>;
@@ -73,7 +73,7 @@ impl Answer {
     ) -> Result<Self, ApiError> {
         let load_time = started.elapsed();
         request.group = (choices > 1).then(|| fastrand::u64(..));
-        let mut tally = Tally::begin(server, &held.entry.name, started);
+        let mut tally = Tally::begin(&server.metrics, &held.entry.name, started);
         let ((from_engine, mut events), model) = (unbounded_channel(), held.lease.model.clone());
         let submit = move |index: usize| {
             let (mut request, sender) = (request.clone(), from_engine.clone());
@@ -82,7 +82,7 @@ impl Answer {
         };
         let tickets =
             server.briefly(move |_| Ok((0..choices).map(submit).collect::<Result<Vec<_>, _>>()?)).await;
-        let tickets = tickets.inspect_err(|error| tally.note(&Err(error.clone())))?;
+        let tickets = tickets.inspect_err(|error| tally.note(Err(error)))?;
 
         // This task holds the model, so that a client that stops reading holds nothing once its answer is made.
         let (to_client, steps) = unbounded_channel();
@@ -91,7 +91,7 @@ impl Answer {
                 tokio::select! { event = events.recv() => event, () = to_client.closed() => None }
             {
                 let step = event.map_err(ApiError::from);
-                tally.note(&step);
+                tally.note(step.as_ref().map(|(_, event)| event));
                 drop(to_client.send(step));
             }
             drop((tickets, held));

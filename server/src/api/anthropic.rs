@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use super::answer::{Answer, Step};
 use super::ask::{Ask, Prompt};
 use super::body::Body;
-use super::error::{ApiError, Protocol};
+use super::error::ApiError;
+use super::scope::Protocol;
 use super::wire::{self, ToolFields};
 use super::{Reply, Shared};
 

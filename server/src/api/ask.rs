@@ -5,27 +5,16 @@ use std::time::Instant;
 
 use keel_engine::{Input, Message, Model, Overflow, Request, Task, Template, Think, Tool, ToolChoice};
 use serde_json::Value;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::Server;
 use super::answer::Answer;
 use super::error::ApiError;
-use super::options::{Given, Options};
-use crate::pool::{KeepAlive, Lease};
+use super::options::Options;
+use super::target::{Held, Target};
 use crate::store::{Entry, Recipe};
 
 const MAX_ALTERNATIVES: usize = 20;
 const MAX_CHOICES: usize = 128;
-
-/// Which model to ask, and how to load it.
-#[derive(Default)]
-pub(super) struct Target {
-    pub model: String,
-    pub options: Given,
-    /// The protocol's own, for the options that neither the request nor the model sets.
-    pub defaults: Given,
-    pub keep_alive: Option<KeepAlive>,
-}
 
 #[derive(Default)]
 pub(super) struct Ask {
@@ -65,26 +54,6 @@ pub(super) enum Prompt {
 impl Default for Prompt {
     fn default() -> Self {
         Self::Chat(Vec::new())
-    }
-}
-
-/// A loaded model, held for one request.
-pub(super) struct Held {
-    pub entry: Entry,
-    pub lease: Lease,
-    _place: OwnedSemaphorePermit,
-}
-
-impl Target {
-    pub(super) async fn hold(&self, server: &Arc<Server>) -> Result<(Held, Options), ApiError> {
-        let entry = server.entry(&self.model).await?;
-        let options = Options::merge([&self.defaults, &entry.recipe.parameters, &self.options])?;
-        let place = server.take_place()?;
-        let lease = server
-            .pool
-            .lease(entry.clone(), options.for_loading(&server.pool.defaults), self.keep_alive)
-            .await?;
-        Ok((Held { entry, lease, _place: place }, options))
     }
 }
 

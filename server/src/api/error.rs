@@ -7,9 +7,12 @@ use axum::response::{IntoResponse, Response};
 use keel_engine::Error;
 use serde_json::{Value, json};
 
+use super::scope::{self, Protocol};
 use crate::store::StoreError;
 
 const TOO_LONG: &str = "context_length_exceeded";
+
+pub(super) type Reply = Result<Response, ApiError>;
 
 #[derive(Clone, Debug)]
 pub(super) struct ApiError {
@@ -17,28 +20,6 @@ pub(super) struct ApiError {
     pub message: String,
     /// OpenAI's name for the cause, where clients act on it.
     code: Option<&'static str>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Protocol {
-    Ollama,
-    OpenAi,
-    Anthropic,
-}
-
-tokio::task_local! {
-    /// The protocol of the request that this task serves.
-    pub(super) static PROTOCOL: Protocol;
-}
-
-impl Protocol {
-    pub(super) fn of(path: &str) -> Self {
-        match path.strip_prefix("/v1/") {
-            Some(rest) if rest.starts_with("messages") => Self::Anthropic,
-            Some(_) => Self::OpenAi,
-            None => Self::Ollama,
-        }
-    }
 }
 
 impl ApiError {
@@ -82,7 +63,7 @@ impl ApiError {
                 json!({ "error": { "message": message, "type": kind, "param": null, "code": self.code } })
             }
             Protocol::Anthropic => {
-                json!({ "type": "error", "error": { "type": kind, "message": message }, "request_id": super::observe::request_id() })
+                json!({ "type": "error", "error": { "type": kind, "message": message }, "request_id": scope::request_id() })
             }
         }
     }
@@ -125,9 +106,9 @@ impl IntoResponse for ApiError {
             StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),
             _ => None,
         };
-        let body = self.body(PROTOCOL.try_get().unwrap_or(Protocol::Ollama));
+        let body = self.body(scope::protocol());
         let mut response = (self.status, advice, Json(body)).into_response();
-        // For the log.
+        // The log of requests reads the error from here.
         response.extensions_mut().insert(self);
         response
     }

@@ -2,6 +2,7 @@
 //! Without a key, only this machine may change the store.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::Arc;
 
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::header::{self, AsHeaderName};
@@ -9,7 +10,6 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use super::Shared;
 use super::error::ApiError;
 use crate::settings::{self, Access};
 use crate::store::Digest;
@@ -25,7 +25,7 @@ const PROXY_HEADERS: [&str; 4] = ["forwarded", "x-forwarded-for", "x-real-ip", "
 pub struct Guard {
     origins: Vec<String>,
     own_name: String,
-    /// There, a foreign Host means that a page has rebound its name.
+    /// On loopback, a foreign Host means that a page has rebound its name.
     is_on_loopback: bool,
     allows_remote_changes: bool,
     /// Digests are compared, so that the time taken says nothing of the key.
@@ -104,8 +104,8 @@ fn without_port(host: &str) -> &str {
     host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name)
 }
 
-pub(super) async fn admit(State(server): Shared, request: Request, next: Next) -> Response {
-    let (guard, headers) = (&server.guard, request.headers());
+pub(super) async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    let headers = request.headers();
     let lowered = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).to_lowercase();
     let (host, origin) =
         (headers.get(header::HOST).map(lowered).unwrap_or_default(), headers.get(header::ORIGIN).cloned());
@@ -136,10 +136,10 @@ pub(super) async fn admit(State(server): Shared, request: Request, next: Next) -
     response
 }
 
-/// For the routes that change the store.
-pub(super) async fn admit_change(State(server): Shared, request: Request, next: Next) -> Response {
+/// Guards the routes that change the store.
+pub(super) async fn admit_change(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
     let peer = request.extensions().get::<ConnectInfo<SocketAddr>>().map(|peer| peer.0.ip());
-    if server.guard.allows_change(peer, request.headers()) {
+    if guard.allows_change(peer, request.headers()) {
         return next.run(request).await;
     }
     let message = "another host cannot change this server's models, because it has no key; \

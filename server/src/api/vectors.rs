@@ -12,9 +12,10 @@ use keel_engine::{EmbedOptions, Embedding, Model, Task};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::ask::Target;
 use super::body::Body;
 use super::error::ApiError;
+use super::model_name::require_name;
+use super::target::Target;
 use super::wire::{self, Texts};
 use super::{Reply, Server, Shared};
 
@@ -104,7 +105,7 @@ fn note_truncation(reply: &mut Value, embeddings: &[Embedding]) {
 pub(super) async fn embed(State(server): Shared, body: Body) -> Reply {
     let (fields, target, started): (Fields, _, _) =
         (body.fields()?, wire::target(&body, &[])?, Instant::now());
-    super::require_name(&target.model)?;
+    require_name(&target.model)?;
     let texts = match fields.input {
         Some(Texts::One(text)) if text.is_empty() => Vec::new(),
         input => input.map(Texts::into_vec).unwrap_or_default(),
@@ -165,7 +166,7 @@ pub(super) async fn embeddings(State(server): Shared, body: Body) -> Reply {
     if texts.is_empty() {
         return Err(ApiError::bad_request("input must have at least one text"));
     }
-    super::require_name(&target.model)?;
+    require_name(&target.model)?;
     let as_base64 = match fields.encoding_format.to_lowercase().as_str() {
         "" | "float" => false,
         "base64" => true,

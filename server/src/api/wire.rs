@@ -6,10 +6,10 @@ use keel_engine::{Chunk, FinishReason, Message, Summary, Think, TokenLogprob, To
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::ask::Target;
 use super::body::Body;
 use super::error::ApiError;
 use super::options::Given;
+use super::target::Target;
 use crate::pool::KeepAlive;
 
 pub(super) const EVENT_STREAM: &str = "text/event-stream";

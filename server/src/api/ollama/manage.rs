@@ -19,10 +19,12 @@ use tokio::sync::mpsc::unbounded_channel;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::api::body::{Body, PATIENCE};
-use crate::api::error::{ApiError, Protocol};
+use crate::api::error::ApiError;
+use crate::api::model_name::name;
 use crate::api::options::{Given, Options};
+use crate::api::scope::Protocol;
 use crate::api::wire::{self, Texts};
-use crate::api::{Reply, Server, Shared, name};
+use crate::api::{Reply, Server, Shared};
 use crate::store::{Creation, Digest, Progress, Pull, Recipe, Report, Store, StoreError, Turn};
 
 #[derive(Default, Deserialize)]
@@ -61,7 +63,8 @@ pub(super) fn model(body: &Body) -> Result<String, ApiError> {
 }
 
 pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
-    let (name, fields) = (name(&model(&body)?)?, body.fields::<Create>()?);
+    let new_name = name(&model(&body)?)?;
+    let fields: Create = body.fields()?;
     if fields.from.is_empty() && fields.files.is_empty() {
         return Err(ApiError::bad_request("neither 'from' or 'files' was specified"));
     }
@@ -70,8 +73,8 @@ pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
     let Create { template, system, parameters, messages, license, .. } = fields;
     let creation = Creation {
         is_private: fields.private.unwrap_or(!messages.is_empty()),
-        name,
-        from: (!fields.from.is_empty()).then(|| crate::api::name(&fields.from)).transpose()?,
+        name: new_name,
+        from: (!fields.from.is_empty()).then(|| name(&fields.from)).transpose()?,
         files: fields.files,
         adapters: fields.adapters,
         recipe: Recipe {

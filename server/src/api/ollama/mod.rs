@@ -13,10 +13,12 @@ use reply::{Form, Replier};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::ask::{Ask, Prompt, Target};
+use super::ask::{Ask, Prompt};
 use super::body::Body;
 use super::error::ApiError;
+use super::model_name::require_name;
 use super::options::Given;
+use super::target::Target;
 use super::wire::{self, ToolFields};
 use super::{Reply, Server, Shared};
 use crate::pool::KeepAlive;
@@ -88,7 +90,7 @@ pub(super) async fn generate(State(server): Shared, body: Body) -> Reply {
         body.fields()?;
     let fields: Fields = body.fields()?;
     body.refuse_foreign_constraints()?;
-    super::require_name(&fields.model)?;
+    require_name(&fields.model)?;
     if raw && !(template.is_empty() && system.is_empty() && history.is_empty()) {
         return Err(ApiError::bad_request("raw mode does not support template, system, or context"));
     }

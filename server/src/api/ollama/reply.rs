@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
 use crate::api::answer::{Answer, Part};
-use crate::api::error::Protocol;
+use crate::api::scope::Protocol;
 use crate::api::{Reply, wire};
 
 #[derive(Clone, Copy)]

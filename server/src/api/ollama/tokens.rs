@@ -1,10 +1,10 @@
 //! `/api/tokenize` and `/api/detokenize`, which need no device.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, PoisonError};
 
 use axum::Json;
 use axum::extract::State;
-use keel_engine::{Source, TokenizeOptions, Tokenizer};
+use keel_engine::{TokenizeOptions, Tokenizer};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -13,9 +13,6 @@ use crate::api::error::ApiError;
 use crate::api::{Server, Shared};
 
 const LONGEST_CONTENT: usize = 8 << 20;
-
-/// The tokenizer that was last needed of a model that was not loaded.
-pub(in crate::api) type Latest = Mutex<Option<(Source, Tokenizer)>>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 use crate::api::answer::Part;
 use crate::api::ask::Ask;
 use crate::api::body::Body;
-use crate::api::error::{ApiError, Protocol};
+use crate::api::error::ApiError;
+use crate::api::scope::Protocol;
 use crate::api::{Reply, Server, wire};
 
 #[derive(Default, Deserialize)]

@@ -10,6 +10,7 @@ use crate::api::answer::Part;
 use crate::api::ask::{Ask, Prompt};
 use crate::api::body::Body;
 use crate::api::error::ApiError;
+use crate::api::model_name::require_name;
 use crate::api::wire::Texts;
 use crate::api::{Reply, Shared};
 
@@ -25,7 +26,7 @@ struct Fields {
 
 pub(in crate::api) async fn completions(State(server): Shared, body: Body) -> Reply {
     let Fields { model, prompt, suffix, logprobs, echo } = body.fields()?;
-    crate::api::require_name(&model)?;
+    require_name(&model)?;
     ApiError::refuse_if(echo, "echo")?;
     let texts = prompt.map(Texts::into_vec).unwrap_or_default().try_into();
     let [text]: [String; 1] = texts.map_err(|_| ApiError::bad_request("prompt must be one string"))?;

@@ -1,0 +1,89 @@
+//! The state that every route shares.
+
+use std::num::NonZeroU64;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+
+use axum::http::StatusCode;
+use keel_engine::{LoadOptions, Source, Tokenizer};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::error::ApiError;
+use super::guard::Guard;
+use super::metrics::Metrics;
+use super::model_name::name;
+use crate::catalog::Catalog;
+use crate::pool::Pool;
+use crate::settings::{self, SettingError};
+use crate::store::{Entry, StoreError};
+
+/// Threads for brief work beyond one a core, so that a few slow templates hold nobody up.
+const SPARE_THREADS: usize = 6;
+
+pub struct Server {
+    pub catalog: Catalog,
+    pub is_draining: AtomicBool,
+    pub(super) pool: Arc<Pool>,
+    pub(super) guard: Arc<Guard>,
+    pub(super) metrics: Arc<Metrics>,
+    /// A permit for each request that is running or waiting to.
+    places: Arc<Semaphore>,
+    /// These permits keep a burst of requests from starting a thread for each, since every thread keeps some memory.
+    brief_work: Arc<Semaphore>,
+    pub(super) pull_rate: Option<NonZeroU64>,
+    /// The tokenizer that was last needed of a model that was not loaded.
+    pub(super) tokenizer: Mutex<Option<(Source, Tokenizer)>>,
+}
+
+pub(super) type Shared = axum::extract::State<Arc<Server>>;
+
+impl Server {
+    /// The caller must be inside the runtime.
+    pub fn new(catalog: Catalog, options: LoadOptions, guard: Guard) -> Result<Arc<Self>, SettingError> {
+        let places = settings::places(&options)?;
+        Ok(Arc::new(Self {
+            catalog,
+            is_draining: AtomicBool::new(false),
+            pool: Pool::start(options, settings::keep_alive()?, settings::max_loaded_models()?),
+            guard: Arc::new(guard),
+            metrics: Arc::new(Metrics::new()),
+            places: Arc::new(Semaphore::new(places.min(Semaphore::MAX_PERMITS))),
+            brief_work: Arc::new(Semaphore::new(
+                SPARE_THREADS + std::thread::available_parallelism().map_or(1, usize::from),
+            )),
+            pull_rate: settings::pull_rate()?,
+            tokenizer: Default::default(),
+        }))
+    }
+
+    /// Runs what may wait for long, on the disk, a client or a model, away from the threads that serve connections.
+    pub(super) async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let server = Arc::clone(self);
+        tokio::task::spawn_blocking(move || work(&server)).await.map_err(ApiError::internal)?
+    }
+
+    /// Runs one of the short stages that every request goes through.
+    pub(super) async fn briefly<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let permit = Arc::clone(&self.brief_work).acquire_owned().await.map_err(ApiError::internal)?;
+        self.blocking(move |server| (work(server), permit).0).await
+    }
+
+    pub(super) async fn entry(self: &Arc<Self>, model: &str) -> Result<Entry, ApiError> {
+        let name = name(model)?;
+        let found = self.briefly(move |server| Ok(server.catalog.find(&name)?)).await?;
+        Ok(found.ok_or_else(|| StoreError::Absent(model.into()))?)
+    }
+
+    pub(super) fn take_place(&self) -> Result<OwnedSemaphorePermit, ApiError> {
+        let message = "server busy, please try again; the queue is full, and KEEL_MAX_QUEUE sets its length";
+        Arc::clone(&self.places)
+            .try_acquire_owned()
+            .map_err(|_| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message))
+    }
+}

@@ -1,0 +1,41 @@
+//! The model that a request is for, and holding it in memory while the request runs.
+
+use std::sync::Arc;
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::Server;
+use super::error::ApiError;
+use super::options::{Given, Options};
+use crate::pool::{KeepAlive, Lease};
+use crate::store::Entry;
+
+/// Which model to ask, and how to load it.
+#[derive(Default)]
+pub(super) struct Target {
+    pub model: String,
+    pub options: Given,
+    /// The protocol's own, for the options that neither the request nor the model sets.
+    pub defaults: Given,
+    pub keep_alive: Option<KeepAlive>,
+}
+
+/// A loaded model, held for one request.
+pub(super) struct Held {
+    pub entry: Entry,
+    pub lease: Lease,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Target {
+    pub(super) async fn hold(&self, server: &Arc<Server>) -> Result<(Held, Options), ApiError> {
+        let entry = server.entry(&self.model).await?;
+        let options = Options::merge([&self.defaults, &entry.recipe.parameters, &self.options])?;
+        let place = server.take_place()?;
+        let lease = server
+            .pool
+            .lease(entry.clone(), options.for_loading(&server.pool.defaults), self.keep_alive)
+            .await?;
+        Ok((Held { entry, lease, _place: place }, options))
+    }
+}
