@@ -8,7 +8,7 @@ use rustyline::error::ReadlineError;
 use serde_json::{Map, Value, json};
 
 use super::client::INTERRUPTED;
-use super::run::Session;
+use super::session::Session;
 use super::{Failure, show, terminal};
 use crate::store::{Name, Progress};
 use crate::{environment, modelfile, settings};

@@ -7,9 +7,11 @@ mod client;
 mod convert;
 mod create;
 mod doctor;
+mod failure;
 mod inspect;
 mod junit;
 mod manage;
+mod placement;
 mod profile;
 mod prune;
 mod report;
@@ -17,6 +19,7 @@ mod resolve;
 mod run;
 mod scratch;
 mod serve;
+mod session;
 mod show;
 mod speeds;
 mod terminal;
@@ -25,11 +28,9 @@ mod tokenize;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
-use keel_engine::LoadOptions;
-
-use crate::settings::{self, SettingError};
-use crate::store::StoreError;
+use clap::{CommandFactory, Parser, Subcommand};
+use failure::{Failure, cannot};
+use placement::Placement;
 
 /// Runs language models on any GPU.
 #[derive(Parser)]
@@ -97,42 +98,6 @@ enum Command {
     },
     #[command(hide = true)]
     Worker,
-}
-
-#[derive(Args)]
-struct Placement {
-    /// Devices to try, in order: auto, gpu, cpu, adapter numbers or parts of names [default: KEEL_DEVICE, else auto]
-    #[arg(long, value_name = "LIST")]
-    device: Option<String>,
-    /// The most tokens in a prompt and its answer together [default: KEEL_CONTEXT_LENGTH, else 4096]
-    #[arg(long, value_name = "TOKENS")]
-    context: Option<usize>,
-}
-
-impl Placement {
-    fn load_options(&self) -> Result<LoadOptions, SettingError> {
-        settings::load_options(self.device.clone(), self.context)
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error(transparent)]
-    Engine(#[from] keel_engine::Error),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error(transparent)]
-    Setting(#[from] SettingError),
-    #[error("cannot {action}: {cause}")]
-    Io { action: String, cause: io::Error },
-    #[error("{message}")]
-    Refused { status: axum::http::StatusCode, message: String },
-    #[error("{0}")]
-    Other(String),
-}
-
-fn cannot(action: impl Into<String>) -> impl FnOnce(io::Error) -> Failure {
-    |cause| Failure::Io { action: action.into(), cause }
 }
 
 pub fn main() -> ExitCode {

@@ -6,15 +6,12 @@ use std::path::PathBuf;
 use axum::http::StatusCode;
 use clap::Args;
 use keel_engine::Source;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::client::Client;
-use super::manage::{Pull, text};
-use super::terminal::Wrapped;
+use super::session::Session;
 use super::{Failure, Placement, chat, resolve, terminal};
 use crate::catalog;
-use crate::pool::KeepAlive;
 use crate::store::Entry;
 
 #[derive(Args)]
@@ -69,18 +66,6 @@ pub(super) struct Run {
     /// Report the device, token counts and speeds on standard error
     #[arg(long)]
     verbose: bool,
-}
-
-/// A model, and the settings that it is asked with.
-pub(super) struct Session {
-    pub client: Client,
-    /// What each request starts from.
-    pub fields: Value,
-    pub system: Option<String>,
-    pub verbose: bool,
-    pub wraps: bool,
-    hides_thinking: bool,
-    insecure: bool,
 }
 
 impl Run {
@@ -158,109 +143,5 @@ impl Run {
             ));
         }
         Ok(Some(parts.join("\n\n")))
-    }
-}
-
-impl Session {
-    pub(super) fn model(&self) -> String {
-        text(&self.fields["model"])
-    }
-
-    fn embeds(&self) -> bool {
-        let card = self.client.post("/api/show", &json!({ "model": self.model() }));
-        card.is_ok_and(|card| card["capabilities"][0] == "embedding")
-    }
-
-    /// Pulls the model if need be.
-    pub(super) fn load(&self) -> Result<(), Failure> {
-        // With no prompt, a time of zero would ask to unload it.
-        let keep_alive =
-            KeepAlive::deserialize(&self.fields["keep_alive"]).ok().filter(|time| !time.0.is_zero());
-        let keep_alive = keep_alive.map(|time| time.0.as_secs_f64());
-        let fields =
-            json!({ "model": self.model(), "options": self.fields["options"], "keep_alive": keep_alive });
-        let started = std::time::Instant::now();
-        match self.client.post("/api/generate", &fields) {
-            Err(Failure::Refused { status: StatusCode::NOT_FOUND, .. }) => {
-                Pull { model: self.model(), insecure: self.insecure, limit_rate: None }.run(&self.client)?;
-                self.client.post("/api/generate", &fields)?
-            }
-            loaded => loaded?,
-        };
-        if self.verbose {
-            let loaded = self.client.get("/api/ps")?;
-            let is_this = |loaded: &&Value| text(&loaded["name"]).eq_ignore_ascii_case(&self.model());
-            let device = &loaded["models"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .find(is_this)
-                .unwrap_or(&Value::Null)["device"];
-            let kernels: Vec<_> = device["kernels"].as_array().into_iter().flatten().map(text).collect();
-            log::info!("device: {}", text(&device["name"]));
-            log::info!("kernels: {}", if kernels.is_empty() { "none".into() } else { kernels.join(", ") });
-            log::info!("load: {:.2?}", started.elapsed());
-        }
-        Ok(())
-    }
-
-    fn with(&self, more: Value) -> Value {
-        [&self.fields, &more]
-            .into_iter()
-            .flat_map(|fields| fields.as_object().cloned().unwrap_or_default())
-            .collect()
-    }
-
-    /// Prints the answer as it comes, until it ends or is interrupted, and gives its text, and how it fell short.
-    pub(super) fn answer(&self, route: &str, more: Value) -> Result<(String, Option<Failure>), Failure> {
-        let (mut output, mut answer, mut is_thinking) = (Wrapped::new(self.wraps), String::new(), false);
-        let ending = self.client.stream(route, &self.with(more), |line| {
-            let said = line.get("message").unwrap_or(line);
-            let (thinking, more) =
-                (text(&said["thinking"]), text(said.get("content").unwrap_or(&said["response"])));
-            if !thinking.is_empty() && !self.hides_thinking {
-                output.write(if std::mem::replace(&mut is_thinking, true) { "" } else { "Thinking...\n" })?;
-                output.write(&thinking)?;
-            }
-            if !more.is_empty() && std::mem::take(&mut is_thinking) {
-                output.write("\n...done thinking.\n\n")?;
-            }
-            answer += &more;
-            output.write(&more)
-        });
-        if ending.is_ok() || is_thinking || !answer.is_empty() {
-            output.write("\n")?;
-        }
-        Ok((answer, ending?.inspect(|last| self.report(last)).and_then(|last| self.shortfall(&last))))
-    }
-
-    /// Plain text that ends where the user asked is as wanted, but JSON is of no use until it is whole.
-    fn shortfall(&self, last: &Value) -> Option<Failure> {
-        let is_as_asked =
-            self.fields["options"]["num_predict"] == last["eval_count"] && self.fields["format"].is_null();
-        (last["done_reason"] == "length" && !is_as_asked)
-            .then(|| Failure::Other("the answer was cut short; raise --context or --max-tokens".into()))
-    }
-
-    fn report(&self, last: &Value) {
-        let figure = |name: &str| last[name].as_f64().unwrap_or_default();
-        let (prompt, answer, dropped) =
-            (figure("prompt_eval_count"), figure("eval_count"), figure("truncated_tokens"));
-        if dropped > 0.0 {
-            log::warn!(
-                "the {dropped} oldest tokens were left out, because the context is full; raise --context"
-            );
-        }
-        if self.verbose {
-            log::info!(
-                "prompt: {prompt} tokens, {:.1} tokens/s",
-                prompt * 1e9 / figure("prompt_eval_duration")
-            );
-            // The first token comes out of the prompt's last step.
-            log::info!(
-                "answer: {answer} tokens, {:.1} tokens/s",
-                (answer - 1.0) * 1e9 / figure("eval_duration")
-            );
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! `keel report`: everything that Keel can learn about one GPU in a few minutes, as two files to send.
 
+mod arguments;
 mod child;
 mod journal;
 mod markdown;
@@ -10,14 +11,14 @@ mod work;
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use clap::{Args, ValueEnum, value_parser};
+pub(super) use arguments::Report;
+use arguments::STREAMS;
 use indicatif::HumanBytes;
 use journal::Journal;
 use keel_engine::MemoryPlan;
 use keel_engine::doctor::AdapterReport;
-use keel_engine::tools::Shape;
 use peer::Peer;
 use plan::{Action, Plan, Step};
 use record::Record;
@@ -25,68 +26,9 @@ use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 use work::Work;
 
 use super::scratch::Scratch;
-use super::speeds::{self, Sizes};
+use super::speeds;
 use super::{Failure, terminal};
 use crate::settings;
-
-const STREAMS: usize = 8;
-
-#[derive(Args)]
-pub(super) struct Report {
-    /// The folder to write report.md and report.jsonl in [default: keel-report-DATE-TIME]
-    #[arg(short, long, value_name = "FOLDER")]
-    output: Option<PathBuf>,
-    /// The adapter, by its number or a part of its name [default: the best that KEEL_DEVICE allows]
-    #[arg(long, value_name = "ADAPTER")]
-    device: Option<String>,
-    /// llama-bench, or a folder that has it [default: llama.cpp beside this program, else PATH]
-    #[arg(long, value_name = "PATH")]
-    peer: Option<PathBuf>,
-    /// A copy of tests/fixtures [default: fixtures beside this program, else tests/fixtures]
-    #[arg(long, value_name = "FOLDER")]
-    fixtures: Option<PathBuf>,
-    /// Random weights to time, as in keel bench; may be repeated [default: codellama-7b:Q4_0 and llama3.2-3b:Q4_K_M]
-    #[arg(long, value_name = "NAME:QUANT")]
-    shape: Vec<Shape>,
-    /// A GGUF file to time, in place of those defaults; may be repeated
-    #[arg(long, value_name = "FILE")]
-    model: Vec<PathBuf>,
-    /// Tokens in the prompt that prefill is timed on
-    #[arg(long, value_name = "TOKENS", default_value_t = 512, value_parser = value_parser!(u32).range(1..=1 << 20))]
-    prefill: u32,
-    /// Tokens that decode is timed on
-    #[arg(long, value_name = "TOKENS", default_value_t = 64, value_parser = value_parser!(u32).range(1..=1 << 20))]
-    decode: u32,
-    /// Decode is also timed after this many tokens
-    #[arg(long, value_name = "TOKENS", default_value_t = 8192, value_parser = value_parser!(u32).range(1..=1 << 20))]
-    depth: u32,
-    /// How many times to measure; the median is reported
-    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=1000))]
-    runs: u32,
-    /// The time for all of it. A step that takes more than its share is stopped, and its results so far are kept
-    #[arg(long, default_value = "7.8", value_parser = parse_minutes)]
-    minutes: Duration,
-    /// Only these parts
-    #[arg(long, value_name = "PARTS", value_delimiter = ',')]
-    only: Vec<Part>,
-    /// A report runs each piece of its work as a child with this flag.
-    #[arg(long, hide = true, value_parser = |text: &str| serde_json::from_str::<Work>(text))]
-    work: Option<Work>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Part {
-    Doctor,
-    Fixtures,
-    Speed,
-}
-
-fn parse_minutes(text: &str) -> Result<Duration, &'static str> {
-    let minutes = text.parse::<f64>().ok().filter(|minutes| *minutes > 0.0 && *minutes <= 1440.0);
-    minutes
-        .map(|minutes| Duration::from_secs_f64(60.0 * minutes))
-        .ok_or("it must be above 0, and at most 1440")
-}
 
 impl Report {
     pub(super) fn run(self) -> Result<(), Failure> {
@@ -126,16 +68,6 @@ impl Report {
             0 => Ok(()),
             count => Err(Failure::Other(format!("{count} checks or steps failed; the report says which"))),
         }
-    }
-
-    fn has(&self, part: Part) -> bool {
-        self.only.is_empty() || self.only.contains(&part)
-    }
-
-    /// For the speeds without depth.
-    fn sizes(&self) -> Sizes {
-        let [prefill, decode, runs] = [self.prefill, self.decode, self.runs].map(|count| count as usize);
-        Sizes { prefill, decode, runs, depth: None, streams: Some(STREAMS) }
     }
 
     fn find_fixtures(&self) -> Result<Option<PathBuf>, Failure> {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use keel_engine::doctor::AdapterReport;
 use keel_engine::tools;
 
+use super::arguments::{Part, Report};
 use super::work::{ModelFile, Work};
-use super::{Part, Report};
 use crate::cli::speeds::Sizes;
 
 const SHAPES: [&str; 2] = ["codellama-7b:Q4_0", "llama3.2-3b:Q4_K_M"];
