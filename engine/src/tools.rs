@@ -5,6 +5,7 @@ pub use crate::device::withhold_secrets;
 pub use crate::environment::{home, variable};
 use crate::error::Result;
 use crate::format::Source;
+pub use crate::format::model_files;
 use crate::generate::Request;
 pub use crate::model::ModelCard;
 use crate::model::{Inspection, LoadOptions, Model, ModelInfo};

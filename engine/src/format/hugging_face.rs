@@ -7,14 +7,13 @@ use safetensors::{SafeTensorError, SafeTensors};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::model_files::{SHARD_INDEX, is_safetensors};
+pub(crate) use super::model_files::{TOKENIZER_JSON, TOKENIZER_MODEL};
 use super::source::{Layout, tokenizer_files};
 use super::{Bytes, Format, Location, Tensor, foreign};
 use crate::error::{Problem, ProblemKind, quoted};
 
-const INDEX: &str = "model.safetensors.index.json";
 const WEIGHTS: &str = "model.safetensors";
-pub(crate) const TOKENIZER_JSON: &str = "tokenizer.json";
-pub(crate) const TOKENIZER_MODEL: &str = "tokenizer.model";
 
 pub(crate) struct Folder {
     files: BTreeMap<String, PathBuf>,
@@ -24,7 +23,7 @@ pub(crate) struct Folder {
 impl Folder {
     pub(super) fn open(files: BTreeMap<String, PathBuf>) -> Result<Self, Problem> {
         let has = |suffix: &str| files.keys().any(|name| name.ends_with(suffix));
-        if !has(".safetensors") && !has(INDEX) {
+        if !has(".safetensors") && !has(SHARD_INDEX) {
             let (cause, remedy) = if has(".gguf") {
                 ("the folder holds several GGUF files", "give the path of one of them")
             } else if has(".bin") || has(".pth") {
@@ -103,9 +102,9 @@ impl Folder {
         if self.files.contains_key(WEIGHTS) {
             return Ok([WEIGHTS.to_string()].into());
         }
-        Ok(match self.json::<Index>(INDEX)? {
+        Ok(match self.json::<Index>(SHARD_INDEX)? {
             Some(index) => index.weight_map.into_values().collect(),
-            None => self.files.keys().filter(|name| name.ends_with(".safetensors")).cloned().collect(),
+            None => self.files.keys().filter(|name| is_safetensors(name)).cloned().collect(),
         })
     }
 }

@@ -6,21 +6,8 @@ use super::Bytes;
 use super::gguf::{Gguf, Value};
 use crate::error::{Problem, ProblemKind, quoted};
 
-/// Real models have a few dozen. The limit keeps a wild name from costing time and a long report.
-const MAX_PARTS: usize = 999;
-
 /// A part's name, and its path if it is there.
 pub(super) type Part = (String, Option<PathBuf>);
-
-/// The names of all the parts, in order, if `name` is that of one.
-pub(super) fn names(name: &str) -> Option<Vec<String>> {
-    let (start, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
-    let (stem, number) = start.rsplit_once('-')?;
-    let parse = |digits: &str| digits.parse::<usize>().ok().filter(|number| format!("{number:05}") == digits);
-    let (number, count) = (parse(number)?, parse(count)?);
-    ((1..=count).contains(&number) && count <= MAX_PARTS)
-        .then(|| (1..=count).map(|number| format!("{stem}-{number:05}-of-{count:05}.gguf")).collect())
-}
 
 /// The parts as one, and whether every tensor is listed. What does not stop the reading goes to `problems`.
 pub(super) fn read(parts: &[Part], problems: &mut Vec<Problem>) -> Result<(Gguf, bool), Problem> {

@@ -7,12 +7,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::bytes::unreadable;
-use super::hugging_face::{TOKENIZER_JSON, TOKENIZER_MODEL};
-use super::parts::{self, Part};
+use super::model_files::{
+    TOKENIZER_JSON, TOKENIZER_MODEL, is_gguf, is_gguf_model, is_safetensors, list, part_names,
+};
+use super::parts::Part;
 use crate::error::Problem;
-
-/// The one file of a model that lies in a folder of its own.
-pub(crate) const POOLING_FILE: &str = "1_Pooling/config.json";
 
 /// A model's files: a path to a GGUF file or a safetensors folder, or a list of files by name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,26 +72,26 @@ impl Location {
         let path = self.path();
         let mut files = match &self.files {
             Some(files) => files.iter().map(|(name, path)| (name.clone(), path.into())).collect(),
-            None if path.is_dir() => list(path)?,
+            None if path.is_dir() => list(path).map_err(unreadable)?,
             // People point at the weights as often as at their folder.
             None if path.extension().is_some_and(|extension| extension == "safetensors") => {
                 path.metadata().map_err(unreadable)?;
-                list(std::path::absolute(path).map_err(unreadable)?.parent().unwrap_or(path))?
+                list(std::path::absolute(path).map_err(unreadable)?.parent().unwrap_or(path))
+                    .map_err(unreadable)?
             }
             None => {
                 let name = path.file_name().unwrap_or_default().to_string_lossy();
                 let beside = |name: &str| Some(path.with_file_name(name)).filter(|path| path.exists());
-                let split = parts::names(&name).filter(|_| beside(&name).is_some());
+                let split = part_names(&name).filter(|_| beside(&name).is_some());
                 return Ok(Layout::Gguf(
                     split.map_or(vec![(name.into(), Some(path.into()))], |names| found(names, beside)),
                 ));
             }
         };
-        // A projector serves the model beside it.
-        let ggufs = files.keys().filter(|name| name.ends_with(".gguf") && !name.contains("mmproj"));
-        let mut models: Vec<_> = ggufs.map(|name| parts::names(name).unwrap_or(vec![name.clone()])).collect();
+        let ggufs = files.keys().filter(|name| is_gguf_model(name));
+        let mut models: Vec<_> = ggufs.map(|name| part_names(name).unwrap_or(vec![name.clone()])).collect();
         models.dedup();
-        if models.len() == 1 && !files.keys().any(|name| name.ends_with(".safetensors")) {
+        if models.len() == 1 && !files.keys().any(|name| is_safetensors(name)) {
             return Ok(Layout::Gguf(found(models.remove(0), |name| files.get(name).cloned())));
         }
         if let Some(mut supplied) = self.supplied_tokenizer()? {
@@ -115,7 +114,7 @@ impl Location {
         let mut paths: Vec<PathBuf> = match self.layout()? {
             Layout::Gguf(parts) => parts.into_iter().filter_map(|(_, path)| path).collect(),
             Layout::Folder(files) => {
-                files.into_iter().filter(|(name, _)| !name.ends_with(".gguf")).map(|(_, path)| path).collect()
+                files.into_iter().filter(|(name, _)| !is_gguf(name)).map(|(_, path)| path).collect()
             }
         };
         paths.extend(self.tokenizer.iter().map(PathBuf::from));
@@ -129,28 +128,12 @@ fn found(names: Vec<String>, find: impl Fn(&str) -> Option<PathBuf>) -> Vec<Part
 
 pub(super) fn tokenizer_files(path: &Path) -> Result<BTreeMap<String, PathBuf>, Problem> {
     if path.metadata().map_err(unreadable)?.is_dir() {
-        return list(path);
+        return list(path).map_err(unreadable);
     }
     // Mistral's are named like `tokenizer.model.v3`.
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_model = name.contains(".model") && !name.ends_with(".json");
     Ok([(if is_model { TOKENIZER_MODEL } else { TOKENIZER_JSON }.into(), path.into())].into())
-}
-
-fn list(folder: &Path) -> Result<BTreeMap<String, PathBuf>, Problem> {
-    let mut files = BTreeMap::new();
-    for entry in folder.read_dir().map_err(unreadable)? {
-        let entry = entry.map_err(unreadable)?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        // macOS leaves a `._name` beside each file that it copies to another file system.
-        if !name.starts_with('.') {
-            files.insert(name, entry.path());
-        }
-    }
-    if folder.join(POOLING_FILE).is_file() {
-        files.insert(POOLING_FILE.into(), folder.join(POOLING_FILE));
-    }
-    Ok(files)
 }
 
 impl<P: AsRef<Path>> From<P> for Source {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use axum::body::Body;
 use axum::http::{Method, StatusCode};
 use clap::Args;
+use keel_engine::tools::model_files::{self, Origin, TOKENIZER_JSON, is_gguf, is_safetensors, part_stem};
 use serde_json::json;
 use tokio_util::io::ReaderStream;
 
@@ -54,8 +55,8 @@ impl Create {
             }
         }
         if let Some(tokenizer) = &self.supplied.tokenizer {
-            let path = if tokenizer.is_dir() { tokenizer.join("tokenizer.json") } else { tokenizer.clone() };
-            files.insert("tokenizer.json".into(), path);
+            let path = if tokenizer.is_dir() { tokenizer.join(TOKENIZER_JSON) } else { tokenizer.clone() };
+            files.insert(TOKENIZER_JSON.into(), path);
         }
         if let Some(from) = from.filter(|_| !files.is_empty()) {
             return Err(Failure::Other(format!(
@@ -119,27 +120,21 @@ fn locate(written: &str, folder: &Path) -> Result<PathBuf, Failure> {
 /// The files of the model at `path`: a folder's safetensors and settings, else its GGUFs, or a GGUF's parts.
 fn gather(path: &Path) -> Result<Files, Failure> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let stem = |name: &str| Some(name.rsplit_once("-of-")?.0.rsplit_once('-')?.0.to_string());
-    if path.is_file() && !name.ends_with(".safetensors") && stem(&name).is_none() {
+    if path.is_file() && !is_safetensors(&name) && part_stem(&name).is_none() {
         return Ok([(name, path.into())].into());
     }
     let whole = std::path::absolute(path).map_err(cannot(format!("read {}", path.display())))?;
     let folder = if path.is_dir() { &whole } else { whole.parent().unwrap_or(&whole) };
-    let listed = folder.read_dir().map_err(cannot(format!("read {}", folder.display())))?.flatten();
-    let names = listed
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .chain(["1_Pooling/config.json".into()]);
-    let mut files: Files = names.map(|name| (name.clone(), folder.join(name))).collect();
-    files.retain(|name, path| path.is_file() && !name.starts_with('.'));
+    let mut listed = model_files::list(folder).map_err(cannot(format!("read {}", folder.display())))?;
+    listed.retain(|_, path| path.is_file());
 
-    let has =
-        |start: &str| files.keys().any(|name| name.starts_with(start) && name.ends_with(".safetensors"));
-    let weights = ["model", ""].into_iter().find(|start| has(start)).filter(|_| !name.ends_with(".gguf"));
-    files.retain(|file, _| match weights {
-        Some(start) if file.ends_with(".safetensors") => file.starts_with(start),
-        Some(_) => [".json", ".jinja", "tokenizer.model"].iter().any(|end| file.ends_with(end)),
-        None => file.ends_with(".gguf") && (path.is_dir() || stem(file) == stem(&name)),
+    let names: Vec<&str> = listed.keys().map(String::as_str).collect();
+    let chosen = model_files::safetensors_model(&names, Origin::Folder).filter(|_| !is_gguf(&name));
+    let chosen = chosen.unwrap_or_else(|| {
+        let belongs = |file: &&str| is_gguf(file) && (path.is_dir() || part_stem(file) == part_stem(&name));
+        names.into_iter().filter(belongs).collect()
     });
+    let files: Files = chosen.into_iter().map(|name| (name.into(), listed[name].clone())).collect();
     if files.is_empty() {
         let remedy = "write a Modelfile whose FROM names them, and save PyTorch weights as safetensors";
         return Err(Failure::Other(format!(

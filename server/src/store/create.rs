@@ -6,6 +6,7 @@ use std::io::Read;
 use std::num::NonZeroU64;
 use std::ops::ControlFlow;
 
+use keel_engine::tools::model_files::{self, TOKENIZER_JSON};
 use keel_engine::{Conversion, Quantization};
 
 use super::json::read_json;
@@ -107,7 +108,7 @@ impl Store {
     }
 
     fn import(&self, files: &BTreeMap<String, Digest>, report: Report<'_>) -> Result<Vec<Layer>, StoreError> {
-        let is_folder = files.keys().any(|file| file.ends_with(".safetensors"));
+        let is_folder = files.keys().any(|file| model_files::is_safetensors(file));
         report(Progress::status(if is_folder { "parsing safetensors" } else { "parsing GGUF" }))?;
         let mut layers = Vec::new();
         for (file, digest) in files {
@@ -116,17 +117,18 @@ impl Store {
             let mut magic = Vec::new();
             File::open(&path).and_then(|blob| blob.take(4).read_to_end(&mut magic)).map_err(disk(&path))?;
             // A lone file is taken for a GGUF whatever it holds, so that the diagnosis says what it is.
-            let is_gguf = !is_folder && (magic == b"GGUF" || name.ends_with(".gguf") || files.len() == 1);
-            if is_gguf && files.len() > 1 && name.contains("mmproj") {
+            let is_gguf = !is_folder && (magic == b"GGUF" || model_files::is_gguf(&name) || files.len() == 1);
+            if is_gguf && files.len() > 1 && model_files::is_projector(&name) {
                 report(Progress::status(format!(
                     "warning: {name} is left out, because Keel does not take images"
                 )))?;
             } else if is_gguf {
                 name = name.rsplit('/').next().unwrap_or_default().into();
-                let name = Some(name)
-                    .filter(|name| name.contains("-of-") || (files.len() > 1 && name.ends_with(".gguf")));
+                let name = Some(name).filter(|name| {
+                    model_files::part_stem(name).is_some() || (files.len() > 1 && model_files::is_gguf(name))
+                });
                 layers.push(Layer { name, ..Layer::new(Kind::Model, digest.clone(), size) });
-            } else if is_folder || name == "tokenizer.json" {
+            } else if is_folder || name == TOKENIZER_JSON {
                 layers.push(Layer { name: Some(name), ..Layer::new(Kind::File, digest.clone(), size) });
             }
         }

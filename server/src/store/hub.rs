@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU64;
 
+use keel_engine::tools::model_files::{self, Origin, POOLING_FILE};
 use reqwest::blocking::Response;
 use reqwest::header::HeaderMap;
 use serde::Deserialize;
@@ -17,22 +18,6 @@ use crate::http::causes;
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 /// For a repository of GGUF files, when the name has no tag.
 const PREFERRED: [&str; 3] = ["Q4_K_M", "Q4_0", "Q8_0"];
-/// What the engine reads of a safetensors repository, besides the weights.
-const SETTINGS: &[&str] = &[
-    "config.json",
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer.model",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "modules.json",
-    "sentence_bert_config.json",
-    "1_Pooling/config.json",
-    "model.safetensors.index.json",
-];
 
 struct Hub(Remote);
 
@@ -80,7 +65,7 @@ pub(super) fn pull(
             rate,
             request: &|headers| hub.get(&path, headers),
         };
-        let kind = if file.path.ends_with(".gguf") { Kind::Model } else { Kind::File };
+        let kind = if model_files::is_gguf(&file.path) { Kind::Model } else { Kind::File };
         let layer = Layer::new(kind, download.run(store, report)?, file.size);
         layers.push(Layer { name: Some(file.path.clone()), ..layer });
     }
@@ -97,7 +82,8 @@ impl Hub {
             top.into_iter().partition(|entry| entry.kind == "directory");
         let tags = quantization.as_ref().map_or(&PREFERRED[..], std::slice::from_ref);
         for Listed { path, .. } in folders {
-            if path == "1_Pooling" || tags.iter().any(|tag| is_named_for(&path, tag)) {
+            let holds_pooling = POOLING_FILE.split('/').next() == Some(path.as_str());
+            if holds_pooling || tags.iter().any(|tag| is_named_for(&path, tag)) {
                 files.extend(self.json::<Vec<Listed>>(&format!("{tree}/{path}"))?);
             }
         }
@@ -120,44 +106,32 @@ impl Hub {
 
 /// The files that make one model: a GGUF of the quantisation asked for, or else the safetensors.
 fn choose<'a>(listing: &'a [Listed], quantization: Option<&str>) -> Result<Vec<&'a Listed>, String> {
-    let select =
-        |wanted: &dyn Fn(&str) -> bool| listing.iter().filter(|file| wanted(&file.path)).collect::<Vec<_>>();
-    let is_weights = |path: &str| path.starts_with("model") && path.ends_with(".safetensors");
-    if quantization.is_none() && !select(&is_weights).is_empty() {
-        return Ok([select(&|path| SETTINGS.contains(&path)), select(&is_weights)].concat());
+    let paths: Vec<&str> = listing.iter().map(|file| file.path.as_str()).collect();
+    if let Some(chosen) =
+        model_files::safetensors_model(&paths, Origin::Repository).filter(|_| quantization.is_none())
+    {
+        return Ok(chosen
+            .into_iter()
+            .filter_map(|path| listing.iter().find(|file| file.path == path))
+            .collect());
     }
 
-    let ggufs = select(&|path| path.ends_with(".gguf") && !path.contains("mmproj"));
-    let of = |tag: &str| ggufs.iter().copied().find(|file| is_named_for(&file.path, tag));
+    let ggufs: Vec<&str> = paths.into_iter().filter(|path| model_files::is_gguf_model(path)).collect();
+    let of = |tag: &str| ggufs.iter().copied().find(|path| is_named_for(path, tag));
     let found = match quantization {
         Some(quantization) => of(quantization),
         None => PREFERRED.into_iter().find_map(of).or(ggufs.first().copied()),
     };
-    found.map(|file| select(&|path| without_part(path) == without_part(&file.path))).ok_or_else(|| {
-        match (quantization, &ggufs[..]) {
-            (None, _) => "the repository has no GGUF or safetensors weights".into(),
-            (Some(_), []) => {
-                "the repository has no GGUF files; leave the tag off to use its safetensors".into()
-            }
-            (Some(tag), _) => {
-                let names: Vec<&str> = ggufs.iter().map(|file| file.path.as_str()).collect();
-                format!("no file is named for {tag}; the repository has {names:?}")
-            }
-        }
+    let parts = |found| listing.iter().filter(|file| model_files::are_one_gguf(&file.path, found)).collect();
+    found.map(parts).ok_or_else(|| match (quantization, &ggufs[..]) {
+        (None, _) => "the repository has no GGUF or safetensors weights".into(),
+        (Some(_), []) => "the repository has no GGUF files; leave the tag off to use its safetensors".into(),
+        (Some(tag), _) => format!("no file is named for {tag}; the repository has {ggufs:?}"),
     })
 }
 
 fn is_named_for(path: &str, tag: &str) -> bool {
     path.eq_ignore_ascii_case(tag) || path.split(['-', '.', '/']).any(|word| word.eq_ignore_ascii_case(tag))
-}
-
-/// What the names of a split GGUF's parts share: all but the first number of `NAME-00001-of-00003.gguf`.
-fn without_part(path: &str) -> (&str, &str) {
-    let split = path.rsplit_once("-of-").and_then(|(start, count)| Some((start.rsplit_once('-')?, count)));
-    match split {
-        Some(((name, part), count)) if part.parse::<u32>().is_ok() => (name, count),
-        _ => (path, ""),
-    }
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use keel_engine::Source;
+use keel_engine::tools::model_files::{TOKENIZER_JSON, is_safetensors};
 
 use super::folder::{self, Rules};
 use super::json::read_json;
@@ -78,7 +79,7 @@ impl Shelf {
         let files: Vec<_> = layers.iter().filter(|layer| layer.holds_weights()).map(file).collect();
         let is_gguf = layers.iter().any(|layer| layer.is(Kind::Model));
         let tokenizer =
-            files.iter().find(|(name, _)| is_gguf && name == "tokenizer.json").map(|(_, path)| path.clone());
+            files.iter().find(|(name, _)| is_gguf && name == TOKENIZER_JSON).map(|(_, path)| path.clone());
         let model =
             tokenizer.into_iter().fold(Source::from_files(name.to_string(), files), Source::with_tokenizer);
         self.adapters(layers).into_iter().fold(model, Source::with_adapter)
@@ -89,7 +90,7 @@ impl Shelf {
         let layers = layers.iter().filter(|layer| layer.is(Kind::Adapter));
         let files: Vec<_> =
             layers.map(|layer| (layer.name.clone().unwrap_or_default(), self.blob(&layer.digest))).collect();
-        if files.iter().any(|(name, _)| name.ends_with(".safetensors")) {
+        if files.iter().any(|(name, _)| is_safetensors(name)) {
             return vec![Source::from_files("the adapter", files)];
         }
         files
