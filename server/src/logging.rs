@@ -1,17 +1,67 @@
 //! The log, on standard error: plain for commands, and with times and fields for the server.
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::sync::OnceLock;
 
-use serde_json::{Map, Value, json};
+use log::Level;
+use serde_json::{Value, json};
 
 use crate::environment::{flag, variable};
 
-/// Records with this target hold a JSON object of fields in place of a message.
-const FIELDS: &str = "keel::requests";
+/// `KEEL_LOG` filters events by this target.
+const EVENTS: &str = "keel::requests";
 
-/// Logs `fields`, of which `message` says what happened. None may hold a prompt or an answer.
-pub fn event(level: log::Level, fields: &Value) {
-    log::log!(target: FIELDS, level, "{fields}");
+static FORMAT: OnceLock<Format> = OnceLock::new();
+
+#[derive(Clone, Copy)]
+enum Format {
+    Plain,
+    Text,
+    Json,
+}
+
+impl Format {
+    fn message(self, level: Level, text: &str) -> String {
+        match self {
+            Self::Plain => harmless(text),
+            Self::Text | Self::Json => self.fields(level, &json!({ "message": text })),
+        }
+    }
+
+    fn fields(self, level: Level, fields: &Value) -> String {
+        let time = format!("{:.3}", jiff::Timestamp::now());
+        let present = fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        match self {
+            Self::Plain => harmless(&fields.to_string()),
+            Self::Text => {
+                let pairs: Vec<_> = present.map(|(name, value)| pair(name, value)).collect();
+                format!("{time} {level:5} {}", harmless(&pairs.join(" ")))
+            }
+            Self::Json => {
+                let mut line = json!({ "time": time, "level": level.as_str() });
+                present.for_each(|(name, value)| line[name] = value.clone());
+                line.to_string()
+            }
+        }
+    }
+}
+
+fn pair(name: &str, value: &Value) -> String {
+    match value.as_str() {
+        Some(text) if name == "message" => text.into(),
+        Some(text) if text.chars().all(|letter| letter.is_ascii_graphic() && letter != '"') => {
+            format!("{name}={text}")
+        }
+        _ => format!("{name}={value}"),
+    }
+}
+
+/// Logs an object of `fields`, of which `message` says what happened. No field may hold a prompt or an answer.
+pub fn event(level: Level, fields: &Value) {
+    if let Some(format) = FORMAT.get().filter(|_| log::log_enabled!(target: EVENTS, level)) {
+        // One write keeps the line whole beside a worker's output.
+        let _ = io::stderr().write_all((format.fields(level, fields) + "\n").as_bytes());
+    }
 }
 
 /// Logs at the level that `KEEL_LOG` names.
@@ -23,34 +73,14 @@ pub fn start(is_server: bool) {
         false => "keel=info,keel::requests=off,keel::pool=off",
     };
     let as_json = variable("KEEL_LOG_FORMAT").is_some_and(|format| format.eq_ignore_ascii_case("json"));
+    let format = *FORMAT.get_or_init(|| match (is_server, as_json) {
+        (false, _) => Format::Plain,
+        (true, false) => Format::Text,
+        (true, true) => Format::Json,
+    });
     let mut logger = env_logger::Builder::from_env(env_logger::Env::new().filter_or("KEEL_LOG", level));
     logger.format(move |out, record| {
-        let text = record.args().to_string();
-        if !is_server {
-            return writeln!(out, "{}", harmless(&text));
-        }
-        let parsed = (record.target() == FIELDS).then(|| serde_json::from_str(&text).ok()).flatten();
-        let mut fields: Map<String, Value> =
-            parsed.unwrap_or_else(|| Map::from_iter([("message".into(), text.into())]));
-        fields.retain(|_, value| !value.is_null());
-        let time = format!("{:.3}", jiff::Timestamp::now());
-        if as_json {
-            let head = [("time".into(), json!(time)), ("level".into(), json!(record.level().as_str()))];
-            return writeln!(out, "{}", Value::Object(head.into_iter().chain(fields).collect()));
-        }
-        let field = |(name, value): (&String, &Value)| match value.as_str() {
-            Some(text) if name == "message" => text.to_string(),
-            Some(text) if text.chars().all(|letter| letter.is_ascii_graphic() && letter != '"') => {
-                format!("{name}={text}")
-            }
-            _ => format!("{name}={value}"),
-        };
-        writeln!(
-            out,
-            "{time} {:5} {}",
-            record.level(),
-            harmless(&fields.iter().map(field).collect::<Vec<_>>().join(" "))
-        )
+        writeln!(out, "{}", format.message(record.level(), &record.args().to_string()))
     });
     logger.init();
 }
