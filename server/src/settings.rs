@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use keel_engine::{DeviceOptions, KvCache, LoadOptions, WorkerCommand};
 
 use crate::environment::{either, variable};
@@ -109,11 +110,8 @@ pub fn pull_rate() -> Result<Option<NonZeroU64>, SettingError> {
 }
 
 pub fn parse_rate(text: &str) -> Option<NonZeroU64> {
-    let text = text.to_ascii_uppercase();
-    let text = text.trim_end_matches("/S").trim_end_matches('B');
-    let units = [("K", 1e3), ("M", 1e6), ("G", 1e9), ("", 1.0)];
-    let (number, unit) = units.iter().find_map(|(name, unit)| Some((text.strip_suffix(name)?, unit)))?;
-    NonZeroU64::new((number.trim().parse::<f64>().ok()? * unit) as u64)
+    let size: ByteSize = text.to_ascii_lowercase().trim_end_matches("/s").trim().parse().ok()?;
+    NonZeroU64::new(size.as_u64())
 }
 
 /// Devices are driven in a child process, so that a driver's crash is survived.
@@ -196,6 +194,12 @@ fn parse_address(text: &str) -> Option<(String, u16)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn rates_are_in_decimal_units() {
+        let rates = ["300", "2K", "1.5 mb/s", "1G", "0", "fast"].map(|text| parse_rate(text).map(u64::from));
+        assert_eq!(rates, [Some(300), Some(2000), Some(1_500_000), Some(1_000_000_000), None, None]);
+    }
 
     #[test]
     fn addresses_are_read_as_ollama_reads_them() {
