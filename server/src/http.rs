@@ -18,7 +18,8 @@ pub fn choose_cryptography() {
 pub fn causes(error: &(dyn Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| (*error).source());
     let bare = |error: &(dyn Error + 'static)| {
-        let (words, url) = (error.to_string(), error.downcast_ref().and_then(reqwest::Error::url));
+        let words = error.to_string();
+        let url = error.downcast_ref().and_then(reqwest::Error::url);
         url.map_or(words.clone(), |url| words.replace(url.as_str(), &url.origin().ascii_serialization()))
     };
     chain.map(bare).collect::<Vec<_>>().join(": ")

@@ -156,8 +156,8 @@ pub fn keep_alive() -> Result<KeepAlive, SettingError> {
 
 /// Where a client finds the server. None for port 0, which only asks for any free port.
 pub fn server_url() -> Result<Option<String>, SettingError> {
-    let ((host, port), text) =
-        (listen_address()?, setting("HOST", "", |text| Some(text.to_string()))?.unwrap_or_default());
+    let (host, port) = listen_address()?;
+    let text = setting("HOST", "", |text| Some(text.to_string()))?.unwrap_or_default();
     let (scheme, rest) = text.split_once("://").unwrap_or(("http", &text));
     let host = match host.as_str() {
         "0.0.0.0" => DEFAULT_HOST.into(),

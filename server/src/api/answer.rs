@@ -74,9 +74,11 @@ impl Answer {
         let load_time = started.elapsed();
         request.group = (choices > 1).then(|| fastrand::u64(..));
         let mut tally = Tally::begin(&server.metrics, &held.entry.name, started);
-        let ((from_engine, mut events), model) = (unbounded_channel(), held.lease.model.clone());
+        let (from_engine, mut events) = unbounded_channel();
+        let model = held.lease.model.clone();
         let submit = move |index: usize| {
-            let (mut request, sender) = (request.clone(), from_engine.clone());
+            let mut request = request.clone();
+            let sender = from_engine.clone();
             request.sampling.seed = request.sampling.seed.map(|seed| seed.wrapping_add(index as u64));
             model.submit(request, move |event| drop(sender.send(event.map(|event| (index, event)))))
         };

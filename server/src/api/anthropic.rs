@@ -71,7 +71,8 @@ impl Content {
             Self::Text(text) => vec![Block { kind: "text".into(), text, ..Block::default() }],
             Self::Blocks(blocks) => blocks,
         };
-        let (mut message, mut texts) = (Message::new(role, ""), Vec::new());
+        let mut message = Message::new(role, "");
+        let mut texts = Vec::new();
         for block in blocks {
             match block.kind.as_str() {
                 "text" => texts.push(block.text),
@@ -133,11 +134,13 @@ pub(super) async fn count_tokens(State(server): Shared, body: Body) -> Result<Js
 }
 
 pub(super) async fn messages(State(server): Shared, body: Body) -> Reply {
-    let (fields, started): (Fields, _) = (body.fields()?, Instant::now());
+    let fields: Fields = body.fields()?;
+    let started = Instant::now();
     if fields.max_tokens <= 0 {
         return Err(ApiError::bad_request("max_tokens is required and must be positive"));
     }
-    let (streams, ask) = (fields.stream, ask(&body, fields)?);
+    let streams = fields.stream;
+    let ask = ask(&body, fields)?;
     let mut message = json!({
         "id": wire::id("msg_"), "type": "message", "role": "assistant", "model": ask.target.model, "content": [],
         "stop_reason": null, "stop_sequence": null, "usage": { "input_tokens": 0, "output_tokens": 0 },
@@ -145,7 +148,8 @@ pub(super) async fn messages(State(server): Shared, body: Body) -> Reply {
     let (held, request) = ask.prepare(&server).await?;
     if streams {
         // The first event gives the count.
-        let (model, request) = (held.lease.model.clone(), request.clone());
+        let model = held.lease.model.clone();
+        let request = request.clone();
         message["usage"]["input_tokens"] =
             server.blocking(move |_| Ok(keel_engine::tools::render(&model, &request)?.1.len())).await?.into();
     }
@@ -241,8 +245,10 @@ impl Writer {
         let delta = json!({ "stop_reason": reason, "stop_sequence": summary.stop });
         self.send(&json!({ "type": "message_delta", "delta": delta, "usage": usage }));
         self.send(&json!({ "type": "message_stop" }));
-        (self.message["stop_reason"], self.message["stop_sequence"]) = (reason.into(), summary.stop.into());
-        (self.message["content"], self.message["usage"]) = (std::mem::take(&mut self.blocks).into(), usage);
+        self.message["stop_reason"] = reason.into();
+        self.message["stop_sequence"] = summary.stop.into();
+        self.message["content"] = std::mem::take(&mut self.blocks).into();
+        self.message["usage"] = usage;
     }
 
     fn send(&mut self, event: &Value) {

@@ -60,7 +60,8 @@ impl Default for Prompt {
 impl Ask {
     /// Returns with the first event, so that an error before it can still have a status of its own.
     pub(super) async fn answer(self, server: &Arc<Server>) -> Result<Answer, ApiError> {
-        let (started, choices) = (Instant::now(), self.choices.unwrap_or(1));
+        let started = Instant::now();
+        let choices = self.choices.unwrap_or(1);
         if !(1..=MAX_CHOICES).contains(&choices) {
             return Err(ApiError::bad_request(format!("n must be between 1 and {MAX_CHOICES}")));
         }
@@ -96,9 +97,11 @@ impl Ask {
         self.check_features(entry, model, template.as_ref())?;
         let mut request = self.prompt.into_request(&entry.recipe);
         request.template = template;
-        (request.schema, request.think) = (self.schema, self.think);
-        (request.tools, request.tool_choice, request.parallel_tool_calls) =
-            (self.tools, self.tool_choice, !self.one_call);
+        request.schema = self.schema;
+        request.think = self.think;
+        request.tools = self.tools;
+        request.tool_choice = self.tool_choice;
+        request.parallel_tool_calls = !self.one_call;
         request.logprobs = self.logprobs.then_some(self.top_logprobs);
         request.sampling.logit_bias = self.logit_bias;
         request.overflow = match (self.drops_turns, self.cuts_tokens) {

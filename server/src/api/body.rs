@@ -123,7 +123,9 @@ fn survey(text: &mut [u8]) -> usize {
         let digits = text.get(at..at + 6)?.strip_prefix(br"\u")?;
         u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
     };
-    let (mut at, mut values, mut is_quoted) = (0, 0, false);
+    let mut at = 0;
+    let mut values = 0;
+    let mut is_quoted = false;
     while let Some(byte) = text.get(at) {
         match byte {
             b'"' => is_quoted = !is_quoted,

@@ -18,7 +18,8 @@ pub(super) async fn live() -> Json<Value> {
 pub(super) async fn health(State(server): Shared, headers: HeaderMap) -> (StatusCode, Json<Value>) {
     let loaded =
         server.pool.loaded().into_iter().map(|loaded| (loaded.entry.name.to_string(), loaded.model.device()));
-    let (loaded, failures): (Vec<_>, _) = (loaded.collect(), server.pool.failures());
+    let loaded: Vec<_> = loaded.collect();
+    let failures = server.pool.failures();
     let works = failures.is_empty() && loaded.iter().all(|(_, device)| device.is_working);
     let (code, status) = match (server.is_draining.load(Ordering::Relaxed), works) {
         (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "draining"),

@@ -64,7 +64,8 @@ impl Metrics {
         let (count, faults, on_gpu) = (<Gauge>::default(), By::<Gauge>::default(), By::<Gauge>::default());
         count.set(loaded.len() as i64);
         for loaded in loaded {
-            let (labels, device) = (vec![("model", loaded.entry.name.to_string())], loaded.model.device());
+            let labels = vec![("model", loaded.entry.name.to_string())];
+            let device = loaded.model.device();
             faults.get_or_create(&labels).set(device.faults as i64);
             on_gpu.get_or_create(&labels).set((device.is_gpu && device.is_working).into());
         }

@@ -30,8 +30,9 @@ pub(super) async fn observe(State(server): Shared, request: Request, next: Next)
     let given = request.headers().get(ID_HEADER).and_then(|id| id.to_str().ok()).filter(is_plain);
     let id = given.map_or_else(|| wire::id("req_"), String::from);
     let route = request.extensions().get::<MatchedPath>().map_or("other", MatchedPath::as_str).to_string();
-    let (method, protocol, started) =
-        (request.method().clone(), Protocol::of(request.uri().path()), Instant::now());
+    let method = request.method().clone();
+    let protocol = Protocol::of(request.uri().path());
+    let started = Instant::now();
 
     let mut response = scope::within(id.clone(), protocol, next.run(request)).await;
     let status = response.status();

@@ -64,7 +64,8 @@ impl Tally {
 
 impl Drop for Tally {
     fn drop(&mut self) {
-        let (metrics, model) = (&self.metrics, ("model", self.model.clone()));
+        let metrics = &self.metrics;
+        let model = ("model", self.model.clone());
         let counters = [&metrics.prompt_tokens, &metrics.generated_tokens, &metrics.truncated_tokens];
         for (counter, count) in counters.into_iter().zip(self.tokens) {
             counter.get_or_create(&vec![model.clone()]).inc_by(count);

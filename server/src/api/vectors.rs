@@ -67,7 +67,8 @@ async fn compute<T: Send + 'static>(
         }
         _ => error,
     });
-    let (held, load_time) = (held?.0, started.elapsed());
+    let held = held?.0;
+    let load_time = started.elapsed();
     if held.lease.model.info().task != task {
         let what = if task == Task::Embed { "embeddings" } else { "reranking" };
         return Err(ApiError::bad_request(format!(
@@ -77,7 +78,9 @@ async fn compute<T: Send + 'static>(
     }
     let mut results = Vec::new();
     for some in texts.chunks(TEXTS_AT_ONCE) {
-        let (model, some, work) = (held.lease.model.clone(), some.to_vec(), work.clone());
+        let model = held.lease.model.clone();
+        let some = some.to_vec();
+        let work = work.clone();
         results.extend(server.blocking(move |_| Ok(work(&model, &some)?)).await?);
     }
     Ok((results, load_time))
@@ -103,8 +106,9 @@ fn note_truncation(reply: &mut Value, embeddings: &[Embedding]) {
 
 /// `/api/embed`
 pub(super) async fn embed(State(server): Shared, body: Body) -> Reply {
-    let (fields, target, started): (Fields, _, _) =
-        (body.fields()?, wire::target(&body, &[])?, Instant::now());
+    let fields: Fields = body.fields()?;
+    let target = wire::target(&body, &[])?;
+    let started = Instant::now();
     require_name(&target.model)?;
     let texts = match fields.input {
         Some(Texts::One(text)) if text.is_empty() => Vec::new(),
@@ -126,7 +130,8 @@ pub(super) async fn embed(State(server): Shared, body: Body) -> Reply {
 
 /// `/api/embeddings`, the older route, which takes one text.
 pub(super) async fn embed_one(State(server): Shared, body: Body) -> Reply {
-    let (Fields { prompt, truncate, .. }, mut reply) = (body.fields()?, json!({}));
+    let Fields { prompt, truncate, .. } = body.fields()?;
+    let mut reply = json!({});
     let texts = Vec::from_iter(Some(prompt).filter(|prompt| !prompt.is_empty()));
     let work = move |model: &Model, texts: &[String]| {
         let mut options = EmbedOptions::default();
@@ -161,7 +166,8 @@ pub(super) async fn embeddings(State(server): Shared, body: Body) -> Reply {
              (in LangChain, set check_embedding_ctx_length=False)",
         ));
     }
-    let (fields, target): (Fields, _) = (body.fields()?, wire::target(&body, &[])?);
+    let fields: Fields = body.fields()?;
+    let target = wire::target(&body, &[])?;
     let texts = fields.input.map(Texts::into_vec).unwrap_or_default();
     if texts.is_empty() {
         return Err(ApiError::bad_request("input must have at least one text"));
@@ -204,8 +210,8 @@ pub(super) async fn rerank(State(server): Shared, body: Body) -> Reply {
         top_n: Option<usize>,
         return_documents: Option<bool>,
     }
-    let (Fields { query, documents, top_n, return_documents }, target) =
-        (body.fields()?, wire::target(&body, &[])?);
+    let Fields { query, documents, top_n, return_documents } = body.fields()?;
+    let target = wire::target(&body, &[])?;
     if query.len() > LONGEST_TEXT {
         return Err(ApiError::bad_request(format!("query can have at most {LONGEST_TEXT} bytes")));
     }

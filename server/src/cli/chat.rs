@@ -41,10 +41,8 @@ pub(super) fn chat(session: Session) -> Result<(), Failure> {
         |cause: &dyn std::error::Error| Failure::Other(format!("cannot use the terminal: {cause}"));
     ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed)).map_err(|error| unusable(&error))?;
     let mut editor = DefaultEditor::new().map_err(|error| unusable(&error))?;
-    let (home, mut chat) = (
-        settings::home()?,
-        Chat { session, turns: Vec::new(), keeps_history: !environment::flag("NOHISTORY") },
-    );
+    let home = settings::home()?;
+    let mut chat = Chat { session, turns: Vec::new(), keeps_history: !environment::flag("NOHISTORY") };
     let history = home.join("history");
     // A chat goes on without its history file.
     let _ = std::fs::create_dir_all(&home).map(|()| editor.load_history(&history));
@@ -137,7 +135,8 @@ impl Chat {
         let session = &mut self.session;
         match word(setting) {
             ("parameter", pair) => {
-                let ((name, values), mut parameters) = (word(pair), Map::new());
+                let (name, values) = word(pair);
+                let mut parameters = Map::new();
                 // Every other piece lies between quotes, and is one value.
                 let pieces = values.split('"').zip([false, true].into_iter().cycle());
                 let values =

@@ -73,7 +73,8 @@ impl Client {
     }
 
     pub(super) fn inside(given: Vec<Entry>, options: LoadOptions) -> Result<Self, Failure> {
-        let (runtime, catalog) = (runtime()?, Catalog { store: settings::store()?, given });
+        let runtime = runtime()?;
+        let catalog = Catalog { store: settings::store()?, given };
         catalog.store.close_conversations();
         let server = runtime.block_on(async { Server::new(catalog, options, Guard::default()) })?;
         Ok(Self { peer: Peer::Inside(api::router(server)), runtime })
@@ -105,7 +106,8 @@ impl Client {
         let reading = async {
             let mut pieces =
                 self.open(Method::POST, route, fields.to_string().into()).await?.into_data_stream();
-            let (mut pending, mut last) = (Vec::new(), Value::Null);
+            let mut pending = Vec::new();
+            let mut last = Value::Null;
             while let Some(Ok(piece)) = pieces.next().await {
                 pending.extend_from_slice(&piece);
                 while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
@@ -158,7 +160,8 @@ impl Client {
                 Response::from(sent.map_err(unreachable)?).map(Body::new)
             }
         };
-        let (status, body) = (response.status(), response.into_body());
+        let status = response.status();
+        let body = response.into_body();
         if status.is_success() {
             return Ok(body);
         }

@@ -65,7 +65,8 @@ impl Repair {
         // Without a handler, Ctrl-C would leave the unfinished file behind.
         let _ = ctrlc::set_handler(|| STOPPED.store(true, Ordering::Relaxed));
         let style = ProgressStyle::with_template(BAR).expect("the template is valid");
-        let (bar, mut tenths_logged) = (ProgressBar::no_length().with_style(style), 0);
+        let bar = ProgressBar::no_length().with_style(style);
+        let mut tenths_logged = 0;
         let written =
             conversion.write(&self.output, quantization, |Written { tensor, completed, total, .. }| {
                 bar.set_message(harmless(tensor));

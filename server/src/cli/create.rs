@@ -42,7 +42,8 @@ impl Create {
             .ok_or_else(|| Failure::Other(format!("invalid model name {:?}", self.model)))?;
         let (modelfile, folder) = self.modelfile()?;
         modelfile.warnings.iter().for_each(|warning| log::warn!("warning: {warning}"));
-        let (mut from, mut files) = (None, Files::new());
+        let mut from = None;
+        let mut files = Files::new();
         for source in &modelfile.from {
             match locate(source, &folder) {
                 Ok(path) => files.extend(gather(&path)?),
@@ -66,7 +67,9 @@ impl Create {
         let adapters =
             modelfile.adapter.as_ref().map(|adapter| gather(&locate(adapter, &folder)?)).transpose()?;
 
-        let (client, mut bars, recipe) = (Client::connect()?, Bars::default(), &modelfile.recipe);
+        let client = Client::connect()?;
+        let mut bars = Bars::default();
+        let recipe = &modelfile.recipe;
         let fields = json!({
             "model": self.model,
             "from": from,
@@ -149,7 +152,8 @@ fn upload(client: &Client, files: Files, bars: &mut Bars) -> Result<BTreeMap<Str
     let mut digests = BTreeMap::new();
     for (name, path) in files {
         let open = || File::open(&path).map_err(cannot(format!("read {}", path.display())));
-        let (file, mut read) = (open()?, 0);
+        let file = open()?;
+        let mut read = 0;
         let total = file.metadata().ok().map(|file| file.len());
         let hashed = Digest::of_stream(file, |bytes| {
             read += bytes.len() as u64;

@@ -53,10 +53,12 @@ impl Inspect {
         let mut options = settings::load_options(None, None)?;
         let memory = inspection.info.as_ref().filter(|_| count == 0).map(|info| {
             let context = self.context.min(info.trained_context);
-            (options.context, options.kv_cache) = (Some(context), self.kv_cache.unwrap_or(options.kv_cache));
+            options.context = Some(context);
+            options.kv_cache = self.kv_cache.unwrap_or(options.kv_cache);
             MemoryPlan::of(source, &options).map(|plan| Memory { context, total: plan.total(), plan })
         });
-        let (model, memory) = (self.model.display().to_string(), memory.transpose()?);
+        let model = self.model.display().to_string();
+        let memory = memory.transpose()?;
         let report = Report { model, runs: count == 0, inspection, memory };
         let text = match self.json {
             true => {

@@ -33,14 +33,18 @@ fn suite(name: &str, cases: &[Case]) -> String {
     let count = |wanted| {
         cases.iter().filter(|(_, verdict)| matches!(verdict, Some((found, _)) if *found == wanted)).count()
     };
-    let (name, tests, failures, skipped) = (escaped(name), cases.len(), count("failure"), count("skipped"));
+    let name = escaped(name);
+    let tests = cases.len();
+    let failures = count("failure");
+    let skipped = count("skipped");
     let mut xml = format!(
         "  <testsuite name=\"{name}\" tests=\"{tests}\" failures=\"{failures}\" skipped=\"{skipped}\">\n"
     );
     for (case, verdict) in cases {
         let inner =
             verdict.as_ref().map(|(element, why)| format!("<{element} message=\"{}\"/>", escaped(why)));
-        let (case, inner) = (escaped(case), inner.unwrap_or_default());
+        let case = escaped(case);
+        let inner = inner.unwrap_or_default();
         xml += &format!("    <testcase classname=\"{name}\" name=\"{case}\">{inner}</testcase>\n");
     }
     xml + "  </testsuite>\n"

@@ -41,7 +41,8 @@ fn table(title: &str, step: &StepTimes) -> String {
     let line = |KernelTime { name, dispatches, seconds, bytes, flops }: &KernelTime| {
         let rate =
             |amount: f64| if amount > 0.0 { format!("{:.1}", amount / seconds / 1e9) } else { "-".into() };
-        let (time, share) = (seconds * 1e3, 100.0 * seconds / all.seconds);
+        let time = seconds * 1e3;
+        let share = 100.0 * seconds / all.seconds;
         format!("{name:32}{dispatches:10}{time:10.3}{share:6.0}%{:>9}{:>9}\n", rate(*bytes), rate(*flops))
     };
     heading + &kernels.into_iter().chain([&all]).map(line).collect::<String>()

@@ -44,8 +44,8 @@ pub(super) fn stored(argument: &Path) -> Result<Option<Entry>, Failure> {
     match store.find(&name)? {
         Some(entry) => Ok(Some(entry)),
         None if name.hub_repository().is_some() => {
-            let (pull, mut bars) =
-                (Pull { name, insecure: false, rate: settings::pull_rate()? }, Bars::default());
+            let pull = Pull { name, insecure: false, rate: settings::pull_rate()? };
+            let mut bars = Bars::default();
             store.pull(&pull, &mut |progress| {
                 bars.show(progress);
                 Ok(())

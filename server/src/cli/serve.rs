@@ -28,7 +28,8 @@ pub(super) struct Serve {
 
 impl Serve {
     pub(super) fn run(self) -> Result<(), Failure> {
-        let (options, drain) = (self.placement.load_options()?, settings::drain_timeout()?);
+        let options = self.placement.load_options()?;
+        let drain = settings::drain_timeout()?;
         keel_engine::tools::validate(&options)?;
         let access = settings::access()?;
         let listener = listen()?;

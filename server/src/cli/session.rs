@@ -74,7 +74,9 @@ impl Session {
 
     /// Prints the answer as it comes, until it ends or is interrupted, and gives its text, and how it fell short.
     pub(super) fn answer(&self, route: &str, more: Value) -> Result<(String, Option<Failure>), Failure> {
-        let (mut output, mut answer, mut is_thinking) = (Wrapped::new(self.wraps), String::new(), false);
+        let mut output = Wrapped::new(self.wraps);
+        let mut answer = String::new();
+        let mut is_thinking = false;
         let ending = self.client.stream(route, &self.with(more), |line| {
             let said = line.get("message").unwrap_or(line);
             let (thinking, more) =

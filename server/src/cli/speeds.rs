@@ -68,7 +68,8 @@ impl Stopwatch {
     /// Loads the model with just the context that `sizes` need, and warms it up.
     pub(super) fn load(source: Source, mut options: LoadOptions, sizes: Sizes) -> Result<Self, Failure> {
         let needed = sizes.context();
-        (options.context, options.parallel) = (Some(needed), sizes.streams.or(options.parallel));
+        options.context = Some(needed);
+        options.parallel = sizes.streams.or(options.parallel);
         let started = Instant::now();
         let model = Model::load_with(source, &options)?;
         let stopwatch = Self { load_seconds: started.elapsed().as_secs_f64(), model, sizes };
@@ -102,7 +103,8 @@ impl Stopwatch {
     }
 
     pub(super) fn at_depth(&self, tokens: usize) -> Result<Depth, Failure> {
-        let (history, mut turns) = (self.random(tokens), Vec::new());
+        let history = self.random(tokens);
+        let mut turns = Vec::new();
         let cold_seconds = finish(self.start(history.clone(), 1, true)?)?.prompt_time.as_secs_f64();
         let decode = self.speed(self.sizes.decode, || {
             let prompt = [history.clone(), self.random(TURN_TOKENS)].concat();
@@ -134,8 +136,11 @@ impl Stopwatch {
 
     fn start(&self, prompt: Vec<u32>, answer_tokens: usize, reuses: bool) -> Result<Generation, Error> {
         let mut request = Request::new(Input::Tokens(prompt));
-        (request.max_tokens, request.ignore_end, request.reuse_prefix) = (Some(answer_tokens), true, reuses);
-        (request.sampling.temperature, request.speculate) = (0.0, false);
+        request.max_tokens = Some(answer_tokens);
+        request.ignore_end = true;
+        request.reuse_prefix = reuses;
+        request.sampling.temperature = 0.0;
+        request.speculate = false;
         self.model.generate(request)
     }
 }

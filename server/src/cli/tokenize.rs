@@ -40,7 +40,8 @@ impl Tokenize {
             return terminal::print(&tokenizer.detokenize(&ids)?);
         }
         let mut options = TokenizeOptions::default();
-        (options.add_special, options.parse_special) = (self.add_special, self.parse_special);
+        options.add_special = self.add_special;
+        options.parse_special = self.parse_special;
         terminal::print(&format!("{:?}\n", tokenizer.tokenize(&text, &options)))
     }
 }

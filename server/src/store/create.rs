@@ -102,7 +102,8 @@ impl Store {
         let mut layers = manifest.layers;
         layers.retain(|layer| layer.holds_weights() || layer.is(Kind::Adapter));
         for layer in &mut layers {
-            (layer.size, layer.from) = (self.adopt(&layer.digest)?, Some(stored.to_string()));
+            layer.size = self.adopt(&layer.digest)?;
+            layer.from = Some(stored.to_string());
         }
         Ok((layers, recipe, config))
     }
@@ -112,7 +113,8 @@ impl Store {
         report(Progress::status(if is_folder { "parsing safetensors" } else { "parsing GGUF" }))?;
         let mut layers = Vec::new();
         for (file, digest) in files {
-            let (mut name, size) = (checked(file)?, self.adopt(digest)?);
+            let mut name = checked(file)?;
+            let size = self.adopt(digest)?;
             let path = self.own.blob(digest);
             let mut magic = Vec::new();
             File::open(&path).and_then(|blob| blob.take(4).read_to_end(&mut magic)).map_err(disk(&path))?;
@@ -146,7 +148,8 @@ impl Store {
         report: Report<'_>,
     ) -> Result<Layer, StoreError> {
         let conversion = Conversion::new(self.own.source(name, weights))?.force(true);
-        let (status, task) = (format!("quantizing to {quantization}"), Digest::of(b"quantizing"));
+        let status = format!("quantizing to {quantization}");
+        let task = Digest::of(b"quantizing");
         let path = temporary(&self.own.blob(&task), Readers::Anyone)?.into_temp_path();
         let size = conversion.write(&path, Some(quantization), |written| {
             let reported = report(Progress::bytes(&status, &task, written.completed, written.total));

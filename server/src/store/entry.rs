@@ -28,7 +28,8 @@ pub struct Entry {
 
 impl Entry {
     pub(super) fn read(shelf: &Shelf, name: Name) -> Result<Self, StoreError> {
-        let (path, (manifest, bytes)) = (shelf.manifest_path(&name), shelf.manifest(&name)?);
+        let path = shelf.manifest_path(&name);
+        let (manifest, bytes) = shelf.manifest(&name)?;
         let only = |kind| match manifest.layers.iter().filter(|layer| layer.is(kind)).collect::<Vec<_>>()[..]
         {
             [layer] => Some(shelf.blob(&layer.digest)),

@@ -51,7 +51,8 @@ impl Digest {
         mut reader: impl Read,
         mut each: impl FnMut(&[u8]) -> io::Result<()>,
     ) -> io::Result<Self> {
-        let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 18]);
+        let mut hasher = Sha256::new();
+        let mut buffer = vec![0; 1 << 18];
         loop {
             match reader.read(&mut buffer)? {
                 0 => return Ok(Self::finish(hasher)),

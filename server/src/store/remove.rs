@@ -42,13 +42,15 @@ impl Store {
         if shelf.root != self.own.root {
             return Err(StoreError::ReadOnly { name: stored.to_string(), root: shelf.root.clone() });
         }
-        let (path, mut released) = (shelf.manifest_path(&stored), HashSet::new());
+        let path = shelf.manifest_path(&stored);
+        let mut released = HashSet::new();
         self.changing(|| {
             released.extend(shelf.manifest(&stored).iter().flat_map(|(_, bytes)| digests_in(bytes)));
             std::fs::remove_file(&path).map_err(disk(&path))
         })?;
         let free = || {
-            let (_lock, named) = (self.lock_alone()?, [self.own.named()?, self.replaced.named()?]);
+            let _lock = self.lock_alone()?;
+            let named = [self.own.named()?, self.replaced.named()?];
             released.retain(|digest| named.iter().all(|named| !named.contains(digest)));
             released.iter().try_for_each(|digest| remove(&self.own.blob(digest)))
         };
@@ -77,7 +79,8 @@ impl Store {
     /// Replaced models, and then blobs and partial downloads that no manifest names.
     pub fn unused(&self) -> Result<Vec<Unused>, StoreError> {
         let size = |path: &Path| path.metadata().map_or(0, |file| file.len());
-        let (mut counted, mut unused) = (self.own.named()?, Vec::new());
+        let mut counted = self.own.named()?;
+        let mut unused = Vec::new();
         for name in self.replaced.names().0 {
             let digests = digests_in(&self.replaced.manifest(&name)?.1)
                 .filter(|digest| counted.insert(digest.clone()))
@@ -139,7 +142,8 @@ impl Shelf {
     fn named(&self) -> Result<HashSet<Digest>, StoreError> {
         // A damaged manifest may have lost some.
         self.names().0.iter().try_for_each(|name| self.manifest(name).map(drop))?;
-        let (mut named, mut waiting) = (HashSet::new(), vec![(self.manifests.clone(), 0)]);
+        let mut named = HashSet::new();
+        let mut waiting = vec![(self.manifests.clone(), 0)];
         while let Some((path, depth)) = waiting.pop() {
             if !path.is_file() {
                 if depth == DEEPEST_MANIFEST {

@@ -41,7 +41,8 @@ impl Shelf {
 
     /// The names that can be seen, and an error if there may be others.
     pub(super) fn names(&self) -> (Vec<Name>, Option<StoreError>) {
-        let (manifests, mut failure) = (self.manifests.clone(), None);
+        let manifests = self.manifests.clone();
+        let mut failure = None;
         let mut paths = vec![manifests.clone()];
         for _ in ["host", "namespace", "model", "tag"] {
             let mut list = |folder: PathBuf| match children(&folder) {

@@ -112,8 +112,10 @@ async fn with_progress(
     body: &Body,
     work: impl FnOnce(&Store, Report<'_>) -> Result<(), StoreError> + Send + 'static,
 ) -> Reply {
-    let (streams, place) = (body.fields::<Fields>()?.stream != Some(false), server.take_place()?);
-    let ((sender, mut steps), server) = (unbounded_channel(), Arc::clone(server));
+    let streams = body.fields::<Fields>()?.stream != Some(false);
+    let place = server.take_place()?;
+    let (sender, mut steps) = unbounded_channel();
+    let server = Arc::clone(server);
     tokio::task::spawn_blocking(move || {
         let mut report = |progress| sender.send(Ok(progress)).map_err(|_| StoreError::Interrupted);
         let outcome = work(&server.catalog.store, &mut report);
@@ -176,7 +178,8 @@ pub(in crate::api) async fn has_blob(
     State(server): Shared,
     Path(text): Path<String>,
 ) -> Result<StatusCode, ApiError> {
-    let (digest, _place) = (digest(text)?, server.take_place()?);
+    let digest = digest(text)?;
+    let _place = server.take_place()?;
     let is_held = server.blocking(move |server| Ok(server.catalog.store.has_blob(&digest))).await?;
     Ok(if is_held { StatusCode::OK } else { StatusCode::NOT_FOUND })
 }
@@ -186,7 +189,8 @@ pub(in crate::api) async fn put_blob(
     Path(text): Path<String>,
     body: axum::body::Body,
 ) -> Result<StatusCode, ApiError> {
-    let (digest, _place) = (digest(text)?, server.take_place()?);
+    let digest = digest(text)?;
+    let _place = server.take_place()?;
     let pieces = stream::unfold(body.into_data_stream(), async |mut pieces| {
         let piece = match tokio::time::timeout(PATIENCE, pieces.next()).await {
             Ok(piece) => piece?.map_err(io::Error::other),

@@ -78,8 +78,9 @@ impl Turn {
     fn into_message(self) -> Result<Message, ApiError> {
         ApiError::refuse_if(!self.images.is_empty(), "images")?;
         let mut message = Message::new(self.role.to_lowercase(), self.content);
-        (message.thinking, message.tool_name, message.tool_call_id) =
-            (self.thinking, self.tool_name, self.tool_call_id);
+        message.thinking = self.thinking;
+        message.tool_name = self.tool_name;
+        message.tool_call_id = self.tool_call_id;
         message.tool_calls = wire::calls(&self.tool_calls)?;
         Ok(message)
     }

@@ -40,7 +40,8 @@ pub(in crate::api) async fn tags(State(server): Shared) -> Result<Json<Value>, A
 
 pub(in crate::api) async fn running(State(server): Shared) -> Json<Value> {
     let listed = |Loaded { entry, model, expires, .. }: &Loaded| {
-        let (mut listed, device) = (describe(entry), model.device());
+        let mut listed = describe(entry);
+        let device = model.device();
         listed["expires_at"] = timestamp(*expires);
         let bytes_on = |is_gpu: bool| -> u64 {
             device.placement.iter().filter(|part| part.is_gpu == is_gpu).map(|part| part.memory.total()).sum()
@@ -67,7 +68,8 @@ pub(in crate::api) async fn show(State(server): Shared, body: Body) -> Result<Js
 }
 
 fn card(entry: &Entry, verbose: bool) -> Result<Value, ApiError> {
-    let (recipe, given) = (&entry.recipe, entry.recipe.go_template(&entry.config)?);
+    let recipe = &entry.recipe;
+    let given = entry.recipe.go_template(&entry.config)?;
     let mut card = ModelCard::read(entry.source.clone(), given.as_ref(), verbose)?;
     card.metadata.retain(|key, _| key != "general.name" && key != "tokenizer.chat_template");
     card.metadata.insert("general.parameter_count".into(), card.info.parameters.into());

@@ -32,7 +32,8 @@ impl Replier {
 
     pub(super) fn empty(mut self, reason: &str) -> Response {
         let mut reply = self.write(&Part::default());
-        (reply["done"], reply["done_reason"]) = (true.into(), reason.into());
+        reply["done"] = true.into();
+        reply["done_reason"] = reason.into();
         Json(reply).into_response()
     }
 

@@ -31,8 +31,8 @@ pub(in crate::api) async fn tokenize(State(server): Shared, body: Body) -> Resul
             return Err(ApiError::bad_request(format!("content can have at most {LONGEST_CONTENT} bytes")));
         }
         let mut options = TokenizeOptions::default();
-        (options.add_special, options.parse_special) =
-            (fields.add_special, fields.parse_special != Some(false));
+        options.add_special = fields.add_special;
+        options.parse_special = fields.parse_special != Some(false);
         Ok(json!({ "model": fields.model, "tokens": tokenizer.tokenize(content, &options) }))
     })
     .await
@@ -50,7 +50,8 @@ async fn with_tokenizer(
     fields: Fields,
     work: fn(&Tokenizer, Fields) -> Result<Value, ApiError>,
 ) -> Result<Json<Value>, ApiError> {
-    let (entry, _place) = (server.entry(&fields.model).await?, server.take_place()?);
+    let entry = server.entry(&fields.model).await?;
+    let _place = server.take_place()?;
     let reply = server.blocking(move |server| {
         let tokenizer = match server.pool.peek(&entry) {
             Some(model) => model.tokenizer(),

@@ -48,7 +48,8 @@ impl Turn {
             super::message(&self.role, self.content.map(Content::into_text).transpose()?.unwrap_or_default());
         message.thinking = self.reasoning.unwrap_or(self.reasoning_content);
         message.tool_calls = wire::calls(&self.tool_calls)?;
-        (message.tool_name, message.tool_call_id) = (self.name, self.tool_call_id);
+        message.tool_name = self.name;
+        message.tool_call_id = self.tool_call_id;
         Ok(message)
     }
 }

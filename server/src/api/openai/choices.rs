@@ -75,8 +75,10 @@ pub(super) async fn respond(server: &Arc<Server>, body: &Body, ask: Ask, wording
     let mut choices = vec![Choice { is_streamed: fields.stream, ..Choice::default() }; fields.n.unwrap_or(1)];
     let count = choices.len();
     let mut write = move |index: usize, part: &Part| {
-        let (mut written, choice) = ((wording.choice)(part, &choices[index]), &mut choices[index]);
-        (choice.has_begun, choice.calls) = (true, choice.calls + part.calls.len());
+        let mut written = (wording.choice)(part, &choices[index]);
+        let choice = &mut choices[index];
+        choice.has_begun = true;
+        choice.calls += part.calls.len();
         let reason = part.summary.as_ref().map(wire::reason);
         written["index"] = index.into();
         written["finish_reason"] =

@@ -88,7 +88,8 @@ fn conversation(instructions: Option<&str>, input: &Value) -> Result<Vec<Message
 }
 
 pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
-    let (fields, target): (Fields, _) = (body.fields()?, wire::target(&body, super::DEFAULTS)?);
+    let fields: Fields = body.fields()?;
+    let target = wire::target(&body, super::DEFAULTS)?;
     let is_stateful =
         fields.previous_response_id.is_some() || !fields.conversation.is_null() || fields.background;
     ApiError::refuse_if(is_stateful, "stored responses; send the whole conversation as input")?;
@@ -191,7 +192,8 @@ impl Writer {
             }
             Ok((_, Event::ToolCall(call))) => {
                 self.close("completed");
-                let (id, arguments) = (wire::id("fc_"), json!(call.arguments).to_string());
+                let id = wire::id("fc_");
+                let arguments = json!(call.arguments).to_string();
                 let mut item = json!({
                     "id": id, "type": "function_call", "status": "in_progress", "call_id": call.id, "name": call.name, "arguments": "",
                 });
@@ -204,7 +206,8 @@ impl Writer {
                     "function_call_arguments.done",
                     json!({ "item_id": id, "name": call.name, "arguments": arguments }),
                 );
-                (item["status"], item["arguments"]) = ("completed".into(), arguments.into());
+                item["status"] = "completed".into();
+                item["arguments"] = arguments.into();
                 self.finish_item(item);
             }
             Ok((_, Event::Done(summary))) => self.finish(&summary),
@@ -285,7 +288,8 @@ impl Writer {
     }
 
     fn send(&mut self, name: &str, mut event: Value) {
-        (event["type"], event["sequence_number"]) = (format!("response.{name}").into(), self.sent.into());
+        event["type"] = format!("response.{name}").into();
+        event["sequence_number"] = self.sent.into();
         self.sent += 1;
         self.frames += &wire::named_event(&event);
     }

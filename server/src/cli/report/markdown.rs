@@ -15,10 +15,13 @@ const MEASURES: [(Measure, &str); 5] = [
 ];
 
 pub(super) fn page(records: &[Record]) -> String {
-    let (mut head, mut notes, mut profiles, mut steps) =
-        (String::new(), String::new(), String::new(), Vec::new());
+    let mut head = String::new();
+    let mut notes = String::new();
+    let mut profiles = String::new();
+    let mut steps = Vec::new();
     let (mut fixtures, mut speeds, mut kernels) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut examined, mut subject) = (None, None);
+    let mut examined = None;
+    let mut subject = None;
     for record in records {
         match record {
             Record::Machine { keel, time, system, processor, threads, memory } => {

@@ -37,7 +37,8 @@ impl Report {
         }
         let end = Instant::now() + self.minutes;
         speeds::catch_interrupts();
-        let (fixtures, bench) = (self.find_fixtures()?, self.find_peer()?);
+        let fixtures = self.find_fixtures()?;
+        let bench = self.find_peer()?;
         self.model.iter().try_for_each(|model| keel_engine::ModelInfo::read(model).map(drop))?;
         let listing = list_adapters(self.device.as_deref(), end)?;
         let Some(adapter) = listing.adapters.first().cloned() else {
@@ -52,7 +53,8 @@ impl Report {
             .output
             .clone()
             .unwrap_or_else(|| now.strftime("keel-report-%Y-%m-%d-%H%M%S").to_string().into());
-        let (mut journal, scratch) = (Journal::create(&folder)?, Scratch::new()?);
+        let mut journal = Journal::create(&folder)?;
+        let scratch = Scratch::new()?;
         for record in [describe_machine(now), Record::Adapters(listing), self.describe_subject(&adapter)] {
             journal.add(&record)?;
         }
@@ -191,7 +193,8 @@ impl Runner<'_> {
                     started + plan::allowance(&steps[index..], end.saturating_duration_since(started));
                 let failure = self.take(&step.action, deadline)?.err();
                 failure.iter().for_each(|failure| log::warn!("{} failed: {failure}", step.title));
-                let (title, seconds) = (step.title.clone(), started.elapsed().as_secs_f64());
+                let title = step.title.clone();
+                let seconds = started.elapsed().as_secs_f64();
                 self.journal.add(&Record::Step { title, seconds, failure })?;
             }
             // Two shapes at once would take twice the disk.
@@ -202,7 +205,8 @@ impl Runner<'_> {
 
     /// What a step's model needs, if the adapter has less room. That is no fault of the card's.
     fn shortage(&self, action: &Action) -> Option<String> {
-        let ((file, context), room) = (action.load()?, self.adapter.room?);
+        let (file, context) = action.load()?;
+        let room = self.adapter.room?;
         let options = settings::load_options(None, Some(context)).ok()?;
         let needed = MemoryPlan::of(&file.path, &options).ok()?.total();
         (needed > room)
@@ -220,7 +224,8 @@ impl Runner<'_> {
         let ended = match action {
             Action::Keel(work) => delegate(work, Some(&self.adapter.number.to_string()), deadline, &mut add),
             Action::Peer(file, sizes) => {
-                let (bench, is_new) = (self.bench.clone().unwrap_or_default(), self.peer.is_none());
+                let bench = self.bench.clone().unwrap_or_default();
+                let is_new = self.peer.is_none();
                 let peer = self.peer.take().map_or_else(|| Peer::on(&self.adapter, bench, deadline), Ok);
                 let peer = peer.inspect(|peer| {
                     if is_new {

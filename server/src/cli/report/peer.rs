@@ -94,7 +94,8 @@ impl Peer {
     ) -> Result<(), String> {
         let Sizes { prefill, decode, depth, streams, runs } = sizes;
         let mut add = |measure, runs: Vec<f64>, method: String| {
-            let (model, method) = (file.name.clone(), format!("{}, {method}", self.device));
+            let model = file.name.clone();
+            let method = format!("{}, {method}", self.device);
             add(Record::Speed(Timed {
                 model,
                 program: Program::LlamaCpp,
@@ -105,7 +106,8 @@ impl Peer {
             }));
         };
         let mut bench = |flags: String, of_prompt: Measure| {
-            let (mut command, mut results) = (self.loading(&self.bench, file), 0);
+            let mut command = self.loading(&self.bench, file);
+            let mut results = 0;
             child::run(command.args(format!("{flags} -r {runs} -o jsonl").split(' ')), deadline, |line| {
                 let Some(line) =
                     serde_json::from_str::<BenchLine>(line).ok().filter(|line| !line.samples_ts.is_empty())
@@ -139,8 +141,8 @@ impl Peer {
         if !batched.is_file() {
             return bench(format!("-fa 1 -p {streams} -n 0"), Measure::Batch);
         }
-        let (context, each_run) =
-            (streams * (decode + 1).next_multiple_of(256), vec![streams.to_string(); runs].join(","));
+        let context = streams * (decode + 1).next_multiple_of(256);
+        let each_run = vec![streams.to_string(); runs].join(",");
         let flags = format!("-c {context} -npp 1 -ntg {decode} -npl {each_run} --output-format jsonl");
         let mut speeds = Vec::new();
         let ended = child::run(self.loading(&batched, file).args(flags.split(' ')), deadline, |line| {

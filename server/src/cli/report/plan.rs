@@ -114,7 +114,9 @@ impl Plan {
     }
 
     fn add_speeds(&mut self, file: &ModelFile, asked: &Report, has_peer: bool) {
-        let (name, shallow, depth) = (&file.name, asked.sizes(), asked.depth as usize);
+        let name = &file.name;
+        let shallow = asked.sizes();
+        let depth = asked.depth as usize;
         let deep = Sizes { depth: Some(depth), streams: None, ..shallow };
         for (sizes, context, place) in [(shallow, shallow.prefill, ""), (deep, depth, " at depth")] {
             self.add(format!("{name}: Keel{place}"), 25.0, Action::Keel(Work::Speeds(file.clone(), sizes)));

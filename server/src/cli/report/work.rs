@@ -75,7 +75,8 @@ fn check_fixtures(
     mut options: LoadOptions,
 ) -> Result<(), Failure> {
     let tolerance = tools::hold_to_rung(rung, &mut options.device);
-    (options.device.cache, options.device.memory) = (Some(cache), Some(FIXTURE_BYTES));
+    options.device.cache = Some(cache);
+    options.device.memory = Some(FIXTURE_BYTES);
     let fixtures = Fixture::all_in(folder)?;
     let total = fixtures.len();
     for fixture in fixtures {
@@ -113,7 +114,8 @@ fn time(file: &ModelFile, sizes: Sizes, options: LoadOptions) -> Result<(), Fail
         if let Some(fault) = status.last_fault.filter(|_| status.faults > loaded.faults) {
             return Err(Failure::Other(format!("the device failed while it was timed: {fault}")));
         }
-        let (model, method) = (file.name.clone(), status.kernels.join(", "));
+        let model = file.name.clone();
+        let method = status.kernels.join(", ");
         emit(&Record::Speed(Timed {
             model,
             program: Program::Keel,
