@@ -80,7 +80,7 @@ pub struct Access {
 
 pub fn access() -> Result<Access, SettingError> {
     match (api_key(), switch("KEEL_REQUIRE_API_KEY")?) {
-        // As when a shell or a secret store had nothing to put there.
+        // The key is empty when a shell or a secret store had nothing to put there.
         (None, _) if std::env::var_os("KEEL_API_KEY").is_some() => Err(SettingError::EmptyKey),
         (None, true) => Err(SettingError::NoKey),
         (key, _) => Ok(Access { key, allows_remote_changes: switch("KEEL_ALLOW_REMOTE_CHANGES")? }),
@@ -97,7 +97,7 @@ fn switch(name: &str) -> Result<bool, SettingError> {
 }
 
 /// How many requests may be running or waiting to.
-pub fn places(options: &LoadOptions) -> Result<usize, SettingError> {
+pub fn max_requests(options: &LoadOptions) -> Result<usize, SettingError> {
     Ok(count("MAX_QUEUE")?.unwrap_or(512).saturating_add(keel_engine::tools::max_running(options)))
 }
 

@@ -113,7 +113,7 @@ impl Ask {
         Ok(request)
     }
 
-    /// In Ollama's words, which clients look for in order to ask again without the feature.
+    /// A refusal is in Ollama's words, which clients look for in order to ask again without the feature.
     fn check_features(
         &self,
         entry: &Entry,

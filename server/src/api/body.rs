@@ -14,14 +14,14 @@ use serde_json::Value;
 use super::Server;
 use super::error::ApiError;
 
-const LARGEST_BODY: usize = 32 << 20;
+const MAX_BODY_BYTES: usize = 32 << 20;
 /// A value takes some fifty times the memory of its shortest text.
 const MAX_VALUES: usize = 2_000_000;
 /// Other servers' ways to constrain an answer, and OpenAI's old way to offer tools.
 const FOREIGN_CONSTRAINTS: &str =
     "grammar json_schema guided_json guided_regex guided_choice guided_grammar structured_outputs functions";
-const LONGEST_MESSAGE: usize = 300;
-pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+const MAX_MESSAGE_BYTES: usize = 300;
+pub(super) const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(super) struct Body(Value);
 
@@ -35,12 +35,12 @@ impl FromRequest<Arc<Server>> for Body {
             header(CONTENT_ENCODING).is_some_and(|encoding| encoding.eq_ignore_ascii_case("zstd"));
         // A client that is waiting for leave to send is told at once. Another would not see the answer until it had sent all.
         let waits = parts.headers.contains_key("expect");
-        if waits && header(CONTENT_LENGTH).and_then(|length| length.parse().ok()) > Some(LARGEST_BODY) {
+        if waits && header(CONTENT_LENGTH).and_then(|length| length.parse().ok()) > Some(MAX_BODY_BYTES) {
             return Err(too_large());
         }
-        let bytes = tokio::time::timeout(PATIENCE, axum::body::to_bytes(body, LARGEST_BODY)).await;
+        let bytes = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_BODY_BYTES)).await;
         let late = |_| {
-            ApiError::new(StatusCode::REQUEST_TIMEOUT, format!("the request body took over {PATIENCE:?}"))
+            ApiError::new(StatusCode::REQUEST_TIMEOUT, format!("the request body took over {BODY_TIMEOUT:?}"))
         };
         let bytes = bytes.map_err(late)?.map_err(|_| too_large())?;
         server
@@ -70,16 +70,16 @@ impl Body {
 /// `within` is the path to `value`, for errors.
 pub(super) fn typed<T: DeserializeOwned>(value: &Value, within: &str) -> Result<T, ApiError> {
     serde_path_to_error::deserialize(value).map_err(|error| {
-        // It quotes the value, which may be as long as the body.
+        // The error quotes the value, which may be as long as the body.
         let mut message = format!("{within}{error}");
-        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         ApiError::bad_request(message)
     })
 }
 
 fn too_large() -> ApiError {
     let message = format!(
-        "the request body must be whole, and have at most {LARGEST_BODY} bytes and {MAX_VALUES} values"
+        "the request body must be whole, and have at most {MAX_BODY_BYTES} bytes and {MAX_VALUES} values"
     );
     ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
 }
@@ -91,10 +91,10 @@ fn unpack(bytes: &[u8]) -> Result<Vec<u8>, ApiError> {
         ruzstd::decoding::StreamingDecoder::new(bytes).map_err(|error| invalid(error.to_string()))?;
     let mut plain = Vec::new();
     decoder
-        .take(LARGEST_BODY as u64 + 1)
+        .take(MAX_BODY_BYTES as u64 + 1)
         .read_to_end(&mut plain)
         .map_err(|error| invalid(error.to_string()))?;
-    if plain.len() > LARGEST_BODY { Err(too_large()) } else { Ok(plain) }
+    if plain.len() > MAX_BODY_BYTES { Err(too_large()) } else { Ok(plain) }
 }
 
 fn parse(bytes: &[u8]) -> Result<Value, ApiError> {
@@ -145,7 +145,7 @@ fn survey(text: &mut [u8]) -> usize {
     values
 }
 
-/// It goes only into the protocols' own objects, never into a schema, arguments or options.
+/// The walk goes only into the protocols' own objects, never into a schema, arguments or options.
 fn normalise(value: &mut Value) {
     const OWN: [&str; 7] = ["messages", "input", "content", "tools", "tool_calls", "function", "system"];
     match value {

@@ -27,7 +27,7 @@ pub struct Server {
     pub(super) guard: Arc<Guard>,
     pub(super) metrics: Arc<Metrics>,
     /// A permit for each request that is running or waiting to.
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     /// These permits keep a burst of requests from starting a thread for each, since every thread keeps some memory.
     brief_work: Arc<Semaphore>,
     pub(super) pull_rate: Option<NonZeroU64>,
@@ -40,14 +40,14 @@ pub(super) type Shared = axum::extract::State<Arc<Server>>;
 impl Server {
     /// The caller must be inside the runtime.
     pub fn new(catalog: Catalog, options: LoadOptions, guard: Guard) -> Result<Arc<Self>, SettingError> {
-        let places = settings::places(&options)?;
+        let max_requests = settings::max_requests(&options)?;
         Ok(Arc::new(Self {
             catalog,
             is_draining: AtomicBool::new(false),
             pool: Pool::start(options, settings::keep_alive()?, settings::max_loaded_models()?),
             guard: Arc::new(guard),
             metrics: Arc::new(Metrics::new()),
-            places: Arc::new(Semaphore::new(places.min(Semaphore::MAX_PERMITS))),
+            permits: Arc::new(Semaphore::new(max_requests.min(Semaphore::MAX_PERMITS))),
             brief_work: Arc::new(Semaphore::new(
                 SPARE_THREADS + std::thread::available_parallelism().map_or(1, usize::from),
             )),
@@ -80,9 +80,9 @@ impl Server {
         Ok(found.ok_or_else(|| StoreError::Absent(model.into()))?)
     }
 
-    pub(super) fn take_place(&self) -> Result<OwnedSemaphorePermit, ApiError> {
+    pub(super) fn acquire_permit(&self) -> Result<OwnedSemaphorePermit, ApiError> {
         let message = "server busy, please try again; the queue is full, and KEEL_MAX_QUEUE sets its length";
-        Arc::clone(&self.places)
+        Arc::clone(&self.permits)
             .try_acquire_owned()
             .map_err(|_| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message))
     }

@@ -15,7 +15,7 @@ use crate::store::Entry;
 pub(super) struct Target {
     pub model: String,
     pub options: Given,
-    /// The protocol's own, for the options that neither the request nor the model sets.
+    /// The protocol's defaults, for the options that neither the request nor the model sets.
     pub defaults: Given,
     pub keep_alive: Option<KeepAlive>,
 }
@@ -24,18 +24,18 @@ pub(super) struct Target {
 pub(super) struct Held {
     pub entry: Entry,
     pub lease: Lease,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Target {
     pub(super) async fn hold(&self, server: &Arc<Server>) -> Result<(Held, Options), ApiError> {
         let entry = server.entry(&self.model).await?;
         let options = Options::merge([&self.defaults, &entry.recipe.parameters, &self.options])?;
-        let place = server.take_place()?;
+        let permit = server.acquire_permit()?;
         let lease = server
             .pool
             .lease(entry.clone(), options.for_loading(&server.pool.defaults), self.keep_alive)
             .await?;
-        Ok((Held { entry, lease, _place: place }, options))
+        Ok((Held { entry, lease, _permit: permit }, options))
     }
 }

@@ -20,7 +20,7 @@ use super::wire::{self, Texts};
 use super::{Reply, Server, Shared};
 
 const MAX_TEXTS: usize = 16_384;
-const LONGEST_TEXT: usize = 4 << 20;
+const MAX_TEXT_BYTES: usize = 4 << 20;
 /// A client that hangs up is noticed after this many texts.
 const TEXTS_AT_ONCE: usize = 16;
 
@@ -55,9 +55,9 @@ async fn compute<T: Send + 'static>(
     texts: Vec<String>,
     work: impl Fn(&Model, &[String]) -> keel_engine::Result<Vec<T>> + Clone + Send + 'static,
 ) -> Result<(Vec<T>, Duration), ApiError> {
-    if texts.len() > MAX_TEXTS || texts.iter().any(|text| text.len() > LONGEST_TEXT) {
+    if texts.len() > MAX_TEXTS || texts.iter().any(|text| text.len() > MAX_TEXT_BYTES) {
         return Err(ApiError::bad_request(format!(
-            "there can be at most {MAX_TEXTS} texts, of up to {LONGEST_TEXT} bytes each"
+            "there can be at most {MAX_TEXTS} texts, of up to {MAX_TEXT_BYTES} bytes each"
         )));
     }
     let started = Instant::now();
@@ -212,8 +212,8 @@ pub(super) async fn rerank(State(server): Shared, body: Body) -> Reply {
     }
     let Fields { query, documents, top_n, return_documents } = body.fields()?;
     let target = wire::target(&body, &[])?;
-    if query.len() > LONGEST_TEXT {
-        return Err(ApiError::bad_request(format!("query can have at most {LONGEST_TEXT} bytes")));
+    if query.len() > MAX_TEXT_BYTES {
+        return Err(ApiError::bad_request(format!("query can have at most {MAX_TEXT_BYTES} bytes")));
     }
     let texts: Vec<_> =
         documents.into_iter().map(|(Document::Bare(text) | Document::Wrapped { text })| text).collect();

@@ -17,7 +17,7 @@ use super::{Failure, cannot, resolve};
 use crate::modelfile::Modelfile;
 use crate::store::{Digest, Name, Progress};
 
-const LARGEST_MODELFILE: u64 = 16 << 20;
+const MAX_MODELFILE_BYTES: u64 = 16 << 20;
 
 /// Files, by the names that they have in their model.
 type Files = BTreeMap<String, PathBuf>;
@@ -89,7 +89,7 @@ impl Create {
         bars.follow(&client, "/api/create", &fields)
     }
 
-    /// With the folder that its paths start from.
+    /// The Modelfile, and the folder that its paths start from.
     fn modelfile(&self) -> Result<(Modelfile, PathBuf), Failure> {
         // Notepad adds the extension unasked.
         let usual =
@@ -98,7 +98,7 @@ impl Create {
             return Ok((Modelfile { from: vec![".".into()], ..Modelfile::default() }, PathBuf::new()));
         };
         let failed = |cause: &dyn std::fmt::Display| Failure::Other(format!("{}: {cause}", path.display()));
-        if path.metadata().is_ok_and(|file| file.len() > LARGEST_MODELFILE)
+        if path.metadata().is_ok_and(|file| file.len() > MAX_MODELFILE_BYTES)
             || resolve::has_weights_extension(&path)
         {
             return Err(failed(&"this is not a Modelfile; name the weights in one, after FROM"));

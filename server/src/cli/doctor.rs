@@ -114,7 +114,7 @@ pub(super) fn describe_adapter(adapter: &AdapterReport) -> String {
     text + "  * chosen. Error is relative to the result's size. G/s is billions of multiply-adds or values a second.\n\n"
 }
 
-/// Its memory, its matrices, and whatever else is not the same for every adapter.
+/// The adapter's memory, its matrices, and whatever else is not the same for every adapter.
 fn remarks(adapter: &AdapterReport) -> Vec<String> {
     let shared = if adapter.shares_memory { ", shared with the CPU" } else { "" };
     let mut remarks =

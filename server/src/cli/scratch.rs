@@ -19,7 +19,7 @@ pub(super) struct Scratch {
 }
 
 impl Scratch {
-    /// It first removes the gigabytes that any killed run left behind.
+    /// First removes the gigabytes that any killed run left behind.
     pub(super) fn new() -> Result<Self, Failure> {
         let cache = crate::settings::home()?.join("cache");
         for entry in cache.read_dir().into_iter().flatten().flatten() {

@@ -39,7 +39,7 @@ impl Serve {
         catalog.store.close_conversations();
         catalog.store.announce();
         // Every request in the queue may be holding a thread, as an upload does.
-        let threads = settings::places(&options)?.saturating_add(SPARE_THREADS).min(1 << 20);
+        let threads = settings::max_requests(&options)?.saturating_add(SPARE_THREADS).min(1 << 20);
         let runtime =
             tokio::runtime::Builder::new_multi_thread().max_blocking_threads(threads).enable_all().build();
         let runtime = runtime.map_err(cannot("start the server"))?;
@@ -89,7 +89,7 @@ async fn serve(listener: TcpListener, server: Arc<Server>, drain: Duration) -> i
     server.catalog.given.iter().for_each(|entry| log::info!("serving {}", entry.name));
     log::info!("listening on http://{}", listener.local_addr()?);
     listener.set_nonblocking(true)?;
-    // Without this, a token could wait for the next one to fill its packet.
+    // With Nagle's algorithm, a token could wait for the next one to fill its packet.
     let listener =
         tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| drop(stream.set_nodelay(true)));
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();

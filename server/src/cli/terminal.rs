@@ -7,13 +7,13 @@ use console::{Term, measure_text_width};
 use super::{Failure, cannot};
 pub(super) use crate::logging::harmless;
 
-const LONGEST_INPUT: u64 = 32 << 20;
+const MAX_INPUT_BYTES: u64 = 32 << 20;
 
 pub(super) fn read_input() -> Result<Vec<u8>, Failure> {
     let mut input = Vec::new();
-    io::stdin().take(LONGEST_INPUT + 1).read_to_end(&mut input).map_err(cannot("read standard input"))?;
-    if input.len() as u64 > LONGEST_INPUT {
-        return Err(Failure::Other(format!("standard input has over {LONGEST_INPUT} bytes; send less")));
+    io::stdin().take(MAX_INPUT_BYTES + 1).read_to_end(&mut input).map_err(cannot("read standard input"))?;
+    if input.len() as u64 > MAX_INPUT_BYTES {
+        return Err(Failure::Other(format!("standard input has over {MAX_INPUT_BYTES} bytes; send less")));
     }
     Ok(input)
 }

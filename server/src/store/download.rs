@@ -21,7 +21,7 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(60);
 pub(super) struct Download<'a> {
     pub label: &'a str,
     pub size: u64,
-    /// Small files on Hugging Face are listed without one.
+    /// Small files on Hugging Face are listed without a digest.
     pub digest: Option<&'a Digest>,
     /// Names these exact contents, so that only their own partial file is resumed.
     pub identity: &'a str,

@@ -8,7 +8,7 @@ const DEFAULT_HOST: &str = "registry.ollama.ai";
 const DEFAULT_NAMESPACE: &str = "library";
 const DEFAULT_TAG: &str = "latest";
 const HUB_HOST: &str = "hf.co";
-const LONGEST_PART: usize = 96;
+const MAX_PART_BYTES: usize = 96;
 
 #[derive(Clone, Debug)]
 pub struct Name {
@@ -45,8 +45,8 @@ impl Name {
                 && part.chars().all(|character| is_word(character) || marks.contains(character))
         };
         let is_valid = valid(host, "-.:", folder::MAX_BYTES)
-            && valid(namespace, if host == HUB_HOST { "-." } else { "-" }, LONGEST_PART)
-            && [model, tag].iter().all(|part| valid(part, "-.", LONGEST_PART));
+            && valid(namespace, if host == HUB_HOST { "-." } else { "-" }, MAX_PART_BYTES)
+            && [model, tag].iter().all(|part| valid(part, "-.", MAX_PART_BYTES));
         (is_valid && folder::spell(host, folder::HERE).len() <= folder::MAX_BYTES).then(|| Self {
             host: host.into(),
             namespace: namespace.into(),
@@ -59,7 +59,7 @@ impl Name {
     pub fn from_stem(stem: &str) -> Self {
         let kept = |character: char| character.is_ascii_alphanumeric() || "-._".contains(character);
         let model = stem.replace(|character| !kept(character), "-");
-        let model: String = model.trim_matches(['-', '.']).chars().take(LONGEST_PART).collect();
+        let model: String = model.trim_matches(['-', '.']).chars().take(MAX_PART_BYTES).collect();
         Self {
             host: DEFAULT_HOST.into(),
             namespace: DEFAULT_NAMESPACE.into(),
@@ -70,7 +70,7 @@ impl Name {
 
     /// The same model, with `ending` after its tag.
     pub(super) fn ending_in(&self, ending: &str) -> Self {
-        let start = &self.tag[..self.tag.len().min(LONGEST_PART - ending.len())];
+        let start = &self.tag[..self.tag.len().min(MAX_PART_BYTES - ending.len())];
         Self { tag: [start, ending].concat(), ..self.clone() }
     }
 
@@ -82,7 +82,7 @@ impl Name {
         self.host.eq_ignore_ascii_case(DEFAULT_HOST)
     }
 
-    /// With every part, as Ollama writes it in some errors.
+    /// The name with every part, as Ollama writes it in some errors.
     pub fn in_full(&self) -> String {
         format!("{}:{}", self.parts()[..3].join("/"), self.tag)
     }

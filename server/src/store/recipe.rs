@@ -50,7 +50,7 @@ impl Recipe {
         Ok(recipe)
     }
 
-    /// The contents of its layers.
+    /// The contents of the recipe's layers.
     pub(super) fn contents(&self) -> Vec<(Kind, Vec<u8>)> {
         let texts = [(Kind::Template, &self.template), (Kind::System, &self.system)].into_iter();
         let texts = texts.chain(self.licenses.iter().map(|license| (Kind::License, license)));

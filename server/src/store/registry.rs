@@ -16,7 +16,7 @@ use super::remote::{Remote, refusal};
 use super::{Name, Progress, Report, Store, StoreError, retry};
 use crate::http::causes;
 
-const LARGEST_REPLY: u64 = 4 << 20;
+const MAX_REPLY_BYTES: u64 = 4 << 20;
 
 struct Registry {
     remote: Remote,
@@ -122,6 +122,6 @@ impl Registry {
 
 fn body(response: Response) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
-    response.take(LARGEST_REPLY).read_to_end(&mut bytes).map_err(|error| causes(&error))?;
+    response.take(MAX_REPLY_BYTES).read_to_end(&mut bytes).map_err(|error| causes(&error))?;
     Ok(bytes)
 }

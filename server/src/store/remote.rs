@@ -13,7 +13,7 @@ use crate::environment::variable;
 use crate::http::{OLLAMA_VERSION, causes, choose_cryptography};
 
 /// The longest wait for a connection, or for more of a body, unless `HF_HUB_DOWNLOAD_TIMEOUT` says.
-const PATIENCE_SECONDS: u32 = 30;
+const TIMEOUT_SECONDS: u32 = 30;
 const MAX_REDIRECTS: usize = 10;
 
 #[derive(Clone)]
@@ -35,11 +35,11 @@ impl Remote {
 
     pub(super) fn at(mut base: Url) -> Result<Self, String> {
         choose_cryptography();
-        let patience = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
+        let timeout = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
         // Ollama's registry reads the version, to refuse models that are too new for it.
         let agent = format!("ollama/{OLLAMA_VERSION} keel/{}", env!("CARGO_PKG_VERSION"));
         let client = Client::builder().user_agent(agent).redirect(Policy::none());
-        let client = client.timeout(Duration::from_secs(patience.unwrap_or(PATIENCE_SECONDS).into())).build();
+        let client = client.timeout(Duration::from_secs(timeout.unwrap_or(TIMEOUT_SECONDS).into())).build();
 
         let login = format!("{}:{}", base.username(), base.password().unwrap_or_default());
         let _ = (base.set_username(""), base.set_password(None));

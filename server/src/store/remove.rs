@@ -16,7 +16,7 @@ use super::{Digest, Name, Store, StoreError, disk};
 const PARTIAL_GRACE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// Manifests lie four deep. The rest is for those that were moved, and the end is for links that lead in a circle.
 const DEEPEST_MANIFEST: usize = 12;
-const LARGEST_MANIFEST: u64 = 16 << 20;
+const MAX_MANIFEST_BYTES: u64 = 16 << 20;
 
 /// Something in the store that no listed model needs.
 #[derive(Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Unused {
     /// A replaced model's name, or a file's.
     pub name: String,
     pub kind: UnusedKind,
-    /// What removing it frees, beyond those before it.
+    /// The bytes that removing this item frees, beyond the items before it.
     pub size: u64,
 }
 
@@ -153,7 +153,7 @@ impl Shelf {
                     });
                 }
                 waiting.extend(listed(&path)?.into_iter().map(|inner| (inner, depth + 1)));
-            } else if path.metadata().map_err(disk(&path))?.len() <= LARGEST_MANIFEST {
+            } else if path.metadata().map_err(disk(&path))?.len() <= MAX_MANIFEST_BYTES {
                 named.extend(digests_in(&std::fs::read(&path).map_err(disk(&path))?));
             }
         }

@@ -25,7 +25,7 @@ impl Shelf {
         self.root.join("blobs")
     }
 
-    /// Where it is, or else where it belongs. A store that came from Windows keeps its spellings elsewhere too.
+    /// Where the manifest is, or else where it belongs. A store that came from Windows keeps its spellings elsewhere too.
     pub(super) fn manifest_path(&self, name: &Name) -> PathBuf {
         let spelled = |rules| {
             name.parts()

@@ -18,7 +18,7 @@ use serde_json::json;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use crate::api::body::{Body, PATIENCE};
+use crate::api::body::{BODY_TIMEOUT, Body};
 use crate::api::error::ApiError;
 use crate::api::model_name::name;
 use crate::api::options::{Given, Options};
@@ -113,13 +113,13 @@ async fn with_progress(
     work: impl FnOnce(&Store, Report<'_>) -> Result<(), StoreError> + Send + 'static,
 ) -> Reply {
     let streams = body.fields::<Fields>()?.stream != Some(false);
-    let place = server.take_place()?;
+    let permit = server.acquire_permit()?;
     let (sender, mut steps) = unbounded_channel();
     let server = Arc::clone(server);
     tokio::task::spawn_blocking(move || {
         let mut report = |progress| sender.send(Ok(progress)).map_err(|_| StoreError::Interrupted);
         let outcome = work(&server.catalog.store, &mut report);
-        drop((sender.send(outcome.map(|()| Progress::status("success")).map_err(ApiError::from)), place));
+        drop((sender.send(outcome.map(|()| Progress::status("success")).map_err(ApiError::from)), permit));
     });
     let mut latest = steps.recv().await.ok_or(StoreError::Interrupted)??;
     if !streams {
@@ -179,7 +179,7 @@ pub(in crate::api) async fn has_blob(
     Path(text): Path<String>,
 ) -> Result<StatusCode, ApiError> {
     let digest = digest(text)?;
-    let _place = server.take_place()?;
+    let _permit = server.acquire_permit()?;
     let is_held = server.blocking(move |server| Ok(server.catalog.store.has_blob(&digest))).await?;
     Ok(if is_held { StatusCode::OK } else { StatusCode::NOT_FOUND })
 }
@@ -190,9 +190,9 @@ pub(in crate::api) async fn put_blob(
     body: axum::body::Body,
 ) -> Result<StatusCode, ApiError> {
     let digest = digest(text)?;
-    let _place = server.take_place()?;
+    let _permit = server.acquire_permit()?;
     let pieces = stream::unfold(body.into_data_stream(), async |mut pieces| {
-        let piece = match tokio::time::timeout(PATIENCE, pieces.next()).await {
+        let piece = match tokio::time::timeout(BODY_TIMEOUT, pieces.next()).await {
             Ok(piece) => piece?.map_err(io::Error::other),
             Err(late) => Err(late.into()),
         };

@@ -63,7 +63,7 @@ pub(in crate::api) async fn show(State(server): Shared, body: Body) -> Result<Js
     }
     let Fields { verbose } = body.fields()?;
     let entry = server.entry(&super::manage::model(&body)?).await?;
-    let _place = server.take_place()?;
+    let _permit = server.acquire_permit()?;
     server.blocking(move |_| card(&entry, verbose).map(Json)).await
 }
 

@@ -17,7 +17,7 @@ pub(super) enum Form {
 }
 
 pub(super) struct Replier {
-    /// As the request spelled it.
+    /// The model's name, as the request spelled it.
     model: String,
     form: Form,
     calls: usize,

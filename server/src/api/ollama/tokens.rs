@@ -12,7 +12,7 @@ use crate::api::body::Body;
 use crate::api::error::ApiError;
 use crate::api::{Server, Shared};
 
-const LONGEST_CONTENT: usize = 8 << 20;
+const MAX_CONTENT_BYTES: usize = 8 << 20;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -27,8 +27,8 @@ struct Fields {
 pub(in crate::api) async fn tokenize(State(server): Shared, body: Body) -> Result<Json<Value>, ApiError> {
     with_tokenizer(&server, body.fields()?, |tokenizer, fields| {
         let content = fields.content.as_ref().ok_or_else(|| ApiError::bad_request("content is required"))?;
-        if content.len() > LONGEST_CONTENT {
-            return Err(ApiError::bad_request(format!("content can have at most {LONGEST_CONTENT} bytes")));
+        if content.len() > MAX_CONTENT_BYTES {
+            return Err(ApiError::bad_request(format!("content can have at most {MAX_CONTENT_BYTES} bytes")));
         }
         let mut options = TokenizeOptions::default();
         options.add_special = fields.add_special;
@@ -51,7 +51,7 @@ async fn with_tokenizer(
     work: fn(&Tokenizer, Fields) -> Result<Value, ApiError>,
 ) -> Result<Json<Value>, ApiError> {
     let entry = server.entry(&fields.model).await?;
-    let _place = server.take_place()?;
+    let _permit = server.acquire_permit()?;
     let reply = server.blocking(move |server| {
         let tokenizer = match server.pool.peek(&entry) {
             Some(model) => model.tokenizer(),

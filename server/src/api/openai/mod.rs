@@ -64,7 +64,7 @@ fn message(role: &str, content: String) -> Message {
     }
 }
 
-/// From a `response_format`, or from the flat `text.format` of `/v1/responses`.
+/// The schema of a `response_format`, or of the flat `text.format` of `/v1/responses`.
 fn schema(format: &Value) -> Result<Option<Value>, ApiError> {
     let given =
         [&format["json_schema"]["schema"], &format["schema"]].into_iter().find(|schema| !schema.is_null());

@@ -15,7 +15,7 @@ use crate::cli::speeds::{Sizes, median};
 
 pub(super) struct Peer {
     bench: PathBuf,
-    /// Its name for the adapter, such as `Vulkan0`.
+    /// llama.cpp's name for the adapter, such as `Vulkan0`.
     pub device: String,
     is_software: bool,
 }
@@ -46,7 +46,7 @@ pub(super) fn find_in(place: &Path) -> Option<PathBuf> {
 }
 
 impl Peer {
-    /// It is never timed on another device than `adapter`, nor on the CPU that it falls back to in silence.
+    /// llama.cpp is never timed on another device than `adapter`, nor on the CPU that it falls back to in silence.
     pub(super) fn on(adapter: &AdapterReport, bench: PathBuf, deadline: Instant) -> Result<Self, String> {
         let mut peer = Self { bench, device: String::new(), is_software: adapter.is_software };
         let mut listed = Vec::new();
@@ -66,7 +66,7 @@ impl Peer {
 
     fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
-        // It passes over a software adapter unless that is named, and is fastest there without matrices.
+        // llama.cpp passes over a software adapter unless that is named, and is fastest there without matrices.
         let settings = [
             ("GGML_VK_VISIBLE_DEVICES", "0"),
             ("GGML_VK_DISABLE_COOPMAT", "1"),

@@ -12,7 +12,7 @@ use crate::cli::speeds::Sizes;
 
 const SHAPES: [&str; 2] = ["codellama-7b:Q4_0", "llama3.2-3b:Q4_K_M"];
 /// A step may take this many times its share, since most take less and leave the rest to those after them.
-const OVERDRAFT: f64 = 2.5;
+const MAX_OVERRUN: f64 = 2.5;
 
 #[derive(Default)]
 pub(super) struct Plan {
@@ -26,7 +26,7 @@ pub(super) struct Step {
     pub action: Action,
     /// A file that no later step needs.
     pub frees: Option<PathBuf>,
-    /// Roughly its seconds on an ordinary card.
+    /// Roughly the seconds that the step takes on an ordinary card.
     weight: f64,
 }
 
@@ -136,5 +136,5 @@ impl Plan {
 pub(super) fn allowance(steps: &[Step], left: Duration) -> Duration {
     let all: f64 = steps.iter().map(|step| step.weight).sum();
     let share = steps.first().map_or(1.0, |step| step.weight / all);
-    left.mul_f64((OVERDRAFT * share).min(f64::midpoint(share, 1.0)))
+    left.mul_f64((MAX_OVERRUN * share).min(f64::midpoint(share, 1.0)))
 }

@@ -15,7 +15,7 @@ pub(super) enum Record {
         threads: usize,
         memory: u64,
     },
-    /// Those that the device list allows, before any is tested.
+    /// The adapters that the device list allows, before any is tested.
     Adapters(Report),
     /// The adapter that the rest is about, and how it is measured.
     Subject {

@@ -32,7 +32,7 @@ pub(super) enum Work {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct ModelFile {
-    /// Its shape, or its file's name.
+    /// The model's shape, or its file's name.
     pub name: String,
     pub path: PathBuf,
 }
