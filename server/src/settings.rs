@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use keel_engine::{DeviceOptions, KvCache, LoadOptions, WorkerCommand};
 
 use crate::environment::{either, variable};
@@ -48,8 +49,7 @@ fn count(suffix: &str) -> Result<Option<usize>, SettingError> {
 }
 
 pub fn home() -> Result<PathBuf, SettingError> {
-    let chosen = std::env::var_os("KEEL_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-    chosen.or_else(|| Some(std::env::home_dir()?.join(".keel"))).ok_or(SettingError::NoHome)
+    keel_engine::tools::home().ok_or(SettingError::NoHome)
 }
 
 pub fn store() -> Result<Store, SettingError> {
@@ -80,7 +80,7 @@ pub struct Access {
 
 pub fn access() -> Result<Access, SettingError> {
     match (api_key(), switch("KEEL_REQUIRE_API_KEY")?) {
-        // As when a shell or a secret store had nothing to put there.
+        // The key is empty when a shell or a secret store had nothing to put there.
         (None, _) if std::env::var_os("KEEL_API_KEY").is_some() => Err(SettingError::EmptyKey),
         (None, true) => Err(SettingError::NoKey),
         (key, _) => Ok(Access { key, allows_remote_changes: switch("KEEL_ALLOW_REMOTE_CHANGES")? }),
@@ -97,8 +97,8 @@ fn switch(name: &str) -> Result<bool, SettingError> {
 }
 
 /// How many requests may be running or waiting to.
-pub fn places(options: &LoadOptions) -> Result<usize, SettingError> {
-    Ok(count("MAX_QUEUE")?.unwrap_or(512).saturating_add(options.running()))
+pub fn max_requests(options: &LoadOptions) -> Result<usize, SettingError> {
+    Ok(count("MAX_QUEUE")?.unwrap_or(512).saturating_add(keel_engine::tools::max_running(options)))
 }
 
 pub fn drain_timeout() -> Result<Duration, SettingError> {
@@ -110,11 +110,8 @@ pub fn pull_rate() -> Result<Option<NonZeroU64>, SettingError> {
 }
 
 pub fn parse_rate(text: &str) -> Option<NonZeroU64> {
-    let text = text.to_ascii_uppercase();
-    let text = text.trim_end_matches("/S").trim_end_matches('B');
-    let units = [("K", 1e3), ("M", 1e6), ("G", 1e9), ("", 1.0)];
-    let (number, unit) = units.iter().find_map(|(name, unit)| Some((text.strip_suffix(name)?, unit)))?;
-    NonZeroU64::new((number.trim().parse::<f64>().ok()? * unit) as u64)
+    let size: ByteSize = text.to_ascii_lowercase().trim_end_matches("/s").trim().parse().ok()?;
+    NonZeroU64::new(size.as_u64())
 }
 
 /// Devices are driven in a child process, so that a driver's crash is survived.
@@ -159,8 +156,8 @@ pub fn keep_alive() -> Result<KeepAlive, SettingError> {
 
 /// Where a client finds the server. None for port 0, which only asks for any free port.
 pub fn server_url() -> Result<Option<String>, SettingError> {
-    let ((host, port), text) =
-        (listen_address()?, setting("HOST", "", |text| Some(text.to_string()))?.unwrap_or_default());
+    let (host, port) = listen_address()?;
+    let text = setting("HOST", "", |text| Some(text.to_string()))?.unwrap_or_default();
     let (scheme, rest) = text.split_once("://").unwrap_or(("http", &text));
     let host = match host.as_str() {
         "0.0.0.0" => DEFAULT_HOST.into(),
@@ -197,6 +194,12 @@ fn parse_address(text: &str) -> Option<(String, u16)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn rates_are_in_decimal_units() {
+        let rates = ["300", "2K", "1.5 mb/s", "1G", "0", "fast"].map(|text| parse_rate(text).map(u64::from));
+        assert_eq!(rates, [Some(300), Some(2000), Some(1_500_000), Some(1_000_000_000), None, None]);
+    }
 
     #[test]
     fn addresses_are_read_as_ollama_reads_them() {

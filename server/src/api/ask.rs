@@ -5,27 +5,16 @@ use std::time::Instant;
 
 use keel_engine::{Input, Message, Model, Overflow, Request, Task, Template, Think, Tool, ToolChoice};
 use serde_json::Value;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::Server;
 use super::answer::Answer;
 use super::error::ApiError;
-use super::options::{Given, Options};
-use crate::pool::{KeepAlive, Lease};
+use super::options::Options;
+use super::target::{Held, Target};
 use crate::store::{Entry, Recipe};
 
 const MAX_ALTERNATIVES: usize = 20;
 const MAX_CHOICES: usize = 128;
-
-/// Which model to ask, and how to load it.
-#[derive(Default)]
-pub(super) struct Target {
-    pub model: String,
-    pub options: Given,
-    /// The protocol's own, for the options that neither the request nor the model sets.
-    pub defaults: Given,
-    pub keep_alive: Option<KeepAlive>,
-}
 
 #[derive(Default)]
 pub(super) struct Ask {
@@ -68,30 +57,11 @@ impl Default for Prompt {
     }
 }
 
-/// A loaded model, held for one request.
-pub(super) struct Held {
-    pub entry: Entry,
-    pub lease: Lease,
-    _place: OwnedSemaphorePermit,
-}
-
-impl Target {
-    pub(super) async fn hold(&self, server: &Arc<Server>) -> Result<(Held, Options), ApiError> {
-        let entry = server.entry(&self.model).await?;
-        let options = Options::merge([&self.defaults, &entry.recipe.parameters, &self.options])?;
-        let place = server.take_place()?;
-        let lease = server
-            .pool
-            .lease(entry.clone(), options.for_loading(&server.pool.defaults), self.keep_alive)
-            .await?;
-        Ok((Held { entry, lease, _place: place }, options))
-    }
-}
-
 impl Ask {
     /// Returns with the first event, so that an error before it can still have a status of its own.
     pub(super) async fn answer(self, server: &Arc<Server>) -> Result<Answer, ApiError> {
-        let (started, choices) = (Instant::now(), self.choices.unwrap_or(1));
+        let started = Instant::now();
+        let choices = self.choices.unwrap_or(1);
         if !(1..=MAX_CHOICES).contains(&choices) {
             return Err(ApiError::bad_request(format!("n must be between 1 and {MAX_CHOICES}")));
         }
@@ -102,7 +72,8 @@ impl Ask {
     /// The text that the model would be given, and its count of tokens.
     pub(super) async fn render(self, server: &Arc<Server>) -> Result<(String, usize), ApiError> {
         let (held, request) = self.prepare(server).await?;
-        let (text, tokens) = server.blocking(move |_| Ok(held.lease.model.render(&request)?)).await?;
+        let (text, tokens) =
+            server.blocking(move |_| Ok(keel_engine::tools::render(&held.lease.model, &request)?)).await?;
         Ok((text, tokens.len()))
     }
 
@@ -126,9 +97,11 @@ impl Ask {
         self.check_features(entry, model, template.as_ref())?;
         let mut request = self.prompt.into_request(&entry.recipe);
         request.template = template;
-        (request.schema, request.think) = (self.schema, self.think);
-        (request.tools, request.tool_choice, request.parallel_tool_calls) =
-            (self.tools, self.tool_choice, !self.one_call);
+        request.schema = self.schema;
+        request.think = self.think;
+        request.tools = self.tools;
+        request.tool_choice = self.tool_choice;
+        request.parallel_tool_calls = !self.one_call;
         request.logprobs = self.logprobs.then_some(self.top_logprobs);
         request.sampling.logit_bias = self.logit_bias;
         request.overflow = match (self.drops_turns, self.cuts_tokens) {
@@ -140,7 +113,7 @@ impl Ask {
         Ok(request)
     }
 
-    /// In Ollama's words, which clients look for in order to ask again without the feature.
+    /// A refusal is in Ollama's words, which clients look for in order to ask again without the feature.
     fn check_features(
         &self,
         entry: &Entry,

@@ -6,11 +6,12 @@ use std::io::Read;
 use std::num::NonZeroU64;
 use std::ops::ControlFlow;
 
+use keel_engine::tools::model_files::{self, TOKENIZER_JSON};
 use keel_engine::{Conversion, Quantization};
 
+use super::json::read_json;
 use super::manifest::{Kind, Layer};
 use super::privacy::Readers;
-use super::shelf::read_json;
 use super::write::temporary;
 use super::{Config, Digest, Name, Progress, Pull, Recipe, Report, Store, StoreError, disk};
 
@@ -101,32 +102,35 @@ impl Store {
         let mut layers = manifest.layers;
         layers.retain(|layer| layer.holds_weights() || layer.is(Kind::Adapter));
         for layer in &mut layers {
-            (layer.size, layer.from) = (self.adopt(&layer.digest)?, Some(stored.to_string()));
+            layer.size = self.adopt(&layer.digest)?;
+            layer.from = Some(stored.to_string());
         }
         Ok((layers, recipe, config))
     }
 
     fn import(&self, files: &BTreeMap<String, Digest>, report: Report<'_>) -> Result<Vec<Layer>, StoreError> {
-        let is_folder = files.keys().any(|file| file.ends_with(".safetensors"));
+        let is_folder = files.keys().any(|file| model_files::is_safetensors(file));
         report(Progress::status(if is_folder { "parsing safetensors" } else { "parsing GGUF" }))?;
         let mut layers = Vec::new();
         for (file, digest) in files {
-            let (mut name, size) = (checked(file)?, self.adopt(digest)?);
+            let mut name = checked(file)?;
+            let size = self.adopt(digest)?;
             let path = self.own.blob(digest);
             let mut magic = Vec::new();
             File::open(&path).and_then(|blob| blob.take(4).read_to_end(&mut magic)).map_err(disk(&path))?;
             // A lone file is taken for a GGUF whatever it holds, so that the diagnosis says what it is.
-            let is_gguf = !is_folder && (magic == b"GGUF" || name.ends_with(".gguf") || files.len() == 1);
-            if is_gguf && files.len() > 1 && name.contains("mmproj") {
+            let is_gguf = !is_folder && (magic == b"GGUF" || model_files::is_gguf(&name) || files.len() == 1);
+            if is_gguf && files.len() > 1 && model_files::is_projector(&name) {
                 report(Progress::status(format!(
                     "warning: {name} is left out, because Keel does not take images"
                 )))?;
             } else if is_gguf {
                 name = name.rsplit('/').next().unwrap_or_default().into();
-                let name = Some(name)
-                    .filter(|name| name.contains("-of-") || (files.len() > 1 && name.ends_with(".gguf")));
+                let name = Some(name).filter(|name| {
+                    model_files::part_stem(name).is_some() || (files.len() > 1 && model_files::is_gguf(name))
+                });
                 layers.push(Layer { name, ..Layer::new(Kind::Model, digest.clone(), size) });
-            } else if is_folder || name == "tokenizer.json" {
+            } else if is_folder || name == TOKENIZER_JSON {
                 layers.push(Layer { name: Some(name), ..Layer::new(Kind::File, digest.clone(), size) });
             }
         }
@@ -144,7 +148,8 @@ impl Store {
         report: Report<'_>,
     ) -> Result<Layer, StoreError> {
         let conversion = Conversion::new(self.own.source(name, weights))?.force(true);
-        let (status, task) = (format!("quantizing to {quantization}"), Digest::of(b"quantizing"));
+        let status = format!("quantizing to {quantization}");
+        let task = Digest::of(b"quantizing");
         let path = temporary(&self.own.blob(&task), Readers::Anyone)?.into_temp_path();
         let size = conversion.write(&path, Some(quantization), |written| {
             let reported = report(Progress::bytes(&status, &task, written.completed, written.total));

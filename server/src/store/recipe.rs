@@ -4,9 +4,9 @@ use keel_engine::Template;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::json::{read_json, to_json};
 use super::manifest::{Kind, Layer};
-use super::shelf::{Shelf, read_json};
-use super::write::to_json;
+use super::shelf::Shelf;
 use super::{Config, StoreError, disk};
 
 #[derive(Clone, Debug, Default)]
@@ -50,7 +50,7 @@ impl Recipe {
         Ok(recipe)
     }
 
-    /// The contents of its layers.
+    /// The contents of the recipe's layers.
     pub(super) fn contents(&self) -> Vec<(Kind, Vec<u8>)> {
         let texts = [(Kind::Template, &self.template), (Kind::System, &self.system)].into_iter();
         let texts = texts.chain(self.licenses.iter().map(|license| (Kind::License, license)));

@@ -16,7 +16,7 @@ use super::{Digest, Name, Store, StoreError, disk};
 const PARTIAL_GRACE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// Manifests lie four deep. The rest is for those that were moved, and the end is for links that lead in a circle.
 const DEEPEST_MANIFEST: usize = 12;
-const LARGEST_MANIFEST: u64 = 16 << 20;
+const MAX_MANIFEST_BYTES: u64 = 16 << 20;
 
 /// Something in the store that no listed model needs.
 #[derive(Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Unused {
     /// A replaced model's name, or a file's.
     pub name: String,
     pub kind: UnusedKind,
-    /// What removing it frees, beyond those before it.
+    /// The bytes that removing this item frees, beyond the items before it.
     pub size: u64,
 }
 
@@ -42,13 +42,15 @@ impl Store {
         if shelf.root != self.own.root {
             return Err(StoreError::ReadOnly { name: stored.to_string(), root: shelf.root.clone() });
         }
-        let (path, mut released) = (shelf.manifest_path(&stored), HashSet::new());
+        let path = shelf.manifest_path(&stored);
+        let mut released = HashSet::new();
         self.changing(|| {
             released.extend(shelf.manifest(&stored).iter().flat_map(|(_, bytes)| digests_in(bytes)));
             std::fs::remove_file(&path).map_err(disk(&path))
         })?;
         let free = || {
-            let (_lock, named) = (self.lock_alone()?, [self.own.named()?, self.replaced.named()?]);
+            let _lock = self.lock_alone()?;
+            let named = [self.own.named()?, self.replaced.named()?];
             released.retain(|digest| named.iter().all(|named| !named.contains(digest)));
             released.iter().try_for_each(|digest| remove(&self.own.blob(digest)))
         };
@@ -77,7 +79,8 @@ impl Store {
     /// Replaced models, and then blobs and partial downloads that no manifest names.
     pub fn unused(&self) -> Result<Vec<Unused>, StoreError> {
         let size = |path: &Path| path.metadata().map_or(0, |file| file.len());
-        let (mut counted, mut unused) = (self.own.named()?, Vec::new());
+        let mut counted = self.own.named()?;
+        let mut unused = Vec::new();
         for name in self.replaced.names().0 {
             let digests = digests_in(&self.replaced.manifest(&name)?.1)
                 .filter(|digest| counted.insert(digest.clone()))
@@ -139,7 +142,8 @@ impl Shelf {
     fn named(&self) -> Result<HashSet<Digest>, StoreError> {
         // A damaged manifest may have lost some.
         self.names().0.iter().try_for_each(|name| self.manifest(name).map(drop))?;
-        let (mut named, mut waiting) = (HashSet::new(), vec![(self.manifests.clone(), 0)]);
+        let mut named = HashSet::new();
+        let mut waiting = vec![(self.manifests.clone(), 0)];
         while let Some((path, depth)) = waiting.pop() {
             if !path.is_file() {
                 if depth == DEEPEST_MANIFEST {
@@ -149,7 +153,7 @@ impl Shelf {
                     });
                 }
                 waiting.extend(listed(&path)?.into_iter().map(|inner| (inner, depth + 1)));
-            } else if path.metadata().map_err(disk(&path))?.len() <= LARGEST_MANIFEST {
+            } else if path.metadata().map_err(disk(&path))?.len() <= MAX_MANIFEST_BYTES {
                 named.extend(digests_in(&std::fs::read(&path).map_err(disk(&path))?));
             }
         }

@@ -4,10 +4,12 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use keel_engine::Source;
+use keel_engine::tools::model_files::{TOKENIZER_JSON, is_safetensors};
 
 use super::folder::{self, Rules};
+use super::json::read_json;
 use super::manifest::{Kind, Layer, Manifest};
-use super::{Digest, Entry, Name, Recipe, StoreError, disk};
+use super::{Digest, Name, StoreError};
 
 pub(super) struct Shelf {
     pub root: PathBuf,
@@ -23,7 +25,7 @@ impl Shelf {
         self.root.join("blobs")
     }
 
-    /// Where it is, or else where it belongs. A store that came from Windows keeps its spellings elsewhere too.
+    /// Where the manifest is, or else where it belongs. A store that came from Windows keeps its spellings elsewhere too.
     pub(super) fn manifest_path(&self, name: &Name) -> PathBuf {
         let spelled = |rules| {
             name.parts()
@@ -39,7 +41,8 @@ impl Shelf {
 
     /// The names that can be seen, and an error if there may be others.
     pub(super) fn names(&self) -> (Vec<Name>, Option<StoreError>) {
-        let (manifests, mut failure) = (self.manifests.clone(), None);
+        let manifests = self.manifests.clone();
+        let mut failure = None;
         let mut paths = vec![manifests.clone()];
         for _ in ["host", "namespace", "model", "tag"] {
             let mut list = |folder: PathBuf| match children(&folder) {
@@ -71,35 +74,13 @@ impl Shelf {
         read_json(&self.manifest_path(name))
     }
 
-    pub(super) fn entry(&self, name: Name) -> Result<Entry, StoreError> {
-        let (path, (manifest, bytes)) = (self.manifest_path(&name), self.manifest(&name)?);
-        let only = |kind| match manifest.layers.iter().filter(|layer| layer.is(kind)).collect::<Vec<_>>()[..]
-        {
-            [layer] => Some(self.blob(&layer.digest)),
-            _ => None,
-        };
-        let weights = manifest.layers.iter().find(|layer| layer.holds_weights());
-        Ok(Entry {
-            source: self.source(&name, &manifest.layers),
-            weights: only(Kind::Model),
-            adapter: only(Kind::Adapter),
-            recipe: Recipe::read(self, &manifest.layers)?,
-            config: read_json(&self.blob(&manifest.config.digest))?.0,
-            parent: weights.and_then(|layer| layer.parent()).unwrap_or_default().into(),
-            digest: Digest::of(&bytes),
-            size: manifest.blobs().fold(0, |sum, layer| layer.size.saturating_add(sum)),
-            modified: path.metadata().and_then(|metadata| metadata.modified()).map_err(disk(&path))?,
-            name,
-        })
-    }
-
     pub(super) fn source(&self, name: &Name, layers: &[Layer]) -> Source {
         let file =
             |layer: &Layer| (layer.name.clone().unwrap_or("model.gguf".into()), self.blob(&layer.digest));
         let files: Vec<_> = layers.iter().filter(|layer| layer.holds_weights()).map(file).collect();
         let is_gguf = layers.iter().any(|layer| layer.is(Kind::Model));
         let tokenizer =
-            files.iter().find(|(name, _)| is_gguf && name == "tokenizer.json").map(|(_, path)| path.clone());
+            files.iter().find(|(name, _)| is_gguf && name == TOKENIZER_JSON).map(|(_, path)| path.clone());
         let model =
             tokenizer.into_iter().fold(Source::from_files(name.to_string(), files), Source::with_tokenizer);
         self.adapters(layers).into_iter().fold(model, Source::with_adapter)
@@ -110,7 +91,7 @@ impl Shelf {
         let layers = layers.iter().filter(|layer| layer.is(Kind::Adapter));
         let files: Vec<_> =
             layers.map(|layer| (layer.name.clone().unwrap_or_default(), self.blob(&layer.digest))).collect();
-        if files.iter().any(|(name, _)| name.ends_with(".safetensors")) {
+        if files.iter().any(|(name, _)| is_safetensors(name)) {
             return vec![Source::from_files("the adapter", files)];
         }
         files
@@ -122,11 +103,4 @@ impl Shelf {
 
 pub(super) fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
     folder.read_dir()?.map(|entry| Ok(entry?.path())).collect()
-}
-
-pub(super) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<(T, Vec<u8>), StoreError> {
-    let bytes = std::fs::read(path).map_err(disk(path))?;
-    let value =
-        serde_json::from_slice(&bytes).map_err(|cause| StoreError::Damaged { path: path.into(), cause })?;
-    Ok((value, bytes))
 }

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use keel_engine::{Inspection, ModelInfo};
 use tempfile::NamedTempFile;
 
+use super::json::to_json;
 use super::manifest::{Kind, Layer, Manifest};
 use super::privacy::{self, Readers};
 use super::{Config, Digest, Name, Progress, Recipe, Report, Store, StoreError, disk};
@@ -144,13 +145,13 @@ impl Store {
         let template = Recipe::read(&self.own, layers)?.go_template(config)?;
         let mut inspection = Inspection::of(self.own.source(name, layers));
         if template.is_some() {
-            inspection = inspection.ignoring_template();
+            inspection = keel_engine::tools::ignoring_template(inspection);
         }
         let repairs =
             std::mem::take(&mut inspection.repairs).into_iter().map(|repair| format!("repaired: {repair}"));
         let warnings =
             std::mem::take(&mut inspection.warnings).into_iter().map(|warning| format!("warning: {warning}"));
-        let info = inspection.accept()?;
+        let info = keel_engine::tools::accept(inspection)?;
         repairs.chain(warnings).try_for_each(|notice| report(Progress::status(notice)))?;
         Ok(info)
     }
@@ -169,10 +170,6 @@ impl Store {
         let manifest = Manifest::new(config, layers);
         self.put_manifest(name, &manifest, &to_json(&manifest))?.map_or(Ok(()), report)
     }
-}
-
-pub(super) fn to_json(value: &impl serde::Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("strings, numbers and JSON serialise")
 }
 
 pub(super) fn create_parent(path: &Path) -> Result<&Path, StoreError> {

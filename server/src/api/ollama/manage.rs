@@ -18,11 +18,13 @@ use serde_json::json;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use crate::api::body::{Body, PATIENCE};
-use crate::api::error::{ApiError, Protocol};
+use crate::api::body::{BODY_TIMEOUT, Body};
+use crate::api::error::ApiError;
+use crate::api::model_name::name;
 use crate::api::options::{Given, Options};
+use crate::api::scope::Protocol;
 use crate::api::wire::{self, Texts};
-use crate::api::{Reply, Server, Shared, name};
+use crate::api::{Reply, Server, Shared};
 use crate::store::{Creation, Digest, Progress, Pull, Recipe, Report, Store, StoreError, Turn};
 
 #[derive(Default, Deserialize)]
@@ -61,7 +63,8 @@ pub(super) fn model(body: &Body) -> Result<String, ApiError> {
 }
 
 pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
-    let (name, fields) = (name(&model(&body)?)?, body.fields::<Create>()?);
+    let new_name = name(&model(&body)?)?;
+    let fields: Create = body.fields()?;
     if fields.from.is_empty() && fields.files.is_empty() {
         return Err(ApiError::bad_request("neither 'from' or 'files' was specified"));
     }
@@ -70,8 +73,8 @@ pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
     let Create { template, system, parameters, messages, license, .. } = fields;
     let creation = Creation {
         is_private: fields.private.unwrap_or(!messages.is_empty()),
-        name,
-        from: (!fields.from.is_empty()).then(|| crate::api::name(&fields.from)).transpose()?,
+        name: new_name,
+        from: (!fields.from.is_empty()).then(|| name(&fields.from)).transpose()?,
         files: fields.files,
         adapters: fields.adapters,
         recipe: Recipe {
@@ -109,12 +112,14 @@ async fn with_progress(
     body: &Body,
     work: impl FnOnce(&Store, Report<'_>) -> Result<(), StoreError> + Send + 'static,
 ) -> Reply {
-    let (streams, place) = (body.fields::<Fields>()?.stream != Some(false), server.take_place()?);
-    let ((sender, mut steps), server) = (unbounded_channel(), Arc::clone(server));
+    let streams = body.fields::<Fields>()?.stream != Some(false);
+    let permit = server.acquire_permit()?;
+    let (sender, mut steps) = unbounded_channel();
+    let server = Arc::clone(server);
     tokio::task::spawn_blocking(move || {
         let mut report = |progress| sender.send(Ok(progress)).map_err(|_| StoreError::Interrupted);
         let outcome = work(&server.catalog.store, &mut report);
-        drop((sender.send(outcome.map(|()| Progress::status("success")).map_err(ApiError::from)), place));
+        drop((sender.send(outcome.map(|()| Progress::status("success")).map_err(ApiError::from)), permit));
     });
     let mut latest = steps.recv().await.ok_or(StoreError::Interrupted)??;
     if !streams {
@@ -173,7 +178,8 @@ pub(in crate::api) async fn has_blob(
     State(server): Shared,
     Path(text): Path<String>,
 ) -> Result<StatusCode, ApiError> {
-    let (digest, _place) = (digest(text)?, server.take_place()?);
+    let digest = digest(text)?;
+    let _permit = server.acquire_permit()?;
     let is_held = server.blocking(move |server| Ok(server.catalog.store.has_blob(&digest))).await?;
     Ok(if is_held { StatusCode::OK } else { StatusCode::NOT_FOUND })
 }
@@ -183,9 +189,10 @@ pub(in crate::api) async fn put_blob(
     Path(text): Path<String>,
     body: axum::body::Body,
 ) -> Result<StatusCode, ApiError> {
-    let (digest, _place) = (digest(text)?, server.take_place()?);
+    let digest = digest(text)?;
+    let _permit = server.acquire_permit()?;
     let pieces = stream::unfold(body.into_data_stream(), async |mut pieces| {
-        let piece = match tokio::time::timeout(PATIENCE, pieces.next()).await {
+        let piece = match tokio::time::timeout(BODY_TIMEOUT, pieces.next()).await {
             Ok(piece) => piece?.map_err(io::Error::other),
             Err(late) => Err(late.into()),
         };

@@ -13,10 +13,12 @@ use reply::{Form, Replier};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::ask::{Ask, Prompt, Target};
+use super::ask::{Ask, Prompt};
 use super::body::Body;
 use super::error::ApiError;
+use super::model_name::require_name;
 use super::options::Given;
+use super::target::Target;
 use super::wire::{self, ToolFields};
 use super::{Reply, Server, Shared};
 use crate::pool::KeepAlive;
@@ -76,8 +78,9 @@ impl Turn {
     fn into_message(self) -> Result<Message, ApiError> {
         ApiError::refuse_if(!self.images.is_empty(), "images")?;
         let mut message = Message::new(self.role.to_lowercase(), self.content);
-        (message.thinking, message.tool_name, message.tool_call_id) =
-            (self.thinking, self.tool_name, self.tool_call_id);
+        message.thinking = self.thinking;
+        message.tool_name = self.tool_name;
+        message.tool_call_id = self.tool_call_id;
         message.tool_calls = wire::calls(&self.tool_calls)?;
         Ok(message)
     }
@@ -88,7 +91,7 @@ pub(super) async fn generate(State(server): Shared, body: Body) -> Reply {
         body.fields()?;
     let fields: Fields = body.fields()?;
     body.refuse_foreign_constraints()?;
-    super::require_name(&fields.model)?;
+    require_name(&fields.model)?;
     if raw && !(template.is_empty() && system.is_empty() && history.is_empty()) {
         return Err(ApiError::bad_request("raw mode does not support template, system, or context"));
     }
@@ -132,7 +135,10 @@ async fn respond(server: &Arc<Server>, fields: Fields, ask: Option<Ask>, form: F
             let entry = server.entry(&target.model).await?;
             server
                 .pool
-                .unload(|loaded| loaded.name == entry.name || loaded.source.has_the_files_of(&entry.source))
+                .unload(|loaded| {
+                    loaded.name == entry.name
+                        || keel_engine::tools::are_same_files(&loaded.source, &entry.source)
+                })
                 .await;
             return Ok(replier.empty("unload"));
         }

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
 use crate::api::answer::{Answer, Part};
-use crate::api::error::Protocol;
+use crate::api::scope::Protocol;
 use crate::api::{Reply, wire};
 
 #[derive(Clone, Copy)]
@@ -17,7 +17,7 @@ pub(super) enum Form {
 }
 
 pub(super) struct Replier {
-    /// As the request spelled it.
+    /// The model's name, as the request spelled it.
     model: String,
     form: Form,
     calls: usize,
@@ -32,7 +32,8 @@ impl Replier {
 
     pub(super) fn empty(mut self, reason: &str) -> Response {
         let mut reply = self.write(&Part::default());
-        (reply["done"], reply["done_reason"]) = (true.into(), reason.into());
+        reply["done"] = true.into();
+        reply["done_reason"] = reason.into();
         Json(reply).into_response()
     }
 

@@ -1,10 +1,10 @@
 //! `/api/tokenize` and `/api/detokenize`, which need no device.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, PoisonError};
 
 use axum::Json;
 use axum::extract::State;
-use keel_engine::{Source, TokenizeOptions, Tokenizer};
+use keel_engine::{TokenizeOptions, Tokenizer};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -12,10 +12,7 @@ use crate::api::body::Body;
 use crate::api::error::ApiError;
 use crate::api::{Server, Shared};
 
-const LONGEST_CONTENT: usize = 8 << 20;
-
-/// The tokenizer that was last needed of a model that was not loaded.
-pub(in crate::api) type Latest = Mutex<Option<(Source, Tokenizer)>>;
+const MAX_CONTENT_BYTES: usize = 8 << 20;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -30,12 +27,12 @@ struct Fields {
 pub(in crate::api) async fn tokenize(State(server): Shared, body: Body) -> Result<Json<Value>, ApiError> {
     with_tokenizer(&server, body.fields()?, |tokenizer, fields| {
         let content = fields.content.as_ref().ok_or_else(|| ApiError::bad_request("content is required"))?;
-        if content.len() > LONGEST_CONTENT {
-            return Err(ApiError::bad_request(format!("content can have at most {LONGEST_CONTENT} bytes")));
+        if content.len() > MAX_CONTENT_BYTES {
+            return Err(ApiError::bad_request(format!("content can have at most {MAX_CONTENT_BYTES} bytes")));
         }
         let mut options = TokenizeOptions::default();
-        (options.add_special, options.parse_special) =
-            (fields.add_special, fields.parse_special != Some(false));
+        options.add_special = fields.add_special;
+        options.parse_special = fields.parse_special != Some(false);
         Ok(json!({ "model": fields.model, "tokens": tokenizer.tokenize(content, &options) }))
     })
     .await
@@ -53,7 +50,8 @@ async fn with_tokenizer(
     fields: Fields,
     work: fn(&Tokenizer, Fields) -> Result<Value, ApiError>,
 ) -> Result<Json<Value>, ApiError> {
-    let (entry, _place) = (server.entry(&fields.model).await?, server.take_place()?);
+    let entry = server.entry(&fields.model).await?;
+    let _permit = server.acquire_permit()?;
     let reply = server.blocking(move |server| {
         let tokenizer = match server.pool.peek(&entry) {
             Some(model) => model.tokenizer(),

@@ -1,7 +1,7 @@
 //! A report's records as a page to read, or to paste into a ticket.
 
 use indicatif::HumanBytes;
-use keel_engine::bench;
+use keel_engine::tools;
 
 use super::record::{Checked, Measure, Program, Record, Timed};
 use crate::cli::{doctor, profile, terminal};
@@ -15,10 +15,13 @@ const MEASURES: [(Measure, &str); 5] = [
 ];
 
 pub(super) fn page(records: &[Record]) -> String {
-    let (mut head, mut notes, mut profiles, mut steps) =
-        (String::new(), String::new(), String::new(), Vec::new());
+    let mut head = String::new();
+    let mut notes = String::new();
+    let mut profiles = String::new();
+    let mut steps = Vec::new();
     let (mut fixtures, mut speeds, mut kernels) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut examined, mut subject) = (None, None);
+    let mut examined = None;
+    let mut subject = None;
     for record in records {
         match record {
             Record::Machine { keel, time, system, processor, threads, memory } => {
@@ -105,7 +108,7 @@ fn speed_table(speeds: &[&Timed]) -> String {
 }
 
 fn fixture_table(fixtures: &[&Checked]) -> String {
-    let rows = bench::rungs().into_iter().filter_map(|rung| {
+    let rows = tools::rungs().into_iter().filter_map(|rung| {
         let on_it: Vec<_> = fixtures.iter().filter(|checked| checked.rung == rung).collect();
         let worst = on_it.iter().max_by(|a, b| share_of_limit(a).total_cmp(&share_of_limit(b)))?;
         let count = |counts: fn(&Checked) -> bool| on_it.iter().filter(|checked| counts(checked)).count();

@@ -1,5 +1,6 @@
 //! `keel report`: everything that Keel can learn about one GPU in a few minutes, as two files to send.
 
+mod arguments;
 mod child;
 mod journal;
 mod markdown;
@@ -10,13 +11,13 @@ mod work;
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use clap::{Args, ValueEnum, value_parser};
+pub(super) use arguments::Report;
+use arguments::STREAMS;
 use indicatif::HumanBytes;
 use journal::Journal;
 use keel_engine::MemoryPlan;
-use keel_engine::bench::Shape;
 use keel_engine::doctor::AdapterReport;
 use peer::Peer;
 use plan::{Action, Plan, Step};
@@ -25,68 +26,9 @@ use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 use work::Work;
 
 use super::scratch::Scratch;
-use super::speeds::{self, Sizes};
+use super::speeds;
 use super::{Failure, terminal};
 use crate::settings;
-
-const STREAMS: usize = 8;
-
-#[derive(Args)]
-pub(super) struct Report {
-    /// The folder to write report.md and report.jsonl in [default: keel-report-DATE-TIME]
-    #[arg(short, long, value_name = "FOLDER")]
-    output: Option<PathBuf>,
-    /// The adapter, by its number or a part of its name [default: the best that KEEL_DEVICE allows]
-    #[arg(long, value_name = "ADAPTER")]
-    device: Option<String>,
-    /// llama-bench, or a folder that has it [default: llama.cpp beside this program, else PATH]
-    #[arg(long, value_name = "PATH")]
-    peer: Option<PathBuf>,
-    /// A copy of tests/fixtures [default: fixtures beside this program, else tests/fixtures]
-    #[arg(long, value_name = "FOLDER")]
-    fixtures: Option<PathBuf>,
-    /// Random weights to time, as in keel bench; may be repeated [default: codellama-7b:Q4_0 and llama3.2-3b:Q4_K_M]
-    #[arg(long, value_name = "NAME:QUANT")]
-    shape: Vec<Shape>,
-    /// A GGUF file to time, in place of those defaults; may be repeated
-    #[arg(long, value_name = "FILE")]
-    model: Vec<PathBuf>,
-    /// Tokens in the prompt that prefill is timed on
-    #[arg(long, value_name = "TOKENS", default_value_t = 512, value_parser = value_parser!(u32).range(1..=1 << 20))]
-    prefill: u32,
-    /// Tokens that decode is timed on
-    #[arg(long, value_name = "TOKENS", default_value_t = 64, value_parser = value_parser!(u32).range(1..=1 << 20))]
-    decode: u32,
-    /// Decode is also timed after this many tokens
-    #[arg(long, value_name = "TOKENS", default_value_t = 8192, value_parser = value_parser!(u32).range(1..=1 << 20))]
-    depth: u32,
-    /// How many times to measure; the median is reported
-    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=1000))]
-    runs: u32,
-    /// The time for all of it. A step that takes more than its share is stopped, and its results so far are kept
-    #[arg(long, default_value = "7.8", value_parser = parse_minutes)]
-    minutes: Duration,
-    /// Only these parts
-    #[arg(long, value_name = "PARTS", value_delimiter = ',')]
-    only: Vec<Part>,
-    /// A report runs each piece of its work as a child with this flag.
-    #[arg(long, hide = true, value_parser = |text: &str| serde_json::from_str::<Work>(text))]
-    work: Option<Work>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Part {
-    Doctor,
-    Fixtures,
-    Speed,
-}
-
-fn parse_minutes(text: &str) -> Result<Duration, &'static str> {
-    let minutes = text.parse::<f64>().ok().filter(|minutes| *minutes > 0.0 && *minutes <= 1440.0);
-    minutes
-        .map(|minutes| Duration::from_secs_f64(60.0 * minutes))
-        .ok_or("it must be above 0, and at most 1440")
-}
 
 impl Report {
     pub(super) fn run(self) -> Result<(), Failure> {
@@ -95,7 +37,8 @@ impl Report {
         }
         let end = Instant::now() + self.minutes;
         speeds::catch_interrupts();
-        let (fixtures, bench) = (self.find_fixtures()?, self.find_peer()?);
+        let fixtures = self.find_fixtures()?;
+        let bench = self.find_peer()?;
         self.model.iter().try_for_each(|model| keel_engine::ModelInfo::read(model).map(drop))?;
         let listing = list_adapters(self.device.as_deref(), end)?;
         let Some(adapter) = listing.adapters.first().cloned() else {
@@ -110,7 +53,8 @@ impl Report {
             .output
             .clone()
             .unwrap_or_else(|| now.strftime("keel-report-%Y-%m-%d-%H%M%S").to_string().into());
-        let (mut journal, scratch) = (Journal::create(&folder)?, Scratch::new()?);
+        let mut journal = Journal::create(&folder)?;
+        let scratch = Scratch::new()?;
         for record in [describe_machine(now), Record::Adapters(listing), self.describe_subject(&adapter)] {
             journal.add(&record)?;
         }
@@ -126,16 +70,6 @@ impl Report {
             0 => Ok(()),
             count => Err(Failure::Other(format!("{count} checks or steps failed; the report says which"))),
         }
-    }
-
-    fn has(&self, part: Part) -> bool {
-        self.only.is_empty() || self.only.contains(&part)
-    }
-
-    /// For the speeds without depth.
-    fn sizes(&self) -> Sizes {
-        let [prefill, decode, runs] = [self.prefill, self.decode, self.runs].map(|count| count as usize);
-        Sizes { prefill, decode, runs, depth: None, streams: Some(STREAMS) }
     }
 
     fn find_fixtures(&self) -> Result<Option<PathBuf>, Failure> {
@@ -259,7 +193,8 @@ impl Runner<'_> {
                     started + plan::allowance(&steps[index..], end.saturating_duration_since(started));
                 let failure = self.take(&step.action, deadline)?.err();
                 failure.iter().for_each(|failure| log::warn!("{} failed: {failure}", step.title));
-                let (title, seconds) = (step.title.clone(), started.elapsed().as_secs_f64());
+                let title = step.title.clone();
+                let seconds = started.elapsed().as_secs_f64();
                 self.journal.add(&Record::Step { title, seconds, failure })?;
             }
             // Two shapes at once would take twice the disk.
@@ -270,7 +205,8 @@ impl Runner<'_> {
 
     /// What a step's model needs, if the adapter has less room. That is no fault of the card's.
     fn shortage(&self, action: &Action) -> Option<String> {
-        let ((file, context), room) = (action.load()?, self.adapter.room?);
+        let (file, context) = action.load()?;
+        let room = self.adapter.room?;
         let options = settings::load_options(None, Some(context)).ok()?;
         let needed = MemoryPlan::of(&file.path, &options).ok()?.total();
         (needed > room)
@@ -288,7 +224,8 @@ impl Runner<'_> {
         let ended = match action {
             Action::Keel(work) => delegate(work, Some(&self.adapter.number.to_string()), deadline, &mut add),
             Action::Peer(file, sizes) => {
-                let (bench, is_new) = (self.bench.clone().unwrap_or_default(), self.peer.is_none());
+                let bench = self.bench.clone().unwrap_or_default();
+                let is_new = self.peer.is_none();
                 let peer = self.peer.take().map_or_else(|| Peer::on(&self.adapter, bench, deadline), Ok);
                 let peer = peer.inspect(|peer| {
                     if is_new {

@@ -3,16 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use keel_engine::bench;
 use keel_engine::doctor::AdapterReport;
+use keel_engine::tools;
 
+use super::arguments::{Part, Report};
 use super::work::{ModelFile, Work};
-use super::{Part, Report};
 use crate::cli::speeds::Sizes;
 
 const SHAPES: [&str; 2] = ["codellama-7b:Q4_0", "llama3.2-3b:Q4_K_M"];
 /// A step may take this many times its share, since most take less and leave the rest to those after them.
-const OVERDRAFT: f64 = 2.5;
+const MAX_OVERRUN: f64 = 2.5;
 
 #[derive(Default)]
 pub(super) struct Plan {
@@ -26,7 +26,7 @@ pub(super) struct Step {
     pub action: Action,
     /// A file that no later step needs.
     pub frees: Option<PathBuf>,
-    /// Roughly its seconds on an ordinary card.
+    /// Roughly the seconds that the step takes on an ordinary card.
     weight: f64,
 }
 
@@ -96,7 +96,7 @@ impl Plan {
                 .omissions
                 .push("The fixtures were not found: run this in Keel's source, or give --fixtures".into());
         };
-        for rung in bench::rungs() {
+        for rung in tools::rungs() {
             if rung != "core" && !adapter.capabilities.iter().any(|advertised| advertised == rung) {
                 self.omissions.push(format!(
                     "The fixtures were not run on {rung}, which the adapter does not advertise"
@@ -114,7 +114,9 @@ impl Plan {
     }
 
     fn add_speeds(&mut self, file: &ModelFile, asked: &Report, has_peer: bool) {
-        let (name, shallow, depth) = (&file.name, asked.sizes(), asked.depth as usize);
+        let name = &file.name;
+        let shallow = asked.sizes();
+        let depth = asked.depth as usize;
         let deep = Sizes { depth: Some(depth), streams: None, ..shallow };
         for (sizes, context, place) in [(shallow, shallow.prefill, ""), (deep, depth, " at depth")] {
             self.add(format!("{name}: Keel{place}"), 25.0, Action::Keel(Work::Speeds(file.clone(), sizes)));
@@ -134,5 +136,5 @@ impl Plan {
 pub(super) fn allowance(steps: &[Step], left: Duration) -> Duration {
     let all: f64 = steps.iter().map(|step| step.weight).sum();
     let share = steps.first().map_or(1.0, |step| step.weight / all);
-    left.mul_f64((OVERDRAFT * share).min(f64::midpoint(share, 1.0)))
+    left.mul_f64((MAX_OVERRUN * share).min(f64::midpoint(share, 1.0)))
 }

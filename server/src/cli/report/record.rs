@@ -1,7 +1,7 @@
 //! The results of a report, each of which is a line of `report.jsonl`.
 
-use keel_engine::bench::Profile;
 use keel_engine::doctor::{KernelReport, Report};
+use keel_engine::tools::Profile;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -15,7 +15,7 @@ pub(super) enum Record {
         threads: usize,
         memory: u64,
     },
-    /// Those that the device list allows, before any is tested.
+    /// The adapters that the device list allows, before any is tested.
     Adapters(Report),
     /// The adapter that the rest is about, and how it is measured.
     Subject {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use keel_engine::bench::{self, Fixture, Shape};
+use keel_engine::tools::{self, Fixture, Shape};
 use keel_engine::{LoadOptions, Model, doctor};
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +32,7 @@ pub(super) enum Work {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct ModelFile {
-    /// Its shape, or its file's name.
+    /// The model's shape, or its file's name.
     pub name: String,
     pub path: PathBuf,
 }
@@ -55,7 +55,7 @@ impl Work {
             Self::Profile(file, context) => {
                 options.context = Some(context + 1);
                 emit(&Record::Profile {
-                    profile: bench::profile(file.path.into(), &options)?,
+                    profile: tools::profile(file.path.into(), &options)?,
                     model: file.name,
                     context,
                 })
@@ -74,8 +74,9 @@ fn check_fixtures(
     cache: PathBuf,
     mut options: LoadOptions,
 ) -> Result<(), Failure> {
-    let tolerance = bench::hold_to_rung(rung, &mut options.device);
-    (options.device.cache, options.device.memory) = (Some(cache), Some(FIXTURE_BYTES));
+    let tolerance = tools::hold_to_rung(rung, &mut options.device);
+    options.device.cache = Some(cache);
+    options.device.memory = Some(FIXTURE_BYTES);
     let fixtures = Fixture::all_in(folder)?;
     let total = fixtures.len();
     for fixture in fixtures {
@@ -113,7 +114,8 @@ fn time(file: &ModelFile, sizes: Sizes, options: LoadOptions) -> Result<(), Fail
         if let Some(fault) = status.last_fault.filter(|_| status.faults > loaded.faults) {
             return Err(Failure::Other(format!("the device failed while it was timed: {fault}")));
         }
-        let (model, method) = (file.name.clone(), status.kernels.join(", "));
+        let model = file.name.clone();
+        let method = status.kernels.join(", ");
         emit(&Record::Speed(Timed {
             model,
             program: Program::Keel,
