@@ -1,39 +1,45 @@
 //! BERT and Nomic's variant of it, which embed texts or score pairs of them.
 
-use super::{Architecture, Net, Task, rotary};
+use super::{Architecture, Conventions, Net, Task, rotary};
 use crate::error::{Problem, quoted};
 use crate::format::Key;
 use crate::graph::{Activation, Lookup, Mask, Pooling, Value};
 
 pub(super) const BERT: Architecture = Architecture {
-    names: &[
-        ("token_embd_norm", "embeddings.LayerNorm"),
-        ("attn_q", "encoder.layer.#.attention.self.query"),
-        ("attn_k", "encoder.layer.#.attention.self.key"),
-        ("attn_v", "encoder.layer.#.attention.self.value"),
-        ("attn_output", "encoder.layer.#.attention.output.dense"),
-        ("attn_output_norm", "encoder.layer.#.attention.output.LayerNorm"),
-        ("ffn_up", "encoder.layer.#.intermediate.dense"),
-        ("ffn_down", "encoder.layer.#.output.dense"),
-        ("layer_output_norm", "encoder.layer.#.output.LayerNorm"),
-        ("token_embd", "embeddings.word_embeddings"),
-    ],
-    ..Architecture::new("bert", &["bert"], |net| forward(net, false))
+    conventions: Conventions {
+        names: &[
+            ("token_embd_norm", "embeddings.LayerNorm"),
+            ("attn_q", "encoder.layer.#.attention.self.query"),
+            ("attn_k", "encoder.layer.#.attention.self.key"),
+            ("attn_v", "encoder.layer.#.attention.self.value"),
+            ("attn_output", "encoder.layer.#.attention.output.dense"),
+            ("attn_output_norm", "encoder.layer.#.attention.output.LayerNorm"),
+            ("ffn_up", "encoder.layer.#.intermediate.dense"),
+            ("ffn_down", "encoder.layer.#.output.dense"),
+            ("layer_output_norm", "encoder.layer.#.output.LayerNorm"),
+            ("token_embd", "embeddings.word_embeddings"),
+        ],
+        ..Conventions::new("bert", &["bert"])
+    },
+    forward: |net| forward(net, false),
 };
 
 pub(super) const NOMIC_BERT: Architecture = Architecture {
-    names: &[
-        ("token_embd_norm", "emb_ln"),
-        ("attn_qkv", "encoder.layers.#.attn.Wqkv"),
-        ("attn_output", "encoder.layers.#.attn.out_proj"),
-        ("attn_output_norm", "encoder.layers.#.norm1"),
-        ("ffn_gate", "encoder.layers.#.mlp.fc12"),
-        ("ffn_up", "encoder.layers.#.mlp.fc11"),
-        ("ffn_down", "encoder.layers.#.mlp.fc2"),
-        ("layer_output_norm", "encoder.layers.#.norm2"),
-        ("token_embd", "embeddings.word_embeddings"),
-    ],
-    ..Architecture::new("nomic-bert", &["nomic_bert"], |net| forward(net, true))
+    conventions: Conventions {
+        names: &[
+            ("token_embd_norm", "emb_ln"),
+            ("attn_qkv", "encoder.layers.#.attn.Wqkv"),
+            ("attn_output", "encoder.layers.#.attn.out_proj"),
+            ("attn_output_norm", "encoder.layers.#.norm1"),
+            ("ffn_gate", "encoder.layers.#.mlp.fc12"),
+            ("ffn_up", "encoder.layers.#.mlp.fc11"),
+            ("ffn_down", "encoder.layers.#.mlp.fc2"),
+            ("layer_output_norm", "encoder.layers.#.norm2"),
+            ("token_embd", "embeddings.word_embeddings"),
+        ],
+        ..Conventions::new("nomic-bert", &["nomic_bert"])
+    },
+    forward: |net| forward(net, true),
 };
 
 const POSITIONS: Key = Key { gguf: "", config: &["position_embedding_type"] };
@@ -51,12 +57,12 @@ fn forward(net: &mut Net<'_>, is_nomic: bool) -> Result<(), Problem> {
     net.export.key("attention.causal", false);
 
     let words = net.embed(1.0);
-    net.settings.segments = net.weights.rows("token_types")?;
+    net.settings.segments = net.tensors.rows("token_types")?;
     net.export.keys.insert("tokenizer.ggml.token_type_count".into(), (net.settings.segments as u32).into());
     let segments = net.lookup("token_types", Lookup::Segment, net.settings.segments);
     let mut x = net.add(words, segments);
     if !is_nomic {
-        let rows = net.weights.rows("position_embd")?;
+        let rows = net.tensors.rows("position_embd")?;
         net.settings.context = net.settings.context.min(rows);
         let positions = net.lookup("position_embd", Lookup::Position, rows);
         x = net.add(x, positions);
@@ -83,18 +89,18 @@ fn forward(net: &mut Net<'_>, is_nomic: bool) -> Result<(), Problem> {
 }
 
 fn head(net: &mut Net<'_>, hidden: Value) -> Result<(), Problem> {
-    let result = if net.weights.has("cls.output.weight") {
+    let result = if net.tensors.has("cls.output.weight") {
         net.settings.task = Task::Rerank;
         net.export.key("pooling_type", 4u32);
         let mut first = net.graph.pool(hidden, Pooling::First);
-        if net.weights.has("cls.weight") {
+        if net.tensors.has("cls.weight") {
             let projected = net.linear(first, "cls", net.settings.width);
             first = net.graph.activate(projected, Activation::SoftCap(1.0));
         }
         net.linear(first, "cls.output", 1)
     } else {
         net.settings.task = Task::Embed;
-        ["cls.weight", "cls.bias"].into_iter().for_each(|name| net.weights.ignore(name));
+        ["cls.weight", "cls.bias"].into_iter().for_each(|name| net.tensors.ignore(name));
         let pooling = net.pooling(Some(Pooling::Mean))?.unwrap_or(Pooling::Mean);
         net.graph.pool(hidden, pooling)
     };

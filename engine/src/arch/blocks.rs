@@ -84,7 +84,7 @@ impl Net<'_> {
     ) -> Result<(), Problem> {
         if let Some(pooling) = self.pooling(None)? {
             self.settings.task = Task::Embed;
-            self.weights.ignore("output.weight");
+            self.tensors.ignore("output.weight");
             let normed = self.rms_norm(norm, hidden);
             let pooled = self.graph.pool(normed, pooling);
             self.graph.pick(pooled);
@@ -104,7 +104,7 @@ impl Net<'_> {
         if self.checkpoint.flag(TIED)? == Some(false) || self.has("output.weight") {
             return Ok(self.matrix("output", rows, columns));
         }
-        let table = self.weights.take("token_embd.weight", &[rows, columns]);
+        let table = self.tensors.take("token_embd.weight", &[rows, columns]);
         Ok(self.graph.weight("token_embd.weight", vec![table.unwrap_or_else(|| placeholder(rows, columns))]))
     }
 }

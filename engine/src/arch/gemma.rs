@@ -1,6 +1,6 @@
 //! Gemma 2 and the text half of Gemma 3: norms on both sides of each block, and mostly local attention.
 
-use super::{Architecture, Net, rotary};
+use super::{Architecture, Conventions, Net, rotary};
 use crate::error::Problem;
 use crate::format::Key;
 use crate::graph::{Activation, Attention, Mask, Rotary};
@@ -12,24 +12,30 @@ const NAMES: &[(&str, &str)] = &[
 ];
 
 pub(super) const GEMMA2: Architecture = Architecture {
-    names: NAMES,
-    gain_offset: 1.0,
-    defaults: &[("attention.sliding_window", 4096.0)],
-    ..Architecture::new("gemma2", &["gemma2"], gemma2)
+    conventions: Conventions {
+        names: NAMES,
+        gain_offset: 1.0,
+        defaults: &[("attention.sliding_window", 4096.0)],
+        ..Conventions::new("gemma2", &["gemma2"])
+    },
+    forward: gemma2,
 };
 
 pub(super) const GEMMA3: Architecture = Architecture {
-    names: NAMES,
-    gain_offset: 1.0,
-    defaults: &[
-        ("context_length", 131_072.0),
-        ("attention.head_count", 8.0),
-        ("attention.head_count_kv", 4.0),
-        ("attention.key_length", 256.0),
-        ("attention.layer_norm_rms_epsilon", 1e-6),
-        ("rope.freq_base", 1e6),
-    ],
-    ..Architecture::new("gemma3", &["gemma3", "gemma3_text"], gemma3)
+    conventions: Conventions {
+        names: NAMES,
+        gain_offset: 1.0,
+        defaults: &[
+            ("context_length", 131_072.0),
+            ("attention.head_count", 8.0),
+            ("attention.head_count_kv", 4.0),
+            ("attention.key_length", 256.0),
+            ("attention.layer_norm_rms_epsilon", 1e-6),
+            ("rope.freq_base", 1e6),
+        ],
+        ..Conventions::new("gemma3", &["gemma3", "gemma3_text"])
+    },
+    forward: gemma3,
 };
 
 const SCORE_CAP: Key = Key { gguf: "attn_logit_softcapping", config: &["attn_logit_softcapping"] };

@@ -2,29 +2,32 @@
 
 use keel_shaders::layout::MAX_TAPS;
 
-use super::settings::{FEED_FORWARD, KV_HEADS};
-use super::{Architecture, Net, rotary};
+use super::hyperparameters::{FEED_FORWARD, KV_HEADS};
+use super::{Architecture, Conventions, Net, rotary};
 use crate::error::Problem;
 use crate::format::Key;
 use crate::format::gguf::Value;
 use crate::graph::{Activation, Mask};
 
 pub(super) const LFM2: Architecture = Architecture {
-    names: &[
-        ("token_embd_norm", "embedding_norm"),
-        ("attn_norm", "layers.#.operator_norm"),
-        ("attn_q_norm", "layers.#.self_attn.q_layernorm"),
-        ("attn_k_norm", "layers.#.self_attn.k_layernorm"),
-        ("attn_output", "layers.#.self_attn.out_proj"),
-        ("shortconv.in_proj", "layers.#.conv.in_proj"),
-        ("shortconv.conv", "layers.#.conv.conv"),
-        ("shortconv.out_proj", "layers.#.conv.out_proj"),
-        ("ffn_norm", "layers.#.ffn_norm"),
-        ("ffn_gate", "layers.#.feed_forward.w1"),
-        ("ffn_up", "layers.#.feed_forward.w3"),
-        ("ffn_down", "layers.#.feed_forward.w2"),
-    ],
-    ..Architecture::new("lfm2", &["lfm2"], forward)
+    conventions: Conventions {
+        names: &[
+            ("token_embd_norm", "embedding_norm"),
+            ("attn_norm", "layers.#.operator_norm"),
+            ("attn_q_norm", "layers.#.self_attn.q_layernorm"),
+            ("attn_k_norm", "layers.#.self_attn.k_layernorm"),
+            ("attn_output", "layers.#.self_attn.out_proj"),
+            ("shortconv.in_proj", "layers.#.conv.in_proj"),
+            ("shortconv.conv", "layers.#.conv.conv"),
+            ("shortconv.out_proj", "layers.#.conv.out_proj"),
+            ("ffn_norm", "layers.#.ffn_norm"),
+            ("ffn_gate", "layers.#.feed_forward.w1"),
+            ("ffn_up", "layers.#.feed_forward.w3"),
+            ("ffn_down", "layers.#.feed_forward.w2"),
+        ],
+        ..Conventions::new("lfm2", &["lfm2"])
+    },
+    forward,
 };
 
 const TAPS: Key = Key { gguf: "shortconv.l_cache", config: &["conv_L_cache"] };
@@ -39,7 +42,7 @@ fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
         ));
     }
     // The settings give this width before it is rounded.
-    net.settings.feed_forward = net.weights.rows("blk.0.ffn_gate")?;
+    net.settings.feed_forward = net.tensors.rows("blk.0.ffn_gate")?;
     net.export.key(FEED_FORWARD.gguf, net.settings.feed_forward as u32);
     let mut kv_heads = Vec::new();
 

@@ -1,12 +1,15 @@
 //! Llama, and the models that share its shape: Mistral, Mixtral, TinyLlama, SmolLM2, Code Llama and others.
 
-use super::{Architecture, Net, rotary};
+use super::{Architecture, Conventions, Net, rotary};
 use crate::error::Problem;
 use crate::graph::Activation;
 
 pub(super) const LLAMA: Architecture = Architecture {
-    reorders_heads: true,
-    ..Architecture::new("llama", &["llama", "mistral", "mixtral"], forward)
+    conventions: Conventions {
+        reorders_heads: true,
+        ..Conventions::new("llama", &["llama", "mistral", "mixtral"])
+    },
+    forward,
 };
 
 fn forward(net: &mut Net<'_>) -> Result<(), Problem> {

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{Architecture, names, weights};
+use super::{Conventions, loader, names};
 use crate::error::{Problem, ProblemKind, quoted};
 use crate::format::{Adapter, Checkpoint, Matrix};
 
 pub(super) struct Lora<'a> {
     checkpoint: &'a Checkpoint,
-    architecture: &'a Architecture,
+    conventions: &'a Conventions,
     used: BTreeSet<(usize, String)>,
 }
 
@@ -20,8 +20,8 @@ struct Change {
 }
 
 impl<'a> Lora<'a> {
-    pub(super) fn new(checkpoint: &'a Checkpoint, architecture: &'a Architecture) -> Self {
-        Self { checkpoint, architecture, used: BTreeSet::new() }
+    pub(super) fn new(checkpoint: &'a Checkpoint, conventions: &'a Conventions) -> Self {
+        Self { checkpoint, conventions, used: BTreeSet::new() }
     }
 
     /// For the matrices of one product: every adapter's first factor stacked, and their second ones
@@ -42,7 +42,7 @@ impl<'a> Lora<'a> {
                     .chunks(down.rows)
                     .map(|row| row.iter().map(|value| value * scale).collect())
                     .collect();
-                if self.architecture.reorders_heads
+                if self.conventions.reorders_heads
                     && names::is_query_or_key(name)
                     && adapter.is_gguf != self.checkpoint.is_gguf()
                 {
@@ -83,7 +83,7 @@ impl<'a> Lora<'a> {
         let spellings: Vec<[String; 2]> = if adapter.is_gguf {
             vec![["a", "b"].map(|side| format!("{name}.lora_{side}"))]
         } else {
-            let stems = names::in_folders(self.architecture, name);
+            let stems = names::in_folders(self.conventions, name);
             let whole = stems
                 .iter()
                 .flat_map(|stem| names::PREFIXES.iter().map(move |prefix| format!("{prefix}{stem}")));
@@ -98,7 +98,7 @@ impl<'a> Lora<'a> {
         self.used.extend([(index, down.clone()), (index, up.clone())]);
         let rank = adapter.tensors[&down].shape.first().map_or(1, |rank| *rank.max(&1));
         let checked = |name: &str, shape: [usize; 2]| {
-            weights::checked(name, adapter.tensors.get(name), &shape)
+            loader::checked(name, adapter.tensors.get(name), &shape)
                 .map_err(|problem| mismatch(adapter, &problem.cause))
         };
         Ok(Some([checked(&down, [rank, columns])?, checked(&up, [rows, rank])?]))

@@ -1,6 +1,6 @@
 //! Hugging Face's names for tensors. Architectures ask for them by their names in GGUF.
 
-use super::Architecture;
+use super::Conventions;
 
 /// Less the model's prefix and the `.weight` or `.bias`. `#` is the layer, and `*` the expert.
 const COMMON: &[(&str, &str)] = &[
@@ -45,13 +45,13 @@ pub(super) const PREFIXES: &[&str] = &[
 ];
 
 /// The names, less their prefix, that a tensor such as `blk.3.ffn_up.7.weight` may have.
-pub(super) fn in_folders(architecture: &Architecture, name: &str) -> Vec<String> {
+pub(super) fn in_folders(conventions: &Conventions, name: &str) -> Vec<String> {
     let (stem, kind) = name.rsplit_once('.').unwrap_or_default();
     let (layer, stem) = stem.strip_prefix("blk.").and_then(|rest| rest.split_once('.')).unwrap_or(("", stem));
     let expert = stem.rsplit_once('.').filter(|(_, last)| last.parse::<usize>().is_ok());
     let (stem, expert) = expert.map_or((stem.into(), ""), |(stem, expert)| (format!("{stem}.*"), expert));
-    let own = architecture.names.iter().any(|(gguf, _)| *gguf == stem);
-    let known = if own { architecture.names } else { COMMON }.iter().filter(|(gguf, _)| *gguf == stem);
+    let own = conventions.names.iter().any(|(gguf, _)| *gguf == stem);
+    let known = if own { conventions.names } else { COMMON }.iter().filter(|(gguf, _)| *gguf == stem);
     known.map(|(_, name)| format!("{}.{kind}", name.replace('#', layer).replace('*', expert))).collect()
 }
 

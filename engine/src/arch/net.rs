@@ -5,18 +5,25 @@ use std::sync::Arc;
 
 use keel_shaders::layout::MAX_TAPS;
 
+use super::loader::TensorLoader;
 use super::lora::Lora;
-use super::weights::Weights;
-use super::{Architecture, Export, Network, Settings, names};
+use super::{Conventions, Export, Settings, names};
 use crate::error::Problem;
 use crate::format::{Checkpoint, Format, Matrix, Original};
-use crate::graph::{Builder, Lookup, Norm, Value, Weight};
+use crate::graph::{Builder, Graph, Lookup, Norm, Value, Weight, Weights};
+
+pub(crate) struct Network {
+    pub graph: Graph,
+    pub weights: Weights,
+    pub settings: Settings,
+    pub export: Export,
+}
 
 pub(super) struct Net<'a> {
     pub checkpoint: &'a Checkpoint,
-    pub architecture: &'a Architecture,
+    pub conventions: &'a Conventions,
     pub settings: Settings,
-    pub weights: Weights<'a>,
+    pub tensors: TensorLoader<'a>,
     pub graph: Builder,
     pub export: Export,
     lora: Lora<'a>,
@@ -24,24 +31,22 @@ pub(super) struct Net<'a> {
 }
 
 impl<'a> Net<'a> {
-    pub(super) fn new(checkpoint: &'a Checkpoint, architecture: &'a Architecture) -> Result<Self, Problem> {
-        let mut net = Self {
+    pub(super) fn new(checkpoint: &'a Checkpoint, conventions: &'a Conventions) -> Self {
+        Self {
             checkpoint,
-            architecture,
+            conventions,
             settings: Settings::default(),
-            weights: Weights::new(checkpoint, architecture),
+            tensors: TensorLoader::new(checkpoint, conventions),
             graph: Builder::default(),
-            export: Export::new(architecture.name),
-            lora: Lora::new(checkpoint, architecture),
+            export: Export::new(conventions.name),
+            lora: Lora::new(checkpoint, conventions),
             prefix: String::new(),
-        };
-        net.settings = net.read_settings()?;
-        Ok(net)
+        }
     }
 
     pub(super) fn finish(mut self) -> Result<Network, Vec<Problem>> {
-        self.lora.unused().for_each(|problem| self.weights.note(problem));
-        self.weights.finish()?;
+        self.lora.unused().for_each(|problem| self.tensors.note(problem));
+        self.tensors.finish()?;
         let (graph, weights) = self.graph.finish(&[]);
         Ok(Network { graph, weights, settings: self.settings, export: self.export })
     }
@@ -96,7 +101,7 @@ impl<'a> Net<'a> {
     /// Each channel has a filter of this many `taps`.
     pub(super) fn conv1d(&mut self, name: &str, input: Value, taps: usize) -> Value {
         let (name, shape) = (self.full_name(&format!("{name}.weight")), vec![self.graph.width(input), taps]);
-        let Some(filters) = self.weights.take(&name, &shape) else { return input };
+        let Some(filters) = self.tensors.take(&name, &shape) else { return input };
         let padded = |filter: &[f32]| {
             std::array::from_fn(|at| (at + taps).checked_sub(MAX_TAPS).map_or(0.0, |tap| filter[tap]))
         };
@@ -111,7 +116,7 @@ impl<'a> Net<'a> {
     }
 
     fn norm(&mut self, name: &str, width: usize) -> Norm {
-        let offset = if self.checkpoint.is_gguf() { 0.0 } else { self.architecture.gain_offset };
+        let offset = if self.checkpoint.is_gguf() { 0.0 } else { self.conventions.gain_offset };
         Norm {
             gain: self.vector(&format!("{name}.weight"), width, offset),
             bias: None,
@@ -146,9 +151,9 @@ impl<'a> Net<'a> {
             bias.map_or(product, |bias| self.graph.bias(product, bias))
         });
         // Sizes are believed only while the tensors bear them out.
-        let (columns, is_sound) = (self.graph.width(input), self.weights.is_sound());
+        let (columns, is_sound) = (self.graph.width(input), self.tensors.is_sound());
         let factors = self.lora.factors(&named, columns, self.settings.heads.size, is_sound);
-        let Ok(Some(factors)) = factors.map_err(|problem| self.weights.note(problem)) else {
+        let Ok(Some(factors)) = factors.map_err(|problem| self.tensors.note(problem)) else {
             return products;
         };
         let mut change = input;
@@ -162,12 +167,12 @@ impl<'a> Net<'a> {
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
-        self.weights.has(&self.full_name(name))
+        self.tensors.has(&self.full_name(name))
     }
 
     pub(super) fn matrix(&mut self, name: &str, rows: usize, columns: usize) -> Weight {
         let name = self.full_name(&format!("{name}.weight"));
-        let Some(matrix) = self.weights.take(&name, &[rows, columns]) else {
+        let Some(matrix) = self.tensors.take(&name, &[rows, columns]) else {
             return self.graph.weight(&name, vec![placeholder(rows, columns)]);
         };
         let pieces = match self.reordering(&name, rows) {
@@ -194,13 +199,13 @@ impl<'a> Net<'a> {
         let (stacked, shape) = (self.full_name(&format!("{name}_exps.weight")), vec![experts, rows, columns]);
         let matrices: Option<Vec<Matrix>> =
             if self.checkpoint.is_gguf() && !self.has(&format!("{name}.0.weight")) {
-                let whole = self.weights.take(&stacked, &shape);
+                let whole = self.tensors.take(&stacked, &shape);
                 whole.map(|whole| {
                     (0..experts).map(|expert| whole.slice(expert * rows..(expert + 1) * rows)).collect()
                 })
             } else {
                 let each = (0..experts).map(|expert| {
-                    self.weights.take(&format!("{}{name}.{expert}.weight", self.prefix), &shape[1..])
+                    self.tensors.take(&format!("{}{name}.{expert}.weight", self.prefix), &shape[1..])
                 });
                 each.collect::<Vec<_>>().into_iter().collect()
             };
@@ -210,7 +215,7 @@ impl<'a> Net<'a> {
         let (format, pieces) =
             (matrices[0].format, matrices.iter().map(|matrix| matrix.data.clone()).collect());
         if matrices.iter().any(|matrix| matrix.format != format) {
-            self.weights.note(Problem::unsupported(
+            self.tensors.note(Problem::unsupported(
                 "a layer whose experts differ in format",
                 "layers whose experts are alike",
             ));
@@ -221,7 +226,7 @@ impl<'a> Net<'a> {
 
     fn vector(&mut self, name: &str, length: usize, offset: f32) -> Arc<[f32]> {
         let name = self.full_name(name);
-        let Some(vector) = self.weights.take(&name, &[length]) else { return Arc::default() };
+        let Some(vector) = self.tensors.take(&name, &[length]) else { return Arc::default() };
         let values: Arc<[f32]> = vector.decoded().into_iter().map(|value| value + offset).collect();
         match self.reordering(&name, length) {
             Some(order) => self.export.vector(&name, &order.map(|row| values[row]).collect::<Vec<_>>()),
@@ -232,7 +237,7 @@ impl<'a> Net<'a> {
 
     fn reordering(&self, name: &str, rows: usize) -> Option<impl Iterator<Item = usize> + use<>> {
         let is_needed =
-            self.architecture.reorders_heads && !self.checkpoint.is_gguf() && names::is_query_or_key(name);
+            self.conventions.reorders_heads && !self.checkpoint.is_gguf() && names::is_query_or_key(name);
         is_needed.then(|| names::reordered_rows(rows, self.settings.heads.size))
     }
 

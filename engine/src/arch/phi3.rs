@@ -1,12 +1,15 @@
 //! Phi-3 and its successors: Llama's shape, with fused projections and LongRoPE.
 
-use super::{Architecture, Net, rotary};
+use super::{Architecture, Conventions, Net, rotary};
 use crate::error::Problem;
 use crate::graph::Activation;
 
 pub(super) const PHI3: Architecture = Architecture {
-    names: &[("ffn_up", "layers.#.mlp.gate_up_proj")],
-    ..Architecture::new("phi3", &["phi3"], forward)
+    conventions: Conventions {
+        names: &[("ffn_up", "layers.#.mlp.gate_up_proj")],
+        ..Conventions::new("phi3", &["phi3"])
+    },
+    forward,
 };
 
 fn forward(net: &mut Net<'_>) -> Result<(), Problem> {

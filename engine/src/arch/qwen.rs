@@ -1,14 +1,18 @@
 //! Qwen2 and 2.5, whose projections have biases; Qwen3, which norms each query and key; and its mixture of experts.
 
-use super::{Architecture, Net, rotary};
+use super::{Architecture, Conventions, Net, rotary};
 use crate::error::Problem;
 use crate::format::Key;
 use crate::graph::Activation;
 
-pub(super) const QWEN2: Architecture = Architecture::new("qwen2", &["qwen2"], |net| forward(net, false));
-pub(super) const QWEN3: Architecture = Architecture::new("qwen3", &["qwen3"], |net| forward(net, true));
-pub(super) const QWEN3_MOE: Architecture =
-    Architecture::new("qwen3moe", &["qwen3_moe"], |net| forward(net, true));
+pub(super) const QWEN2: Architecture =
+    Architecture { conventions: Conventions::new("qwen2", &["qwen2"]), forward: |net| forward(net, false) };
+pub(super) const QWEN3: Architecture =
+    Architecture { conventions: Conventions::new("qwen3", &["qwen3"]), forward: |net| forward(net, true) };
+pub(super) const QWEN3_MOE: Architecture = Architecture {
+    conventions: Conventions::new("qwen3moe", &["qwen3_moe"]),
+    forward: |net| forward(net, true),
+};
 
 const USES_WINDOW: Key = Key { gguf: "", config: &["use_sliding_window"] };
 const FULL_LAYERS: Key = Key { gguf: "", config: &["max_window_layers"] };

@@ -56,7 +56,7 @@ pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
         return Err(Problem::damaged(format!("RoPE cannot turn {turned} values of a head of {size}")));
     }
     net.export.key(TURNED.gguf, turned as u32);
-    net.export.require(turned == size || !net.architecture.reorders_heads, "a partial RoPE");
+    net.export.require(turned == size || !net.conventions.reorders_heads, "a partial RoPE");
     let base = f64::from(net.number(OLLAMA_BASE)?.or(net.number(BASE)?).unwrap_or(DEFAULT_BASE));
     let plain = unscaled(base, turned / 2);
 
@@ -64,8 +64,8 @@ pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
     let (mut magnitude, mut long) = (1.0, None);
     let (divisors, name) = match scaling.as_deref() {
         // GGUF keeps these two scalings as tensors of divisors.
-        _ if net.weights.has("rope_freqs.weight") => (stored(net, "rope_freqs.weight", plain.len()), None),
-        _ if net.weights.find("rope_factors_long.weight").is_some_and(|tensor| !tensor.data.is_empty()) => {
+        _ if net.tensors.has("rope_freqs.weight") => (stored(net, "rope_freqs.weight", plain.len()), None),
+        _ if net.tensors.find("rope_factors_long.weight").is_some_and(|tensor| !tensor.data.is_empty()) => {
             (long_rope(net, &plain, &mut magnitude, &mut long)?, None)
         }
         Some("longrope" | "su") => (long_rope(net, &plain, &mut magnitude, &mut long)?, None),
@@ -85,7 +85,7 @@ pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
     // Ollama's converter writes these empty for a model that has none.
     ["rope_factors_long.weight", "rope_factors_short.weight"]
         .into_iter()
-        .for_each(|name| net.weights.ignore(name));
+        .for_each(|name| net.tensors.ignore(name));
 
     let divided = |divisors: &[f64]| {
         let each = plain.iter().zip(divisors.iter().chain(std::iter::repeat(&1.0)));
@@ -95,7 +95,7 @@ pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
             .then(|| frequencies.into())
             .ok_or_else(|| Problem::damaged("the RoPE frequencies are not finite"))
     };
-    let is_reordered = net.architecture.reorders_heads && net.checkpoint.is_gguf();
+    let is_reordered = net.conventions.reorders_heads && net.checkpoint.is_gguf();
     Ok(Rotary {
         frequencies: divided(&divisors)?,
         long: long.map(|(beyond, divisors)| Ok((beyond, divided(&divisors)?))).transpose()?,
@@ -105,7 +105,7 @@ pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
 }
 
 fn stored(net: &mut Net<'_>, name: &str, pairs: usize) -> Vec<f64> {
-    net.weights.take(name, &[pairs]).iter().flat_map(|vector| vector.decoded()).map(f64::from).collect()
+    net.tensors.take(name, &[pairs]).iter().flat_map(|vector| vector.decoded()).map(f64::from).collect()
 }
 
 fn exported(net: &mut Net<'_>, name: &str, divisors: Vec<f64>) -> Vec<f64> {

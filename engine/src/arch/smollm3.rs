@@ -1,12 +1,14 @@
 //! SmolLM3: Llama's shape, with no position embedding in every fourth layer.
 
-use super::{Architecture, Net, rotary};
+use super::{Architecture, Conventions, Net, rotary};
 use crate::error::Problem;
 use crate::format::Key;
 use crate::graph::Activation;
 
-pub(super) const SMOLLM3: Architecture =
-    Architecture { reorders_heads: true, ..Architecture::new("smollm3", &["smollm3"], forward) };
+pub(super) const SMOLLM3: Architecture = Architecture {
+    conventions: Conventions { reorders_heads: true, ..Conventions::new("smollm3", &["smollm3"]) },
+    forward,
+};
 
 /// Despite its name, this lists 1 for each layer that has RoPE.
 const TURNING_LAYERS: Key = Key { gguf: "", config: &["no_rope_layers"] };

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Architecture, names};
+use super::{Conventions, names};
 use crate::error::{Echo, Problem, ProblemKind, quoted};
 use crate::format::gguf::CUT_OFF;
 use crate::format::{Checkpoint, Format, Matrix, Tensor};
@@ -16,21 +16,21 @@ const UNNEEDED: &[&str] =
 /// Past this, the settings are not those of the tensors, and more would only bury that.
 const MAX_PROBLEMS: usize = 1000;
 
-pub(super) struct Weights<'a> {
+pub(super) struct TensorLoader<'a> {
     checkpoint: &'a Checkpoint,
-    architecture: &'a Architecture,
+    conventions: &'a Conventions,
     /// What the names of a folder's tensors start with.
     prefix: &'static str,
     used: BTreeSet<String>,
     problems: Vec<Problem>,
 }
 
-impl<'a> Weights<'a> {
-    pub(super) fn new(checkpoint: &'a Checkpoint, architecture: &'a Architecture) -> Self {
+impl<'a> TensorLoader<'a> {
+    pub(super) fn new(checkpoint: &'a Checkpoint, conventions: &'a Conventions) -> Self {
         let typical = checkpoint.tensors.keys().nth(checkpoint.tensors.len() / 2).map_or("", String::as_str);
         let prefixes = names::PREFIXES.iter().copied().filter(|prefix| typical.starts_with(prefix));
         let prefix = prefixes.max_by_key(|prefix| prefix.len()).unwrap_or_default();
-        Self { checkpoint, architecture, prefix, used: BTreeSet::new(), problems: Vec::new() }
+        Self { checkpoint, conventions, prefix, used: BTreeSet::new(), problems: Vec::new() }
     }
 
     pub(super) fn find(&self, name: &str) -> Option<&'a Tensor> {
@@ -90,7 +90,7 @@ impl<'a> Weights<'a> {
     /// The name that the files have for it, or else the likeliest.
     fn name_in_file(&self, name: &str) -> String {
         let stems =
-            if self.checkpoint.is_gguf() { Vec::new() } else { names::in_folders(self.architecture, name) };
+            if self.checkpoint.is_gguf() { Vec::new() } else { names::in_folders(self.conventions, name) };
         let mut spellings =
             stems.iter().flat_map(|stem| names::PREFIXES.iter().map(move |prefix| format!("{prefix}{stem}")));
         spellings.find(|name| self.checkpoint.tensors.contains_key(name)).unwrap_or_else(|| {

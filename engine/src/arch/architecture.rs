@@ -1,0 +1,26 @@
+//! What each architecture's file declares, and how that turns a checkpoint into a network.
+
+use super::{Conventions, Net, Network};
+use crate::error::Problem;
+use crate::format::Checkpoint;
+
+pub(super) struct Architecture {
+    pub conventions: Conventions,
+    pub forward: fn(&mut Net<'_>) -> Result<(), Problem>,
+}
+
+impl Architecture {
+    pub(super) fn is_named_by(&self, checkpoint: &Checkpoint) -> bool {
+        match checkpoint.is_gguf() {
+            true => self.conventions.name == checkpoint.architecture,
+            false => self.conventions.model_types.contains(&checkpoint.architecture.as_str()),
+        }
+    }
+
+    pub(super) fn build(&self, checkpoint: &Checkpoint) -> Result<Network, Vec<Problem>> {
+        let mut net = Net::new(checkpoint, &self.conventions);
+        net.settings = net.read_settings().map_err(|problem| vec![problem])?;
+        (self.forward)(&mut net).map_err(|problem| vec![problem])?;
+        net.finish()
+    }
+}
