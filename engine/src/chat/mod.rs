@@ -1,6 +1,8 @@
 //! Chat formats: templates write a conversation as text, and the reader sorts an answer into thinking, words and calls.
 
 mod calls;
+mod conversation;
+mod dialect;
 mod exact;
 mod go;
 mod jinja;
@@ -10,13 +12,15 @@ mod stream;
 mod writer;
 
 pub(crate) use calls::{Ending, argument_key, punctuation};
+pub(crate) use conversation::Conversation;
+pub(crate) use dialect::{Dialect, PLAIN_MARKER};
 pub(crate) use exact::repeats_a_field;
 use go::GoTemplate;
 pub(crate) use jinja::ChatTemplate;
 pub(crate) use reader::Reader;
 pub(crate) use stream::TextStream;
 pub use writer::Template;
-pub(crate) use writer::{Conversation, Dialect, PLAIN_MARKER, Writer};
+pub(crate) use writer::Writer;
 
 #[cfg(test)]
 mod tests {

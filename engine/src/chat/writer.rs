@@ -5,22 +5,10 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
-use super::{ChatTemplate, GoTemplate, lost};
-use crate::conversation::{Message, Think, Tool, ToolCall};
+use super::dialect::{Dialect, MISTRAL_MARKER, PLAIN_MARKER};
+use super::{ChatTemplate, Conversation, GoTemplate, lost};
+use crate::conversation::{Message, Tool, ToolCall};
 use crate::error::{Error, Result};
-
-/// How models that were not taught a way to call tools are asked to.
-pub(crate) const PLAIN_MARKER: &str = "<tool_call>";
-const MISTRAL_MARKER: &str = "[TOOL_CALLS]";
-/// What the families that mark their calls begin them with.
-const CALL_MARKERS: [&str; 6] = [
-    PLAIN_MARKER,
-    MISTRAL_MARKER,
-    "<|tool_call|>",
-    "<｜tool▁calls▁begin｜>",
-    "<function_call>",
-    "functools[",
-];
 
 /// A chat template in Go's `text/template` language, as in a Modelfile, to use in place of a model's own.
 #[derive(Clone, Debug)]
@@ -48,38 +36,6 @@ impl Template {
 impl PartialEq for Template {
     fn eq(&self, other: &Self) -> bool {
         self.source == other.source
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Conversation<'a> {
-    pub messages: &'a [Message],
-    pub tools: &'a [Tool],
-    pub think: Option<&'a Think>,
-}
-
-/// What a template shows of how its model writes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Dialect {
-    /// The tags around its thinking.
-    pub thinking: Option<[String; 2]>,
-    /// What its calls begin with, if the template describes tools to it.
-    pub calls: Option<String>,
-    pub infills: bool,
-}
-
-impl Dialect {
-    pub(crate) fn of_jinja(source: &str) -> Self {
-        let tags = ["<think>", "</think>"];
-        let marker = CALL_MARKERS.into_iter().find(|marker| source.contains(marker)).unwrap_or("{");
-        let lists_tools = source
-            .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
-            .any(|word| word == "tools");
-        Self {
-            thinking: tags.iter().all(|tag| source.contains(tag)).then(|| tags.map(String::from)),
-            calls: lists_tools.then(|| marker.into()),
-            infills: false,
-        }
     }
 }
 

@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::{Invocation, Miss, Read};
-use crate::chat::Ending;
+use super::outcome::{Ending, Invocation, Miss, Read};
 use crate::chat::exact::is_exact;
 use crate::conversation::Tool;
 

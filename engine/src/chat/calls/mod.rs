@@ -4,10 +4,12 @@
 //! all is text: what follows might lie inside its arguments, or count on its having run.
 
 mod json;
+mod outcome;
 mod tagged;
 mod write;
 
-use serde_json::{Map, Value};
+pub(crate) use outcome::Ending;
+use outcome::{Invocation, Miss, Read};
 pub(super) use write::written;
 pub(crate) use write::{argument_key, punctuation};
 
@@ -20,15 +22,6 @@ const OPENERS: [&str; 5] = ["<tool_call>", "<｜tool▁call▁begin｜>", "<|pyt
 const CLOSERS: [&str; 6] = ["</tool_call>", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>", "]", ",", ";"];
 const LONGEST_NAME: usize = 512;
 
-/// Whether any text comes after this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
-    Open,
-    /// None, though the model had more to write.
-    Cut,
-    Whole,
-}
-
 pub(super) enum Found {
     /// This many bytes held these calls.
     Calls(usize, Vec<ToolCall>),
@@ -39,19 +32,6 @@ pub(super) enum Found {
     /// More must come first. If it awaits a closer, only a `}` or a `>` can settle it.
     Unsettled { awaits_closer: bool },
 }
-
-/// Why some text gives no call.
-enum Miss {
-    Broken,
-    Unclosed,
-    /// The next character may settle it.
-    Undecided,
-}
-
-/// A tool's name and its arguments.
-type Invocation = (String, Map<String, Value>);
-/// With the text that follows them.
-type Read<'a> = Result<(Vec<Invocation>, &'a str), Miss>;
 
 /// How one model writes its calls, and the tools that it was given.
 pub(super) struct CallSyntax {

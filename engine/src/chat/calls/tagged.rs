@@ -4,8 +4,8 @@
 
 use serde_json::{Map, Value};
 
-use super::{Miss, Read, json};
-use crate::chat::Ending;
+use super::json;
+use super::outcome::{Ending, Miss, Read};
 use crate::chat::exact::is_exact;
 use crate::conversation::Tool;
 

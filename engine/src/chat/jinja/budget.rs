@@ -10,7 +10,8 @@ use minijinja::value::{Rest, Value, ValueKind, ValueOrKwargs};
 use minijinja::{Environment, Error, State};
 use minijinja_contrib::pycompat::unknown_method_callback;
 
-use super::invalid;
+use super::errors::invalid;
+use super::fuel::{BYTES_A_STEP, spend};
 use super::namespace::require_unchanging;
 
 /// The test that weighs a value, and says whether it is a lazy sequence. No template can spell it.
@@ -18,8 +19,6 @@ pub(super) const WEIGH: &str = "keel.weigh";
 /// The filter that applies the one named by its last argument.
 pub(super) const APPLY: &str = "keel.apply";
 
-/// As MiniJinja counts them.
-const BYTES_A_STEP: usize = 64;
 const MIN_STEPS: usize = 1_000_000;
 /// How often the input may be copied, and how many steps each of its values may take.
 const COPIES: usize = 24;
@@ -161,9 +160,4 @@ impl Budget {
         };
         spend(state, cost).and_then(|()| unknown_method_callback(state, value, name, arguments))
     }
-}
-
-/// Pays for making or reading so many bytes.
-pub(super) fn spend(state: &State, bytes: usize) -> Result<(), Error> {
-    state.consume_fuel((bytes / BYTES_A_STEP) as u64)
 }

@@ -4,7 +4,7 @@ use minijinja::Error;
 use minijinja::machinery::{Instruction, Instructions};
 
 use super::budget::{APPLY, WEIGH};
-use super::invalid;
+use super::errors::invalid;
 use super::namespace::ASSIGN;
 
 /// Has the filter or the test looked up by its name each time.

@@ -1,6 +1,8 @@
 //! A model's Jinja chat template, rendered as Hugging Face `transformers` renders it.
 
 mod budget;
+mod errors;
+mod fuel;
 mod instrument;
 mod namespace;
 mod to_json;
@@ -8,10 +10,11 @@ mod to_json;
 use std::sync::{LazyLock, Mutex};
 
 use budget::Budget;
+use errors::{failure, invalid};
 use minijinja::machinery::{self, CodeGenerator, Token};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, Value, ValueKind};
-use minijinja::{AutoEscape, Environment, ErrorKind, context};
+use minijinja::{AutoEscape, Environment, context};
 use regex::Regex;
 use serde::Serialize;
 use serde_json::Value as Json;
@@ -104,14 +107,6 @@ fn require_limits(source: &str, syntax: SyntaxConfig) -> Result<(), minijinja::E
     Ok(())
 }
 
-fn failure(error: minijinja::Error) -> Error {
-    let words = match error.kind() {
-        ErrorKind::OutOfFuel => "it needs far more steps or memory than a chat of this size can".into(),
-        _ => error.to_string(),
-    };
-    Error::Template(words.chars().take(1000).collect::<String>().replace(char::is_control, " "))
-}
-
 fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_debug(false);
@@ -133,8 +128,4 @@ fn environment() -> Environment<'static> {
     });
     namespace::install(&mut environment);
     environment
-}
-
-fn invalid(cause: impl ToString) -> minijinja::Error {
-    minijinja::Error::new(ErrorKind::InvalidOperation, cause.to_string())
 }

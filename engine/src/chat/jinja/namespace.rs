@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use minijinja::value::{Kwargs, Object, ObjectRepr, Value};
 use minijinja::{Environment, Error};
 
-use super::invalid;
+use super::errors::invalid;
+use super::fuel::spend;
 
 /// The test that stands for `{% set space.name = value %}`. No template can spell it.
 pub(super) const ASSIGN: &str = "keel.assign";
@@ -57,7 +58,7 @@ pub(super) fn install(environment: &mut Environment<'_>) {
         for fields in first.into_iter().chain([Value::from(named)]) {
             for name in fields.try_iter()? {
                 let text = name.as_str().ok_or_else(|| invalid("a namespace's fields must have names"))?;
-                super::budget::spend(state, 64 + text.len())?;
+                spend(state, 64 + text.len())?;
                 space.set(text, fields.get_item(&name)?)?;
             }
         }

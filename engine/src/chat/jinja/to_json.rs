@@ -4,8 +4,9 @@ use minijinja::value::{Kwargs, Value};
 use minijinja::{Error, State};
 use serde_json::Value as Json;
 
-use super::budget::{Weight, spend};
-use super::invalid;
+use super::budget::Weight;
+use super::errors::invalid;
+use super::fuel::spend;
 
 /// Python's `json.dumps`, which is what models were trained on: spaced, and with no HTML escapes.
 pub(super) fn to_json(state: &State, value: &Value, options: Kwargs) -> Result<String, Error> {
