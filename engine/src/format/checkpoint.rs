@@ -90,7 +90,10 @@ impl Checkpoint {
 
     fn new(architecture: String, metadata: Metadata, mut tensors: BTreeMap<String, Tensor>) -> Self {
         let repairs = vision::skip(&mut tensors).into_iter().collect();
-        let lost_scaling = notices::lost_rope_scaling(&metadata, &tensors);
+        let lost_scaling = match &metadata {
+            Metadata::Gguf(keys) => notices::lost_rope_scaling(keys, &tensors),
+            Metadata::HuggingFace(_) => None,
+        };
         Self {
             architecture,
             metadata,

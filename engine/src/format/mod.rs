@@ -14,6 +14,7 @@ mod notices;
 mod parts;
 mod random;
 mod source;
+mod spec;
 mod tensor;
 mod vision;
 mod weight_format;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Metadata, Tensor};
+use super::Tensor;
+use super::gguf::Keys;
 use crate::error::{Problem, ProblemKind};
 
 #[derive(Clone, Debug, Default)]
@@ -31,8 +32,7 @@ impl Notices {
 pub(super) const UNSCALED_CONTEXT: usize = 8192;
 
 /// Some converters left out the RoPE scaling of Llama 3.1 and later. It differs by model, so it is not guessed.
-pub(super) fn lost_rope_scaling(metadata: &Metadata, tensors: &BTreeMap<String, Tensor>) -> Option<Problem> {
-    let Metadata::Gguf(keys) = metadata else { return None };
+pub(super) fn lost_rope_scaling(keys: &Keys, tensors: &BTreeMap<String, Tensor>) -> Option<Problem> {
     let number = |key: &str| keys.get(&format!("llama.{key}"))?.as_number();
     let is_llama_3_1 = number("context_length")? == 131_072.0
         && number("rope.freq_base")? == 500_000.0

@@ -3,6 +3,7 @@
 //! Values stay in the mapped file until they are asked for, so no count in a header can make the
 //! reader allocate more than the file's own size warrants.
 
+mod constants;
 mod reader;
 mod value;
 mod writer;
@@ -14,30 +15,20 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use reader::Reader;
-pub(crate) use value::Value;
+use constants::{DEFAULT_ALIGNMENT, MAGIC, TYPE_NAMES};
+use reader::{Reader, bounded};
+pub(crate) use value::{Keys, Value};
 pub(crate) use writer::{Planned, Writer};
 
 use super::{Bytes, Format, Tensor, foreign};
 use crate::error::{Problem, ProblemKind, quoted};
 
-const MAGIC: &[u8] = b"GGUF";
-const DEFAULT_ALIGNMENT: u64 = 32;
 const MAX_KEYS: u64 = 65_536;
 const MAX_TENSORS: u64 = 262_144;
 const MAX_DIMENSIONS: u32 = 4;
 
-/// GGML's tensor types, by number. The gaps were withdrawn.
-const TYPE_NAMES: [&str; 40] = [
-    "F32", "F16", "Q4_0", "Q4_1", "", "", "Q5_0", "Q5_1", "Q8_0", "Q8_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K",
-    "Q6_K", "Q8_K", "IQ2_XXS", "IQ2_XS", "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S", "IQ2_S", "IQ4_XS", "I8",
-    "I16", "I32", "I64", "F64", "IQ1_M", "BF16", "", "", "", "TQ1_0", "TQ2_0", "", "", "", "MXFP4",
-];
-
 /// Stands for the format of a tensor that lies beyond the end of a truncated file.
 pub(crate) const CUT_OFF: &str = "(cut off)";
-
-pub(crate) type Keys = BTreeMap<String, Value>;
 
 pub(crate) struct Gguf {
     pub keys: Keys,
@@ -158,13 +149,6 @@ impl Entry {
         }
         Ok(Self { name, shape, format, offset: reader.u64()?, size })
     }
-}
-
-fn bounded(count: u64, most: u64, what: &str) -> Result<u64, Problem> {
-    if count > most {
-        return Err(Problem::damaged(format!("the header claims {count} {what}, and the limit is {most}")));
-    }
-    Ok(count)
 }
 
 fn insert_once<T>(map: &mut BTreeMap<String, T>, name: String, item: T) -> Result<(), Problem> {

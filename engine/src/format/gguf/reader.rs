@@ -48,7 +48,14 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn name(&mut self) -> Result<String, Problem> {
-        let length = super::bounded(self.u64()?, LONGEST_NAME, "bytes in a name")?;
+        let length = bounded(self.u64()?, LONGEST_NAME, "bytes in a name")?;
         Ok(String::from_utf8_lossy(self.take(length.into())?).into_owned())
     }
+}
+
+pub(super) fn bounded(count: u64, most: u64, what: &str) -> Result<u64, Problem> {
+    if count > most {
+        return Err(Problem::damaged(format!("the header claims {count} {what}, and the limit is {most}")));
+    }
+    Ok(count)
 }

@@ -1,15 +1,17 @@
 //! A GGUF metadata value, kept as the bytes that the file holds.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use super::reader::Reader;
-use super::writer::put_string;
 use crate::error::Problem;
 use crate::format::Bytes;
 
 const DEEPEST_ARRAY: usize = 8;
 
-/// In the order that GGUF numbers them.
+pub(crate) type Keys = BTreeMap<String, Value>;
+
+/// A value's type, in the order that GGUF numbers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     U8,
@@ -176,4 +178,9 @@ impl Value {
         output.extend((self.kind as u32).to_le_bytes());
         output.extend(&*self.raw);
     }
+}
+
+pub(super) fn put_string(output: &mut Vec<u8>, text: &[u8]) {
+    output.extend((text.len() as u64).to_le_bytes());
+    output.extend(text);
 }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::{DEFAULT_ALIGNMENT, Keys, MAGIC, TYPE_NAMES};
+use super::constants::{DEFAULT_ALIGNMENT, MAGIC, TYPE_NAMES};
+use super::value::{Keys, put_string};
 use crate::format::Format;
 
 const VERSION: u32 = 3;
@@ -123,9 +124,4 @@ fn header(keys: &Keys, tensors: &[Planned]) -> Vec<u8> {
         offset += tensor.bytes().next_multiple_of(DEFAULT_ALIGNMENT);
     }
     header
-}
-
-pub(super) fn put_string(output: &mut Vec<u8>, text: &[u8]) {
-    output.extend((text.len() as u64).to_le_bytes());
-    output.extend(text);
 }
