@@ -8,7 +8,8 @@ use unicode_normalization::UnicodeNormalization;
 use super::byte_alphabet;
 use super::literals::{Literals, Part};
 use super::merge::{Symbol, merge};
-use super::vocabulary::{Scheme, SpacePrefix, Token, TokenKind, Vocabulary};
+use super::token::{Token, TokenKind};
+use super::vocabulary::{Scheme, SpacePrefix, Vocabulary};
 use crate::error::Problem;
 
 /// Tokens that end a turn in the model families that have them. Files often name only one of a

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::split::Splitter;
-use super::vocabulary::{Scheme, Token};
+use super::token::Token;
+use super::vocabulary::Scheme;
 use crate::error::{Problem, quoted};
 
 pub(super) const GPT2_WORDS: &str =

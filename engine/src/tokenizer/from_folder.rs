@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::from_json::{self, AddedToken};
 use super::from_sentence_piece;
-use super::vocabulary::{Scheme, SpacePrefix, Token, Vocabulary};
+use super::token::Token;
+use super::vocabulary::{Scheme, SpacePrefix, Vocabulary};
 use crate::error::Problem;
 use crate::format::hugging_face::{Folder, TOKENIZER_JSON, TOKENIZER_MODEL, missing};
 

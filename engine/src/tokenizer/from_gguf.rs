@@ -2,7 +2,8 @@
 
 use super::families::{self, Family, UNNAMED};
 use super::rebuild;
-use super::vocabulary::{Scheme, SpacePrefix, Token, TokenKind, Vocabulary, needs_tokenizer, split_merge};
+use super::token::{Token, TokenKind};
+use super::vocabulary::{Scheme, SpacePrefix, Vocabulary, needs_tokenizer, split_merge};
 use super::word_piece::WordPiece;
 use crate::error::{Problem, ProblemKind, quoted};
 use crate::format::Notices;

@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use super::families::GPT2_WORDS;
 use super::split::{SPACES, Splitter};
-use super::vocabulary::{Matching, Scheme, SpacePrefix, Token, TokenKind, Vocabulary, split_merge};
+use super::token::{Matching, Token, TokenKind};
+use super::vocabulary::{Scheme, SpacePrefix, Vocabulary, split_merge};
 use super::word_piece::{WORD_START, WordPiece};
 use crate::error::{Problem, quoted};
 

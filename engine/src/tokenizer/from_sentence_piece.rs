@@ -1,6 +1,7 @@
 //! Reads SentencePiece's `tokenizer.model`, which is a protocol buffer.
 
-use super::vocabulary::{Matching, Scheme, SpacePrefix, Token, TokenKind, Vocabulary};
+use super::token::{Matching, Token, TokenKind};
+use super::vocabulary::{Scheme, SpacePrefix, Vocabulary};
 use crate::error::{Problem, ProblemKind};
 
 // Field numbers: of the model, of a piece, of the trainer's settings and of the normaliser's.

@@ -2,7 +2,7 @@
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
-use super::vocabulary::{Matching, Token};
+use super::token::{Matching, Token};
 use crate::error::Problem;
 
 pub(super) struct Literals {

@@ -8,10 +8,12 @@ mod from_gguf;
 mod from_json;
 mod from_sentence_piece;
 mod literals;
+mod load;
 mod merge;
 mod rebuild;
 mod split;
 mod to_gguf;
+mod token;
 mod vocabulary;
 mod word_piece;
 

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::families::Known;
 use super::merge::{Symbol, merge};
-use super::vocabulary::{Merges, Token, TokenKind};
+use super::token::{Token, TokenKind};
+use super::vocabulary::Merges;
 
 /// These were published as ranks alone, and their merges are every way to cut each token in two.
 const PUBLISHED_AS_RANKS: &[&str] = &["llama-bpe", "tekken"];

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::families::{self, Family, UNNAMED};
-use super::vocabulary::{Scheme, SpacePrefix, Token, TokenKind, Vocabulary};
+use super::token::{Token, TokenKind};
+use super::vocabulary::{Scheme, SpacePrefix, Vocabulary};
 use super::word_piece::WordPiece;
 use crate::error::Problem;
 use crate::format::gguf::{Keys, Value};

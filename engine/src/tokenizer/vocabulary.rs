@@ -1,11 +1,10 @@
 //! What a model's files say about its text, before any tables are built from it.
 
 use super::split::Splitter;
+use super::token::Token;
 use super::word_piece::WordPiece;
-use super::{from_folder, from_gguf};
 use crate::error::{Problem, ProblemKind};
-use crate::format::hugging_face::Folder;
-use crate::format::{Checkpoint, Location, Metadata, Notices};
+use crate::format::Notices;
 
 /// Pairs of spellings, in the order they are joined.
 pub(super) type Merges = Vec<(Vec<u8>, Vec<u8>)>;
@@ -26,51 +25,6 @@ pub(crate) struct Vocabulary {
     pub(super) ends: Vec<u32>,
     pub template: Option<String>,
     pub notices: Notices,
-}
-
-#[derive(Clone, Default)]
-pub(super) struct Token {
-    pub spelling: Vec<u8>,
-    pub kind: TokenKind,
-    pub score: f32,
-    pub matching: Matching,
-}
-
-/// How an added or control token is found in text.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Matching {
-    pub strips_before: bool,
-    pub strips_after: bool,
-    /// Only where no letter or digit touches it.
-    pub alone: bool,
-    /// In the text as the scheme has rewritten it, rather than as it was given.
-    pub normalised: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum TokenKind {
-    Normal,
-    /// Markup, such as the end of a turn. It is never part of an answer's text.
-    Control,
-    /// Text that is always one token, wherever it stands.
-    Added,
-    /// One byte, spelled `<0x41>`.
-    Byte,
-    #[default]
-    Unused,
-}
-
-impl TokenKind {
-    /// GGUF took its numbers from SentencePiece.
-    pub(super) fn numbered(number: u64) -> Self {
-        match number {
-            2 | 3 => Self::Control,
-            4 => Self::Added,
-            5 => Self::Unused,
-            6 => Self::Byte,
-            _ => Self::Normal,
-        }
-    }
 }
 
 pub(super) enum Scheme {
@@ -112,56 +66,6 @@ impl Vocabulary {
             template: None,
             notices: Notices::default(),
         }
-    }
-
-    pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Self, Problem> {
-        let keys = match &checkpoint.metadata {
-            Metadata::Gguf(keys) => keys,
-            Metadata::HuggingFace(folder) => return Self::in_folder(folder),
-        };
-        let supplied = checkpoint.supplied_tokenizer.as_ref().map(from_folder::read).transpose()?;
-        let vocabulary = from_gguf::read(keys, &checkpoint.architecture, supplied)?;
-        let rows = checkpoint.tensors.get("token_embd.weight").and_then(|table| table.shape.first().copied());
-        // Ollama's Gemma 3 files keep the image tokens of a table that was cut down to the text's.
-        vocabulary.cut_to(rows, checkpoint.architecture == "gemma3")
-    }
-
-    /// Like [`Vocabulary::read`], but a folder needs no weights, and a tokenizer's own file will do.
-    pub(crate) fn open(location: &Location) -> Result<Self, Problem> {
-        match Folder::for_tokenizer(location)? {
-            Some(folder) => Self::in_folder(&folder),
-            None => Self::read(&Checkpoint::open(location)?),
-        }
-    }
-
-    /// The chat template of a model whose vocabulary may not be readable.
-    pub(crate) fn template_in(checkpoint: &Checkpoint) -> Option<String> {
-        match &checkpoint.metadata {
-            Metadata::Gguf(keys) => from_gguf::template(keys),
-            Metadata::HuggingFace(folder) => from_folder::template(folder).ok()?,
-        }
-    }
-
-    fn in_folder(folder: &Folder) -> Result<Self, Problem> {
-        let rows =
-            [&folder.config["text_config"], &folder.config].map(|config| config["vocab_size"].as_u64());
-        from_folder::read(folder)?.cut_to(rows[0].or(rows[1]).map(|rows| rows as usize), false)
-    }
-
-    /// Drops the tokens that the embedding table has no row for, if ordinary text never needs them.
-    fn cut_to(mut self, rows: Option<usize>, whatever_they_are: bool) -> Result<Self, Problem> {
-        let count = self.tokens.len();
-        let Some(rows) = rows.filter(|rows| *rows < count) else { return Ok(self) };
-        let is_needed = |token: &Token| matches!(token.kind, TokenKind::Normal | TokenKind::Byte);
-        if !whatever_they_are && self.tokens[rows..].iter().any(is_needed) {
-            let cause = format!("the tokenizer has {count} tokens, and the embedding table only {rows} rows");
-            return Err(needs_tokenizer(cause));
-        }
-        self.tokens.truncate(rows);
-        self.notices
-            .repairs
-            .push(format!("dropped the {} tokens beyond the embedding table's {rows} rows", count - rows));
-        Ok(self)
     }
 }
 

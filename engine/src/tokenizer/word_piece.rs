@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 
-use super::vocabulary::{Token, TokenKind};
+use super::token::{Token, TokenKind};
 
 /// GGUF marks the tokens that start a word with this, where `tokenizer.json` marks the others.
 pub(super) const WORD_START: &str = "▁";
