@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::{Answer, Ticket, Work};
+use super::Work;
 use crate::device::{DeviceStatus, Job, Policy, Runner};
 use crate::error::{Error, Result};
 
@@ -35,11 +35,6 @@ impl Engine {
         spawned.map_err(|error| Error::Device { causes: vec![format!("cannot start a thread: {error}")] })?;
         signals.recv().unwrap_or(Err(Error::Stopped))?;
         Ok(Arc::new(Self { submissions: Some(submissions), signals: Mutex::new(signals), status }))
-    }
-
-    pub(crate) fn submit(self: &Arc<Self>, tokens: Vec<u32>, answer: Answer) -> Result<Ticket> {
-        let ticket = Ticket { cancelled: Arc::clone(&answer.cancelled), _engine: Arc::clone(self) };
-        self.send(tokens, Work::Answer(Box::new(answer))).map(|()| ticket)
     }
 
     pub(crate) fn send(&self, tokens: Vec<u32>, work: Work) -> Result<()> {

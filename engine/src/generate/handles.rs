@@ -4,14 +4,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Receiver;
 
-use super::{Engine, Event};
+use super::{Answer, Engine, Event, Work};
 use crate::error::{Error, Result};
 
 /// Keeps a request going. Dropping it cancels the request within one step.
 #[must_use = "dropping a ticket cancels its request"]
 pub struct Ticket {
-    pub(super) cancelled: Arc<AtomicBool>,
-    pub(super) _engine: Arc<Engine>,
+    cancelled: Arc<AtomicBool>,
+    _engine: Arc<Engine>,
+}
+
+impl Ticket {
+    /// Has the engine continue `tokens` with `answer`.
+    pub(crate) fn submit(engine: &Arc<Engine>, tokens: Vec<u32>, answer: Answer) -> Result<Self> {
+        let ticket = Self { cancelled: Arc::clone(&answer.cancelled), _engine: Arc::clone(engine) };
+        engine.send(tokens, Work::Answer(Box::new(answer))).map(|()| ticket)
+    }
 }
 
 impl Drop for Ticket {

@@ -2,24 +2,12 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Model, ModelInfo, Opened};
+use super::{Features, Model, ModelInfo, Opened};
 use crate::chat::Template;
 use crate::error::Result;
 use crate::format::{Metadata, Source, gguf};
 use crate::generate::Request;
 use crate::tokenizer::Vocabulary;
-
-/// What a model was taught besides plain answers, as its template and vocabulary show.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Features {
-    /// To call tools. Any model can be constrained to.
-    pub tools: bool,
-    /// To think before it answers.
-    pub thinking: bool,
-    /// To write the text between a prefix and a suffix.
-    pub infill: bool,
-}
 
 /// A model's files, described.
 #[derive(Clone, Debug)]

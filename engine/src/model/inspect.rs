@@ -81,8 +81,7 @@ impl Inspection {
         });
         self.problems.extend(non_finite(&checkpoint.tensors).into_iter().chain(holes(&checkpoint.tensors)));
 
-        let rows = network.as_ref().map_or(0, |network| network.settings.vocabulary);
-        let prompter = Prompter::new(&checkpoint, rows).map_err(|problem| self.problems.push(problem)).ok();
+        let prompter = Prompter::new(&checkpoint).map_err(|problem| self.problems.push(problem)).ok();
         let notices = prompter.as_ref().map(|prompter| checkpoint.notices.and(&prompter.notices));
         Notices { repairs: self.repairs, warnings: self.warnings } =
             notices.unwrap_or(checkpoint.notices.clone());

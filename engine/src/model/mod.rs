@@ -1,30 +1,36 @@
 //! A loaded model: the library's front door.
 
+mod answer_builder;
 mod card;
 mod embed;
+mod features;
 mod fit;
 mod info;
 mod inspect;
+mod opened;
 mod options;
 mod prompt;
 mod tokens;
 
 use std::sync::{Arc, mpsc};
 
-pub use card::{Features, ModelCard};
+use answer_builder::AnswerBuilder;
+pub use card::ModelCard;
 pub use embed::{EmbedOptions, Embedding, Relevance};
+pub use features::Features;
 pub use info::ModelInfo;
 pub use inspect::Inspection;
 pub(crate) use inspect::checked;
 use keel_core::StepBudget;
+use opened::Opened;
 pub use options::{KvCache, LoadOptions};
 use prompt::Prompter;
 pub use tokens::{TokenizeOptions, Tokenizer};
 
-use crate::arch::{self, Network, Task};
+use crate::arch::Task;
 use crate::device::{DeviceStatus, Job, MemoryPlan, Policy, crowded_adapters};
-use crate::error::{Error, Problem, Result};
-use crate::format::{Checkpoint, Location, Source};
+use crate::error::Result;
+use crate::format::{Location, Source};
 use crate::generate::{Engine, Event, Extent, Generation, Request, Ticket};
 use crate::graph::Fusion;
 
@@ -33,6 +39,7 @@ use crate::graph::Fusion;
 pub struct Model {
     engine: Arc<Engine>,
     prompter: Arc<Prompter>,
+    answers: Arc<AnswerBuilder>,
     info: Arc<ModelInfo>,
     /// What this handle, or else the options that it was loaded with, asked for.
     asked_context: Option<usize>,
@@ -45,24 +52,6 @@ impl std::fmt::Debug for Model {
             .field("info", &self.info)
             .field("context", &self.context())
             .finish_non_exhaustive()
-    }
-}
-
-/// A model's files, checked and understood, but on no device yet.
-struct Opened {
-    checkpoint: Checkpoint,
-    network: Network,
-    prompter: Prompter,
-}
-
-impl Opened {
-    fn new(location: &Location) -> Result<Self> {
-        let failed = |problems: Vec<Problem>| Error::Model { path: location.path().into(), problems };
-        let checkpoint = Checkpoint::open(location).map_err(|problem| failed(vec![problem]))?;
-        let network = arch::build(&checkpoint).map_err(failed)?;
-        let prompter = Prompter::new(&checkpoint, network.settings.vocabulary)
-            .map_err(|problem| failed(vec![problem]))?;
-        Ok(Self { checkpoint, network, prompter })
     }
 }
 
@@ -112,10 +101,12 @@ impl Model {
         let tells_segments_apart = network.settings.segments > 1;
         let job = options.job(location, &checkpoint, network)?;
         checkpoint.notices.and(&prompter.notices).announce();
+        let prompter = Arc::new(prompter);
         Ok(Self {
             asked_context: options.context,
             engine: Engine::start(job, policy)?,
-            prompter: Arc::new(prompter),
+            answers: Arc::new(AnswerBuilder::new(Arc::clone(&prompter), info.vocabulary)),
+            prompter,
             info: Arc::new(info),
             tells_segments_apart,
         })
@@ -162,7 +153,7 @@ impl Model {
         self.require(Task::Generate)?;
         let context = self.context();
         let assured = context.min(self.asked_context.unwrap_or(LoadOptions::DEFAULT_MIN_CONTEXT));
-        let (tokens, answer) = self.prompter.begin(request, Extent { context, assured }, sink)?;
-        self.engine.submit(tokens, answer)
+        let (tokens, answer) = self.answers.build(request, Extent { context, assured }, sink)?;
+        Ticket::submit(&self.engine, tokens, answer)
     }
 }

@@ -1,15 +1,13 @@
-//! Turns a request into the tokens that the model sees, and the rules for what follows them.
+//! Renders a request as the text and the tokens that the model sees.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::Features;
-use super::fit::fit;
-use crate::chat::{ChatTemplate, Conversation, Dialect, PLAIN_MARKER, Reader, Template, Writer};
-use crate::constrain::{Calls, Constraint, Lexicon, grammar};
-use crate::conversation::{Message, Think, ToolChoice};
+use crate::chat::{ChatTemplate, Conversation, Dialect, Template, Writer};
+use crate::conversation::{Message, Think};
 use crate::error::{Error, Problem, Result};
 use crate::format::{Checkpoint, Notices};
-use crate::generate::{Answer, Contract, Event, Extent, Input, Prompt, Request};
+use crate::generate::{Input, Request};
 use crate::tokenizer::{Tokenizer, Vocabulary};
 
 /// Text up to this long is always tokenized, so that it can be shortened, or refused with its exact count.
@@ -21,21 +19,17 @@ const INFILL_MARKS: [[&str; 3]; 4] = [
     ["<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"],
     ["▁<PRE>", "▁<SUF>", "▁<MID>"],
 ];
-const INFILL_ENDS: [&str; 4] = ["<|fim_pad|>", "<|file_sep|>", "<|file_separator|>", "<file_sep>"];
 
 pub(super) struct Prompter {
     pub tokenizer: Arc<Tokenizer>,
     pub notices: Notices,
     pub template: Option<ChatTemplate>,
     dialect: Dialect,
-    infill_marks: Option<[&'static str; 3]>,
-    lexicon: OnceLock<Result<Arc<Lexicon>>>,
-    /// Rows of the embedding table.
-    rows: usize,
+    pub infill_marks: Option<[&'static str; 3]>,
 }
 
 impl Prompter {
-    pub(super) fn new(checkpoint: &Checkpoint, rows: usize) -> Result<Self, Problem> {
+    pub(super) fn new(checkpoint: &Checkpoint) -> Result<Self, Problem> {
         let mut vocabulary = Vocabulary::read(checkpoint)?;
         let source = vocabulary.template.take();
         let notices = std::mem::take(&mut vocabulary.notices);
@@ -46,9 +40,7 @@ impl Prompter {
             template: source.as_deref().map(|source| ChatTemplate::new(source, tokenizer.markers())),
             dialect: Dialect::of_jinja(source.as_deref().unwrap_or_default()),
             infill_marks: INFILL_MARKS.into_iter().find(|marks| marks.iter().all(is_token)),
-            lexicon: OnceLock::new(),
             tokenizer: Arc::new(tokenizer),
-            rows,
         })
     }
 
@@ -62,7 +54,7 @@ impl Prompter {
     }
 
     /// The request's own template, unless only the model's can describe the request's tools.
-    fn writer<'a>(&'a self, request: &'a Request) -> Writer<'a> {
+    pub(super) fn writer<'a>(&'a self, request: &'a Request) -> Writer<'a> {
         let needs_own = |given: &Dialect| {
             !request.offered_tools().is_empty() && given.calls.is_none() && self.dialect.calls.is_some()
         };
@@ -74,11 +66,11 @@ impl Prompter {
     }
 
     /// The tags of the thinking that is to be told from the answer. Some models think though they are asked not to.
-    fn thinking_tags<'a>(&'a self, request: &'a Request) -> Option<&'a [String; 2]> {
+    pub(super) fn thinking_tags<'a>(&'a self, request: &'a Request) -> Option<&'a [String; 2]> {
         self.writer(request).dialect().thinking.as_ref().filter(|_| matches!(request.input, Input::Chat(_)))
     }
 
-    pub(super) fn render(&self, request: &Request) -> Result<String> {
+    fn render(&self, request: &Request) -> Result<String> {
         match (&request.input, &request.template, self.infill_marks) {
             (Input::Chat(messages), ..) => self.write(request, messages),
             (Input::Text(text), ..) => Ok(text.clone()),
@@ -113,48 +105,6 @@ impl Prompter {
         Ok(text)
     }
 
-    /// The tokens to continue, and the answer that takes the model's predictions.
-    pub(super) fn begin(
-        &self,
-        mut request: Request,
-        extent: Extent,
-        sink: impl FnMut(Result<Event>) + Send + 'static,
-    ) -> Result<(Vec<u32>, Answer)> {
-        request.validate()?;
-        let (text, whole) = self.whole(&request, extent.context)?;
-        let biased = request.sampling.logit_bias.iter().map(|(id, _)| id);
-        if let Some(id) = whole.iter().chain(biased).find(|&&id| id as usize >= self.rows) {
-            return Err(Error::Invalid(format!(
-                "the request has the token {id}, and the model has only {} tokens",
-                self.rows
-            )));
-        }
-        let length = whole.len();
-        let (tokens, cuts) = fit(self, &request, whole, extent.context)?;
-
-        let marker = self.writer(&request).dialect().calls.clone().unwrap_or(PLAIN_MARKER.into());
-        let tags = self.thinking_tags(&request).cloned();
-        let max_calls = if request.parallel_tool_calls { usize::MAX } else { 1 };
-        let reader = Reader::new(&text, tags, marker.clone(), request.offered_tools().into(), max_calls);
-        let constraint = self.constraint(&request, &marker, reader.is_thinking())?;
-        let has_strict_tools = constraint.is_none() && request.offered_tools().iter().any(|tool| tool.strict);
-        if let Input::Infill { .. } = request.input {
-            request.stop.extend(
-                INFILL_ENDS.into_iter().chain(self.infill_marks.into_iter().flatten()).map(String::from),
-            );
-        }
-        let prompt = Prompt {
-            tokens: tokens.clone(),
-            truncated: length.saturating_sub(tokens.len()),
-            reader,
-            constraint,
-            contract: Contract::of(&request)?,
-            lexicon: has_strict_tools.then(|| self.lexicon()).transpose()?,
-            cuts,
-        };
-        Ok((tokens, Answer::new(request, prompt, Arc::clone(&self.tokenizer), extent, sink)))
-    }
-
     /// The request's text and its tokens, however many they are.
     pub(super) fn whole(&self, request: &Request, context: usize) -> Result<(String, Vec<u32>)> {
         if let Input::Tokens(tokens) = &request.input {
@@ -177,29 +127,5 @@ impl Prompter {
         let parts = [history, &self.tokenizer.encode(text, true)];
         let rest = parts.into_iter().flat_map(|part| part.iter().copied().skip_while(|&id| Some(id) == bos));
         bos.into_iter().chain(rest).collect()
-    }
-
-    fn constraint(
-        &self,
-        request: &Request,
-        marker: &str,
-        after_thinking: bool,
-    ) -> Result<Option<Constraint>> {
-        if !request.is_constrained() {
-            return Ok(None);
-        }
-        let offered = request.offered_tools().iter();
-        let (tools, several): (Vec<_>, _) = match &request.tool_choice {
-            ToolChoice::Named(name) => (offered.filter(|tool| tool.name == *name).collect(), false),
-            _ => (offered.collect(), request.parallel_tool_calls),
-        };
-        let calls = (!tools.is_empty()).then_some(Calls { tools, marker, several });
-        let schema = request.schema.as_ref().filter(|_| !request.must_call());
-        let grammar = grammar(schema, calls, after_thinking, &self.tokenizer)?;
-        Constraint::new(&*self.lexicon()?, grammar).map(Some)
-    }
-
-    fn lexicon(&self) -> Result<Arc<Lexicon>> {
-        self.lexicon.get_or_init(|| Lexicon::new(&self.tokenizer).map(Arc::new)).clone()
     }
 }

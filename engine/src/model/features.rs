@@ -1,0 +1,13 @@
+//! What a model can be asked.
+
+/// What a model was taught besides plain answers, as its template and vocabulary show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Features {
+    /// To call tools. Any model can be constrained to.
+    pub tools: bool,
+    /// To think before it answers.
+    pub thinking: bool,
+    /// To write the text between a prefix and a suffix.
+    pub infill: bool,
+}
