@@ -91,7 +91,8 @@ impl Net<'_> {
             return Ok(());
         }
         let last = self.graph.pool(hidden, Pooling::Last);
-        let (normed, weights) = (self.rms_norm(norm, last), self.output_projection()?);
+        let normed = self.rms_norm(norm, last);
+        let weights = self.output_projection()?;
         let [logits] = self.products(normed, [("output", weights)]);
         let logits = cap.map_or(logits, |cap| self.graph.activate(logits, Activation::SoftCap(cap)));
         self.graph.pick(logits);

@@ -85,7 +85,8 @@ fn gemma3(net: &mut Net<'_>) -> Result<(), Problem> {
 
 /// GGUF does not record it. The 27B models, known by their depth, divide by more than a head's size.
 fn scale(net: &mut Net<'_>, depth_of_27b: usize) -> Result<f32, Problem> {
-    let (heads, is_27b) = (net.settings.heads, net.settings.layers == depth_of_27b);
+    let heads = net.settings.heads;
+    let is_27b = net.settings.layers == depth_of_27b;
     let implied = if is_27b { net.settings.width / heads.query } else { heads.size } as f32;
     let divisor = net.number(QUERY_DIVISOR)?.unwrap_or(implied);
     net.export.require(divisor == implied, "this query_pre_attn_scalar");

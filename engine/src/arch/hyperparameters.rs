@@ -67,7 +67,8 @@ impl Net<'_> {
     }
 
     pub(super) fn read_settings(&mut self) -> Result<Settings, Problem> {
-        let (width, layers) = (self.required(WIDTH, Self::count)?, self.required(LAYERS, Self::count)?);
+        let width = self.required(WIDTH, Self::count)?;
+        let layers = self.required(LAYERS, Self::count)?;
         if layers > MAX_LAYERS {
             return Err(Problem::unsupported(
                 format!("a depth of {layers} layers"),

@@ -33,7 +33,8 @@ pub(super) const LFM2: Architecture = Architecture {
 const TAPS: Key = Key { gguf: "shortconv.l_cache", config: &["conv_L_cache"] };
 
 fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
-    let (rotary, width) = (rotary::read(net)?, net.settings.width);
+    let rotary = rotary::read(net)?;
+    let width = net.settings.width;
     let taps = net.required(TAPS, Net::count)?;
     if taps > MAX_TAPS {
         return Err(Problem::unsupported(

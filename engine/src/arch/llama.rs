@@ -13,7 +13,8 @@ pub(super) const LLAMA: Architecture = Architecture {
 };
 
 fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
-    let (rotary, mask) = (rotary::read(net)?, net.mask()?);
+    let rotary = rotary::read(net)?;
+    let mask = net.mask()?;
     let activation = net.activation(Activation::Silu)?;
     let routing = net.routing(true)?;
 

@@ -113,7 +113,8 @@ pub(super) fn checked(name: &str, tensor: Option<&Tensor>, shape: &[usize]) -> R
     // Writers differ on whether a dimension of one is written.
     let significant = |shape: &[usize]| shape.iter().copied().filter(|size| *size != 1).collect::<Vec<_>>();
     if significant(&tensor.shape) != significant(shape) {
-        let (name, found) = (quoted(name), &tensor.shape);
+        let name = quoted(name);
+        let found = &tensor.shape;
         return Err(Problem::damaged(format!(
             "tensor {name} has the shape {found:?}, but the settings imply {shape:?}"
         )));

@@ -33,11 +33,13 @@ impl<'a> Lora<'a> {
         head_size: usize,
         is_sound: bool,
     ) -> Result<Option<[Matrix; 2]>, Problem> {
-        let (mut changes, mut first_row) = (Vec::new(), 0);
+        let mut changes = Vec::new();
+        let mut first_row = 0;
         for (name, rows) in parts {
             for (index, adapter) in self.checkpoint.adapters.iter().enumerate() {
                 let Some([down, up]) = self.pair(index, adapter, name, *rows, columns)? else { continue };
-                let (scale, values) = (adapter.scale(down.rows), up.decoded());
+                let scale = adapter.scale(down.rows);
+                let values = up.decoded();
                 let mut up: Vec<Vec<f32>> = values
                     .chunks(down.rows)
                     .map(|row| row.iter().map(|value| value * scale).collect())
@@ -61,7 +63,8 @@ impl<'a> Lora<'a> {
             return Ok(None);
         }
         let downs: Vec<f32> = changes.iter().flat_map(|change| change.down.decoded()).collect();
-        let (rank, mut first_column) = (downs.len() / columns, 0);
+        let rank = downs.len() / columns;
+        let mut first_column = 0;
         let mut ups = vec![0.0; first_row * rank];
         for Change { first_row, down, up } in &changes {
             for (line, values) in ups.chunks_mut(rank).skip(*first_row).zip(up) {

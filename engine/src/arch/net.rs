@@ -100,7 +100,8 @@ impl<'a> Net<'a> {
 
     /// Each channel has a filter of this many `taps`.
     pub(super) fn conv1d(&mut self, name: &str, input: Value, taps: usize) -> Value {
-        let (name, shape) = (self.full_name(&format!("{name}.weight")), vec![self.graph.width(input), taps]);
+        let name = self.full_name(&format!("{name}.weight"));
+        let shape = vec![self.graph.width(input), taps];
         let Some(filters) = self.tensors.take(&name, &shape) else { return input };
         let padded = |filter: &[f32]| {
             std::array::from_fn(|at| (at + taps).checked_sub(MAX_TAPS).map_or(0.0, |tap| filter[tap]))
@@ -145,13 +146,15 @@ impl<'a> Net<'a> {
         let named =
             weights.each_ref().map(|(name, weight)| (self.full_name(&format!("{name}.weight")), weight.rows));
         let products = weights.map(|(name, weight)| {
-            let (bias, rows) = (format!("{name}.bias"), weight.rows);
+            let bias = format!("{name}.bias");
+            let rows = weight.rows;
             let product = self.graph.matmul(input, weight);
             let bias = self.has(&bias).then(|| self.vector(&bias, rows, 0.0));
             bias.map_or(product, |bias| self.graph.bias(product, bias))
         });
         // Sizes are believed only while the tensors bear them out.
-        let (columns, is_sound) = (self.graph.width(input), self.tensors.is_sound());
+        let columns = self.graph.width(input);
+        let is_sound = self.tensors.is_sound();
         let factors = self.lora.factors(&named, columns, self.settings.heads.size, is_sound);
         let Ok(Some(factors)) = factors.map_err(|problem| self.tensors.note(problem)) else {
             return products;
@@ -196,7 +199,8 @@ impl<'a> Net<'a> {
         rows: usize,
         columns: usize,
     ) -> Weight {
-        let (stacked, shape) = (self.full_name(&format!("{name}_exps.weight")), vec![experts, rows, columns]);
+        let stacked = self.full_name(&format!("{name}_exps.weight"));
+        let shape = vec![experts, rows, columns];
         let matrices: Option<Vec<Matrix>> =
             if self.checkpoint.is_gguf() && !self.has(&format!("{name}.0.weight")) {
                 let whole = self.tensors.take(&stacked, &shape);
@@ -212,8 +216,8 @@ impl<'a> Net<'a> {
         let Some(matrices) = matrices else {
             return self.graph.weight(&stacked, vec![placeholder(rows, columns)]);
         };
-        let (format, pieces) =
-            (matrices[0].format, matrices.iter().map(|matrix| matrix.data.clone()).collect());
+        let format = matrices[0].format;
+        let pieces = matrices.iter().map(|matrix| matrix.data.clone()).collect();
         if matrices.iter().any(|matrix| matrix.format != format) {
             self.tensors.note(Problem::unsupported(
                 "a layer whose experts differ in format",

@@ -13,7 +13,8 @@ pub(super) const PHI3: Architecture = Architecture {
 };
 
 fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
-    let (rotary, mask) = (rotary::read(net)?, net.mask()?);
+    let rotary = rotary::read(net)?;
+    let mask = net.mask()?;
     let activation = net.activation(Activation::Silu)?;
     let (width, inner) = (net.settings.width, net.settings.feed_forward);
 

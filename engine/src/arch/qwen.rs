@@ -21,7 +21,8 @@ const NORMALISED: Key = Key { gguf: "", config: &["norm_topk_prob"] };
 fn forward(net: &mut Net<'_>, norms_heads: bool) -> Result<(), Problem> {
     let rotary = rotary::read(net)?;
     let activation = net.activation(Activation::Silu)?;
-    let (uses_window, full_layers) = (net.checkpoint.flag(USES_WINDOW)?, net.checkpoint.count(FULL_LAYERS)?);
+    let uses_window = net.checkpoint.flag(USES_WINDOW)?;
+    let full_layers = net.checkpoint.count(FULL_LAYERS)?;
     let masks = net.masks(|layer| uses_window == Some(true) && layer >= full_layers.unwrap_or(0))?;
     let normalised = net.checkpoint.flag(NORMALISED)?.unwrap_or(net.checkpoint.is_gguf());
     let routing = net.routing(normalised)?;

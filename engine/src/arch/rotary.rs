@@ -61,7 +61,8 @@ pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
     let plain = unscaled(base, turned / 2);
 
     let scaling = net.checkpoint.text(SCALING)?;
-    let (mut magnitude, mut long) = (1.0, None);
+    let mut magnitude = 1.0;
+    let mut long = None;
     let (divisors, name) = match scaling.as_deref() {
         // GGUF keeps these two scalings as tensors of divisors.
         _ if net.tensors.has("rope_freqs.weight") => (stored(net, "rope_freqs.weight", plain.len()), None),
@@ -128,7 +129,8 @@ fn llama3(net: &mut Net<'_>, plain: &[f64]) -> Result<Vec<f64>, Problem> {
 
 /// The same idea, but the blend is even over the pairs, and attention is sharpened to make up for it.
 fn yarn(net: &mut Net<'_>, base: f64, pairs: usize, magnitude: &mut f32) -> Result<Vec<f64>, Problem> {
-    let (factor, stated) = (net.required(FACTOR, Net::number)?, net.number(MAGNITUDE)?);
+    let factor = net.required(FACTOR, Net::number)?;
+    let stated = net.number(MAGNITUDE)?;
     let implied = 1.0 + 0.1 * factor.max(1.0).ln();
     // GGUF's multiplies what the factor implies, and `config.json`'s replaces it.
     *magnitude =

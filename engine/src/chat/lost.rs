@@ -50,7 +50,8 @@ fn find(
     conversation: Conversation<'_>,
     render: impl Fn(Conversation<'_>) -> Result<String>,
 ) -> Result<HashSet<usize>> {
-    let (mut marked, mut lost) = (conversation.messages.to_vec(), HashSet::new());
+    let mut marked = conversation.messages.to_vec();
+    let mut lost = HashSet::new();
     for (index, message) in marked.iter_mut().enumerate() {
         // Some families' own format has a turn's calls in place of its words, so it is the calls that are looked for.
         let text = message.tool_calls.last_mut().map_or(&mut message.content, |call| &mut call.name);

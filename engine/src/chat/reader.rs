@@ -103,18 +103,23 @@ impl Reader {
 
     /// Forgets what came in the same token as the end of the thinking, which no constraint has seen.
     pub(crate) fn begin_afresh(&mut self, sorted: &mut Sorted) {
-        (sorted.content, self.held, self.trimming) = (String::new(), String::new(), true);
+        sorted.content = String::new();
+        self.held = String::new();
+        self.trimming = true;
     }
 
     /// After the last text, nothing is held back.
     pub(crate) fn push(&mut self, text: &str, ending: Ending) -> Sorted {
         self.held += text;
-        let (mut sorted, last) = (Sorted::default(), ending != Ending::Open);
+        let mut sorted = Sorted::default();
+        let last = ending != Ending::Open;
         self.awaits_closer &= !last && !text.contains(['}', '>']);
         if self.stage == Stage::Undecided {
             let begun = self.held.trim_start();
             if let Some(rest) = begun.strip_prefix(&self.tags[0]) {
-                (self.held, self.stage, self.trimming) = (rest.into(), Stage::Thinking, true);
+                self.held = rest.into();
+                self.stage = Stage::Thinking;
+                self.trimming = true;
             } else if last || !self.tags[0].starts_with(begun) {
                 self.stage = Stage::Content;
             }
@@ -125,7 +130,8 @@ impl Reader {
             sorted.thinking = self.held.drain(..end).collect();
             if found {
                 self.held.drain(..self.tags[1].len());
-                (self.stage, self.trimming) = (Stage::Content, true);
+                self.stage = Stage::Content;
+                self.trimming = true;
             }
         }
         loop {
@@ -197,7 +203,8 @@ impl Reader {
                 start
             }
             Found::Broken(start) => {
-                (self.stage, self.syntax) = (Stage::Content, None);
+                self.stage = Stage::Content;
+                self.syntax = None;
                 start
             }
         };

@@ -127,8 +127,8 @@ fn for_jinja(message: &Message, short_ids: bool) -> Value {
         value["tool_calls"] = message.tool_calls.iter().map(call).collect();
     }
     if message.role == "tool" {
-        (value["name"], value["tool_call_id"]) =
-            (message.tool_name.as_str().into(), id(&message.tool_call_id).into());
+        value["name"] = message.tool_name.as_str().into();
+        value["tool_call_id"] = id(&message.tool_call_id).into();
     }
     value
 }

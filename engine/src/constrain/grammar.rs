@@ -29,7 +29,8 @@ pub(crate) fn grammar(
     after_thinking: bool,
     tokenizer: &Tokenizer,
 ) -> Result<String> {
-    let (mut choices, mut rules) = (Vec::new(), String::new());
+    let mut choices = Vec::new();
+    let mut rules = String::new();
     if let Some(schema) = schema {
         choices.push("answer".to_string());
         rules += &format!("answer: %json {}\n", prepared(schema.clone(), "the schema")?);

@@ -78,7 +78,8 @@ fn write(mut constraint: Constraint, tokenizer: &Tokenizer, random: &mut Rng) ->
 
 #[test]
 fn whatever_is_allowed_follows_the_schema() {
-    let (tokenizer, mut random) = (tokenizer(), Rng::with_seed(1));
+    let tokenizer = tokenizer();
+    let mut random = Rng::with_seed(1);
     let lexicon = Lexicon::new(&tokenizer).unwrap();
     for _ in 0..400 {
         let schema = schema(&mut random, 2);
@@ -98,8 +99,11 @@ fn no_damage_to_a_schema_panics() {
     let keys = "type properties required items anyOf oneOf allOf enum const $ref $defs pattern format minimum multipleOf \
         maxLength minItems prefixItems additionalProperties patternProperties x-guidance";
     let values = json!([null, true, false, 0, -1, 1e300, 0.1, "", "#", "object", "date", "a+", [], [{}], ["a"], {}, { "a": false }]);
-    let (keys, values): (Vec<_>, _) = (keys.split(' ').collect(), values.as_array().unwrap());
-    let (tokenizer, mut random, mut written) = (tokenizer(), Rng::with_seed(1), 0);
+    let keys: Vec<_> = keys.split(' ').collect();
+    let values = values.as_array().unwrap();
+    let tokenizer = tokenizer();
+    let mut random = Rng::with_seed(1);
+    let mut written = 0;
     let lexicon = Lexicon::new(&tokenizer).unwrap();
     for _ in 0..1500 {
         let mut schema = schema(&mut random, 1);

@@ -43,7 +43,8 @@ impl<const N: usize> Group<N> {
     pub(super) fn levels(&self, Line { scale, offset }: Line) -> [f32; N] {
         // Adding this leaves no bits for a fraction. Baseline x86-64 has no instruction that rounds.
         const ROUNDER: f32 = (3 << 22) as f32;
-        let (inverse, (lowest, highest)) = (inverse(scale), self.levels.clone().into_inner());
+        let inverse = inverse(scale);
+        let (lowest, highest) = self.levels.clone().into_inner();
         let mut levels = self.values;
         for level in &mut levels {
             *level = ((*level + offset) * inverse).max(lowest).min(highest) + ROUNDER - ROUNDER;
@@ -54,13 +55,16 @@ impl<const N: usize> Group<N> {
     /// The best line with an offset of zero or more, for levels that start at zero.
     pub(super) fn line(&self) -> Line {
         let (low, high) = self.values.iter().fold((0f32, 0f32), |(low, high), &x| (low.min(x), high.max(x)));
-        let (total, x) = (self.sum(|_| 1.0), self.sum(|i| self.values[i]));
+        let total = self.sum(|_| 1.0);
+        let x = self.sum(|i| self.values[i]);
         let trial = |step: i8| {
             let grid =
                 Line { scale: (high - low) / (self.levels.end() + 0.1 * f32::from(step)), offset: -low };
             let levels = self.levels(grid);
-            let (l, (ll, lx)) = (self.sum(|i| levels[i]), self.products(&levels));
-            let (spread, offset) = (total * ll - l * l, l * lx - ll * x);
+            let l = self.sum(|i| levels[i]);
+            let (ll, lx) = self.products(&levels);
+            let spread = total * ll - l * l;
+            let offset = l * lx - ll * x;
             if spread > 1e-4 * total * ll && offset > 0.0 {
                 Line { scale: ((total * lx - l * x) / spread).max(0.0), offset: offset / spread }
             } else {

@@ -84,7 +84,8 @@ impl Conversion {
         }
         let (keys, plan) = mix::plan(&self.contents, quantization);
         let mut writer = Writer::create(path, self.may_replace, &keys, &plan).map_err(unwritable)?;
-        let (mut completed, total) = (0, plan.iter().map(Planned::bytes).sum());
+        let mut completed = 0;
+        let total = plan.iter().map(Planned::bytes).sum();
         for (original, Planned { name, format, .. }) in self.contents.tensors.iter().zip(&plan) {
             for step in steps(original) {
                 if progress(Written { tensor: name, completed, total }).is_break() {
@@ -131,7 +132,8 @@ fn failed(location: &Location, problem: Problem) -> Error {
 fn convert(original: &Original, step: &[u8], format: Format) -> Result<Vec<u8>, Problem> {
     let encoded = pieces(original.format, step).map(|values| encode::encode(format, &values));
     encoded.collect::<Option<Vec<_>>>().map(|pieces| pieces.concat()).ok_or_else(|| {
-        let (name, format) = (quoted(&original.name), format.spec().name);
+        let name = quoted(&original.name);
+        let format = format.spec().name;
         let cause = format!("tensor {name} has a weight beyond 65504, too large for {format}");
         Problem::new(ProblemKind::Unsupported, cause, "convert it without quantising")
     })

@@ -23,7 +23,8 @@ pub(crate) struct Adapter {
 
 impl Adapter {
     pub(super) fn open(location: &Location) -> Result<Self, Problem> {
-        let (name, mut problems) = (location.path().to_string_lossy(), Vec::new());
+        let name = location.path().to_string_lossy();
+        let mut problems = Vec::new();
         let adapter = Self::read(name.to_string(), location, &mut problems);
         problems.into_iter().next().map_or(adapter, Err).map_err(|problem| problem.in_file(&name))
     }

@@ -60,7 +60,8 @@ pub(super) fn decode<S: Simd, B: Block>(simd: S, bytes: &[u8], values: &mut [f32
         let (mut scales, mut offsets) = ([0.0; 16], [0.0; 16]);
         B::factors(simd, block, &mut scales[..B::GROUPS * B::RUNS], &mut offsets[..B::GROUPS * B::RUNS]);
         for_each_part!(part in B => {
-            let ((low, high), runs) = (B::quants(simd, block, part).widen(), [part * B::RUNS, (part + 1) * B::RUNS - 1]);
+            let (low, high) = B::quants(simd, block, part).widen();
+            let runs = [part * B::RUNS, (part + 1) * B::RUNS - 1];
             let (first, second) = values[part * GROUP..][..GROUP].split_at_mut(GROUP / 2);
             scale_run(low, scales[runs[0]], offsets[runs[0]], first);
             scale_run(high, scales[runs[1]], offsets[runs[1]], second);
@@ -92,7 +93,8 @@ fn nibbles<S: Simd>(simd: S, bytes: &[u8]) -> u8x32<S> {
 #[inline(always)]
 fn five_bit<S: Simd>(simd: S, bytes: &[u8]) -> u8x32<S> {
     let fifths: u8x32<S> = u32x8::splat(simd, bytemuck::pod_read_unaligned(&bytes[..4])).bitcast();
-    let (owners, places) = (u8x32::from_fn(simd, |i| i as u8 / 8), u8x32::from_fn(simd, |i| 1 << (i % 8)));
+    let owners = u8x32::from_fn(simd, |i| i as u8 / 8);
+    let places = u8x32::from_fn(simd, |i| 1 << (i % 8));
     let is_set = (fifths.swizzle_dyn_within_blocks(owners) & places).simd_eq(places);
     nibbles(simd, &bytes[4..]) | is_set.select(u8x32::splat(simd, 16), u8x32::splat(simd, 0))
 }

@@ -27,7 +27,8 @@ pub(crate) fn non_finite(tensors: &BTreeMap<String, Tensor>) -> Vec<Problem> {
         let count: usize =
             pieces.map(|values| values.iter().filter(|value| !value.is_finite()).count()).sum();
         (count > 0).then(|| {
-            let (name, all) = (quoted(name), tensor.shape.iter().product::<usize>());
+            let name = quoted(name);
+            let all = tensor.shape.iter().product::<usize>();
             Problem::new(
                 ProblemKind::NonFinite,
                 format!("tensor {name} has non-finite weights: {count} of {all} are NaN or infinite"),

@@ -61,7 +61,8 @@ impl Float for F16 {
 
 /// Every f16, widened, for CPUs on which the conversion would be a call.
 static HALVES: [f32; 1 << 16] = {
-    let (mut table, mut bits) = ([0.0; 1 << 16], 0);
+    let mut table = [0.0; 1 << 16];
+    let mut bits = 0;
     while bits < 1 << 16 {
         table[bits] = f16::from_bits(bits as u16).to_f32_const();
         bits += 1;
@@ -82,7 +83,8 @@ pub(super) fn half_at<S: Simd>(simd: S, bytes: &[u8], at: usize) -> f32 {
 
 #[inline(always)]
 pub(crate) fn decode<S: Simd, F: Float>(simd: S, bytes: &[u8], values: &mut [f32]) {
-    let (eights, (whole, last)) = (bytes.chunks_exact(8 * F::BYTES), values.as_chunks_mut::<8>());
+    let eights = bytes.chunks_exact(8 * F::BYTES);
+    let (whole, last) = values.as_chunks_mut::<8>();
     if !last.is_empty() {
         let mut padded = [0; 32];
         padded[..eights.remainder().len()].copy_from_slice(eights.remainder());

@@ -26,7 +26,10 @@ fn has_a_hole(tensor: &Tensor) -> bool {
         tensor.format.as_ref().ok().zip(tensor.shape.last()).map(|(format, row)| format.bytes_for(*row));
     let Some(row_bytes) = row_bytes.filter(|bytes| *bytes > RAGGED_EDGE) else { return false };
     let is_zero = |bytes: &[u8]| bytes.iter().all(|byte| *byte == 0);
-    let (mut zero_bytes, mut began_ragged, mut is_found, mut density) = (0, false, false, 0isize);
+    let mut zero_bytes = 0;
+    let mut began_ragged = false;
+    let mut is_found = false;
+    let mut density = 0isize;
     for row in tensor.data.chunks_exact(row_bytes) {
         if is_zero(row) {
             zero_bytes += row_bytes;
@@ -35,7 +38,8 @@ fn has_a_hole(tensor: &Tensor) -> bool {
         let [start, end] = [&row[..RAGGED_EDGE], &row[row_bytes - RAGGED_EDGE..]].map(is_zero);
         is_found |= zero_bytes >= SMALLEST_HOLE && (began_ragged || start);
         density += if start || end { -4 } else { 1 };
-        (zero_bytes, began_ragged) = (0, end);
+        zero_bytes = 0;
+        began_ragged = end;
     }
     // In a sparse matrix, most rows are ragged.
     density > 0 && (is_found || zero_bytes >= SMALLEST_HOLE && began_ragged)

@@ -168,7 +168,8 @@ impl Answer {
 
     /// Sends what `token` adds to the answer, after which there is no room if it is `full`. Gives why it ends, if it does.
     fn send(&mut self, token: u32, logits: &[f32], full: bool) -> Result<Option<FinishReason>> {
-        let (piece, is_control) = (self.tokenizer.piece(token), self.tokenizer.is_control(token));
+        let piece = self.tokenizer.piece(token);
+        let is_control = self.tokenizer.is_control(token);
         let is_stop = is_control && self.stream.is_stop(piece);
         let ended = (self.tokenizer.ends_turn(token) && !self.ignore_end) || is_stop;
         let complete = self.constraint.as_ref().is_some_and(Constraint::is_complete);
@@ -195,8 +196,8 @@ impl Answer {
             let softmax = LogSoftmax::new(logits);
             let describe =
                 |id| TokenLogprob { id, bytes: self.tokenizer.piece(id).into(), logprob: softmax.of(id) };
-            (chunk.token, chunk.alternatives) =
-                (Some(describe(token)), softmax.likeliest(count).map(describe).collect());
+            chunk.token = Some(describe(token));
+            chunk.alternatives = softmax.likeliest(count).map(describe).collect();
         }
         if chunk != Chunk::default() {
             (self.sink)(Ok(Event::Chunk(chunk)));

@@ -23,7 +23,8 @@ pub(crate) struct Engine {
 impl Engine {
     /// Returns once the model is on a device.
     pub(crate) fn start(job: Job, policy: Policy) -> Result<Arc<Self>> {
-        let ((submissions, incoming), (signal, signals)) = (mpsc::channel(), mpsc::channel());
+        let (submissions, incoming) = mpsc::channel();
+        let (signal, signals) = mpsc::channel();
         let status = Arc::default();
         let mut runner = Runner::new(job, policy, Arc::clone(&status));
         let spawned = std::thread::Builder::new().name("keel-engine".into()).spawn(move || {

@@ -30,7 +30,8 @@ impl ModelCard {
     /// are lists, such as the vocabulary, are null unless `with_lists`.
     pub fn read(source: impl Into<Source>, template: Option<&Template>, with_lists: bool) -> Result<Self> {
         let opened = Opened::new(&source.into().0)?;
-        let (info, checkpoint) = (ModelInfo::of(&opened), &opened.checkpoint);
+        let info = ModelInfo::of(&opened);
+        let checkpoint = &opened.checkpoint;
         let metadata = match &checkpoint.metadata {
             Metadata::Gguf(keys) => {
                 keys.iter().map(|(key, value)| (key.clone(), as_json(value, with_lists))).collect()

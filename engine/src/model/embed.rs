@@ -60,7 +60,8 @@ impl Model {
         if !(1..=width).contains(&dimensions) {
             return Err(Error::Invalid(format!("dimensions is {dimensions}, and must be from 1 to {width}")));
         }
-        let (framing, mut counts) = (self.prompter.tokenizer.framing(), Vec::new());
+        let framing = self.prompter.tokenizer.framing();
+        let mut counts = Vec::new();
         let room = self.context().saturating_sub(framing.around(&[&[]]).len());
         let sequences = texts.iter().map(|text| {
             let ids = self.prompter.tokenizer.encode(text.as_ref(), true);
@@ -85,8 +86,10 @@ impl Model {
     /// A score for each document, in order. The model's [`Task`] must be to rerank.
     pub fn rerank(&self, query: &str, documents: &[impl AsRef<str>]) -> Result<Vec<Relevance>> {
         self.require(Task::Rerank)?;
-        let (tokenizer, mut counts) = (&self.prompter.tokenizer, Vec::new());
-        let (framing, query) = (tokenizer.framing(), tokenizer.encode(query, true));
+        let tokenizer = &self.prompter.tokenizer;
+        let mut counts = Vec::new();
+        let framing = tokenizer.framing();
+        let query = tokenizer.encode(query, true);
         let second = query.len() + framing.opening.iter().chain(&framing.separator).count();
         let sequences = documents.iter().map(|document| {
             let framed = framing.around(&[&query, &tokenizer.encode(document.as_ref(), true)]);
@@ -109,7 +112,8 @@ impl Model {
     }
 
     fn vectors(&self, sequences: impl Iterator<Item = (Vec<u32>, Option<usize>)>) -> Result<Vec<Vec<f32>>> {
-        let (mut queued, mut vectors) = (VecDeque::new(), Vec::new());
+        let mut queued = VecDeque::new();
+        let mut vectors = Vec::new();
         let wait = |vector: mpsc::Receiver<_>| vector.recv().unwrap_or(Err(Error::Stopped));
         for (tokens, second) in sequences {
             if tokens.len() > self.context() {

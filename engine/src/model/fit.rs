@@ -40,7 +40,8 @@ pub(super) fn fit(
         _ => {}
     }
     let fitter = Fitter::new(prompter, request, context);
-    let (mut first, newest) = (0, fitter.starts.len() - 1);
+    let mut first = 0;
+    let newest = fitter.starts.len() - 1;
     if tokens.len() >= context {
         let most = context - wanted.min(context / 4).max(1);
         let is_long = |start: &Start| fitter.tokens_from(*start).is_some_and(|tokens| tokens.len() > most);
@@ -119,7 +120,8 @@ impl<'a> Fitter<'a> {
 
 /// A turn begins with a run of the user's messages, and has the answers, calls and results that follow.
 fn turn_starts(messages: &[Message]) -> Vec<usize> {
-    let (mut starts, mut is_asking) = (Vec::new(), false);
+    let mut starts = Vec::new();
+    let mut is_asking = false;
     for (index, message) in messages.iter().enumerate().filter(|(_, message)| !message.is_system()) {
         let was_asking = std::mem::replace(&mut is_asking, message.role == "user");
         starts.extend(Some(index).filter(|_| is_asking && !was_asking));

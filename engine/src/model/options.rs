@@ -75,8 +75,8 @@ impl LoadOptions {
 
     /// The least context, and the requests that share it.
     fn sizes(&self) -> Result<(usize, usize)> {
-        let (context, sequences) =
-            (self.context.or(self.min_context).unwrap_or(Self::DEFAULT_MIN_CONTEXT), self.running());
+        let context = self.context.or(self.min_context).unwrap_or(Self::DEFAULT_MIN_CONTEXT);
+        let sequences = self.running();
         if context < 2 {
             return Err(Error::Invalid(format!("the context size is {context}, and must be 2 or more")));
         }
@@ -90,7 +90,8 @@ impl LoadOptions {
 
     pub(crate) fn job(&self, location: Location, checkpoint: &Checkpoint, network: Network) -> Result<Job> {
         let (context, sequences) = self.sizes()?;
-        let (traits, trained) = (network.graph.traits(sequences), network.settings.context);
+        let traits = network.graph.traits(sequences);
+        let trained = network.settings.context;
         let min_context = context.min(trained);
         // A model that takes each text in one step needs scratch for all of its context from the start.
         let grows = self.context.is_none() && !traits.needs_whole_sequences;

@@ -8,7 +8,8 @@ const fn is_printable(byte: u8) -> bool {
 /// 68 follow in order from U+0100.
 const BYTES: [Option<u8>; 256 + 68] = {
     let mut bytes = [None; 256 + 68];
-    let (mut byte, mut next) = (0, 256);
+    let mut byte = 0;
+    let mut next = 256;
     while byte < 256 {
         if is_printable(byte as u8) {
             bytes[byte] = Some(byte as u8);

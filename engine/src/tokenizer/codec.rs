@@ -82,7 +82,8 @@ impl Tokenizer {
         let key =
             |spelling: &[u8]| if byte_level { byte_alphabet::decode(spelling) } else { spelling.to_vec() };
         let pieces: Vec<Vec<u8>> = tokens.iter().map(|token| piece(token, byte_level)).collect();
-        let (mut ids, mut byte_ids) = (FxHashMap::default(), [None; 256]);
+        let mut ids = FxHashMap::default();
+        let mut byte_ids = [None; 256];
         ids.reserve(tokens.len());
         for ((id, token), piece) in (0..).zip(&tokens).zip(&pieces) {
             let can_be_made = match (token.kind, &scheme) {
@@ -112,7 +113,8 @@ impl Tokenizer {
         ends.extend(eos);
         for (id, token) in (0..).zip(&mut tokens) {
             if TURN_ENDS.iter().any(|end| end.as_bytes() == token.spelling) {
-                (token.kind, token.matching.normalised) = (TokenKind::Control, false);
+                token.kind = TokenKind::Control;
+                token.matching.normalised = false;
                 ends.push(id);
             }
         }

@@ -16,7 +16,8 @@ const SETTINGS: &str = "tokenizer_config.json";
 
 pub(super) fn read(folder: &Folder) -> Result<Vocabulary, Problem> {
     let optional = |name: &str| folder.json::<Value>(name).map(Option::unwrap_or_default);
-    let (settings, named) = (optional(SETTINGS)?, optional("special_tokens_map.json")?);
+    let settings = optional(SETTINGS)?;
+    let named = optional("special_tokens_map.json")?;
     let mut vocabulary = match folder.json(TOKENIZER_JSON)? {
         Some(file) => from_json::read(&file).map_err(|problem| problem.in_file(TOKENIZER_JSON))?,
         None => sentence_piece(folder, &settings)?,

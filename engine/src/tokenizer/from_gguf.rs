@@ -31,7 +31,8 @@ impl<'a> Section<'a> {
     }
 
     fn tokens(self) -> Option<Vec<Token>> {
-        let (mut kinds, mut scores) = (self.numbers("token_type"), self.numbers("scores"));
+        let mut kinds = self.numbers("token_type");
+        let mut scores = self.numbers("scores");
         let tokens = self.get("tokens")?.as_strings()?.map(|spelling| Token {
             spelling: spelling.to_vec(),
             kind: kinds.next().map_or(TokenKind::Normal, |number| TokenKind::numbered(number as u64)),
@@ -137,7 +138,8 @@ fn byte_level(section: Section<'_>, tokens: Vec<Token>) -> Result<Vocabulary, Pr
 
     let family = match (name.as_deref(), known) {
         (_, Some(known)) if lacks_name => {
-            let (title, pre) = (known.title, known.pre);
+            let title = known.title;
+            let pre = known.pre;
             repairs.push(format!(
                 "set the missing pre-tokenizer name to {pre}, recognising the {title} vocabulary"
             ));

@@ -177,7 +177,8 @@ fn read_word_piece(file: &File) -> Result<WordPiece, Problem> {
         let what = format!("WordPiece with words of {longest_word} characters");
         return Err(Problem::unsupported(what, format!("words of up to {LONGEST_WORD}")));
     }
-    let (mut normaliser, mut splits) = (&Value::Null, false);
+    let mut normaliser = &Value::Null;
+    let mut splits = false;
     for (kind, step) in all_steps(file) {
         match kind {
             "BertNormalizer" => normaliser = step,
@@ -201,7 +202,10 @@ fn read_bpe(file: &File) -> Result<Scheme, Problem> {
     if affixes.into_iter().flatten().any(|affix| !affix.is_empty()) {
         return Err(Problem::unsupported("BPE that marks the parts or the ends of words", SCHEMES));
     }
-    let (mut patterns, mut byte_level, mut composes, mut spaces) = (Vec::new(), false, false, false);
+    let mut patterns = Vec::new();
+    let mut byte_level = false;
+    let mut composes = false;
+    let mut spaces = false;
     let mut prefix = SpacePrefix::Never;
     for (kind, step) in all_steps(file) {
         match (kind, step["pattern"]["Regex"].as_str()) {

@@ -87,7 +87,8 @@ impl WordPiece {
 }
 
 fn cover(word: &str, id_of: impl Fn(&str) -> Option<u32>, output: &mut Vec<u32>) -> Option<()> {
-    let (marked, mut start) = ([WORD_START, word].concat(), 0);
+    let marked = [WORD_START, word].concat();
+    let mut start = 0;
     while start < marked.len() {
         let rest = &marked[start..];
         let mut ends = rest.char_indices().map(|(at, character)| at + character.len_utf8()).rev();

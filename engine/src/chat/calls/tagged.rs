@@ -108,7 +108,8 @@ fn type_name(value: &Value) -> &str {
 /// The types that `schema` names, through its branches and its references into `root`.
 fn types_of<'a>(schema: &'a Value, root: &'a Value) -> Vec<&'a str> {
     let listed = |value: &'a Value| value.as_array().into_iter().flatten();
-    let (mut waiting, mut types) = (vec![schema], Vec::new());
+    let mut waiting = vec![schema];
+    let mut types = Vec::new();
     for _ in 0..MAX_SCHEMAS {
         let Some(schema) = waiting.pop() else { break };
         let named = listed(&schema["type"]).chain([&schema["type"]]).filter_map(Value::as_str);

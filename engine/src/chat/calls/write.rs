@@ -22,7 +22,8 @@ pub(crate) fn argument_key(marker: &str) -> &'static str {
 }
 
 pub(in crate::chat) fn written(calls: &[ToolCall], marker: &str) -> String {
-    let ([open, between, close], key) = (punctuation(marker), argument_key(marker));
+    let [open, between, close] = punctuation(marker);
+    let key = argument_key(marker);
     let call =
         |call: &ToolCall| format!("{{\"name\": {}, \"{key}\": {}}}", json!(call.name), json!(call.arguments));
     [open, calls.iter().map(call).collect::<Vec<_>>().join(&between), close].concat()

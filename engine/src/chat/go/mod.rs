@@ -88,7 +88,8 @@ impl GoTemplate {
     }
 
     pub(crate) fn render(&self, Conversation { messages, tools, think }: Conversation<'_>) -> Result<String> {
-        let (mut run, merged) = (Run::new(self, think), merge(messages));
+        let mut run = Run::new(self, think);
+        let merged = merge(messages);
         if self.takes_messages {
             let systems = messages.iter().filter(|message| message.role == "system");
             let system = systems.map(|message| message.content.as_str()).collect::<Vec<_>>().join("\n\n");
@@ -158,7 +159,8 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     fn new(source: &GoTemplate, think: Option<&'a Think>) -> Self {
-        let (taken, started) = (Arc::new(AtomicU64::new(0)), Instant::now());
+        let taken = Arc::new(AtomicU64::new(0));
+        let started = Instant::now();
         let spend = move |steps: u64| match taken.fetch_add(steps, Ordering::Relaxed) + steps {
             _ if started.elapsed() > MAX_TIME => {
                 Err(TemplateError::Exec(format!("it took over {MAX_TIME:?}")))

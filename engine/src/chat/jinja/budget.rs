@@ -50,7 +50,8 @@ impl Weight {
 
     fn add(&mut self, value: &Value, depth: usize, most: usize) -> Result<(), Error> {
         self.bytes += BYTES_A_VALUE + value.as_str().map_or(0, str::len);
-        (self.values, self.depth) = (self.values + 1, self.depth.max(depth));
+        self.values += 1;
+        self.depth = self.depth.max(depth);
         if self.bytes > most || depth > DEEPEST_VALUE {
             return Err(invalid(format!("it makes a value of over {most} bytes or {DEEPEST_VALUE} levels")));
         }
@@ -138,7 +139,8 @@ impl Budget {
         name: &str,
         arguments: &[Value],
     ) -> Result<Value, Error> {
-        let (text, first) = (value.as_str().unwrap_or_default(), arguments.first().and_then(Value::as_str));
+        let text = value.as_str().unwrap_or_default();
+        let first = arguments.first().and_then(Value::as_str);
         let cost = match (name, first) {
             ("strip" | "lstrip" | "rstrip", Some(characters)) => text.len().saturating_mul(characters.len()),
             ("split", Some(separator)) => text.matches(separator).count() * 2 * BYTES_A_VALUE,

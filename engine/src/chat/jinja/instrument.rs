@@ -11,8 +11,9 @@ use super::namespace::ASSIGN;
 const UNCACHED: u8 = !0;
 
 pub(super) fn instrumented<'a>(original: &Instructions<'a>) -> Result<Instructions<'a>, Error> {
-    let (mut result, mut starts, mut jumps) =
-        (Instructions::new(original.name(), original.source()), vec![], vec![]);
+    let mut result = Instructions::new(original.name(), original.source());
+    let mut starts = vec![];
+    let mut jumps = vec![];
     let mut length = 0;
     for (at, instruction) in (0..).map_while(|at| Some((at, original.get(at)?))) {
         starts.push(length);

@@ -74,7 +74,8 @@ impl ChatTemplate {
         }
         let instructions = instrument::instrumented(&instructions)?;
 
-        let (variables, [bos, eos]) = (Value::from(Serde(variables)), self.markers.clone());
+        let variables = Value::from(Serde(variables));
+        let [bos, eos] = self.markers.clone();
         let mut environment = environment();
         Budget::for_input(&variables)?.impose(&mut environment);
         let variables =

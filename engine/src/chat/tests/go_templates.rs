@@ -111,13 +111,15 @@ fn ollamas_templates_describe_tools_as_they_do_in_ollama() {
 fn no_damage_to_a_template_panics() {
     let words = "{{ }} {{- -}} ( ) | . $ $i := = , \" ` ' \\ /* */ -1 0 99 1e99 0x nil é range if else with end break define \
         template block index slice len printf \"%*d\" \"%[9]q\" json toTypeScriptType .Response .Suffix .Function.Parameters eq lt not";
-    let (words, original): (Vec<_>, Vec<_>) = (words.split(' ').collect(), THINKER.split(' ').collect());
+    let words: Vec<_> = words.split(' ').collect();
+    let original: Vec<_> = THINKER.split(' ').collect();
     let tools = [Tool::new("f", "", serde_json::json!({ "properties": { "a": 1, "b": { "type": [] } } }))];
     let messages = [
         Message::user("é"),
         Message { tool_calls: vec![ToolCall::new("", "f", Default::default())], ..Message::assistant("") },
     ];
-    let (mut random, mut sound) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut sound = 0;
     for _ in 0..20_000 {
         let mut parts = original.clone();
         for _ in 0..random.usize(1..4) {

@@ -26,7 +26,10 @@ fn read(marker: &str, text: &str, random: &mut fastrand::Rng) -> Value {
 fn read_until(ending: Ending, marker: &str, text: &str, random: &mut fastrand::Rng) -> Value {
     let mut reader =
         Reader::new("", Some(["<think>".into(), "</think>".into()]), marker.into(), tools(), usize::MAX);
-    let (mut rest, mut thinking, mut content, mut calls) = (text, String::new(), String::new(), Vec::new());
+    let mut rest = text;
+    let mut thinking = String::new();
+    let mut content = String::new();
+    let mut calls = Vec::new();
     while !rest.is_empty() {
         let piece;
         (piece, rest) = rest.split_at(rest.ceil_char_boundary(random.usize(1..12)));
@@ -109,7 +112,8 @@ fn what_only_looks_like_a_call_or_a_tag_is_content() {
 
 #[test]
 fn what_follows_a_call_is_never_lost() {
-    let (call, mut random) = ("<tool_call>\n{\"name\": \"tide\"}\n</tool_call>", fastrand::Rng::with_seed(1));
+    let call = "<tool_call>\n{\"name\": \"tide\"}\n</tool_call>";
+    let mut random = fastrand::Rng::with_seed(1);
     let broken = format!("\n<tool_call>\n{{\"name\": \"tide\", oops}}\n</tool_call>\nAnd then {call}");
     let cases = [
         (broken.clone(), broken.as_str(), 1),
@@ -126,19 +130,21 @@ fn what_follows_a_call_is_never_lost() {
 fn round_trips(marker: &str, write: impl Fn(&ToolCall) -> String, rounds: usize) -> usize {
     let parts = "a é \" \\ \n \n { } [ ] , : 3.10 null </parameter> <parameter=days> </function> <tool_call> </tool_call> \
         [TOOL_CALLS] [ARGS] ``` {\"name\":\"tide_table\"} \n</parameter>\n</function>\n</tool_call>";
-    let (parts, mut random): (Vec<_>, _) =
-        (parts.split(' ').chain([" "]).collect(), fastrand::Rng::with_seed(1));
+    let parts: Vec<_> = parts.split(' ').chain([" "]).collect();
+    let mut random = fastrand::Rng::with_seed(1);
     let is_read_back = |_: &usize| {
         let mut text =
             || (0..random.usize(..5)).map(|_| parts[random.usize(..parts.len())]).collect::<String>();
         // Qwen3-Coder writes this text and the null alike.
-        let (port, note, key) = (text(), Some(text()).filter(|note| note.trim() != "null"), text());
+        let port = text();
+        let note = Some(text()).filter(|note| note.trim() != "null");
+        let key = text();
         let data = json!({ key: [random.f64() * 1e9, random.u64(..), null, true] });
         let mut arguments = json!({ "port": port, "note": note, "days": random.i64(..), "data": data });
         let arguments = arguments.as_object_mut().unwrap();
         arguments.retain(|_, _| random.usize(..4) > 0);
-        let (written, whole) =
-            (write(&ToolCall::new("abcdefghi", "tide", arguments.clone())), json!([["tide", arguments]]));
+        let written = write(&ToolCall::new("abcdefghi", "tide", arguments.clone()));
+        let whole = json!([["tide", arguments]]);
 
         // No reader can tell a value that holds the whole end of a call from that end.
         let cut = &written[..written.ceil_char_boundary(random.usize(1..written.len()))];
@@ -190,8 +196,8 @@ fn any_call_that_a_published_template_writes_is_read_back() {
     ];
     for (name, end, fewest) in families {
         let source = std::fs::read_to_string(folder.join(format!("chat-templates/{name}.jinja"))).unwrap();
-        let (template, dialect) =
-            (ChatTemplate::new(&source, ["<s>".into(), "</s>".into()]), Dialect::of_jinja(&source));
+        let template = ChatTemplate::new(&source, ["<s>".into(), "</s>".into()]);
+        let dialect = Dialect::of_jinja(&source);
         let write = |messages: &[Message]| {
             Writer::Jinja(&template, &dialect)
                 .write(Conversation { messages, tools: &[], think: None })
@@ -212,10 +218,8 @@ fn any_call_that_a_published_template_writes_is_read_back() {
 
 #[test]
 fn a_call_that_is_cut_before_its_end_may_have_had_more_fields() {
-    let (call, mut random) = (
-        r#"<tool_call>{"name": "tide", "arguments": {"days": 37.774929499999999}}"#,
-        fastrand::Rng::with_seed(1),
-    );
+    let call = r#"<tool_call>{"name": "tide", "arguments": {"days": 37.774929499999999}}"#;
+    let mut random = fastrand::Rng::with_seed(1);
     assert_eq!(read_until(Ending::Cut, "<tool_call>", call, &mut random), json!(["", call, []]));
     assert_eq!(read("<tool_call>", call, &mut random)[2], json!([["tide", { "days": 37.7749295 }]]));
 }
@@ -262,7 +266,8 @@ fn no_text_panics_or_reads_differently_when_cut_elsewhere() {
         "<parameter=",
         "</parameter>",
     ];
-    let (mut random, mut called) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut called = 0;
     for _ in 0..40_000 {
         let text: String = (0..random.usize(1..12)).map(|_| parts[random.usize(..parts.len())]).collect();
         let marker = ["<tool_call>", "{", "["][random.usize(..3)];

@@ -63,7 +63,8 @@ fn bounding_a_template_changes_no_result() {
 #[test]
 fn published_templates_render_as_jinja2_does() {
     let Some(folder) = outside_folder("KEEL_CONFORMANCE") else { return };
-    let (chats, mut wrong) = (fixture_json("text/chats.json"), Vec::new());
+    let chats = fixture_json("text/chats.json");
+    let mut wrong = Vec::new();
     for (name, digests) in chats["digests"].as_object().unwrap() {
         let source = std::fs::read_to_string(folder.join("chat-templates").join(name)).unwrap();
         let source = [chats["clock"].as_str().unwrap(), &source].concat();
@@ -96,9 +97,10 @@ fn every_published_template_shows_all_of_an_agents_long_conversation() {
         messages.extend([Message { tool_calls: vec![call], ..Message::assistant("") }, result]);
     }
     for entry in folder.join("chat-templates").read_dir().unwrap().map(Result::unwrap) {
-        let (name, source) = (entry.file_name(), std::fs::read_to_string(entry.path()).unwrap());
-        let (template, dialect) =
-            (ChatTemplate::new(&source, ["<s>".into(), "</s>".into()]), Dialect::of_jinja(&source));
+        let name = entry.file_name();
+        let source = std::fs::read_to_string(entry.path()).unwrap();
+        let template = ChatTemplate::new(&source, ["<s>".into(), "</s>".into()]);
+        let dialect = Dialect::of_jinja(&source);
         let text = Writer::Jinja(&template, &dialect).write(Conversation {
             messages: &messages,
             tools: &tools,

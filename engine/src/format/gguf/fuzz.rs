@@ -49,7 +49,9 @@ impl Sample {
     fn damaged(&self, random: &mut Rng) -> Vec<u8> {
         let mut file = self.file.clone();
         for _ in 0..random.usize(1..4) {
-            let (at, other, length) = (self.place(random), self.place(random), random.usize(1..64));
+            let at = self.place(random);
+            let other = self.place(random);
+            let length = random.usize(1..64);
             let edge = (1u64 << random.u32(..64)).wrapping_add_signed(random.i64(-1..=1));
             let float = *random.choice(&[f32::NAN, f32::INFINITY, -1.0, 1e-45, 3e38]).unwrap();
             let (replaced, new): (usize, Vec<u8>) = match random.u8(..12) {
@@ -91,8 +93,10 @@ fn stages_passed(file: &Bytes, header: usize) -> usize {
 #[test]
 fn no_damage_to_a_header_panics_or_allocates_wildly() {
     let setting = |name, default: u64| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (rounds, first) = (setting("KEEL_FUZZ_ROUNDS", 3000), setting("KEEL_FUZZ_SEED", 0) << 32);
-    let (samples, mut reached) = (["llama.gguf", "mixed.gguf"].map(Sample::new), [0; 4]);
+    let rounds = setting("KEEL_FUZZ_ROUNDS", 3000);
+    let first = setting("KEEL_FUZZ_SEED", 0) << 32;
+    let samples = ["llama.gguf", "mixed.gguf"].map(Sample::new);
+    let mut reached = [0; 4];
     for seed in first..first + rounds {
         let sample = &samples[seed as usize % samples.len()];
         let file = sample.damaged(&mut Rng::with_seed(seed)).into();
@@ -111,7 +115,7 @@ fn a_header_of_the_smallest_entries_costs_no_more() {
         let mut file = b"GGUF\x03\0\0\0".to_vec();
         file.extend(counts.into_iter().flat_map(|count| u64::from(count).to_le_bytes()));
         for name in 0..COUNT {
-            super::writer::put_string(&mut file, format!("{name:x}").as_bytes());
+            super::value::put_string(&mut file, format!("{name:x}").as_bytes());
             file.extend(rest);
         }
         assert_eq!(stages_passed(&file.into(), usize::MAX), 0);

@@ -53,7 +53,8 @@ fn random_tensor(index: usize, random: &mut fastrand::Rng) -> Filled {
 
 #[test]
 fn whatever_is_written_is_read_back() {
-    let (scratch, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    let scratch = tempfile::tempdir().unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
     for round in 0..100 {
         let keys: Keys =
             (0..random.usize(..9)).map(|key| (format!("k{key}"), random_value(&mut random))).collect();
@@ -87,7 +88,8 @@ fn a_write_that_does_not_finish_changes_nothing() {
 #[test]
 fn a_split_model_is_read_from_any_part_or_its_folder() {
     let open = |path: &Path| Checkpoint::open(&Source::from(path).0);
-    let (scratch, whole) = (tempfile::tempdir().unwrap(), open(&fixture("files/rows.gguf")).unwrap());
+    let scratch = tempfile::tempdir().unwrap();
+    let whole = open(&fixture("files/rows.gguf")).unwrap();
     let name = |part: usize| format!("rows-0000{part}-of-00003.gguf");
     let part = |part: usize| scratch.path().join(name(part));
     for number in 1..=3 {

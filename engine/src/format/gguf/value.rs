@@ -50,7 +50,8 @@ impl Kind {
             }
             Self::Array => {
                 return (0..count).try_for_each(|_| {
-                    let (kind, count) = (Self::read(reader)?, reader.u64()?);
+                    let kind = Self::read(reader)?;
+                    let count = reader.u64()?;
                     kind.skip(reader, count, depth + 1)
                 });
             }
@@ -165,7 +166,8 @@ impl<T: Item> From<T> for Value {
 
 impl Value {
     pub(crate) fn array<T: Item>(items: impl IntoIterator<Item = T>) -> Self {
-        let (mut body, mut count) = (Vec::new(), 0u64);
+        let mut body = Vec::new();
+        let mut count = 0u64;
         for item in items {
             item.put(&mut body);
             count += 1;

@@ -12,7 +12,9 @@ const PRE: &str = "tokenizer.ggml.pre";
 
 fn assert_passes(folder: &Path, name: &str, vocabulary: Vocabulary) {
     let read = |ending| std::fs::read_to_string(folder.join(format!("vocab/{name}.gguf.{ending}"))).unwrap();
-    let (tokenizer, texts, answers) = (Tokenizer::new(vocabulary).unwrap(), read("inp"), read("out"));
+    let tokenizer = Tokenizer::new(vocabulary).unwrap();
+    let texts = read("inp");
+    let answers = read("out");
     let texts: Vec<&str> = texts.split_terminator("\n__ggml_vocab_test__\n").collect();
     assert_eq!(texts.len(), answers.lines().count());
     for (text, ids) in texts.iter().zip(answers.lines()) {

@@ -42,7 +42,8 @@ fn assert_agrees(open: impl Fn(&str) -> Tokenizer, applies: impl Fn(&str, &str) 
         let tokenizer = open(name);
         for (text, ids) in expected["texts"].as_array().unwrap().iter().zip(answers.as_array().unwrap()) {
             // SentencePiece itself never parses control tokens.
-            let (text, parse_control) = (text.as_str().unwrap(), name != "pieces.model");
+            let text = text.as_str().unwrap();
+            let parse_control = name != "pieces.model";
             let found = tokenizer.framing().around(&[&tokenizer.encode(text, parse_control)]);
             if applies(name, text) {
                 assert_eq!(&serde_json::Value::from(found), ids, "{name}: {text:?}");
@@ -76,8 +77,8 @@ fn each_family_tokenizes_alike_from_gguf() {
 #[test]
 fn tokens_added_beside_a_sentence_piece_model_are_read() {
     let folder = tempfile::tempdir().unwrap();
-    let (model, whole) =
-        (folder.path().join("tokenizer.model"), std::fs::read(text_fixture("pieces.model")).unwrap());
+    let model = folder.path().join("tokenizer.model");
+    let whole = std::fs::read(text_fixture("pieces.model")).unwrap();
     let settings =
         r#"{"eos_token": "<done>", "added_tokens_decoder": {"401": {"content": "<done>", "special": true}}}"#;
     std::fs::write(folder.path().join("tokenizer_config.json"), settings).unwrap();
