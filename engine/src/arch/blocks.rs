@@ -46,7 +46,7 @@ impl Net<'_> {
         self.graph.mul(activated, up)
     }
 
-    /// Through a mixture of experts, if there is a `routing`.
+    /// The gated MLP, or a mixture of experts if there is a `routing`.
     pub(super) fn feed_forward(
         &mut self,
         input: Value,

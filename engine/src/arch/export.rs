@@ -5,7 +5,7 @@ use crate::format::{Matrix, Original};
 
 pub(crate) struct Export {
     architecture: &'static str,
-    /// All but the tokenizer's.
+    /// Every key but the tokenizer's.
     pub keys: Keys,
     pub tensors: Vec<Original>,
     /// Something that the model does and GGUF cannot say.

@@ -160,7 +160,7 @@ impl Net<'_> {
         Ok(named)
     }
 
-    /// None for a dense model.
+    /// How tokens are routed to experts. A dense model has no routing.
     pub(super) fn routing(&mut self, normalised: bool) -> Result<Option<Routing>, Problem> {
         let Some(experts) = self.count(EXPERTS)? else { return Ok(None) };
         let used = self.required(USED_EXPERTS, Self::count)?;

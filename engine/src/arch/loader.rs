@@ -13,7 +13,7 @@ use crate::format::{Checkpoint, Format, Matrix, Tensor};
 /// Tables that follow from the settings, and heads that were only for training.
 const UNNEEDED: &[&str] =
     &["rotary_emb.inv_freq", "embeddings.position_ids", "cls.predictions.", "cls.seq_relationship."];
-/// Past this, the settings are not those of the tensors, and more would only bury that.
+/// With this many problems, the settings are not those of the tensors, and more would only bury that.
 const MAX_PROBLEMS: usize = 1000;
 
 pub(super) struct TensorLoader<'a> {
@@ -49,7 +49,7 @@ impl<'a> TensorLoader<'a> {
         self.problems.is_empty()
     }
 
-    /// Of a table, named without its `.weight`.
+    /// The number of rows in a table, which is named without its `.weight`.
     pub(super) fn rows(&self, table: &str) -> Result<usize, Problem> {
         let name = self.name_in_file(&format!("{table}.weight"));
         match self.checkpoint.tensors.get(&name).ok_or_else(|| missing(&name))?.shape[..] {
@@ -58,7 +58,7 @@ impl<'a> TensorLoader<'a> {
         }
     }
 
-    /// With all but the last of its dimensions as rows.
+    /// The tensor as a matrix, with all but the last of its dimensions as rows.
     pub(super) fn take(&mut self, name: &str, shape: &[usize]) -> Option<Matrix> {
         let name = self.name_in_file(name);
         let checked = checked(&name, self.checkpoint.tensors.get(&name), shape);

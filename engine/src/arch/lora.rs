@@ -24,7 +24,7 @@ impl<'a> Lora<'a> {
         Self { checkpoint, conventions, used: BTreeSet::new() }
     }
 
-    /// For the matrices of one product: every adapter's first factor stacked, and their second ones
+    /// The two factors that adapt one product's matrices: every adapter's A stacked, and their Bs
     /// along a diagonal. Unless the model `is_sound`, adapters are only checked.
     pub(super) fn factors(
         &mut self,

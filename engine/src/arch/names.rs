@@ -2,7 +2,7 @@
 
 use super::Conventions;
 
-/// Less the model's prefix and the `.weight` or `.bias`. `#` is the layer, and `*` the expert.
+/// Names here omit the model's prefix and the `.weight` or `.bias`. `#` is the layer, and `*` the expert.
 const COMMON: &[(&str, &str)] = &[
     ("token_embd", "embed_tokens"),
     ("token_types", "embeddings.token_type_embeddings"),

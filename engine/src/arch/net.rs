@@ -131,7 +131,7 @@ impl<'a> Net<'a> {
         product
     }
 
-    /// Several of one input, whose adapters share their products.
+    /// Several projections of one input. Their adapters are applied together.
     pub(super) fn linears<const N: usize>(&mut self, input: Value, parts: [(&str, usize); N]) -> [Value; N] {
         let columns = self.graph.width(input);
         let weights = parts.map(|(name, rows)| (name, self.matrix(name, rows, columns)));

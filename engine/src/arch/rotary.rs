@@ -23,8 +23,8 @@ macro_rules! key {
 
 const BASE: Key = key!("rope.freq_base", "rope_theta", "rotary_emb_base");
 const OLLAMA_BASE: Key = Key { gguf: "rope.global.freq_base", config: &[] };
-const TURNED: Key = Key { gguf: "rope.dimension_count", config: &[] };
-const TURNED_SHARE: Key = key!("", "partial_rotary_factor", "rotary_emb_fraction");
+const ROTARY_DIMENSIONS: Key = Key { gguf: "rope.dimension_count", config: &[] };
+const ROTARY_FRACTION: Key = key!("", "partial_rotary_factor", "rotary_emb_fraction");
 const SCALING: Key = key!("rope.scaling.type", "rope_type", "type");
 const FACTOR: Key = key!("rope.scaling.factor", "factor");
 const OLD_FACTOR: Key = Key { gguf: "rope.scale_linear", config: &[] };
@@ -50,12 +50,13 @@ pub(super) fn names_a_scaling(net: &Net<'_>) -> Result<bool, Problem> {
 
 pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
     let size = net.settings.heads.size;
-    let turned =
-        net.count(TURNED)?.unwrap_or((size as f32 * net.number(TURNED_SHARE)?.unwrap_or(1.0)) as usize);
+    let turned = net
+        .count(ROTARY_DIMENSIONS)?
+        .unwrap_or((size as f32 * net.number(ROTARY_FRACTION)?.unwrap_or(1.0)) as usize);
     if !(2..=size).contains(&turned) || !turned.is_multiple_of(2) {
         return Err(Problem::damaged(format!("RoPE cannot turn {turned} values of a head of {size}")));
     }
-    net.export.key(TURNED.gguf, turned as u32);
+    net.export.key(ROTARY_DIMENSIONS.gguf, turned as u32);
     net.export.require(turned == size || !net.conventions.reorders_heads, "a partial RoPE");
     let base = f64::from(net.number(OLLAMA_BASE)?.or(net.number(BASE)?).unwrap_or(DEFAULT_BASE));
     let plain = unscaled(base, turned / 2);
@@ -116,7 +117,7 @@ fn exported(net: &mut Net<'_>, name: &str, divisors: Vec<f64>) -> Vec<f64> {
 
 /// Slows the pairs that made few turns over the original context, keeps those that made many, and blends between.
 fn llama3(net: &mut Net<'_>, plain: &[f64]) -> Result<Vec<f64>, Problem> {
-    // Not exported, since llama.cpp would apply the factor a second time.
+    // These are not exported, since llama.cpp would apply the factor a second time.
     let mut number = |key| net.required(Key { gguf: "", ..key }, Net::number).map(f64::from);
     let (factor, context, low, high) =
         (number(FACTOR)?, number(ORIGINAL_CONTEXT)?, number(LOW_FACTOR)?, number(HIGH_FACTOR)?);
@@ -127,7 +128,7 @@ fn llama3(net: &mut Net<'_>, plain: &[f64]) -> Result<Vec<f64>, Problem> {
     Ok(exported(net, "rope_freqs.weight", divisors.collect()))
 }
 
-/// The same idea, but the blend is even over the pairs, and attention is sharpened to make up for it.
+/// YaRN is like Llama 3's scaling, but blends evenly over the pairs, and sharpens attention to make up for it.
 fn yarn(net: &mut Net<'_>, base: f64, pairs: usize, magnitude: &mut f32) -> Result<Vec<f64>, Problem> {
     let factor = net.required(FACTOR, Net::number)?;
     let stated = net.number(MAGNITUDE)?;

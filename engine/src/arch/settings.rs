@@ -26,7 +26,7 @@ pub(crate) struct Settings {
     pub epsilon: f32,
     /// Rows of the embedding table, which may be more than the tokenizer has tokens.
     pub vocabulary: usize,
-    /// How many texts of a pair it tells apart. None, if it has no table for that.
+    /// How many texts of a pair the model tells apart, or zero if it has no table for that.
     pub segments: usize,
     /// The context length that the model was trained for.
     pub context: usize,

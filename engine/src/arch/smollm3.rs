@@ -11,23 +11,23 @@ pub(super) const SMOLLM3: Architecture = Architecture {
 };
 
 /// Despite its name, this lists 1 for each layer that has RoPE.
-const TURNING_LAYERS: Key = Key { gguf: "", config: &["no_rope_layers"] };
+const ROPE_LAYERS: Key = Key { gguf: "", config: &["no_rope_layers"] };
 
 fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
     let rotary = rotary::read(net)?;
     let activation = net.activation(Activation::Silu)?;
-    let listed = net.checkpoint.list(TURNING_LAYERS, |flag| Some(flag.as_u64()? != 0))?.unwrap_or_default();
+    let listed = net.checkpoint.list(ROPE_LAYERS, |flag| Some(flag.as_u64()? != 0))?.unwrap_or_default();
     let masks = net.masks(|_| false)?;
 
     let x = net.embed(1.0);
     let x = net.layers(x, |net, layer, x| {
         let implied = (layer + 1) % 4 != 0;
-        let turns = listed.get(layer).copied().unwrap_or(implied);
-        net.export.require(turns == implied, "this choice of layers without RoPE");
+        let has_rope = listed.get(layer).copied().unwrap_or(implied);
+        net.export.require(has_rope == implied, "this choice of layers without RoPE");
 
         let h = net.rms_norm("attn_norm", x);
         let [q, k, v] = net.qkv(h);
-        let [q, k] = if turns { net.rope([q, k], &rotary) } else { [q, k] };
+        let [q, k] = if has_rope { net.rope([q, k], &rotary) } else { [q, k] };
         let attended = net.attend([q, k, v], net.attention(masks[layer]));
         let x = net.add(x, attended);
 

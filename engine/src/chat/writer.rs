@@ -46,7 +46,7 @@ pub(crate) enum Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    /// For a model with no template: the messages' text as it is.
+    /// The writer for a model with no template. It gives the messages' text as it is.
     pub(crate) fn plain() -> Self {
         static PLAIN: LazyLock<GoTemplate> =
             LazyLock::new(|| GoTemplate::parse("{{ .Prompt }}").expect("the template is valid"));

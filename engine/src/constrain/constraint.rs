@@ -24,7 +24,7 @@ impl TokenizerEnv for Pieces {
         self.0.greedy_tokenize(bytes)
     }
 
-    /// So the model chooses among all the ways to spell a text.
+    /// It is not, so that the model chooses among all the ways to spell a text.
     fn tokenize_is_canonical(&self) -> bool {
         false
     }

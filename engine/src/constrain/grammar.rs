@@ -9,10 +9,10 @@ use crate::conversation::Tool;
 use crate::error::{Error, Result, quoted};
 use crate::tokenizer::Tokenizer;
 
-const DEEPEST_SCHEMA: usize = 64;
+const MAX_SCHEMA_DEPTH: usize = 64;
 /// The compiler recurses through references, so the depths of all that they point at are added up.
-const DEEPEST_REFERENCES: usize = 4096;
-const LONGEST_SCHEMAS: usize = 1 << 20;
+const MAX_REFERENCE_DEPTH: usize = 4096;
+const MAX_SCHEMA_BYTES: usize = 1 << 20;
 /// Enough to indent, and bounded, so that a model that favours white space still gets on.
 const WHITE_SPACE: &str = r"[ \t]|\n[ \t]{0,20}";
 
@@ -49,8 +49,8 @@ pub(crate) fn grammar(
         let more = if several { format!("({between} call)*") } else { String::new() };
         choices.push(format!("{open} call {more} {close}"));
     }
-    if rules.len() > LONGEST_SCHEMAS {
-        return Err(Error::Invalid(format!("the schemas have over {LONGEST_SCHEMAS} bytes")));
+    if rules.len() > MAX_SCHEMA_BYTES {
+        return Err(Error::Invalid(format!("the schemas have over {MAX_SCHEMA_BYTES} bytes")));
     }
     let gap = if after_thinking { r"/\n{1,2}/? " } else { "" };
     Ok(format!("start: {gap}({})\n{rules}", choices.join(" | ")))
@@ -92,22 +92,22 @@ pub(crate) fn require_limits(schema: &Value, what: &str) -> Result<()> {
     if !schema.is_object() {
         return Err(Error::Invalid(format!("{what} must be a JSON object")));
     }
-    if depth(schema, DEEPEST_SCHEMA + 1) > DEEPEST_SCHEMA {
-        return Err(Error::Invalid(format!("{what} nests more than {DEEPEST_SCHEMA} deep")));
+    if depth(schema, MAX_SCHEMA_DEPTH + 1) > MAX_SCHEMA_DEPTH {
+        return Err(Error::Invalid(format!("{what} nests more than {MAX_SCHEMA_DEPTH} deep")));
     }
     let mut references = BTreeSet::new();
     list_references(schema, &mut references);
     let target = |reference: &str| schema.pointer(reference.strip_prefix('#')?);
     let depths = references
         .into_iter()
-        .map(|to| target(to).map_or(DEEPEST_SCHEMA, |it| depth(it, DEEPEST_SCHEMA).max(1)));
-    if depths.sum::<usize>() > DEEPEST_REFERENCES {
+        .map(|to| target(to).map_or(MAX_SCHEMA_DEPTH, |it| depth(it, MAX_SCHEMA_DEPTH).max(1)));
+    if depths.sum::<usize>() > MAX_REFERENCE_DEPTH {
         return Err(Error::Invalid(format!(
-            "{what} refers to definitions of over {DEEPEST_REFERENCES} levels in all"
+            "{what} refers to definitions of over {MAX_REFERENCE_DEPTH} levels in all"
         )));
     }
-    if schema.to_string().len() > LONGEST_SCHEMAS {
-        return Err(Error::Invalid(format!("{what} has over {LONGEST_SCHEMAS} bytes")));
+    if schema.to_string().len() > MAX_SCHEMA_BYTES {
+        return Err(Error::Invalid(format!("{what} has over {MAX_SCHEMA_BYTES} bytes")));
     }
     Ok(())
 }
@@ -127,9 +127,13 @@ fn inside(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values))
 }
 
-/// It counts no further than `most`.
-fn depth(value: &Value, most: usize) -> usize {
-    inside(value).take_while(|_| most > 0).map(|inner| 1 + depth(inner, most - 1)).max().unwrap_or(0)
+/// It counts no further than `max_depth`.
+fn depth(value: &Value, max_depth: usize) -> usize {
+    inside(value)
+        .take_while(|_| max_depth > 0)
+        .map(|inner| 1 + depth(inner, max_depth - 1))
+        .max()
+        .unwrap_or(0)
 }
 
 fn list_references<'a>(value: &'a Value, found: &mut BTreeSet<&'a str>) {

@@ -10,7 +10,7 @@ use crate::format::{Format, Original};
 
 /// Small and sensitive, or read as F32 by llama.cpp.
 const KEPT_WIDE: &[&str] = &["ffn_gate_inp", "position_embd", "token_types", "conv"];
-/// Of GGML's block layouts.
+/// The version of GGML's block layouts.
 const QUANTIZATION_VERSION: u32 = 2;
 
 /// The formats that a model can be converted to.
@@ -121,7 +121,7 @@ impl Mix {
         match (quantization, tensor.role()) {
             (Quantization::F16 | Quantization::Q8_0, _) => quantization.spec().2,
             _ if makes_logits => Format::Q6K,
-            // Beside the experts, attention is too small to be worth squeezing.
+            // Beside the experts, attention is too small to be worth fewer bits.
             (_, "attn_k" | "attn_v") if self.has_eight_experts => Format::Q8_0,
             (Quantization::Q4KM, "attn_output") if self.has_eight_experts => Format::Q6K,
             (Quantization::Q4KM, "attn_v" | "attn_qkv" | "ffn_down" | "ffn_down_exps") if is_favoured => {

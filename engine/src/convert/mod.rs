@@ -115,10 +115,10 @@ impl Conversion {
 
 /// Long pieces are cut, and short ones joined.
 fn steps(original: &Original) -> impl Iterator<Item = Vec<u8>> {
-    let most = original.format.bytes_for(STEP_WEIGHTS);
-    let together = most / original.pieces[0].len().clamp(1, most);
+    let max_bytes = original.format.bytes_for(STEP_WEIGHTS);
+    let together = max_bytes / original.pieces[0].len().clamp(1, max_bytes);
     original.pieces.chunks(together).flat_map(move |pieces| {
-        let parts: Vec<&[u8]> = pieces.iter().flat_map(|piece| piece.chunks(most)).collect();
+        let parts: Vec<&[u8]> = pieces.iter().flat_map(|piece| piece.chunks(max_bytes)).collect();
         (0..parts.len())
             .step_by(together)
             .map(move |first| parts[first..parts.len().min(first + together)].concat())

@@ -14,7 +14,7 @@ use crate::error::{Problem, ProblemKind};
 pub(crate) struct Checkpoint {
     pub architecture: String,
     pub metadata: Metadata,
-    /// By the names that the files use.
+    /// The tensors, by the names that the files use.
     pub tensors: BTreeMap<String, Tensor>,
     /// What stands in for a GGUF's own tokenizer. A folder's is replaced among its files.
     pub supplied_tokenizer: Option<Folder>,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Tensor;
 use crate::error::{Problem, ProblemKind, quoted};
 
-const SMALLEST_HOLE: usize = 4 << 10;
+const MIN_HOLE_BYTES: usize = 4 << 10;
 /// More zero bytes than a row of real weights starts or ends with.
 const RAGGED_EDGE: usize = 64;
 
@@ -36,13 +36,13 @@ fn has_a_hole(tensor: &Tensor) -> bool {
             continue;
         }
         let [start, end] = [&row[..RAGGED_EDGE], &row[row_bytes - RAGGED_EDGE..]].map(is_zero);
-        is_found |= zero_bytes >= SMALLEST_HOLE && (began_ragged || start);
+        is_found |= zero_bytes >= MIN_HOLE_BYTES && (began_ragged || start);
         density += if start || end { -4 } else { 1 };
         zero_bytes = 0;
         began_ragged = end;
     }
     // In a sparse matrix, most rows are ragged.
-    density > 0 && (is_found || zero_bytes >= SMALLEST_HOLE && began_ragged)
+    density > 0 && (is_found || zero_bytes >= MIN_HOLE_BYTES && began_ragged)
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ impl Matrix {
             _ => {
                 let unit = size / unscaled_size(format, random);
                 random.fill(&mut data);
-                // Of either sign, so that formats whose quants are all positive still average zero.
+                // Scales take either sign, so that formats whose quants are all positive still average zero.
                 set_scales(format, &mut data, || {
                     unit * (0.5 + random.f32()) * if random.bool() { 1.0 } else { -1.0 }
                 });

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Tensor;
 
-/// As GGUF names them, and as old and new releases of `transformers` do.
+/// What the names of vision tensors start with, in GGUF and in old and new releases of `transformers`.
 const PREFIXES: &[&str] = &[
     "v.",
     "mm.",

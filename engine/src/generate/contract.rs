@@ -125,10 +125,10 @@ fn drop_nulls(schema: &mut Value) {
 }
 
 fn described(error: &ValidationError<'_>) -> String {
-    const LONGEST: usize = 300;
+    const MAX_LENGTH: usize = 300;
     let words = match error.instance_path().as_str() {
         "" => error.to_string(),
         path => format!("at {path}, {error}"),
     };
-    words.chars().take(LONGEST).collect::<String>().replace(char::is_control, " ")
+    words.chars().take(MAX_LENGTH).collect::<String>().replace(char::is_control, " ")
 }

@@ -1,7 +1,7 @@
 //! What an answer may drop when it fills the context. It is worked out beforehand, so that no template runs between steps.
 
 /// The first cut of tokens. Each has all after it computed again, so later ones grow with the answer.
-const SMALLEST_CUT: usize = 8;
+const MIN_CUT_TOKENS: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Cuts {
@@ -23,7 +23,7 @@ impl Cuts {
             return Some([&shorter, answer].concat());
         }
         let kept = self.kept?;
-        let stride = wanted.min(written.max(SMALLEST_CUT)).min((window.len() - kept) / 2);
+        let stride = wanted.min(written.max(MIN_CUT_TOKENS)).min((window.len() - kept) / 2);
         let of_prompt = stride.min(self.prompt_tokens.saturating_sub(kept));
         let dropped = if self.spares_answer { of_prompt } else { stride };
         self.prompt_tokens -= of_prompt;

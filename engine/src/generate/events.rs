@@ -66,9 +66,9 @@ pub struct Summary {
     pub prompt_tokens: usize,
     /// How many tokens were dropped to fit the context, before the answer or during it.
     pub truncated_tokens: usize,
-    /// From the request to the first token of the answer, waiting for a turn included.
+    /// The time from the request to the first token of the answer, waiting for a turn included.
     pub prompt_time: Duration,
-    /// From the first token of the answer to the last.
+    /// The time from the first token of the answer to the last.
     pub answer_time: Duration,
 }
 

@@ -32,7 +32,7 @@ impl Drop for Ticket {
 #[must_use = "dropping a generation cancels its request"]
 pub struct Generation {
     events: Receiver<Result<Event>>,
-    /// Given up after the last event.
+    /// The last event drops it.
     ticket: Option<Ticket>,
 }
 

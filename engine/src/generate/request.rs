@@ -7,7 +7,7 @@ use crate::conversation::{Message, Think, Tool, ToolChoice};
 use crate::error::{Error, Result, quoted};
 
 const MAX_STOPS: usize = 256;
-const LONGEST_STOP: usize = 1024;
+const MAX_STOP_BYTES: usize = 1024;
 const MAX_ALTERNATIVES: usize = 100;
 const MAX_MESSAGES: usize = 10_000;
 const MAX_TOOLS: usize = 1024;
@@ -76,7 +76,7 @@ pub struct Request {
     pub tool_choice: ToolChoice,
     /// Whether the answer may go on after its first call. Default true.
     pub parallel_tool_calls: bool,
-    /// With none, a model that can think does.
+    /// Whether the model thinks first. By default, one that can think does.
     pub think: Option<Think>,
     /// What to do when the context is too small.
     pub overflow: Overflow,
@@ -148,8 +148,8 @@ impl Request {
     pub(crate) fn validate(&self) -> Result<()> {
         let problem = if self.max_tokens == Some(0) {
             "the most tokens to generate must be 1 or more".into()
-        } else if self.stop.len() > MAX_STOPS || self.stop.iter().any(|stop| stop.len() > LONGEST_STOP) {
-            format!("there can be at most {MAX_STOPS} stop strings, of up to {LONGEST_STOP} bytes each")
+        } else if self.stop.len() > MAX_STOPS || self.stop.iter().any(|stop| stop.len() > MAX_STOP_BYTES) {
+            format!("there can be at most {MAX_STOPS} stop strings, of up to {MAX_STOP_BYTES} bytes each")
         } else if self.logprobs.is_some_and(|count| count > MAX_ALTERNATIVES) {
             format!("log-probabilities can be given for at most {MAX_ALTERNATIVES} alternatives")
         } else if matches!(&self.input, Input::Chat(messages) if messages.len() > MAX_MESSAGES) {

@@ -4,10 +4,10 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Features {
-    /// To call tools. Any model can be constrained to.
+    /// It was taught to call tools. Any model can be constrained to.
     pub tools: bool,
-    /// To think before it answers.
+    /// It was taught to think before it answers.
     pub thinking: bool,
-    /// To write the text between a prefix and a suffix.
+    /// It was taught to write the text between a prefix and a suffix.
     pub infill: bool,
 }

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::generate::{Cuts, Input, Overflow, Request};
 
 /// A cut leaves at least this many of the prompt's last tokens, which open the answer.
-const SHORTEST_TAIL: usize = 24;
+const MIN_TAIL_TOKENS: usize = 24;
 
 struct Fitter<'a> {
     prompter: &'a Prompter,
@@ -43,8 +43,9 @@ pub(super) fn fit(
     let mut first = 0;
     let newest = fitter.starts.len() - 1;
     if tokens.len() >= context {
-        let most = context - wanted.min(context / 4).max(1);
-        let is_long = |start: &Start| fitter.tokens_from(*start).is_some_and(|tokens| tokens.len() > most);
+        let max_tokens = context - wanted.min(context / 4).max(1);
+        let is_long =
+            |start: &Start| fitter.tokens_from(*start).is_some_and(|tokens| tokens.len() > max_tokens);
         first = fitter.starts[..newest].partition_point(is_long);
         tokens = fitter.tokens_from(fitter.starts[first]).unwrap_or(tokens);
     }
@@ -103,7 +104,10 @@ impl<'a> Fitter<'a> {
         let has_bos = self.prompter.tokenizer.leading_token().is_some();
         let room = self.context.saturating_sub(2);
         let asked = keep.saturating_add(has_bos.into()).min(room / 2);
-        Some(asked.max(self.tokens_before_newest_turn().unwrap_or(0).min(room - SHORTEST_TAIL.min(room / 2))))
+        Some(
+            asked
+                .max(self.tokens_before_newest_turn().unwrap_or(0).min(room - MIN_TAIL_TOKENS.min(room / 2))),
+        )
     }
 
     /// The system message and the tools, which are what stays the same when that turn's first words change.

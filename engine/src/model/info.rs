@@ -25,7 +25,7 @@ const MIXES: &[(u64, &str)] = &[
 pub struct ModelInfo {
     /// `gguf` or `safetensors`.
     pub format: String,
-    /// Such as `llama`.
+    /// Its architecture's name, such as `llama`.
     pub architecture: String,
     /// What it is for.
     pub task: Task,

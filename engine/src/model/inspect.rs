@@ -36,7 +36,7 @@ impl Inspection {
         Self::open(&source.into().0).0
     }
 
-    /// For a model that will be given another chat template than its own.
+    /// Drops the chat template's problems, for a model that will be given another.
     pub(crate) fn ignoring_template(mut self) -> Self {
         for list in [&mut self.problems, &mut self.warnings] {
             list.retain(|problem| problem.kind != ProblemKind::Template);

@@ -101,7 +101,7 @@ impl Tokenizer {
                 byte_ids[usize::from(byte)] = Some(id);
             }
         }
-        // In reverse, so that a pair listed twice keeps its first rank.
+        // Merges are read in reverse, so that a pair listed twice keeps its first rank.
         let merges = merges.map(|merges| {
             let ranked = merges.iter().enumerate().rev().filter_map(|(rank, (left, right))| {
                 let (left, right) = (key(left), key(right));

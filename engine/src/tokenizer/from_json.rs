@@ -12,7 +12,7 @@ use crate::error::{Problem, quoted};
 
 const SCHEMES: &str = "byte-level BPE, SentencePiece BPE and WordPiece";
 /// Each length up to this is tried at each place in a word.
-const LONGEST_WORD: usize = 1000;
+const MAX_WORD_CHARS: usize = 1000;
 
 #[derive(Deserialize)]
 pub(super) struct File {
@@ -145,9 +145,9 @@ impl AddedToken {
 /// Puts each token at its id, over any that is there.
 pub(super) fn place(tokens: &mut Vec<Token>, placed: Vec<(u64, Token)>) -> Result<(), Problem> {
     // Real files leave a few ids unused. One far beyond the count would cost memory for nothing.
-    let most = 2 * (tokens.len() + placed.len()) as u64 + 1024;
+    let id_limit = 2 * (tokens.len() + placed.len()) as u64 + 1024;
     for (id, token) in placed {
-        if id >= most {
+        if id >= id_limit {
             let spelling = quoted(&String::from_utf8_lossy(&token.spelling));
             return Err(Problem::damaged(format!("the id of the token {spelling} is out of range")));
         }
@@ -173,9 +173,9 @@ fn unknown_split() -> Problem {
 
 fn read_word_piece(file: &File) -> Result<WordPiece, Problem> {
     let longest_word = file.model.max_input_chars_per_word.unwrap_or(100);
-    if longest_word > LONGEST_WORD {
+    if longest_word > MAX_WORD_CHARS {
         let what = format!("WordPiece with words of {longest_word} characters");
-        return Err(Problem::unsupported(what, format!("words of up to {LONGEST_WORD}")));
+        return Err(Problem::unsupported(what, format!("words of up to {MAX_WORD_CHARS}")));
     }
     let mut normaliser = &Value::Null;
     let mut splits = false;

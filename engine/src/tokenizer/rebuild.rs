@@ -12,7 +12,7 @@ const PUBLISHED_AS_RANKS: &[&str] = &["llama-bpe", "tekken"];
 
 type Ids<'a> = FxHashMap<&'a str, u32>;
 
-/// None if the order of the ids cannot be the order of the merges.
+/// The merges that the ids imply, or none if their order cannot be that of merges.
 pub(super) fn merges(tokens: &[Token], known: Option<&Known>) -> Option<Merges> {
     let learned = (0..).zip(tokens).filter(|(_, token)| token.kind == TokenKind::Normal);
     let learned = learned.map(|(id, token)| Some((str::from_utf8(&token.spelling).ok()?, id)));

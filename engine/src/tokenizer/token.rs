@@ -13,9 +13,9 @@ pub(super) struct Token {
 pub(super) struct Matching {
     pub strips_before: bool,
     pub strips_after: bool,
-    /// Only where no letter or digit touches it.
+    /// It matches only where no letter or digit touches it.
     pub alone: bool,
-    /// In the text as the scheme has rewritten it, rather than as it was given.
+    /// It matches in the text as the scheme has rewritten it, rather than as it was given.
     pub normalised: bool,
 }
 

@@ -12,7 +12,7 @@ pub(super) type Merges = Vec<(Vec<u8>, Vec<u8>)>;
 pub(crate) struct Vocabulary {
     pub(super) tokens: Vec<Token>,
     pub(super) scheme: Scheme,
-    /// Without them, scores decide.
+    /// If there are no merges, scores decide.
     pub(super) merges: Option<Merges>,
     pub(super) bos: Option<u32>,
     pub(super) eos: Option<u32>,

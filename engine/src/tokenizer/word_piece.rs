@@ -29,7 +29,7 @@ pub(super) struct WordPiece {
     pub parts_ideographs: bool,
     pub strips_accents: bool,
     pub lowercases: bool,
-    /// In characters. A longer word is one unknown token.
+    /// A word of more characters than this is one unknown token.
     pub longest_word: usize,
 }
 
@@ -64,7 +64,7 @@ impl WordPiece {
         if self.strips_accents {
             text = ACCENTS.replace_all(&text.nfd().collect::<String>(), "").into_owned();
         }
-        // By character, so that a final sigma gets no form of its own.
+        // Each character is lowercased alone, so that a final sigma gets no form of its own.
         if self.lowercases { text.chars().flat_map(char::to_lowercase).collect() } else { text }
     }
 

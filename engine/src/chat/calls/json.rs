@@ -11,7 +11,7 @@ use crate::conversation::Tool;
 
 const NAME_KEYS: [&str; 3] = ["name", "tool_name", "function"];
 const ARGUMENT_KEYS: [&str; 2] = ["arguments", "parameters"];
-/// Beside the arguments, they say nothing about what is to be run.
+/// Beside the arguments, these keys say nothing about what is to be run.
 const IDLE_KEYS: [&str; 3] = ["id", "index", "type"];
 
 /// With no marker before it, a name alone is as likely to be an answer, so it `needs_arguments`.

@@ -20,7 +20,7 @@ const FENCE: &str = "```";
 /// What the families put before a call, besides their marker.
 const OPENERS: [&str; 5] = ["<tool_call>", "<｜tool▁call▁begin｜>", "<|python_tag|>", "```json", "["];
 const CLOSERS: [&str; 6] = ["</tool_call>", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>", "]", ",", ";"];
-const LONGEST_NAME: usize = 512;
+const MAX_NAME_BYTES: usize = 512;
 
 pub(super) enum Found {
     /// This many bytes held these calls.
@@ -114,7 +114,7 @@ fn skip<'a, 'b>(mut text: &'a str, marks: impl Iterator<Item = &'b str> + Clone)
 /// A name and then its arguments, as DeepSeek and newer Mistrals write them.
 fn named(body: &str, ending: Ending) -> Read<'_> {
     let Some(brace) = body.find('{') else {
-        return Err(if body.len() > LONGEST_NAME { Miss::Broken } else { Miss::Undecided });
+        return Err(if body.len() > MAX_NAME_BYTES { Miss::Broken } else { Miss::Undecided });
     };
     let head = body[..brace].trim_end();
     let head = head.strip_suffix("```json").unwrap_or(head).trim_end();
@@ -125,7 +125,7 @@ fn named(body: &str, ending: Ending) -> Read<'_> {
         .unwrap_or(head);
     let head = ["[ARGS]", DEEPSEEK_SEPARATOR].iter().find_map(|end| head.strip_suffix(end)).unwrap_or(head);
     let name = head.split("[CALL_ID]").next().unwrap_or_default();
-    if brace > LONGEST_NAME {
+    if brace > MAX_NAME_BYTES {
         return Err(Miss::Broken);
     }
     let (arguments, rest) = json::object(&body[brace..])?;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::error::Error;
 
-const LONGEST: usize = 64 << 20;
+const MAX_LENGTH: usize = 64 << 20;
 
 #[derive(Default)]
 pub(super) struct Capped {
@@ -15,13 +15,13 @@ pub(super) struct Capped {
 impl Capped {
     /// Templates report a refused write as a failure of their own, without its cause.
     pub(super) fn explain(&self, failure: Error) -> Error {
-        if self.is_full { Error::Template(format!("it wrote over {LONGEST} bytes")) } else { failure }
+        if self.is_full { Error::Template(format!("it wrote over {MAX_LENGTH} bytes")) } else { failure }
     }
 }
 
 impl fmt::Write for Capped {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.is_full = self.text.len() + text.len() > LONGEST;
+        self.is_full = self.text.len() + text.len() > MAX_LENGTH;
         if self.is_full { Err(fmt::Error) } else { self.text.write_str(text) }
     }
 }

@@ -17,7 +17,7 @@ use super::{Conversation, Dialect};
 use crate::conversation::{Message, Think};
 use crate::error::{Error, Result, quoted};
 
-const LONGEST_SOURCE: usize = 1 << 20;
+const MAX_SOURCE_BYTES: usize = 1 << 20;
 /// A step is a node or a term of a block that is run, or [`BYTES_A_STEP`] of text that are made.
 const MAX_STEPS: u64 = 8_000_000;
 const BYTES_A_STEP: usize = 8;
@@ -40,8 +40,8 @@ pub(crate) struct GoTemplate {
 
 impl GoTemplate {
     pub(crate) fn parse(source: &str) -> Result<Self> {
-        if source.len() > LONGEST_SOURCE {
-            return Err(Error::Template(format!("it has over {LONGEST_SOURCE} bytes")));
+        if source.len() > MAX_SOURCE_BYTES {
+            return Err(Error::Template(format!("it has over {MAX_SOURCE_BYTES} bytes")));
         }
         if source.matches("else").count() > MAX_ELSES {
             return Err(Error::Template(format!("it has over {MAX_ELSES} else branches")));
@@ -216,12 +216,12 @@ impl<'a> Run<'a> {
 
 /// One call can repeat and pad its arguments, so the size of its result is judged before it is made.
 fn bounded_printf(arguments: &[Value]) -> gotmpl::Result<Value> {
-    const WIDEST_FIELD: usize = 2 << 16;
+    const MAX_FIELD_WIDTH: usize = 2 << 16;
     let format = arguments.first().map(Value::to_string).unwrap_or_default();
     let is_padded = |verb: &&str| {
         verb.chars().take_while(|it| !it.is_alphabetic()).any(|it| it.is_numeric() || it == '*')
     };
-    let padding = format.split('%').skip(1).filter(is_padded).count().saturating_mul(WIDEST_FIELD);
+    let padding = format.split('%').skip(1).filter(is_padded).count().saturating_mul(MAX_FIELD_WIDTH);
     let size = |argument: &Value| {
         let length = argument.to_string().len();
         // Each item of a list is padded.

@@ -29,7 +29,7 @@ const MAX_TIME: Duration = Duration::from_secs(10);
 /// A value may weigh this much more than twice the input.
 const SPARE_BYTES: usize = 8 << 20;
 const BYTES_A_VALUE: usize = 32;
-const DEEPEST_VALUE: usize = 256;
+const MAX_VALUE_DEPTH: usize = 256;
 /// MiniJinja's additions to Jinja2, which no template for `transformers` can use.
 const FOREIGN_FILTERS: [&str; 4] = ["chain", "zip", "split", "lines"];
 
@@ -42,22 +42,24 @@ pub(super) struct Weight {
 }
 
 impl Weight {
-    /// It gives up beyond `most` bytes.
-    pub(super) fn of(value: &Value, most: usize) -> Result<Self, Error> {
+    /// It gives up beyond `max_bytes` bytes.
+    pub(super) fn of(value: &Value, max_bytes: usize) -> Result<Self, Error> {
         let mut weight = Self::default();
-        weight.add(value, 0, most).map(|()| weight)
+        weight.add(value, 0, max_bytes).map(|()| weight)
     }
 
-    fn add(&mut self, value: &Value, depth: usize, most: usize) -> Result<(), Error> {
+    fn add(&mut self, value: &Value, depth: usize, max_bytes: usize) -> Result<(), Error> {
         self.bytes += BYTES_A_VALUE + value.as_str().map_or(0, str::len);
         self.values += 1;
         self.depth = self.depth.max(depth);
-        if self.bytes > most || depth > DEEPEST_VALUE {
-            return Err(invalid(format!("it makes a value of over {most} bytes or {DEEPEST_VALUE} levels")));
+        if self.bytes > max_bytes || depth > MAX_VALUE_DEPTH {
+            return Err(invalid(format!(
+                "it makes a value of over {max_bytes} bytes or {MAX_VALUE_DEPTH} levels"
+            )));
         }
         let Some(object) = value.as_object() else { return Ok(()) };
         let mut add =
-            |inner: Value| require_unchanging(&inner).and_then(|()| self.add(&inner, depth + 1, most));
+            |inner: Value| require_unchanging(&inner).and_then(|()| self.add(&inner, depth + 1, max_bytes));
         match value.kind() {
             ValueKind::Map => object
                 .try_iter_pairs()
@@ -73,7 +75,7 @@ impl Weight {
 #[derive(Clone, Copy)]
 pub(super) struct Budget {
     steps: usize,
-    /// Of one value.
+    /// The most that one value may weigh.
     max_bytes: usize,
     started: Instant,
 }
@@ -120,7 +122,7 @@ impl Budget {
         });
     }
 
-    /// Gives their bytes.
+    /// Pays for weighing `values`, and gives their size in bytes.
     fn weigh(self, state: &State, values: &[Value]) -> Result<usize, Error> {
         if self.started.elapsed() > MAX_TIME {
             return Err(invalid(format!("it took over {MAX_TIME:?}")));

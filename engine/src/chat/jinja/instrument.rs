@@ -7,7 +7,7 @@ use super::budget::{APPLY, WEIGH};
 use super::errors::invalid;
 use super::namespace::ASSIGN;
 
-/// Has the filter or the test looked up by its name each time.
+/// This cache index has the filter or the test looked up by its name each time.
 const UNCACHED: u8 = !0;
 
 pub(super) fn instrumented<'a>(original: &Instructions<'a>) -> Result<Instructions<'a>, Error> {

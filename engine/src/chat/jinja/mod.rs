@@ -24,18 +24,18 @@ use crate::error::{Error, Result};
 use crate::stack::on_deep_stack;
 
 const NAME: &str = "chat";
-const LONGEST_SOURCE: usize = 1 << 20;
-const LONGEST_OUTPUT: usize = 64 << 20;
+const MAX_SOURCE_BYTES: usize = 1 << 20;
+const MAX_OUTPUT_BYTES: usize = 64 << 20;
 /// The compiler recurses on each term of a tag and on each `elif`, and counts neither.
 const MAX_TERMS: usize = 2048;
-const LONGEST_DATE_FORMAT: usize = 256;
+const MAX_DATE_FORMAT_BYTES: usize = 256;
 
 /// It is compiled when it is used, so a template that is faulty or slow costs nothing but its own chats.
 pub(crate) struct ChatTemplate {
     source: String,
     /// BOS and EOS.
     markers: [String; 2],
-    /// Held while it renders, so that its budget of memory is for all requests together.
+    /// A rendering holds this lock, so that the memory budget is for all requests together.
     turn: Mutex<()>,
 }
 
@@ -84,8 +84,8 @@ impl ChatTemplate {
         let mut output = machinery::make_string_output(&mut text);
         machinery::eval(&environment, &instructions, variables, &blocks, &mut output, AutoEscape::None)?;
         drop(output);
-        if text.len() > LONGEST_OUTPUT {
-            Err(invalid(format!("it wrote over {LONGEST_OUTPUT} bytes")))
+        if text.len() > MAX_OUTPUT_BYTES {
+            Err(invalid(format!("it wrote over {MAX_OUTPUT_BYTES} bytes")))
         } else {
             Ok(text)
         }
@@ -93,8 +93,8 @@ impl ChatTemplate {
 }
 
 fn require_limits(source: &str, syntax: SyntaxConfig) -> Result<(), minijinja::Error> {
-    if source.len() > LONGEST_SOURCE {
-        return Err(invalid(format!("it has over {LONGEST_SOURCE} bytes")));
+    if source.len() > MAX_SOURCE_BYTES {
+        return Err(invalid(format!("it has over {MAX_SOURCE_BYTES} bytes")));
     }
     let (mut terms, mut branches) = (0, 0);
     // The parser reports a faulty token, with its line.
@@ -124,8 +124,8 @@ fn environment() -> Environment<'static> {
     });
     environment.add_function("raise_exception", |message: String| Err::<Value, _>(invalid(message)));
     environment.add_function("strftime_now", |format: &str| match format.len() {
-        ..=LONGEST_DATE_FORMAT => jiff::fmt::strtime::format(format, &jiff::Zoned::now()).map_err(invalid),
-        _ => Err(invalid(format!("a date's format has over {LONGEST_DATE_FORMAT} bytes"))),
+        ..=MAX_DATE_FORMAT_BYTES => jiff::fmt::strtime::format(format, &jiff::Zoned::now()).map_err(invalid),
+        _ => Err(invalid(format!("a date's format has over {MAX_DATE_FORMAT_BYTES} bytes"))),
     });
     namespace::install(&mut environment);
     environment

@@ -10,8 +10,8 @@ use super::fuel::spend;
 
 /// Python's `json.dumps`, which is what models were trained on: spaced, and with no HTML escapes.
 pub(super) fn to_json(state: &State, value: &Value, options: Kwargs) -> Result<String, Error> {
-    const DEEPEST_INDENT: usize = 16;
-    let indent = options.get::<Option<usize>>("indent")?.map(|indent| indent.min(DEEPEST_INDENT));
+    const MAX_INDENT: usize = 16;
+    let indent = options.get::<Option<usize>>("indent")?.map(|indent| indent.min(MAX_INDENT));
     let separators = options.get::<Option<Vec<String>>>("separators")?.and_then(|pair| pair.try_into().ok());
     let [item, key] =
         separators.unwrap_or_else(|| [if indent.is_some() { "," } else { ", " }.into(), ": ".into()]);

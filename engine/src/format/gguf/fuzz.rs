@@ -71,10 +71,10 @@ impl Sample {
     }
 }
 
-fn measured<T>(most: u64, work: impl FnOnce() -> T) -> T {
+fn measured<T>(max_bytes: u64, work: impl FnOnce() -> T) -> T {
     let mut result = None;
     let peak = allocation_counter::measure(|| result = Some(work())).bytes_max;
-    assert!(peak <= most, "{peak} bytes were allocated, and {most} are warranted");
+    assert!(peak <= max_bytes, "{peak} bytes were allocated, and {max_bytes} are warranted");
     result.unwrap()
 }
 

@@ -27,7 +27,7 @@ const MAX_KEYS: u64 = 65_536;
 const MAX_TENSORS: u64 = 262_144;
 const MAX_DIMENSIONS: u32 = 4;
 
-/// Stands for the format of a tensor that lies beyond the end of a truncated file.
+/// This stands for the format of a tensor that lies beyond the end of a truncated file.
 pub(crate) const CUT_OFF: &str = "(cut off)";
 
 pub(crate) struct Gguf {
@@ -92,7 +92,7 @@ impl Gguf {
         let end = entries.iter().map(|entry| start_of(entry) + entry.size).max().unwrap_or(0);
         let truncation = (end > file.len() as u128).then(|| Problem::truncated(file.len(), end));
 
-        // Were they allowed to share bytes, a small file could hold a model of any size.
+        // If tensors could overlap, a small file could hold a model of any size.
         entries.sort_by_key(|entry| (entry.offset, entry.size));
         if let Some([first, second]) =
             entries.array_windows().find(|[first, second]| start_of(first) + first.size > start_of(second))

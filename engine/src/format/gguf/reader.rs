@@ -2,7 +2,7 @@
 
 use crate::error::Problem;
 
-const LONGEST_NAME: u64 = 1024;
+const MAX_NAME_BYTES: u64 = 1024;
 
 pub(super) struct Reader<'a> {
     bytes: &'a [u8],
@@ -48,14 +48,14 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn name(&mut self) -> Result<String, Problem> {
-        let length = bounded(self.u64()?, LONGEST_NAME, "bytes in a name")?;
+        let length = bounded(self.u64()?, MAX_NAME_BYTES, "bytes in a name")?;
         Ok(String::from_utf8_lossy(self.take(length.into())?).into_owned())
     }
 }
 
-pub(super) fn bounded(count: u64, most: u64, what: &str) -> Result<u64, Problem> {
-    if count > most {
-        return Err(Problem::damaged(format!("the header claims {count} {what}, and the limit is {most}")));
+pub(super) fn bounded(count: u64, limit: u64, what: &str) -> Result<u64, Problem> {
+    if count > limit {
+        return Err(Problem::damaged(format!("the header claims {count} {what}, and the limit is {limit}")));
     }
     Ok(count)
 }

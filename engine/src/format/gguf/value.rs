@@ -7,7 +7,7 @@ use super::reader::Reader;
 use crate::error::Problem;
 use crate::format::Bytes;
 
-const DEEPEST_ARRAY: usize = 8;
+const MAX_ARRAY_DEPTH: usize = 8;
 
 pub(crate) type Keys = BTreeMap<String, Value>;
 
@@ -45,8 +45,10 @@ impl Kind {
             Self::U32 | Self::I32 | Self::F32 => 4,
             Self::U64 | Self::I64 | Self::F64 => 8,
             Self::String => return (0..count).try_for_each(|_| reader.string().map(drop)),
-            Self::Array if depth == DEEPEST_ARRAY => {
-                return Err(Problem::damaged(format!("metadata arrays nest more than {DEEPEST_ARRAY} deep")));
+            Self::Array if depth == MAX_ARRAY_DEPTH => {
+                return Err(Problem::damaged(format!(
+                    "metadata arrays nest more than {MAX_ARRAY_DEPTH} deep"
+                )));
             }
             Self::Array => {
                 return (0..count).try_for_each(|_| {

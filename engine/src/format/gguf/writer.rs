@@ -53,7 +53,7 @@ impl Writer {
         }
         let whole = std::path::absolute(path)?;
         let mut builder = tempfile::Builder::new();
-        // Made by `File::create_new`, so that other users can read it as far as the umask allows.
+        // `File::create_new` makes it, so that other users can read it as far as the umask allows.
         let file = builder
             .prefix(".keel-")
             .suffix(".partial")
