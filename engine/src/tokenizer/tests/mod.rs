@@ -5,7 +5,7 @@ mod mending;
 
 use std::path::{Path, PathBuf};
 
-use super::{Tokenizer, Vocabulary, from_gguf};
+use super::{Tokenizer, Vocabulary, from_gguf, from_sentence_piece};
 use crate::error::Problem;
 use crate::format::gguf::{Gguf, Keys};
 use crate::format::{Bytes, Source};
@@ -91,6 +91,19 @@ fn tokens_added_beside_a_sentence_piece_model_are_read() {
     for length in (1..whole.len()).step_by(61) {
         std::fs::write(&model, &whole[..length]).unwrap();
         assert!(vocabulary(folder.path()).err().unwrap().cause.contains("cut short"), "{length}");
+    }
+}
+
+#[test]
+fn a_length_in_a_sentence_piece_model_is_not_believed() {
+    let claims_4_gib = [0xff, 0xff, 0xff, 0xff, 0x0f];
+    // The length is that of a piece, of its spelling, and of the character map.
+    for start in [&[0x0a][..], &[0x0a, 6, 0x0a], &[0x1a, 6, 0x12]] {
+        let file = [start, &claims_4_gib].concat();
+        let used = allocation_counter::measure(|| {
+            assert!(from_sentence_piece::read(&file).err().unwrap().cause.contains("cut short"));
+        });
+        assert!(used.bytes_max < 4096, "{start:?}");
     }
 }
 
