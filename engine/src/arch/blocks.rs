@@ -46,7 +46,7 @@ impl Net<'_> {
         self.graph.mul(activated, up)
     }
 
-    /// Through a mixture of experts, if there is a `routing`.
+    /// The gated MLP, or a mixture of experts if there is a `routing`.
     pub(super) fn feed_forward(
         &mut self,
         input: Value,
@@ -84,14 +84,15 @@ impl Net<'_> {
     ) -> Result<(), Problem> {
         if let Some(pooling) = self.pooling(None)? {
             self.settings.task = Task::Embed;
-            self.weights.ignore("output.weight");
+            self.tensors.ignore("output.weight");
             let normed = self.rms_norm(norm, hidden);
             let pooled = self.graph.pool(normed, pooling);
             self.graph.pick(pooled);
             return Ok(());
         }
         let last = self.graph.pool(hidden, Pooling::Last);
-        let (normed, weights) = (self.rms_norm(norm, last), self.output_projection()?);
+        let normed = self.rms_norm(norm, last);
+        let weights = self.output_projection()?;
         let [logits] = self.products(normed, [("output", weights)]);
         let logits = cap.map_or(logits, |cap| self.graph.activate(logits, Activation::SoftCap(cap)));
         self.graph.pick(logits);
@@ -104,7 +105,7 @@ impl Net<'_> {
         if self.checkpoint.flag(TIED)? == Some(false) || self.has("output.weight") {
             return Ok(self.matrix("output", rows, columns));
         }
-        let table = self.weights.take("token_embd.weight", &[rows, columns]);
+        let table = self.tensors.take("token_embd.weight", &[rows, columns]);
         Ok(self.graph.weight("token_embd.weight", vec![table.unwrap_or_else(|| placeholder(rows, columns))]))
     }
 }

@@ -1,16 +1,20 @@
 //! Llama, and the models that share its shape: Mistral, Mixtral, TinyLlama, SmolLM2, Code Llama and others.
 
-use super::{Architecture, Net, rotary};
+use super::{Architecture, Conventions, Net, rotary};
 use crate::error::Problem;
 use crate::graph::Activation;
 
 pub(super) const LLAMA: Architecture = Architecture {
-    reorders_heads: true,
-    ..Architecture::new("llama", &["llama", "mistral", "mixtral"], forward)
+    conventions: Conventions {
+        reorders_heads: true,
+        ..Conventions::new("llama", &["llama", "mistral", "mixtral"])
+    },
+    forward,
 };
 
 fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
-    let (rotary, mask) = (rotary::read(net)?, net.mask()?);
+    let rotary = rotary::read(net)?;
+    let mask = net.mask()?;
     let activation = net.activation(Activation::Silu)?;
     let routing = net.routing(true)?;
 

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{Architecture, names, weights};
+use super::{Conventions, loader, names};
 use crate::error::{Problem, ProblemKind, quoted};
 use crate::format::{Adapter, Checkpoint, Matrix};
 
 pub(super) struct Lora<'a> {
     checkpoint: &'a Checkpoint,
-    architecture: &'a Architecture,
+    conventions: &'a Conventions,
     used: BTreeSet<(usize, String)>,
 }
 
@@ -20,11 +20,11 @@ struct Change {
 }
 
 impl<'a> Lora<'a> {
-    pub(super) fn new(checkpoint: &'a Checkpoint, architecture: &'a Architecture) -> Self {
-        Self { checkpoint, architecture, used: BTreeSet::new() }
+    pub(super) fn new(checkpoint: &'a Checkpoint, conventions: &'a Conventions) -> Self {
+        Self { checkpoint, conventions, used: BTreeSet::new() }
     }
 
-    /// For the matrices of one product: every adapter's first factor stacked, and their second ones
+    /// The two factors that adapt one product's matrices: every adapter's A stacked, and their Bs
     /// along a diagonal. Unless the model `is_sound`, adapters are only checked.
     pub(super) fn factors(
         &mut self,
@@ -33,16 +33,18 @@ impl<'a> Lora<'a> {
         head_size: usize,
         is_sound: bool,
     ) -> Result<Option<[Matrix; 2]>, Problem> {
-        let (mut changes, mut first_row) = (Vec::new(), 0);
+        let mut changes = Vec::new();
+        let mut first_row = 0;
         for (name, rows) in parts {
             for (index, adapter) in self.checkpoint.adapters.iter().enumerate() {
                 let Some([down, up]) = self.pair(index, adapter, name, *rows, columns)? else { continue };
-                let (scale, values) = (adapter.scale(down.rows), up.decoded());
+                let scale = adapter.scale(down.rows);
+                let values = up.decoded();
                 let mut up: Vec<Vec<f32>> = values
                     .chunks(down.rows)
                     .map(|row| row.iter().map(|value| value * scale).collect())
                     .collect();
-                if self.architecture.reorders_heads
+                if self.conventions.reorders_heads
                     && names::is_query_or_key(name)
                     && adapter.is_gguf != self.checkpoint.is_gguf()
                 {
@@ -61,7 +63,8 @@ impl<'a> Lora<'a> {
             return Ok(None);
         }
         let downs: Vec<f32> = changes.iter().flat_map(|change| change.down.decoded()).collect();
-        let (rank, mut first_column) = (downs.len() / columns, 0);
+        let rank = downs.len() / columns;
+        let mut first_column = 0;
         let mut ups = vec![0.0; first_row * rank];
         for Change { first_row, down, up } in &changes {
             for (line, values) in ups.chunks_mut(rank).skip(*first_row).zip(up) {
@@ -83,7 +86,7 @@ impl<'a> Lora<'a> {
         let spellings: Vec<[String; 2]> = if adapter.is_gguf {
             vec![["a", "b"].map(|side| format!("{name}.lora_{side}"))]
         } else {
-            let stems = names::in_folders(self.architecture, name);
+            let stems = names::in_folders(self.conventions, name);
             let whole = stems
                 .iter()
                 .flat_map(|stem| names::PREFIXES.iter().map(move |prefix| format!("{prefix}{stem}")));
@@ -98,7 +101,7 @@ impl<'a> Lora<'a> {
         self.used.extend([(index, down.clone()), (index, up.clone())]);
         let rank = adapter.tensors[&down].shape.first().map_or(1, |rank| *rank.max(&1));
         let checked = |name: &str, shape: [usize; 2]| {
-            weights::checked(name, adapter.tensors.get(name), &shape)
+            loader::checked(name, adapter.tensors.get(name), &shape)
                 .map_err(|problem| mismatch(adapter, &problem.cause))
         };
         Ok(Some([checked(&down, [rank, columns])?, checked(&up, [rows, rank])?]))

@@ -23,8 +23,8 @@ macro_rules! key {
 
 const BASE: Key = key!("rope.freq_base", "rope_theta", "rotary_emb_base");
 const OLLAMA_BASE: Key = Key { gguf: "rope.global.freq_base", config: &[] };
-const TURNED: Key = Key { gguf: "rope.dimension_count", config: &[] };
-const TURNED_SHARE: Key = key!("", "partial_rotary_factor", "rotary_emb_fraction");
+const ROTARY_DIMENSIONS: Key = Key { gguf: "rope.dimension_count", config: &[] };
+const ROTARY_FRACTION: Key = key!("", "partial_rotary_factor", "rotary_emb_fraction");
 const SCALING: Key = key!("rope.scaling.type", "rope_type", "type");
 const FACTOR: Key = key!("rope.scaling.factor", "factor");
 const OLD_FACTOR: Key = Key { gguf: "rope.scale_linear", config: &[] };
@@ -50,22 +50,24 @@ pub(super) fn names_a_scaling(net: &Net<'_>) -> Result<bool, Problem> {
 
 pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
     let size = net.settings.heads.size;
-    let turned =
-        net.count(TURNED)?.unwrap_or((size as f32 * net.number(TURNED_SHARE)?.unwrap_or(1.0)) as usize);
+    let turned = net
+        .count(ROTARY_DIMENSIONS)?
+        .unwrap_or((size as f32 * net.number(ROTARY_FRACTION)?.unwrap_or(1.0)) as usize);
     if !(2..=size).contains(&turned) || !turned.is_multiple_of(2) {
         return Err(Problem::damaged(format!("RoPE cannot turn {turned} values of a head of {size}")));
     }
-    net.export.key(TURNED.gguf, turned as u32);
-    net.export.require(turned == size || !net.architecture.reorders_heads, "a partial RoPE");
+    net.export.key(ROTARY_DIMENSIONS.gguf, turned as u32);
+    net.export.require(turned == size || !net.conventions.reorders_heads, "a partial RoPE");
     let base = f64::from(net.number(OLLAMA_BASE)?.or(net.number(BASE)?).unwrap_or(DEFAULT_BASE));
     let plain = unscaled(base, turned / 2);
 
     let scaling = net.checkpoint.text(SCALING)?;
-    let (mut magnitude, mut long) = (1.0, None);
+    let mut magnitude = 1.0;
+    let mut long = None;
     let (divisors, name) = match scaling.as_deref() {
         // GGUF keeps these two scalings as tensors of divisors.
-        _ if net.weights.has("rope_freqs.weight") => (stored(net, "rope_freqs.weight", plain.len()), None),
-        _ if net.weights.find("rope_factors_long.weight").is_some_and(|tensor| !tensor.data.is_empty()) => {
+        _ if net.tensors.has("rope_freqs.weight") => (stored(net, "rope_freqs.weight", plain.len()), None),
+        _ if net.tensors.find("rope_factors_long.weight").is_some_and(|tensor| !tensor.data.is_empty()) => {
             (long_rope(net, &plain, &mut magnitude, &mut long)?, None)
         }
         Some("longrope" | "su") => (long_rope(net, &plain, &mut magnitude, &mut long)?, None),
@@ -85,7 +87,7 @@ pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
     // Ollama's converter writes these empty for a model that has none.
     ["rope_factors_long.weight", "rope_factors_short.weight"]
         .into_iter()
-        .for_each(|name| net.weights.ignore(name));
+        .for_each(|name| net.tensors.ignore(name));
 
     let divided = |divisors: &[f64]| {
         let each = plain.iter().zip(divisors.iter().chain(std::iter::repeat(&1.0)));
@@ -95,7 +97,7 @@ pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
             .then(|| frequencies.into())
             .ok_or_else(|| Problem::damaged("the RoPE frequencies are not finite"))
     };
-    let is_reordered = net.architecture.reorders_heads && net.checkpoint.is_gguf();
+    let is_reordered = net.conventions.reorders_heads && net.checkpoint.is_gguf();
     Ok(Rotary {
         frequencies: divided(&divisors)?,
         long: long.map(|(beyond, divisors)| Ok((beyond, divided(&divisors)?))).transpose()?,
@@ -105,7 +107,7 @@ pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
 }
 
 fn stored(net: &mut Net<'_>, name: &str, pairs: usize) -> Vec<f64> {
-    net.weights.take(name, &[pairs]).iter().flat_map(|vector| vector.decoded()).map(f64::from).collect()
+    net.tensors.take(name, &[pairs]).iter().flat_map(|vector| vector.decoded()).map(f64::from).collect()
 }
 
 fn exported(net: &mut Net<'_>, name: &str, divisors: Vec<f64>) -> Vec<f64> {
@@ -115,7 +117,7 @@ fn exported(net: &mut Net<'_>, name: &str, divisors: Vec<f64>) -> Vec<f64> {
 
 /// Slows the pairs that made few turns over the original context, keeps those that made many, and blends between.
 fn llama3(net: &mut Net<'_>, plain: &[f64]) -> Result<Vec<f64>, Problem> {
-    // Not exported, since llama.cpp would apply the factor a second time.
+    // These are not exported, since llama.cpp would apply the factor a second time.
     let mut number = |key| net.required(Key { gguf: "", ..key }, Net::number).map(f64::from);
     let (factor, context, low, high) =
         (number(FACTOR)?, number(ORIGINAL_CONTEXT)?, number(LOW_FACTOR)?, number(HIGH_FACTOR)?);
@@ -126,9 +128,10 @@ fn llama3(net: &mut Net<'_>, plain: &[f64]) -> Result<Vec<f64>, Problem> {
     Ok(exported(net, "rope_freqs.weight", divisors.collect()))
 }
 
-/// The same idea, but the blend is even over the pairs, and attention is sharpened to make up for it.
+/// YaRN is like Llama 3's scaling, but blends evenly over the pairs, and sharpens attention to make up for it.
 fn yarn(net: &mut Net<'_>, base: f64, pairs: usize, magnitude: &mut f32) -> Result<Vec<f64>, Problem> {
-    let (factor, stated) = (net.required(FACTOR, Net::number)?, net.number(MAGNITUDE)?);
+    let factor = net.required(FACTOR, Net::number)?;
+    let stated = net.number(MAGNITUDE)?;
     let implied = 1.0 + 0.1 * factor.max(1.0).ln();
     // GGUF's multiplies what the factor implies, and `config.json`'s replaces it.
     *magnitude =

@@ -5,22 +5,10 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
-use super::{ChatTemplate, GoTemplate, lost};
-use crate::conversation::{Message, Think, Tool, ToolCall};
+use super::dialect::{Dialect, MISTRAL_MARKER, PLAIN_MARKER};
+use super::{ChatTemplate, Conversation, GoTemplate, lost};
+use crate::conversation::{Message, Tool, ToolCall};
 use crate::error::{Error, Result};
-
-/// How models that were not taught a way to call tools are asked to.
-pub(crate) const PLAIN_MARKER: &str = "<tool_call>";
-const MISTRAL_MARKER: &str = "[TOOL_CALLS]";
-/// What the families that mark their calls begin them with.
-const CALL_MARKERS: [&str; 6] = [
-    PLAIN_MARKER,
-    MISTRAL_MARKER,
-    "<|tool_call|>",
-    "<｜tool▁calls▁begin｜>",
-    "<function_call>",
-    "functools[",
-];
 
 /// A chat template in Go's `text/template` language, as in a Modelfile, to use in place of a model's own.
 #[derive(Clone, Debug)]
@@ -52,45 +40,13 @@ impl PartialEq for Template {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Conversation<'a> {
-    pub messages: &'a [Message],
-    pub tools: &'a [Tool],
-    pub think: Option<&'a Think>,
-}
-
-/// What a template shows of how its model writes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Dialect {
-    /// The tags around its thinking.
-    pub thinking: Option<[String; 2]>,
-    /// What its calls begin with, if the template describes tools to it.
-    pub calls: Option<String>,
-    pub infills: bool,
-}
-
-impl Dialect {
-    pub(crate) fn of_jinja(source: &str) -> Self {
-        let tags = ["<think>", "</think>"];
-        let marker = CALL_MARKERS.into_iter().find(|marker| source.contains(marker)).unwrap_or("{");
-        let lists_tools = source
-            .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
-            .any(|word| word == "tools");
-        Self {
-            thinking: tags.iter().all(|tag| source.contains(tag)).then(|| tags.map(String::from)),
-            calls: lists_tools.then(|| marker.into()),
-            infills: false,
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
 pub(crate) enum Writer<'a> {
     Go(&'a GoTemplate),
     Jinja(&'a ChatTemplate, &'a Dialect),
 }
 
 impl<'a> Writer<'a> {
-    /// For a model with no template: the messages' text as it is.
+    /// The writer for a model with no template. It gives the messages' text as it is.
     pub(crate) fn plain() -> Self {
         static PLAIN: LazyLock<GoTemplate> =
             LazyLock::new(|| GoTemplate::parse("{{ .Prompt }}").expect("the template is valid"));
@@ -171,8 +127,8 @@ fn for_jinja(message: &Message, short_ids: bool) -> Value {
         value["tool_calls"] = message.tool_calls.iter().map(call).collect();
     }
     if message.role == "tool" {
-        (value["name"], value["tool_call_id"]) =
-            (message.tool_name.as_str().into(), id(&message.tool_call_id).into());
+        value["name"] = message.tool_name.as_str().into();
+        value["tool_call_id"] = id(&message.tool_call_id).into();
     }
     value
 }

@@ -14,7 +14,7 @@ use crate::error::{Problem, ProblemKind};
 pub(crate) struct Checkpoint {
     pub architecture: String,
     pub metadata: Metadata,
-    /// By the names that the files use.
+    /// The tensors, by the names that the files use.
     pub tensors: BTreeMap<String, Tensor>,
     /// What stands in for a GGUF's own tokenizer. A folder's is replaced among its files.
     pub supplied_tokenizer: Option<Folder>,
@@ -90,7 +90,10 @@ impl Checkpoint {
 
     fn new(architecture: String, metadata: Metadata, mut tensors: BTreeMap<String, Tensor>) -> Self {
         let repairs = vision::skip(&mut tensors).into_iter().collect();
-        let lost_scaling = notices::lost_rope_scaling(&metadata, &tensors);
+        let lost_scaling = match &metadata {
+            Metadata::Gguf(keys) => notices::lost_rope_scaling(keys, &tensors),
+            Metadata::HuggingFace(_) => None,
+        };
         Self {
             architecture,
             metadata,

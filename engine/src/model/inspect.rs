@@ -36,7 +36,7 @@ impl Inspection {
         Self::open(&source.into().0).0
     }
 
-    /// For a model that will be given another chat template than its own.
+    /// Drops the chat template's problems, for a model that will be given another.
     pub(crate) fn ignoring_template(mut self) -> Self {
         for list in [&mut self.problems, &mut self.warnings] {
             list.retain(|problem| problem.kind != ProblemKind::Template);
@@ -81,8 +81,7 @@ impl Inspection {
         });
         self.problems.extend(non_finite(&checkpoint.tensors).into_iter().chain(holes(&checkpoint.tensors)));
 
-        let rows = network.as_ref().map_or(0, |network| network.settings.vocabulary);
-        let prompter = Prompter::new(&checkpoint, rows).map_err(|problem| self.problems.push(problem)).ok();
+        let prompter = Prompter::new(&checkpoint).map_err(|problem| self.problems.push(problem)).ok();
         let notices = prompter.as_ref().map(|prompter| checkpoint.notices.and(&prompter.notices));
         Notices { repairs: self.repairs, warnings: self.warnings } =
             notices.unwrap_or(checkpoint.notices.clone());

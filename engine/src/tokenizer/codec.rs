@@ -8,7 +8,8 @@ use unicode_normalization::UnicodeNormalization;
 use super::byte_alphabet;
 use super::literals::{Literals, Part};
 use super::merge::{Symbol, merge};
-use super::vocabulary::{Scheme, SpacePrefix, Token, TokenKind, Vocabulary};
+use super::token::{Token, TokenKind};
+use super::vocabulary::{Scheme, SpacePrefix, Vocabulary};
 use crate::error::Problem;
 
 /// Tokens that end a turn in the model families that have them. Files often name only one of a
@@ -81,7 +82,8 @@ impl Tokenizer {
         let key =
             |spelling: &[u8]| if byte_level { byte_alphabet::decode(spelling) } else { spelling.to_vec() };
         let pieces: Vec<Vec<u8>> = tokens.iter().map(|token| piece(token, byte_level)).collect();
-        let (mut ids, mut byte_ids) = (FxHashMap::default(), [None; 256]);
+        let mut ids = FxHashMap::default();
+        let mut byte_ids = [None; 256];
         ids.reserve(tokens.len());
         for ((id, token), piece) in (0..).zip(&tokens).zip(&pieces) {
             let can_be_made = match (token.kind, &scheme) {
@@ -99,7 +101,7 @@ impl Tokenizer {
                 byte_ids[usize::from(byte)] = Some(id);
             }
         }
-        // In reverse, so that a pair listed twice keeps its first rank.
+        // Merges are read in reverse, so that a pair listed twice keeps its first rank.
         let merges = merges.map(|merges| {
             let ranked = merges.iter().enumerate().rev().filter_map(|(rank, (left, right))| {
                 let (left, right) = (key(left), key(right));
@@ -111,7 +113,8 @@ impl Tokenizer {
         ends.extend(eos);
         for (id, token) in (0..).zip(&mut tokens) {
             if TURN_ENDS.iter().any(|end| end.as_bytes() == token.spelling) {
-                (token.kind, token.matching.normalised) = (TokenKind::Control, false);
+                token.kind = TokenKind::Control;
+                token.matching.normalised = false;
                 ends.push(id);
             }
         }

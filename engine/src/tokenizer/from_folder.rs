@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::from_json::{self, AddedToken};
 use super::from_sentence_piece;
-use super::vocabulary::{Scheme, SpacePrefix, Token, Vocabulary};
+use super::token::Token;
+use super::vocabulary::{Scheme, SpacePrefix, Vocabulary};
 use crate::error::Problem;
 use crate::format::hugging_face::{Folder, TOKENIZER_JSON, TOKENIZER_MODEL, missing};
 
@@ -15,7 +16,8 @@ const SETTINGS: &str = "tokenizer_config.json";
 
 pub(super) fn read(folder: &Folder) -> Result<Vocabulary, Problem> {
     let optional = |name: &str| folder.json::<Value>(name).map(Option::unwrap_or_default);
-    let (settings, named) = (optional(SETTINGS)?, optional("special_tokens_map.json")?);
+    let settings = optional(SETTINGS)?;
+    let named = optional("special_tokens_map.json")?;
     let mut vocabulary = match folder.json(TOKENIZER_JSON)? {
         Some(file) => from_json::read(&file).map_err(|problem| problem.in_file(TOKENIZER_JSON))?,
         None => sentence_piece(folder, &settings)?,

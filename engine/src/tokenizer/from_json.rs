@@ -5,13 +5,14 @@ use serde_json::Value;
 
 use super::families::GPT2_WORDS;
 use super::split::{SPACES, Splitter};
-use super::vocabulary::{Matching, Scheme, SpacePrefix, Token, TokenKind, Vocabulary, split_merge};
+use super::token::{Matching, Token, TokenKind};
+use super::vocabulary::{Scheme, SpacePrefix, Vocabulary, split_merge};
 use super::word_piece::{WORD_START, WordPiece};
 use crate::error::{Problem, quoted};
 
 const SCHEMES: &str = "byte-level BPE, SentencePiece BPE and WordPiece";
 /// Each length up to this is tried at each place in a word.
-const LONGEST_WORD: usize = 1000;
+const MAX_WORD_CHARS: usize = 1000;
 
 #[derive(Deserialize)]
 pub(super) struct File {
@@ -144,9 +145,9 @@ impl AddedToken {
 /// Puts each token at its id, over any that is there.
 pub(super) fn place(tokens: &mut Vec<Token>, placed: Vec<(u64, Token)>) -> Result<(), Problem> {
     // Real files leave a few ids unused. One far beyond the count would cost memory for nothing.
-    let most = 2 * (tokens.len() + placed.len()) as u64 + 1024;
+    let id_limit = 2 * (tokens.len() + placed.len()) as u64 + 1024;
     for (id, token) in placed {
-        if id >= most {
+        if id >= id_limit {
             let spelling = quoted(&String::from_utf8_lossy(&token.spelling));
             return Err(Problem::damaged(format!("the id of the token {spelling} is out of range")));
         }
@@ -172,11 +173,12 @@ fn unknown_split() -> Problem {
 
 fn read_word_piece(file: &File) -> Result<WordPiece, Problem> {
     let longest_word = file.model.max_input_chars_per_word.unwrap_or(100);
-    if longest_word > LONGEST_WORD {
+    if longest_word > MAX_WORD_CHARS {
         let what = format!("WordPiece with words of {longest_word} characters");
-        return Err(Problem::unsupported(what, format!("words of up to {LONGEST_WORD}")));
+        return Err(Problem::unsupported(what, format!("words of up to {MAX_WORD_CHARS}")));
     }
-    let (mut normaliser, mut splits) = (&Value::Null, false);
+    let mut normaliser = &Value::Null;
+    let mut splits = false;
     for (kind, step) in all_steps(file) {
         match kind {
             "BertNormalizer" => normaliser = step,
@@ -200,7 +202,10 @@ fn read_bpe(file: &File) -> Result<Scheme, Problem> {
     if affixes.into_iter().flatten().any(|affix| !affix.is_empty()) {
         return Err(Problem::unsupported("BPE that marks the parts or the ends of words", SCHEMES));
     }
-    let (mut patterns, mut byte_level, mut composes, mut spaces) = (Vec::new(), false, false, false);
+    let mut patterns = Vec::new();
+    let mut byte_level = false;
+    let mut composes = false;
+    let mut spaces = false;
     let mut prefix = SpacePrefix::Never;
     for (kind, step) in all_steps(file) {
         match (kind, step["pattern"]["Regex"].as_str()) {

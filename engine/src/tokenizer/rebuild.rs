@@ -4,14 +4,15 @@ use rustc_hash::FxHashMap;
 
 use super::families::Known;
 use super::merge::{Symbol, merge};
-use super::vocabulary::{Merges, Token, TokenKind};
+use super::token::{Token, TokenKind};
+use super::vocabulary::Merges;
 
 /// These were published as ranks alone, and their merges are every way to cut each token in two.
 const PUBLISHED_AS_RANKS: &[&str] = &["llama-bpe", "tekken"];
 
 type Ids<'a> = FxHashMap<&'a str, u32>;
 
-/// None if the order of the ids cannot be the order of the merges.
+/// The merges that the ids imply, or none if their order cannot be that of merges.
 pub(super) fn merges(tokens: &[Token], known: Option<&Known>) -> Option<Merges> {
     let learned = (0..).zip(tokens).filter(|(_, token)| token.kind == TokenKind::Normal);
     let learned = learned.map(|(id, token)| Some((str::from_utf8(&token.spelling).ok()?, id)));

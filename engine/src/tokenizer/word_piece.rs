@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 
-use super::vocabulary::{Token, TokenKind};
+use super::token::{Token, TokenKind};
 
 /// GGUF marks the tokens that start a word with this, where `tokenizer.json` marks the others.
 pub(super) const WORD_START: &str = "▁";
@@ -29,7 +29,7 @@ pub(super) struct WordPiece {
     pub parts_ideographs: bool,
     pub strips_accents: bool,
     pub lowercases: bool,
-    /// In characters. A longer word is one unknown token.
+    /// A word of more characters than this is one unknown token.
     pub longest_word: usize,
 }
 
@@ -64,7 +64,7 @@ impl WordPiece {
         if self.strips_accents {
             text = ACCENTS.replace_all(&text.nfd().collect::<String>(), "").into_owned();
         }
-        // By character, so that a final sigma gets no form of its own.
+        // Each character is lowercased alone, so that a final sigma gets no form of its own.
         if self.lowercases { text.chars().flat_map(char::to_lowercase).collect() } else { text }
     }
 
@@ -87,7 +87,8 @@ impl WordPiece {
 }
 
 fn cover(word: &str, id_of: impl Fn(&str) -> Option<u32>, output: &mut Vec<u32>) -> Option<()> {
-    let (marked, mut start) = ([WORD_START, word].concat(), 0);
+    let marked = [WORD_START, word].concat();
+    let mut start = 0;
     while start < marked.len() {
         let rest = &marked[start..];
         let mut ends = rest.char_indices().map(|(at, character)| at + character.len_utf8()).rev();

@@ -4,8 +4,8 @@
 
 use serde_json::{Map, Value};
 
-use super::{Miss, Read, json};
-use crate::chat::Ending;
+use super::json;
+use super::outcome::{Ending, Miss, Read};
 use crate::chat::exact::is_exact;
 use crate::conversation::Tool;
 
@@ -108,7 +108,8 @@ fn type_name(value: &Value) -> &str {
 /// The types that `schema` names, through its branches and its references into `root`.
 fn types_of<'a>(schema: &'a Value, root: &'a Value) -> Vec<&'a str> {
     let listed = |value: &'a Value| value.as_array().into_iter().flatten();
-    let (mut waiting, mut types) = (vec![schema], Vec::new());
+    let mut waiting = vec![schema];
+    let mut types = Vec::new();
     for _ in 0..MAX_SCHEMAS {
         let Some(schema) = waiting.pop() else { break };
         let named = listed(&schema["type"]).chain([&schema["type"]]).filter_map(Value::as_str);

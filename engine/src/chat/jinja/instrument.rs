@@ -4,15 +4,16 @@ use minijinja::Error;
 use minijinja::machinery::{Instruction, Instructions};
 
 use super::budget::{APPLY, WEIGH};
-use super::invalid;
+use super::errors::invalid;
 use super::namespace::ASSIGN;
 
-/// Has the filter or the test looked up by its name each time.
+/// This cache index has the filter or the test looked up by its name each time.
 const UNCACHED: u8 = !0;
 
 pub(super) fn instrumented<'a>(original: &Instructions<'a>) -> Result<Instructions<'a>, Error> {
-    let (mut result, mut starts, mut jumps) =
-        (Instructions::new(original.name(), original.source()), vec![], vec![]);
+    let mut result = Instructions::new(original.name(), original.source());
+    let mut starts = vec![];
+    let mut jumps = vec![];
     let mut length = 0;
     for (at, instruction) in (0..).map_while(|at| Some((at, original.get(at)?))) {
         starts.push(length);

@@ -1,6 +1,8 @@
 //! A model's Jinja chat template, rendered as Hugging Face `transformers` renders it.
 
 mod budget;
+mod errors;
+mod fuel;
 mod instrument;
 mod namespace;
 mod to_json;
@@ -8,10 +10,11 @@ mod to_json;
 use std::sync::{LazyLock, Mutex};
 
 use budget::Budget;
+use errors::{failure, invalid};
 use minijinja::machinery::{self, CodeGenerator, Token};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, Value, ValueKind};
-use minijinja::{AutoEscape, Environment, ErrorKind, context};
+use minijinja::{AutoEscape, Environment, context};
 use regex::Regex;
 use serde::Serialize;
 use serde_json::Value as Json;
@@ -21,18 +24,18 @@ use crate::error::{Error, Result};
 use crate::stack::on_deep_stack;
 
 const NAME: &str = "chat";
-const LONGEST_SOURCE: usize = 1 << 20;
-const LONGEST_OUTPUT: usize = 64 << 20;
+const MAX_SOURCE_BYTES: usize = 1 << 20;
+const MAX_OUTPUT_BYTES: usize = 64 << 20;
 /// The compiler recurses on each term of a tag and on each `elif`, and counts neither.
 const MAX_TERMS: usize = 2048;
-const LONGEST_DATE_FORMAT: usize = 256;
+const MAX_DATE_FORMAT_BYTES: usize = 256;
 
 /// It is compiled when it is used, so a template that is faulty or slow costs nothing but its own chats.
 pub(crate) struct ChatTemplate {
     source: String,
     /// BOS and EOS.
     markers: [String; 2],
-    /// Held while it renders, so that its budget of memory is for all requests together.
+    /// A rendering holds this lock, so that the memory budget is for all requests together.
     turn: Mutex<()>,
 }
 
@@ -71,7 +74,8 @@ impl ChatTemplate {
         }
         let instructions = instrument::instrumented(&instructions)?;
 
-        let (variables, [bos, eos]) = (Value::from(Serde(variables)), self.markers.clone());
+        let variables = Value::from(Serde(variables));
+        let [bos, eos] = self.markers.clone();
         let mut environment = environment();
         Budget::for_input(&variables)?.impose(&mut environment);
         let variables =
@@ -80,8 +84,8 @@ impl ChatTemplate {
         let mut output = machinery::make_string_output(&mut text);
         machinery::eval(&environment, &instructions, variables, &blocks, &mut output, AutoEscape::None)?;
         drop(output);
-        if text.len() > LONGEST_OUTPUT {
-            Err(invalid(format!("it wrote over {LONGEST_OUTPUT} bytes")))
+        if text.len() > MAX_OUTPUT_BYTES {
+            Err(invalid(format!("it wrote over {MAX_OUTPUT_BYTES} bytes")))
         } else {
             Ok(text)
         }
@@ -89,8 +93,8 @@ impl ChatTemplate {
 }
 
 fn require_limits(source: &str, syntax: SyntaxConfig) -> Result<(), minijinja::Error> {
-    if source.len() > LONGEST_SOURCE {
-        return Err(invalid(format!("it has over {LONGEST_SOURCE} bytes")));
+    if source.len() > MAX_SOURCE_BYTES {
+        return Err(invalid(format!("it has over {MAX_SOURCE_BYTES} bytes")));
     }
     let (mut terms, mut branches) = (0, 0);
     // The parser reports a faulty token, with its line.
@@ -102,14 +106,6 @@ fn require_limits(source: &str, syntax: SyntaxConfig) -> Result<(), minijinja::E
         }
     }
     Ok(())
-}
-
-fn failure(error: minijinja::Error) -> Error {
-    let words = match error.kind() {
-        ErrorKind::OutOfFuel => "it needs far more steps or memory than a chat of this size can".into(),
-        _ => error.to_string(),
-    };
-    Error::Template(words.chars().take(1000).collect::<String>().replace(char::is_control, " "))
 }
 
 fn environment() -> Environment<'static> {
@@ -128,13 +124,9 @@ fn environment() -> Environment<'static> {
     });
     environment.add_function("raise_exception", |message: String| Err::<Value, _>(invalid(message)));
     environment.add_function("strftime_now", |format: &str| match format.len() {
-        ..=LONGEST_DATE_FORMAT => jiff::fmt::strtime::format(format, &jiff::Zoned::now()).map_err(invalid),
-        _ => Err(invalid(format!("a date's format has over {LONGEST_DATE_FORMAT} bytes"))),
+        ..=MAX_DATE_FORMAT_BYTES => jiff::fmt::strtime::format(format, &jiff::Zoned::now()).map_err(invalid),
+        _ => Err(invalid(format!("a date's format has over {MAX_DATE_FORMAT_BYTES} bytes"))),
     });
     namespace::install(&mut environment);
     environment
-}
-
-fn invalid(cause: impl ToString) -> minijinja::Error {
-    minijinja::Error::new(ErrorKind::InvalidOperation, cause.to_string())
 }

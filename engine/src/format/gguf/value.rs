@@ -1,15 +1,17 @@
 //! A GGUF metadata value, kept as the bytes that the file holds.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use super::reader::Reader;
-use super::writer::put_string;
 use crate::error::Problem;
 use crate::format::Bytes;
 
-const DEEPEST_ARRAY: usize = 8;
+const MAX_ARRAY_DEPTH: usize = 8;
 
-/// In the order that GGUF numbers them.
+pub(crate) type Keys = BTreeMap<String, Value>;
+
+/// A value's type, in the order that GGUF numbers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     U8,
@@ -43,12 +45,15 @@ impl Kind {
             Self::U32 | Self::I32 | Self::F32 => 4,
             Self::U64 | Self::I64 | Self::F64 => 8,
             Self::String => return (0..count).try_for_each(|_| reader.string().map(drop)),
-            Self::Array if depth == DEEPEST_ARRAY => {
-                return Err(Problem::damaged(format!("metadata arrays nest more than {DEEPEST_ARRAY} deep")));
+            Self::Array if depth == MAX_ARRAY_DEPTH => {
+                return Err(Problem::damaged(format!(
+                    "metadata arrays nest more than {MAX_ARRAY_DEPTH} deep"
+                )));
             }
             Self::Array => {
                 return (0..count).try_for_each(|_| {
-                    let (kind, count) = (Self::read(reader)?, reader.u64()?);
+                    let kind = Self::read(reader)?;
+                    let count = reader.u64()?;
                     kind.skip(reader, count, depth + 1)
                 });
             }
@@ -163,7 +168,8 @@ impl<T: Item> From<T> for Value {
 
 impl Value {
     pub(crate) fn array<T: Item>(items: impl IntoIterator<Item = T>) -> Self {
-        let (mut body, mut count) = (Vec::new(), 0u64);
+        let mut body = Vec::new();
+        let mut count = 0u64;
         for item in items {
             item.put(&mut body);
             count += 1;
@@ -176,4 +182,9 @@ impl Value {
         output.extend((self.kind as u32).to_le_bytes());
         output.extend(&*self.raw);
     }
+}
+
+pub(super) fn put_string(output: &mut Vec<u8>, text: &[u8]) {
+    output.extend((text.len() as u64).to_le_bytes());
+    output.extend(text);
 }

@@ -5,7 +5,7 @@ mod mending;
 
 use std::path::{Path, PathBuf};
 
-use super::{Tokenizer, Vocabulary, from_gguf};
+use super::{Tokenizer, Vocabulary, from_gguf, from_sentence_piece};
 use crate::error::Problem;
 use crate::format::gguf::{Gguf, Keys};
 use crate::format::{Bytes, Source};
@@ -42,7 +42,8 @@ fn assert_agrees(open: impl Fn(&str) -> Tokenizer, applies: impl Fn(&str, &str) 
         let tokenizer = open(name);
         for (text, ids) in expected["texts"].as_array().unwrap().iter().zip(answers.as_array().unwrap()) {
             // SentencePiece itself never parses control tokens.
-            let (text, parse_control) = (text.as_str().unwrap(), name != "pieces.model");
+            let text = text.as_str().unwrap();
+            let parse_control = name != "pieces.model";
             let found = tokenizer.framing().around(&[&tokenizer.encode(text, parse_control)]);
             if applies(name, text) {
                 assert_eq!(&serde_json::Value::from(found), ids, "{name}: {text:?}");
@@ -76,8 +77,8 @@ fn each_family_tokenizes_alike_from_gguf() {
 #[test]
 fn tokens_added_beside_a_sentence_piece_model_are_read() {
     let folder = tempfile::tempdir().unwrap();
-    let (model, whole) =
-        (folder.path().join("tokenizer.model"), std::fs::read(text_fixture("pieces.model")).unwrap());
+    let model = folder.path().join("tokenizer.model");
+    let whole = std::fs::read(text_fixture("pieces.model")).unwrap();
     let settings =
         r#"{"eos_token": "<done>", "added_tokens_decoder": {"401": {"content": "<done>", "special": true}}}"#;
     std::fs::write(folder.path().join("tokenizer_config.json"), settings).unwrap();
@@ -90,6 +91,19 @@ fn tokens_added_beside_a_sentence_piece_model_are_read() {
     for length in (1..whole.len()).step_by(61) {
         std::fs::write(&model, &whole[..length]).unwrap();
         assert!(vocabulary(folder.path()).err().unwrap().cause.contains("cut short"), "{length}");
+    }
+}
+
+#[test]
+fn a_length_in_a_sentence_piece_model_is_not_believed() {
+    let claims_4_gib = [0xff, 0xff, 0xff, 0xff, 0x0f];
+    // The length is that of a piece, of its spelling, and of the character map.
+    for start in [&[0x0a][..], &[0x0a, 6, 0x0a], &[0x1a, 6, 0x12]] {
+        let file = [start, &claims_4_gib].concat();
+        let used = allocation_counter::measure(|| {
+            assert!(from_sentence_piece::read(&file).err().unwrap().cause.contains("cut short"));
+        });
+        assert!(used.bytes_max < 4096, "{start:?}");
     }
 }
 
