@@ -10,6 +10,8 @@ use crate::support::{fixture, merged, outside, read_json, skip, skip_for_want_of
 fn options(device: &str, kernels: &str) -> LoadOptions {
     let mut options = LoadOptions::default();
     (options.device.list, options.device.kernels) = (Some(device.into()), Some(kernels.into()));
+    // A software adapter on a busy machine can take that long to compile a kernel made for hardware.
+    options.device.timeout = Some(std::time::Duration::from_secs(300));
     options.device.cache = Some(env!("CARGO_TARGET_TMPDIR").into());
     options
 }

@@ -8,7 +8,6 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::model_files::{SHARD_INDEX, is_safetensors};
-pub(crate) use super::model_files::{TOKENIZER_JSON, TOKENIZER_MODEL};
 use super::source::{Layout, tokenizer_files};
 use super::{Bytes, Format, Location, Tensor, foreign};
 use crate::error::{Problem, ProblemKind, quoted};

@@ -10,7 +10,8 @@ use super::from_sentence_piece;
 use super::token::Token;
 use super::vocabulary::{Scheme, SpacePrefix, Vocabulary};
 use crate::error::Problem;
-use crate::format::hugging_face::{Folder, TOKENIZER_JSON, TOKENIZER_MODEL, missing};
+use crate::format::hugging_face::{Folder, missing};
+use crate::format::model_files::{TOKENIZER_JSON, TOKENIZER_MODEL};
 
 const SETTINGS: &str = "tokenizer_config.json";
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use keel_engine::{Error, LoadOptions, Model};
 pub use keep_alive::KeepAlive;
 pub use state::Loaded;
-use state::{State, Turn, Wish};
+use state::{State, Turn, Waiter};
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 
@@ -51,12 +51,12 @@ impl Drop for Using {
     }
 }
 
-/// A wish's place in the line, which a client that hangs up leaves.
+/// A waiter's place in the line, which a client that hangs up leaves.
 struct InLine<'a>(&'a Pool, u64);
 
 impl Drop for InLine<'_> {
     fn drop(&mut self) {
-        self.0.change(|state| state.waiting.retain(|wish| wish.id != self.1));
+        self.0.change(|state| state.waiting.retain(|waiter| waiter.id != self.1));
     }
 }
 
@@ -86,21 +86,21 @@ impl Pool {
         options: LoadOptions,
         keep_alive: Option<KeepAlive>,
     ) -> Result<Lease, Error> {
-        let wish = {
+        let waiter = {
             let mut state = self.state();
-            state.wishes_made += 1;
-            let wish = Wish { id: state.wishes_made, entry, options, keep_alive };
-            state.waiting.push(wish.clone());
-            wish
+            state.requests_made += 1;
+            let waiter = Waiter { id: state.requests_made, entry, options, keep_alive };
+            state.waiting.push(waiter.clone());
+            waiter
         };
-        let in_line = InLine(self, wish.id);
+        let in_line = InLine(self, waiter.id);
         let displaced = loop {
             let changed = self.changed.notified();
             {
                 let mut state = self.state();
-                match state.turn(&wish, self.max_loaded) {
+                match state.turn(&waiter, self.max_loaded) {
                     Turn::Wait => {}
-                    Turn::Share(at) => return Ok(self.join(&mut state.loaded[at], wish)),
+                    Turn::Share(at) => return Ok(self.join(&mut state.loaded[at], waiter)),
                     Turn::Load(place) => {
                         state.is_loading = true;
                         break place.map(|at| state.loaded.remove(at));
@@ -112,7 +112,7 @@ impl Pool {
         drop(in_line);
         // Away from this future, so that a load is not wasted when its client hangs up.
         let pool = Arc::clone(self);
-        tokio::spawn(async move { pool.load(wish, displaced).await }).await.unwrap_or(Err(Error::Stopped))
+        tokio::spawn(async move { pool.load(waiter, displaced).await }).await.unwrap_or(Err(Error::Stopped))
     }
 
     /// Unloads the models that are `meant` now, or else as soon as they are idle.
@@ -144,20 +144,20 @@ impl Pool {
         state.failures.iter().map(|(name, (causes, _))| (name.clone(), causes.clone())).collect()
     }
 
-    fn join(self: &Arc<Self>, loaded: &mut Loaded, wish: Wish) -> Lease {
-        (loaded.entry, loaded.keep_alive) = (wish.entry, wish.keep_alive.unwrap_or(loaded.keep_alive));
-        loaded.model = loaded.model.with_context(wish.options.context);
+    fn join(self: &Arc<Self>, loaded: &mut Loaded, waiter: Waiter) -> Lease {
+        (loaded.entry, loaded.keep_alive) = (waiter.entry, waiter.keep_alive.unwrap_or(loaded.keep_alive));
+        loaded.model = loaded.model.with_context(waiter.options.context);
         loaded.users += 1;
         loaded.renew();
         Lease { model: loaded.model.clone(), _using: Using { pool: Arc::clone(self), id: loaded.id } }
     }
 
-    async fn load(self: Arc<Self>, wish: Wish, mut displaced: Option<Loaded>) -> Result<Lease, Error> {
+    async fn load(self: Arc<Self>, waiter: Waiter, mut displaced: Option<Loaded>) -> Result<Lease, Error> {
         let model = loop {
             free(displaced.into_iter().collect()).await;
-            self.make_room(&wish).await;
-            log::info!("loading {}", wish.entry.name);
-            let (source, options) = (wish.entry.source.clone(), wish.for_loading());
+            self.make_room(&waiter).await;
+            log::info!("loading {}", waiter.entry.name);
+            let (source, options) = (waiter.entry.source.clone(), waiter.for_loading());
             let model = spawn_blocking(move || Model::load_with(source, &options))
                 .await
                 .unwrap_or(Err(Error::Stopped));
@@ -171,7 +171,7 @@ impl Pool {
         };
         self.change(|state| {
             state.is_loading = false;
-            let name = wish.entry.name.to_string().to_lowercase();
+            let name = waiter.entry.name.to_string().to_lowercase();
             match &model {
                 Err(error @ Error::Device { .. }) => {
                     state.failures.insert(name, (error.to_string(), Instant::now()))
@@ -179,24 +179,24 @@ impl Pool {
                 _ => state.failures.remove(&name),
             };
             let mut loaded = Loaded {
-                entry: wish.entry.clone(),
+                entry: waiter.entry.clone(),
                 model: model?,
                 expires: SystemTime::now(),
-                id: wish.id,
-                options: wish.options.clone(),
+                id: waiter.id,
+                options: waiter.options.clone(),
                 keep_alive: self.keep_alive,
                 users: 0,
             };
-            let lease = self.join(&mut loaded, wish);
+            let lease = self.join(&mut loaded, waiter);
             state.loaded.push(loaded);
             Ok(lease)
         })
     }
 
-    /// Unloads idle models from the GPUs for as long as the wished one would otherwise land on something slower.
-    async fn make_room(&self, wish: &Wish) {
+    /// Unloads idle models from the GPUs for as long as the requested one would otherwise land on something slower.
+    async fn make_room(&self, waiter: &Waiter) {
         while self.state().idlest_on(|_| true).is_some() {
-            let (source, options) = (wish.entry.source.clone(), wish.for_loading());
+            let (source, options) = (waiter.entry.source.clone(), waiter.for_loading());
             // A model that cannot be planned cannot be loaded either, and that says why.
             let Ok(Ok(crowded)) = spawn_blocking(move || Model::crowded_adapters(source, &options)).await
             else {

@@ -13,24 +13,24 @@ pub(super) struct State {
     /// Oldest first.
     pub loaded: Vec<Loaded>,
     /// In the order they came.
-    pub waiting: Vec<Wish>,
+    pub waiting: Vec<Waiter>,
     /// Models load one at a time, so that each sees the room that the others have left.
     pub is_loading: bool,
     /// Why each name's latest load found no device.
     pub failures: HashMap<String, (String, Instant)>,
-    pub wishes_made: u64,
+    pub requests_made: u64,
 }
 
 /// A request for a model.
 #[derive(Clone)]
-pub(super) struct Wish {
+pub(super) struct Waiter {
     pub id: u64,
     pub entry: Entry,
     pub options: LoadOptions,
     pub keep_alive: Option<KeepAlive>,
 }
 
-impl Wish {
+impl Waiter {
     /// Its own context is only the least, so that requests for others can share the model.
     pub(super) fn for_loading(&self) -> LoadOptions {
         let mut options = self.options.clone();
@@ -46,7 +46,7 @@ pub struct Loaded {
     /// With the context that it was last asked for.
     pub model: Model,
     pub expires: SystemTime,
-    /// That of the wish that loaded it.
+    /// That of the waiter that loaded it.
     pub(super) id: u64,
     pub(super) options: LoadOptions,
     pub(super) keep_alive: KeepAlive,
@@ -66,7 +66,7 @@ impl Loaded {
         self.expires = SystemTime::now() + self.keep_alive.0;
     }
 
-    fn grants(&self, Wish { entry, options, .. }: &Wish) -> bool {
+    fn serves(&self, Waiter { entry, options, .. }: &Waiter) -> bool {
         let info = self.model.info();
         let settled = |options: &LoadOptions| {
             let mut settled = options.clone();
@@ -84,11 +84,11 @@ impl Loaded {
 
 impl State {
     /// Nobody joins a model whose place an earlier request is waiting for, so that no request starves.
-    pub(super) fn turn(&self, wish: &Wish, max_loaded: usize) -> Turn {
-        let granting = |wish: &Wish| self.loaded.iter().position(|loaded| loaded.grants(wish));
-        let earlier = self.waiting.iter().take_while(|other| other.id != wish.id);
-        let mut must_load = earlier.filter(|other| granting(other).is_none());
-        match (granting(wish), self.in_the_way(wish, max_loaded)) {
+    pub(super) fn turn(&self, waiter: &Waiter, max_loaded: usize) -> Turn {
+        let serving = |waiter: &Waiter| self.loaded.iter().position(|loaded| loaded.serves(waiter));
+        let earlier = self.waiting.iter().take_while(|other| other.id != waiter.id);
+        let mut must_load = earlier.filter(|other| serving(other).is_none());
+        match (serving(waiter), self.in_the_way(waiter, max_loaded)) {
             (Some(at), _) if must_load.any(|other| self.in_the_way(other, max_loaded) == Some(at)) => {
                 Turn::Wait
             }
@@ -122,9 +122,9 @@ impl State {
             .min_by_key(|&at| self.loaded[at].expires)
     }
 
-    /// The model that must go before `wish` can be loaded.
-    fn in_the_way(&self, wish: &Wish, max_loaded: usize) -> Option<usize> {
-        let namesake = self.loaded.iter().position(|loaded| loaded.entry.name == wish.entry.name);
+    /// The model that must go before `waiter` can be loaded.
+    fn in_the_way(&self, waiter: &Waiter, max_loaded: usize) -> Option<usize> {
+        let namesake = self.loaded.iter().position(|loaded| loaded.entry.name == waiter.entry.name);
         namesake.or_else(|| (self.loaded.len() >= max_loaded).then(|| self.idlest().unwrap_or(0)))
     }
 }

@@ -59,16 +59,26 @@ struct Together {
 
 pub(super) fn multiply(level: Level, tokens: &[&[f32]], tasks: &mut [Task<'_>]) {
     let together = |tokens| dispatch!(level, simd => Together::new(simd, &padded(tokens)));
-    let sets: Vec<Together> = tokens.chunks(TOGETHER).map(together).collect();
+    let count = dispatch!(level, simd => max_together(simd));
+    let sets: Vec<Together> = tokens.chunks(count).map(together).collect();
     in_parallel(tasks, |Task { matrix, bytes, outputs, .. }| {
-        for (set, outputs) in sets.iter().zip(outputs.chunks_mut(TOGETHER)) {
+        for (set, outputs) in sets.iter().zip(outputs.chunks_mut(count)) {
             with_block!(matrix.format, B => match set.units.len() {
                 1 => dispatch!(level, simd => set.rows::<_, B, 1>(simd, bytes, outputs)),
-                2 => dispatch!(level, simd => set.rows::<_, B, 2>(simd, bytes, outputs)),
-                _ => dispatch!(level, simd => set.rows::<_, B, TOGETHER>(simd, bytes, outputs)),
+                2 => dispatch!(level, simd => set.rows_of_several::<_, B, 2>(simd, bytes, outputs)),
+                _ => dispatch!(level, simd => set.rows_of_several::<_, B, TOGETHER>(simd, bytes, outputs)),
             }, _ => unreachable!("floats have their own method"));
         }
     });
+}
+
+/// SSE's few narrow registers hold the sums of one token only, and code for more would be slow to build.
+const fn has_registers<S: Simd>() -> bool {
+    !cfg!(target_arch = "x86_64") || S::f32s::LEN > 4
+}
+
+fn max_together<S: Simd>(_: S) -> usize {
+    if has_registers::<S>() { TOGETHER } else { 1 }
 }
 
 impl Together {
@@ -100,6 +110,20 @@ impl Together {
             together.sums.push(sums);
         }
         together
+    }
+
+    #[inline(always)]
+    fn rows_of_several<S: Simd, B: Block, const N: usize>(
+        &self,
+        simd: S,
+        bytes: &[u8],
+        outputs: &mut [&mut [f32]],
+    ) {
+        if const { has_registers::<S>() } {
+            self.rows::<S, B, N>(simd, bytes, outputs);
+        } else {
+            unreachable!("this CPU takes tokens singly");
+        }
     }
 
     #[inline(always)]
