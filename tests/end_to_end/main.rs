@@ -20,6 +20,7 @@ mod ollama;
 mod openai;
 mod operations;
 mod real_model;
+mod released;
 mod replies;
 #[cfg(unix)]
 mod report;
