@@ -110,7 +110,8 @@ impl Prediction {
 impl Batch {
     /// Adds tokens of one sequence, the first of them at position `start`.
     pub fn push_run(&mut self, ids: &[u32], start: usize, pages: &[PerGroup<u32>]) {
-        let (table, length) = (self.pages.len() as u32, (start + ids.len()) as u32);
+        let table = self.pages.len() as u32;
+        let length = (start + ids.len()) as u32;
         self.pages.extend(&pages[..(length as usize).div_ceil(PAGE_TOKENS)]);
         let token = |(&id, position)| Token { id, position, segment: 0, length, table, is_long: false };
         self.tokens.extend(ids.iter().zip(start as u32..).map(token));

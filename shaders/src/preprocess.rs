@@ -82,7 +82,8 @@ impl<'a> Preprocessor<'a> {
 
 /// Takes the lines up to the `#end` of the block just opened: those before and after its `#else`.
 fn take_block<'l, 'a>(file: &str, lines: &mut &'l [&'a str]) -> Result<[&'l [&'a str]; 2], ShaderError> {
-    let (mut depth, mut divider) = (0, None);
+    let mut depth = 0;
+    let mut divider = None;
     for (at, line) in lines.iter().enumerate() {
         match line.split_whitespace().next() {
             Some("#if" | "#unroll") => depth += 1,

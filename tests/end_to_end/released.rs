@@ -41,7 +41,8 @@ fn the_store_of_f82608e_lists_describes_and_runs_every_model_and_loses_no_byte()
         };
         let options = json!({ "temperature": 0, "num_predict": 3 });
         let prompt = "The harbour master kept a";
-        let request = json!({ "model": name, "prompt": prompt, "raw": true, "stream": false, "options": options });
+        let request =
+            json!({ "model": name, "prompt": prompt, "raw": true, "stream": false, "options": options });
         assert_eq!(&server.ok("/api/generate", request)["response"], response, "{name}");
     }
     drop(server);

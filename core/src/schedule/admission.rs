@@ -50,7 +50,8 @@ impl<C: Client> Scheduler<C> {
 
     /// False if it has to wait for pages. One that could never have them is ended.
     fn admit(&mut self, index: usize) -> Result<bool, Shortage> {
-        let (sequence, prefill) = (&self.waiting[index], self.limits.budget.prefill);
+        let sequence = &self.waiting[index];
+        let prefill = self.limits.budget.prefill;
         let length = sequence.tokens.len();
         if length > self.limits.context {
             return Ok(self.turn_away(index, self.limits.context));

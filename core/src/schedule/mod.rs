@@ -171,7 +171,8 @@ impl<C: Client> Scheduler<C> {
                 sequence.prompt_tokens,
             );
             let sequel = if goes_on { None } else { sequence.client.sequel() };
-            let (length, was_long) = (sequence.tokens.len(), sequence.is_long);
+            let length = sequence.tokens.len();
+            let was_long = sequence.is_long;
             if let Some(tokens) = sequel {
                 (sequence.tokens, sequence.lookup) = (tokens, Lookup::default());
                 self.preempt(index);
@@ -206,7 +207,8 @@ impl<C: Client> Scheduler<C> {
         };
         self.is_settled = true;
 
-        let (mut batch, draft_cost) = (Batch::default(), self.draft_cost());
+        let mut batch = Batch::default();
+        let draft_cost = self.draft_cost();
         for (index, count) in counts.into_iter().enumerate().filter(|(_, count)| *count > 0) {
             let room = self.room_after(&self.running[index]);
             let sequence = &mut self.running[index];
@@ -297,7 +299,8 @@ impl<C: Client> Scheduler<C> {
 
     /// An error, unless the pool cannot grow by that much.
     fn ask_for(&self, group: CacheGroup, lacking: usize) -> Result<(), Shortage> {
-        let (least, max) = (self.caches.pools[group].total() + lacking, self.limits.max_pages[group]);
+        let least = self.caches.pools[group].total() + lacking;
+        let max = self.limits.max_pages[group];
         if least > max || self.is_cramped {
             return Ok(());
         }

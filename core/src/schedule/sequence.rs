@@ -96,7 +96,8 @@ impl<C: Client> Sequence<C> {
         start: usize,
         outputs: usize,
     ) {
-        let (first_token, first_output) = (batch.tokens.len(), batch.outputs.len());
+        let first_token = batch.tokens.len();
+        let first_output = batch.outputs.len();
         batch.push_run(&[ids, draft].concat(), start, &self.table.rows);
         let second = self.client.second_segment().unwrap_or(usize::MAX);
         for token in &mut batch.tokens[first_token..] {

@@ -39,7 +39,8 @@ impl Caches {
 
     /// The prefix after each page of `tokens`, as far as the last from which every group can go on.
     pub(super) fn longest_hit(&self, is_long: bool, tokens: &[u32]) -> Vec<Prefix> {
-        let (mut hit, mut usable) = (Vec::new(), 0);
+        let mut hit = Vec::new();
+        let mut usable = 0;
         // For each group, the page after the last that it lacks.
         let mut whole_from = PerGroup::<usize>::default();
         for page in tokens.as_chunks().0 {

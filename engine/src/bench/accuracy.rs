@@ -33,14 +33,16 @@ pub fn accuracy(source: Source, options: &LoadOptions) -> Result<Accuracy> {
     let mut on_cpu = LoadOptions { gpu_layers: Some(0), kv_cache: Default::default(), ..options.clone() };
     on_cpu.device.cpu_precision = Some(CpuPrecision::F32);
     let text = own_text(&Model::load_with(source.clone(), &on_cpu)?)?;
-    let (mut reference, mut subject) =
-        (Stepper::new(source.clone(), &on_cpu)?, Stepper::new(source, &options)?);
+    let mut reference = Stepper::new(source.clone(), &on_cpu)?;
+    let mut subject = Stepper::new(source, &options)?;
 
     // Until a device has been timed, it cuts steps into pieces too small for the kernels of prefill.
     subject.step(subject.batch(&text[..CHUNK], 0, CHUNK, Readback::Best))?;
-    let (mut divergences, mut agreed) = (Vec::new(), 0);
+    let mut divergences = Vec::new();
+    let mut agreed = 0;
     for (index, chunk) in text.chunks(CHUNK).take(CHUNKS).enumerate() {
-        let (start, step) = (index * CHUNK, if index + 1 == CHUNKS { 1 } else { CHUNK });
+        let start = index * CHUNK;
+        let step = if index + 1 == CHUNKS { 1 } else { CHUNK };
         let mut found = Vec::new();
         for ids in chunk.chunks(step) {
             found.extend(subject.step(subject.batch(

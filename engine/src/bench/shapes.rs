@@ -71,7 +71,8 @@ impl Shape {
     /// Writes a GGUF file, whole or not at all, unless `is_stopped` says so first.
     pub fn write(&self, path: &Path, may_replace: bool, is_stopped: impl Fn() -> bool) -> Result<()> {
         let contents = Contents { keys: self.0.keys(), tensors: self.0.tensors(), layers: self.0.layers };
-        let ((keys, tensors), mut random) = (plan(&contents, Some(self.1)), fastrand::Rng::with_seed(0));
+        let (keys, tensors) = plan(&contents, Some(self.1));
+        let mut random = fastrand::Rng::with_seed(0);
         let mut write = || {
             let mut writer = Writer::create(path, may_replace, &keys, &tensors)?;
             for Planned { shape, format, .. } in &tensors {

@@ -37,7 +37,9 @@ pub(super) fn attend(
     cache: &Cache,
     output: &mut [f32],
 ) {
-    let (heads, padded, tasks) = (attention.heads, cache.padded_size(), tasks(attention, batch));
+    let heads = attention.heads;
+    let padded = cache.padded_size();
+    let tasks = tasks(attention, batch);
     let run = |task: &Task| dispatch!(Level::new(), simd => task.run(simd, turned, attention, batch, cache));
     let partials: Vec<_> = tasks.par_iter().map(|task| (task, run(task))).collect();
 
@@ -48,10 +50,8 @@ pub(super) fn attend(
             let weights = || spans.iter().map(|(_, partial)| partial.weights[query]);
             let highest = weights().map(|(peak, _)| peak).fold(f32::MIN, f32::max);
             let total: f32 = weights().map(|(peak, total)| exp(peak - highest) * total).sum();
-            let (token, head) = (
-                task.tokens.start + query / heads.group(),
-                task.kv_head * heads.group() + query % heads.group(),
-            );
+            let token = task.tokens.start + query / heads.group();
+            let head = task.kv_head * heads.group() + query % heads.group();
             let output = &mut output[(token * heads.query + head) * heads.size..][..heads.size];
             for (_, Partial { sums, weights }) in spans {
                 let weight = exp(weights[query].0 - highest) / total;
@@ -71,7 +71,8 @@ fn tasks(attention: &Attention, batch: &Batch) -> Vec<Task> {
             let tokens = first..run.end.min(first + TASK_TOKENS);
             let [start, end] =
                 [tokens.start, tokens.end - 1].map(|token| attention.mask.of(batch.tokens[token]));
-            let (start, end) = (start.start / PAGE_TOKENS * PAGE_TOKENS, end.end);
+            let start = start.start / PAGE_TOKENS * PAGE_TOKENS;
+            let end = end.end;
             let span = if run.len() == 1 { SPAN_TOKENS } else { end };
             for kv_head in 0..attention.heads.kv {
                 let task =
@@ -93,7 +94,8 @@ impl Task {
         batch: &Batch,
         cache: &Cache,
     ) -> Partial {
-        let (heads, padded) = (attention.heads, cache.padded_size());
+        let heads = attention.heads;
+        let padded = cache.padded_size();
         let group = heads.group() * heads.size;
         let of_token = |token| &turned[token * heads.input_width() + self.kv_head * group..][..group];
         let queries: Vec<f32> =
@@ -143,7 +145,8 @@ fn weigh<S: Simd>(
     }
     scores[..seen.start].fill(f32::NEG_INFINITY);
     scores[seen.end..].fill(f32::NEG_INFINITY);
-    let (mut peaks, mut totals) = (S::f32s::splat(simd, *peak), S::f32s::splat(simd, 0.0));
+    let mut peaks = S::f32s::splat(simd, *peak);
+    let mut totals = S::f32s::splat(simd, 0.0);
     for scores in scores.chunks_exact(S::f32s::LEN) {
         peaks = peaks.max(S::f32s::from_slice(simd, scores));
     }

@@ -101,7 +101,8 @@ impl Cpu {
         finished: &mut (dyn FnMut(&Node, &[Vec<Matrix>]) + Send),
     ) -> Result<Vec<Prediction>, Fault> {
         let graph = Arc::clone(&self.graph);
-        let (mut predictions, mut result) = (Vec::new(), Vec::new());
+        let mut predictions = Vec::new();
+        let mut result = Vec::new();
         for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.segment == segment) {
             match (&node.op, node.output) {
                 (Op::Pick, _) => {
@@ -136,10 +137,12 @@ impl Cpu {
         width: usize,
         output: &mut [f32],
     ) -> Result<(), Fault> {
-        let (node, matrices) = (&self.graph.nodes[index], &self.matrices[index]);
+        let node = &self.graph.nodes[index];
+        let matrices = &self.matrices[index];
         let operand =
             |at: usize| node.inputs.get(at).map_or(&[][..], |&value| &self.buffers[self.graph.buffer(value)]);
-        let (input, other) = (operand(0), operand(1));
+        let input = operand(0);
+        let other = operand(1);
         let product: Product<'_> = &|input, weights, output| match self.multiplier {
             Some(multiplier) => multiplier.product(input, weights, output),
             None => plain::product(input, weights, output),

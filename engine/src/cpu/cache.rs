@@ -92,7 +92,8 @@ impl Plane {
             items.enumerate().for_each(|(at, item)| stored[start + at * step] = item);
         }
         let groups = self.heads.size.div_ceil(GROUP);
-        let (place, scales_place) = (self.place(slot, head, groups * GROUP), self.place(slot, head, groups));
+        let place = self.place(slot, head, groups * GROUP);
+        let scales_place = self.place(slot, head, groups);
         match &mut self.stored {
             Stored::Wide(stored) => scatter(stored, place, values.iter().copied()),
             Stored::Narrow(stored) => {
@@ -127,11 +128,13 @@ impl Plane {
                 Format::F16.decode(bytemuck::cast_slice(&stored[start..][..sheet.len()]), sheet)
             }
             Stored::Bytes(quants, scales) => {
-                let (quants, scales) = (quants[start..].as_chunks::<GROUP>().0, &scales[start / GROUP..]);
+                let quants = quants[start..].as_chunks::<GROUP>().0;
+                let scales = &scales[start / GROUP..];
                 for (at, (values, quants)) in
                     sheet.as_chunks_mut::<GROUP>().0.iter_mut().zip(quants).enumerate()
                 {
-                    let (line, slot) = (at * GROUP / PAGE_TOKENS, at * GROUP % PAGE_TOKENS);
+                    let line = at * GROUP / PAGE_TOKENS;
+                    let slot = at * GROUP % PAGE_TOKENS;
                     let same = [scales[at]; GROUP];
                     let scales = if self.is_transposed {
                         &scales[line / GROUP * PAGE_TOKENS + slot..][..GROUP]

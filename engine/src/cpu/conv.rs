@@ -16,7 +16,8 @@ pub(super) fn convolve(
         let state_at =
             |position: usize| batch.slot(CacheGroup::State, token, position) / PAGE_TOKENS * taps.len();
         let position = token.position as usize;
-        let (before, after) = (position.checked_sub(1).map(state_at), state_at(position));
+        let before = position.checked_sub(1).map(state_at);
+        let after = state_at(position);
         for (channel, taps) in taps.iter().enumerate() {
             let [_, oldest, older, old] = before.map_or([0.0; MAX_TAPS], |before| states[before + channel]);
             let latest = [oldest, older, old, input[channel]];

@@ -31,7 +31,8 @@ pub(super) fn multiply(
     let chosen = routes.chunks(2 * used).flat_map(|routes| &routes[used..]);
     let mut members: Vec<(usize, usize)> = chosen.map(|&expert| expert as usize).zip(0..).collect();
     members.sort_unstable();
-    let (columns, width) = (weights[0][0].columns, output.len() / members.len());
+    let columns = weights[0][0].columns;
+    let width = output.len() / members.len();
     let routes_per_input = members.len() / (input.len() / columns);
     for members in members.chunk_by(|a, b| a.0 == b.0) {
         let vector = |&(_, route): &(usize, usize)| &input[route / routes_per_input * columns..][..columns];

@@ -9,7 +9,8 @@ use crate::format::Matrix;
 use crate::graph::Attention;
 
 pub(super) fn product(input: &[f32], weights: &[Matrix], output: &mut [f32]) {
-    let (columns, rows) = (weights[0].columns, weights.iter().flat_map(Matrix::decoded).collect::<Vec<_>>());
+    let columns = weights[0].columns;
+    let rows = weights.iter().flat_map(Matrix::decoded).collect::<Vec<_>>();
     output.par_chunks_mut(rows.len() / columns).zip(input.par_chunks(columns)).for_each(|(output, input)| {
         for (sum, row) in output.iter_mut().zip(rows.chunks(columns)) {
             *sum = row.iter().zip(input).map(|(weight, value)| weight * value).sum();
@@ -24,7 +25,8 @@ pub(super) fn attend(
     cache: &Cache,
     output: &mut [f32],
 ) {
-    let (heads, padded) = (attention.heads, cache.padded_size());
+    let heads = attention.heads;
+    let padded = cache.padded_size();
     let pages = batch.pages.iter().map(|row| row[cache.group] as usize + 1).max().unwrap_or(0);
     let [keys, values] = [&cache.keys, &cache.values].map(|plane| {
         let mut sheets = vec![vec![0.0; PAGE_TOKENS * padded]; pages * heads.kv];
@@ -32,7 +34,8 @@ pub(super) fn attend(
         sheets
     });
     output.par_chunks_mut(heads.size).enumerate().for_each(|(index, output)| {
-        let (token, head) = (index / heads.query, index % heads.query);
+        let token = index / heads.query;
+        let head = index % heads.query;
         let query = &turned[token * heads.input_width() + head * heads.size..][..heads.size];
         let slots = attention.mask.of(batch.tokens[token]).map(|position| {
             let slot = batch.slot(cache.group, batch.tokens[token], position);

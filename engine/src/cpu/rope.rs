@@ -54,7 +54,8 @@ fn turn(heads: &mut [f32], rotary: &Rotary, head_size: usize, token: Token) {
                 Pairing::Neighbours => (2 * pair, 2 * pair + 1),
                 Pairing::Halves => (pair, pair + turns.len()),
             };
-            let (x, y) = (head[first], head[second]);
+            let x = head[first];
+            let y = head[second];
             (head[first], head[second]) = (x * cos - y * sin, y * cos + x * sin);
         }
     }

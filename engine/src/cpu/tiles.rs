@@ -42,7 +42,8 @@ fn tile_of<S: Simd, const LINES: usize>(
     width: usize,
     sums: &mut [f32],
 ) {
-    let (lanes, depth) = (S::f32s::LEN, right.len() / width);
+    let lanes = S::f32s::LEN;
+    let depth = right.len() / width;
     let mut lines = [&left.values[..depth]; LINES];
     for (index, line) in lines.iter_mut().enumerate() {
         *line = &left.values[index * left.stride..][..depth];
@@ -52,8 +53,8 @@ fn tile_of<S: Simd, const LINES: usize>(
         let mut tile = [[S::f32s::splat(simd, 0.0); 2]; LINES];
         for (at, across) in (0..depth).zip(right.chunks_exact(width)) {
             let across = &across[column..column + 2 * lanes];
-            let (low, high) =
-                (S::f32s::from_slice(simd, &across[..lanes]), S::f32s::from_slice(simd, &across[lanes..]));
+            let low = S::f32s::from_slice(simd, &across[..lanes]);
+            let high = S::f32s::from_slice(simd, &across[lanes..]);
             for (sums, line) in tile.iter_mut().zip(&lines) {
                 let factor = S::f32s::splat(simd, line[at]);
                 *sums = [low.mul_add(factor, sums[0]), high.mul_add(factor, sums[1])];

@@ -28,9 +28,11 @@ pub(super) fn choose(
     let mut verdicts = Verdicts::open(policy.cache.as_deref(), &target.adapter);
     let mut chosen = Chosen::default();
     for &requirement in needs {
-        let (mut failures, mut winner) = (Vec::new(), None);
+        let mut failures = Vec::new();
+        let mut winner = None;
         for tier in tiers(requirement, target, &policy.pinned) {
-            let (mut passed, mut is_fresh) = (Vec::new(), false);
+            let mut passed = Vec::new();
+            let mut is_fresh = false;
             for &variant in &tier {
                 let key = Verdicts::key(requirement, variant)?;
                 let known = verdicts.get(&key, target.timeout);

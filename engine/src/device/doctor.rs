@@ -200,9 +200,12 @@ fn examine_adapter(
     let (target, refusal) = opened.unwrap_or((wanted, None));
     // Results are always fresh. They replace what the cache held, so a mended driver is used at once.
     let mut verdicts = Verdicts::open(policy.cache.as_deref(), adapter);
-    let (mut kernels, mut is_usable, mut broken) = (Vec::<KernelReport>::new(), true, None::<Fault>);
+    let mut kernels = Vec::<KernelReport>::new();
+    let mut is_usable = true;
+    let mut broken = None::<Fault>;
     for &requirement in needs {
-        let (first, mut results) = (kernels.len(), Vec::new());
+        let first = kernels.len();
+        let mut results = Vec::new();
         for variant in requirement.variants() {
             let verdict = capabilities.contains(variant.needs).then(|| {
                 if let Some(refusal) =

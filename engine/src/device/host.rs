@@ -40,7 +40,8 @@ impl Host {
         let least = |on_host: u64| {
             in_container.into_iter().chain([on_host]).filter(|bytes| *bytes > 0).min().unwrap_or(u64::MAX)
         };
-        let (free, available) = (least(available.saturating_add(swap)), least(available));
+        let free = least(available.saturating_add(swap));
+        let available = least(available);
         Self { free, pinnable: available.saturating_sub(LINUX_RESERVE), available, counts_others: true }
     }
 

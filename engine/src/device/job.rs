@@ -35,8 +35,10 @@ impl Job {
 
     /// With caches for this many `tokens`.
     pub(crate) fn capacity(&self, budget: StepBudget, cache: CacheFormat, tokens: usize) -> Capacity {
-        let (prefill, sequences) = (self.budget(budget).prefill, self.traits.max_running);
-        let (outputs, context) = (sequences.max(1 + MAX_DRAFT_TOKENS), tokens.min(self.max_context));
+        let prefill = self.budget(budget).prefill;
+        let sequences = self.traits.max_running;
+        let outputs = sequences.max(1 + MAX_DRAFT_TOKENS);
+        let context = tokens.min(self.max_context);
         let pages = self.traits.caches.pages(tokens, context, prefill, sequences);
         Capacity { tokens: prefill + outputs, outputs, context, pages, cache }
     }

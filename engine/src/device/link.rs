@@ -41,7 +41,8 @@ impl Link {
 
     /// Every adapter, best first, and a note for each API that failed when asked.
     pub(super) fn adapters(&mut self) -> (Vec<AdapterInfo>, Vec<String>) {
-        let (mut adapters, mut notes) = (Vec::new(), Vec::new());
+        let mut adapters = Vec::new();
+        let mut notes = Vec::new();
         for api in Api::allowed() {
             match self.call(Call::Adapters(api)).or_else(|_| self.call(Call::Adapters(api))) {
                 Ok(Reply::Adapters(found)) => adapters.extend(found),

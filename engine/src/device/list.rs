@@ -61,7 +61,8 @@ impl DeviceList {
     /// The devices to try, in order, and a note for each item that gave no adapter.
     /// `adapters` are in the order of their numbers.
     pub(super) fn resolve(&self, adapters: &[AdapterInfo]) -> (Vec<Device>, Vec<String>) {
-        let (mut devices, mut notes) = (Vec::new(), Vec::new());
+        let mut devices = Vec::new();
+        let mut notes = Vec::new();
         for item in self.0.iter().take_while(|item| *item != "cpu") {
             let named =
                 |(number, adapter): &(usize, &AdapterInfo)| match (item.as_str(), item.parse::<usize>()) {

@@ -85,7 +85,8 @@ impl Loading<'_> {
         });
         let parts = parts.collect::<Result<Vec<_>, _>>()?;
         let queues_steps = matches!(&parts[..], [only] if only.gpu.is_some());
-        let (location, fingerprint) = (job.location.clone(), job.fingerprint);
+        let location = job.location.clone();
+        let fingerprint = job.fingerprint;
         let load = Call::Load { location, fingerprint, capacity, fusion: self.policy.fusion, parts };
         let Reply::Allocated(allocated) = self.link.call(load)? else { return Err(Fault::misunderstood()) };
         status.placement.iter_mut().zip(allocated).for_each(|(placement, bytes)| placement.allocated = bytes);
@@ -106,10 +107,12 @@ impl Loading<'_> {
         let rooms =
             Rooms::survey(self.link, self.policy, self.ladder.remaining(), demand, self.ladder.offloads)?;
         let (shards, mut notes) = overflow::place(self.link, self.policy, demand, &rooms)?;
-        let (first, Shard { device, holding, .. }) = (&rooms.each[0], &shards[0]);
+        let first = &rooms.each[0];
+        let Shard { device, holding, .. } = &shards[0];
         if *device != first.device || holding.stages.start > demand.first_on_gpus() || holding.cpu_experts > 0
         {
-            let (room, needed) = (ByteSize(first.bytes(rooms.host)), demand.whole());
+            let room = ByteSize(first.bytes(rooms.host));
+            let needed = demand.whole();
             let outcome = match (*device == first.device, first.pins()) {
                 (true, _) => "",
                 (false, true) => {

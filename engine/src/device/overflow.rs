@@ -32,7 +32,9 @@ pub(super) fn place(
 ) -> Result<(Vec<Shard>, Vec<String>), Fault> {
     let placed = demand.place(&rooms.each, rooms.host);
     let mut shards = placed.map_err(|figures| Fault::new(FaultKind::Permanent, figures))?;
-    let (mut kept, mut notes, mut cpu_seconds) = (rooms.each.clone(), Vec::new(), None);
+    let mut kept = rooms.each.clone();
+    let mut notes = Vec::new();
+    let mut cpu_seconds = None;
     for room in rooms.each.iter().skip(1).filter(|_| policy.list.is_auto()) {
         let Device::Gpu(adapter) = &room.device else { continue };
         if shards.iter().all(|shard| shard.device != room.device) {

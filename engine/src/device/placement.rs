@@ -108,7 +108,8 @@ impl Demand<'_> {
     }
 
     fn fill(self, rooms: &[Room], mut host_bytes: u64, cpu_experts: usize) -> Option<Vec<Shard>> {
-        let (mut shards, mut end) = (Vec::new(), self.graph.stages());
+        let mut shards = Vec::new();
+        let mut end = self.graph.stages();
         for Room { device, own, shared } in rooms {
             let is_cpu = *device == Device::Cpu;
             let shard_from = |start: usize| {

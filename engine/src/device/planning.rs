@@ -30,8 +30,10 @@ impl Rooms {
         demand: Demand<'_>,
         offloads: i32,
     ) -> Result<Self, Fault> {
-        let (host, whole) = ((policy.host)().beside(policy.ledger.pinned()), demand.whole().total());
-        let (mut each, mut cards) = (Vec::<Room>::new(), Vec::<&AdapterInfo>::new());
+        let host = (policy.host)().beside(policy.ledger.pinned());
+        let whole = demand.whole().total();
+        let mut each = Vec::<Room>::new();
+        let mut cards = Vec::<&AdapterInfo>::new();
         for device in devices.iter().take_while(|device| **device != Device::Cpu) {
             let Device::Gpu(adapter) = device else { continue };
             let is_other_kind =

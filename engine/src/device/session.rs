@@ -39,7 +39,8 @@ pub(super) struct Session {
 impl Session {
     pub(super) fn new(Signals { heartbeat, announce }: Signals) -> Self {
         let off_device = OffDevice::default();
-        let (flag, timer_heartbeat) = (Arc::downgrade(&off_device.0), Arc::downgrade(&heartbeat));
+        let flag = Arc::downgrade(&off_device.0);
+        let timer_heartbeat = Arc::downgrade(&heartbeat);
         // If it cannot start, long work on the CPU meets the same deadline as a GPU's.
         let _ = std::thread::Builder::new().name("keel-heartbeat".into()).spawn(move || {
             while let Some(off_device) = flag.upgrade().map(|flag| flag.load(Ordering::Relaxed)) {
@@ -79,7 +80,8 @@ impl Session {
         if let Some((_, context)) = self.contexts.iter().find(|(open, _)| *open == target) {
             return Ok(Arc::clone(context));
         }
-        let (adapter, heartbeat) = (self.adapter(&target.adapter)?, Arc::clone(&self.heartbeat));
+        let adapter = self.adapter(&target.adapter)?;
+        let heartbeat = Arc::clone(&self.heartbeat);
         let context = Arc::new(match &self.shared {
             Some(shared) => shared.context(target.timeout, heartbeat),
             None => block_on(Context::open(

@@ -42,7 +42,8 @@ impl Worker {
         body: impl FnOnce(Receiver<Call>, Sender<Message>) + Send + 'static,
         kill: Option<Box<dyn FnOnce() + Send>>,
     ) -> Result<Self, Fault> {
-        let ((calls, incoming), (outgoing, messages)) = (mpsc::channel(), mpsc::channel());
+        let (calls, incoming) = mpsc::channel();
+        let (outgoing, messages) = mpsc::channel();
         let worker = Self { calls: Some(calls), messages, kill, stuck: false };
         // Shader compilers recurse deeply.
         let thread = std::thread::Builder::new().name("keel-device".into()).stack_size(16 << 20);
@@ -102,7 +103,8 @@ pub(super) fn serve<H: Handler>(
     send: impl Fn(Message) + Send + Sync + 'static,
 ) {
     let send = Arc::new(send);
-    let (heartbeat_send, last_heartbeat) = (Arc::downgrade(&send), Mutex::new(Instant::now()));
+    let heartbeat_send = Arc::downgrade(&send);
+    let last_heartbeat = Mutex::new(Instant::now());
     let heartbeat = Arc::new(move || {
         if let Ok(mut last) = last_heartbeat.try_lock()
             && last.elapsed() >= MIN_HEARTBEAT_GAP

@@ -151,7 +151,8 @@ pub(crate) fn adapters(api: Api) -> Vec<(AdapterInfo, wgpu::Adapter)> {
 }
 
 pub(super) fn describe(api: Api, index: usize, adapter: &wgpu::Adapter) -> AdapterInfo {
-    let (info, limits) = (adapter.get_info(), adapter.limits());
+    let info = adapter.get_info();
+    let limits = adapter.limits();
     let limits = [
         (BUFFER_BYTES, limits.max_buffer_size),
         (BINDING_BYTES, limits.max_storage_buffer_binding_size),

@@ -99,7 +99,8 @@ impl Gpu {
         if pick.finite != 1 {
             return Err(Fault::non_finite());
         }
-        let (best, count) = (pick.token, pick.candidates as usize);
+        let best = pick.token;
+        let count = pick.candidates as usize;
         let prediction = match readback {
             Readback::Best => Prediction::default(),
             Readback::Logits => Prediction { logits: read, ..Prediction::default() },
@@ -149,7 +150,9 @@ fn plan<'a>(
 
 impl Backend for Gpu {
     async fn submit(&mut self, batch: &Batch, segment: usize, reads: &[Value]) -> Result<(), Fault> {
-        let (started, split, tokens) = (Instant::now(), self.split(batch), batch.tokens.len());
+        let started = Instant::now();
+        let split = self.split(batch);
+        let tokens = batch.tokens.len();
         let pick = self.graph.pick().filter(|pick| pick.segment == segment);
         let readbacks = || batch.outputs.iter().map(|output| output.readback).collect::<Vec<_>>();
         let outputs = pick.map(|pick| (pick.inputs[0], readbacks()));
@@ -162,7 +165,9 @@ impl Backend for Gpu {
         let (launches, costs) = plan(&self.program, batch, &split, segment);
         let works = || costs.iter().map(|(_, cost)| Pace::work(*cost));
         self.passes.begin(batch, &split);
-        let (allowance, mut start, mut queued) = (self.pace.allowance(tokens), 0, 0.0);
+        let allowance = self.pace.allowance(tokens);
+        let mut start = 0;
+        let mut queued = 0.0;
         for (index, work) in works().enumerate() {
             if queued > 0.0 && queued + work > allowance {
                 self.passes.submit(&launches[start..index]).await?;
@@ -200,7 +205,8 @@ impl Backend for Gpu {
             return Err(Fault::overflow());
         }
 
-        let (mut results, mut vectors) = (Results::default(), readout.vectors.into_iter());
+        let mut results = Results::default();
+        let mut vectors = readout.vectors.into_iter();
         for (value, padded) in reads.into_iter().zip(&mut vectors) {
             let width = self.graph.shape(value).width;
             results
@@ -245,7 +251,8 @@ impl Backend for Gpu {
     }
 
     fn is_too_long(&self, batch: &Batch) -> bool {
-        let (split, allowance) = (self.split(batch), self.pace.allowance(batch.tokens.len()));
+        let split = self.split(batch);
+        let allowance = self.pace.allowance(batch.tokens.len());
         let mut planned =
             self.program.dispatches.iter().filter_map(|dispatch| dispatch.launch(batch, &split));
         planned.any(|(_, cost)| Pace::work(cost) > allowance)

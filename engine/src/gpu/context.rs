@@ -72,7 +72,8 @@ impl Context {
         let (device, queue) = opened.map_err(|error| driver(format!("the device did not open: {error}")))?;
 
         let context = Self::borrow(adapter, device.clone(), queue, timeout, heartbeat);
-        let (on_error, on_loss) = (Arc::clone(&context.failure), Arc::clone(&context.failure));
+        let on_error = Arc::clone(&context.failure);
+        let on_loss = Arc::clone(&context.failure);
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
             on_error.get_or_init(|| fault_of(&error));
         }));

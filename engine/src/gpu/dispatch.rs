@@ -96,7 +96,8 @@ pub(super) struct Cost {
 
 impl Dispatch {
     pub(super) fn launch(&self, batch: &Batch, split: &AttentionSplit) -> Option<(Launch<'_>, Cost)> {
-        let (&Extent { items, over, ref counts, work, bytes }, tile) = (&self.extent, self.variant.tile);
+        let &Extent { items, over, ref counts, work, bytes } = &self.extent;
+        let tile = self.variant.tile;
         let tokens = batch.tokens.len();
         if !counts.contains(&if let Over::Vectors(Scope::Outputs) = over {
             batch.outputs.len()

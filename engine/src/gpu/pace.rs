@@ -39,7 +39,8 @@ impl Pace {
     /// Believes a slow step at once, and a fast one by halves.
     pub(super) fn record(&mut self, tokens: usize, work: f64, took: Duration) {
         if work > 0.0 {
-            let (rate, measured) = (&mut self.rates[class(tokens)], took.as_secs_f64() / work);
+            let rate = &mut self.rates[class(tokens)];
+            let measured = took.as_secs_f64() / work;
             *rate = measured.max(f64::midpoint(*rate, measured));
             // A gloomy estimate has prompts cut into steps of few tokens, so those must be able to correct it.
             if class(tokens) == 0 {

@@ -141,7 +141,8 @@ impl Passes {
         self.context.queue.write_buffer(&self.step, 0, bytemuck::cast_slice(&self.words));
 
         // The report still holds the picks of the step before.
-        let (report, step) = (self.report.clone(), self.step.clone());
+        let report = self.report.clone();
+        let step = self.step.clone();
         for follow in &batch.follows {
             let pick = size_of::<layout::Report>() + follow.output as usize * size_of::<Pick>();
             let id = size_of::<layout::Step>() + follow.token as usize * TOKEN_WORDS * WORD;

@@ -206,7 +206,8 @@ impl Row {
         for part in 0..B::GROUPS {
             let quads: [u32; 8] =
                 bytemuck::cast(<[u8; GROUP]>::from(B::quants(simd, block, part).to_bytes() + zero));
-            let (mask, shift) = (0x0101_0101 * ((1 << LOW) - 1), part * 2 * LOW % 8);
+            let mask = 0x0101_0101 * ((1 << LOW) - 1);
+            let shift = part * 2 * LOW % 8;
             for (i, word) in vector.iter_mut().enumerate() {
                 *word |= (quads[i] & mask | (quads[i + 4] & mask) << LOW) << shift;
             }

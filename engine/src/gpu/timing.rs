@@ -20,7 +20,8 @@ impl Passes {
         if !context.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
             return Err(Fault::new(FaultKind::Permanent, "the adapter has no timestamps to profile with"));
         }
-        let (most, ty) = (2 * (TOGETHER + 1), wgpu::QueryType::Timestamp);
+        let most = 2 * (TOGETHER + 1);
+        let ty = wgpu::QueryType::Timestamp;
         let queries = context.device.create_query_set(&wgpu::QuerySetDescriptor {
             label: None,
             ty,
@@ -31,7 +32,8 @@ impl Passes {
             8 * most,
             BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC,
         )?;
-        let (tick, mut seconds) = (f64::from(context.queue.get_timestamp_period()) * 1e-9, Vec::new());
+        let tick = f64::from(context.queue.get_timestamp_period()) * 1e-9;
+        let mut seconds = Vec::new();
         for launches in launches.chunks(TOGETHER) {
             let mut encoder = self.encode(launches, Some(&queries));
             encoder.resolve_query_set(&queries, 0..2 * launches.len() as u32, &stamps, 0);

@@ -107,7 +107,8 @@ impl Uploader {
             ));
         }
         passes.begin(&Batch::default(), &AttentionSplit::default());
-        let (mut launches, mut summed) = (Vec::new(), 0);
+        let mut launches = Vec::new();
+        let mut summed = 0;
         for (pipeline, bindings, bytes) in &kernels {
             if summed + bytes > MAX_SUMMED {
                 passes.submit(&std::mem::take(&mut launches)).await?;

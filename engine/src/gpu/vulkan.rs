@@ -42,7 +42,8 @@ pub(super) fn is_conformant(adapter: &wgpu::Adapter) -> Option<bool> {
 
 pub(super) fn heaps(adapter: &wgpu::Adapter) -> Option<Vec<Heap>> {
     query(adapter, |adapter| {
-        let (instance, device) = (adapter.shared_instance().raw_instance(), adapter.raw_physical_device());
+        let instance = adapter.shared_instance().raw_instance();
+        let device = adapter.raw_physical_device();
         let budgets = can_chain(adapter, ext::memory_budget::NAME).then(|| {
             let mut budgets = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
             let mut properties = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budgets);

@@ -87,7 +87,8 @@ impl Builder {
     }
 
     pub(crate) fn attention(&mut self, qkv: [Value; 3], attention: Attention) -> Value {
-        let (shape, joined) = (self.shape(qkv[0]), self.concat(&qkv));
+        let shape = self.shape(qkv[0]);
+        let joined = self.concat(&qkv);
         self.push(Op::Attention { attention, norms: None, rotary: Rotary::default() }, &[joined], shape)
     }
 

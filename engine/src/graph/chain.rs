@@ -56,7 +56,8 @@ impl<B: Backend> Chain<B> {
             self.steps.push_back(None);
             return self.on_part(0, async |backend| backend.submit(&batch, 0, &[]).await).await;
         }
-        let (mut pieces, mut predictions) = (vec![batch], Vec::new());
+        let mut pieces = vec![batch];
+        let mut predictions = Vec::new();
         while let Some(piece) = pieces.pop() {
             if self.must_split(&piece) {
                 pieces.extend(piece.split_at(piece.tokens.len().next_power_of_two() / 2).into_iter().rev());

@@ -69,7 +69,8 @@ impl Graph {
     ) -> Subgraph {
         let foreign = self.nodes.iter().filter(|node| owner_of(node) != owner);
         let wanted_elsewhere: HashSet<_> = foreign.flat_map(Node::reads).collect();
-        let (mut nodes, mut present) = (Vec::new(), HashSet::new());
+        let mut nodes = Vec::new();
+        let mut present = HashSet::new();
         let segments = self.nodes.chunk_by(|a, b| owner_of(a) == owner_of(b)).enumerate();
         for (segment, own) in segments.filter(|(_, nodes)| owner_of(&nodes[0]) == owner) {
             let made = || own.iter().filter_map(|node| node.output);

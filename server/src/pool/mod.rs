@@ -157,7 +157,8 @@ impl Pool {
             free(displaced.into_iter().collect()).await;
             self.make_room(&waiter).await;
             log::info!("loading {}", waiter.entry.name);
-            let (source, options) = (waiter.entry.source.clone(), waiter.for_loading());
+            let source = waiter.entry.source.clone();
+            let options = waiter.for_loading();
             let model = spawn_blocking(move || Model::load_with(source, &options))
                 .await
                 .unwrap_or(Err(Error::Stopped));
@@ -196,7 +197,8 @@ impl Pool {
     /// Unloads idle models from the GPUs for as long as the requested one would otherwise land on something slower.
     async fn make_room(&self, waiter: &Waiter) {
         while self.state().idlest_on(|_| true).is_some() {
-            let (source, options) = (waiter.entry.source.clone(), waiter.for_loading());
+            let source = waiter.entry.source.clone();
+            let options = waiter.for_loading();
             // A model that cannot be planned cannot be loaded either, and that says why.
             let Ok(Ok(crowded)) = spawn_blocking(move || Model::crowded_adapters(source, &options)).await
             else {

@@ -43,7 +43,8 @@ fn spread(threads: impl Iterator<Item = libc::pid_t>) {
     // SAFETY: a set of zeros is an empty one, each call is given its true size, and every core is below
     // CPU_SETSIZE.
     unsafe {
-        let (mut allowed, size) = (std::mem::zeroed(), size_of::<libc::cpu_set_t>());
+        let mut allowed = std::mem::zeroed();
+        let size = size_of::<libc::cpu_set_t>();
         libc::sched_getaffinity(0, size, &mut allowed);
         let cores = (0..libc::CPU_SETSIZE as usize).filter(|&core| libc::CPU_ISSET(core, &allowed));
         for (thread, core) in threads.zip(cores.cycle()) {

@@ -20,7 +20,8 @@ impl Lowering<'_> {
         rotary: &Rotary,
     ) -> Result<(), Fault> {
         let Attention { heads, scale, soft_cap, mask } = attention;
-        let ([input, output], capacity) = (self.ends(node), self.capacity);
+        let [input, output] = self.ends(node);
+        let capacity = self.capacity;
         let requirement = |kernel| Requirement::heads(kernel, heads, capacity.cache);
         let [keys, values] = [0, 1].map(|plane| self.caches[node.cache][plane].clone());
         let queries = self.scratch("the queries", move |capacity| sizes::queries(heads, capacity))?;
@@ -53,7 +54,8 @@ impl Lowering<'_> {
         self.push(requirement(Kernel::Rope), rope, &operands, input.extent(workgroups as u32 * lanes))?;
 
         let operands = [(Read, &queries), (Read, &keys), (Read, &values), (Write, &output.buffer)];
-        let (work, bytes) = (2 * heads.query * heads.size, 2 * sizes::cached_position(heads, capacity.cache));
+        let work = 2 * heads.query * heads.size;
+        let bytes = 2 * sizes::cached_position(heads, capacity.cache);
         let extent = |items, over| Extent { work, bytes, ..Extent::new(items, over) };
         if self.choices.longest_single_run() < capacity.tokens || self.choices.sole.is_none() {
             self.push(

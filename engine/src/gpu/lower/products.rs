@@ -47,10 +47,12 @@ impl Lowering<'_> {
         gate: Option<&Node>,
     ) -> Result<(), Fault> {
         let Op::MatMul { weights, routing, bias } = &node.op else { return Err(Fault::misunderstood()) };
-        let ([input, output], bias) = (self.ends(node), bias.as_deref().unwrap_or_default());
+        let [input, output] = self.ends(node);
+        let bias = bias.as_deref().unwrap_or_default();
         let members = routing.map(|routing| self.members(routing)).transpose()?;
         let slabs = self.slabs.of(weights, self.weights, &mut self.uploader).await?;
-        let (kernels, experts) = (self.kernels(output.scope), weights[0].experts);
+        let kernels = self.kernels(output.scope);
+        let experts = weights[0].experts;
         let fuses = |kernel: Kernel| kernel != Kernel::MatMul;
         let fused_up_to =
             kernels.iter().filter(|(kernel, _)| fuses(*kernel)).map(|(_, counts)| *counts.end()).max();

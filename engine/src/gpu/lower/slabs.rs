@@ -42,10 +42,12 @@ impl Slabs {
             return Ok(slabs.clone());
         }
         let experts = source.by_expert(weights);
-        let (mut slabs, mut first_row, mut first_matrix) = (Vec::new(), 0, 0);
+        let mut slabs = Vec::new();
+        let mut first_row = 0;
+        let mut first_matrix = 0;
         for run in experts[0].chunk_by(|a, b| a.format == b.format) {
-            let (Matrix { format, columns, .. }, matrices) =
-                (run[0].clone(), first_matrix..first_matrix + run.len());
+            let Matrix { format, columns, .. } = run[0].clone();
+            let matrices = first_matrix..first_matrix + run.len();
             first_matrix = matrices.end;
             let rows: Vec<Vec<&[u8]>> = (experts.iter())
                 .map(|expert| {

@@ -21,13 +21,15 @@ impl Lowering<'_> {
     /// In a step of up to `fused_up_to` vectors, a product does this node's work.
     pub(super) fn vectors(&mut self, node: &Node, fused_up_to: usize) -> Result<(), Fault> {
         let [input, output] = &self.ends(node);
-        let (reads, writes) = ((Read, &input.buffer), (Write, &output.buffer));
+        let reads = (Read, &input.buffer);
+        let writes = (Write, &output.buffer);
         let plain = Requirement::plain;
         let each = |items: u32| Extent {
             counts: fused_up_to.saturating_add(1)..=usize::MAX,
             ..output.extent(items)
         };
-        let (quads, accumulate) = (input.stride / 4, node.onto.is_some().into());
+        let quads = input.stride / 4;
+        let accumulate = node.onto.is_some().into();
         match &node.op {
             Op::Norm(Norm { gain, bias, epsilon }) => {
                 let factors = self.factors(&[gain, bias.as_deref().unwrap_or_default()])?;
@@ -37,7 +39,8 @@ impl Lowering<'_> {
                 self.push(plain(Kernel::Norm), parameters, &[(Read, &factors), reads, writes], each(1))
             }
             Op::HeadNorm(Norm { gain, epsilon, .. }) => {
-                let (head_size, gain) = (gain.len() as u32, self.factors(&[gain])?);
+                let head_size = gain.len() as u32;
+                let gain = self.factors(&[gain])?;
                 let heads = input.width / head_size;
                 let parameters =
                     layout::HeadNorm { heads, head_size, stride: input.stride, epsilon: *epsilon };
@@ -88,7 +91,8 @@ impl Lowering<'_> {
                 self.push(plain(Kernel::Activate), parameters, &[reads, writes], each(output.width))
             }
             Op::Conv1d(taps) => {
-                let (taps, states) = (self.uploader.constant(taps)?, self.caches[node.cache][0].clone());
+                let taps = self.uploader.constant(taps)?;
+                let states = self.caches[node.cache][0].clone();
                 let parameters = layout::Conv {
                     width: input.width,
                     stride: input.stride,
@@ -109,8 +113,8 @@ impl Lowering<'_> {
                 self.push(plain(Kernel::Combine), parameters, &operands, each(quads))
             }
             Op::Pool(pooling) => {
-                let (from_first, to_last) =
-                    ((*pooling != Pooling::Last).into(), (*pooling != Pooling::First).into());
+                let from_first = (*pooling != Pooling::Last).into();
+                let to_last = (*pooling != Pooling::First).into();
                 self.push(
                     plain(Kernel::Pool),
                     layout::Pool { quads, from_first, to_last },

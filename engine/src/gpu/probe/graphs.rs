@@ -193,8 +193,8 @@ impl Maker {
                 })
             }
             Kernel::Pool => {
-                let (input, poolings) =
-                    (self.input(columns, Scope::Tokens), [Pooling::Mean, Pooling::First, Pooling::Last]);
+                let input = self.input(columns, Scope::Tokens);
+                let poolings = [Pooling::Mean, Pooling::First, Pooling::Last];
                 self.forms(3).into_iter().map(|form| self.graph.pool(input, poolings[form])).collect()
             }
             Kernel::Pick => {
@@ -210,7 +210,8 @@ impl Maker {
         let Recipe { rows, columns, seed, requirement, copies, repeats } = self.recipe;
         let input = self.input(columns, Scope::Tokens);
         let parts = [rows / 3, rows - rows / 3].map(|rows| {
-            let (weight, bias) = (self.weight(rows, 1), self.vector(rows));
+            let weight = self.weight(rows, 1);
+            let bias = self.vector(rows);
             let product = self.graph.matmul(input, weight);
             self.graph.bias(product, bias)
         });
@@ -227,7 +228,8 @@ impl Maker {
             return vec![sum];
         }
         let [first, second] = [(); 2].map(|()| self.norm(columns, false));
-        let (up, bias) = (self.weight(rows, 1), self.vector(rows));
+        let up = self.weight(rows, 1);
+        let bias = self.vector(rows);
         let normed = self.graph.norm(input, first);
         let product = self.graph.matmul(normed, copies[0].clone());
         let biased = self.graph.bias(product, bias);

@@ -126,7 +126,8 @@ fn difference(found: &[f32], expected: &[f32]) -> f32 {
 async fn time(problem: &Problem, backend: &mut impl Backend) -> Result<Timing, Fault> {
     const ENOUGH: Duration = Duration::from_millis(60);
     const MAX_RUNS: usize = 8;
-    let (mut best, mut spent) = (Duration::MAX, Duration::ZERO);
+    let mut best = Duration::MAX;
+    let mut spent = Duration::ZERO;
     for _ in 0..MAX_RUNS {
         let took = last_step(problem, backend).await?;
         (best, spent) = (best.min(took), spent + took);
@@ -154,7 +155,8 @@ pub(crate) async fn race(
     for gpu in &mut gpus {
         problem.solve(gpu).await?;
     }
-    let (mut ratios, started) = (Vec::new(), Instant::now());
+    let mut ratios = Vec::new();
+    let started = Instant::now();
     while ratios.len() < ROUNDS.start || (ratios.len() < ROUNDS.end && started.elapsed() < ENOUGH) {
         let first = last_step(problem, &mut gpus[0]).await?;
         let second = last_step(problem, &mut gpus[1]).await?;

@@ -34,7 +34,8 @@ impl Problem {
         let mut length = |range| random.usize(range);
         // Over 1,024 columns give work to every lane that splits a row.
         let is_long = seed.is_multiple_of(2) && requirement.kernel != Kernel::MatMul;
-        let (rows, columns) = (length(66..90), if is_long { length(1030..1100) } else { length(33..300) });
+        let rows = length(66..90);
+        let columns = if is_long { length(1030..1100) } else { length(33..300) };
         let mut steps = vec![vec![1, length(2..6), length(1..3)], vec![1, 0, 0]];
         match requirement.kernel {
             Kernel::MatVec | Kernel::MatFew => {}
@@ -129,7 +130,8 @@ impl Problem {
 
     /// Runs every step on the same seeded inputs, and gives all the numbers that came out.
     pub(super) async fn solve(&self, backend: &mut impl Backend) -> Result<Vec<f32>, Fault> {
-        let (mut random, mut results) = (fastrand::Rng::with_seed(self.seed), Vec::new());
+        let mut random = fastrand::Rng::with_seed(self.seed);
+        let mut results = Vec::new();
         for batch in &self.batches {
             for &input in &self.inputs {
                 let Shape { width, scope } = self.graph.shape(input);
@@ -174,7 +176,8 @@ fn batches(steps: &[Vec<usize>], rows: usize, random: &mut fastrand::Rng) -> Vec
                 Readback::Logits,
             ];
             batch.push_outputs(1, readback[sequence % 3]);
-            let (top_k, min_p) = (random.usize(1..60), 0.5 * random.f32());
+            let top_k = random.usize(1..60);
+            let min_p = 0.5 * random.f32();
             let draw = Draw { top_k, top_p: 0.83, min_p, temperature: 0.7, uniform: random.f64() };
             batch
                 .outputs

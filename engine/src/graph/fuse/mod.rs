@@ -26,7 +26,8 @@ fn count_uses(nodes: &[Node], values: usize) -> Vec<usize> {
 /// `a + op(…)` becomes `a += op(…)`, where nothing reads `a` afterwards.
 fn add_in_place(nodes: Vec<Node>, values: usize) -> Vec<Node> {
     let uses = count_uses(&nodes, values);
-    let (mut uses_left, mut overwritten) = (uses.clone(), HashSet::new());
+    let mut uses_left = uses.clone();
+    let mut overwritten = HashSet::new();
     let (mut fused, mut made_at): (Vec<Option<Node>>, _) = (Vec::new(), vec![usize::MAX; values]);
     for mut node in nodes {
         node.reads().for_each(|value| uses_left[value.0] -= 1);
@@ -57,7 +58,8 @@ fn add_in_place(nodes: Vec<Node>, values: usize) -> Vec<Node> {
 fn join_around_products(nodes: &mut [Node], values: usize) {
     let uses = count_uses(nodes, values);
     for index in 1..nodes.len() {
-        let (maker, taker) = (&nodes[index - 1], &nodes[index]);
+        let maker = &nodes[index - 1];
+        let taker = &nodes[index];
         let fits = match (&maker.op, &taker.op) {
             // Joined, the norm's input is read while the product's output is written.
             (Op::Norm(Norm { bias: None, .. }), Op::MatMul { routing: None, .. }) => {

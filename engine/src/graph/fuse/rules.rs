@@ -29,7 +29,8 @@ fn parts<'a>(graph: &'a Rewriter<'_>, node: &Node) -> Option<Vec<&'a Node>> {
 fn rejoined_slices(graph: &mut Rewriter<'_>, node: &Node) -> Option<Vec<Node>> {
     let whole_of = |value: Value| {
         let concat = graph.maker(value).filter(|maker| matches!(maker.op, Op::Concat))?;
-        let (whole, mut end) = (*graph.maker(concat.inputs[0])?.inputs.first()?, 0);
+        let whole = *graph.maker(concat.inputs[0])?.inputs.first()?;
+        let mut end = 0;
         for &part in &concat.inputs {
             graph.maker(part).filter(
                 |maker| matches!(maker.op, Op::Slice(start) if start == end && maker.inputs[0] == whole),
@@ -56,7 +57,9 @@ fn biased_product(graph: &mut Rewriter<'_>, node: &Node) -> Option<Vec<Node>> {
 fn joined_products(graph: &mut Rewriter<'_>, node: &Node) -> Option<Vec<Node>> {
     let products = parts(graph, node)?;
     let Op::MatMul { routing, .. } = products[0].op else { return None };
-    let (mut all_weights, mut biases, mut has_bias) = (Vec::new(), Vec::new(), false);
+    let mut all_weights = Vec::new();
+    let mut biases = Vec::new();
+    let mut has_bias = false;
     for (product, &part) in products.iter().zip(&node.inputs) {
         let Op::MatMul { weights, bias, .. } = &product.op else { return None };
         (product.inputs == products[0].inputs).then_some(())?;
@@ -98,7 +101,9 @@ fn attention_after_rope_or_norms(graph: &mut Rewriter<'_>, node: &Node) -> Optio
     let Op::Attention { attention, norms: None, rotary } = &node.op else { return None };
     let concat = graph.sole_maker(node.inputs[0]).filter(|maker| matches!(maker.op, Op::Concat))?;
     let &[queries, keys, values] = &concat.inputs[..] else { return None };
-    let (queries, keys, size) = (graph.sole_maker(queries)?, graph.sole_maker(keys)?, attention.heads.size);
+    let queries = graph.sole_maker(queries)?;
+    let keys = graph.sole_maker(keys)?;
+    let size = attention.heads.size;
     let (norms, rotary) = match (&queries.op, &keys.op) {
         (Op::Rope { rotary: one, head_size: a }, Op::Rope { rotary: other, head_size: b })
             if one == other && [*a, *b] == [size; 2] && *rotary == Rotary::default() =>
