@@ -13,7 +13,8 @@ TEMPLATE = """{{- if .Tools }}<|im_start|>system
 {{ end }}
 {{- range .Messages }}<|im_start|>{{ .Role }}
 {{ .Content }}
-{{- if .ToolCalls }}<tool_call>{{ range .ToolCalls }}{{ .Function.Arguments }}{{ end }}</tool_call>{{ end }}<|im_end|>
+{{- if .ToolCalls }}<tool_call>
+{{- range .ToolCalls }}{{ .Function.Name }}{{ .Function.Arguments }}{{ end }}</tool_call>{{ end }}<|im_end|>
 {{ end }}<|im_start|>assistant
 """
 

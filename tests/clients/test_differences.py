@@ -41,7 +41,8 @@ CHANGES = {
         "raw with system": {"raw": True, "system": "x"},
         "render": RENDER,
         "render system": {**RENDER, "system": "Own"},
-        "render template": {**RENDER, "template": '{{ .Prompt | printf "%q" }} {{ .Absent }}'},
+        "render template": {**RENDER, "template": '{{ .System }}{{ .Prompt | printf "%q" }} {{ .Absent }}'},
+        "render without system": {**RENDER, "template": "{{ .Prompt }}"},
         "bad template": {"template": "{{ if }}"},
         "logprobs": {"logprobs": True, "top_logprobs": 2},
         "many logprobs": {"logprobs": True, "top_logprobs": 21},
@@ -129,6 +130,16 @@ DIFFERENT = {
     "/api/generate bad template": "500 becomes 400",
     "/api/generate bad format": "500 becomes 400",
     "/api/generate bad option": "500 becomes 400",
+    "/api/generate render without system": (
+        r"+._debug_info.rendered_template='Be brief\n\nHiHoHello' -._debug_info.rendered_template='HiHoHello'"
+    ),
+    "/api/chat too long": (
+        "+.message.content='ull2Leas' +.prompt_eval_count=13 -.message.content='ndndnd' -.prompt_eval_count=56"
+    ),
+    "/v1/completions usual": (
+        r"+.choices.text='sur\\$' +.usage.prompt_tokens=4 -.choices.text='sur.**' -.usage.prompt_tokens=22"
+    ),
+    "/v1/completions streamed": r"+.choices.text='$' +.choices.text='\\' -.choices.text='*' -.choices.text='.'",
     "/api/chat schema": "+.eval_count=4 -.eval_count=5",
     "/api/embed too long": "200 becomes 400",
     "/api/embed writer": "200 becomes 400",

@@ -52,7 +52,7 @@ def test_a_chat_at_a_terminal(program, keel):
         enter("/save kept")
     longer = httpx.post(f"{keel.url}/api/show", json={"model": "kept"}, timeout=60).json()["messages"]
     assert longer[:2] == saved and [turn["content"] for turn in longer[2::2]] == ["And of Spain?", "And of Peru?"]
-    blobs = [blob for blob in (keel.home / "models/blobs").iterdir() if blob.stat().st_size < 9999]
+    blobs = [blob for blob in (keel.home / ".keel/models/blobs").iterdir() if blob.stat().st_size < 9999]
     said = [blob for blob in blobs if b"capital of France" in blob.read_bytes()]
-    assert said and all(blob.stat().st_mode & 0o077 == 0 for blob in [*said, keel.home / "history"])
+    assert said and all(blob.stat().st_mode & 0o077 == 0 for blob in [*said, keel.home / ".keel/history"])
     chat.close()
