@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use keel_shaders::layout::{CACHE_GROUPS, PAGE_TOKENS};
 use serde::{Deserialize, Serialize};
 
-/// A pool of windows has at least this many pages, so that other chats' prefixes outlast one request.
+/// A pool of windows has at least this many pages, so that the ends of a few other chats outlast one request.
 const MIN_WINDOW_PAGES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

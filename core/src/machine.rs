@@ -5,11 +5,10 @@ use std::time::Duration;
 use keel_shaders::Capabilities;
 
 use crate::batch::{Batch, Prediction};
-use crate::cache::CacheGroup;
 use crate::fault::Fault;
 use crate::ladder::Candidate;
 use crate::recovery::{Exhaustion, Incident, Recovery};
-use crate::schedule::{Client, Limits, Scheduler, Shortage, Traits};
+use crate::schedule::{Client, Limits, Obstacle, Scheduler, Shortage, Traits};
 
 /// What the core asks of its driver. Each names the call that answers it, unless [`Core::failed`] does.
 #[derive(Debug)]
@@ -75,7 +74,12 @@ impl<C: Client, Device: Candidate> Core<C, Device> {
         let has_work = !self.scheduler.is_idle();
         self.phase = match self.phase {
             Phase::Spent if has_work => Phase::Discovering,
-            Phase::Resting if has_work && self.recovery.takes_another_chance(now) => Phase::Discovering,
+            Phase::Resting
+                if has_work && self.recovery.takes_another_chance(self.scheduler.is_stretched(), now) =>
+            {
+                self.scheduler.owe_context();
+                Phase::Discovering
+            }
             Phase::Resting | Phase::Serving if has_work => Phase::Serving,
             Phase::Serving => Phase::Resting,
             phase => phase,
@@ -92,7 +96,12 @@ impl<C: Client, Device: Candidate> Core<C, Device> {
             Phase::Serving => match self.scheduler.plan() {
                 Ok(_) if self.scheduler.is_idle() => self.next(now),
                 Ok(batches) => Action::Step(batches),
-                Err(shortage) => Action::Grow(shortage),
+                Err(Obstacle::Pages(shortage)) => Action::Grow(shortage),
+                Err(Obstacle::Placement) => {
+                    self.recovery.record_setback(now);
+                    self.unload();
+                    self.next(now)
+                }
             },
             Phase::Resting | Phase::Spent => Action::Idle,
         }
@@ -109,9 +118,9 @@ impl<C: Client, Device: Candidate> Core<C, Device> {
         self.phase = Phase::Serving;
     }
 
-    /// The group now has this many pages. No more than before means that memory is short.
-    pub fn grown(&mut self, group: CacheGroup, pages: usize) {
-        self.scheduler.grow(group, pages);
+    /// The group that was short now has this many pages. Too few means that memory was refused.
+    pub fn grown(&mut self, shortage: Shortage, pages: usize) {
+        self.scheduler.grow(shortage, pages);
     }
 
     /// Hands each prediction to its client. An error is to be passed to [`Core::failed`].
@@ -126,8 +135,13 @@ impl<C: Client, Device: Candidate> Core<C, Device> {
 
     /// The worker and all that it held are gone. `in_use` is what its kernels needed.
     pub fn failed(&mut self, fault: &Fault, in_use: Capabilities, now: Duration) -> Incident<Device> {
-        self.scheduler.distrust_cache();
-        self.phase = Phase::Loading;
+        self.unload();
         self.recovery.record_fault(fault, in_use, now)
+    }
+
+    fn unload(&mut self) {
+        self.scheduler.distrust_cache();
+        self.scheduler.owe_context();
+        self.phase = Phase::Loading;
     }
 }

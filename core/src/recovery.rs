@@ -18,7 +18,7 @@ pub struct Recovery<Device> {
     pub fallbacks: Vec<String>,
     /// Of the faults since a token was last made.
     exhaustion: Exhaustion,
-    last_fault: Duration,
+    last_setback: Duration,
     backoff: Duration,
 }
 
@@ -46,7 +46,7 @@ impl<Device: Candidate> Recovery<Device> {
             ladder: Ladder::new(Vec::new()),
             fallbacks: Vec::new(),
             exhaustion: Exhaustion::default(),
-            last_fault: Duration::ZERO,
+            last_setback: Duration::ZERO,
             backoff: FIRST_BACKOFF,
         }
     }
@@ -58,12 +58,18 @@ impl<Device: Candidate> Recovery<Device> {
     }
 
     /// Whether to start again from the top of the list. Each yes puts the next one off for longer.
-    pub(crate) fn takes_another_chance(&mut self, now: Duration) -> bool {
-        let is_due = self.ladder.is_degraded() && now.saturating_sub(self.last_fault) >= self.backoff;
+    pub(crate) fn takes_another_chance(&mut self, is_stretched: bool, now: Duration) -> bool {
+        let is_due = (is_stretched || self.ladder.is_degraded())
+            && now.saturating_sub(self.last_setback) >= self.backoff;
         if is_due {
             self.backoff = self.backoff.saturating_mul(2);
+            self.record_setback(now);
         }
         is_due
+    }
+
+    pub(crate) fn record_setback(&mut self, now: Duration) {
+        self.last_setback = now;
     }
 
     /// It doubles with each fault in a row, so that a reset can finish.
@@ -99,7 +105,7 @@ impl<Device: Candidate> Recovery<Device> {
         if !causes.contains(&cause) && causes.len() < MAX_CAUSES {
             causes.push(cause.clone());
         }
-        self.last_fault = now;
+        self.record_setback(now);
         let belies_probes =
             matches!((fault.kind, &next), (FaultKind::Rejected, _) | (FaultKind::Unproven, Move::Drop(_)));
         Incident { culprit, cause, is_retried: next == Move::Retry, belies_probes }

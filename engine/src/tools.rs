@@ -1,6 +1,9 @@
 //! What the `keel` program needs of the engine beyond the library's API. It may change in any release.
 
 pub use crate::bench::*;
+use std::sync::Arc;
+
+use crate::device::Policy;
 pub use crate::device::withhold_secrets;
 pub use crate::environment::{home, variable};
 use crate::error::Result;
@@ -13,6 +16,20 @@ use crate::model::{Inspection, LoadOptions, Model, ModelInfo};
 /// Checks the options and their environment variables, as loading would, and touches no device.
 pub fn validate(options: &LoadOptions) -> Result<()> {
     options.validate()
+}
+
+/// Loads a model that shares its devices with others.
+///
+/// When its KV cache cannot grow, `evict` is given the devices' names in [`Placement`](crate::Placement). It unloads
+/// another model from one of them, and says whether there was one.
+pub fn load_among_others(
+    source: Source,
+    options: &LoadOptions,
+    evict: impl Fn(&[String]) -> bool + Send + Sync + 'static,
+) -> Result<Model> {
+    let mut policy = Policy::new(&options.device)?;
+    policy.evict = Arc::new(evict);
+    Model::load_under(source.0, options, policy)
 }
 
 /// The most requests that run at once.

@@ -64,6 +64,30 @@ fn on_the_gpu() {
 }
 
 #[test]
+fn an_idle_model_gives_up_its_memory_to_a_cache_that_has_to_grow() {
+    let home = Home::new();
+    let mut command = home.keel();
+    command.arg("serve").args(NAMES.map(|name| format!("long/{name}.gguf"))).env("KEEL_DEVICE", "gpu");
+    let roomy = Server::from(&mut command);
+    let mut taken = 0;
+    for name in NAMES {
+        if roomy.post("/api/generate", json!({ "model": name })).text().unwrap().contains("no GPU adapter") {
+            return skip_for_want_of_a_gpu();
+        }
+        let plan = listed(&roomy, name)["device"]["placement"][0]["memory"].take();
+        taken += plan.as_object().unwrap().values().filter_map(Value::as_u64).sum::<u64>();
+    }
+    let tight = Server::from(command.env("KEEL_GPU_MEMORY", (taken + 1000).to_string()));
+    NAMES.into_iter().for_each(|name| drop(tight.ok("/api/generate", json!({ "model": name }))));
+    let count = || tight.get_json("/api/ps")["models"].as_array().unwrap().len();
+    assert_eq!(count(), 2);
+    let prompt = std::fs::read_to_string(fixture("long/prompt.txt")).unwrap();
+    let third = &prompt[..prompt.floor_char_boundary(prompt.len() / 3)];
+    tight.ok("/v1/completions", json!({ "model": NAMES[0], "prompt": third, "max_tokens": 1 }));
+    assert_eq!(count(), 1);
+}
+
+#[test]
 fn window_layers_hold_their_window_and_not_the_context() {
     let mut options = LoadOptions::default();
     options.context = Some(32_768);

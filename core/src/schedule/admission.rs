@@ -1,26 +1,45 @@
 //! Which waiting sequences start.
 //!
-//! They start in the order they came, except that a group of them never keeps another from starting, and that one
-//! whose prefix is being computed waits to reuse it.
+//! They start in the order they came, with three exceptions. A group of them never keeps another from starting. One
+//! whose prefix is being computed waits to reuse it. One that waits for pages is passed by those that fit, but only
+//! until the sequences older than it have finished.
 
 use keel_shaders::layout::PAGE_TOKENS;
 
 use super::sequence::{Client, Sequence};
-use super::{Scheduler, Shortage};
+use super::{Obstacle, Scheduler};
+
+/// Each one that is passed is weighed again before every step, so a long queue is not searched to its end.
+const MAX_PASSED: usize = 8;
 
 impl<C: Client> Scheduler<C> {
-    pub(super) fn admit_waiting(&mut self) -> Result<(), Shortage> {
-        while let Some((next, peers)) = self.next_to_admit() {
-            if self.running.len() < self.traits.max_running && self.admit(next)? {
+    pub(super) fn admit_waiting(&mut self) -> Result<(), Obstacle> {
+        let mut passed = Vec::new();
+        while let Some((next, peers)) = self.next_to_admit(&passed) {
+            let arrival = self.waiting[next].arrival;
+            let has_slot = self.running.len() < self.traits.max_running;
+            if has_slot && self.admit(next)? {
                 continue;
             }
             let running = self.running.iter().map(|sequence| self.peers(sequence));
             match running.enumerate().max_by_key(|(_, peers)| *peers) {
                 Some((newest, most)) if most > peers + 1 => self.preempt(newest),
+                _ if has_slot
+                    && passed.len() < MAX_PASSED
+                    && self.running.iter().any(|other| other.arrival < arrival) =>
+                {
+                    passed.push(arrival);
+                }
                 _ => break,
             }
         }
         Ok(())
+    }
+
+    /// What is left of a running prompt, or of a shorter one that waits to reuse it.
+    pub(super) fn least_pending(&self, running: &Sequence<C>) -> usize {
+        let waiting = self.waiting.iter().filter(|sequence| self.awaits(sequence, running));
+        waiting.map(|sequence| sequence.tokens.len() - running.computed).fold(running.pending(), usize::min)
     }
 
     /// How many of its group are running.
@@ -30,31 +49,34 @@ impl<C: Client> Scheduler<C> {
     }
 
     /// The first waiting sequence of those with the fewest peers, and their count.
-    fn next_to_admit(&self) -> Option<(usize, usize)> {
+    fn next_to_admit(&self, passed: &[u64]) -> Option<(usize, usize)> {
+        let is_ready = |sequence: &Sequence<C>| {
+            !passed.contains(&sequence.arrival)
+                && !self.running.iter().any(|other| self.awaits(sequence, other))
+        };
         let ready = || {
-            let ready = self.waiting.iter().enumerate().filter(|(_, sequence)| !self.awaits_prefix(sequence));
+            let ready = self.waiting.iter().enumerate().filter(|(_, sequence)| is_ready(sequence));
             ready.map(|(index, sequence)| (index, self.peers(sequence)))
         };
         ready().find(|(_, peers)| *peers == 0).or_else(|| ready().min_by_key(|(_, peers)| *peers))
     }
 
-    fn awaits_prefix(&self, sequence: &Sequence<C>) -> bool {
-        let shares_next_page = |other: &Sequence<C>| {
-            let end = (other.computed + 1).next_multiple_of(PAGE_TOKENS);
-            other.is_long == self.is_long(sequence.tokens.len())
-                && end < sequence.tokens.len()
-                && other.tokens.starts_with(&sequence.tokens[..end])
-        };
-        sequence.client.reuses_prefixes() && self.running.iter().any(shares_next_page)
+    /// Whether `sequence` could reuse the page that `running` computes next.
+    fn awaits(&self, sequence: &Sequence<C>, running: &Sequence<C>) -> bool {
+        let end = (running.computed + 1).next_multiple_of(PAGE_TOKENS);
+        sequence.client.reuses_prefixes()
+            && running.is_long == self.is_long(sequence.tokens.len())
+            && end < sequence.tokens.len()
+            && running.tokens.starts_with(&sequence.tokens[..end])
     }
 
     /// False if it has to wait for pages. One that could never have them is ended.
-    fn admit(&mut self, index: usize) -> Result<bool, Shortage> {
+    fn admit(&mut self, index: usize) -> Result<bool, Obstacle> {
         let sequence = &self.waiting[index];
         let prefill = self.limits.budget.prefill;
         let length = sequence.tokens.len();
         if length > self.limits.context {
-            return Ok(self.turn_away(index, self.limits.context));
+            return self.turn_away(index, self.limits.context);
         }
         // The last token is always computed, for its logits.
         let reusable = if sequence.client.reuses_prefixes() { length - 1 } else { 0 };
@@ -63,27 +85,32 @@ impl<C: Client> Scheduler<C> {
         for group in self.traits.caches.groups() {
             let promised = (self.running.iter())
                 .map(|other| self.caches.demand_of(group, &other.table, other.tokens.len(), prefill));
-            let needed = promised.sum::<usize>() + self.caches.demand_after(group, &hit, length, prefill);
+            let needed =
+                promised.sum::<usize>() + self.caches.demand_after(group, &hit.prefixes, length, prefill);
             let pool = &self.caches.pools[group];
             if needed > pool.available() {
                 self.ask_for(group, needed - pool.available())?;
                 let room = pool.total() * PAGE_TOKENS;
-                return Ok(self.running.is_empty() && self.turn_away(index, room));
+                return if self.running.is_empty() { self.turn_away(index, room) } else { Ok(false) };
             }
         }
         if let Some(mut sequence) = self.waiting.remove(index) {
             sequence.table = self.caches.resume(is_long, &hit);
-            sequence.computed = hit.len() * PAGE_TOKENS;
+            sequence.computed = hit.prefixes.len() * PAGE_TOKENS;
             sequence.is_long = is_long;
             self.running.push(sequence);
         }
         Ok(true)
     }
 
-    fn turn_away(&mut self, index: usize, room: usize) -> bool {
-        self.waiting
-            .remove(index)
-            .map(|mut sequence| sequence.client.run_out(sequence.tokens.len(), room))
-            .is_some()
+    /// Ends a sequence, unless it is owed its length and no load has yet tried to make room for that.
+    fn turn_away(&mut self, index: usize, room: usize) -> Result<bool, Obstacle> {
+        let Sequence { tokens, owed, placed_for, client, .. } = &mut self.waiting[index];
+        if *placed_for < tokens.len() && tokens.len() <= *owed {
+            return Err(Obstacle::Placement);
+        }
+        client.run_out(tokens.len(), room);
+        self.waiting.remove(index);
+        Ok(true)
     }
 }

@@ -27,6 +27,9 @@ use crate::cache::{CacheGroup, CacheLayout, PerGroup};
 /// A draft that misses has a recurrent state computed again from its snapshot, so only near-certain ones pay.
 const STATE_DRAFT_COST: f32 = 2.5;
 
+/// Memory that was refused is asked for again after this many steps, if no sequence has left before.
+const STEPS_AFTER_REFUSAL: u64 = 32;
+
 /// What is so of a model on any device.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traits {
@@ -49,6 +52,8 @@ pub struct Limits {
     pub budget: StepBudget,
     /// Whether a step may be queued behind one that is still running.
     pub queues_steps: bool,
+    /// Whether some of the model is on a slower device only for the sake of requests that were under way.
+    pub is_stretched: bool,
 }
 
 /// How steps are best made up for a kind of device.
@@ -74,6 +79,13 @@ pub struct Shortage {
     pub most: usize,
 }
 
+/// Why no step can be planned yet.
+pub(crate) enum Obstacle {
+    Pages(Shortage),
+    /// A sequence is owed more context than there is room for where the model is.
+    Placement,
+}
+
 pub(crate) struct Scheduler<C> {
     traits: Traits,
     limits: Limits,
@@ -84,8 +96,10 @@ pub(crate) struct Scheduler<C> {
     in_flight: VecDeque<usize>,
     /// Whether no sequence has come or gone since the waiting ones were last looked at.
     is_settled: bool,
-    /// Whether memory was refused. It is asked for again after a rest.
-    is_cramped: bool,
+    /// The smallest pool that memory has lately been refused for.
+    refused: PerGroup<Option<usize>>,
+    arrivals: u64,
+    steps: u64,
 }
 
 impl<C: Client> Scheduler<C> {
@@ -98,7 +112,9 @@ impl<C: Client> Scheduler<C> {
             caches: Caches::new(traits.caches, PerGroup::default()),
             in_flight: VecDeque::new(),
             is_settled: false,
-            is_cramped: false,
+            refused: PerGroup::default(),
+            arrivals: 0,
+            steps: 0,
         }
     }
 
@@ -106,10 +122,19 @@ impl<C: Client> Scheduler<C> {
         self.waiting.is_empty() && self.running.is_empty() && self.in_flight.is_empty()
     }
 
-    /// Twice the longest sequence, as far as it could have grown.
     pub(crate) fn context_in_use(&self) -> usize {
-        let longest = self.running.iter().chain(&self.waiting).map(|sequence| sequence.tokens.len()).max();
-        self.limits.context.min(2 * longest.unwrap_or(0))
+        self.running.iter().chain(&self.waiting).map(Sequence::context_in_use).max().unwrap_or(0)
+    }
+
+    /// Sequences keep the context that they were accepted with, wherever the model goes next.
+    pub(crate) fn owe_context(&mut self) {
+        for sequence in self.running.iter_mut().chain(&mut self.waiting) {
+            sequence.owed = sequence.owed.max(self.limits.context);
+        }
+    }
+
+    pub(crate) fn is_stretched(&self) -> bool {
+        self.limits.is_stretched
     }
 
     pub(crate) fn outputs_due(&self) -> Option<usize> {
@@ -117,16 +142,18 @@ impl<C: Client> Scheduler<C> {
     }
 
     pub(crate) fn add(&mut self, tokens: Vec<u32>, client: C) {
-        self.is_cramped &= !self.is_idle();
-        self.is_settled = false;
-        self.waiting.push_back(Sequence::new(tokens, client));
+        self.unsettle();
+        self.arrivals += 1;
+        self.waiting.push_back(Sequence::new(tokens, client, self.arrivals));
     }
 
     pub(crate) fn retain(&mut self, mut keep: impl FnMut(&mut C) -> bool) {
         self.waiting.retain_mut(|sequence| keep(&mut sequence.client));
-        for sequence in self.running.extract_if(.., |sequence| !keep(&mut sequence.client)) {
+        for sequence in
+            self.running.extract_if(.., |sequence| !keep(&mut sequence.client)).collect::<Vec<_>>()
+        {
             self.caches.release(sequence.table);
-            self.is_settled = false;
+            self.unsettle();
         }
     }
 
@@ -138,17 +165,22 @@ impl<C: Client> Scheduler<C> {
     }
 
     pub(crate) fn reset(&mut self, limits: Limits) {
-        (self.limits, self.is_cramped) = (limits, false);
+        self.limits = limits;
         self.distrust_cache();
+        self.unsettle();
+        let kept = self.context_in_use();
+        self.waiting.iter_mut().for_each(|sequence| sequence.placed_for = kept);
     }
 
-    pub(crate) fn grow(&mut self, group: CacheGroup, pages: usize) {
-        self.is_cramped = pages <= self.caches.pools[group].total();
+    pub(crate) fn grow(&mut self, Shortage { group, least, .. }: Shortage, pages: usize) {
+        if pages < least {
+            self.refused[group] = Some(least);
+        }
         self.caches.pools[group].grow(pages);
     }
 
     /// The steps to submit before the oldest in flight is waited for.
-    pub(crate) fn plan(&mut self) -> Result<Vec<Batch>, Shortage> {
+    pub(crate) fn plan(&mut self) -> Result<Vec<Batch>, Obstacle> {
         let mut batches = Vec::new();
         if self.in_flight.is_empty() {
             batches.extend(self.plan_step()?);
@@ -162,6 +194,10 @@ impl<C: Client> Scheduler<C> {
     /// Records that the oldest step in flight ran, and hands each prediction to its client.
     pub(crate) fn complete(&mut self, mut predictions: Vec<Prediction>) {
         self.in_flight.pop_front();
+        self.steps += 1;
+        if self.steps.is_multiple_of(STEPS_AFTER_REFUSAL) && self.refused != PerGroup::default() {
+            self.unsettle();
+        }
         let mut index = 0;
         while let Some(sequence) = self.running.get_mut(index) {
             let goes_on = sequence.complete(&mut predictions, self.traits.caches.has_state);
@@ -178,7 +214,7 @@ impl<C: Client> Scheduler<C> {
                 self.preempt(index);
             } else if !goes_on {
                 self.caches.release(self.running.remove(index).table);
-                self.is_settled = false;
+                self.unsettle();
             } else if was_long != self.is_long(length) || length > self.limits.context {
                 self.preempt(index);
             } else {
@@ -189,7 +225,7 @@ impl<C: Client> Scheduler<C> {
     }
 
     /// A token for each decoding sequence, and a chunk of prompts. A sequence that is alone may add a draft.
-    fn plan_step(&mut self) -> Result<Option<Batch>, Shortage> {
+    fn plan_step(&mut self) -> Result<Option<Batch>, Obstacle> {
         self.admit_waiting()?;
         let counts = loop {
             let counts = self.divide();
@@ -271,7 +307,7 @@ impl<C: Client> Scheduler<C> {
             counts[oldest] = pending(oldest).min(left / 4);
             left -= counts[oldest];
         }
-        prompts.sort_by_key(|&index| pending(index));
+        prompts.sort_by_cached_key(|&index| self.least_pending(&self.running[index]));
         for index in prompts {
             let more = (pending(index) - counts[index]).min(left);
             counts[index] += more;
@@ -298,13 +334,13 @@ impl<C: Client> Scheduler<C> {
     }
 
     /// An error, unless the pool cannot grow by that much.
-    fn ask_for(&self, group: CacheGroup, lacking: usize) -> Result<(), Shortage> {
+    fn ask_for(&self, group: CacheGroup, lacking: usize) -> Result<(), Obstacle> {
         let least = self.caches.pools[group].total() + lacking;
         let max = self.limits.max_pages[group];
-        if least > max || self.is_cramped {
+        if least > max || self.refused[group].is_some_and(|refused| least >= refused) {
             return Ok(());
         }
-        Err(Shortage { group, least, most: max.min(least + least / 4) })
+        Err(Obstacle::Pages(Shortage { group, least, most: max.min(least + least / 4) }))
     }
 
     fn preempt(&mut self, index: usize) {
@@ -312,6 +348,12 @@ impl<C: Client> Scheduler<C> {
         self.caches.release(std::mem::replace(&mut sequence.table, Table::new(false)));
         sequence.in_flight.clear();
         self.waiting.push_front(sequence);
+        self.unsettle();
+    }
+
+    /// Has the waiting sequences looked at again, and memory asked for again.
+    fn unsettle(&mut self) {
         self.is_settled = false;
+        self.refused = PerGroup::default();
     }
 }

@@ -4,22 +4,28 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::prefixes::Prefix;
 
-/// Added to the key of a free page that ends a prefix, so that it outlasts every empty one.
-const WORTH_KEEPING: u64 = 1 << 63;
+/// How likely a free page is to be reused. Those of least worth are taken for something else first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Worth {
+    #[default]
+    Little,
+    Some,
+    Much,
+}
 
 #[derive(Clone, Default)]
 struct Page {
     holders: usize,
     ends: Option<Prefix>,
     /// Its key in [`Pool::free`], while nobody holds it.
-    freed_at: u64,
+    freed_at: (Worth, u64),
 }
 
 #[derive(Default)]
 pub(super) struct Pool {
     pages: Vec<Page>,
-    /// In the order in which to reuse them: empty pages, then the longest unused.
-    free: BTreeMap<u64, u32>,
+    /// In the order in which to reuse them: by worth, and then the longest unused.
+    free: BTreeMap<(Worth, u64), u32>,
     known: HashMap<Prefix, u32>,
     clock: u64,
 }
@@ -81,16 +87,15 @@ impl Pool {
     }
 
     pub(super) fn release(&mut self, index: u32) {
-        self.release_as(index, true);
+        self.release_as(index, Worth::Much);
     }
 
-    /// One that is not `worth_keeping` can still be reused, but is the first to be taken for something else.
-    pub(super) fn release_as(&mut self, index: u32, worth_keeping: bool) {
+    pub(super) fn release_as(&mut self, index: u32, worth: Worth) {
         let page = &mut self.pages[index as usize];
         page.holders -= 1;
         if page.holders == 0 {
             self.clock += 1;
-            page.freed_at = self.clock + if worth_keeping && page.ends.is_some() { WORTH_KEEPING } else { 0 };
+            page.freed_at = (if page.ends.is_some() { worth } else { Worth::Little }, self.clock);
             self.free.insert(page.freed_at, index);
         }
     }

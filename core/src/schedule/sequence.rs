@@ -30,6 +30,11 @@ pub trait Client {
         None
     }
 
+    /// The context that it must have, even if the model has to be placed again for that.
+    fn assured_context(&self) -> usize {
+        0
+    }
+
     /// Where the second of a pair of texts starts.
     fn second_segment(&self) -> Option<usize> {
         None
@@ -45,6 +50,12 @@ pub(super) struct Sequence<C> {
     pub client: C,
     pub tokens: Vec<u32>,
     pub prompt_tokens: usize,
+    /// Counts up from the first sequence.
+    pub arrival: u64,
+    /// The context that it was assured of, or had before the model was last loaded.
+    pub owed: usize,
+    /// The context that the latest load was asked to keep for it.
+    pub placed_for: usize,
     /// How many of the tokens are in the caches, by steps that have been verified.
     pub computed: usize,
     pub table: Table,
@@ -69,8 +80,11 @@ pub(super) struct Scheduled {
 }
 
 impl<C: Client> Sequence<C> {
-    pub(super) fn new(tokens: Vec<u32>, client: C) -> Self {
+    pub(super) fn new(tokens: Vec<u32>, client: C, arrival: u64) -> Self {
         Self {
+            owed: client.assured_context(),
+            placed_for: 0,
+            arrival,
             client,
             prompt_tokens: tokens.len(),
             tokens,
@@ -85,6 +99,11 @@ impl<C: Client> Sequence<C> {
 
     pub(super) fn pending(&self) -> usize {
         self.tokens.len() - self.computed
+    }
+
+    /// Its length and a quarter more, as far as it is owed that.
+    pub(super) fn context_in_use(&self) -> usize {
+        self.owed.min((self.tokens.len() + self.tokens.len() / 4).next_multiple_of(PAGE_TOKENS))
     }
 
     /// Adds a run that starts at `start`, with a prediction after each of its last `outputs` tokens.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use keel_shaders::layout::PAGE_TOKENS;
 
-use super::pages::Pool;
+use super::pages::{Pool, Worth};
 use super::prefixes::{Prefix, Prefixes};
 use crate::cache::{CacheGroup, CacheLayout, PerGroup};
 
@@ -16,11 +16,41 @@ pub(super) struct Table {
     /// How many of its pages are full and verified, and the prefix that they make.
     published: usize,
     pub prefix: Prefix,
+    /// The page that it resumed at, and the one at which it left every earlier sequence.
+    branches: [usize; 2],
+}
+
+/// What the caches know of a sequence's start.
+pub(super) struct Hit {
+    /// The prefix after each page, as far as the last from which every group can go on.
+    pub prefixes: Vec<Prefix>,
+    /// How many pages an earlier sequence also had. A window or a snapshot there may be gone.
+    shared: usize,
 }
 
 impl Table {
     pub(super) fn new(is_long: bool) -> Self {
-        Self { rows: Vec::new(), held: PerGroup::default(), published: 0, prefix: Prefix::root(is_long) }
+        Self {
+            rows: Vec::new(),
+            held: PerGroup::default(),
+            published: 0,
+            prefix: Prefix::root(is_long),
+            branches: [0; 2],
+        }
+    }
+
+    /// Of a window's page or a snapshot that the sequence has gone past.
+    ///
+    /// The next request most likely leaves this one near the end of its prompt, where a template drops the thinking, or
+    /// where this one left another, as after a system prompt.
+    fn worth_of(&self, page: usize, prompt_tokens: usize, first_needed: impl Fn(usize) -> usize) -> Worth {
+        let prompt = prompt_tokens / PAGE_TOKENS;
+        let mut ends = self.branches.into_iter().chain([prompt.saturating_sub(1), prompt]);
+        match () {
+            () if ends.any(|end| (first_needed(end)..end).contains(&page)) => Worth::Much,
+            () if page < prompt => Worth::Some,
+            () => Worth::Little,
+        }
     }
 }
 
@@ -37,8 +67,7 @@ impl Caches {
         caches
     }
 
-    /// The prefix after each page of `tokens`, as far as the last from which every group can go on.
-    pub(super) fn longest_hit(&self, is_long: bool, tokens: &[u32]) -> Vec<Prefix> {
+    pub(super) fn longest_hit(&self, is_long: bool, tokens: &[u32]) -> Hit {
         let mut hit = Vec::new();
         let mut usable = 0;
         // For each group, the page after the last that it lacks.
@@ -58,8 +87,9 @@ impl Caches {
                 usable = hit.len();
             }
         }
+        let shared = hit.len();
         hit.truncate(usable);
-        hit
+        Hit { prefixes: hit, shared }
     }
 
     /// How many free pages a sequence of `length` tokens takes at most, if it starts from a hit.
@@ -84,8 +114,8 @@ impl Caches {
         (length.div_ceil(PAGE_TOKENS) - first).min(self.layout.span(group, prefill))
     }
 
-    pub(super) fn resume(&mut self, is_long: bool, hit: &[Prefix]) -> Table {
-        let mut table = Table::new(is_long);
+    pub(super) fn resume(&mut self, is_long: bool, Hit { prefixes: hit, shared }: &Hit) -> Table {
+        let mut table = Table { branches: [hit.len(), *shared], ..Table::new(is_long) };
         table.rows.resize(hit.len(), PerGroup::default());
         table.published = hit.len();
         table.prefix = hit.last().copied().unwrap_or(table.prefix);
@@ -112,9 +142,6 @@ impl Caches {
     }
 
     /// Offers the pages that `verified` tokens fill for reuse, and lets go of those that no later token reads.
-    ///
-    /// A chat's next turn often leaves this one at the end of its prompt, where a template drops the thinking. So what
-    /// a long answer lets go of must not push out the window or the snapshot there.
     pub(super) fn commit(&mut self, table: &mut Table, verified: &[u32], prompt_tokens: usize) {
         for tokens in &verified.as_chunks().0[table.published..] {
             table.prefix = self.prefixes.extend(table.prefix, tokens);
@@ -123,7 +150,9 @@ impl Caches {
             for group in self.layout.groups() {
                 self.pools[group].publish(row[group], table.prefix);
                 for page in table.held[group].start..self.layout.first_needed(group, table.published) {
-                    self.pools[group].release_as(table.rows[page][group], page < prompt_tokens / PAGE_TOKENS);
+                    let worth =
+                        table.worth_of(page, prompt_tokens, |end| self.layout.first_needed(group, end));
+                    self.pools[group].release_as(table.rows[page][group], worth);
                     table.held[group].start += 1;
                 }
             }

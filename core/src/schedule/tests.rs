@@ -53,6 +53,9 @@ struct Rig {
     noise: usize,
     /// The most pages that memory has room for.
     memory: usize,
+    now: Duration,
+    /// The context that each load was asked to keep. It has room for that, whatever `memory` is.
+    loads: Vec<usize>,
     submitted: Vec<Batch>,
     outcomes: Rc<RefCell<Vec<Result<usize, usize>>>>,
 }
@@ -62,6 +65,7 @@ struct Checker {
     left: usize,
     group: Option<u64>,
     speculates: bool,
+    assured: usize,
     outcomes: Rc<RefCell<Vec<Result<usize, usize>>>>,
 }
 
@@ -102,6 +106,10 @@ impl Client for Checker {
         (self.left > ahead + 1).then_some(Draw::GREEDY)
     }
 
+    fn assured_context(&self) -> usize {
+        self.assured
+    }
+
     fn group(&self) -> Option<u64> {
         self.group
     }
@@ -117,7 +125,7 @@ impl Rig {
         };
         let budget = StepBudget { prefill, draft_cost: 0.3 };
         let limits =
-            Limits { context, pages: pages(first), max_pages: pages(most), budget, queues_steps: false };
+            Limits { context, pages: pages(first), max_pages: pages(most), budget, ..Limits::default() };
         Self {
             core: Core::new(traits),
             traits,
@@ -128,6 +136,8 @@ impl Rig {
             mishaps: None,
             noise: 8,
             memory: usize::MAX,
+            now: Duration::ZERO,
+            loads: Vec::new(),
             submitted: Vec::new(),
             outcomes: Rc::default(),
         }
@@ -144,6 +154,7 @@ impl Rig {
             left,
             group: None,
             speculates: true,
+            assured: 0,
             outcomes: Rc::clone(&self.outcomes),
         }
     }
@@ -204,21 +215,25 @@ impl Rig {
     /// Goes on until one step has been waited for. False if there was none.
     fn step(&mut self) -> bool {
         loop {
-            match self.core.next(Duration::ZERO) {
+            match self.core.next(self.now) {
                 Action::Discover => self.core.discovered(vec![Toy], Vec::new()),
                 Action::Load { .. } => {
                     (self.cache, self.queued) = Default::default();
-                    CacheGroup::ALL
-                        .into_iter()
-                        .for_each(|group| self.resize(group, self.limits.pages[group]));
-                    self.core.loaded(self.limits);
+                    let (mut limits, kept) = (self.limits, self.core.context_in_use());
+                    limits.is_stretched = kept.div_ceil(PAGE_TOKENS) > self.memory;
+                    if limits.is_stretched {
+                        limits.pages[CacheGroup::Full] = kept.div_ceil(PAGE_TOKENS);
+                    }
+                    CacheGroup::ALL.into_iter().for_each(|group| self.resize(group, limits.pages[group]));
+                    self.loads.push(kept);
+                    self.core.loaded(limits);
                 }
-                Action::Grow(Shortage { group, least, most }) => {
+                Action::Grow(shortage @ Shortage { group, least, most }) => {
                     assert!(least <= most && most <= self.limits.max_pages[group] && self.queued.is_empty());
                     if least <= self.memory {
                         self.resize(group, most.min(self.memory));
                     }
-                    self.core.grown(group, self.pages(group));
+                    self.core.grown(shortage, self.pages(group));
                 }
                 Action::Step(batches) => {
                     self.submitted.extend(batches.clone());
@@ -415,5 +430,73 @@ fn a_long_answer_leaves_the_end_of_its_prompt_for_the_next_turn() {
         rig.finish();
         rig.ask([vec![1; 645], vec![4; 15]].concat(), 1);
         assert_eq!(rig.finish(), [20], "{layout:?}");
+    }
+}
+
+#[test]
+fn a_short_prompt_passes_one_that_waits_for_pages_but_not_for_ever() {
+    let mut rig = Rig::new(FULL, [64, 64], 128, 4);
+    rig.ask(vec![1; 2000], 100);
+    rig.ask(vec![2; 4050], 1);
+    rig.step();
+    rig.ask(vec![3; 20], 1);
+    rig.step();
+    assert_eq!(rig.outcomes.take(), [Ok(20)]);
+    for _ in 0..100 {
+        rig.ask(vec![3; 20], 10);
+        assert!((0..4).all(|_| rig.step()));
+    }
+    assert!(rig.outcomes.take().contains(&Ok(4050)));
+}
+
+#[test]
+fn a_short_prompt_is_not_held_up_by_the_long_one_whose_start_it_shares() {
+    let mut rig = Rig::new(FULL, [200, 200], 128, 4);
+    [vec![1; 3000], vec![2; 4000], vec![2; 80]].into_iter().for_each(|prompt| rig.ask(prompt, 1));
+    assert!(rig.step() && rig.step());
+    assert_eq!(rig.outcomes.take(), [Ok(80)]);
+}
+
+#[test]
+fn memory_that_was_refused_is_asked_for_again() {
+    let mut rig = Rig::new(FULL, [8, 100], 128, 4);
+    rig.memory = 8;
+    rig.core.add(vec![1; 100], Checker { speculates: false, ..rig.checker(900) });
+    rig.ask(vec![2; 2000], 1);
+    rig.step();
+    rig.memory = 100;
+    rig.finish();
+    assert_eq!(rig.outcomes.take(), [Ok(2000), Ok(999)]);
+}
+
+#[test]
+fn an_assured_context_has_the_model_placed_again_as_far_and_as_long_as_it_needs() {
+    let mut rig = Rig::new(FULL, [8, 100], 128, 4);
+    rig.finish();
+    rig.memory = 8;
+    rig.core.add(vec![1; 1000], Checker { assured: 5000, ..rig.checker(400) });
+    rig.finish();
+    assert_eq!((rig.outcomes.take(), &rig.loads[..]), (vec![Ok(1399)], &[0, 1280, 1664][..]));
+    for (seconds, loads) in [(1, 3), (100, 4), (1000, 4)] {
+        rig.now = Duration::from_secs(seconds);
+        rig.ask(vec![2; 20], 1);
+        rig.finish();
+        assert_eq!(rig.loads.len(), loads);
+    }
+}
+
+#[test]
+fn a_long_prompt_leaves_other_chats_and_a_shared_system_prompt_in_the_cache() {
+    for layout in [WINDOWED, HYBRID] {
+        let mut rig = Rig::new(layout, [400, 400], 64, 4);
+        layout.groups().skip(1).for_each(|group| rig.limits.pages[group] = 24);
+        let mut computed = |parts: &[(u32, usize)]| {
+            rig.ask(parts.iter().flat_map(|&(token, count)| vec![token; count]).collect(), 1);
+            rig.finish().iter().sum::<usize>()
+        };
+        assert_eq!([computed(&[(1, 650)]), computed(&[(2, 640), (3, 4000)])], [650, 4640]);
+        assert_eq!(computed(&[(1, 700)]), 60, "{layout:?}");
+        computed(&[(2, 640), (4, 4000)]);
+        assert_eq!(computed(&[(2, 640), (0, 10)]), 10, "{layout:?}");
     }
 }

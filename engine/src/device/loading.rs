@@ -66,6 +66,7 @@ impl Loading<'_> {
         let capacity = Capacity { context: largest.context, ..capacity_for(least) };
         let resident = Resident::new(shards, capacity, self.policy);
 
+        let is_stretched = least > job.min_context && !notes.is_empty();
         fallbacks.extend(notes);
         fallbacks.extend(
             (self.policy.fusion == Fusion::Off).then(|| "fusion is turned off by KEEL_DISABLE".into()),
@@ -97,6 +98,7 @@ impl Loading<'_> {
             max_pages: largest.pages,
             budget: job.budget(budget),
             queues_steps,
+            is_stretched,
         };
         Ok((status, resident, limits))
     }
@@ -114,6 +116,7 @@ impl Loading<'_> {
             let room = ByteSize(first.bytes(rooms.host));
             let needed = demand.whole();
             let outcome = match (*device == first.device, first.pins()) {
+                (true, _) if holding.cpu_experts > 0 => "; some experts go to the CPU",
                 (true, _) => "",
                 (false, true) => {
                     "; it gets no layers, since it shares the memory that the CPU needs for the rest"

@@ -50,6 +50,9 @@ pub struct DeviceOptions {
     pub shared: Option<SharedDevice>,
 }
 
+/// Unloads another model from one of the devices with these labels. False if there is none that can go.
+pub(crate) type Evict = Arc<dyn Fn(&[String]) -> bool + Send + Sync>;
+
 /// [`DeviceOptions`], checked and complete.
 #[derive(Clone)]
 pub(crate) struct Policy {
@@ -61,6 +64,7 @@ pub(crate) struct Policy {
     pub(super) timeout: Duration,
     pub(super) memory: Option<MemoryLimit>,
     pub(super) ledger: Ledger,
+    pub(crate) evict: Evict,
     pub(super) host: Arc<dyn Fn() -> Host + Send + Sync>,
     pub(super) cache: Option<PathBuf>,
     pub(super) launcher: Launcher,
@@ -99,6 +103,7 @@ impl Policy {
                 None => memory_variable()?.map(MemoryLimit::Process),
             },
             ledger: Ledger::of_this_process(),
+            evict: Arc::new(|_| false),
             host: Arc::new(Host::now),
             cache: options.cache.clone().or_else(|| Some(home()?.join("cache"))),
             launcher: match (options.worker.clone(), options.shared.clone()) {

@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use keel_core::{Action, Batch, Client, Core, Exhaustion, Fault, Incident, Limits, Prediction, Shortage};
+use keel_core::{
+    Action, Batch, Candidate, Client, Core, Exhaustion, Fault, Incident, Limits, Prediction, Shortage,
+};
 use keel_shaders::Capabilities;
 
 use super::job::Job;
@@ -114,6 +116,9 @@ impl<C: Client> Runner<C> {
     }
 
     fn load(&mut self) -> Result<(), Fault> {
+        if self.resident.is_some() {
+            self.dismiss();
+        }
         let Self { core, job, policy, link, in_use, .. } = self;
         let recovery = core.recovery();
         let loading = Loading { job, policy, ladder: &recovery.ladder, link, in_use };
@@ -127,7 +132,14 @@ impl<C: Client> Runner<C> {
 
     fn grow(&mut self, shortage: Shortage) -> Result<(), Fault> {
         let mut resident = self.resident.take().ok_or_else(Fault::misunderstood)?;
-        if let Some(pages) = resident.affordable(shortage, &mut self.link, &self.policy)? {
+        let devices: Vec<String> = resident.shards.iter().map(|shard| shard.device.label()).collect();
+        let affordable = loop {
+            let pages = resident.affordable(shortage, &mut self.link, &self.policy)?;
+            if pages.is_some() || !(self.policy.evict)(&devices) {
+                break pages;
+            }
+        };
+        if let Some(pages) = affordable {
             resident = resident.grown(pages, &self.policy);
             let Reply::Allocated(allocated) = self.link.call(Call::Grow(pages))? else {
                 return Err(Fault::misunderstood());
@@ -139,7 +151,7 @@ impl<C: Client> Runner<C> {
                 placement.allocated = bytes;
             }
         }
-        self.core.grown(shortage.group, resident.capacity.pages[shortage.group]);
+        self.core.grown(shortage, resident.capacity.pages[shortage.group]);
         self.resident = Some(resident);
         Ok(())
     }

@@ -21,7 +21,7 @@ const MAX_CONTEXTS: usize = 10;
 #[derive(Clone, Copy)]
 pub(crate) struct Extent {
     pub context: usize,
-    /// The context that bounds an answer with no limit of its own. It does not grow with the memory at hand.
+    /// The context that it has whatever memory is at hand. That also bounds an answer with no limit of its own.
     pub assured: usize,
 }
 
@@ -63,6 +63,7 @@ pub(crate) struct Answer {
     /// The length of `tokens` at which to stop.
     longest: usize,
     context: usize,
+    assured: usize,
     cuts: Cuts,
     shifted: Option<Vec<u32>>,
     logprobs: Option<usize>,
@@ -101,6 +102,7 @@ impl Answer {
             longest: tokens.len() + wanted,
             tokens,
             context,
+            assured,
             cuts,
             shifted: None,
             logprobs: request.logprobs,
@@ -232,6 +234,10 @@ impl Client for Answer {
 
     fn run_out(&mut self, tokens: usize, room: usize) {
         self.fail(Error::OutOfMemory { tokens, room });
+    }
+
+    fn assured_context(&self) -> usize {
+        self.assured
     }
 
     fn group(&self) -> Option<u64> {

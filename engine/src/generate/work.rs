@@ -54,6 +54,10 @@ impl Client for Work {
         if let Self::Answer(answer) = self { answer.group() } else { None }
     }
 
+    fn assured_context(&self) -> usize {
+        if let Self::Answer(answer) = self { answer.assured_context() } else { 0 }
+    }
+
     fn second_segment(&self) -> Option<usize> {
         if let Self::Vector { second, .. } = self { *second } else { None }
     }

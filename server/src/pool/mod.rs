@@ -6,7 +6,7 @@ mod state;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use keel_engine::{Error, LoadOptions, Model};
+use keel_engine::{Error, LoadOptions, Model, tools};
 pub use keep_alive::KeepAlive;
 pub use state::Loaded;
 use state::{State, Turn, Waiter};
@@ -125,8 +125,7 @@ impl Pool {
 
     /// The model of this entry, if it is loaded.
     pub fn peek(&self, entry: &Entry) -> Option<Model> {
-        let is_it =
-            |loaded: &&Loaded| keel_engine::tools::are_same_files(&loaded.entry.source, &entry.source);
+        let is_it = |loaded: &&Loaded| tools::are_same_files(&loaded.entry.source, &entry.source);
         self.state().loaded.iter().find(is_it).map(|loaded| loaded.model.clone())
     }
 
@@ -159,7 +158,11 @@ impl Pool {
             log::info!("loading {}", waiter.entry.name);
             let source = waiter.entry.source.clone();
             let options = waiter.for_loading();
-            let model = spawn_blocking(move || Model::load_with(source, &options))
+            let pool = Arc::downgrade(&self);
+            let id = waiter.id;
+            let evict =
+                move |devices: &[String]| pool.upgrade().is_some_and(|pool| pool.evict_for(id, devices));
+            let model = spawn_blocking(move || tools::load_among_others(source, &options, evict))
                 .await
                 .unwrap_or(Err(Error::Stopped));
             // It may have lacked only the memory that another model holds.
@@ -196,7 +199,7 @@ impl Pool {
 
     /// Unloads idle models from the GPUs for as long as the requested one would otherwise land on something slower.
     async fn make_room(&self, waiter: &Waiter) {
-        while self.state().idlest_on(|_| true).is_some() {
+        while self.state().idlest_on(|part| part.is_gpu).is_some() {
             let source = waiter.entry.source.clone();
             let options = waiter.for_loading();
             // A model that cannot be planned cannot be loaded either, and that says why.
@@ -205,11 +208,20 @@ impl Pool {
                 return;
             };
             let idle = self.change(|state| {
-                state.idlest_on(|adapter| crowded.contains(adapter)).map(|at| state.loaded.remove(at))
+                state.idlest_on(|part| crowded.contains(&part.device)).map(|at| state.loaded.remove(at))
             });
             let Some(idle) = idle else { return };
             free(vec![idle]).await;
         }
+    }
+
+    /// Unloads an idle model so that the KV cache of model `id` can grow. It blocks until the memory is free.
+    fn evict_for(&self, id: u64, devices: &[String]) -> bool {
+        let idle = self.change(|state| {
+            let idlest = state.idlest_on(|part| devices.contains(&part.device));
+            idlest.filter(|&at| state.loaded[at].id != id).map(|at| state.loaded.remove(at))
+        });
+        idle.inspect(|idle| log::info!("unloading {}", idle.entry.name)).is_some()
     }
 
     async fn unload_idle(&self, is_due: impl Fn(&Loaded) -> bool) {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Instant, SystemTime};
 
-use keel_engine::{LoadOptions, Model};
+use keel_engine::{LoadOptions, Model, Placement};
 
 use super::KeepAlive;
 use crate::store::Entry;
@@ -109,11 +109,9 @@ impl State {
         self.idlest_of(|_| true)
     }
 
-    /// The same, among those with a part on an adapter that `is_meant`.
-    pub(super) fn idlest_on(&self, is_meant: impl Fn(&String) -> bool) -> Option<usize> {
-        self.idlest_of(|loaded| {
-            loaded.model.device().placement.iter().any(|part| part.is_gpu && is_meant(&part.device))
-        })
+    /// The same, among those with a part that `is_meant`.
+    pub(super) fn idlest_on(&self, is_meant: impl Fn(&Placement) -> bool) -> Option<usize> {
+        self.idlest_of(|loaded| loaded.model.device().placement.iter().any(&is_meant))
     }
 
     fn idlest_of(&self, is_meant: impl Fn(&Loaded) -> bool) -> Option<usize> {

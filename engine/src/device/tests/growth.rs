@@ -78,6 +78,18 @@ fn a_cache_does_not_grow_into_memory_that_another_model_has_taken() {
 }
 
 #[test]
+fn a_context_that_was_asked_for_moves_layers_if_another_model_has_taken_its_room() {
+    let mut rig = Rig::new();
+    rig.adapters.truncate(1);
+    let each = total(&load(&rig, "llama.gguf", "gpu"));
+    rig.limit = Some(MemoryLimit::Process(2 * each + 1000));
+    let [model, _other] = [(); 2].map(|()| load(&rig, "llama.gguf", "auto"));
+    let expected = answer(&rig.load("cpu").unwrap(), 200).unwrap();
+    assert_eq!(answer(&model.with_context(Some(400)), 200).unwrap(), expected);
+    assert_eq!((model.device().placement.last().unwrap().is_gpu, model.device().faults), (false, 0));
+}
+
+#[test]
 fn a_fault_while_the_cache_grows_costs_no_token() {
     let rig = Rig::new();
     let expected = answer(&rig.load("cpu").unwrap(), 100).unwrap();
