@@ -1,10 +1,13 @@
 //! Tests of the library, the program and the server, as their users meet them.
 
+#[cfg(target_os = "linux")]
+mod abuse;
 mod answers;
 mod anthropic;
 mod bad_files;
 mod command_line;
 mod context;
+mod damage;
 mod download;
 mod exactness;
 #[cfg(target_os = "linux")]
@@ -30,4 +33,5 @@ mod store;
 #[cfg(target_os = "linux")]
 mod supervision;
 mod support;
+mod user_text;
 mod vectors;
