@@ -16,6 +16,8 @@ pub struct Batch {
     pub outputs: Vec<Output>,
     /// The tokens whose ids the step before this one draws.
     pub follows: Vec<Follow>,
+    /// Whether a prompt starts or ends in it. Each kernel is then audited when it next runs.
+    pub needs_audit: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -146,9 +148,10 @@ impl Batch {
                 outputs: outputs
                     .map(|&output| Output { token: output.token - range.start as u32, ..output })
                     .collect(),
-                tokens: self.tokens[range].to_vec(),
+                tokens: self.tokens[range.clone()].to_vec(),
                 pages: self.pages.clone(),
                 follows: Vec::new(),
+                needs_audit: self.needs_audit && range.start == 0,
             }
         })
     }

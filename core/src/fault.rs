@@ -28,6 +28,8 @@ pub enum FaultKind {
     Timeout,
     /// The device reported success, but the proof that it did the work is missing.
     Unproven,
+    /// The audit found a number that differs from the CPU's.
+    Wrong,
     /// The process or thread that drove the device died.
     Crash,
     /// An activation is beyond the range of f16.

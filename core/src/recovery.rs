@@ -106,8 +106,10 @@ impl<Device: Candidate> Recovery<Device> {
             causes.push(cause.clone());
         }
         self.record_setback(now);
-        let belies_probes =
-            matches!((fault.kind, &next), (FaultKind::Rejected, _) | (FaultKind::Unproven, Move::Drop(_)));
+        let belies_probes = matches!(
+            (fault.kind, &next),
+            (FaultKind::Rejected | FaultKind::Wrong, _) | (FaultKind::Unproven, Move::Drop(_))
+        );
         Incident { culprit, cause, is_retried: next == Move::Retry, belies_probes }
     }
 

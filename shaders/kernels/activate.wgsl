@@ -1,5 +1,5 @@
 // An activation function. If gated, its result multiplies the second half of the input.
-#import step
+#import main
 #import activation
 
 struct Activate {
@@ -15,9 +15,9 @@ struct Activate {
 @group(0) @binding(3) var<storage, read> input: array<f32>; // [vectors][gate, up]
 @group(0) @binding(4) var<storage, read_write> output: array<f32>; // [vectors][width]
 
-@compute @workgroup_size(TILE_WIDTH)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+const LANES = TILE_WIDTH;
+
+fn run(group: vec3<u32>, lane: u32) {
     let i = group.x * TILE_WIDTH + lane;
     if i < activate.width {
         let at = group.y * activate.input_stride + i;

@@ -4,6 +4,7 @@
 //
 // For the scores, a lane takes KEYS keys at a time. For the weighted sum, it takes one octet of
 // every SLICES-th value; the slices are added up at the end.
+#import main
 #import attend
 
 @group(0) @binding(7) var<storage, read_write> partials: array<f32>;
@@ -70,9 +71,7 @@ fn weigh(token: u32, first_head: u32, first: u32, count: u32, lane: u32) {
     workgroupBarrier();
 }
 
-@compute @workgroup_size(LANES)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+fn run(group: vec3<u32>, lane: u32) {
     let token = step.words[step.singles_at + group.y];
     let seen = visible_range(token);
     if group.z >= span_count(seen) {

@@ -1,5 +1,5 @@
 // Adds a buffer's words to the report's checksum, each weighted by its place, to prove an upload.
-#import step
+#import main
 
 @group(0) @binding(3) var<storage, read> data: array<vec4<u32>>;
 
@@ -8,9 +8,7 @@
 const TEAM = 8u;
 const STRETCH = TILE_WIDTH / LANES * TEAM;
 
-@compute @workgroup_size(LANES)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+fn run(group: vec3<u32>, lane: u32) {
     let start = group.x * TILE_WIDTH + lane / TEAM * STRETCH;
     let end = min(start + STRETCH, arrayLength(&data));
     var sums = vec4(0u);

@@ -1,14 +1,14 @@
 // Sums the results of each token's experts, each by its weight.
-#import step
+#import main
 #import routing
 
 @group(0) @binding(3) var<storage, read> results: array<vec4<f32>>; // [routes][stride / 4]
 @group(0) @binding(4) var<storage, read> routes: array<f32>; // [tokens][routes_stride]
 @group(0) @binding(5) var<storage, read_write> output: array<vec4<f32>>; // [tokens][stride / 4]
 
-@compute @workgroup_size(TILE_WIDTH)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+const LANES = TILE_WIDTH;
+
+fn run(group: vec3<u32>, lane: u32) {
     let i = group.x * TILE_WIDTH + lane;
     let quads = routing.stride / 4u;
     if i < quads {

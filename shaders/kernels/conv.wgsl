@@ -1,6 +1,6 @@
 // A causal convolution of each channel along its sequence. A lane takes one channel through a whole
 // run of tokens, so no other lane touches its state. A page keeps the state after its last token.
-#import step
+#import main
 
 struct Conv {
     width: u32,
@@ -20,9 +20,9 @@ fn state_at(token: u32, position: u32, channel: u32) -> u32 {
     return page_in(conv.cache_group, token, position) * conv.width + channel;
 }
 
-@compute @workgroup_size(TILE_WIDTH)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+const LANES = TILE_WIDTH;
+
+fn run(group: vec3<u32>, lane: u32) {
     let channel = group.x * TILE_WIDTH + lane;
     let first = group.y;
     // The tokens of a run share a page table.

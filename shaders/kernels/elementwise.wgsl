@@ -1,5 +1,5 @@
 // Copies, adds or multiplies `width` values of each vector. A lane takes one value.
-#import step
+#import main
 
 struct Elementwise {
     width: u32,
@@ -18,9 +18,9 @@ struct Elementwise {
 @group(0) @binding(4) var<storage, read> right: array<f32>;
 @group(0) @binding(5) var<storage, read_write> output: array<f32>;
 
-@compute @workgroup_size(TILE_WIDTH)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+const LANES = TILE_WIDTH;
+
+fn run(group: vec3<u32>, lane: u32) {
     let i = group.x * TILE_WIDTH + lane;
     if i < shape.width {
         var result = left[group.y * shape.left_stride + shape.left_start + i];

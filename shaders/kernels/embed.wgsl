@@ -1,12 +1,12 @@
 // Looks up a row of a table for each token. A lane decodes one group.
-#import step
+#import main
 #import weights
 
 @group(0) @binding(5) var<storage, read_write> output: array<vec4<f32>>; // [tokens][groups * 8]
 
-@compute @workgroup_size(TILE_WIDTH)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+const LANES = TILE_WIDTH;
+
+fn run(group: vec3<u32>, lane: u32) {
     let index = group.x * TILE_WIDTH + lane;
     // Wraps to a large number when the row lies in an earlier slab.
     let row = token_word(group.y, slab.lookup) - slab.first_row;

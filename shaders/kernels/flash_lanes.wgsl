@@ -1,10 +1,11 @@
 // Attention for prefill, with an online softmax. A lane takes one head of one token, and all lanes
 // read the same key and value. With no barrier, this suits adapters that run on a CPU.
+#import main
 #import attend
 
-@compute @workgroup_size(FLASH_TOKENS)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+const LANES = FLASH_TOKENS;
+
+fn run(group: vec3<u32>, lane: u32) {
     let tile = flash_tile(group.y);
     let token = tile.x + min(lane, tile.y - 1u);
     let seen = visible_range(token);

@@ -3,6 +3,7 @@
 //
 // Lanes form bands of COLUMNS, and a band takes four tokens. For the scores, a lane takes every
 // COLUMNS-th key. For the weighted sum, it takes every COLUMNS-th octet of each value.
+#import main
 #import attend
 
 const COLUMNS = 16u;
@@ -12,9 +13,9 @@ const_assert PAGE_TOKENS == 4u * COLUMNS;
 var<workgroup> peaks: array<atomic<u32>, FLASH_TOKENS>;
 var<workgroup> weights: array<vec4<f32>, PAGE_TOKENS * BANDS>; // [keys][bands]
 
-@compute @workgroup_size(COLUMNS * BANDS)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+const LANES = COLUMNS * BANDS;
+
+fn run(group: vec3<u32>, lane: u32) {
     let tile = flash_tile(group.y);
     let column = lane % COLUMNS;
     let band = lane / COLUMNS;

@@ -1,6 +1,6 @@
 // Lists the routes of each expert, so that a product reads an expert's weights once for them all.
 // One workgroup does it, a lane taking an expert.
-#import step
+#import main
 #import routing
 
 @group(0) @binding(3) var<storage, read> routes: array<f32>; // [tokens][routes_stride]
@@ -10,9 +10,7 @@
 
 var<workgroup> counts: array<u32, MAX_EXPERTS>;
 
-@compute @workgroup_size(LANES)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+fn run(group: vec3<u32>, lane: u32) {
     for (var expert = lane; expert < routing.experts; expert += LANES) {
         var count = 0u;
         for (var token = 0u; token < step.counts[0]; token++) {

@@ -1,5 +1,5 @@
 // The RMS norm of each head, where attention has not taken it in. A lane takes one head.
-#import step
+#import main
 #import floats
 
 struct HeadNorm {
@@ -14,9 +14,9 @@ struct HeadNorm {
 @group(0) @binding(4) var<storage, read> input: array<f32>; // [vectors][heads][head_size]
 @group(0) @binding(5) var<storage, read_write> output: array<f32>;
 
-@compute @workgroup_size(TILE_WIDTH)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+const LANES = TILE_WIDTH;
+
+fn run(group: vec3<u32>, lane: u32) {
     let head = group.x * TILE_WIDTH + lane;
     if head < norm.heads {
         let start = group.y * norm.stride + head * norm.head_size;

@@ -1,5 +1,6 @@
 // Many tokens times a quantised matrix, in packed int8 dot products. It is tiled like
 // `matmul_tiled`, but weights keep their quants, and each group of the input is rounded to int8.
+#import main
 #import linear
 
 const ROW_LANES = TILE_WIDTH / ROWS;
@@ -40,9 +41,7 @@ fn staged(lane: u32) -> Group {
     return Group(array(low_quants[lane], high_quants[lane]), staged_factors[lane].xy, staged_factors[lane].zw);
 }
 
-@compute @workgroup_size(LANES)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+fn run(group: vec3<u32>, lane: u32) {
     let work = work_of(group);
     if group.y * TILE_TOKENS >= work.tokens {
         return;

@@ -6,6 +6,7 @@
 //
 // With two BUFFERS, one group is staged while the one before it is multiplied. That halves the
 // barriers, and lets some subgroups multiply while others wait for memory.
+#import mark
 #import linear
 #import half_tiles
 
@@ -69,14 +70,7 @@ fn store_finished(work: Work, group: vec3<u32>, lane: u32, first_part: u32, end_
     workgroupBarrier();
 }
 
-@compute @workgroup_size(LANES)
-fn main(
-    @builtin(workgroup_id) group: vec3<u32>,
-    @builtin(local_invocation_index) lane: u32,
-    @builtin(subgroup_id) subgroup: u32,
-    @builtin(num_subgroups) subgroups: u32,
-) {
-    stamp(group, lane);
+fn run(group: vec3<u32>, lane: u32, subgroup: u32, subgroups: u32) {
     let work = work_of(group);
     if group.y * TILE_TOKENS >= work.tokens {
         return;
@@ -118,4 +112,17 @@ fn main(
         #end
         #end
     }
+}
+
+@compute @workgroup_size(LANES)
+fn main(
+    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(num_workgroups) grid: vec3<u32>,
+    @builtin(local_invocation_index) lane: u32,
+    @builtin(subgroup_id) subgroup: u32,
+    @builtin(num_subgroups) subgroups: u32,
+) {
+    let mark = mark_of(group, grid);
+    run(group, lane, subgroup, subgroups);
+    stamp(mark, lane);
 }

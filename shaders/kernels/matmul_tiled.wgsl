@@ -1,5 +1,6 @@
 // Many tokens times a matrix, for prefill. One group of each row and token is decoded into
 // workgroup memory at a time; from there a lane sums ROWS rows for TOKENS tokens.
+#import main
 #import linear
 
 const ROW_LANES = TILE_WIDTH / ROWS;
@@ -38,9 +39,7 @@ fn stage(work: Work, group: vec3<u32>, lane: u32, index: u32) {
     }
 }
 
-@compute @workgroup_size(LANES)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+fn run(group: vec3<u32>, lane: u32) {
     let work = work_of(group);
     if group.y * TILE_TOKENS >= work.tokens {
         return;

@@ -156,24 +156,32 @@ fn finish_parts(work: Work, group: vec3<u32>, lane: u32, parts: u32) {
 }
 #end
 
+#if SUBGROUPS
+#import mark
+
 @compute @workgroup_size(LANES)
 fn main(
     @builtin(workgroup_id) group: vec3<u32>,
-#if SUBGROUPS
+    @builtin(num_workgroups) grid: vec3<u32>,
     @builtin(num_subgroups) subgroups: u32,
     @builtin(subgroup_id) subgroup: u32,
     @builtin(subgroup_size) size: u32,
     @builtin(subgroup_invocation_id) member: u32,
-#else
-    @builtin(local_invocation_index) lane: u32,
-#end
 ) {
-#if SUBGROUPS
     // Subgroups hold 4 to 128 lanes. Each must span all row lanes, and none may be partly filled.
     const_assert ROW_LANES <= 4u && LANES % 128u == 0u;
     let lane = subgroup * size + member;
+    let mark = mark_of(group, grid);
+    run(group, lane, subgroups, subgroup, size, member);
+    stamp(mark, lane);
+}
+
+fn run(group: vec3<u32>, lane: u32, subgroups: u32, subgroup: u32, size: u32, member: u32) {
+#else
+#import main
+
+fn run(group: vec3<u32>, lane: u32) {
 #end
-    stamp(group, lane);
     let work = work_of(group);
     if group.y * TILE_TOKENS >= work.tokens {
         return;

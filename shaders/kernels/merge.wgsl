@@ -1,12 +1,13 @@
 // Joins the spans that `attention.wgsl` left, with an online softmax. A lane takes one value.
+#import main
 #import mask
 
 @group(0) @binding(3) var<storage, read> partials: array<f32>;
 @group(0) @binding(4) var<storage, read_write> output: array<f32>; // [tokens][heads][HEAD_SIZE]
 
-@compute @workgroup_size(TILE_WIDTH)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+const LANES = TILE_WIDTH;
+
+fn run(group: vec3<u32>, lane: u32) {
     let token = step.words[step.singles_at + group.y];
     let spans = span_count(visible_range(token));
     let i = group.x * TILE_WIDTH + lane;

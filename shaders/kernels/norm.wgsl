@@ -1,5 +1,5 @@
 // RMS norm, or layer norm if centred. A workgroup takes one vector.
-#import step
+#import main
 #import floats
 
 struct Norm {
@@ -18,9 +18,7 @@ struct Norm {
 // Sums of values, and of their squares.
 var<workgroup> partials: array<vec2<f32>, LANES>;
 
-@compute @workgroup_size(LANES)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+fn run(group: vec3<u32>, lane: u32) {
     let start = group.y * norm.quads;
     var sums = vec2(0.0);
     for (var i = lane; i < norm.quads; i += LANES) {

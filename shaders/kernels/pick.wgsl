@@ -2,7 +2,7 @@
 //
 // If the output wants k candidates, also lists a few more than its k largest logits: those that
 // reach the k-th largest of the lanes' own maxima. Its draw, if it has one, is made among them.
-#import step
+#import main
 #import floats
 
 struct Logits {
@@ -63,9 +63,7 @@ fn draw(output: u32, count: u32) -> u32 {
     return ranked[chosen].y;
 }
 
-@compute @workgroup_size(LANES)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+fn run(group: vec3<u32>, lane: u32) {
     let start = group.y * shape.stride;
     let wanted = output_word(group.y, 2u);
     var best = vec2(0u, shape.width + lane);

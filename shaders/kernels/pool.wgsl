@@ -1,5 +1,5 @@
 // Gives each output one vector: its last token's, its first token's, or the mean of them all.
-#import step
+#import main
 
 struct Pool {
     quads: u32,
@@ -11,9 +11,9 @@ struct Pool {
 @group(0) @binding(3) var<storage, read> input: array<vec4<f32>>; // [tokens][quads]
 @group(0) @binding(4) var<storage, read_write> output: array<vec4<f32>>; // [outputs][quads]
 
-@compute @workgroup_size(TILE_WIDTH)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+const LANES = TILE_WIDTH;
+
+fn run(group: vec3<u32>, lane: u32) {
     let i = group.x * TILE_WIDTH + lane;
     if i < pool.quads {
         let first = output_word(group.y, 0u) - pool.from_first * output_word(group.y, 1u);

@@ -1,6 +1,6 @@
 // Norms queries and keys if the model does, turns them by their token's position, and writes keys
 // and values to the cache. A lane takes one octet, and a workgroup as many whole heads as fit.
-#import step
+#import main
 #import floats
 #import narrow
 #import cache
@@ -77,9 +77,9 @@ fn to_stored(octet: Octet) -> Stored {
 }
 #end
 
-@compute @workgroup_size(TILE_WIDTH)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+const LANES = TILE_WIDTH;
+
+fn run(group: vec3<u32>, lane: u32) {
     const TOGETHER = TILE_WIDTH / OCTETS;
     let token = group.y;
     let octet = lane % OCTETS;

@@ -1,5 +1,5 @@
 // RoPE on its own, where attention has not taken it in. A lane takes one value.
-#import step
+#import main
 #import turn
 
 struct Rotate {
@@ -16,9 +16,9 @@ struct Rotate {
 @group(0) @binding(4) var<storage, read> input: array<f32>; // [tokens][heads][head_size]
 @group(0) @binding(5) var<storage, read_write> output: array<f32>;
 
-@compute @workgroup_size(TILE_WIDTH)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+const LANES = TILE_WIDTH;
+
+fn run(group: vec3<u32>, lane: u32) {
     let column = group.x * TILE_WIDTH + lane;
     if column < rotate.width {
         let at = group.y * rotate.stride + column;

@@ -1,5 +1,5 @@
 // Chooses each token's experts by their scores, the first on a tie. A workgroup takes one token.
-#import step
+#import main
 #import floats
 #import routing
 
@@ -9,9 +9,7 @@
 var<workgroup> orders: array<u32, MAX_EXPERTS>;
 var<workgroup> ranked: array<f32, MAX_EXPERTS>;
 
-@compute @workgroup_size(LANES)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+fn run(group: vec3<u32>, lane: u32) {
     let start = group.y * routing.routes_stride;
     for (var expert = lane; expert < routing.experts; expert += LANES) {
         orders[expert] = order_of(scores[group.y * routing.stride + expert]);

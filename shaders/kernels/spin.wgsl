@@ -1,11 +1,9 @@
 // Only multiplies and adds, in registers, to show the most arithmetic that a device can do.
-#import step
+#import main
 
 @group(0) @binding(3) var<storage, read> data: array<vec4<f32>>;
 
-@compute @workgroup_size(LANES)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    stamp(group, lane);
+fn run(group: vec3<u32>, lane: u32) {
     // Loaded, and used at the end, so that the compiler can drop none of it.
     let factor = data[lane];
     var sums = array(data[lane + 1u], data[lane + 2u], data[lane + 3u]);

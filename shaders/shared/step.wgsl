@@ -20,10 +20,11 @@ struct Pick {
 }
 
 struct Report {
-    receipt: u32,
+    receipt: atomic<u32>,
     checksum: atomic<u32>,
     overflowed: u32,
-    picks: array<Pick>,
+    picks: array<Pick, MAX_OUTPUTS>,
+    marks: array<u32>,
 }
 
 @group(0) @binding(1) var<storage, read> step: Step;
@@ -48,11 +49,4 @@ fn page_in(cache_group: u32, token: u32, position: u32) -> u32 {
 // draw: `top_k`, and then as floats `top_p`, the logarithm of `min_p`, the temperature and a random number.
 fn output_word(output: u32, word: u32) -> u32 {
     return step.words[step.outputs_at + OUTPUT_WORDS * output + word];
-}
-
-// Every dispatch folds the step's nonce into the receipt, so the host can tell if one was skipped.
-fn stamp(group: vec3<u32>, lane: u32) {
-    if (group.x | group.y | group.z | lane) == 0u {
-        report.receipt = report.receipt * RECEIPT_FACTOR + step.nonce;
-    }
 }

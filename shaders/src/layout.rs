@@ -26,8 +26,8 @@ pub const MAX_TAPS: usize = 4;
 pub const TOKEN_WORDS: usize = 6;
 /// The same for each output.
 pub const OUTPUT_WORDS: usize = 8;
-/// Each dispatch multiplies the receipt by this, then adds the step's nonce.
-pub const RECEIPT_FACTOR: u32 = 0x9e37_79b1;
+/// The most outputs that a step can have.
+pub const MAX_OUTPUTS: usize = 64;
 
 macro_rules! shared_structs {
     ($($(#[$doc:meta])* $name:ident { $($field:ident: $kind:ty),* $(,)? })*) => {
@@ -48,7 +48,7 @@ macro_rules! shared_structs {
 shared_structs! {
     /// The head of the step buffer; see `step.wgsl`.
     Step { nonce: u32, counts: [u32; 2], outputs_at: u32, singles_at: u32, tiles_at: u32 }
-    /// The head of the report buffer, which one [`Pick`] per output follows.
+    /// The head of the report buffer, which [`MAX_OUTPUTS`] of [`Pick`] follow, and then the marks.
     Report { receipt: u32, checksum: u32, overflowed: u32 }
     /// What `pick.wgsl` finds.
     Pick { token: u32, drawn: u32, logit: f32, finite: u32, candidates: u32 }

@@ -14,8 +14,8 @@ const KERNELS: Files = embed! {
         "receipt" "rope" "rotate" "route" "spin"
 };
 const SHARED: Files = embed! {
-    "shared": "activation" "attend" "cache" "floats" "half_tiles" "levels" "linear" "narrow" "quantised" "mask"
-        "routing" "sixteen_bit" "step" "turn" "weights"
+    "shared": "activation" "attend" "cache" "floats" "half_tiles" "levels" "linear" "main" "mark" "narrow"
+        "quantised" "mask" "routing" "sixteen_bit" "step" "turn" "weights"
 };
 const FORMATS: Files = embed! {
     "formats": "bf16" "f16" "f32" "iq4_nl" "iq4_xs" "q2_k" "q3_k" "q4_0" "q4_1" "q4_k" "q5_0" "q5_1" "q5_k" "q6_k"

@@ -105,7 +105,7 @@ macro_rules! variants {
 
 /// Every variant. Each kernel has one that needs only core WebGPU at its default limits.
 pub const VARIANTS: &[Variant] = variants! {
-    "receipt": Receipt in "receipt", Any, needs [], tile 1 x 1;
+    "receipt": Receipt in "receipt", Any, needs [], tile 2048 x 1, LANES = 128;
     "checksum": Checksum in "checksum", Any, needs [], tile 16384 x 1, LANES = 64;
     "embed": Embed in "embed", Any, needs [], tile 32 x 1;
     "norm_wide": Norm in "norm", Hardware, needs [], tile 1 x 1, LANES = 64;
@@ -189,7 +189,9 @@ impl Variant {
             ("FLASH_TOKENS", layout::FLASH_TOKENS as u32),
             ("MAX_CANDIDATES", layout::MAX_CANDIDATES as u32),
             ("MAX_EXPERTS", layout::MAX_EXPERTS as u32),
-            ("RECEIPT_FACTOR", layout::RECEIPT_FACTOR),
+            ("MAX_OUTPUTS", layout::MAX_OUTPUTS as u32),
+            // A software adapter runs a workgroup on one thread, and pays dearly for a barrier.
+            ("AWAITS_LANES", (self.suits != Suits::Software).into()),
             ("TILE_WIDTH", self.tile.width),
             ("TILE_TOKENS", self.tile.tokens),
             ("ONE_TOKEN", (self.tile.tokens == 1).into()),

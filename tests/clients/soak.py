@@ -1,7 +1,7 @@
 """A bounded load test on loopback. It fails on a wrong, crossed or lost answer, or on memory that grows.
 
 Clients mix every protocol, three models, hang-ups and malformed requests, while the device is made to fail: by
-a faulty Vulkan driver if KEEL_TEST_FAULTY_DRIVER and KEEL_TEST_REAL_DRIVER are set, and by killing workers.
+the faulty Vulkan driver, and by killing workers.
 It needs Linux, and nothing beyond Python's own library.
 """
 
@@ -40,7 +40,7 @@ ROUTES = {
 }
 ENDINGS = ('"done":true', "[DONE]", "response.completed", "response.incomplete", "message_stop")
 MALFORMED = [b"", b"{", b"\xff\xfe\x00", b"[" * 999, b'{"model": 1}', b'{"model": "../x", "prompt": "a"}']
-FAULTS = ["drop", "lost", "crash", "hang"]
+FAULTS = ["drop", "partial", "lost", "crash", "hang"]
 
 
 @dataclass
@@ -167,7 +167,8 @@ def soak(server: Server, cases: list[Case], clients: int, seconds: int, faults: 
         if second % 10 == 0:
             injected.append(faults[len(injected) % len(faults)])
             if injected[-1] != "kill":
-                (server.home / "fault").write_text(f"{injected[-1]} 0 1")
+                for name, text in [("fault", ""), ("chances", ""), ("fault", f"{injected[-1]} 0 1")]:
+                    (server.home / name).write_text(text)
             elif running := workers(server):
                 os.kill(running[len(injected) % len(running)], signal.SIGKILL)
     done.set()
@@ -205,8 +206,8 @@ def main() -> None:
         home, command, faults = Path(folder), [options.program, "serve", *MODELS], ["kill"]
         with serving(command, home) as server:
             cases = choose_cases(server, "llama") + choose_cases(server, "mixed")
-        if driver := os.environ.get("KEEL_TEST_FAULTY_DRIVER"):
-            command = [Path(driver, "with-faulty-driver"), os.environ["KEEL_TEST_REAL_DRIVER"], home, *command]
+        if options.device != "cpu":
+            command = [Path(__file__).resolve().parents[1] / "faulty_driver" / "with", home, *command]
             faults += FAULTS
         with serving(command, home, KEEL_DEVICE=options.device, KEEL_GPU_TIMEOUT="5") as server:
             for model in MODELS:

@@ -1,42 +1,58 @@
 //! The whole stack above a Vulkan driver that misbehaves on request.
-//!
-//! `KEEL_TEST_FAULTY_DRIVER` names the driver's folder, and `KEEL_TEST_REAL_DRIVER` the library
-//! that it forwards to, which must have cooperative matrices.
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
+use keel_engine::{DeviceOptions, doctor};
 use serde_json::{Value, json};
 
-use crate::support::{Home, Server, outcome, outside, run};
+use crate::support::{Home, Server, fixture, outcome, run, skip, skip_for_want_of_a_gpu};
 
 /// Rungs round differently. Every token of these prompts' answers wins by more than their tolerance of 0.05.
 const PROMPTS: [&str; 4] =
     ["The harbour master kept a ledger of every ship", "Hello there", "1874 and 23", "Über dem Meer"];
 const TOKENS: usize = 24;
-/// Submissions to let pass: none strikes the first prefill, and more strike in mid-stream.
+/// Chances to let pass: none strikes the first prefill, and more strike in mid-stream.
 const MOMENTS: [(&str, usize); 3] = [("load", 0), ("prefill", 0), ("mid-stream", 9)];
+
+static ADAPTER: LazyLock<Option<doctor::AdapterReport>> = LazyLock::new(|| {
+    let mut options = DeviceOptions::default();
+    options.list = Some("gpu".into());
+    doctor::list(&options).ok()?.adapters.into_iter().find(|adapter| adapter.backend == "Vulkan")
+});
 
 struct Rig {
     home: Home,
-    folder: PathBuf,
-    real: PathBuf,
 }
 
 impl Rig {
     fn new() -> Option<Self> {
-        Some(Self {
-            folder: outside("KEEL_TEST_FAULTY_DRIVER")?,
-            real: outside("KEEL_TEST_REAL_DRIVER")?,
-            home: Home::new(),
-        })
+        if ADAPTER.is_none() {
+            skip_for_want_of_a_gpu();
+        }
+        ADAPTER.is_some().then(|| Self { home: Home::new() })
+    }
+
+    /// For an adapter that has every capability.
+    fn with_matrices() -> Option<Self> {
+        let has_them = (ADAPTER.iter().flat_map(|adapter| &adapter.matrices))
+            .any(|matrix| matrix.shape.starts_with("8x8x8") && matrix.obstacle.is_none());
+        if !has_them {
+            skip("the Vulkan adapter has no 8x8 matrices");
+        }
+        Self::new().filter(|_| has_them)
     }
 
     fn keel(&self, device: &str) -> Command {
-        let (plain, mut command) = (self.home.keel(), Command::new(self.folder.join("with-faulty-driver")));
+        let plain = self.home.keel();
+        let mut command = Command::new(fixture("../faulty_driver/with"));
         command
-            .arg(&self.real)
+            .env(
+                "KEEL_FAULTY_LIBRARY",
+                std::env::current_exe().unwrap().with_file_name("libfaulty_driver.so"),
+            )
             .arg(self.home.0.path())
             .arg(plain.get_program())
             .current_dir(plain.get_current_dir().unwrap());
@@ -46,9 +62,7 @@ impl Rig {
                 None => command.env_remove(name),
             };
         }
-        command
-            .envs([("WGPU_BACKEND", "vulkan"), ("KEEL_DEVICE", device)])
-            .stdin(std::process::Stdio::null());
+        command.env("KEEL_DEVICE", device).stdin(std::process::Stdio::null());
         command
     }
 
@@ -58,7 +72,9 @@ impl Rig {
 
     /// Starts the driver's counters and its log afresh.
     fn arm(&self, fault: &str) {
-        fs::write(self.home.0.path().join("log"), "").unwrap();
+        for name in ["fault", "chances", "log"] {
+            fs::write(self.home.0.path().join(name), "").unwrap();
+        }
         fs::write(self.home.0.path().join("fault"), fault).unwrap();
     }
 
@@ -140,6 +156,20 @@ fn dropped_submissions() {
     strike_submissions("drop");
 }
 
+/// Each strike is one dispatch of a step, and not the one that closes it.
+#[test]
+fn a_dispatch_that_is_cut_short() {
+    let Some(rig) = Rig::new() else { return };
+    let expected = outcome(Server::start().stream(PROMPTS[0], TOKENS));
+    let server = rig.serve("gpu", &[]);
+    reload(&server, true);
+    for (earlier, skip) in (0..12).map(|case| (case, 1 + 4 * case)) {
+        rig.arm(&format!("partial {skip} 1"));
+        assert_eq!(outcome(server.stream(PROMPTS[0], TOKENS)), expected, "dispatch {skip}");
+        assert_eq!(device(&server)["faults"], earlier + 1, "dispatch {skip}");
+    }
+}
+
 #[test]
 fn a_lost_device() {
     strike_submissions("lost");
@@ -174,7 +204,7 @@ fn kernels_that_do_not_build_or_do_nothing() {
     let preferred = [("KEEL_KERNELS", "matmul_matrix8_narrow,matvec_subgroups")];
     for (fault, capability) in faults {
         for count in ["1", ""] {
-            let Some(rig) = Rig::new() else { return };
+            let Some(rig) = Rig::with_matrices() else { return };
             rig.arm(&format!("{fault} 0 {count}"));
             let server = rig.serve("gpu", &preferred);
             assert_eq!(
@@ -192,7 +222,7 @@ fn kernels_that_do_not_build_or_do_nothing() {
 
 #[test]
 fn a_driver_that_turns_bad_after_its_verdicts_were_cached() {
-    let Some(rig) = Rig::new() else { return };
+    let Some(rig) = Rig::with_matrices() else { return };
     let server = rig.serve("gpu", &[("KEEL_KERNELS", "matmul_matrix8_narrow,matvec_subgroups")]);
     let expected = four_streams(&server);
     for fault in ["wrong-coopmat", "crash-coopmat", "wrong-subgroup"] {
@@ -202,6 +232,81 @@ fn a_driver_that_turns_bad_after_its_verdicts_were_cached() {
         // Streams that keep in step never use the kernels for one token.
         assert_eq!(outcome(server.stream(PROMPTS[0], TOKENS)), expected[0], "{fault}");
         assert!(rig.has_struck(), "{fault}");
+    }
+}
+
+#[test]
+fn a_miscompiled_function_is_caught_before_the_first_token_whatever_was_cached() {
+    for (fault, model) in [("wrong-sin", "llama.gguf"), ("wrong-tanh", "architectures/gemma2.gguf")] {
+        let Some(rig) = Rig::new() else { return };
+        let ask = |device| {
+            run(rig.keel(device).args(["run", model, "Hello", "--temperature", "0", "--max-tokens", "9"]))
+        };
+        let expected = ask("cpu").succeeded();
+        ask("gpu").succeeded();
+        rig.arm(fault);
+        let moved = ask("gpu,cpu");
+        assert!(moved.errors.contains("the audit found"), "{fault}: {}", moved.errors);
+        assert_eq!(moved.succeeded(), expected, "{fault}");
+    }
+}
+
+#[test]
+fn an_adapter_that_the_doctor_found_unusable_is_probed_again() {
+    let Some(rig) = Rig::new() else { return };
+    let ask = || run(rig.keel("gpu").args(["run", "llama.gguf", "Hello", "--max-tokens", "1"]));
+    ask().succeeded();
+    rig.arm("reject-all");
+    assert_eq!(run(rig.keel("gpu").arg("doctor")).code, Some(1));
+    rig.arm("wrong-sin");
+    let refused = ask();
+    assert!(!refused.errors.contains("audit"), "{}", refused.errors);
+    refused.failed_with("is off by");
+}
+
+/// Each kernel in turn goes wrong between two requests. The second must hold no token from it, nor the third a page.
+#[test]
+fn any_kernel_that_starts_to_give_wrong_numbers_is_caught() {
+    let Some(rig) = Rig::new() else { return };
+    let prompt = PROMPTS[0].repeat(12);
+    let expected = outcome(Server::start().stream(&prompt, 4));
+    let server = rig.serve("gpu,cpu", &[]);
+    let listed = rig.home.0.path().join("pipelines");
+    reload(&server, true);
+    fs::write(&listed, "").unwrap();
+    reload(&server, true);
+    let mut struck = 0;
+    for pipeline in fs::read_to_string(&listed).unwrap().lines().collect::<BTreeSet<_>>() {
+        rig.arm("");
+        reload(&server, true);
+        outcome(server.stream(PROMPTS[1], 2));
+        rig.arm(&format!("skew:1.5:{pipeline} 0 2"));
+        assert_eq!(outcome(server.stream(&prompt, 4)), expected, "{pipeline}");
+        assert_eq!(outcome(server.stream(&prompt, 4)), expected, "{pipeline}");
+        struck += usize::from(rig.has_struck());
+        assert_eq!(device(&server)["faults"] != 0, rig.has_struck(), "{pipeline}");
+    }
+    assert!(struck >= 8, "{struck}");
+}
+
+/// `KEEL_FUZZ_ROUNDS` faults, each of them in a worker that is then replaced.
+#[test]
+#[ignore = "takes half a second for each fault"]
+fn seeded_faults_of_every_kind_give_no_wrong_token() {
+    let Some(rig) = Rig::new() else { return };
+    let number = |name, otherwise| std::env::var(name).map_or(otherwise, |text| text.parse().unwrap());
+    let mut random = fastrand::Rng::with_seed(number("KEEL_FUZZ_SEED", 0));
+    let expected = four_streams(&Server::start());
+    let server = rig.serve("gpu", &[]);
+    reload(&server, true);
+    for round in 1..=number("KEEL_FUZZ_ROUNDS", 400) {
+        let fault = match random.choice(["drop", "partial", "lost", "crash"]).unwrap() {
+            "partial" => format!("partial:{} {} 1", random.f32(), random.usize(..300)),
+            fault => format!("{fault} {} 1", random.usize(..20)),
+        };
+        rig.arm(&fault);
+        assert_eq!(four_streams(&server), expected, "round {round}: {fault}");
+        assert!(rig.has_struck(), "round {round}: {fault}");
     }
 }
 

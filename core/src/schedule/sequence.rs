@@ -60,6 +60,8 @@ pub(super) struct Sequence<C> {
     pub computed: usize,
     pub table: Table,
     pub is_long: bool,
+    /// Whether it has been in no step yet.
+    is_new: bool,
     pub lookup: Lookup,
     /// False once a step that was queued behind one of its own has cost it that one's results.
     pub may_follow: bool,
@@ -91,6 +93,7 @@ impl<C: Client> Sequence<C> {
             computed: 0,
             table: Table::new(false),
             is_long: false,
+            is_new: true,
             lookup: Lookup::default(),
             may_follow: true,
             in_flight: Vec::new(),
@@ -115,6 +118,7 @@ impl<C: Client> Sequence<C> {
         start: usize,
         outputs: usize,
     ) {
+        batch.needs_audit |= std::mem::take(&mut self.is_new) || start + ids.len() == self.prompt_tokens;
         let first_token = batch.tokens.len();
         let first_output = batch.outputs.len();
         batch.push_run(&[ids, draft].concat(), start, &self.table.rows);

@@ -9,6 +9,7 @@ mod plain;
 mod precision;
 mod products;
 mod rope;
+pub(crate) mod single;
 mod tiles;
 mod vectors;
 

@@ -100,6 +100,16 @@ fn normal_cdf(x: f32) -> f32 {
     if x > 0.0 { 1.0 - tail } else { tail }
 }
 
+#[inline(always)]
+pub(crate) fn activated(function: Activation, x: f32) -> f32 {
+    match function {
+        Activation::Silu => x * sigmoid(x),
+        Activation::GeluTanh => x * sigmoid(1.595_769_2 * x * (1.0 + 0.044_715 * x * x)),
+        Activation::Gelu => x * normal_cdf(x),
+        Activation::SoftCap(cap) => soft_cap(x, cap),
+    }
+}
+
 pub(super) fn activate(input: &[f32], function: Activation, gated: bool, width: usize, output: &mut [f32]) {
     #[inline(always)]
     fn apply(input: &[f32], output: &mut [f32], function: impl Fn(f32) -> f32) {
@@ -109,10 +119,11 @@ pub(super) fn activate(input: &[f32], function: Activation, gated: bool, width: 
     }
     let inputs = input.par_chunks(if gated { 2 * width } else { width });
     output.par_chunks_mut(width).zip(inputs).for_each(|(output, input)| {
+        // Each loop has its own function, so that it vectorises.
         dispatch!(Level::new(), _ => match function {
-            Activation::Silu => apply(input, output, |x| x * sigmoid(x)),
-            Activation::GeluTanh => apply(input, output, |x| x * sigmoid(1.595_769_2 * x * (1.0 + 0.044_715 * x * x))),
-            Activation::Gelu => apply(input, output, |x| x * normal_cdf(x)),
+            Activation::Silu => apply(input, output, |x| activated(Activation::Silu, x)),
+            Activation::GeluTanh => apply(input, output, |x| activated(Activation::GeluTanh, x)),
+            Activation::Gelu => apply(input, output, |x| activated(Activation::Gelu, x)),
             Activation::SoftCap(cap) => apply(input, output, |x| soft_cap(x, cap)),
         });
     });

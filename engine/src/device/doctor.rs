@@ -250,6 +250,10 @@ fn examine_adapter(
             );
         }
     }
+    // What passed before would otherwise let models use the adapter.
+    if !is_usable {
+        verdicts.forget_passes();
+    }
     let matrix_report = |shape: &MatrixShape| MatrixReport {
         shape: shape.to_string(),
         obstacle: shape.obstacle(adapter.advertised).map(String::from),
@@ -281,7 +285,9 @@ fn kernel_report(requirement: Requirement, variant: &Variant, verdict: Option<&V
         Some(Verdict::Wrong(measured)) => (Outcome::Wrong, Some(measured)),
         Some(Verdict::Failed(fault)) => match fault.kind {
             FaultKind::Rejected | FaultKind::Permanent | FaultKind::OutOfMemory => (Outcome::Rejected, None),
-            FaultKind::Unproven | FaultKind::Overflow | FaultKind::NonFinite => (Outcome::Wrong, None),
+            FaultKind::Unproven | FaultKind::Wrong | FaultKind::Overflow | FaultKind::NonFinite => {
+                (Outcome::Wrong, None)
+            }
             FaultKind::Driver | FaultKind::Timeout | FaultKind::Crash => (Outcome::Crashed, None),
         },
     };

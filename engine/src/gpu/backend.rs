@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use keel_core::{Batch, Fault, FaultKind, PerGroup, Prediction, Readback};
-use keel_shaders::layout::{MAX_CANDIDATES, Pick};
+use keel_shaders::layout::{MAX_CANDIDATES, MAX_OUTPUTS, Pick};
 
+use super::audit::{Audit, Auditor, Planned};
 use super::context::Context;
 use super::dispatch::{AttentionSplit, Cost, Dispatch, Launch};
 use super::lower::{Program, lower};
@@ -23,6 +24,8 @@ pub(crate) struct Gpu {
     program: Program,
     passes: Passes,
     pace: Pace,
+    /// A probe has none, since it checks every number itself.
+    auditor: Option<Auditor>,
     longest_single_run: usize,
     /// Oldest first.
     in_flight: VecDeque<Step>,
@@ -35,6 +38,7 @@ struct Step {
     /// The logits and what each output asks of them, if its segment has any.
     outputs: Option<(Value, Vec<Readback>)>,
     reads: Vec<Value>,
+    audit: Option<Audit>,
     /// Zero if its time says nothing of the pace.
     work: f64,
     /// When the device could begin it.
@@ -53,7 +57,23 @@ impl Gpu {
         let mut passes = Passes::new(context, capacity)?;
         let program = lower(&graph, weights, capacity, choices, &mut passes).await?;
         let longest_single_run = choices.longest_single_run();
-        Ok(Self { graph, capacity, program, passes, pace, longest_single_run, in_flight: VecDeque::new() })
+        let auditor = choices.sole.is_none().then(|| Auditor::new(&graph, weights));
+        Ok(Self {
+            graph,
+            capacity,
+            program,
+            passes,
+            pace,
+            auditor,
+            longest_single_run,
+            in_flight: VecDeque::new(),
+        })
+    }
+
+    /// Audits even a probe, and every step of it.
+    #[cfg(test)]
+    pub(super) fn audit_all(&mut self, weights: &Weights) {
+        self.auditor = Some(Auditor::new(&self.graph, weights).every(1));
     }
 
     /// What the driver has really handed over, where wgpu knows.
@@ -151,7 +171,11 @@ fn plan<'a>(
 impl Backend for Gpu {
     async fn submit(&mut self, batch: &Batch, segment: usize, reads: &[Value]) -> Result<(), Fault> {
         let started = Instant::now();
+        if batch.outputs.len() > MAX_OUTPUTS {
+            return Err(Fault::misunderstood());
+        }
         let split = self.split(batch);
+        self.program.reserve_marks(batch, &split, &mut self.passes)?;
         let tokens = batch.tokens.len();
         let pick = self.graph.pick().filter(|pick| pick.segment == segment);
         let readbacks = || batch.outputs.iter().map(|output| output.readback).collect::<Vec<_>>();
@@ -162,7 +186,22 @@ impl Backend for Gpu {
             .collect();
         wanted.extend(outputs.iter().flat_map(|(logits, readbacks)| self.wanted(*logits, readbacks)));
 
-        let (launches, costs) = plan(&self.program, batch, &split, segment);
+        let (mut launches, costs) = plan(&self.program, batch, &split, segment);
+        let dispatches: Vec<&Dispatch> = costs.iter().map(|(dispatch, _)| *dispatch).collect();
+        let planned = Planned {
+            graph: &self.graph,
+            values: &self.program.values,
+            capacity: self.capacity,
+            batch,
+            split: &split,
+            dispatches: &dispatches,
+            first_segment: self.program.dispatches.first().map_or(0, |first| first.segment),
+        };
+        let audit = self.auditor.as_mut().and_then(|auditor| auditor.plan(planned, &mut launches));
+        if let Some(audit) = &audit {
+            self.passes.reserve_taps(audit.words)?;
+            wanted.push((self.passes.taps.clone(), 0..audit.words));
+        }
         let works = || costs.iter().map(|(_, cost)| Pace::work(*cost));
         self.passes.begin(batch, &split);
         let allowance = self.pace.allowance(tokens);
@@ -187,6 +226,7 @@ impl Backend for Gpu {
             tokens,
             outputs,
             reads: reads.into(),
+            audit,
             work: works().sum(),
             started,
         });
@@ -194,15 +234,18 @@ impl Backend for Gpu {
     }
 
     async fn collect(&mut self) -> Result<Results, Fault> {
-        let Step { sent, tokens, outputs, reads, work, started } =
+        let Step { sent, tokens, outputs, reads, audit, work, started } =
             self.in_flight.pop_front().ok_or_else(Fault::misunderstood)?;
-        let readout = self.passes.collect(sent).await?;
+        let mut readout = self.passes.collect(sent).await?;
         self.pace.record(tokens, work, started.elapsed());
         if let Some(next) = self.in_flight.front_mut().filter(|_| work > 0.0) {
             next.started = Instant::now();
         }
         if readout.report.overflowed != 0 {
             return Err(Fault::overflow());
+        }
+        if let Some(audit) = audit {
+            audit.check(&readout.vectors.pop().unwrap_or_default())?;
         }
 
         let mut results = Results::default();
@@ -225,6 +268,7 @@ impl Backend for Gpu {
 
     async fn time(&mut self, batch: &Batch, segment: usize, times: &mut StepTimes) -> Result<(), Fault> {
         let split = self.split(batch);
+        self.program.reserve_marks(batch, &split, &mut self.passes)?;
         let mut encodings = [(); 9].map(|()| {
             let started = Instant::now();
             let _commands = self.passes.encode(&plan(&self.program, batch, &split, segment).0, None).finish();

@@ -47,6 +47,12 @@ pub(super) struct Bindings {
     buffers: Vec<(u32, Access, Buffer)>,
 }
 
+impl Bindings {
+    pub(super) fn buffer(&self, binding: u32) -> Option<&Buffer> {
+        self.buffers.iter().find(|(number, ..)| *number == binding).map(|(.., buffer)| buffer)
+    }
+}
+
 impl Context {
     /// Enables only what `capabilities` needs, so that a feature which is not used cannot get in the way.
     pub(crate) async fn open(

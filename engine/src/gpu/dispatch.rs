@@ -1,10 +1,11 @@
 //! One kernel with its buffers, and the grid that it takes in a given step.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use keel_core::Batch;
 use keel_shaders::Variant;
 use keel_shaders::layout::{FLASH_TOKENS, SPAN_TOKENS};
+use wgpu::Buffer;
 
 use super::Requirement;
 use super::context::{Bindings, Pipeline};
@@ -19,6 +20,8 @@ pub(super) struct Dispatch {
     pub bindings: Bindings,
     pub extent: Extent,
     pub segment: usize,
+    /// Which of its subgraph's groups of nodes it works for.
+    pub group: usize,
 }
 
 /// How much a dispatch does.
@@ -84,6 +87,29 @@ pub(super) struct Launch<'a> {
     pub pipeline: &'a Pipeline,
     pub bindings: &'a Bindings,
     pub grid: [u32; 3],
+    pub before: Vec<Tap>,
+    pub after: Vec<Tap>,
+}
+
+/// Words that are copied aside for the audit, before a later dispatch overwrites them.
+pub(super) struct Tap {
+    pub buffer: Buffer,
+    pub words: Range<usize>,
+    pub to: usize,
+}
+
+impl<'a> Launch<'a> {
+    pub(super) fn new(pipeline: &'a Pipeline, bindings: &'a Bindings, grid: [u32; 3]) -> Self {
+        Self { pipeline, bindings, grid, before: Vec::new(), after: Vec::new() }
+    }
+
+    pub(super) fn workgroups(&self) -> usize {
+        self.grid.iter().map(|&side| side as usize).product()
+    }
+
+    pub(super) fn is_tapped(&self) -> bool {
+        !self.before.is_empty() || !self.after.is_empty()
+    }
 }
 
 /// What a launch costs.
@@ -134,7 +160,6 @@ impl Dispatch {
         let is_attention = matches!(over, Over::Spans(_) | Over::Tiles(_));
         let cost =
             Cost { work: work as f64 * works as f64, bytes: bytes as f64 * reads as f64, is_attention };
-        (!grid.contains(&0))
-            .then_some((Launch { pipeline: &self.pipeline, bindings: &self.bindings, grid }, cost))
+        (!grid.contains(&0)).then_some((Launch::new(&self.pipeline, &self.bindings, grid), cost))
     }
 }

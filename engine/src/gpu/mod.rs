@@ -1,6 +1,7 @@
 //! Runs a graph on WGSL kernels through wgpu.
 
 mod adapter;
+mod audit;
 mod backend;
 mod context;
 mod dispatch;

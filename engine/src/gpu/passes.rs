@@ -1,18 +1,18 @@
 //! Submits dispatches, and accepts their results only with a receipt.
 //!
-//! wgpu can report success for work that never ran. So every dispatch, and one more at the end of
-//! every pass, folds the step's nonce into a word on the device. That word is copied back after
-//! the results, and must equal the host's own count.
+//! wgpu can report success for work that never ran. So every workgroup leaves a mark when it has finished, and a last
+//! dispatch adds a pass's marks and the step's nonce to the receipt. That is copied back after the results, and must
+//! equal the host's own count.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use keel_core::{Batch, Draw, Fault, FaultKind, Readback};
-use keel_shaders::layout::{self, OUTPUT_WORDS, Pick, RECEIPT_FACTOR, TOKEN_WORDS};
+use keel_shaders::layout::{self, MAX_OUTPUTS, OUTPUT_WORDS, Pick, TOKEN_WORDS};
 use wgpu::{Buffer, BufferUsages, CommandBuffer};
 
 use super::context::{Access, Bindings, Context, Pipeline};
-use super::dispatch::{AttentionSplit, Launch};
+use super::dispatch::{AttentionSplit, Launch, Tap};
 use super::errors::driver;
 use super::requirements::{Choices, Requirement};
 use super::sizes;
@@ -20,6 +20,10 @@ use super::wait::Submission;
 use crate::graph::Capacity;
 
 const WORD: usize = size_of::<u32>();
+/// The part of the report that is read back.
+const REPORT_BYTES: usize = size_of::<layout::Report>() + MAX_OUTPUTS * size_of::<Pick>();
+/// Enough for the kernels that run outside a step.
+const FIRST_MARKS: usize = 1 << 15;
 
 /// A range of floats to read back.
 pub(super) type Wanted = (Buffer, Range<usize>);
@@ -55,6 +59,10 @@ pub(super) struct Passes {
     /// Copies that go before the next pass, whose receipt covers them.
     copies: Option<wgpu::CommandEncoder>,
     closing: (Pipeline, Bindings),
+    /// How many marks a workgroup of the closing dispatch takes.
+    closing_tile: usize,
+    /// What a step's launches copy aside.
+    pub taps: Buffer,
     words: Vec<u32>,
     nonce: u32,
     expected_receipt: u32,
@@ -65,15 +73,13 @@ pub(super) struct Passes {
 impl Passes {
     pub(super) fn new(context: Arc<Context>, capacity: Capacity) -> Result<Self, Fault> {
         let step = context.storage("the step", sizes::step(capacity))?;
-        let report_bytes = size_of::<layout::Report>() + capacity.outputs * size_of::<Pick>();
-        let report = context.storage("the report", report_bytes)?;
+        let report = context.storage("the report", REPORT_BYTES + FIRST_MARKS * WORD)?;
         let bindings = context.bind(&[(1, Access::Read, &step), (2, Access::Write, &report)])?;
-        let pipeline = context.pipeline(
-            Requirement::RECEIPT,
-            Choices::default().variant(Requirement::RECEIPT)?,
-            &bindings,
-        )?;
+        let variant = Choices::default().variant(Requirement::RECEIPT)?;
+        let pipeline = context.pipeline(Requirement::RECEIPT, variant, &bindings)?;
         Ok(Self {
+            closing_tile: variant.tile.width as usize,
+            taps: context.storage("the audit", 0)?,
             readbacks: Vec::new(),
             copies: None,
             context,
@@ -98,6 +104,27 @@ impl Passes {
         buffers.extend([(1, Access::Read, &self.step), (2, Access::Write, &self.report)]);
         buffers.extend((3..).zip(operands).map(|(binding, &(access, buffer))| (binding, access, buffer)));
         self.context.bind(&buffers)
+    }
+
+    /// Makes room for the marks of a dispatch. If that takes a new report, it gives the old one and the new, to rebind.
+    pub(super) fn reserve_marks(&mut self, workgroups: usize) -> Result<Option<[Buffer; 2]>, Fault> {
+        if workgroups
+            <= (self.report.size() as usize - REPORT_BYTES) / WORD / self.closing_tile * self.closing_tile
+        {
+            return Ok(None);
+        }
+        let new = self.context.storage("the report", REPORT_BYTES + workgroups.next_power_of_two() * WORD)?;
+        let old = std::mem::replace(&mut self.report, new.clone());
+        self.copy(&old, 0, &new, 0, REPORT_BYTES as u64);
+        self.context.rebind(&mut self.closing.1, &old, &new)?;
+        Ok(Some([old, new]))
+    }
+
+    pub(super) fn reserve_taps(&mut self, words: usize) -> Result<(), Fault> {
+        if (words * WORD) as u64 > self.taps.size() {
+            self.taps = self.context.storage("the audit", (words + words / 4) * WORD)?;
+        }
+        Ok(())
     }
 
     /// Sends a step's tokens, with a fresh nonce.
@@ -166,7 +193,7 @@ impl Passes {
 
     /// Submits a pass that more will follow. At most two of them are on the device at once.
     pub(super) async fn submit(&mut self, launches: &[Launch<'_>]) -> Result<(), Fault> {
-        let submission = self.send([self.encode(launches, None).finish()], launches.len(), || ())?;
+        let submission = self.send([self.encode(launches, None).finish()], launches, || ())?;
         let Some(earlier) = self.in_flight.replace(submission) else { return Ok(()) };
         self.context.wait(earlier).await
     }
@@ -180,7 +207,7 @@ impl Passes {
         will_repeat: bool,
     ) -> Result<Sent, Fault> {
         let lengths: Vec<usize> = wanted.iter().map(|(_, range)| range.len()).collect();
-        let total = self.report.size() + (lengths.iter().sum::<usize>() * WORD) as u64;
+        let total = (REPORT_BYTES + lengths.iter().sum::<usize>() * WORD) as u64;
         let readback = match self.readbacks.pop().filter(|buffer| buffer.size() >= total) {
             Some(buffer) => buffer,
             None => self.context.buffer(
@@ -192,7 +219,7 @@ impl Passes {
 
         let identity = |launch: &Launch<'_>| (launch.bindings.group.clone(), launch.grid);
         let is_same = |(earlier, launch): (&(_, _), &Launch<'_>)| {
-            earlier.0 == launch.bindings.group && earlier.1 == launch.grid
+            earlier.0 == launch.bindings.group && earlier.1 == launch.grid && !launch.is_tapped()
         };
         let prepared = (self.prepared.take()).filter(|prepared| {
             prepared.launches.len() == launches.len() && prepared.launches.iter().zip(launches).all(is_same)
@@ -201,10 +228,12 @@ impl Passes {
             prepared.map_or_else(|| self.encode(launches, None).finish(), |prepared| prepared.commands);
         // A mapping that fails shows when the range cannot be read.
         let map = || readback.map_async(wgpu::MapMode::Read, ..total, drop);
-        let submission = self.send([pass, self.encode_readback(wanted, &readback)], launches.len(), map)?;
+        let submission = self.send([pass, self.encode_readback(wanted, &readback)], launches, map)?;
         self.in_flight = None;
         if will_repeat {
-            let commands = self.encode(launches, None).finish();
+            let untapped =
+                launches.iter().map(|launch| Launch::new(launch.pipeline, launch.bindings, launch.grid));
+            let commands = self.encode(&untapped.collect::<Vec<_>>(), None).finish();
             self.prepared = Some(Prepared { commands, launches: launches.iter().map(identity).collect() });
         }
         Ok(Sent { submission, readback, lengths, receipt: self.expected_receipt })
@@ -236,29 +265,34 @@ impl Passes {
         self.collect(sent).await
     }
 
-    /// Submits a pass of `launches` dispatches and the one that closes it.
+    /// Submits a pass of `launches` and the dispatch that closes it.
     pub(super) fn send(
         &mut self,
         commands: impl IntoIterator<Item = CommandBuffer>,
-        launches: usize,
+        launches: &[Launch<'_>],
         then: impl FnOnce(),
     ) -> Result<Submission, Fault> {
-        let stamp = |receipt: u32, _| receipt.wrapping_mul(RECEIPT_FACTOR).wrapping_add(self.nonce);
-        self.expected_receipt = (0..=launches).fold(self.expected_receipt, stamp);
+        let marks = launches.iter().map(Launch::workgroups).sum::<usize>() as u32;
+        let nonces = self.nonce.wrapping_mul(self.closing_workgroups(launches));
+        self.expected_receipt = self.expected_receipt.wrapping_add(marks).wrapping_add(nonces);
         let copies = self.copies.take().map(wgpu::CommandEncoder::finish);
         self.context.submit(copies.into_iter().chain(commands), then)
     }
 
+    fn closing_workgroups(&self, launches: &[Launch<'_>]) -> u32 {
+        launches.iter().map(Launch::workgroups).fold(1, usize::max).div_ceil(self.closing_tile) as u32
+    }
+
     fn encode_readback(&self, wanted: &[Wanted], readback: &Buffer) -> CommandBuffer {
         let mut encoder = self.context.device.create_command_encoder(&Default::default());
-        let mut at = self.report.size();
+        let mut at = REPORT_BYTES as u64;
         for (buffer, range) in wanted {
             let bytes = (range.len() * WORD) as u64;
             encoder.copy_buffer_to_buffer(buffer, (range.start * WORD) as u64, readback, at, bytes);
             at += bytes;
         }
         // Last, so that the receipt vouches for the copies too.
-        encoder.copy_buffer_to_buffer(&self.report, 0, readback, 0, self.report.size());
+        encoder.copy_buffer_to_buffer(&self.report, 0, readback, 0, REPORT_BYTES as u64);
         encoder.finish()
     }
 
@@ -269,9 +303,14 @@ impl Passes {
         times: Option<&wgpu::QuerySet>,
     ) -> wgpu::CommandEncoder {
         let mut encoder = self.context.device.create_command_encoder(&Default::default());
-        let closing = Launch { pipeline: &self.closing.0, bindings: &self.closing.1, grid: [1; 3] };
+        let closing =
+            Launch::new(&self.closing.0, &self.closing.1, [self.closing_workgroups(launches), 1, 1]);
         let all: Vec<_> = launches.iter().chain([&closing]).collect();
-        for (index, launches) in (0..).zip(all.chunks(if times.is_some() { 1 } else { all.len() })) {
+        let are_together = |one: &&Launch<'_>, next: &&Launch<'_>| {
+            times.is_none() && one.after.is_empty() && next.before.is_empty()
+        };
+        for (index, launches) in (0..).zip(all.chunk_by(are_together)) {
+            self.encode_taps(&mut encoder, &launches[0].before);
             let timestamp_writes = times.map(|query_set| wgpu::ComputePassTimestampWrites {
                 query_set,
                 beginning_of_pass_write_index: Some(2 * index),
@@ -279,20 +318,29 @@ impl Passes {
             });
             let mut pass =
                 encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
-            for &&Launch { pipeline, bindings, grid: [across, down, deep] } in launches {
+            for &&Launch { pipeline, bindings, grid: [across, down, deep], .. } in launches {
                 pass.set_pipeline(pipeline);
                 pass.set_bind_group(0, &bindings.group, &[]);
                 pass.dispatch_workgroups(across, down, deep);
             }
+            drop(pass);
+            self.encode_taps(&mut encoder, &launches[launches.len() - 1].after);
         }
         encoder
     }
 
+    fn encode_taps(&self, encoder: &mut wgpu::CommandEncoder, taps: &[Tap]) {
+        for Tap { buffer, words, to } in taps {
+            let [from, to, bytes] = [words.start, *to, words.len()].map(|words| (words * WORD) as u64);
+            encoder.copy_buffer_to_buffer(buffer, from, &self.taps, to, bytes);
+        }
+    }
+
     fn read(&self, readback: &Buffer, lengths: &[usize]) -> Result<Readout, Fault> {
         let mapped =
-            readback.get_mapped_range(..self.report.size() + (lengths.iter().sum::<usize>() * WORD) as u64);
+            readback.get_mapped_range(..(REPORT_BYTES + lengths.iter().sum::<usize>() * WORD) as u64);
         let mapped = mapped.map_err(|error| driver(format!("the results cannot be read: {error}")))?;
-        let (report, mut rest) = mapped.split_at(self.report.size() as usize);
+        let (report, mut rest) = mapped.split_at(REPORT_BYTES);
         let (head, picks) = report.split_at(size_of::<layout::Report>());
         let vectors = lengths.iter().map(|length| {
             let vector;

@@ -37,7 +37,7 @@ impl Passes {
         for launches in launches.chunks(TOGETHER) {
             let mut encoder = self.encode(launches, Some(&queries));
             encoder.resolve_query_set(&queries, 0..2 * launches.len() as u32, &stamps, 0);
-            self.send([encoder.finish()], launches.len(), || ())?;
+            self.send([encoder.finish()], launches, || ())?;
             let words = self.finish(&[], &[(stamps.clone(), 0..4 * launches.len())]).await?.vectors.concat();
             let pairs: Vec<[u64; 2]> = bytemuck::pod_collect_to_vec(&words);
             seconds.extend(pairs.iter().map(|[start, end]| end.saturating_sub(*start) as f64 * tick));
@@ -56,7 +56,7 @@ impl Passes {
         let mut least_seconds = async |variant, items: u64| {
             let pipeline = self.context.pipeline(Requirement::CHECKSUM, variant, &bindings)?;
             let grid = [(items / u64::from(variant.tile.width)) as u32, 1, 1];
-            let launches = [(); 4].map(|()| Launch { pipeline: &pipeline, bindings: &bindings, grid });
+            let launches = [(); 4].map(|()| Launch::new(&pipeline, &bindings, grid));
             Ok::<_, Fault>(self.time(&launches).await?.into_iter().fold(f64::MAX, f64::min))
         };
         Ok(Ceilings {

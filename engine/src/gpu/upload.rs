@@ -114,11 +114,11 @@ impl Uploader {
                 passes.submit(&std::mem::take(&mut launches)).await?;
                 summed = 0;
             }
-            launches.push(Launch {
+            launches.push(Launch::new(
                 pipeline,
                 bindings,
-                grid: [((bytes / 16) as u32).div_ceil(variant.tile.width), 1, 1],
-            });
+                [((bytes / 16) as u32).div_ceil(variant.tile.width), 1, 1],
+            ));
             summed += bytes;
         }
         if passes.finish(&launches, &[]).await?.report.checksum != self.checksum {

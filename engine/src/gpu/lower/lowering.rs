@@ -26,8 +26,9 @@ pub(super) struct Lowering<'a> {
     pub caches: Vec<Vec<Buffer>>,
     pub uploader: Uploader,
     pub slabs: Slabs,
-    /// That of the node being lowered.
+    /// Those of the node being lowered.
     pub segment: usize,
+    pub group: usize,
     /// By their purpose, and their sizes now and at the most.
     scratch: HashMap<(&'static str, [usize; 2]), Buffer>,
 }
@@ -82,6 +83,7 @@ impl<'a> Lowering<'a> {
             uploader: Uploader::new(context.clone(), sizes::weights(graph)),
             slabs: Slabs::default(),
             segment: 0,
+            group: 0,
             scratch: HashMap::new(),
         };
         for &shape in &graph.caches {
@@ -158,14 +160,14 @@ impl<'a> Lowering<'a> {
             let bindings = self.passes.bind(Some(&self.uploader.constant(&[parameters])?), operands)?;
             let variant = self.choices.variant(requirement)?;
             let pipeline = self.passes.context.pipeline(requirement, variant, &bindings)?;
-            let segment = self.segment;
             self.program.dispatches.push(Dispatch {
                 requirement,
                 variant,
                 pipeline,
                 bindings,
                 extent,
-                segment,
+                segment: self.segment,
+                group: self.group,
             });
         }
         Ok(())

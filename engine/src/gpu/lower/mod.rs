@@ -23,7 +23,8 @@ pub(super) async fn lower(
     passes: &mut Passes,
 ) -> Result<Program, Fault> {
     let mut lowering = Lowering::new(graph, weights, capacity, choices, passes)?;
-    for group in graph.groups() {
+    for (index, group) in graph.groups().enumerate() {
+        lowering.group = index;
         lowering.segment = group[0].segment;
         let product = group.iter().position(|node| matches!(node.op, Op::MatMul { .. }));
         match (product, &group[0].op) {

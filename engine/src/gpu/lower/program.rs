@@ -3,6 +3,7 @@
 use keel_core::{Batch, Fault};
 use wgpu::Buffer;
 
+use crate::gpu::context::Context;
 use crate::gpu::dispatch::{AttentionSplit, Dispatch};
 use crate::gpu::passes::Passes;
 use crate::graph::Capacity;
@@ -22,7 +23,24 @@ pub(super) struct Growing {
     pub bytes: Box<dyn Fn(Capacity) -> usize>,
 }
 
+fn rebind(dispatches: &mut [Dispatch], context: &Context, old: &Buffer, new: &Buffer) -> Result<(), Fault> {
+    dispatches.iter_mut().try_for_each(|dispatch| context.rebind(&mut dispatch.bindings, old, new))
+}
+
 impl Program {
+    /// Makes room for the marks of a step's largest dispatch.
+    pub(in crate::gpu) fn reserve_marks(
+        &mut self,
+        batch: &Batch,
+        split: &AttentionSplit,
+        passes: &mut Passes,
+    ) -> Result<(), Fault> {
+        let launches = self.dispatches.iter().filter_map(|dispatch| dispatch.launch(batch, split));
+        let most = launches.map(|(launch, _)| launch.workgroups()).max().unwrap_or(0);
+        let Some([old, new]) = passes.reserve_marks(most)? else { return Ok(()) };
+        rebind(&mut self.dispatches, &passes.context, &old, &new)
+    }
+
     /// One buffer at a time, so that little is held twice.
     pub(in crate::gpu) async fn grow(
         &mut self,
@@ -35,9 +53,7 @@ impl Program {
                 continue;
             }
             let old = std::mem::replace(buffer, context.storage(what, bytes(capacity))?);
-            self.dispatches
-                .iter_mut()
-                .try_for_each(|dispatch| context.rebind(&mut dispatch.bindings, &old, buffer))?;
+            rebind(&mut self.dispatches, &context, &old, buffer)?;
             passes.begin(&Batch::default(), &AttentionSplit::default());
             passes.copy(&old, 0, buffer, 0, old.size());
             passes.finish(&[], &[]).await?;

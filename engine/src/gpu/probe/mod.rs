@@ -102,6 +102,9 @@ pub(super) async fn check(
 ) -> Result<f32, Fault> {
     let problem = Problem::to_check(requirement, seed);
     let mut gpu = load(context, &problem, requirement, variant).await?;
+    // A sound variant must never fail an audit.
+    #[cfg(test)]
+    gpu.audit_all(&problem.weights);
     let mut cpu =
         Cpu::oracle(Arc::new(problem.source.whole(Fusion::Off)), &problem.weights, problem.capacity)?;
     let error = difference(&problem.solve(&mut gpu).await?, &problem.solve(&mut cpu).await?);

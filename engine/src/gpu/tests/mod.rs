@@ -1,6 +1,7 @@
 //! Every kernel variant against its CPU twin, on every adapter that is present.
 
 mod extremes;
+mod faults;
 mod steps;
 
 use std::collections::BTreeSet;
@@ -11,6 +12,7 @@ use keel_core::{Batch, FaultKind};
 use keel_shaders::CacheFormat::{F16, F32, Q8};
 use keel_shaders::{Capabilities, Kernel, Suits, VARIANTS, Variant};
 
+use super::context::Access;
 use super::dispatch::{AttentionSplit, Launch};
 use super::passes::Passes;
 use super::requirements::Detail;
@@ -178,17 +180,19 @@ const ONE_TOKEN: Capacity =
     Capacity { tokens: 1, outputs: 1, context: 1, pages: keel_core::PerGroup([1; 3]), cache: F16 };
 
 #[test]
-fn a_dispatch_that_does_not_run_is_noticed() {
+fn a_single_workgroup_that_does_not_run_is_noticed() {
     for (_, context) in contexts(&wgpu::Limits::default()) {
         let mut passes = Passes::new(Arc::clone(&context), ONE_TOKEN).unwrap();
-        let bindings = passes.bind(None, &[]).unwrap();
-        let variant = Choices::default().variant(Requirement::RECEIPT).unwrap();
-        let pipeline = context.pipeline(Requirement::RECEIPT, variant, &bindings).unwrap();
-        // A dispatch of no workgroups is one that the host counts and the device skips.
-        let faults = [1, 0].map(|items| {
+        assert!(passes.reserve_marks(40_000).unwrap().is_some());
+        let bindings = passes.bind(None, &[(Access::Read, &context.storage("data", 16).unwrap())]).unwrap();
+        let variant = Choices::default().variant(Requirement::CHECKSUM).unwrap();
+        let pipeline = context.pipeline(Requirement::CHECKSUM, variant, &bindings).unwrap();
+        let faults = [40_000, 39_999].map(|run| {
+            let [counted, run] =
+                [40_000, run].map(|items| [Launch::new(&pipeline, &bindings, [items, 1, 1])]);
             passes.begin(&Batch::default(), &AttentionSplit::default());
-            let launch = Launch { pipeline: &pipeline, bindings: &bindings, grid: [items, 1, 1] };
-            context.block_on(passes.finish(&[launch], &[])).err().map(|fault| fault.kind)
+            passes.send([passes.encode(&run, None).finish()], &counted, || ()).unwrap();
+            context.block_on(passes.finish(&[], &[])).err().map(|fault| fault.kind)
         });
         assert_eq!(faults, [None, Some(FaultKind::Unproven)]);
     }

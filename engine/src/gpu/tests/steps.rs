@@ -14,7 +14,7 @@ use crate::testing::fixture;
 
 const CAPACITY: Capacity = Capacity { tokens: 8, outputs: 4, context: 64, ..ONE_TOKEN };
 
-fn network(name: &str) -> Network {
+pub(super) fn network(name: &str) -> Network {
     arch::build(&Checkpoint::open(&crate::Source::from(fixture(name)).0).unwrap()).ok().unwrap()
 }
 
