@@ -268,23 +268,30 @@ fn an_adapter_that_the_doctor_found_unusable_is_probed_again() {
 #[test]
 fn any_kernel_that_starts_to_give_wrong_numbers_is_caught() {
     let Some(rig) = Rig::new() else { return };
-    let prompt = PROMPTS[0].repeat(12);
-    let expected = outcome(Server::start().stream(&prompt, 4));
+    // Long enough for attention to be merged, and drawn so that the device lists candidates.
+    let options = json!({ "num_predict": 4, "temperature": 0.01, "seed": 1 });
+    let request = json!({ "model": "llama", "prompt": PROMPTS[0].repeat(12), "raw": true, "stream": false, "options": options });
+    let ask = |server: &Server| server.ok("/api/generate", &request)["response"].take();
+    let expected = ask(&Server::start());
     let server = rig.serve("gpu,cpu", &[]);
     let listed = rig.home.0.path().join("pipelines");
     reload(&server, true);
     fs::write(&listed, "").unwrap();
     reload(&server, true);
+    let verdicts =
+        fs::read_dir(rig.home.0.path().join("cache/kernels")).unwrap().map(|file| file.unwrap().path());
+    let passes: Vec<_> = verdicts.map(|file| (file.clone(), fs::read(file).unwrap())).collect();
     let mut struck = 0;
     for pipeline in fs::read_to_string(&listed).unwrap().lines().collect::<BTreeSet<_>>() {
-        rig.arm("");
+        passes.iter().for_each(|(file, bytes)| fs::write(file, bytes).unwrap());
         reload(&server, true);
         outcome(server.stream(PROMPTS[1], 2));
-        rig.arm(&format!("skew:1.5:{pipeline} 0 2"));
-        assert_eq!(outcome(server.stream(&prompt, 4)), expected, "{pipeline}");
-        assert_eq!(outcome(server.stream(&prompt, 4)), expected, "{pipeline}");
+        rig.arm(&format!("skew:1.5:{pipeline}"));
+        assert_eq!(ask(&server), expected, "{pipeline}");
         struck += usize::from(rig.has_struck());
         assert_eq!(device(&server)["faults"] != 0, rig.has_struck(), "{pipeline}");
+        rig.arm("");
+        assert_eq!(ask(&server), expected, "{pipeline}");
     }
     assert!(struck >= 8, "{struck}");
 }

@@ -52,7 +52,7 @@ pub struct Limits {
     pub budget: StepBudget,
     /// Whether a step may be queued behind one that is still running.
     pub queues_steps: bool,
-    /// Whether some of the model is on a slower device only for the sake of requests that were under way.
+    /// Whether requests that were under way needed more room than the best placement had.
     pub is_stretched: bool,
 }
 

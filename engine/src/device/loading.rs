@@ -66,7 +66,7 @@ impl Loading<'_> {
         let capacity = Capacity { context: largest.context, ..capacity_for(least) };
         let resident = Resident::new(shards, capacity, self.policy);
 
-        let is_stretched = least > job.min_context && !notes.is_empty();
+        let is_stretched = context_in_use > job.min_context && (least < context_in_use || !notes.is_empty());
         fallbacks.extend(notes);
         fallbacks.extend(
             (self.policy.fusion == Fusion::Off).then(|| "fusion is turned off by KEEL_DISABLE".into()),

@@ -76,6 +76,15 @@ impl Gpu {
         self.auditor = Some(Auditor::new(&self.graph, weights).every(1));
     }
 
+    /// Goes on after a fault, with whatever that left in the caches.
+    #[cfg(test)]
+    pub(super) async fn forget_steps(&mut self) {
+        while !self.in_flight.is_empty() {
+            let _ = self.collect().await;
+        }
+        self.passes.clear_receipt();
+    }
+
     /// What the driver has really handed over, where wgpu knows.
     pub(crate) fn allocated(&self) -> Option<u64> {
         self.passes.context.allocated()

@@ -120,6 +120,12 @@ impl Passes {
         Ok(Some([old, new]))
     }
 
+    #[cfg(test)]
+    pub(super) fn clear_receipt(&mut self) {
+        self.context.queue.write_buffer(&self.report, 0, &vec![0; self.report.size() as usize]);
+        self.expected_receipt = 0;
+    }
+
     pub(super) fn reserve_taps(&mut self, words: usize) -> Result<(), Fault> {
         if (words * WORD) as u64 > self.taps.size() {
             self.taps = self.context.storage("the audit", (words + words / 4) * WORD)?;

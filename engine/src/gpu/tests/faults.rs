@@ -1,5 +1,5 @@
-//! Many faults from the faulty driver under the real core and kernels. The device is kept unless it was lost, which
-//! makes a fault a hundred times as quick as under a supervisor.
+//! Many faults from the faulty driver under the real core and kernels. The model stays loaded unless the device was
+//! lost, which makes a fault a hundred times as quick as under a supervisor.
 
 use std::cell::RefCell;
 use std::path::PathBuf;
@@ -86,7 +86,7 @@ fn many_seeded_faults_give_no_wrong_token() {
 
     arm("");
     let mut context = contexts(&wgpu::Limits::default()).remove(0).1;
-    let mut gpu = None;
+    let mut gpu = None::<Gpu>;
     let mut core = Core::new(network.graph.traits(4));
     let mut expected = Vec::new();
     let mut counts = std::collections::BTreeMap::<&str, u64>::new();
@@ -102,6 +102,7 @@ fn many_seeded_faults_give_no_wrong_token() {
         loop {
             match core.next(Duration::ZERO) {
                 Action::Discover => core.discovered(vec![Adapter], Vec::new()),
+                Action::Load { .. } if gpu.is_some() => core.loaded(limits),
                 Action::Load { .. } => {
                     let choices = Choices::default();
                     let loading = Gpu::new(
@@ -118,11 +119,11 @@ fn many_seeded_faults_give_no_wrong_token() {
                     if kind.is_empty() && left > 0 {
                         left -= 1;
                         kind = match random.u32(..1000) {
-                            0 => "lost",
-                            1..300 => "drop",
+                            0..2 => "lost",
+                            2..300 => "drop",
                             _ => "partial",
                         };
-                        let skip = random.usize(..if kind == "partial" { 40 } else { 2 });
+                        let skip = random.usize(..if kind == "partial" { 24 } else { 2 });
                         arm(&format!("{kind}:{} {skip} 1", random.f32()));
                     }
                     let stepped = context.block_on(async {
@@ -139,8 +140,9 @@ fn many_seeded_faults_give_no_wrong_token() {
                             core.failed(&fault, Default::default(), Duration::ZERO);
                             *counts.entry(kind).or_default() += 1;
                             arm("");
-                            gpu = None;
+                            context.block_on(gpu.as_mut().unwrap().forget_steps());
                             if std::mem::take(&mut kind) == "lost" {
+                                gpu = None;
                                 context = contexts(&wgpu::Limits::default()).remove(0).1;
                             }
                         }
