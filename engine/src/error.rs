@@ -21,6 +21,17 @@ pub enum Error {
         /// Everything found wrong with it.
         problems: Vec<Problem>,
     },
+    /// One of the model's files was changed while it was in use. Nothing that was computed from the new bytes was
+    /// given out, and the model answers no more.
+    #[error(
+        "{} was changed while the model was using it; when it is whole, ask again or load it again",
+        path.display()
+    )]
+    #[non_exhaustive]
+    Changed {
+        /// The file, or else the model's folder or name.
+        path: PathBuf,
+    },
     /// An option or a request has a value that is not allowed.
     #[error("{0}")]
     Invalid(String),

@@ -92,3 +92,17 @@ fn settings_saved_by_notepad_are_read_alike() {
         assert_eq!(ModelInfo::read(&folder).unwrap(), ModelInfo::read(fixture("llama")).unwrap());
     }
 }
+
+#[test]
+fn a_template_that_is_not_utf_8_is_refused_by_name() {
+    let (scratch, folder) = folder();
+    fs::write(folder.join("chat_template.jinja"), b"caf\xe9 {{ messages[0].content }}").unwrap();
+    assert_refused(&folder, &["chat_template.jinja", "not UTF-8"]);
+
+    let mut gguf = fs::read(fixture("llama.gguf")).unwrap();
+    let at = gguf.windows(6).position(|window| window == b"endfor").unwrap();
+    gguf[at] = 0xe9;
+    let path = scratch.path().join("model.gguf");
+    fs::write(&path, gguf).unwrap();
+    assert_refused(&path, &["tokenizer.chat_template is not UTF-8"]);
+}

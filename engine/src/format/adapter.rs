@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::Value as Json;
 
 use super::hugging_face::{Folder, missing};
+use super::model_files::ADAPTER_CONFIG;
 use super::source::Layout;
 use super::{Location, Tensor, parts};
 use crate::error::{Problem, ProblemKind};
-
-const CONFIG: &str = "adapter_config.json";
 
 pub(crate) struct Adapter {
     pub name: String,
@@ -44,7 +43,7 @@ impl Adapter {
             }
             Layout::Folder(files) => {
                 let folder = Folder::without_weights(files)?;
-                let config: Json = folder.json(CONFIG)?.ok_or_else(|| missing(CONFIG))?;
+                let config: Json = folder.json(ADAPTER_CONFIG)?.ok_or_else(|| missing(ADAPTER_CONFIG))?;
                 let varies_alpha =
                     config["alpha_pattern"].as_object().is_some_and(|pattern| !pattern.is_empty());
                 if config["peft_type"] != "LORA" || config["use_dora"] == true || varies_alpha {

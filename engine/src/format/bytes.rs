@@ -6,6 +6,7 @@ use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::Arc;
 
+use super::truncation;
 use crate::error::{Problem, ProblemKind};
 
 #[derive(Clone)]
@@ -21,9 +22,10 @@ impl Bytes {
             return Err(unreadable(io::Error::other("it is not a regular file")));
         }
         let file = File::open(path).map_err(unreadable)?;
-        // SAFETY: the map is only read. The docs ask that a loaded model's files not be rewritten
-        // in place, which no program can prevent portably.
+        // SAFETY: the map is only read. No program can portably keep others from rewriting the file, so
+        // a `Watch` throws away whatever was made of one that changed.
         let map = unsafe { memmap2::Mmap::map(&file) }.map_err(unreadable)?;
+        truncation::cover(&map);
         Ok(Self { range: 0..map.len(), owner: Arc::new(map) })
     }
 

@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde_json::Value as Json;
 
 use super::gguf::{Gguf, Keys};
+use super::holes::holes;
 use super::hugging_face::Folder;
 use super::source::Layout;
 use super::{Adapter, Location, Notices, Tensor, notices, parts, vision};
@@ -59,6 +60,7 @@ impl Checkpoint {
         match location.layout()? {
             Layout::Gguf(parts) => {
                 let (gguf, is_listed) = parts::read(&parts, problems)?;
+                problems.extend(malformed_template(&gguf.keys));
                 let supplied_tokenizer =
                     location.supplied_tokenizer()?.map(Folder::without_weights).transpose()?;
                 Ok((Self { supplied_tokenizer, ..Self::from_gguf(gguf)? }, is_listed))
@@ -113,6 +115,12 @@ impl Checkpoint {
             (name, shape, format, &data[..data.len().min(64)]).hash(&mut hasher);
         }
         hasher.finish()
+    }
+
+    /// The first of the holes that an unfinished download leaves. This reads every page of the weights.
+    pub(crate) fn holes(&self) -> Option<Problem> {
+        let in_adapter = |adapter: &Adapter| Some(holes(&adapter.tensors)?.in_file(&adapter.name));
+        holes(&self.tensors).or_else(|| self.adapters.iter().find_map(in_adapter))
     }
 
     pub(crate) fn is_gguf(&self) -> bool {
@@ -184,4 +192,11 @@ impl Checkpoint {
             }
         }
     }
+}
+
+fn malformed_template(keys: &Keys) -> Option<Problem> {
+    const KEY: &str = "tokenizer.chat_template";
+    let at = str::from_utf8(keys.get(KEY)?.as_string()?).err()?.valid_up_to();
+    let remedy = "download the model again, or set the template anew with gguf-new-metadata";
+    Some(Problem::new(ProblemKind::Damaged, format!("{KEY} is not UTF-8 at byte {at}"), remedy))
 }

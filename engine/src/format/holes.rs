@@ -10,7 +10,7 @@ const MIN_HOLE_BYTES: usize = 4 << 10;
 const RAGGED_EDGE: usize = 64;
 
 /// Padding and pruning zero whole rows. A hole starts or ends wherever it happens to, in the middle of one.
-pub(crate) fn holes(tensors: &BTreeMap<String, Tensor>) -> Option<Problem> {
+pub(super) fn holes(tensors: &BTreeMap<String, Tensor>) -> Option<Problem> {
     let (name, _) = tensors.iter().find(|(_, tensor)| has_a_hole(tensor))?;
     let cause =
         format!("tensor {} has a long run of zero bytes, as an unfinished download leaves", quoted(name));

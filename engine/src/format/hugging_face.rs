@@ -69,8 +69,14 @@ impl Folder {
     }
 
     pub(crate) fn text(&self, name: &str) -> Result<Option<String>, Problem> {
+        let Some(bytes) = self.bytes(name)? else { return Ok(None) };
         // Editors on Windows add a byte-order mark, and may save as UTF-16.
-        Ok(self.bytes(name)?.map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed {
+            let remedy = "save it as UTF-8, or download it again";
+            return Err(Problem::new(ProblemKind::Damaged, "this is not UTF-8", remedy).in_file(name));
+        }
+        Ok(Some(text.into_owned()))
     }
 
     pub(crate) fn json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Problem> {

@@ -16,8 +16,11 @@ mod parts;
 mod random;
 mod source;
 mod spec;
+mod stamp;
 mod tensor;
+mod truncation;
 mod vision;
+mod watch;
 mod weight_format;
 
 #[cfg(test)]
@@ -27,10 +30,12 @@ pub(crate) use adapter::Adapter;
 pub(crate) use bytes::Bytes;
 pub(crate) use checkpoint::{Checkpoint, Key, Metadata};
 pub(crate) use finite::{non_finite, pieces};
-pub(crate) use holes::holes;
 pub(crate) use model_files::POOLING_FILE;
 pub(crate) use notices::Notices;
 pub(crate) use source::Location;
 pub use source::Source;
+pub use stamp::Stamp;
 pub(crate) use tensor::{Matrix, Original, Tensor};
+pub use truncation::survive_truncation;
+pub(crate) use watch::Watch;
 pub(crate) use weight_format::Format;

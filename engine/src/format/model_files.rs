@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 pub const TOKENIZER_JSON: &str = "tokenizer.json";
 pub(crate) const TOKENIZER_MODEL: &str = "tokenizer.model";
 pub(super) const SHARD_INDEX: &str = "model.safetensors.index.json";
+pub(super) const ADAPTER_CONFIG: &str = "adapter_config.json";
 /// The one file of a model that lies in a folder of its own.
 pub const POOLING_FILE: &str = "1_Pooling/config.json";
 /// The files that the engine reads of a safetensors model, besides the weights.
@@ -37,6 +38,11 @@ pub fn is_gguf(name: &str) -> bool {
 /// Whether the name is a safetensors file's.
 pub fn is_safetensors(name: &str) -> bool {
     name.ends_with(".safetensors")
+}
+
+/// Whether the engine may read a file of this name in a model's or an adapter's folder.
+pub(super) fn is_input(name: &str) -> bool {
+    is_safetensors(name) || SETTINGS.contains(&name) || name == ADAPTER_CONFIG
 }
 
 /// Whether a GGUF of this name is a vision projector, which serves the model beside it.

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::Stamp;
 use super::bytes::unreadable;
 use super::model_files::{
-    TOKENIZER_JSON, TOKENIZER_MODEL, is_gguf, is_gguf_model, is_safetensors, list, part_names,
+    TOKENIZER_JSON, TOKENIZER_MODEL, is_gguf, is_gguf_model, is_input, is_safetensors, list, part_names,
 };
 use super::parts::Part;
 use crate::error::Problem;
@@ -24,6 +25,8 @@ pub(crate) struct Location {
     files: Option<BTreeMap<String, OsString>>,
     tokenizer: Option<OsString>,
     pub(super) adapters: Vec<Location>,
+    /// What the stamps of its [inputs](Self::inputs) must be, if only one state of them is meant.
+    pub(super) stamps: Option<Vec<Stamp>>,
 }
 
 pub(super) enum Layout {
@@ -36,7 +39,7 @@ impl Source {
     /// it would have in a folder, such as `config.json`. Errors call the model `name`.
     pub fn from_files(name: impl Into<PathBuf>, files: impl IntoIterator<Item = (String, PathBuf)>) -> Self {
         let files = files.into_iter().map(|(name, path)| (name, path.into())).collect();
-        Self(Location { path: name.into().into(), files: Some(files), tokenizer: None, adapters: Vec::new() })
+        Self(Location { files: Some(files), ..Self::from(name.into()).0 })
     }
 
     /// The same model with the `tokenizer.json` or SentencePiece `tokenizer.model` at `path`, or the
@@ -44,6 +47,7 @@ impl Source {
     #[must_use]
     pub fn with_tokenizer(mut self, path: impl Into<PathBuf>) -> Self {
         self.0.tokenizer = Some(path.into().into());
+        self.0.stamps = None;
         self
     }
 
@@ -52,14 +56,23 @@ impl Source {
     #[must_use]
     pub fn with_adapter(mut self, adapter: impl Into<Self>) -> Self {
         self.0.adapters.push(adapter.into().0);
+        self.0.stamps = None;
         self
     }
 
-    /// Whether both are the same files, whatever their names.
+    /// The files as they are now, and in no later state. Files that are gone have no state to tell apart.
+    pub(crate) fn stamped(mut self) -> Self {
+        let stamps = self.0.inputs().iter().map(|path| Stamp::at(path).ok()).collect::<Option<Vec<_>>>();
+        self.0.stamps = stamps.filter(|stamps| !stamps.is_empty());
+        self
+    }
+
+    /// Whether both are the same files in the same state, whatever their names.
     pub(crate) fn has_the_files_of(&self, Self(other): &Self) -> bool {
-        let Location { path, files, tokenizer, adapters } = &self.0;
+        let Location { path, files, tokenizer, adapters, stamps } = &self.0;
         (files, tokenizer, adapters) == (&other.files, &other.tokenizer, &other.adapters)
             && (files.is_some() || *path == other.path)
+            && stamps.as_ref().zip(other.stamps.as_ref()).is_none_or(|(own, other)| own == other)
     }
 }
 
@@ -109,6 +122,23 @@ impl Location {
         self.tokenizer.as_ref().map(|path| named(path.as_ref())).transpose()
     }
 
+    /// The files that answers depend on, adapters' too, as far as they can be listed.
+    pub(crate) fn inputs(&self) -> Vec<PathBuf> {
+        let among = |files: BTreeMap<String, PathBuf>| {
+            files.into_iter().filter(|(name, path)| is_input(name) && path.is_file()).map(|(_, path)| path)
+        };
+        let mut inputs: Vec<PathBuf> = match self.layout() {
+            Ok(Layout::Gguf(parts)) => {
+                let tokenizer = self.supplied_tokenizer().ok().flatten().unwrap_or_default();
+                parts.into_iter().filter_map(|(_, path)| path).chain(among(tokenizer)).collect()
+            }
+            Ok(Layout::Folder(files)) => among(files).collect(),
+            Err(_) => Vec::new(),
+        };
+        inputs.extend(self.adapters.iter().flat_map(Self::inputs));
+        inputs
+    }
+
     /// Every file that the model may be read from.
     pub(crate) fn paths(&self) -> Result<Vec<PathBuf>, Problem> {
         let mut paths: Vec<PathBuf> = match self.layout()? {
@@ -138,6 +168,12 @@ pub(super) fn tokenizer_files(path: &Path) -> Result<BTreeMap<String, PathBuf>, 
 
 impl<P: AsRef<Path>> From<P> for Source {
     fn from(path: P) -> Self {
-        Self(Location { path: path.as_ref().into(), files: None, tokenizer: None, adapters: Vec::new() })
+        Self(Location {
+            path: path.as_ref().into(),
+            files: None,
+            tokenizer: None,
+            adapters: Vec::new(),
+            stamps: None,
+        })
     }
 }

@@ -9,7 +9,7 @@ use super::{ModelInfo, Opened};
 use crate::arch::{self, Network, Task};
 use crate::chat::ChatTemplate;
 use crate::error::{Echo, Error, Problem, ProblemKind, Result};
-use crate::format::{Checkpoint, Location, Notices, Source, holes, non_finite};
+use crate::format::{Checkpoint, Location, Notices, Source, Watch, non_finite};
 use crate::tokenizer::Vocabulary;
 
 /// What a model is, and whether it will run.
@@ -33,7 +33,17 @@ pub struct Inspection {
 impl Inspection {
     /// Checks all that loading does, and also reads every weight and tries the chat template.
     pub fn of(source: impl Into<Source>) -> Self {
-        Self::open(&source.into().0).0
+        let location = source.into().0;
+        Watch::during(&location, |_| Ok(Self::open(&location).0)).unwrap_or_else(|error| {
+            let problems = match error {
+                Error::Model { problems, .. } => problems,
+                _ => {
+                    let cause = "its files were changed while they were read";
+                    vec![Problem::new(ProblemKind::Unreadable, cause, "try again when they are whole")]
+                }
+            };
+            Self { path: location.path().into(), problems, ..Self::default() }
+        })
     }
 
     /// Drops the chat template's problems, for a model that will be given another.
@@ -79,7 +89,7 @@ impl Inspection {
         let network = arch::build(&checkpoint).map_err(|problems| {
             self.problems.extend(problems.into_iter().filter(|problem| is_whole || !is_echo(problem)))
         });
-        self.problems.extend(non_finite(&checkpoint.tensors).into_iter().chain(holes(&checkpoint.tensors)));
+        self.problems.extend(non_finite(&checkpoint.tensors).into_iter().chain(checkpoint.holes()));
 
         let prompter = Prompter::new(&checkpoint).map_err(|problem| self.problems.push(problem)).ok();
         let notices = prompter.as_ref().map(|prompter| checkpoint.notices.and(&prompter.notices));

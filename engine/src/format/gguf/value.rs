@@ -111,7 +111,12 @@ impl Value {
     }
 
     pub(crate) fn as_text(&self) -> Option<Cow<'_, str>> {
-        (self.kind == Kind::String).then(|| String::from_utf8_lossy(&self.raw[8..]))
+        self.as_string().map(String::from_utf8_lossy)
+    }
+
+    /// A string's bytes, which need not be UTF-8.
+    pub(crate) fn as_string(&self) -> Option<&[u8]> {
+        (self.kind == Kind::String).then(|| &self.raw[8..])
     }
 
     /// The items of an array of strings, which need not be UTF-8.

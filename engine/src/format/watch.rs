@@ -1,0 +1,169 @@
+//! Notices that a model's files have been written to, which changes the bytes under a memory map.
+
+use std::fs::{File, Metadata};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::{Location, Stamp, truncation};
+use crate::error::{Error, Problem, ProblemKind, Result};
+
+/// The files are held open, so one that is only removed, or replaced by a rename, still counts as sound.
+pub(crate) struct Watch {
+    location: Location,
+    files: Vec<Watched>,
+}
+
+struct Watched {
+    path: PathBuf,
+    file: File,
+    opened_as: Stamp,
+    latest: Mutex<Sighting>,
+}
+
+#[derive(Clone, Copy)]
+struct Sighting {
+    stamp: Stamp,
+    /// The count of links, the mode and the owners.
+    attributes: [u64; 4],
+    is_at_its_path: bool,
+}
+
+impl Watch {
+    /// Runs `read` on the files at `location`. Whatever it makes of files that change meanwhile is thrown away.
+    pub(crate) fn during<T>(location: &Location, read: impl FnOnce(&Arc<Self>) -> Result<T>) -> Result<T> {
+        let files = location.inputs().into_iter().filter_map(Watched::open).collect();
+        let watch = Arc::new(Self { location: location.clone(), files });
+        if location.stamps.as_ref().is_some_and(|expected| *expected != watch.stamps()) {
+            return Err(Error::Changed { path: location.path().into() });
+        }
+        let outcome = truncation::surviving(|| read(&watch));
+        watch.check().and(watch.check_paths())?;
+        outcome.unwrap_or_else(|| {
+            let cause = "a part of it could not be read";
+            let problem = Problem::new(ProblemKind::Unreadable, cause, "check its disk, and copy it again");
+            Err(Error::Model { path: location.path().into(), problems: vec![problem] })
+        })
+    }
+
+    pub(crate) fn stamps(&self) -> Vec<Stamp> {
+        self.files.iter().map(|file| file.opened_as).collect()
+    }
+
+    /// A write moves a file's times before its bytes. So whatever was computed before this passes came from the
+    /// bytes that were opened.
+    pub(crate) fn check(&self) -> Result<()> {
+        let written = self.files.iter().find(|file| file.is_written());
+        written.map_or(Ok(()), |file| Err(Error::Changed { path: file.path.clone() }))
+    }
+
+    /// Checks that the paths still lead to these files, for whoever has opened them again.
+    pub(crate) fn check_paths(&self) -> Result<()> {
+        if let Some(moved) = self.files.iter().find(|file| !is_at(&file.path, file.opened_as)) {
+            return Err(Error::Changed { path: moved.path.clone() });
+        }
+        let is_new = |path: &PathBuf| {
+            self.files.iter().all(|file| file.path != *path) && Watched::open(path.clone()).is_some()
+        };
+        self.location.inputs().into_iter().find(is_new).map_or(Ok(()), |path| Err(Error::Changed { path }))
+    }
+}
+
+impl Watched {
+    /// None for a file that cannot be read, which its reader will report.
+    fn open(path: PathBuf) -> Option<Self> {
+        // Opening a named pipe would block.
+        let file = path.is_file().then(|| File::open(&path).ok())??;
+        let metadata = file.metadata().ok()?;
+        let stamp = Stamp::of(&metadata);
+        let sighting = Sighting { stamp, attributes: attributes(&metadata), is_at_its_path: true };
+        Some(Self { path, file, opened_as: stamp, latest: Mutex::new(sighting) })
+    }
+
+    fn is_written(&self) -> bool {
+        let Ok(metadata) = self.file.metadata() else { return true };
+        let stamp = Stamp::of(&metadata);
+        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        if stamp == latest.stamp {
+            return false;
+        }
+        let now =
+            Sighting { stamp, attributes: attributes(&metadata), is_at_its_path: is_at(&self.path, stamp) };
+        // A `ctime` that moves with nothing to show for it is a write whose time was set back.
+        let is_harmless = stamp.resembles(latest.stamp)
+            && (now.attributes != latest.attributes || now.is_at_its_path != latest.is_at_its_path);
+        if is_harmless {
+            *latest = now;
+        }
+        !is_harmless
+    }
+}
+
+fn is_at(path: &Path, stamp: Stamp) -> bool {
+    Stamp::at(path).is_ok_and(|found| found.resembles(stamp))
+}
+
+#[cfg(unix)]
+fn attributes(metadata: &Metadata) -> [u64; 4] {
+    use std::os::unix::fs::MetadataExt;
+    [metadata.nlink(), metadata.mode().into(), metadata.uid().into(), metadata.gid().into()]
+}
+
+/// These move no time of a stamp here.
+#[cfg(not(unix))]
+fn attributes(_: &Metadata) -> [u64; 4] {
+    [0; 4]
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::format::{Bytes, Source};
+
+    fn watched(folder: &Path) -> (PathBuf, Arc<Watch>) {
+        let path = folder.join("model.gguf");
+        fs::write(&path, vec![1; 1 << 18]).unwrap();
+        // Some kernels keep a file's times in ticks of 10 ms.
+        std::thread::sleep(std::time::Duration::from_millis(30));
+        let watch = Watch::during(&Source::from(&path).0, |watch| Ok(Arc::clone(watch))).unwrap();
+        (path, watch)
+    }
+
+    #[test]
+    fn a_write_is_noticed_even_if_its_time_is_set_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, watch) = watched(folder.path());
+        let modified = path.metadata().unwrap().modified().unwrap();
+        fs::write(&path, vec![2; 1 << 18]).unwrap();
+        File::options().write(true).open(&path).unwrap().set_modified(modified).unwrap();
+        assert!(matches!(watch.check(), Err(Error::Changed { path: named }) if named == path));
+    }
+
+    #[test]
+    fn links_modes_and_names_are_no_writes() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, watch) = watched(folder.path());
+        fs::hard_link(&path, folder.path().join("link")).unwrap();
+        watch.check().unwrap();
+        fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o400)).unwrap();
+        watch.check().and(watch.check_paths()).unwrap();
+        fs::rename(&path, folder.path().join("moved")).unwrap();
+        fs::write(&path, vec![2; 1 << 18]).unwrap();
+        watch.check().unwrap();
+        assert!(matches!(watch.check_paths(), Err(Error::Changed { .. })));
+    }
+
+    #[test]
+    fn a_file_that_is_truncated_under_its_reader_gives_an_error() {
+        truncation::survive_truncation();
+        let folder = tempfile::tempdir().unwrap();
+        let (path, _) = watched(folder.path());
+        let outcome = Watch::during(&Source::from(&path).0, |_| {
+            let bytes = Bytes::map(&path).unwrap();
+            File::create(&path).unwrap();
+            Ok(bytes.iter().map(|byte| u64::from(*byte)).sum::<u64>())
+        });
+        assert!(matches!(outcome, Err(Error::Changed { .. })), "{outcome:?}");
+    }
+}
