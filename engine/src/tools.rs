@@ -6,9 +6,10 @@ use std::sync::Arc;
 use crate::device::Policy;
 pub use crate::device::withhold_secrets;
 pub use crate::environment::{home, variable};
-use crate::error::Result;
+use crate::error::{Error, Problem, ProblemKind, Result};
 use crate::format::Source;
-pub use crate::format::model_files;
+pub use crate::format::{Stamp, model_files, survive_truncation};
+pub use crate::generate::Halt;
 use crate::generate::Request;
 pub use crate::model::ModelCard;
 use crate::model::{Inspection, LoadOptions, Model, ModelInfo};
@@ -35,6 +36,31 @@ pub fn load_among_others(
 /// The most requests that run at once.
 pub fn max_running(options: &LoadOptions) -> usize {
     options.running()
+}
+
+/// The files as they are now. It is not [the same](are_same_files) as they are after a change, and does not load then.
+pub fn stamped(source: Source) -> Source {
+    source.stamped()
+}
+
+/// What stops the model for good, and tells why it was stopped.
+pub fn halt(model: &Model) -> &Halt {
+    model.halt()
+}
+
+/// A problem with a model's files that the caller has found.
+pub fn problem(kind: ProblemKind, cause: String, remedy: String) -> Problem {
+    Problem::new(kind, cause, remedy)
+}
+
+/// The error of the model `name`, which has these problems.
+pub fn refusal(name: &str, problems: Vec<Problem>) -> Error {
+    Error::Model { path: name.into(), problems }
+}
+
+/// Checks what can be checked of a request without a model.
+pub fn validate_request(request: &Request) -> Result<()> {
+    request.validate()
 }
 
 /// Whether both are the same files, whatever their names.

@@ -1,14 +1,17 @@
 //! The model that a runner keeps running, and how much room it needs.
 
+use std::sync::Arc;
+
 use keel_core::{MAX_DRAFT_TOKENS, StepBudget, Traits};
 use keel_shaders::CacheFormat;
 use keel_shaders::layout::PAGE_TOKENS;
 
-use crate::format::Location;
+use crate::format::{Location, Watch};
 use crate::graph::{Capacity, Graph};
 
 pub(crate) struct Job {
     pub location: Location,
+    pub watch: Arc<Watch>,
     pub fingerprint: u64,
     pub graph: Graph,
     pub traits: Traits,

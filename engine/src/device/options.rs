@@ -66,7 +66,7 @@ pub(crate) struct Policy {
     pub(super) ledger: Ledger,
     pub(crate) evict: Evict,
     pub(super) host: Arc<dyn Fn() -> Host + Send + Sync>,
-    pub(super) cache: Option<PathBuf>,
+    pub(crate) cache: Option<PathBuf>,
     pub(super) launcher: Launcher,
     /// The wait before a rebuild, which doubles with each fault in a row, so that a reset can finish.
     pub(super) pause: Duration,

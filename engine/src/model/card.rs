@@ -29,8 +29,11 @@ impl ModelCard {
     /// Touches no device and reads no weights. `template` stands in for the model's own. Settings that
     /// are lists, such as the vocabulary, are null unless `with_lists`.
     pub fn read(source: impl Into<Source>, template: Option<&Template>, with_lists: bool) -> Result<Self> {
-        let opened = Opened::new(&source.into().0)?;
-        let info = ModelInfo::of(&opened);
+        Opened::with(&source.into().0, |opened, _| Ok(Self::of(&opened, template, with_lists)))
+    }
+
+    fn of(opened: &Opened, template: Option<&Template>, with_lists: bool) -> Self {
+        let info = ModelInfo::of(opened);
         let checkpoint = &opened.checkpoint;
         let metadata = match &checkpoint.metadata {
             Metadata::Gguf(keys) => {
@@ -47,13 +50,13 @@ impl ModelCard {
             let format = tensor.format.clone().map_or_else(|name| name, |format| format.spec().name.into());
             (name.clone(), format, tensor.shape.clone())
         });
-        Ok(Self {
+        Self {
             features: opened.prompter.features(template),
             template: Vocabulary::template_in(checkpoint),
             tensors: tensors.collect(),
             metadata,
             info,
-        })
+        }
     }
 }
 

@@ -50,7 +50,7 @@ pub struct ModelInfo {
 impl ModelInfo {
     /// Checks a model's files as loading would, but touches no device and reads no weights.
     pub fn read(source: impl Into<Source>) -> Result<Self> {
-        Opened::new(&source.into().0).map(|opened| Self::of(&opened))
+        Opened::with(&source.into().0, |opened, _| Ok(Self::of(&opened)))
     }
 
     pub(super) fn of(Opened { checkpoint, network, prompter }: &Opened) -> Self {

@@ -10,6 +10,7 @@ mod inspect;
 mod opened;
 mod options;
 mod prompt;
+mod scan;
 mod tokens;
 
 use std::sync::{Arc, mpsc};
@@ -31,7 +32,7 @@ use crate::arch::Task;
 use crate::device::{DeviceStatus, Job, MemoryPlan, Policy, crowded_adapters};
 use crate::error::Result;
 use crate::format::{Location, Source};
-use crate::generate::{Engine, Event, Extent, Generation, Request, Ticket};
+use crate::generate::{Engine, Event, Extent, Generation, Halt, Request, Ticket};
 use crate::graph::Fusion;
 
 /// A model, ready to answer. Clones share it, and it is unloaded when the last is dropped.
@@ -56,8 +57,9 @@ impl std::fmt::Debug for Model {
 }
 
 pub(crate) fn job_for(Source(location): Source, options: &LoadOptions) -> Result<Job> {
-    let Opened { checkpoint, network, .. } = Opened::new(&location)?;
-    options.job(location, &checkpoint, network)
+    Opened::with(&location, |Opened { checkpoint, network, .. }, watch| {
+        options.job(location.clone(), Arc::clone(watch), &checkpoint, network)
+    })
 }
 
 impl MemoryPlan {
@@ -76,7 +78,8 @@ impl MemoryPlan {
 impl Model {
     /// Loads a GGUF file or a safetensors folder with the default options.
     ///
-    /// The files are memory-mapped, and must not be rewritten in place while the model is loaded.
+    /// The files are memory-mapped. If one is rewritten in place, requests end with
+    /// [`Error::Changed`](crate::Error::Changed). On Unix, one that is truncated while this process reads it raises SIGBUS.
     pub fn load(source: impl Into<Source>) -> Result<Self> {
         Self::load_with(source, &LoadOptions::default())
     }
@@ -95,12 +98,15 @@ impl Model {
     }
 
     pub(crate) fn load_under(location: Location, options: &LoadOptions, policy: Policy) -> Result<Self> {
-        let opened = Opened::new(&location)?;
-        let info = ModelInfo::of(&opened);
-        let Opened { checkpoint, network, prompter } = opened;
-        let tells_segments_apart = network.settings.segments > 1;
-        let job = options.job(location, &checkpoint, network)?;
-        checkpoint.notices.and(&prompter.notices).announce();
+        let (job, info, prompter, tells_segments_apart) = Opened::with(&location, |opened, watch| {
+            let info = ModelInfo::of(&opened);
+            let Opened { checkpoint, network, prompter } = opened;
+            let tells_segments_apart = network.settings.segments > 1;
+            let job = options.job(location.clone(), Arc::clone(watch), &checkpoint, network)?;
+            scan::refuse_holes(&location, &checkpoint, watch, policy.cache.as_deref())?;
+            checkpoint.notices.and(&prompter.notices).announce();
+            Ok((job, info, prompter, tells_segments_apart))
+        })?;
         let prompter = Arc::new(prompter);
         Ok(Self {
             asked_context: options.context,
@@ -110,6 +116,10 @@ impl Model {
             info: Arc::new(info),
             tells_segments_apart,
         })
+    }
+
+    pub(crate) fn halt(&self) -> &Halt {
+        &self.engine.halt
     }
 
     /// What the model is.

@@ -1,9 +1,11 @@
 //! A model's files, checked and understood, but on no device yet.
 
+use std::sync::Arc;
+
 use super::prompt::Prompter;
 use crate::arch::{self, Network};
 use crate::error::{Error, Problem, Result};
-use crate::format::{Checkpoint, Location};
+use crate::format::{Checkpoint, Location, Watch};
 
 pub(super) struct Opened {
     pub checkpoint: Checkpoint,
@@ -12,7 +14,15 @@ pub(super) struct Opened {
 }
 
 impl Opened {
-    pub(super) fn new(location: &Location) -> Result<Self> {
+    /// Opens the files for `read`. What it gives stands only if they have not changed meanwhile.
+    pub(super) fn with<T>(
+        location: &Location,
+        read: impl FnOnce(Self, &Arc<Watch>) -> Result<T>,
+    ) -> Result<T> {
+        Watch::during(location, |watch| read(Self::new(location)?, watch))
+    }
+
+    fn new(location: &Location) -> Result<Self> {
         let failed = |problems: Vec<Problem>| Error::Model { path: location.path().into(), problems };
         let checkpoint = Checkpoint::open(location).map_err(|problem| failed(vec![problem]))?;
         let network = arch::build(&checkpoint).map_err(failed)?;

@@ -1,11 +1,13 @@
 //! How a model is to be loaded.
 
+use std::sync::Arc;
+
 use keel_shaders::CacheFormat;
 
 use crate::arch::Network;
 use crate::device::{DeviceOptions, Job, Policy};
 use crate::error::{Error, Result};
-use crate::format::{Checkpoint, Location};
+use crate::format::{Checkpoint, Location, Watch};
 
 /// Page tables are sized for the whole context, so a file cannot have them sized for billions of tokens unasked.
 const MAX_DEFAULT_CONTEXT: usize = 1 << 20;
@@ -88,7 +90,13 @@ impl LoadOptions {
         Ok((context, sequences))
     }
 
-    pub(crate) fn job(&self, location: Location, checkpoint: &Checkpoint, network: Network) -> Result<Job> {
+    pub(crate) fn job(
+        &self,
+        location: Location,
+        watch: Arc<Watch>,
+        checkpoint: &Checkpoint,
+        network: Network,
+    ) -> Result<Job> {
         let (context, sequences) = self.sizes()?;
         let traits = network.graph.traits(sequences);
         let trained = network.settings.context;
@@ -98,6 +106,7 @@ impl LoadOptions {
         let max_context = if grows { trained.min(MAX_DEFAULT_CONTEXT).max(min_context) } else { min_context };
         Ok(Job {
             location,
+            watch,
             fingerprint: checkpoint.fingerprint(),
             graph: network.graph,
             traits,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Model;
 use crate::error::{Error, Result};
-use crate::format::Source;
+use crate::format::{Source, Watch};
 use crate::tokenizer::{self, Vocabulary};
 
 /// How to tokenize. By default nothing is added, and all of the text is plain text.
@@ -27,7 +27,7 @@ impl Tokenizer {
     pub fn load(source: impl Into<Source>) -> Result<Self> {
         let location = source.into().0;
         let failed = |problem| Error::Model { path: location.path().into(), problems: vec![problem] };
-        let vocabulary = Vocabulary::open(&location).map_err(failed)?;
+        let vocabulary = Watch::during(&location, |_| Vocabulary::open(&location).map_err(failed))?;
         vocabulary.notices.announce();
         Ok(Self(Arc::new(tokenizer::Tokenizer::new(vocabulary).map_err(failed)?)))
     }
