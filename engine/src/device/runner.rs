@@ -53,7 +53,8 @@ impl<C: Client> Runner<C> {
         }
     }
 
-    /// Does the next thing that the core asks. False if that is nothing, and an error if every device is spent.
+    /// Does the next thing that the core asks. False if that is nothing, and an error if every device is spent
+    /// or the model's files have changed.
     pub(crate) fn advance(&mut self) -> Result<bool> {
         let done = match self.core.next(self.started.elapsed()) {
             Action::Idle => return Ok(false),
@@ -64,11 +65,17 @@ impl<C: Client> Runner<C> {
             }
             Action::Load { pauses } => {
                 std::thread::sleep(self.policy.pause * pauses);
-                self.load()
+                let loaded = self.load();
+                // A worker opens the files by their paths.
+                self.job.watch.check_paths()?;
+                loaded
             }
             Action::Grow(shortage) => self.grow(shortage),
             Action::Step(batches) => {
-                self.step(batches).and_then(|predictions| self.core.completed(predictions))
+                let predictions = self.step(batches);
+                // Neither results nor faults count if the weights changed under the step.
+                self.job.watch.check()?;
+                predictions.and_then(|predictions| self.core.completed(predictions))
             }
         };
         if let Err(fault) = done {
