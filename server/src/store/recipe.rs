@@ -9,7 +9,7 @@ use super::manifest::{Kind, Layer};
 use super::shelf::Shelf;
 use super::{Config, StoreError, disk};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Recipe {
     /// A Go template, or nothing.
     pub template: String,

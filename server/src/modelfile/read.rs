@@ -1,10 +1,11 @@
-//! Modelfiles, read and written as Ollama does.
+//! Reads a Modelfile.
 
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::store::{Entry, Recipe, Turn};
+use crate::store::{Recipe, Turn};
 
-const KEYWORDS: [&str; 11] = [
+const KEYWORDS: [&str; 12] = [
     "from",
     "adapter",
     "draft",
@@ -16,12 +17,13 @@ const KEYWORDS: [&str; 11] = [
     "message",
     "license",
     "requires",
+    "json",
 ];
 const INTEGERS: &str = "seed top_k repeat_last_n num_predict num_keep num_ctx num_batch num_gpu num_thread main_gpu draft_num_predict";
 const FRACTIONS: &str = "temperature top_p min_p typical_p repeat_penalty presence_penalty frequency_penalty";
 const RETIRED: &str =
     "mirostat mirostat_tau mirostat_eta penalize_newline low_vram f16_kv logits_all vocab_only use_mlock";
-const FENCE: &str = "\"\"\"";
+pub(super) const FENCE: &str = "\"\"\"";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ModelfileError {
@@ -31,7 +33,7 @@ pub enum ModelfileError {
     NoFrom,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Modelfile {
     pub from: Vec<String>,
     pub adapter: Option<String>,
@@ -41,24 +43,46 @@ pub struct Modelfile {
     pub warnings: Vec<String>,
 }
 
+/// A `JSON` line, for values that no quotes can hold. Each field does what the instruction of its name does.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Exact {
+    from: Option<String>,
+    adapter: Option<String>,
+    template: Option<String>,
+    system: Option<String>,
+    renderer: Option<String>,
+    requires: Option<String>,
+    license: Option<String>,
+    parameters: Map<String, Value>,
+    message: Option<Turn>,
+}
+
 impl Modelfile {
     /// UTF-8, unless a byte-order mark says UTF-16.
     pub fn parse(bytes: &[u8]) -> Result<Self, ModelfileError> {
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-        let text: String = text.replace("\r\n", "\n").replace('\r', "\n").chars().filter(is_kept).collect();
+        let modelfile = Self::read(&text, is_malformed)?;
+        if modelfile.from.is_empty() { Err(ModelfileError::NoFrom) } else { Ok(modelfile) }
+    }
+
+    pub(super) fn read(text: &str, is_malformed: bool) -> Result<Self, ModelfileError> {
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let mut lines = (1..).zip(text.split('\n'));
-        if let Some((number, _)) = lines.clone().find(|(_, line)| is_malformed && line.contains('\u{fffd}')) {
+        // UTF-16 without its mark is full of NULs.
+        let is_misread = |line: &str| line.contains('\0') || (is_malformed && line.contains('\u{fffd}'));
+        if let Some((number, _)) = lines.clone().find(|(_, line)| is_misread(line)) {
             return Err(ModelfileError::Line(number, "this is not UTF-8; save the file as UTF-8".into()));
         }
         let mut modelfile = Self::default();
         while let Some((number, line)) = lines.next() {
-            let line = line.trim_start();
+            let line = line.trim_start_matches(is_unseen);
             if !line.is_empty() && !line.starts_with('#') {
                 let following = &mut lines.by_ref().map(|(_, line)| line);
                 modelfile.instruct(line, following).map_err(|cause| ModelfileError::Line(number, cause))?;
             }
         }
-        if modelfile.from.is_empty() { Err(ModelfileError::NoFrom) } else { Ok(modelfile) }
+        Ok(modelfile)
     }
 
     fn instruct(&mut self, line: &str, following: &mut dyn Iterator<Item = &str>) -> Result<(), String> {
@@ -72,11 +96,41 @@ impl Modelfile {
         }
         let (name, rest) =
             if ["parameter", "message"].contains(&keyword.as_str()) { word(rest) } else { ("", rest) };
-        if rest.is_empty() {
+        if rest.chars().all(is_padding) {
             return Err(format!("{} has no value", line.trim_end()));
         }
-        let value = value(rest, following)?;
-        match keyword.as_str() {
+        if keyword == "json" {
+            let exact = serde_json::from_str(rest.trim_matches(is_unseen));
+            return self
+                .take(exact.map_err(|error| format!("JSON must be one object of instructions: {error}"))?);
+        }
+        let is_text =
+            ["template", "system", "license", "message"].contains(&keyword.as_str()) || name == "stop";
+        let value = value(rest, if is_text { is_padding } else { is_unseen }, following)?;
+        self.set(&keyword, name, value)
+    }
+
+    fn take(&mut self, exact: Exact) -> Result<(), String> {
+        let Exact { from, adapter, template, system, renderer, requires, license, parameters, message } =
+            exact;
+        self.recipe.parameters.extend(parameters);
+        self.recipe.messages.extend(message);
+        let texts = [
+            ("from", from),
+            ("adapter", adapter),
+            ("template", template),
+            ("system", system),
+            ("renderer", renderer),
+            ("requires", requires),
+            ("license", license),
+        ];
+        texts
+            .into_iter()
+            .try_for_each(|(keyword, text)| text.map_or(Ok(()), |text| self.set(keyword, "", text)))
+    }
+
+    pub(super) fn set(&mut self, keyword: &str, name: &str, value: String) -> Result<(), String> {
+        match keyword {
             "from" => self.from.push(value),
             "adapter" => self.adapter = Some(value),
             "template" => self.recipe.template = value,
@@ -100,12 +154,15 @@ impl Modelfile {
     }
 }
 
-/// Characters that do not print are dropped. Rust's debug escapes have the same idea of those as Go.
-fn is_kept(character: &char) -> bool {
-    match character {
-        '\n' | '\t' | ' '..='~' => true,
-        _ => format!("a{character}").escape_debug().count() == 2,
-    }
+/// Space, and whatever does not print. Rust's debug escapes have the same idea of that as Go.
+fn is_unseen(character: char) -> bool {
+    !character.is_ascii_graphic()
+        && (character.is_whitespace() || format!("a{character}").escape_debug().count() > 2)
+}
+
+/// What is dropped around a text without quotes. Joiners and marks of direction can end a word, so they stay.
+fn is_padding(character: char) -> bool {
+    character.is_whitespace() || character.is_control() || ['\u{200b}', '\u{feff}'].contains(&character)
 }
 
 fn is_among(name: &str, names: &str) -> bool {
@@ -113,17 +170,25 @@ fn is_among(name: &str, names: &str) -> bool {
 }
 
 fn word(text: &str) -> (&str, &str) {
-    text.split_once([' ', '\t']).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
+    let text = text.trim_start_matches(is_unseen);
+    let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+    (word.trim_end_matches(is_unseen), rest)
 }
 
 /// A quoted value runs until a line ends with its quote. Only that outer pair is removed.
-fn value(first: &str, following: &mut dyn Iterator<Item = &str>) -> Result<String, String> {
-    let Some(quote) = [FENCE, "\""].into_iter().find(|quote| first.starts_with(quote)) else {
-        return Ok(first.trim_end().into());
+fn value(
+    first: &str,
+    is_trimmed: fn(char) -> bool,
+    following: &mut dyn Iterator<Item = &str>,
+) -> Result<String, String> {
+    let opening = first.trim_start_matches(is_unseen);
+    let Some(quote) = [FENCE, "\""].into_iter().find(|quote| opening.starts_with(quote)) else {
+        return Ok(first.trim_matches(is_trimmed).into());
     };
-    let mut text = first[quote.len()..].to_string();
+    let mut text = opening[quote.len()..].to_string();
     loop {
-        if let Some(inner) = text.trim_end_matches([' ', '\t']).strip_suffix(quote) {
+        if let Some(inner) = text.trim_end_matches(|last| last != '\n' && is_unseen(last)).strip_suffix(quote)
+        {
             return Ok(inner.into());
         }
         let unclosed =
@@ -172,30 +237,6 @@ pub fn each_parameter(parameters: &Map<String, Value>) -> impl Iterator<Item = (
     })
 }
 
-/// A Modelfile that makes `entry` again.
-pub fn write(Entry { name, weights, adapter, recipe, config, .. }: &Entry) -> String {
-    let from = weights.as_ref().map_or(name.to_string(), |path| path.display().to_string());
-    let mut text = format!("# To build on this model, replace the FROM line with:\n# FROM {name}\n\n");
-    let mut line = |keyword: &str, value: &str| {
-        let is_plain = !value.contains('\n') && value.trim() == value && !value.starts_with('"');
-        let quote = if is_plain { "" } else { FENCE };
-        if !value.is_empty() {
-            text += &format!("{keyword} {quote}{value}{quote}\n");
-        }
-    };
-    line("FROM", &from);
-    adapter.iter().for_each(|path| line("ADAPTER", &path.to_string_lossy()));
-    line("TEMPLATE", &recipe.template);
-    line("SYSTEM", &recipe.system);
-    line("RENDERER", &config.renderer);
-    for (name, value) in each_parameter(&recipe.parameters) {
-        line(&format!("PARAMETER {name}"), &value.as_str().map_or(value.to_string(), String::from));
-    }
-    recipe.licenses.iter().for_each(|license| line("LICENSE", license));
-    recipe.messages.iter().for_each(|Turn { role, content }| line(&format!("MESSAGE {role}"), content));
-    text
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -216,7 +257,9 @@ mod tests {
             ("'a\\n'", "'a\\n'"),
             ("\"\"", ""),
             ("\"\"\"\"\"\"", ""),
-            ("e\u{301}\u{a0}\u{200d}\u{7}歪", "e\u{301}歪"),
+            ("e\u{301}\u{a0}\u{200d}\u{7}歪", "e\u{301}\u{a0}\u{200d}\u{7}歪"),
+            ("\u{a0}ന്\u{200d}\u{a0}\u{200b}", "ന്\u{200d}"),
+            ("\u{200e}\"\u{a0}a\u{202f}\"\u{a0}\u{200e}", "\u{a0}a\u{202f}"),
         ];
         for (written, meant) in cases {
             assert_eq!(parse(&format!("# c\nfrom x\n\tsYsTeM {written}\n")).unwrap().recipe.system, meant);
@@ -234,6 +277,12 @@ mod tests {
     }
 
     #[test]
+    fn what_a_web_page_leaves_around_words_is_no_part_of_them() {
+        let pasted = "\u{200b}FROM\u{a0}x\u{200e}\n\u{a0}\nPARAMETER\u{a0}top_k\u{2060} 2\u{a0}\n\u{1a}";
+        assert_eq!(parse(pasted).unwrap(), parse("FROM x\nPARAMETER top_k 2").unwrap());
+    }
+
+    #[test]
     fn mistakes_have_their_line() {
         let cases = [
             ("SYSTEM a", "no FROM line"),
@@ -243,6 +292,8 @@ mod tests {
             ("FROM x\nPARAMETER Temperature 1", "unknown parameter 'Temperature'"),
             ("FROM x\nPARAMETER temperature 0,7", "must be a number"),
             ("FROM x\nPARAMETER top_k", "has no value"),
+            ("F\0R\0O\0M\0 \0x\0", "(line 1): this is not UTF-8"),
+            ("FROM x\nJSON {\"sistem\": \"a\"}", "(line 2): JSON must be one object"),
         ];
         for (text, words) in cases {
             assert!(parse(text).unwrap_err().contains(words), "{text}");
