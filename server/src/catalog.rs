@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::path::Path;
 use std::time::SystemTime;
 
-use keel_engine::ModelInfo;
+use keel_engine::{ModelInfo, tools};
 
-use crate::store::{Config, Digest, Entry, Name, Recipe, Store, StoreError};
+use crate::store::{Config, Digest, Entry, Integrity, Name, Recipe, Store, StoreError};
 
 pub struct Catalog {
     pub store: Store,
@@ -14,11 +14,13 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    /// The entry means its files as they are now, so nothing that was loaded from earlier ones serves it.
     pub fn find(&self, name: &Name) -> Result<Option<Entry>, StoreError> {
-        match self.given.iter().find(|entry| entry.name == *name) {
-            Some(entry) => Ok(Some(entry.clone())),
-            None => self.store.find(name),
-        }
+        let found = match self.given.iter().find(|entry| entry.name == *name) {
+            Some(entry) => Some(entry.clone()),
+            None => self.store.find(name)?,
+        };
+        Ok(found.map(|entry| Entry { source: tools::stamped(entry.source), ..entry }))
     }
 
     /// The store, for a change to `name`, unless that is not a stored model.
@@ -60,6 +62,7 @@ pub fn entry(path: &Path) -> Entry {
     Entry {
         name: Name::from_stem(&stem.unwrap_or_default().to_string_lossy()),
         source: path.into(),
+        integrity: Integrity::default(),
         adapter: None,
         recipe: Recipe::default(),
         config: Config::default(),

@@ -42,6 +42,19 @@ fn piped_input_goes_before_the_prompt() {
 }
 
 #[test]
+fn a_schema_is_read_as_an_editor_saved_it_and_an_empty_one_is_refused() {
+    let home = Home::new();
+    let ask = |format: &str| run(home.keel().args(["run", "llama.gguf", "Hi", "--format", format]));
+    assert_eq!(ask("\u{feff}{\r\n  \"const\": \"aye\"\r\n}\r").succeeded().trim(), "\"aye\"");
+    let mistakes =
+        [("", "is empty"), ("\u{feff}\r", "is empty"), ("null", "not an object"), ("{\n,}", "line 2")];
+    for (format, words) in mistakes {
+        let ran = ask(format);
+        assert!(ran.code == Some(2) && ran.errors.contains(words), "{format:?}: {}", ran.errors);
+    }
+}
+
+#[test]
 fn mistakes_are_named() {
     let (home, long) = (Home::new(), "word ".repeat(70));
     let cases: [(&[&str], &str); 8] = [

@@ -57,7 +57,9 @@ fn respond(head: &str, troubles: &mut impl Iterator<Item = Trouble>) -> Vec<u8> 
         let listed = |(name, bytes): &(String, Vec<u8>)| {
             let large =
                 (!name.ends_with(".json")).then(|| json!({ "oid": hex::encode(Sha256::digest(bytes)) }));
-            json!({ "type": "file", "path": name, "size": bytes.len(), "lfs": large })
+            let object = [format!("blob {}\0", bytes.len()).as_bytes(), bytes].concat();
+            let oid = hex::encode(ring::digest::digest(&ring::digest::SHA1_FOR_LEGACY_USE_ONLY, &object));
+            json!({ "type": "file", "path": name, "oid": oid, "size": bytes.len(), "lfs": large })
         };
         let listing = files(repository).iter().map(listed).collect::<Value>().to_string();
         return reply(if listing == "[]" { 401 } else { 200 }, listing.len(), listing.as_bytes());
@@ -138,4 +140,26 @@ fn what_cannot_be_had_or_run_is_not_stored() {
     hub.run(&home, "hf.co/me/gguf:Q2_K").failed_with("m-F16.gguf");
     hub.run(&home, "hf.co/me/gguf:Q8_0").failed_with("architecture \"none\"");
     assert_eq!(Server::from(home.keel().arg("serve")).get_json("/api/tags"), json!({ "models": [] }));
+}
+
+#[test]
+fn a_file_outside_lfs_is_held_to_its_git_hash() {
+    let home = Home::new();
+    Hub::start(&[Trouble::Corrupt; 4])
+        .run(&home, "hf.co/me/folder")
+        .failed_with(".json\": what arrived does not match its Git hash");
+    let hub = Hub::start(&[Trouble::Corrupt]);
+    assert_eq!(hub.run(&home, "hf.co/me/folder").succeeded(), hub.run(&home, "llama").succeeded());
+}
+
+#[test]
+fn a_file_that_the_disk_has_no_room_for_is_not_begun() {
+    let listing = json!([{ "type": "file", "path": "m.gguf", "size": 1u64 << 60 }]).to_string();
+    let reply =
+        format!("HTTP/1.1 200 X\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{listing}", listing.len());
+    let hub = Hub::answering(move |_| reply.clone().into());
+    let home = Home::new();
+    hub.run(&home, "hf.co/me/huge").failed_with("has no room for 1.00 EiB more");
+    assert_eq!(hub.requests.lock().unwrap().len(), 1);
+    assert_eq!(crate::store::blobs(&home).len(), 0);
 }

@@ -1,12 +1,15 @@
 //! Weights and files go only when the user says so.
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
 use std::time::{Duration, SystemTime};
 
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use crate::store::{answer, blobs, create, from, keel};
-use crate::support::{Home, Ran, Server, fixture, run};
+use crate::support::{Home, Ran, Server, eventually, fixture, run};
 
 fn age_blobs(home: &Home) {
     for blob in blobs(home) {
@@ -120,4 +123,66 @@ fn no_command_writes_over_a_file_unless_forced() {
         assert!(fs::read(&file).unwrap() != precious);
     }
     run(home.keel().args(["doctor", "--junit"]).arg(&file)).failed_with("is not a report");
+}
+
+/// Sends the first half of a blob, and gives the rest.
+fn begin_upload(server: &Server, home: &Home, byte: u8) -> (TcpStream, Vec<u8>) {
+    let mut blob = vec![byte; 1 << 20];
+    let before = blobs(home);
+    let digest = hex::encode(Sha256::digest(&blob));
+    let mut stream = TcpStream::connect(&server.url["http://".len()..]).unwrap();
+    let length = blob.len();
+    write!(
+        stream,
+        "POST /api/blobs/sha256:{digest} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n"
+    )
+    .unwrap();
+    let rest = blob.split_off(length / 2);
+    stream.write_all(&blob).unwrap();
+    eventually("the upload has begun", || blobs(home).iter().any(|file| !before.contains(file)));
+    (stream, rest)
+}
+
+#[test]
+fn what_was_abandoned_goes_while_what_is_being_written_stays() {
+    let home = Home::new();
+    create(&home, "mine", from("llama.gguf")).succeeded();
+    let folder = home.0.path().join("models/blobs");
+    let live = Server::from(home.keel().arg("serve"));
+    let (mut upload, rest) = begin_upload(&live, &home, 1);
+    let mut kept = blobs(&home);
+    let killed = Server::from(home.keel().arg("serve"));
+    let abandoned = begin_upload(&killed, &home, 2);
+    drop((killed, abandoned));
+
+    let partial = |hours: u64| {
+        let path = folder.join(format!("sha256-{hours:064}.partial"));
+        let mut file = fs::File::create(&path).unwrap();
+        file.write_all(b"begun").unwrap();
+        file.set_modified(SystemTime::now() - Duration::from_secs(hours * 60 * 60)).unwrap();
+        (path, file)
+    };
+    kept.extend((1..20).map(|hours| partial(hours).0).collect::<Vec<_>>().drain(..8));
+    let (stalled, writer) = partial(1000);
+    writer.lock().unwrap();
+    kept.push(stalled);
+
+    keel(&home, "cp mine copy");
+    let mut left = blobs(&home);
+    left.sort();
+    kept.sort();
+    assert_eq!(left, kept);
+    upload.write_all(&rest).unwrap();
+    let whole = folder.join(format!("sha256-{}", hex::encode(Sha256::digest(vec![1; 1 << 20]))));
+    eventually("the upload is stored", || whole.exists());
+}
+
+#[test]
+fn mending_a_template_does_not_lose_the_conversation_beside_it() {
+    let home = Home::new();
+    create(&home, "mine", from("llama.gguf") + "TEMPLATE >{{ .Prompt }}\nMESSAGE user Hi").succeeded();
+    let template = blobs(&home).into_iter().find(|blob| fs::read(blob).unwrap().starts_with(b">"));
+    fs::write(template.unwrap(), "").unwrap();
+    let kept = kept_name(&create(&home, "mine", from("llama.gguf") + "TEMPLATE >{{ .Prompt }}"));
+    assert!(keel(&home, &format!("show {kept} --modelfile")).contains("MESSAGE user Hi"));
 }

@@ -139,6 +139,8 @@ fn an_adapter_is_applied_from_a_modelfile_and_from_the_command_line() {
     let given =
         run(home.keel().arg("run").arg(model).args(["Hi", "--max-tokens", "16", "--adapter"]).arg(adapter));
     assert_eq!(given.succeeded(), adapted);
+    create(&home, "again", keel(&home, "show adapted --modelfile")).succeeded();
+    assert_eq!(answer(&home, "again"), adapted);
     create(&home, "other", from("llama.gguf") + "ADAPTER lora")
         .failed_with("that the adapter was trained on");
 }
@@ -157,6 +159,9 @@ fn create_fails_where_the_model_would() {
         (from("llama.gguf") + "TEMPLATE {{ shout .Prompt }}", "\"shout\" not defined"),
         (from("llama.gguf") + "TEMPLATE {% for m in messages %}{% endfor %}", "it is Jinja"),
         (from("llama.gguf") + "PARAMETER heat 1", "(line 2): unknown parameter 'heat'"),
+        (from("llama.gguf") + &"PARAMETER stop a\n".repeat(257), "at most 256 stop strings"),
+        (from("llama.gguf") + "PARAMETER stop " + &"a".repeat(1025), "up to 1024 bytes"),
+        (from("llama.gguf") + &"MESSAGE user a\n".repeat(10_000), "at most 10000 messages"),
     ];
     for (modelfile, words) in cases {
         create(&home, "bad", modelfile).failed_with(words);
@@ -374,4 +379,77 @@ fn a_store_that_was_written_on_windows_opens_anywhere() {
     assert!(keel(&home, "list").contains(name) && !answer(&home, name).is_empty());
     keel(&home, &format!("rm {name}"));
     assert_eq!(blobs(&home), Vec::<PathBuf>::new());
+}
+
+#[test]
+fn the_modelfile_that_show_prints_makes_the_same_model() {
+    let home = Home::new();
+    let system = "Prix\u{a0}: 5\u{202f}€, 👩\u{200d}✈️, می\u{200c}روم";
+    for weights in ["llama.gguf", "llama"] {
+        create(&home, "base", format!("{}SYSTEM {system}\nLICENSE Free\nREQUIRES 0.9.0", from(weights)))
+            .succeeded();
+        assert_eq!(keel(&home, "show base --system"), format!("{system}\n"));
+        let server = Server::from(home.keel().arg("serve"));
+        let turns = [("user", "def f():\r\n  \"\"\"Doc.\"\"\"\n  pass"), ("assistant", ""), ("tool", "9")];
+        let messages = turns.map(|(role, content)| json!({ "role": role, "content": content }));
+        let parameters = json!({ "numa": true, "top_k": 1.5, "stop": ["\r\n", " "] });
+        let fields = json!({
+            "model": "odd", "from": "base", "messages": messages, "parameters": parameters, "stream": false,
+        });
+        server.ok("/api/create", fields);
+        create(&home, "again", keel(&home, "show odd --modelfile")).succeeded();
+        let [odd, again] = ["odd", "again"].map(|model| server.ok("/api/show", json!({ "model": model })));
+        for field in ["system", "messages", "parameters", "license", "requires"] {
+            assert!(!odd[field].is_null() && odd[field] == again[field], "{field}: {}", again[field]);
+        }
+    }
+}
+
+#[test]
+fn a_stored_template_that_is_not_utf_8_is_refused_by_name() {
+    let home = Home::new();
+    create(&home, "boat", from("llama.gguf") + "TEMPLATE caf? {{ .Prompt }}").succeeded();
+    let latin = b"caf\xe9 {{ .Prompt }}";
+    let [old, new] = [b"caf? {{ .Prompt }}", latin].map(|template| hex::encode(Sha256::digest(template)));
+    fs::write(home.0.path().join(format!("models/blobs/sha256-{new}")), latin).unwrap();
+    let manifest = home.0.path().join("models/manifests/registry.ollama.ai/library/boat/latest");
+    fs::write(&manifest, fs::read_to_string(&manifest).unwrap().replace(&old, &new)).unwrap();
+    run(home.keel().args(["run", "boat", "Hi"]))
+        .failed_with("the template of boat:latest, is not UTF-8 at byte 3");
+}
+
+/// Listing a folder moves its time of access.
+#[cfg(unix)]
+#[test]
+fn a_request_lists_no_other_models_folder_and_finds_a_name_in_any_case() {
+    use std::time::{Duration, SystemTime};
+
+    let home = Home::new();
+    create(&home, "Boat:V1", from("llama.gguf")).succeeded();
+    keel(&home, "cp boat:v1 other");
+    let library = home.0.path().join("models/manifests/registry.ollama.ai/library");
+    let server = Server::from(home.keel().arg("serve"));
+    let long_ago = SystemTime::now() - Duration::from_secs(30 * 24 * 60 * 60);
+    let age = |folder: &std::path::Path| {
+        let times = fs::FileTimes::new().set_accessed(long_ago).set_modified(long_ago);
+        fs::File::open(folder).unwrap().set_times(times).unwrap();
+    };
+    let was_listed = || library.join("other").metadata().unwrap().accessed().unwrap() > long_ago;
+    age(&library);
+    age(&library.join("other"));
+    for model in ["Boat:V1", "BOAT:v1"] {
+        server.ok("/api/generate", json!({ "model": model }));
+        assert_eq!(server.get_json("/api/ps")["models"][0]["name"], "Boat:V1");
+    }
+    server.refuses("/api/show", json!({ "model": "newer" }), 404, "not found");
+    assert!(!was_listed());
+
+    keel(&home, "cp boat:v1 Newer");
+    server.ok("/api/show", json!({ "model": "newer" }));
+    keel(&home, "rm newer");
+    server.refuses("/api/show", json!({ "model": "newer" }), 404, "not found");
+    server.get_json("/api/tags");
+    if !was_listed() {
+        crate::support::skip("this file system keeps no times of access");
+    }
 }

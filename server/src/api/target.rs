@@ -8,7 +8,7 @@ use super::Server;
 use super::error::ApiError;
 use super::options::{Given, Options};
 use crate::pool::{KeepAlive, Lease};
-use crate::store::Entry;
+use crate::store::{Depth, Entry};
 
 /// Which model to ask, and how to load it.
 #[derive(Default)]
@@ -31,7 +31,12 @@ impl Target {
     pub(super) async fn hold(&self, server: &Arc<Server>) -> Result<(Held, Options), ApiError> {
         let entry = server.entry(&self.model).await?;
         let options = Options::merge([&self.defaults, &entry.recipe.parameters, &self.options])?;
-        let permit = server.acquire_permit()?;
+        let mut permit = server.acquire_permit()?;
+        // Loading checks too, but a long hash there would hold up every other model's load.
+        if server.pool.peek(&entry).is_none() {
+            let integrity = entry.integrity.clone();
+            permit = server.blocking(move |_| Ok(integrity.check(Depth::Changed).map(|()| permit)?)).await?;
+        }
         let lease = server
             .pool
             .lease(entry.clone(), options.for_loading(&server.pool.defaults), self.keep_alive)

@@ -73,7 +73,10 @@ impl Bench {
     pub(super) fn run(self) -> Result<(), Failure> {
         let Some(shape) = &self.shape else {
             let model = self.model.clone().unwrap_or_default();
-            return self.measure(model.to_string_lossy().into(), resolve::source(&model)?);
+            return self.measure(
+                model.to_string_lossy().into(),
+                resolve::source(&model, crate::store::Depth::Settings)?,
+            );
         };
         speeds::catch_interrupts();
         let write = |path: &PathBuf| {

@@ -11,6 +11,7 @@ use keel_engine::{Conversion, Quantization, Written};
 
 use super::terminal::harmless;
 use super::{Failure, resolve};
+use crate::store::Depth;
 
 const BAR: &str = "{msg:32!} {wide_bar} {bytes}/{total_bytes} {eta}";
 
@@ -53,7 +54,7 @@ impl Repair {
     }
 
     fn open(&self) -> Result<Conversion, Failure> {
-        let source = self.supplied.apply(resolve::source(&self.model)?);
+        let source = self.supplied.apply(resolve::source(&self.model, Depth::Everything)?);
         log::info!("checking {}", self.model.display());
         let conversion = Conversion::new(source)?.force(self.force);
         conversion.repairs().iter().for_each(|repair| log::warn!("repaired: {repair}"));

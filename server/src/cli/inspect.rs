@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::terminal::{self, harmless};
 use super::{Failure, resolve};
 use crate::settings;
+use crate::store::Depth;
 
 #[derive(Args)]
 pub(super) struct Inspect {
@@ -47,8 +48,11 @@ struct Memory {
 
 impl Inspect {
     pub(super) fn run(self) -> Result<(), Failure> {
-        let source = self.supplied.apply(resolve::source(&self.model)?);
-        let inspection = Inspection::of(source.clone());
+        let (source, integrity) = resolve::unchecked(&self.model)?;
+        let source = self.supplied.apply(source);
+        let mut inspection = Inspection::of(source.clone());
+        // These come first, since they explain the rest.
+        inspection.problems.splice(..0, integrity.problems(Depth::Everything));
         let count = inspection.problems.len();
         let mut options = settings::load_options(None, None)?;
         let memory = inspection.info.as_ref().filter(|_| count == 0).map(|info| {

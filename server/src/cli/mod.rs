@@ -104,6 +104,7 @@ pub fn main() -> ExitCode {
     let command = Arguments::parse().command;
     if !matches!(command, Command::Worker) {
         crate::logging::start(matches!(command, Command::Serve(_)));
+        keel_engine::tools::survive_truncation();
     }
     let outcome = match command {
         Command::Run(run) => run.run(),

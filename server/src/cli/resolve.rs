@@ -8,7 +8,7 @@ use keel_engine::Source;
 use super::Failure;
 use super::bars::Bars;
 use crate::settings;
-use crate::store::{Entry, Name, Pull};
+use crate::store::{Depth, Entry, Integrity, Name, Pull};
 
 /// `--tokenizer`, for each command that reads a model.
 #[derive(Args)]
@@ -32,7 +32,7 @@ pub(super) fn has_weights_extension(path: &Path) -> bool {
 pub(super) fn name(argument: &Path) -> Option<Name> {
     let name = Name::parse(argument.to_str()?.trim_end_matches('/'))?;
     // People keep a Modelfile in a folder named after its model. `./` before the name means the folder.
-    let is_stored = || settings::store().is_ok_and(|store| matches!(store.find(&name), Ok(Some(_))));
+    let is_stored = || settings::store().is_ok_and(|store| !matches!(store.find(&name), Ok(None)));
     let looks_like_a_file = has_weights_extension(argument) || argument.exists() && !is_stored();
     (!looks_like_a_file || name.hub_repository().is_some()).then_some(name)
 }
@@ -59,6 +59,14 @@ pub(super) fn stored(argument: &Path) -> Result<Option<Entry>, Failure> {
     }
 }
 
-pub(super) fn source(argument: &Path) -> Result<Source, Failure> {
-    Ok(stored(argument)?.map_or_else(|| argument.into(), |entry| entry.source))
+/// The files that `argument` means, and what they must hash to.
+pub(super) fn unchecked(argument: &Path) -> Result<(Source, Integrity), Failure> {
+    let given = || (argument.into(), Integrity::default());
+    Ok(stored(argument)?.map_or_else(given, |entry| (entry.source, entry.integrity)))
+}
+
+pub(super) fn source(argument: &Path, depth: Depth) -> Result<Source, Failure> {
+    let (source, integrity) = unchecked(argument)?;
+    integrity.check(depth)?;
+    Ok(source)
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use axum::http::StatusCode;
 use clap::Args;
 use keel_engine::Source;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::client::Client;
 use super::session::Session;
@@ -40,8 +40,8 @@ pub(super) struct Run {
     #[arg(long)]
     seed: Option<u64>,
     /// json, or the text of a JSON Schema, to constrain the answer to
-    #[arg(long)]
-    format: Option<String>,
+    #[arg(long, value_parser = parse_format)]
+    format: Option<Value>,
     /// How long a running server keeps the model loaded, such as 10m
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
     keepalive: Option<String>,
@@ -81,7 +81,7 @@ impl Run {
         let fields = json!({
             "model": model,
             "keep_alive": if client.is_inside() { Some(json!(-1)) } else { self.keepalive.as_ref().map(or_text) },
-            "format": self.format.as_ref().map(or_text),
+            "format": self.format,
             "think": self.think.as_ref().map(or_text),
             "truncate": self.truncate,
             "options": {
@@ -134,7 +134,12 @@ impl Run {
         if io::stdin().is_terminal() {
             return Ok(Some(typed).filter(|_| !self.prompt.is_empty()));
         }
-        let piped = encoding_rs::UTF_8.decode(&terminal::read_input()?).0.replace("\r\n", "\n");
+        let input = terminal::read_input()?;
+        let (piped, _, is_malformed) = encoding_rs::UTF_8.decode(&input);
+        if is_malformed {
+            log::warn!("warning: standard input is not all UTF-8, and the model sees U+FFFD where it is not");
+        }
+        let piped = piped.replace("\r\n", "\n");
         let parts: Vec<&str> =
             [piped.trim_end(), &typed].into_iter().filter(|part| !part.is_empty()).collect();
         if parts.is_empty() && self.prompt.is_empty() {
@@ -143,5 +148,18 @@ impl Run {
             ));
         }
         Ok(Some(parts.join("\n\n")))
+    }
+}
+
+/// A schema often comes as `"$(cat schema.json)"`, with whatever an editor left in the file.
+fn parse_format(text: &str) -> Result<Value, String> {
+    const EXPECTED: &str = "give json, or the text of a JSON Schema object";
+    let text = text.trim_start_matches('\u{feff}').trim_end();
+    match serde_json::from_str::<Value>(text) {
+        Ok(format) if format.is_object() || format == "json" => Ok(format),
+        Ok(_) => Err(format!("it is not an object; {EXPECTED}")),
+        Err(_) if text.trim_start() == "json" => Ok("json".into()),
+        Err(_) if text.is_empty() => Err(format!("it is empty; {EXPECTED}")),
+        Err(error) => Err(format!("it is not JSON ({error}); {EXPECTED}")),
     }
 }

@@ -6,6 +6,7 @@ use clap::Args;
 use keel_engine::{TokenizeOptions, Tokenizer};
 
 use super::{Failure, resolve, terminal};
+use crate::store::Depth;
 
 #[derive(Args)]
 pub(super) struct Tokenize {
@@ -26,7 +27,7 @@ pub(super) struct Tokenize {
 
 impl Tokenize {
     pub(super) fn run(self) -> Result<(), Failure> {
-        let tokenizer = Tokenizer::load(self.supplied.apply(resolve::source(&self.model)?))?;
+        let tokenizer = Tokenizer::load(self.supplied.apply(resolve::source(&self.model, Depth::Settings)?))?;
         // Line endings and a byte-order mark have tokens too, so the text is taken as it is.
         let text = String::from_utf8(terminal::read_input()?).map_err(|error| {
             let at = error.utf8_error().valid_up_to();

@@ -13,7 +13,7 @@ use state::{State, Turn, Waiter};
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 
-use crate::store::Entry;
+use crate::store::{Depth, Entry};
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a failed load counts against health. Without an end, a balancer would never send the request
@@ -73,7 +73,7 @@ impl Pool {
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(SWEEP_INTERVAL).await;
-                swept.unload_idle(|loaded| loaded.expires <= SystemTime::now()).await;
+                swept.unload_idle(|loaded| loaded.expires <= SystemTime::now() || loaded.is_halted()).await;
             }
         });
         pool
@@ -125,8 +125,7 @@ impl Pool {
 
     /// The model of this entry, if it is loaded.
     pub fn peek(&self, entry: &Entry) -> Option<Model> {
-        let is_it = |loaded: &&Loaded| tools::are_same_files(&loaded.entry.source, &entry.source);
-        self.state().loaded.iter().find(is_it).map(|loaded| loaded.model.clone())
+        self.state().loaded.iter().find(|loaded| loaded.holds(entry)).map(|loaded| loaded.model.clone())
     }
 
     /// Latest expiry first.
@@ -144,7 +143,9 @@ impl Pool {
     }
 
     fn join(self: &Arc<Self>, loaded: &mut Loaded, waiter: Waiter) -> Lease {
-        (loaded.entry, loaded.keep_alive) = (waiter.entry, waiter.keep_alive.unwrap_or(loaded.keep_alive));
+        // The source stays, since it says which state of the files was loaded.
+        loaded.entry = Entry { source: loaded.entry.source.clone(), ..waiter.entry };
+        loaded.keep_alive = waiter.keep_alive.unwrap_or(loaded.keep_alive);
         loaded.model = loaded.model.with_context(waiter.options.context);
         loaded.users += 1;
         loaded.renew();
@@ -162,9 +163,12 @@ impl Pool {
             let id = waiter.id;
             let evict =
                 move |devices: &[String]| pool.upgrade().is_some_and(|pool| pool.evict_for(id, devices));
-            let model = spawn_blocking(move || tools::load_among_others(source, &options, evict))
-                .await
-                .unwrap_or(Err(Error::Stopped));
+            let integrity = waiter.entry.integrity.clone();
+            let load = move || {
+                integrity.check(Depth::Settings)?;
+                tools::load_among_others(source, &options, evict)
+            };
+            let model = spawn_blocking(load).await.unwrap_or(Err(Error::Stopped));
             // It may have lacked only the memory that another model holds.
             let found_no_device = matches!(model, Err(Error::Device { .. }));
             displaced = self
@@ -190,7 +194,10 @@ impl Pool {
                 options: waiter.options.clone(),
                 keep_alive: self.keep_alive,
                 users: 0,
+                presence: Arc::default(),
             };
+            let halt = tools::halt(&loaded.model).clone();
+            waiter.entry.integrity.clone().check_in_background(halt, Arc::downgrade(&loaded.presence));
             let lease = self.join(&mut loaded, waiter);
             state.loaded.push(loaded);
             Ok(lease)

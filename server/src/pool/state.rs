@@ -1,9 +1,10 @@
 //! Which models are loaded and who is waiting for one, and from that, whose turn it is to do what.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use keel_engine::{LoadOptions, Model, Placement};
+use keel_engine::{LoadOptions, Model, Placement, tools};
 
 use super::KeepAlive;
 use crate::store::Entry;
@@ -51,6 +52,8 @@ pub struct Loaded {
     pub(super) options: LoadOptions,
     pub(super) keep_alive: KeepAlive,
     pub(super) users: usize,
+    /// The hashing of its weights goes on while this lives.
+    pub(super) presence: Arc<()>,
 }
 
 pub(super) enum Turn {
@@ -66,6 +69,15 @@ impl Loaded {
         self.expires = SystemTime::now() + self.keep_alive.0;
     }
 
+    /// Whether it was loaded from these files as they are now, and has not been stopped since.
+    pub(super) fn holds(&self, entry: &Entry) -> bool {
+        !self.is_halted() && tools::are_same_files(&self.entry.source, &entry.source)
+    }
+
+    pub(super) fn is_halted(&self) -> bool {
+        tools::halt(&self.model).cause().is_some()
+    }
+
     fn serves(&self, Waiter { entry, options, .. }: &Waiter) -> bool {
         let info = self.model.info();
         let settled = |options: &LoadOptions| {
@@ -76,7 +88,7 @@ impl Loaded {
         };
         // Only a context that there is no room for is worth moving layers for.
         let owed = options.context.unwrap_or(LoadOptions::DEFAULT_MIN_CONTEXT).min(info.trained_context);
-        keel_engine::tools::are_same_files(&self.entry.source, &entry.source)
+        self.holds(entry)
             && settled(&self.options) == settled(options)
             && owed <= self.model.with_context(None).context()
     }
@@ -93,7 +105,7 @@ impl State {
                 Turn::Wait
             }
             (Some(at), _) => Turn::Share(at),
-            (None, Some(at)) if self.loaded[at].users > 0 => Turn::Wait,
+            (None, Some(at)) if self.loaded[at].users > 0 && !self.loaded[at].is_halted() => Turn::Wait,
             // An earlier request that cannot load yet holds up only those that want the same place.
             (None, place)
                 if self.is_loading || must_load.any(|other| self.in_the_way(other, max_loaded) == place) =>

@@ -9,7 +9,6 @@ use std::ops::ControlFlow;
 use keel_engine::tools::model_files::{self, TOKENIZER_JSON};
 use keel_engine::{Conversion, Quantization};
 
-use super::json::read_json;
 use super::manifest::{Kind, Layer};
 use super::privacy::Readers;
 use super::write::temporary;
@@ -97,11 +96,12 @@ impl Store {
     fn inherit(&self, from: &Name) -> Result<(Vec<Layer>, Recipe, Config), StoreError> {
         let (shelf, stored) = self.locate(from).ok_or_else(|| StoreError::Absent(from.to_string()))?;
         let manifest = shelf.manifest(&stored)?.0;
-        let recipe = Recipe::read(shelf, &manifest.layers)?;
-        let config = read_json(&shelf.blob(&manifest.config.digest))?.0;
+        let recipe = Recipe::read(shelf, &stored, &manifest.layers)?;
+        let config = shelf.layer(&stored, &manifest.config).json()?;
         let mut layers = manifest.layers;
         layers.retain(|layer| layer.holds_weights() || layer.is(Kind::Adapter));
         for layer in &mut layers {
+            shelf.layer(&stored, layer).verify_if_changed()?;
             layer.size = self.adopt(&layer.digest)?;
             layer.from = Some(stored.to_string());
         }
@@ -160,6 +160,7 @@ impl Store {
             File::open(&path).and_then(|file| Digest::of_stream(file, |_| Ok(()))).map_err(disk(&path))?;
         let blob = self.own.blob(&digest);
         path.persist(&blob).map_err(|error| disk(&blob)(error.error))?;
+        self.own.unnamed(&digest).vouch(&File::open(&blob).map_err(disk(&blob))?);
         Ok(Layer::new(Kind::Model, digest, size))
     }
 }

@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 use reqwest::StatusCode;
 use reqwest::blocking::Response;
 use reqwest::header::{HeaderMap, RANGE};
+use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
 
 use super::remote::refusal;
 use super::retry::{self, Attempt};
+use super::room::Room;
 use super::throttle::Throttle;
 use super::write::create_parent;
 use super::{Digest, Progress, Report, Store, StoreError, disk, partial};
@@ -21,8 +23,9 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(60);
 pub(super) struct Download<'a> {
     pub label: &'a str,
     pub size: u64,
-    /// Small files on Hugging Face are listed without a digest.
     pub digest: Option<&'a Digest>,
+    /// Git's hash of the file, which Hugging Face lists in place of a digest for files outside LFS.
+    pub git_oid: Option<[u8; 20]>,
     /// Names these exact contents, so that only their own partial file is resumed.
     pub identity: &'a str,
     pub rate: Option<NonZeroU64>,
@@ -44,7 +47,7 @@ impl Download<'_> {
             report(Progress::bytes(&status, self.digest.unwrap_or(&identity), completed, self.size))
         };
         let path = store.own.blob(&identity).with_extension("partial");
-        create_parent(&path)?;
+        let mut room = Room::new(create_parent(&path)?);
         let mut file = partial::lock(&path).map_err(disk(&path))?;
         if let Some(digest) = self.digest.filter(|digest| {
             store.has_blob(digest) && store.adopt(digest).is_ok_and(|size| size == self.size)
@@ -54,7 +57,7 @@ impl Download<'_> {
         }
 
         let digest = retry::with_backoff(|| {
-            Attempt::Final(match self.attempt(&mut file, progress) {
+            Attempt::Final(match self.attempt(&mut file, &mut room, progress) {
                 Ok(digest) => Ok(digest),
                 Err(Failure::Disk(cause)) => Err(disk(&path)(cause)),
                 Err(Failure::Stopped(error)) => Err(error),
@@ -71,6 +74,7 @@ impl Download<'_> {
         file.sync_all()
             .and_then(|()| std::fs::rename(&path, store.own.blob(&digest)))
             .map_err(disk(&path))?;
+        store.own.unnamed(&digest).vouch(&file);
         Ok(digest)
     }
 
@@ -81,10 +85,12 @@ impl Download<'_> {
     fn attempt(
         &self,
         file: &mut File,
+        room: &mut Room<'_>,
         progress: &mut dyn FnMut(u64) -> Result<(), StoreError>,
     ) -> Result<Digest, Failure> {
         let mut completed = file.seek(io::SeekFrom::End(0)).map_err(Failure::Disk)?;
         if completed < self.size {
+            room.check(self.size - completed).map_err(Failure::Stopped)?;
             let range = format!("bytes={completed}-").parse().ok().filter(|_| completed > 0);
             let response = (self.request)(range.map(|range| (RANGE, range)).into_iter().collect());
             let response = response.map_err(Failure::Transient)?;
@@ -113,6 +119,7 @@ impl Download<'_> {
                         self.size
                     )));
                 }
+                room.take(count).map_err(Failure::Stopped)?;
                 file.write_all(&buffer[..count]).map_err(Failure::Disk)?;
                 completed += count as u64;
                 throttle.pace(count as u64);
@@ -120,12 +127,26 @@ impl Download<'_> {
         }
         progress(completed).map_err(Failure::Stopped)?;
 
-        let digest =
-            file.rewind().and_then(|()| Digest::of_stream(&*file, |_| Ok(()))).map_err(Failure::Disk)?;
-        if completed != self.size || self.digest.is_some_and(|expected| *expected != digest) {
-            partial::clear(file).map_err(Failure::Disk)?;
-            return Err(Failure::Transient("what arrived does not match its SHA-256".into()));
-        }
-        Ok(digest)
+        self.verify(file, completed)
+    }
+
+    /// Empties a file that is not the one that was listed.
+    fn verify(&self, file: &mut File, size: u64) -> Result<Digest, Failure> {
+        let mut git = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
+        git.update(format!("blob {size}\0").as_bytes());
+        let each = |bytes: &[u8]| {
+            self.git_oid.inspect(|_| git.update(bytes));
+            Ok(())
+        };
+        let digest = file.rewind().and_then(|()| Digest::of_stream(&*file, each)).map_err(Failure::Disk)?;
+        let unmatched = if size != self.size || self.digest.is_some_and(|expected| *expected != digest) {
+            "SHA-256"
+        } else if self.git_oid.is_some_and(|expected| expected != git.finish().as_ref()) {
+            "Git hash"
+        } else {
+            return Ok(digest);
+        };
+        partial::clear(file).map_err(Failure::Disk)?;
+        Err(Failure::Transient(format!("what arrived does not match its {unmatched}")))
     }
 }

@@ -5,17 +5,17 @@ use std::time::SystemTime;
 
 use keel_engine::Source;
 
-use super::json::read_json;
 use super::manifest::Kind;
 use super::shelf::Shelf;
-use super::{Config, Digest, Name, Recipe, StoreError, disk};
+use super::{Config, Digest, Integrity, Name, Recipe, StoreError, disk};
 
 /// A model that can be loaded.
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub name: Name,
     pub source: Source,
-    /// The files that a Modelfile's `FROM` and `ADAPTER` would name, where one file does.
+    pub integrity: Integrity,
+    /// The files that a Modelfile's `FROM` and `ADAPTER` would name, if those two can name them all.
     pub weights: Option<PathBuf>,
     pub adapter: Option<PathBuf>,
     pub recipe: Recipe,
@@ -30,18 +30,18 @@ impl Entry {
     pub(super) fn read(shelf: &Shelf, name: Name) -> Result<Self, StoreError> {
         let path = shelf.manifest_path(&name);
         let (manifest, bytes) = shelf.manifest(&name)?;
-        let only = |kind| match manifest.layers.iter().filter(|layer| layer.is(kind)).collect::<Vec<_>>()[..]
-        {
-            [layer] => Some(shelf.blob(&layer.digest)),
-            _ => None,
-        };
+        let of = |kind| manifest.layers.iter().filter(move |layer| layer.is(kind));
+        let fits_two_lines =
+            of(Kind::Model).count() == 1 && of(Kind::Adapter).count() <= 1 && of(Kind::File).count() == 0;
+        let only = |kind| of(kind).next().filter(|_| fits_two_lines).map(|layer| shelf.blob(&layer.digest));
         let weights = manifest.layers.iter().find(|layer| layer.holds_weights());
         Ok(Self {
             source: shelf.source(&name, &manifest.layers),
+            integrity: shelf.integrity(&name, &manifest.layers),
             weights: only(Kind::Model),
             adapter: only(Kind::Adapter),
-            recipe: Recipe::read(shelf, &manifest.layers)?,
-            config: read_json(&shelf.blob(&manifest.config.digest))?.0,
+            recipe: Recipe::read(shelf, &name, &manifest.layers)?,
+            config: shelf.layer(&name, &manifest.config).json()?,
             parent: weights.and_then(|layer| layer.parent()).unwrap_or_default().into(),
             digest: Digest::of(&bytes),
             size: manifest.blobs().fold(0, |sum, layer| layer.size.saturating_add(sum)),

@@ -61,6 +61,7 @@ pub(super) fn pull(
             label: &file.path,
             size: file.size,
             digest: file.lfs.as_ref().map(|large| &large.oid),
+            git_oid: file.git_oid(),
             identity: &format!("{path} {} {}", file.oid, file.size),
             rate,
             request: &|headers| hub.get(&path, headers),
@@ -71,6 +72,13 @@ pub(super) fn pull(
     }
     report(Progress::status("verifying sha256 digest"))?;
     store.publish(name, layers, Config::default(), report)
+}
+
+impl Listed {
+    /// None for a file in LFS, where the hash is its pointer's, and from a mirror that gives no SHA-1.
+    fn git_oid(&self) -> Option<[u8; 20]> {
+        hex::FromHex::from_hex(&self.oid).ok().filter(|_| self.lfs.is_none())
+    }
 }
 
 impl Hub {

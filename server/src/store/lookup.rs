@@ -1,7 +1,9 @@
 //! The store, and finding models in it: first among Keel's own, then among Ollama's.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use super::records::Records;
 use super::shelf::Shelf;
 use super::{Digest, Entry, Name, StoreError};
 
@@ -16,10 +18,12 @@ impl Store {
     pub fn new(home: &Path, ollamas: Option<PathBuf>) -> Self {
         let root = home.join("models");
         let ollamas = ollamas.filter(|other| !same_file::is_same_file(other, &root).unwrap_or(false));
+        let records = |of: &str| Records::in_folder(root.join("verified").join(of));
+        let own = Shelf::new(&root, "manifests", records("keel"));
         Self {
-            own: Shelf::new(&root, "manifests"),
-            replaced: Shelf::new(&root, "replaced"),
-            ollamas: ollamas.map(|root| Shelf::new(&root, "manifests")),
+            replaced: Shelf::new(&root, "replaced", Arc::clone(&own.records)),
+            own,
+            ollamas: ollamas.map(|root| Shelf::ollamas(&root, records("ollama"))),
         }
     }
 
@@ -53,8 +57,8 @@ impl Store {
 
     /// Reads the whole blob. A damaged one counts as absent, so that it is replaced.
     pub fn has_blob(&self, digest: &Digest) -> bool {
-        let file = self.shelves().find_map(|shelf| std::fs::File::open(shelf.blob(digest)).ok());
-        file.is_some_and(|file| Digest::of_stream(file, |_| Ok(())).is_ok_and(|found| found == *digest))
+        let blob = self.shelves().map(|shelf| shelf.unnamed(digest)).find(|blob| blob.path.is_file());
+        blob.is_some_and(|blob| blob.verify().is_ok())
     }
 
     pub(super) fn shelves(&self) -> impl Iterator<Item = &Shelf> {

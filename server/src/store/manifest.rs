@@ -61,7 +61,7 @@ impl Digest {
         }
     }
 
-    fn finish(hasher: Sha256) -> Self {
+    pub(super) fn finish(hasher: Sha256) -> Self {
         Self(hex::encode(hasher.finalize()))
     }
 

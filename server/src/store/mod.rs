@@ -3,14 +3,18 @@
 //! A file is written under another name and then renamed, and a manifest after all its blobs. So a
 //! reader sees a model whole or not at all, whenever a writer is stopped. Ollama's own store is read
 //! beside Keel's, and never written. A manifest whose weights or conversation would be lost with it moves to `replaced/`.
+//! `verified/` records when each blob was last hashed.
 
+mod blob;
 mod create;
 mod download;
 mod entry;
 mod error;
 mod folder;
 mod hub;
+mod integrity;
 mod json;
+mod listings;
 mod lookup;
 mod manifest;
 mod name;
@@ -19,18 +23,22 @@ mod privacy;
 mod progress;
 mod pull;
 mod recipe;
+mod records;
 mod registry;
 mod remote;
 mod remove;
 mod retry;
+mod room;
 mod shelf;
 mod throttle;
+mod tidy;
 mod write;
 
 pub use create::Creation;
 pub use entry::Entry;
 pub use error::StoreError;
 use error::disk;
+pub use integrity::{Depth, Integrity};
 pub use lookup::Store;
 pub use manifest::{Config, Digest};
 pub use name::Name;

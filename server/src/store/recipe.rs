@@ -4,10 +4,10 @@ use keel_engine::Template;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::json::{read_json, to_json};
+use super::json::to_json;
 use super::manifest::{Kind, Layer};
 use super::shelf::Shelf;
-use super::{Config, StoreError, disk};
+use super::{Config, Name, StoreError};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Recipe {
@@ -27,23 +27,22 @@ pub struct Turn {
 }
 
 impl Recipe {
-    pub(super) fn read(shelf: &Shelf, layers: &[Layer]) -> Result<Self, StoreError> {
+    /// Each blob is hashed as it is read.
+    pub(super) fn read<'a>(
+        shelf: &Shelf,
+        name: &Name,
+        layers: impl IntoIterator<Item = &'a Layer>,
+    ) -> Result<Self, StoreError> {
         let mut recipe = Self::default();
         for layer in layers {
-            let path = shelf.blob(&layer.digest);
-            let text = || {
-                std::fs::read(&path).map(|bytes| String::from_utf8_lossy(&bytes).into()).map_err(disk(&path))
-            };
+            let blob = || shelf.layer(name, layer);
             match layer.kind() {
-                Some(Kind::Template) => recipe.template = text()?,
-                Some(Kind::System) => recipe.system = text()?,
-                Some(Kind::License) => recipe.licenses.push(text()?),
-                Some(Kind::Parameters) => {
-                    recipe.parameters = read_json::<Option<_>>(&path)?.0.unwrap_or_default()
-                }
-                Some(Kind::Messages) => {
-                    recipe.messages = read_json::<Option<_>>(&path)?.0.unwrap_or_default()
-                }
+                Some(Kind::Template) => recipe.template = blob().text()?,
+                Some(Kind::System) => recipe.system = blob().text()?,
+                // A licence is only shown, so a wrong letter in it changes no answer.
+                Some(Kind::License) => recipe.licenses.push(String::from_utf8_lossy(&blob().read()?).into()),
+                Some(Kind::Parameters) => recipe.parameters = blob().json::<Option<_>>()?.unwrap_or_default(),
+                Some(Kind::Messages) => recipe.messages = blob().json::<Option<_>>()?.unwrap_or_default(),
                 _ => {}
             }
         }
@@ -63,8 +62,8 @@ impl Recipe {
         texts.chain(parameters).chain(messages).collect()
     }
 
-    /// What `newer` leaves empty is inherited, and licences add up.
-    pub(super) fn amend(&mut self, newer: Self) {
+    /// What `newer` leaves empty is inherited, and new licences add up.
+    pub(super) fn amend(&mut self, mut newer: Self) {
         for (own, newer) in [(&mut self.template, newer.template), (&mut self.system, newer.system)] {
             if !newer.is_empty() {
                 *own = newer;
@@ -74,6 +73,7 @@ impl Recipe {
             self.messages = newer.messages;
         }
         self.parameters.extend(newer.parameters);
+        newer.licenses.retain(|license| !self.licenses.contains(license));
         self.licenses.extend(newer.licenses);
     }
 

@@ -10,7 +10,6 @@ use reqwest::{StatusCode, Url};
 use serde_json::Value;
 
 use super::download::Download;
-use super::json::read_json;
 use super::manifest::{Kind, MANIFEST_TYPE, Manifest};
 use super::remote::{Remote, refusal};
 use super::{Name, Progress, Report, Store, StoreError, retry};
@@ -55,6 +54,7 @@ pub(super) fn pull(
             label: &layer.digest.hex()[..12],
             size: layer.size,
             digest: Some(&layer.digest),
+            git_oid: None,
             identity: &path,
             rate,
             request: &|headers| registry.get(["blobs", &path], headers),
@@ -62,7 +62,7 @@ pub(super) fn pull(
         download.run(store, report)?;
     }
     report(Progress::status("verifying sha256 digest"))?;
-    let config = read_json(&store.own.blob(&manifest.config.digest))?.0;
+    let config = store.own.layer(name, &manifest.config).json()?;
     store.diagnose(name, &manifest.layers, &config, report)?;
     report(Progress::status("writing manifest"))?;
     store.put_manifest(name, &manifest, &bytes)?.map_or(Ok(()), report)

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use indicatif::HumanBytes;
 use serde::{Deserialize, Serialize};
@@ -12,8 +11,6 @@ use serde::{Deserialize, Serialize};
 use super::shelf::{Shelf, children};
 use super::{Digest, Name, Store, StoreError, disk};
 
-/// How long a download can be resumed.
-const PARTIAL_GRACE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// Manifests lie four deep. The rest is for those that were moved, and the end is for links that lead in a circle.
 const DEEPEST_MANIFEST: usize = 12;
 const MAX_MANIFEST_BYTES: u64 = 16 << 20;
@@ -58,22 +55,6 @@ impl Store {
             log::warn!("the files of {stored} are left for `keel prune`: {cause}");
         }
         Ok(())
-    }
-
-    /// Removes what killed writers left, and downloads that were given up long ago.
-    pub fn tidy(&self) {
-        let Some(Ok(_lock)) = self.own.blobs().is_dir().then(|| self.lock_alone()) else { return };
-        for path in children(&self.own.blobs()).into_iter().flatten() {
-            let age =
-                path.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
-            let name = file_name(&path);
-            if name.starts_with(".tmp")
-                || name.starts_with(".keel-")
-                || (name.ends_with(".partial") && age > Some(PARTIAL_GRACE))
-            {
-                let _ = remove(&path);
-            }
-        }
     }
 
     /// Replaced models, and then blobs and partial downloads that no manifest names.
@@ -131,7 +112,7 @@ impl Store {
         }
     }
 
-    fn lock_alone(&self) -> Result<File, StoreError> {
+    pub(super) fn lock_alone(&self) -> Result<File, StoreError> {
         let (lock, _) = self.lock_file()?;
         lock.try_lock().map(|()| lock).map_err(|_| StoreError::Busy)
     }

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use keel_engine::{Inspection, ModelInfo};
@@ -13,7 +13,9 @@ use tempfile::NamedTempFile;
 
 use super::json::to_json;
 use super::manifest::{Kind, Layer, Manifest};
+use super::partial::{self, UPLOAD_PREFIX};
 use super::privacy::{self, Readers};
+use super::room::Room;
 use super::{Config, Digest, Name, Progress, Recipe, Report, Store, StoreError, disk};
 
 impl Store {
@@ -33,7 +35,9 @@ impl Store {
         let (lock, path) = self.lock_file()?;
         lock.lock_shared().map_err(disk(&path))?;
         self.close_conversations();
-        change()
+        let outcome = change();
+        drop(lock);
+        outcome.inspect_err(|_| self.tidy())
     }
 
     /// Tells of what was kept, if that replaces a model.
@@ -42,7 +46,10 @@ impl Store {
             let (shelf, stored) =
                 self.locate(source).ok_or_else(|| StoreError::Absent(source.to_string()))?;
             let (manifest, bytes) = shelf.manifest(&stored)?;
-            manifest.blobs().try_for_each(|layer| self.adopt(&layer.digest).map(drop))?;
+            for layer in manifest.blobs() {
+                shelf.layer(&stored, layer).verify_if_changed()?;
+                self.adopt(&layer.digest)?;
+            }
             self.put_manifest(destination, &manifest, &bytes)
         })
     }
@@ -54,34 +61,47 @@ impl Store {
 
     fn put_checked(&self, digest: &Digest, body: impl Read) -> Result<(), StoreError> {
         let path = self.own.blob(digest);
-        let mut file = temporary(&path, Readers::Anyone)?;
-        let mut is_the_disks = false;
-        let found =
-            Digest::of_stream(body, |bytes| file.write_all(bytes).inspect_err(|_| is_the_disks = true));
+        let folder = create_parent(&path)?;
+        let upload = tempfile::Builder::new().prefix(UPLOAD_PREFIX).make_in(folder, partial::lock);
+        let mut file = upload.map_err(disk(&path))?;
+        let mut room = Room::new(folder);
+        let mut unwritten = None;
+        let found = Digest::of_stream(body, |bytes| {
+            unwritten =
+                room.take(bytes.len()).and_then(|()| file.write_all(bytes).map_err(disk(&path))).err();
+            if unwritten.is_some() { Err(ErrorKind::Other.into()) } else { Ok(()) }
+        });
         let cut_short = |cause| StoreError::Invalid(format!("the blob did not arrive whole: {cause}"));
-        let found =
-            found.map_err(|cause| if is_the_disks { disk(&path)(cause) } else { cut_short(cause) })?;
+        let found = found.map_err(|cause| unwritten.unwrap_or_else(|| cut_short(cause)))?;
         if found != *digest {
             let [expected, found] = [digest.clone(), found].map(String::from);
             return Err(StoreError::Invalid(format!(
                 "digest mismatch, expected {expected:?}, got {found:?}"
             )));
         }
-        persist(file, &path)
+        persist(&file, &path)?;
+        self.own.unnamed(digest).vouch(file.as_file());
+        Ok(())
     }
 
-    /// Makes sure that a blob is in Keel's own store, so that it outlives Ollama's. Gives its size.
+    /// Makes sure that a blob is sound and in Keel's own store, so that it outlives Ollama's. Gives its size.
     pub(super) fn adopt(&self, digest: &Digest) -> Result<u64, StoreError> {
         let path = self.own.blob(digest);
         if !path.is_file() {
-            let found = self.shelves().map(|shelf| shelf.blob(digest)).find(|path| path.is_file());
+            let found = self.shelves().map(|shelf| shelf.unnamed(digest)).find(|blob| blob.path.is_file());
             let absent = || format!("the blob sha256:{} is not in the store; upload it first", digest.hex());
             let found = found.ok_or_else(|| StoreError::Invalid(absent()))?;
+            found.verify_if_changed()?;
+            let original = File::open(&found.path).map_err(disk(&found.path))?;
             create_parent(&path)?;
-            if found.is_symlink() || std::fs::hard_link(&found, &path).is_err() {
-                self.put_checked(digest, File::open(&found).map_err(disk(&found))?)?;
+            if found.path.is_symlink() || std::fs::hard_link(&found.path, &path).is_err() {
+                self.put_checked(digest, original)?;
+            } else {
+                // The link has moved the times of both names.
+                [found, self.own.unnamed(digest)].iter().for_each(|blob| blob.vouch(&original));
             }
         }
+        self.own.unnamed(digest).verify_if_changed()?;
         Ok(path.metadata().map_err(disk(&path))?.len())
     }
 
@@ -122,11 +142,14 @@ impl Store {
             others.iter().chain([newer]).flat_map(Manifest::blobs).map(|layer| &layer.digest).collect();
         let mut weights =
             earlier.layers.iter().filter(|layer| layer.holds_weights() || layer.is(Kind::Adapter));
-        let messages =
-            |manifest: &Manifest| Recipe::read(&self.own, &manifest.layers).unwrap_or_default().messages;
+        let messages = |manifest: &Manifest| {
+            let layers = manifest.layers.iter().filter(|layer| layer.is(Kind::Messages));
+            Recipe::read(&self.own, name, layers).map(|recipe| recipe.messages)
+        };
         let keeps_messages =
             earlier.layers.iter().any(|layer| layer.is(Kind::Messages) && named.contains(&layer.digest))
-                || messages(newer).starts_with(&messages(&earlier));
+                || messages(&earlier)
+                    .is_ok_and(|said| messages(newer).unwrap_or_default().starts_with(&said));
         if keeps_messages && weights.all(|layer| named.contains(&layer.digest)) {
             return Ok(None);
         }
@@ -142,7 +165,7 @@ impl Store {
         config: &Config,
         report: Report<'_>,
     ) -> Result<ModelInfo, StoreError> {
-        let template = Recipe::read(&self.own, layers)?.go_template(config)?;
+        let template = Recipe::read(&self.own, name, layers)?.go_template(config)?;
         let mut inspection = Inspection::of(self.own.source(name, layers));
         if template.is_some() {
             inspection = keel_engine::tools::ignoring_template(inspection);
@@ -184,13 +207,13 @@ pub(super) fn temporary(path: &Path, readers: Readers) -> Result<NamedTempFile, 
         .map_err(disk(path))
 }
 
-fn persist(file: NamedTempFile, path: &Path) -> Result<(), StoreError> {
+fn persist(file: &NamedTempFile, path: &Path) -> Result<(), StoreError> {
     // `tempfile`'s own renaming fails on Windows for paths of over 260 characters.
-    file.as_file().sync_all().and_then(|()| std::fs::rename(&file, path)).map_err(disk(path))
+    file.as_file().sync_all().and_then(|()| std::fs::rename(file, path)).map_err(disk(path))
 }
 
 fn replace(path: &Path, bytes: &[u8], readers: Readers) -> Result<(), StoreError> {
     let mut file = temporary(path, readers)?;
     file.write_all(bytes).map_err(disk(path))?;
-    persist(file, path)
+    persist(&file, path)
 }

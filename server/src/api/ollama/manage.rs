@@ -12,7 +12,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
-use keel_engine::Template;
+use keel_engine::{Message, Request, Template, tools};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::mpsc::unbounded_channel;
@@ -58,6 +58,17 @@ struct Create {
     quantization: String,
 }
 
+impl Create {
+    /// Refuses what would make the least request to the new model fail.
+    fn check_as_request(&self) -> Result<(), ApiError> {
+        let system = (!self.system.is_empty()).then(|| Message::system(""));
+        let stored = self.messages.iter().map(|turn| Message::new(&turn.role, ""));
+        let mut request = Request::chat(system.into_iter().chain(stored).chain([Message::user("")]));
+        Options::merge([&self.parameters])?.apply(&mut request);
+        Ok(tools::validate_request(&request)?)
+    }
+}
+
 pub(super) fn model(body: &Body) -> Result<String, ApiError> {
     body.fields().map(|Fields { model, name, .. }| if model.is_empty() { name } else { model })
 }
@@ -68,7 +79,7 @@ pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
     if fields.from.is_empty() && fields.files.is_empty() {
         return Err(ApiError::bad_request("neither 'from' or 'files' was specified"));
     }
-    Options::merge([&fields.parameters])?;
+    fields.check_as_request()?;
     let quantization = [fields.quantize, fields.quantization].into_iter().find(|text| !text.is_empty());
     let Create { template, system, parameters, messages, license, .. } = fields;
     let creation = Creation {

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::api::body::Body;
 use crate::api::error::ApiError;
 use crate::api::{Server, Shared};
+use crate::store::Depth;
 
 const MAX_CONTENT_BYTES: usize = 8 << 20;
 
@@ -53,6 +54,7 @@ async fn with_tokenizer(
     let entry = server.entry(&fields.model).await?;
     let _permit = server.acquire_permit()?;
     let reply = server.blocking(move |server| {
+        entry.integrity.check(Depth::Changed)?;
         let tokenizer = match server.pool.peek(&entry) {
             Some(model) => model.tokenizer(),
             None => match &mut *server.tokenizer.lock().unwrap_or_else(PoisonError::into_inner) {
