@@ -139,6 +139,8 @@ fn an_adapter_is_applied_from_a_modelfile_and_from_the_command_line() {
     let given =
         run(home.keel().arg("run").arg(model).args(["Hi", "--max-tokens", "16", "--adapter"]).arg(adapter));
     assert_eq!(given.succeeded(), adapted);
+    run(home.keel().args(["convert", "plain", "-o"]).arg(home.0.path().join("plain.gguf"))).succeeded();
+    create(&home, "adapted", "FROM plain.gguf\nADAPTER ./lora").succeeded();
     create(&home, "again", keel(&home, "show adapted --modelfile")).succeeded();
     assert_eq!(answer(&home, "again"), adapted);
     create(&home, "other", from("llama.gguf") + "ADAPTER lora")

@@ -8,10 +8,13 @@ use crate::error::{Problem, ProblemKind, quoted};
 const MIN_HOLE_BYTES: usize = 4 << 10;
 /// More zero bytes than a row of real weights starts or ends with.
 const RAGGED_EDGE: usize = 64;
+/// The same, beside tensors that are zero throughout, which are evidence themselves.
+const SPILL: usize = 8;
 
 /// Padding and pruning zero whole rows. A hole starts or ends wherever it happens to, in the middle of one.
 pub(super) fn holes(tensors: &BTreeMap<String, Tensor>) -> Option<Problem> {
-    let (name, _) = tensors.iter().find(|(_, tensor)| has_a_hole(tensor))?;
+    let ragged = tensors.iter().find(|(_, tensor)| has_a_hole(tensor)).map(|(name, _)| name);
+    let name = ragged.or_else(|| swallowed(tensors))?;
     let cause =
         format!("tensor {} has a long run of zero bytes, as an unfinished download leaves", quoted(name));
     Some(Problem::new(
@@ -21,11 +24,37 @@ pub(super) fn holes(tensors: &BTreeMap<String, Tensor>) -> Option<Problem> {
     ))
 }
 
+/// The first tensor of a run of zeros that takes in a norm and a matrix whole, and spills into a neighbour.
+///
+/// A sound model may have a matrix of zeros, a norm of zeros as Gemma stores it, or a layer of both, but those end at a
+/// tensor's border.
+fn swallowed(tensors: &BTreeMap<String, Tensor>) -> Option<&String> {
+    let mut in_order: Vec<_> = tensors.iter().filter(|(_, tensor)| tensor.data.len() >= SPILL).collect();
+    in_order.sort_by_key(|(_, tensor)| tensor.data.as_ptr());
+    let are_zero: Vec<bool> = in_order.iter().map(|(_, tensor)| is_zero(&tensor.data)).collect();
+    let mut end = 0;
+    are_zero.chunk_by(bool::eq).find_map(|alike| {
+        let start = end;
+        end += alike.len();
+        let run = &in_order[start..end];
+        let before = in_order[..start].last().map(|(_, tensor)| &tensor.data[tensor.data.len() - SPILL..]);
+        let after = in_order.get(end).map(|(_, tensor)| &tensor.data[..SPILL]);
+        let is_hole = alike[0]
+            && run.iter().any(|(name, _)| name.ends_with("norm.weight"))
+            && run.iter().any(|(_, tensor)| tensor.shape.len() > 1)
+            && before.into_iter().chain(after).any(is_zero);
+        is_hole.then_some(run[0].0)
+    })
+}
+
+fn is_zero(bytes: &[u8]) -> bool {
+    bytes.iter().all(|byte| *byte == 0)
+}
+
 fn has_a_hole(tensor: &Tensor) -> bool {
     let row_bytes =
         tensor.format.as_ref().ok().zip(tensor.shape.last()).map(|(format, row)| format.bytes_for(*row));
     let Some(row_bytes) = row_bytes.filter(|bytes| *bytes > RAGGED_EDGE) else { return false };
-    let is_zero = |bytes: &[u8]| bytes.iter().all(|byte| *byte == 0);
     let mut zero_bytes = 0;
     let mut began_ragged = false;
     let mut is_found = false;
@@ -48,7 +77,32 @@ fn has_a_hole(tensor: &Tensor) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::Format;
+    use crate::format::{Bytes, Format};
+
+    #[test]
+    fn zeros_that_take_in_a_norm_and_a_matrix_are_a_hole_unless_they_keep_to_whole_tensors() {
+        let zeroed = |range: std::ops::Range<usize>| {
+            let mut file = vec![1u8; 120_400];
+            file[range].fill(0);
+            let file = Bytes::from(file);
+            let layout = [
+                ("z", 0..40_000),
+                ("norm.weight", 40_000..40_400),
+                ("y", 40_400..80_400),
+                ("x", 80_400..120_400),
+            ];
+            let tensors = layout.map(|(name, range)| {
+                let shape = if range.len() == 400 { vec![100] } else { vec![100, 100] };
+                (name.to_string(), Tensor { shape, format: Ok(Format::F32), data: file.slice(range) })
+            });
+            holes(&tensors.into()).is_some()
+        };
+        assert_eq!([20_000..120_400, 39_980..80_400, 40_000..80_800].map(zeroed), [true; 3]);
+        assert_eq!(
+            [40_000..80_400, 40_000..120_400, 20_000..40_400, 40_400..100_400].map(zeroed),
+            [false; 4]
+        );
+    }
 
     #[test]
     fn zeros_are_a_hole_unless_they_keep_to_whole_rows() {
