@@ -46,7 +46,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Answer a prompt, or chat if none is given
-    Run(run::Run),
+    Run(Box<run::Run>),
     /// Serve the Ollama, OpenAI and Anthropic HTTP APIs on KEEL_HOST, else OLLAMA_HOST, else 127.0.0.1:11434
     #[command(alias = "start")]
     Serve(serve::Serve),
