@@ -14,6 +14,9 @@ use crate::store::Store;
 
 const DEFAULT_HOST: &str = "127.0.0.1";
 const DEFAULT_PORT: u16 = 11434;
+/// The three quarters of this that one request may have hold the largest body that is allowed.
+const DEFAULT_REQUEST_MEMORY: usize = 384 << 20;
+const MIN_REQUEST_MEMORY: usize = 16_000_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SettingError {
@@ -103,6 +106,22 @@ pub fn max_requests(options: &LoadOptions) -> Result<usize, SettingError> {
 
 pub fn drain_timeout() -> Result<Duration, SettingError> {
     Ok(duration("DRAIN_TIMEOUT")?.map_or(Duration::from_secs(120), |time| time.0))
+}
+
+/// How long a client has to send a request's headers, and then its JSON body.
+pub fn client_timeout() -> Result<Duration, SettingError> {
+    let given = duration("CLIENT_TIMEOUT")?.map(|time| time.0).filter(|time| !time.is_zero());
+    Ok(given.unwrap_or(Duration::from_secs(120)))
+}
+
+/// The bytes that all requests together may hold.
+pub fn request_memory() -> Result<usize, SettingError> {
+    let parse = |text: &str| {
+        let bytes = usize::try_from(text.parse::<ByteSize>().ok()?.as_u64()).ok()?;
+        (bytes >= MIN_REQUEST_MEMORY).then_some(bytes)
+    };
+    Ok(setting("REQUEST_MEMORY", "a size of 16M or more, such as 1G", parse)?
+        .unwrap_or(DEFAULT_REQUEST_MEMORY))
 }
 
 pub fn pull_rate() -> Result<Option<NonZeroU64>, SettingError> {

@@ -33,6 +33,7 @@ fn requests_that_are_too_large() {
     assert_refused([
         ("/api/generate", json!({ "prompt": "a".repeat(32 << 20) }), 413, "at most 33554432 bytes"),
         ("/api/generate", json!({ "context": vec![0; 2_000_001] }), 413, "2000000 values"),
+        ("/api/generate", json!({ "other": vec![json!({ "a": 0 }); 300_000] }), 413, "2000000 values"),
         ("/api/generate", json!({ "other": nested(128) }), 400, "recursion limit"),
         ("/api/generate", json!({ "prompt": long }), 400, "far more than a context"),
         ("/api/generate", json!({ "model": long }), 400, "invalid model name"),

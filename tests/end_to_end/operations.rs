@@ -157,14 +157,14 @@ fn a_full_queue_is_refused_until_there_is_room() {
 }
 
 #[test]
-fn a_client_that_stops_reading_holds_nothing() {
+fn a_client_that_stops_reading_does_not_hold_the_model() {
     let piece = "x".repeat(8000);
     let server = scripted::serve_with(&[&piece, &piece], &[("KEEL_NUM_PARALLEL", "1")]);
-    // Far more than a socket's buffers take.
+    // More than a socket's buffers take, and less than a reader may fall behind by.
     let _stalled = begin(
         &server,
         "/api/generate",
-        &json!({ "model": "scripted", "prompt": "Hi", "options": { "num_predict": 3000 } }),
+        &json!({ "model": "scripted", "prompt": "Hi", "options": { "num_predict": 480 } }),
     );
     eventually("its answer is made", || metric(&server, "outcome=\"length\"") == 1.0);
     // Another context needs a reload, and so the model to itself.

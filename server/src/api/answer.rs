@@ -8,16 +8,18 @@ use axum::body::Body;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
-use keel_engine::{Chunk, Error, Event, Request, Summary, ToolCall};
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use keel_engine::{Chunk, Event, Summary, ToolCall};
 
-use super::Server;
+use super::backlog::{self, Step};
 use super::error::ApiError;
+use super::memory::Account;
+use super::prepared::Prepared;
 use super::tally::Tally;
-use super::target::Held;
+use super::{Server, lanes};
 
-/// An event, with the number of the choice that it belongs to.
-pub(super) type Step = Result<(usize, Event), ApiError>;
+/// What a token's log-probability takes as JSON values, while a whole reply is written.
+const LOGPROB_BYTES: usize = 1024;
+const MAX_UNCHARGED_BYTES: usize = 1 << 20;
 
 /// An answer that has begun. Dropping it, as when the client hangs up, cancels the request.
 pub(super) struct Answer {
@@ -26,7 +28,8 @@ pub(super) struct Answer {
     choices: usize,
     unfinished: usize,
     first: Option<Step>,
-    steps: UnboundedReceiver<Step>,
+    steps: backlog::Reader,
+    account: Arc<Account>,
 }
 
 /// Some of an answer, or all of it.
@@ -47,7 +50,11 @@ impl Part {
 
     fn add(&mut self, event: Event) {
         match event {
-            Event::Chunk(chunk) => self.chunks.push(chunk),
+            Event::Chunk(chunk) => {
+                if !self.chunks.last_mut().is_some_and(|last| backlog::append(last, &chunk)) {
+                    self.chunks.push(chunk);
+                }
+            }
             Event::ToolCall(call) => self.calls.push(call),
             Event::Done(summary) => self.summary = Some(summary),
             _ => {}
@@ -66,45 +73,18 @@ impl Part {
 impl Answer {
     pub(super) async fn start(
         server: &Arc<Server>,
-        held: Held,
-        mut request: Request,
+        prepared: Prepared,
         choices: usize,
         started: Instant,
     ) -> Result<Self, ApiError> {
         let load_time = started.elapsed();
-        request.group = (choices > 1).then(|| fastrand::u64(..));
-        let mut tally = Tally::begin(&server.metrics, &held.entry.name, started);
-        let (from_engine, mut events) = unbounded_channel();
-        let model = held.lease.model.clone();
-        let submit = move |index: usize| {
-            let mut request = request.clone();
-            let sender = from_engine.clone();
-            request.sampling.seed = request.sampling.seed.map(|seed| seed.wrapping_add(index as u64));
-            model.submit(request, move |event| drop(sender.send(event.map(|event| (index, event)))))
-        };
-        let tickets =
-            server.briefly(move |_| Ok((0..choices).map(submit).collect::<Result<Vec<_>, _>>()?)).await;
-        let tickets = tickets.inspect_err(|error| tally.note(Err(error)))?;
-
-        // This task holds the model, so that a client that stops reading holds nothing once its answer is made.
-        let (to_client, steps) = unbounded_channel();
-        tokio::spawn(async move {
-            while let Some(event) =
-                tokio::select! { event = events.recv() => event, () = to_client.closed() => None }
-            {
-                let step = event.map_err(ApiError::from);
-                tally.note(step.as_ref().map(|(_, event)| event));
-                drop(to_client.send(step));
-            }
-            drop((tickets, held));
-        });
-        let mut answer = Self { started, load_time, choices, unfinished: choices, first: None, steps };
-        answer.first = Some(Ok(answer.receive().await?));
-        Ok(answer)
-    }
-
-    async fn receive(&mut self) -> Step {
-        self.steps.recv().await.unwrap_or_else(|| Err(Error::Stopped.into()))
+        let tally = Tally::begin(&server.metrics, &prepared.held.entry.name, started);
+        let account = Arc::clone(&prepared.account);
+        let (writer, mut steps) = backlog::open(Arc::clone(&account));
+        // This task holds the model, so that a client that stops reading does not once its answer is made.
+        tokio::spawn(prepared.run(Arc::clone(server), choices, tally, writer));
+        let first = Some(Ok(steps.next().await?));
+        Ok(Self { started, load_time, choices, unfinished: choices, first, steps, account })
     }
 
     /// Ends after each choice's [`Event::Done`], or after an error, and never otherwise.
@@ -112,7 +92,7 @@ impl Answer {
         let step = match self.first.take() {
             Some(step) => step,
             None if self.unfinished == 0 => return None,
-            None => self.receive().await,
+            None => self.steps.next().await,
         };
         match step {
             Ok((_, Event::Done(_))) => self.unfinished -= 1,
@@ -125,7 +105,18 @@ impl Answer {
     /// Each choice, whole.
     pub(super) async fn whole(mut self) -> Result<Vec<Part>, ApiError> {
         let mut parts = vec![Part::default(); self.choices];
+        let mut uncharged = 0;
         while let Some((index, event)) = self.next().await.transpose()? {
+            uncharged += match &event {
+                Event::Chunk(chunk) if chunk.token.is_some() => {
+                    (1 + chunk.alternatives.len()) * LOGPROB_BYTES
+                }
+                _ => backlog::heap_bytes(&event),
+            };
+            // An answer of a usual length is not thrown away because the server has since filled up.
+            if uncharged > MAX_UNCHARGED_BYTES {
+                self.account.charge(std::mem::take(&mut uncharged))?;
+            }
             parts[index].add(event);
         }
         Ok(parts)
@@ -137,9 +128,15 @@ impl Answer {
         content_type: &'static str,
         mut write: impl FnMut(Step) -> String + Send + 'static,
     ) -> Response {
+        let size = self.account.size();
         let steps =
             futures_util::stream::unfold(self, async |mut answer| Some((answer.next().await?, answer)));
-        let body = Body::from_stream(steps.map(move |step| Ok::<_, Infallible>(write(step))));
+        // The first events and the last may repeat the request.
+        let mut is_first = true;
+        let body = Body::from_stream(steps.map(move |step| {
+            let is_brief = !std::mem::take(&mut is_first) && matches!(step, Ok((_, Event::Chunk(_))));
+            Ok::<_, Infallible>(if is_brief { write(step) } else { lanes::aside(size, || write(step)) })
+        }));
         ([(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-cache")], body).into_response()
     }
 }

@@ -9,8 +9,9 @@ use keel_engine::{Event, FinishReason, Message, Summary, Think};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::answer::{Answer, Step};
+use super::answer::Answer;
 use super::ask::{Ask, Prompt};
+use super::backlog::Step;
 use super::body::Body;
 use super::error::ApiError;
 use super::scope::Protocol;
@@ -100,7 +101,7 @@ impl Content {
     }
 }
 
-fn ask(body: &Body, fields: Fields) -> Result<Ask, ApiError> {
+fn ask(body: Body, fields: Fields) -> Result<Ask, ApiError> {
     if fields.messages.is_empty() {
         return Err(ApiError::bad_request("messages is required"));
     }
@@ -117,7 +118,7 @@ fn ask(body: &Body, fields: Fields) -> Result<Ask, ApiError> {
     };
     let formats = [&fields.output_config["format"], &fields.output_format];
     Ok(Ask {
-        target: wire::target(body, &[])?,
+        target: wire::target(&body, &[])?,
         prompt: Prompt::Chat(wire::name_results(messages)),
         schema: formats.into_iter().find_map(|format| format.get("schema").cloned()),
         tools: wire::tools(fields.tools),
@@ -130,7 +131,8 @@ fn ask(body: &Body, fields: Fields) -> Result<Ask, ApiError> {
 }
 
 pub(super) async fn count_tokens(State(server): Shared, body: Body) -> Result<Json<Value>, ApiError> {
-    Ok(Json(json!({ "input_tokens": ask(&body, body.fields()?)?.render(&server).await?.1 })))
+    let fields = body.fields()?;
+    Ok(Json(json!({ "input_tokens": ask(body, fields)?.render(&server).await?.1 })))
 }
 
 pub(super) async fn messages(State(server): Shared, body: Body) -> Reply {
@@ -140,20 +142,17 @@ pub(super) async fn messages(State(server): Shared, body: Body) -> Reply {
         return Err(ApiError::bad_request("max_tokens is required and must be positive"));
     }
     let streams = fields.stream;
-    let ask = ask(&body, fields)?;
+    let ask = ask(body, fields)?;
     let mut message = json!({
         "id": wire::id("msg_"), "type": "message", "role": "assistant", "model": ask.target.model, "content": [],
         "stop_reason": null, "stop_sequence": null, "usage": { "input_tokens": 0, "output_tokens": 0 },
     });
-    let (held, request) = ask.prepare(&server).await?;
+    let prepared = ask.prepare(&server).await?;
     if streams {
         // The first event gives the count.
-        let model = held.lease.model.clone();
-        let request = request.clone();
-        message["usage"]["input_tokens"] =
-            server.blocking(move |_| Ok(keel_engine::tools::render(&model, &request)?.1.len())).await?.into();
+        message["usage"]["input_tokens"] = prepared.render(&server).await?.1.into();
     }
-    let mut answer = Answer::start(&server, held, request, 1, started).await?;
+    let mut answer = Answer::start(&server, prepared, 1, started).await?;
     let frames = wire::named_event(&json!({ "type": "message_start", "message": message }));
     let mut writer = Writer { message, blocks: Vec::new(), frames };
     if streams {

@@ -6,11 +6,13 @@ use std::time::Instant;
 use keel_engine::{Input, Message, Model, Overflow, Request, Task, Template, Think, Tool, ToolChoice};
 use serde_json::Value;
 
-use super::Server;
 use super::answer::Answer;
 use super::error::ApiError;
+use super::lanes::Pace;
 use super::options::Options;
-use super::target::{Held, Target};
+use super::prepared::Prepared;
+use super::target::Target;
+use super::{Server, scope};
 use crate::store::{Entry, Recipe};
 
 const MAX_ALTERNATIVES: usize = 20;
@@ -65,28 +67,28 @@ impl Ask {
         if !(1..=MAX_CHOICES).contains(&choices) {
             return Err(ApiError::bad_request(format!("n must be between 1 and {MAX_CHOICES}")));
         }
-        let (held, request) = self.prepare(server).await?;
-        Answer::start(server, held, request, choices, started).await
+        Answer::start(server, self.prepare(server).await?, choices, started).await
     }
 
     /// The text that the model would be given, and its count of tokens.
     pub(super) async fn render(self, server: &Arc<Server>) -> Result<(String, usize), ApiError> {
-        let (held, request) = self.prepare(server).await?;
-        let (text, tokens) =
-            server.blocking(move |_| Ok(keel_engine::tools::render(&held.lease.model, &request)?)).await?;
-        Ok((text, tokens.len()))
+        self.prepare(server).await?.render(server).await
     }
 
-    pub(super) async fn prepare(self, server: &Arc<Server>) -> Result<(Held, Request), ApiError> {
+    pub(super) async fn prepare(self, server: &Arc<Server>) -> Result<Prepared, ApiError> {
         if self.top_logprobs > MAX_ALTERNATIVES {
             return Err(ApiError::bad_request(format!(
                 "top_logprobs must be between 0 and {MAX_ALTERNATIVES}"
             )));
         }
         let (held, options) = self.target.hold(server).await?;
-        server
-            .briefly(move |_| self.into_request(&held.entry, &held.lease.model, options).map(|it| (held, it)))
-            .await
+        let account = scope::account();
+        let pace = if self.template.is_empty() { Pace::Even } else { Pace::Unknown };
+        let size = account.size();
+        let prepare = move || {
+            Prepared::new(self.into_request(&held.entry, &held.lease.model, options)?, held, pace, account)
+        };
+        server.lanes.run(size, pace, prepare).await
     }
 
     fn into_request(self, entry: &Entry, model: &Model, options: Options) -> Result<Request, ApiError> {

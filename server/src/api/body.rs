@@ -1,6 +1,7 @@
 //! Reads a request's JSON as Ollama does: whatever its content type, with field names in any case,
 //! and with null standing for absent.
 
+use std::borrow::Cow;
 use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,19 +9,30 @@ use std::time::Duration;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Server;
 use super::error::ApiError;
+use super::lanes::Pace;
+use super::memory::Account;
+use super::{Server, scope};
 
 const MAX_BODY_BYTES: usize = 32 << 20;
-/// A value takes some fifty times the memory of its shortest text.
+/// Text is there as it came, as a value and as a field; and later as a field, a prompt and tokens.
+pub(super) const TEXT_FACTOR: usize = 3;
+/// A value takes `VALUE_BYTES`, however short its text is.
 const MAX_VALUES: usize = 2_000_000;
+const VALUE_BYTES: usize = 80;
+/// An object or a list starts with room for several values.
+const VALUES_IN_A_CONTAINER: usize = 5;
+/// A compressed body is charged this much until its length is known, which bounds how many wait to be unpacked.
+const PACKED_BYTES: usize = 1 << 20;
 /// Other servers' ways to constrain an answer, and OpenAI's old way to offer tools.
 const FOREIGN_CONSTRAINTS: &str =
     "grammar json_schema guided_json guided_regex guided_choice guided_grammar structured_outputs functions";
 const MAX_MESSAGE_BYTES: usize = 300;
+/// How long an upload may pause.
 pub(super) const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(super) struct Body(Value);
@@ -38,16 +50,53 @@ impl FromRequest<Arc<Server>> for Body {
         if waits && header(CONTENT_LENGTH).and_then(|length| length.parse().ok()) > Some(MAX_BODY_BYTES) {
             return Err(too_large());
         }
-        let bytes = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_BODY_BYTES)).await;
+        let account = scope::account();
+        let timeout = server.client_timeout;
         let late = |_| {
-            ApiError::new(StatusCode::REQUEST_TIMEOUT, format!("the request body took over {BODY_TIMEOUT:?}"))
+            let message = format!(
+                "the request body took over {timeout:?}; send it faster, or raise KEEL_CLIENT_TIMEOUT"
+            );
+            ApiError::new(StatusCode::REQUEST_TIMEOUT, message)
         };
-        let bytes = bytes.map_err(late)?.map_err(|_| too_large())?;
-        server
-            .briefly(move |_| if is_packed { parse(&unpack(&bytes)?) } else { parse(&bytes) })
-            .await
-            .map(Self)
+        let bytes = tokio::time::timeout(timeout, receive(body, &account)).await.map_err(late)??;
+        if is_packed {
+            account.charge(PACKED_BYTES)?;
+        }
+        let pace = if is_packed { Pace::Unknown } else { Pace::Even };
+        let weigh = move |account: &Account| {
+            let (text, values) = surveyed(if is_packed { unpack(&bytes)? } else { bytes })?;
+            let charged = account.bytes();
+            let needed = text.len() * TEXT_FACTOR + values * VALUE_BYTES;
+            account.release(charged.saturating_sub(needed));
+            if needed > charged {
+                account.charge(needed - charged)?;
+            }
+            Ok(text)
+        };
+        let text = server.lanes.run_for(&account, pace, weigh).await?;
+        server.lanes.run_for(&account, Pace::Even, move |_| parse(&text)).await.map(Self)
     }
+}
+
+/// Charges for each piece as it comes, so that a length that is only announced holds nothing.
+async fn receive(body: axum::body::Body, account: &Account) -> Result<Vec<u8>, ApiError> {
+    let mut pieces = body.into_data_stream();
+    let mut length = 0;
+    let mut kept = Ok(Vec::new());
+    while let Some(piece) = pieces.next().await {
+        let piece = piece.map_err(|_| too_large())?;
+        length += piece.len();
+        if length > MAX_BODY_BYTES {
+            return Err(too_large());
+        }
+        // The rest of a refused body is still read, or its client would see a broken pipe in place of the refusal.
+        kept = kept.and_then(|mut bytes| {
+            account.charge(piece.len() * TEXT_FACTOR).inspect_err(|_| account.release(account.bytes()))?;
+            bytes.extend_from_slice(&piece);
+            Ok(bytes)
+        });
+    }
+    kept
 }
 
 impl Body {
@@ -65,6 +114,11 @@ impl Body {
     pub(super) fn fields<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
         typed(&self.0, "")
     }
+
+    /// A route lets its body go before it waits, since what it has not read of that may be most of it.
+    pub(super) fn into_fields<T: DeserializeOwned>(self) -> Result<T, ApiError> {
+        self.fields()
+    }
 }
 
 /// `within` is the path to `value`, for errors.
@@ -79,7 +133,8 @@ pub(super) fn typed<T: DeserializeOwned>(value: &Value, within: &str) -> Result<
 
 fn too_large() -> ApiError {
     let message = format!(
-        "the request body must be whole, and have at most {MAX_BODY_BYTES} bytes and {MAX_VALUES} values"
+        "the request body must be whole, and have at most {MAX_BODY_BYTES} bytes and {MAX_VALUES} values, \
+         of which a field is two and an object or a list {VALUES_IN_A_CONTAINER}"
     );
     ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
 }
@@ -97,17 +152,26 @@ fn unpack(bytes: &[u8]) -> Result<Vec<u8>, ApiError> {
     if plain.len() > MAX_BODY_BYTES { Err(too_large()) } else { Ok(plain) }
 }
 
-fn parse(bytes: &[u8]) -> Result<Value, ApiError> {
+/// The body as UTF-8, and its count of values.
+fn surveyed(mut bytes: Vec<u8>) -> Result<(Vec<u8>, usize), ApiError> {
     // A body sent from a file may have a byte-order mark.
-    let text = encoding_rs::UTF_8.decode(bytes).0;
-    if text.trim().is_empty() {
-        return Err(ApiError::bad_request("missing request body"));
+    let mut text = match encoding_rs::UTF_8.decode(&bytes).0 {
+        text if text.trim().is_empty() => return Err(ApiError::bad_request("missing request body")),
+        Cow::Owned(text) => text.into_bytes(),
+        Cow::Borrowed(text) => {
+            let mark = bytes.len() - text.len();
+            bytes.drain(..mark);
+            bytes
+        }
+    };
+    match survey(&mut text) {
+        values @ ..=MAX_VALUES => Ok((text, values)),
+        _ => Err(too_large()),
     }
-    let mut text = text.into_owned().into_bytes();
-    if survey(&mut text) > MAX_VALUES {
-        return Err(too_large());
-    }
-    let mut value: Value = serde_json::from_slice(&text)
+}
+
+fn parse(text: &[u8]) -> Result<Value, ApiError> {
+    let mut value: Value = serde_json::from_slice(text)
         .map_err(|error| ApiError::bad_request(format!("the request body is not valid JSON: {error}")))?;
     if !value.is_object() {
         return Err(ApiError::bad_request("the request body must be a JSON object"));
@@ -129,7 +193,8 @@ fn survey(text: &mut [u8]) -> usize {
     while let Some(byte) = text.get(at) {
         match byte {
             b'"' => is_quoted = !is_quoted,
-            b',' | b'[' | b'{' if !is_quoted => values += 1,
+            b',' | b':' if !is_quoted => values += 1,
+            b'[' | b'{' if !is_quoted => values += VALUES_IN_A_CONTAINER,
             b'\\' => {
                 match (unit_at(text, at), unit_at(text, at + 6)) {
                     (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at += 6,
@@ -172,8 +237,9 @@ mod tests {
     #[test]
     fn halves_of_emoji_are_replaced_and_only_real_values_count() {
         let text = br#"{"a": "\ud83d\ude00 \ud83d \ude00\ud83d\ud83d\ude00 \\ud83d \",[{\ud83d"}"#;
+        let parse = |text: &[u8]| parse(&surveyed(text.into())?.0);
         assert_eq!(parse(text).unwrap()["a"], "😀 \u{fffd} \u{fffd}\u{fffd}😀 \\ud83d \",[{\u{fffd}");
-        assert_eq!(survey(&mut text.to_vec()), 1);
+        assert_eq!(survey(&mut text.to_vec()), VALUES_IN_A_CONTAINER + 1);
         for end in 0..text.len() {
             assert!(parse(&text[..end]).is_err());
         }

@@ -7,6 +7,7 @@ use axum::response::{IntoResponse, Response};
 use keel_engine::Error;
 use serde_json::{Value, json};
 
+use super::memory::NoRoom;
 use super::scope::{self, Protocol};
 use crate::store::StoreError;
 
@@ -80,6 +81,16 @@ impl From<Error> for ApiError {
             Error::OutOfMemory { .. } => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
             _ => Self::internal(error),
         }
+    }
+}
+
+impl From<NoRoom> for ApiError {
+    fn from(error: NoRoom) -> Self {
+        let status = match error {
+            NoRoom::Now => StatusCode::SERVICE_UNAVAILABLE,
+            NoRoom::Ever(_) => StatusCode::PAYLOAD_TOO_LARGE,
+        };
+        Self::new(status, error.to_string())
     }
 }
 

@@ -6,6 +6,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use super::memory::Budget;
 use crate::pool::Pool;
 
 /// Label values are route patterns, statuses and valid model names, so none needs escaping.
@@ -38,7 +39,7 @@ impl Metrics {
     }
 
     /// The metrics as OpenMetrics text, with the present state of the loaded models.
-    pub(super) fn encode(&self, pool: &Pool) -> Result<String, std::fmt::Error> {
+    pub(super) fn encode(&self, pool: &Pool, memory: &Budget) -> Result<String, std::fmt::Error> {
         let mut registry = Registry::with_prefix("keel");
         let loaded = pool.loaded();
         let counters = [
@@ -60,6 +61,9 @@ impl Metrics {
             self.first_token.clone(),
         );
         registry.register("answer_duration_seconds", "From a request to its end", self.whole_answer.clone());
+        let held = <Gauge>::default();
+        held.set(memory.used() as i64);
+        registry.register("request_memory_bytes", "What requests hold of KEEL_REQUEST_MEMORY", held);
 
         let (count, faults, on_gpu) = (<Gauge>::default(), By::<Gauge>::default(), By::<Gauge>::default());
         count.set(loaded.len() as i64);

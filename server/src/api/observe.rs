@@ -18,7 +18,7 @@ use crate::logging;
 const ID_HEADER: &str = "x-request-id";
 
 pub(super) async fn metrics(State(server): Shared) -> Reply {
-    let text = server.metrics.encode(&server.pool).map_err(ApiError::internal)?;
+    let text = server.metrics.encode(&server.pool, &server.memory).map_err(ApiError::internal)?;
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response())
 }
 

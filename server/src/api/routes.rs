@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::http::StatusCode;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{any, delete, get, head, post};
 
 use super::error::ApiError;
-use super::{Server, anthropic, guard, health, observe, ollama, openai, vectors, web};
+use super::{Server, anthropic, guard, health, meter, observe, ollama, openai, vectors, web};
 
 pub fn router(server: Arc<Server>) -> Router {
     let unsupported = |what: &'static str| {
@@ -22,7 +22,12 @@ pub fn router(server: Arc<Server>) -> Router {
         .route("/api/copy", post(ollama::manage::copy))
         .route("/api/delete", delete(ollama::manage::delete))
         .route("/api/prune", get(ollama::manage::unused).post(ollama::manage::prune))
-        .route("/api/blobs/{digest}", head(ollama::manage::has_blob).post(ollama::manage::put_blob))
+        .route(
+            "/api/blobs/{digest}",
+            head(ollama::manage::has_blob)
+                .post(ollama::manage::put_blob)
+                .route_layer(from_fn(meter::meter_upload)),
+        )
         .route_layer(from_fn_with_state(Arc::clone(&server.guard), guard::admit_change));
     Router::new()
         .route("/", get(web::home))
@@ -62,6 +67,7 @@ pub fn router(server: Arc<Server>) -> Router {
         .route("/v1/messages/count_tokens", post(anthropic::count_tokens))
         .fallback(async || (StatusCode::NOT_FOUND, "404 page not found"))
         .method_not_allowed_fallback(async || (StatusCode::METHOD_NOT_ALLOWED, "405 method not allowed"))
+        .layer(from_fn_with_state(Arc::clone(&server), meter::meter))
         .layer(from_fn_with_state(Arc::clone(&server.guard), guard::admit))
         .layer(from_fn_with_state(Arc::clone(&server), observe::observe))
         .with_state(server)

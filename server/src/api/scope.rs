@@ -1,4 +1,8 @@
-//! The id and the protocol of the request that the current task serves.
+//! The id, the protocol and the account of the request that the current task serves.
+
+use std::sync::Arc;
+
+use super::memory::Account;
 
 #[derive(Clone, Copy)]
 pub(super) enum Protocol {
@@ -10,6 +14,7 @@ pub(super) enum Protocol {
 tokio::task_local! {
     static ID: String;
     static PROTOCOL: Protocol;
+    static ACCOUNT: Arc<Account>;
 }
 
 impl Protocol {
@@ -24,6 +29,15 @@ impl Protocol {
 
 pub(super) async fn within<T>(id: String, protocol: Protocol, work: impl Future<Output = T>) -> T {
     ID.scope(id, PROTOCOL.scope(protocol, work)).await
+}
+
+pub(super) async fn charging<T>(account: Arc<Account>, work: impl Future<Output = T>) -> T {
+    ACCOUNT.scope(account, work).await
+}
+
+/// Only a route's own task may ask, and the router gives each of those an account.
+pub(super) fn account() -> Arc<Account> {
+    ACCOUNT.get()
 }
 
 pub(super) fn request_id() -> String {

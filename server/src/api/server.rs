@@ -3,6 +3,7 @@
 use std::num::NonZeroU64;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use keel_engine::{LoadOptions, Source, Tokenizer};
@@ -10,15 +11,14 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::error::ApiError;
 use super::guard::Guard;
+use super::lanes::{Lanes, Pace};
+use super::memory::{Budget, Size};
 use super::metrics::Metrics;
 use super::model_name::name;
 use crate::catalog::Catalog;
 use crate::pool::Pool;
 use crate::settings::{self, SettingError};
 use crate::store::{Entry, StoreError};
-
-/// Threads for brief work beyond one a core, so that a few slow templates hold nobody up.
-const SPARE_THREADS: usize = 6;
 
 pub struct Server {
     pub catalog: Catalog,
@@ -28,8 +28,10 @@ pub struct Server {
     pub(super) metrics: Arc<Metrics>,
     /// A permit for each request that is running or waiting to.
     permits: Arc<Semaphore>,
-    /// These permits keep a burst of requests from starting a thread for each, since every thread keeps some memory.
-    brief_work: Arc<Semaphore>,
+    pub(super) max_requests: usize,
+    pub(super) lanes: Lanes,
+    pub(super) memory: Arc<Budget>,
+    pub(super) client_timeout: Duration,
     pub(super) pull_rate: Option<NonZeroU64>,
     /// The tokenizer that was last needed of a model that was not loaded.
     pub(super) tokenizer: Mutex<Option<(Source, Tokenizer)>>,
@@ -48,9 +50,10 @@ impl Server {
             guard: Arc::new(guard),
             metrics: Arc::new(Metrics::new()),
             permits: Arc::new(Semaphore::new(max_requests.min(Semaphore::MAX_PERMITS))),
-            brief_work: Arc::new(Semaphore::new(
-                SPARE_THREADS + std::thread::available_parallelism().map_or(1, usize::from),
-            )),
+            max_requests,
+            lanes: Lanes::new(),
+            memory: Budget::new(settings::request_memory()?),
+            client_timeout: settings::client_timeout()?,
             pull_rate: settings::pull_rate()?,
             tokenizer: Default::default(),
         }))
@@ -70,8 +73,8 @@ impl Server {
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let permit = Arc::clone(&self.brief_work).acquire_owned().await.map_err(ApiError::internal)?;
-        self.blocking(move |server| (work(server), permit).0).await
+        let server = Arc::clone(self);
+        self.lanes.run(Size::Small, Pace::Even, move || work(&server)).await
     }
 
     pub(super) async fn entry(self: &Arc<Self>, model: &str) -> Result<Entry, ApiError> {

@@ -12,12 +12,14 @@ use keel_engine::{EmbedOptions, Embedding, Model, Task};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::body::Body;
+use super::body::{Body, TEXT_FACTOR};
 use super::error::ApiError;
+use super::lanes::Pace;
+use super::memory::Size;
 use super::model_name::require_name;
 use super::target::Target;
 use super::wire::{self, Texts};
-use super::{Reply, Server, Shared};
+use super::{Reply, Server, Shared, scope};
 
 const MAX_TEXTS: usize = 16_384;
 const MAX_TEXT_BYTES: usize = 4 << 20;
@@ -47,12 +49,13 @@ fn with<T>(name: &'static str, value: T, rest: Value) -> With<T> {
     With { exact: [(name, value)].into(), rest }
 }
 
-/// A result for each text, and how long the model took to load.
+/// A result for each text, and how long the model took to load. `work` reads `query_bytes` more with each text.
 async fn compute<T: Send + 'static>(
     server: &Arc<Server>,
     target: &Target,
     task: Task,
     texts: Vec<String>,
+    query_bytes: usize,
     work: impl Fn(&Model, &[String]) -> keel_engine::Result<Vec<T>> + Clone + Send + 'static,
 ) -> Result<(Vec<T>, Duration), ApiError> {
     if texts.len() > MAX_TEXTS || texts.iter().any(|text| text.len() > MAX_TEXT_BYTES) {
@@ -76,12 +79,22 @@ async fn compute<T: Send + 'static>(
             target.model
         )));
     }
+    let account = scope::account();
+    let width = if task == Task::Embed { held.lease.model.info().width } else { 1 };
+    account.charge(texts.len() * width * size_of::<f32>())?;
     let mut results = Vec::new();
-    for some in texts.chunks(TEXTS_AT_ONCE) {
+    let mut texts = texts.into_iter().peekable();
+    while texts.peek().is_some() {
         let model = held.lease.model.clone();
-        let some = some.to_vec();
+        let some: Vec<_> = texts.by_ref().take(TEXTS_AT_ONCE).collect();
+        let longest = some.iter().map(String::len).fold(query_bytes, usize::max);
         let work = work.clone();
-        results.extend(server.blocking(move |_| Ok(work(&model, &some)?)).await?);
+        let work = move || Ok(work(&model, &some)?);
+        // The work also waits for the engine, so it takes up a lane only if a text is dear to tokenize.
+        results.extend(match Size::of(longest * TEXT_FACTOR) {
+            Size::Small => server.blocking(move |_| work()).await?,
+            size => server.lanes.run(size, Pace::Unknown, work).await?,
+        });
     }
     Ok((results, load_time))
 }
@@ -108,6 +121,7 @@ fn note_truncation(reply: &mut Value, embeddings: &[Embedding]) {
 pub(super) async fn embed(State(server): Shared, body: Body) -> Reply {
     let fields: Fields = body.fields()?;
     let target = wire::target(&body, &[])?;
+    drop(body);
     let started = Instant::now();
     require_name(&target.model)?;
     let texts = match fields.input {
@@ -115,7 +129,7 @@ pub(super) async fn embed(State(server): Shared, body: Body) -> Reply {
         input => input.map(Texts::into_vec).unwrap_or_default(),
     };
     let work = embedder(fields.truncate, fields.dimensions);
-    let (embeddings, load_time) = compute(&server, &target, Task::Embed, texts, work).await?;
+    let (embeddings, load_time) = compute(&server, &target, Task::Embed, texts, 0, work).await?;
     let mut reply = json!({ "model": target.model });
     if !embeddings.is_empty() {
         reply["total_duration"] = (started.elapsed().as_nanos() as u64).into();
@@ -131,6 +145,8 @@ pub(super) async fn embed(State(server): Shared, body: Body) -> Reply {
 /// `/api/embeddings`, the older route, which takes one text.
 pub(super) async fn embed_one(State(server): Shared, body: Body) -> Reply {
     let Fields { prompt, truncate, .. } = body.fields()?;
+    let target = wire::target(&body, &[])?;
+    drop(body);
     let mut reply = json!({});
     let texts = Vec::from_iter(Some(prompt).filter(|prompt| !prompt.is_empty()));
     let work = move |model: &Model, texts: &[String]| {
@@ -140,7 +156,7 @@ pub(super) async fn embed_one(State(server): Shared, body: Body) -> Reply {
         options.truncate = truncate;
         model.embed(texts, &options)
     };
-    let mut embeddings = compute(&server, &wire::target(&body, &[])?, Task::Embed, texts, work).await?.0;
+    let mut embeddings = compute(&server, &target, Task::Embed, texts, 0, work).await?.0;
     note_truncation(&mut reply, &embeddings);
     let vector = embeddings.pop().map(|embedding| embedding.values).unwrap_or_default();
     Ok(Json(with("embedding", vector, reply)).into_response())
@@ -168,6 +184,7 @@ pub(super) async fn embeddings(State(server): Shared, body: Body) -> Reply {
     }
     let fields: Fields = body.fields()?;
     let target = wire::target(&body, &[])?;
+    drop((input, body));
     let texts = fields.input.map(Texts::into_vec).unwrap_or_default();
     if texts.is_empty() {
         return Err(ApiError::bad_request("input must have at least one text"));
@@ -179,7 +196,7 @@ pub(super) async fn embeddings(State(server): Shared, body: Body) -> Reply {
         _ => return Err(ApiError::bad_request("encoding_format must be float or base64")),
     };
     let work = embedder(fields.truncate, fields.dimensions);
-    let embeddings = compute(&server, &target, Task::Embed, texts, work).await?.0;
+    let embeddings = compute(&server, &target, Task::Embed, texts, 0, work).await?.0;
     let tokens: usize = embeddings.iter().map(|embedding| embedding.tokens).sum();
     let mut reply = json!({ "object": "list", "model": target.model, "usage": { "prompt_tokens": tokens, "total_tokens": tokens } });
     note_truncation(&mut reply, &embeddings);
@@ -212,13 +229,15 @@ pub(super) async fn rerank(State(server): Shared, body: Body) -> Reply {
     }
     let Fields { query, documents, top_n, return_documents } = body.fields()?;
     let target = wire::target(&body, &[])?;
-    if query.len() > MAX_TEXT_BYTES {
+    drop(body);
+    let query_bytes = query.len();
+    if query_bytes > MAX_TEXT_BYTES {
         return Err(ApiError::bad_request(format!("query can have at most {MAX_TEXT_BYTES} bytes")));
     }
     let texts: Vec<_> =
         documents.into_iter().map(|(Document::Bare(text) | Document::Wrapped { text })| text).collect();
     let work = move |model: &Model, texts: &[String]| model.rerank(&query, texts);
-    let scores = compute(&server, &target, Task::Rerank, texts.clone(), work).await?.0;
+    let scores = compute(&server, &target, Task::Rerank, texts.clone(), query_bytes, work).await?.0;
     let mut order: Vec<usize> = (0..scores.len()).collect();
     order.sort_by(|a, b| scores[*b].score.total_cmp(&scores[*a].score));
     let results = order.into_iter().take(top_n.unwrap_or(usize::MAX)).map(|index| {

@@ -1,20 +1,20 @@
 //! `keel serve`
 
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
 use clap::Args;
+use tokio_util::sync::CancellationToken;
 
 use super::{Failure, Placement, cannot, resolve};
-use crate::api::{self, Guard, Server};
+use crate::api::{Connections, Guard, Server};
 use crate::catalog::{self, Catalog};
-use crate::settings;
 use crate::store::Entry;
+use crate::{logging, settings};
 
 const SPARE_THREADS: usize = 64;
 
@@ -28,6 +28,15 @@ pub(super) struct Serve {
 
 impl Serve {
     pub(super) fn run(self) -> Result<(), Failure> {
+        let served = self.serve();
+        if !logging::flush() && served.is_err() {
+            // Nobody reads standard error, so to write the failure there would never end.
+            std::process::exit(1);
+        }
+        served
+    }
+
+    fn serve(self) -> Result<(), Failure> {
         let options = self.placement.load_options()?;
         let drain = settings::drain_timeout()?;
         keel_engine::tools::validate(&options)?;
@@ -87,26 +96,22 @@ fn listen() -> Result<TcpListener, Failure> {
 async fn serve(listener: TcpListener, server: Arc<Server>, drain: Duration) -> io::Result<()> {
     let mut signals = signals()?;
     server.catalog.given.iter().for_each(|entry| log::info!("serving {}", entry.name));
-    log::info!("listening on http://{}", listener.local_addr()?);
-    listener.set_nonblocking(true)?;
-    // With Nagle's algorithm, a token could wait for the next one to fill its packet.
-    let listener =
-        tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| drop(stream.set_nodelay(true)));
-    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-    let serving = axum::serve(
-        listener,
-        api::router(Arc::clone(&server)).into_make_service_with_connect_info::<SocketAddr>(),
-    )
-    .with_graceful_shutdown(async { drop(stopped.await) });
+    let address = listener.local_addr()?;
+    let connections = Connections::new(listener, Arc::clone(&server))?;
+    log::info!("listening on http://{address}");
+    let draining = CancellationToken::new();
     let impatience = async {
         signals.recv().await;
         log::info!("draining: answers in progress have {drain:?} to finish, unless the signal comes again");
         server.is_draining.store(true, Ordering::Relaxed);
-        drop(stop);
+        draining.cancel();
         let _ = tokio::time::timeout(drain, signals.recv()).await;
     };
     tokio::select! {
-        served = serving => served.inspect(|()| log::info!("stopped")),
+        () = connections.serve(draining.clone()) => {
+            log::info!("stopped");
+            Ok(())
+        }
         () = impatience => Err(io::Error::other("answers were still in progress when it had to stop")),
     }
 }

@@ -91,6 +91,7 @@ pub(super) async fn generate(State(server): Shared, body: Body) -> Reply {
         body.fields()?;
     let fields: Fields = body.fields()?;
     body.refuse_foreign_constraints()?;
+    drop(body);
     require_name(&fields.model)?;
     if raw && !(template.is_empty() && system.is_empty() && history.is_empty()) {
         return Err(ApiError::bad_request("raw mode does not support template, system, or context"));
@@ -117,7 +118,7 @@ pub(super) async fn chat(State(server): Shared, body: Body) -> Reply {
         one_call: parallel_tool_calls == Some(false),
         ..Ask::default()
     };
-    respond(&server, body.fields()?, is_asking.then_some(ask), Form::Chat).await
+    respond(&server, body.into_fields()?, is_asking.then_some(ask), Form::Chat).await
 }
 
 /// With nothing to ask, only loads or unloads the model.

@@ -4,13 +4,15 @@ use std::sync::{Arc, PoisonError};
 
 use axum::Json;
 use axum::extract::State;
+use axum::response::IntoResponse;
 use keel_engine::{TokenizeOptions, Tokenizer};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::api::body::Body;
 use crate::api::error::ApiError;
-use crate::api::{Server, Shared};
+use crate::api::lanes::Pace;
+use crate::api::{Reply, Server, Shared, scope};
 
 const MAX_CONTENT_BYTES: usize = 8 << 20;
 
@@ -24,8 +26,15 @@ struct Fields {
     tokens: Vec<u32>,
 }
 
-pub(in crate::api) async fn tokenize(State(server): Shared, body: Body) -> Result<Json<Value>, ApiError> {
-    with_tokenizer(&server, body.fields()?, |tokenizer, fields| {
+/// As a JSON value, each token would take eighteen times the memory.
+#[derive(Serialize)]
+struct Tokens {
+    model: String,
+    tokens: Vec<u32>,
+}
+
+pub(in crate::api) async fn tokenize(State(server): Shared, body: Body) -> Reply {
+    with_tokenizer(&server, body.into_fields()?, |tokenizer, fields| {
         let content = fields.content.as_ref().ok_or_else(|| ApiError::bad_request("content is required"))?;
         if content.len() > MAX_CONTENT_BYTES {
             return Err(ApiError::bad_request(format!("content can have at most {MAX_CONTENT_BYTES} bytes")));
@@ -33,14 +42,16 @@ pub(in crate::api) async fn tokenize(State(server): Shared, body: Body) -> Resul
         let mut options = TokenizeOptions::default();
         options.add_special = fields.add_special;
         options.parse_special = fields.parse_special != Some(false);
-        Ok(json!({ "model": fields.model, "tokens": tokenizer.tokenize(content, &options) }))
+        let tokens = tokenizer.tokenize(content, &options);
+        Ok(Json(Tokens { model: fields.model, tokens }).into_response())
     })
     .await
 }
 
-pub(in crate::api) async fn detokenize(State(server): Shared, body: Body) -> Result<Json<Value>, ApiError> {
-    with_tokenizer(&server, body.fields()?, |tokenizer, fields| {
-        Ok(json!({ "model": fields.model, "content": tokenizer.detokenize(&fields.tokens)? }))
+pub(in crate::api) async fn detokenize(State(server): Shared, body: Body) -> Reply {
+    with_tokenizer(&server, body.into_fields()?, |tokenizer, fields| {
+        let content = tokenizer.detokenize(&fields.tokens)?;
+        Ok(Json(json!({ "model": fields.model, "content": content })).into_response())
     })
     .await
 }
@@ -48,19 +59,19 @@ pub(in crate::api) async fn detokenize(State(server): Shared, body: Body) -> Res
 async fn with_tokenizer(
     server: &Arc<Server>,
     fields: Fields,
-    work: fn(&Tokenizer, Fields) -> Result<Value, ApiError>,
-) -> Result<Json<Value>, ApiError> {
+    work: fn(&Tokenizer, Fields) -> Reply,
+) -> Reply {
     let entry = server.entry(&fields.model).await?;
     let _permit = server.acquire_permit()?;
-    let reply = server.blocking(move |server| {
-        let tokenizer = match server.pool.peek(&entry) {
+    let tokenizer = server.blocking(move |server| {
+        Ok(match server.pool.peek(&entry) {
             Some(model) => model.tokenizer(),
             None => match &mut *server.tokenizer.lock().unwrap_or_else(PoisonError::into_inner) {
                 Some((source, tokenizer)) if *source == entry.source => tokenizer.clone(),
                 latest => latest.insert((entry.source.clone(), Tokenizer::load(entry.source)?)).1.clone(),
             },
-        };
-        work(&tokenizer, fields)
+        })
     });
-    reply.await.map(Json)
+    let tokenizer = tokenizer.await?;
+    server.lanes.run_for(&scope::account(), Pace::Even, move |_| work(&tokenizer, fields)).await
 }

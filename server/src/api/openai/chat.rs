@@ -71,7 +71,7 @@ pub(in crate::api) async fn completions(State(server): Shared, body: Body) -> Re
         ..Ask::default()
     };
     let wording = Wording { id: "chatcmpl-", objects: ["chat.completion", "chat.completion.chunk"], choice };
-    respond(&server, &body, ask, wording).await
+    respond(&server, body, ask, wording).await
 }
 
 fn choice(part: &Part, sent: &Choice) -> Value {

@@ -43,7 +43,7 @@ pub(super) struct Choice {
     pub calls: usize,
 }
 
-pub(super) async fn respond(server: &Arc<Server>, body: &Body, ask: Ask, wording: Wording) -> Reply {
+pub(super) async fn respond(server: &Arc<Server>, body: Body, ask: Ask, wording: Wording) -> Reply {
     let fields: Fields = body.fields()?;
     let bias = |(token, bias): (&String, &f32)| {
         let token = token.parse().ok().filter(|_| bias.abs() <= 100.0);
@@ -52,12 +52,13 @@ pub(super) async fn respond(server: &Arc<Server>, body: &Body, ask: Ask, wording
         token.map(|token| (token, if bias.abs() == 100.0 { bias * 1e4 } else { *bias })).ok_or_else(invalid)
     };
     let ask = Ask {
-        target: wire::target(body, super::DEFAULTS)?,
+        target: wire::target(&body, super::DEFAULTS)?,
         schema: super::schema(&fields.response_format)?,
         logit_bias: fields.logit_bias.iter().map(bias).collect::<Result<_, _>>()?,
         choices: fields.n,
         ..ask
     };
+    drop(body);
     let head = json!({
         "id": wire::id(wording.id),
         "object": wording.objects[usize::from(fields.stream)],

@@ -10,8 +10,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Content;
-use crate::api::answer::{Answer, Step};
+use crate::api::answer::Answer;
 use crate::api::ask::{Ask, Prompt};
+use crate::api::backlog::Step;
 use crate::api::body::{self, Body};
 use crate::api::error::ApiError;
 use crate::api::{Reply, Shared, wire};
@@ -90,6 +91,7 @@ fn conversation(instructions: Option<&str>, input: &Value) -> Result<Vec<Message
 pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
     let fields: Fields = body.fields()?;
     let target = wire::target(&body, super::DEFAULTS)?;
+    drop(body);
     let is_stateful =
         fields.previous_response_id.is_some() || !fields.conversation.is_null() || fields.background;
     ApiError::refuse_if(is_stateful, "stored responses; send the whole conversation as input")?;
@@ -118,14 +120,17 @@ pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
         may_not_think: true,
         ..Ask::default()
     };
-    let (held, request) = ask.prepare(&server).await?;
-    for (name, used) in [("temperature", request.sampling.temperature), ("top_p", request.sampling.top_p)] {
+    let streams = fields.stream;
+    drop(fields);
+    let prepared = ask.prepare(&server).await?;
+    let sampling = &prepared.request.sampling;
+    for (name, used) in [("temperature", sampling.temperature), ("top_p", sampling.top_p)] {
         // Through text, so that 0.2 does not gain the digits of its f32.
         response[name] = used.to_string().parse::<f64>().ok().into();
     }
-    let mut answer = Answer::start(&server, held, request, 1, started).await?;
+    let mut answer = Answer::start(&server, prepared, 1, started).await?;
     let mut writer = Writer { response, output: Vec::new(), open: None, sent: 0, frames: String::new() };
-    if fields.stream {
+    if streams {
         return Ok(answer.stream(wire::EVENT_STREAM, move |step| writer.write(step)));
     }
     while let Some(step) = answer.next().await {
@@ -270,8 +275,10 @@ impl Writer {
         self.tell(status);
     }
 
+    /// The response repeats the request's tools and metadata, so it is lent to the event and not copied.
     fn tell(&mut self, name: &str) {
-        self.send(name, json!({ "response": self.response }));
+        let event = Value::from_iter([("response", self.response.take())]);
+        self.response = self.send(name, event)["response"].take();
     }
 
     fn tell_of_item(&mut self, name: &str, mut event: Value) {
@@ -287,10 +294,11 @@ impl Writer {
         self.tell_of_item(name, event);
     }
 
-    fn send(&mut self, name: &str, mut event: Value) {
+    fn send(&mut self, name: &str, mut event: Value) -> Value {
         event["type"] = format!("response.{name}").into();
         event["sequence_number"] = self.sent.into();
         self.sent += 1;
         self.frames += &wire::named_event(&event);
+        event
     }
 }

@@ -40,7 +40,7 @@ pub(in crate::api) async fn completions(State(server): Shared, body: Body) -> Re
         top_logprobs: logprobs.unwrap_or(0),
         ..Ask::default()
     };
-    respond(&server, &body, ask, Wording { id: "cmpl-", objects: ["text_completion"; 2], choice }).await
+    respond(&server, body, ask, Wording { id: "cmpl-", objects: ["text_completion"; 2], choice }).await
 }
 
 fn choice(part: &Part, _: &Choice) -> Value {

@@ -1,17 +1,26 @@
 //! The log, on standard error: plain for commands, and with times and fields for the server.
 
+mod spool;
+
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{self, Write};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use log::Level;
 use serde_json::{Value, json};
+use spool::Spool;
 
 use crate::environment::{flag, variable};
 
 /// `KEEL_LOG` filters events by this target.
 const EVENTS: &str = "keel::requests";
 
+const TIME_TO_FLUSH: Duration = Duration::from_secs(1);
+
 static FORMAT: OnceLock<Format> = OnceLock::new();
+/// Only a server has one. A command's lines must keep their order with what else it prints.
+static SPOOL: OnceLock<&Spool> = OnceLock::new();
 
 #[derive(Clone, Copy)]
 enum Format {
@@ -59,9 +68,22 @@ fn pair(name: &str, value: &Value) -> String {
 /// Logs an object of `fields`, of which `message` says what happened. No field may hold a prompt or an answer.
 pub fn event(level: Level, fields: &Value) {
     if let Some(format) = FORMAT.get().filter(|_| log::log_enabled!(target: EVENTS, level)) {
-        // One write keeps the line whole beside a worker's output.
-        let _ = io::stderr().write_all((format.fields(level, fields) + "\n").as_bytes());
+        write(format.fields(level, fields));
     }
+}
+
+fn write(line: String) {
+    let line = line + "\n";
+    match SPOOL.get() {
+        Some(spool) => spool.push(line),
+        // One write keeps the line whole beside a worker's output.
+        None => drop(io::stderr().write_all(line.as_bytes())),
+    }
+}
+
+/// Waits a moment for the server's lines to be written, and says whether they were.
+pub fn flush() -> bool {
+    SPOOL.get().is_none_or(|spool| spool.flush(TIME_TO_FLUSH))
 }
 
 /// Logs at the level that `KEEL_LOG` names.
@@ -79,10 +101,37 @@ pub fn start(is_server: bool) {
         (true, true) => Format::Json,
     });
     let mut logger = env_logger::Builder::from_env(env_logger::Env::new().filter_or("KEEL_LOG", level));
-    logger.format(move |out, record| {
-        writeln!(out, "{}", format.message(record.level(), &record.args().to_string()))
+    logger.format(move |_, record| {
+        write(format.message(record.level(), &record.args().to_string()));
+        Ok(())
     });
-    logger.init();
+    // The logger only filters. It would otherwise take the lock on standard error, which the spool may be holding.
+    logger.target(env_logger::Target::Pipe(Box::new(io::sink()))).init();
+    if is_server {
+        start_spool(format);
+    }
+}
+
+fn start_spool(format: Format) {
+    let report_loss = move |count: usize| {
+        let fields =
+            json!({ "message": "lines were dropped because the log was not being read", "lines": count });
+        format.fields(Level::Warn, &fields) + "\n"
+    };
+    match Spool::start(io::stderr(), report_loss) {
+        Ok(spool) => drop(SPOOL.set(spool)),
+        Err(cause) => {
+            return log::warn!("cannot start the log's thread, so requests will wait for the log: {cause}");
+        }
+    }
+    // The usual hook writes to standard error itself.
+    std::panic::set_hook(Box::new(move |panic| {
+        let trace = Some(Backtrace::capture()).filter(|trace| trace.status() == BacktraceStatus::Captured);
+        let fields =
+            json!({ "message": panic.to_string(), "backtrace": trace.map(|trace| trace.to_string()) });
+        write(format.fields(Level::Error, &fields));
+        flush();
+    }));
 }
 
 /// `text` with every control character but newline and tab made visible.

@@ -1,0 +1,113 @@
+//! A request that is ready for the engine, and handing its choices to that.
+
+use std::sync::Arc;
+
+use futures_util::future::pending;
+use keel_engine::{Event, Request, ToolChoice};
+use tokio::sync::Semaphore;
+use tokio::sync::mpsc::unbounded_channel;
+
+use super::Server;
+use super::backlog::Writer;
+use super::error::ApiError;
+use super::lanes::Pace;
+use super::memory::Account;
+use super::tally::Tally;
+use super::target::Held;
+
+/// A grammar takes about this many times the bytes of its schema.
+const GRAMMAR_FACTOR: usize = 100;
+/// The engine refuses more before it compiles any.
+const MAX_SCHEMA_BYTES: usize = 1 << 20;
+
+pub(super) struct Prepared {
+    pub request: Arc<Request>,
+    pub held: Arc<Held>,
+    pace: Pace,
+    pub account: Arc<Account>,
+}
+
+impl Prepared {
+    /// Charges for the request's grammar. `pace` is that of its template.
+    pub(super) fn new(
+        request: Request,
+        held: Held,
+        pace: Pace,
+        account: Arc<Account>,
+    ) -> Result<Self, ApiError> {
+        let is_constrained = request.schema.is_some()
+            || matches!(request.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
+        let tools = request.tools.iter().filter(|tool| is_constrained || tool.strict);
+        let schemas = request.schema.iter().chain(tools.map(|tool| &tool.parameters));
+        let bytes: usize = schemas.map(|schema| schema.to_string().len()).sum();
+        account.charge(bytes.min(MAX_SCHEMA_BYTES) * GRAMMAR_FACTOR)?;
+        let pace = if bytes > 0 { Pace::Unknown } else { pace };
+        Ok(Self { request: Arc::new(request), held: Arc::new(held), pace, account })
+    }
+
+    /// The text that the model would be given, and its count of tokens.
+    pub(super) async fn render(&self, server: &Server) -> Result<(String, usize), ApiError> {
+        let held = Arc::clone(&self.held);
+        let request = Arc::clone(&self.request);
+        let render = move |_: &Account| Ok(keel_engine::tools::render(&held.lease.model, &request)?);
+        let (text, tokens) = server.lanes.run_for(&self.account, self.pace, render).await?;
+        Ok((text, tokens.len()))
+    }
+
+    /// Writes the events of every choice, until the last one, an error or a hang-up. A choice is prepared only when
+    /// there is a place for it to run in, and it takes its own turn in its lane.
+    pub(super) async fn run(self, server: Arc<Server>, choices: usize, mut tally: Tally, backlog: Writer) {
+        let Self { request, held, pace, account } = self;
+        let size = account.size();
+        let choice_bytes = account.bytes();
+        let max_places = choices.min(keel_engine::tools::max_running(&server.pool.defaults));
+        let places =
+            Semaphore::new(1 + (1..max_places).take_while(|_| account.charge(choice_bytes).is_ok()).count());
+        let group = (choices > 1).then(|| fastrand::u64(..));
+        let (from_engine, mut events) = unbounded_channel();
+        let mut tickets = Vec::new();
+
+        let submit = async {
+            for (index, request) in std::iter::repeat_n(request, choices).enumerate() {
+                let Ok(place) = places.acquire().await else { break };
+                place.forget();
+                let held = Arc::clone(&held);
+                let account = Arc::clone(&account);
+                let sender = from_engine.clone();
+                let submit = move || {
+                    // A hang-up does not stop this, so it is charged for until it ends.
+                    let _account = account;
+                    let mut request = Arc::unwrap_or_clone(request);
+                    request.group = group;
+                    request.sampling.seed = request.sampling.seed.map(|seed| seed.wrapping_add(index as u64));
+                    let sink = move |event: keel_engine::Result<Event>| {
+                        drop(sender.send(event.map(|event| (index, event)).map_err(ApiError::from)));
+                    };
+                    Ok(held.lease.model.submit(request, sink)?)
+                };
+                match server.lanes.run(size, pace, submit).await {
+                    Ok(ticket) => tickets.push(ticket),
+                    Err(error) => {
+                        drop(from_engine.send(Err(error)));
+                        break;
+                    }
+                }
+            }
+            drop(from_engine);
+            pending().await
+        };
+        let relay = async {
+            while let Some(step) = events.recv().await {
+                tally.note(step.as_ref().map(|(_, event)| event));
+                if let Ok((_, Event::Done(_))) = step {
+                    places.add_permits(1);
+                }
+                if !backlog.push(step) {
+                    break;
+                }
+            }
+        };
+        tokio::select! { () = submit => {}, () = relay => {}, () = backlog.closed() => {} }
+        drop((tickets, held));
+    }
+}
