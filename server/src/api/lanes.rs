@@ -1,7 +1,8 @@
 //! Where requests are parsed and prepared: away from the threads that serve connections, a few at a time, and in lanes
 //! by their cost, so that a cheap one never queues behind a dear one.
 
-use std::sync::Arc;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 
 use tokio::sync::{Semaphore, oneshot};
 
@@ -21,18 +22,33 @@ pub(super) enum Pace {
     Unknown,
 }
 
-/// A permit for each thread. A burst of requests must not start one for each, since every thread keeps some memory.
 pub(super) struct Lanes {
     /// One for each pace.
-    small: [Arc<Semaphore>; 2],
-    medium: [Arc<Semaphore>; 2],
-    large: Arc<Semaphore>,
+    small: [Arc<Lane>; 2],
+    medium: [Arc<Lane>; 2],
+    large: Arc<Lane>,
+}
+
+/// It keeps its threads. The allocator keeps memory for each thread that has used it, so dear work must stay on a few.
+struct Lane {
+    /// A permit for each thread.
+    permits: Arc<Semaphore>,
+    idle: Mutex<Vec<mpsc::Sender<Job>>>,
+}
+
+type Job = Box<dyn FnOnce() + Send>;
+
+impl Lane {
+    fn idle(&self) -> MutexGuard<'_, Vec<mpsc::Sender<Job>>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Lanes {
     pub(super) fn new() -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let lane = |threads| Arc::new(Semaphore::new(threads));
+        let lane =
+            |threads| Arc::new(Lane { permits: Arc::new(Semaphore::new(threads)), idle: Mutex::default() });
         Self {
             small: [cores + SPARE_THREADS; 2].map(lane),
             medium: [(cores / 2).clamp(1, MAX_MEDIUM_THREADS); 2].map(lane),
@@ -63,21 +79,35 @@ impl Lanes {
             Size::Medium => &self.medium[pace as usize],
             Size::Large => &self.large,
         };
-        let permit = Arc::clone(lane).acquire_owned().await.map_err(ApiError::internal)?;
-        let work = move || (work(), permit).0;
+        let permit = Arc::clone(&lane.permits).acquire_owned().await.map_err(ApiError::internal)?;
         if size == Size::Small && pace == Pace::Even {
-            return tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?;
+            // The runtime's own threads have the usual priority.
+            return tokio::task::spawn_blocking(move || (work(), permit).0)
+                .await
+                .map_err(ApiError::internal)?;
         }
-        // A thread cannot take its priority back, so this is not one of the pool's.
+        let failed = |cause| ApiError::internal(format!("cannot start a thread for the request: {cause}"));
+        let thread = lane.idle().pop().map_or_else(start_thread, Ok).map_err(failed)?;
         let (sender, result) = oneshot::channel();
-        let thread = std::thread::Builder::new().name("keel-prepare".into()).spawn(move || {
-            lower_priority();
+        let lane = Arc::clone(lane);
+        let own_thread = thread.clone();
+        // If the thread has gone, so does `sender`.
+        let _ = thread.send(Box::new(move || {
             drop(sender.send(work()));
-        });
-        thread
-            .map_err(|cause| ApiError::internal(format!("cannot start a thread for the request: {cause}")))?;
+            lane.idle().push(own_thread);
+            drop(permit);
+        }));
         result.await.map_err(|_| ApiError::internal("the thread that prepared the request panicked"))?
     }
+}
+
+fn start_thread() -> io::Result<mpsc::Sender<Job>> {
+    let (sender, jobs) = mpsc::channel::<Job>();
+    std::thread::Builder::new().name("keel-prepare".into()).spawn(move || {
+        lower_priority();
+        jobs.into_iter().for_each(|job| job());
+    })?;
+    Ok(sender)
 }
 
 /// Runs `work` here. Even copying a large request takes a while, so other connections first move to another thread.
@@ -96,8 +126,6 @@ fn lower_priority() {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::mpsc;
-
     use futures_util::FutureExt;
 
     use super::*;
