@@ -51,9 +51,8 @@ impl Part {
     fn add(&mut self, event: Event) {
         match event {
             Event::Chunk(chunk) => {
-                if !self.chunks.last_mut().is_some_and(|last| backlog::append(last, &chunk)) {
-                    self.chunks.push(chunk);
-                }
+                let is_joined = self.chunks.last_mut().is_some_and(|last| backlog::append(last, &chunk));
+                self.chunks.extend((!is_joined).then_some(chunk));
             }
             Event::ToolCall(call) => self.calls.push(call),
             Event::Done(summary) => self.summary = Some(summary),
