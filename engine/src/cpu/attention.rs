@@ -1,5 +1,8 @@
 //! Attention with an online softmax. Each page of the cache is widened once for all the queries
 //! of a task, which are a KV head's group for a few tokens.
+//!
+//! A query's result depends on nothing else in the step: every task begins a new softmax at the same positions, and
+//! joins those spans in order. A page or a span that a query does not see changes no bit of its sums.
 
 use std::ops::Range;
 
@@ -15,8 +18,10 @@ use super::vectors::{exp, soft_cap};
 use crate::graph::Attention;
 
 const TASK_TOKENS: usize = 16;
-/// A lone token's positions are shared out in spans, since its KV heads may be fewer than the threads.
+/// A lone token has a task for each span, since its KV heads may be fewer than the threads.
 const SPAN_TOKENS: usize = 8 * PAGE_TOKENS;
+/// Weights below this exponent are dropped, because products with them would be denormal, and slow.
+const NEGLIGIBLE: f32 = -40.0;
 
 struct Task {
     tokens: Range<usize>,
@@ -40,28 +45,48 @@ pub(super) fn attend(
     let heads = attention.heads;
     let padded = cache.padded_size();
     let tasks = tasks(attention, batch);
-    let run = |task: &Task| dispatch!(Level::new(), simd => task.run(simd, turned, attention, batch, cache));
-    let partials: Vec<_> = tasks.par_iter().map(|task| (task, run(task))).collect();
+    let run = |task: &Task| {
+        let span =
+            |span| dispatch!(Level::new(), simd => task.run(simd, span, turned, attention, batch, cache));
+        spans(task.positions.clone()).map(span).reduce(Partial::joined)
+    };
+    let mut partials = tasks.par_iter().map(run).collect::<Vec<_>>().into_iter();
 
-    output.fill(0.0);
-    for spans in partials.chunk_by(|(a, _), (b, _)| (&a.tokens, a.kv_head) == (&b.tokens, b.kv_head)) {
-        let task = spans[0].0;
-        for query in 0..task.tokens.len() * heads.group() {
-            let weights = || spans.iter().map(|(_, partial)| partial.weights[query]);
-            let highest = weights().map(|(peak, _)| peak).fold(f32::MIN, f32::max);
-            let total: f32 = weights().map(|(peak, total)| exp(peak - highest) * total).sum();
+    for shared in tasks.chunk_by(|a, b| (&a.tokens, a.kv_head) == (&b.tokens, b.kv_head)) {
+        let task = &shared[0];
+        let whole = partials.by_ref().take(shared.len()).flatten().reduce(Partial::joined);
+        let Partial { sums, weights } = whole.expect("a token sees at least itself");
+        for (query, (sums, (_, total))) in sums.chunks(padded).zip(weights).enumerate() {
             let token = task.tokens.start + query / heads.group();
             let head = task.kv_head * heads.group() + query % heads.group();
             let output = &mut output[(token * heads.query + head) * heads.size..][..heads.size];
-            for (_, Partial { sums, weights }) in spans {
-                let weight = exp(weights[query].0 - highest) / total;
-                output
-                    .iter_mut()
-                    .zip(&sums[query * padded..])
-                    .for_each(|(output, sum)| *output += weight * sum);
-            }
+            let inverse = total.recip();
+            output.iter_mut().zip(sums).for_each(|(output, sum)| *output = sum * inverse);
         }
     }
+}
+
+impl Partial {
+    fn joined(mut self, later: Self) -> Self {
+        let width = self.sums.len() / self.weights.len();
+        let sums = self.sums.chunks_mut(width).zip(later.sums.chunks(width));
+        for ((sums, later_sums), ((peak, total), (later_peak, later_total))) in
+            sums.zip(self.weights.iter_mut().zip(later.weights))
+        {
+            let highest = peak.max(later_peak);
+            let [fade, later_fade] = [*peak, later_peak].map(|peak| weight(peak - highest));
+            sums.iter_mut().zip(later_sums).for_each(|(sum, later)| *sum = *sum * fade + later * later_fade);
+            *total = *total * fade + later_total * later_fade;
+            *peak = highest;
+        }
+        self
+    }
+}
+
+/// `positions`, cut at each multiple of a span.
+fn spans(Range { start, end }: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let borders = (start - start % SPAN_TOKENS..end).step_by(SPAN_TOKENS);
+    borders.map(move |border| border.max(start)..end.min(border + SPAN_TOKENS))
 }
 
 fn tasks(attention: &Attention, batch: &Batch) -> Vec<Task> {
@@ -71,13 +96,13 @@ fn tasks(attention: &Attention, batch: &Batch) -> Vec<Task> {
             let tokens = first..run.end.min(first + TASK_TOKENS);
             let [start, end] =
                 [tokens.start, tokens.end - 1].map(|token| attention.mask.of(batch.tokens[token]));
-            let start = start.start / PAGE_TOKENS * PAGE_TOKENS;
-            let end = end.end;
-            let span = if run.len() == 1 { SPAN_TOKENS } else { end };
+            let positions = start.start / PAGE_TOKENS * PAGE_TOKENS..end.end;
             for kv_head in 0..attention.heads.kv {
-                let task =
-                    |start| Task { tokens: tokens.clone(), kv_head, positions: start..end.min(start + span) };
-                tasks.extend((start..end).step_by(span).map(task));
+                let task = |positions| Task { tokens: tokens.clone(), kv_head, positions };
+                match run.len() {
+                    1 => tasks.extend(spans(positions.clone()).map(task)),
+                    _ => tasks.push(task(positions.clone())),
+                }
             }
         }
     }
@@ -89,6 +114,7 @@ impl Task {
     fn run<S: Simd>(
         &self,
         simd: S,
+        span: Range<usize>,
         turned: &[f32],
         attention: &Attention,
         batch: &Batch,
@@ -104,7 +130,7 @@ impl Task {
         let mut partial = Partial { sums: vec![0.0; count * padded], weights: vec![(f32::MIN, 0.0); count] };
         let (mut sheet, mut scores) = (vec![0.0; PAGE_TOKENS * padded], vec![[0.0; PAGE_TOKENS]; count]);
 
-        for first in self.positions.clone().step_by(PAGE_TOKENS) {
+        for first in span.clone().step_by(PAGE_TOKENS) {
             let page = batch.slot(cache.group, batch.tokens[self.tokens.start], first) / PAGE_TOKENS;
             let keys = &mut sheet[..heads.size * PAGE_TOKENS];
             cache.keys.read(page, self.kv_head, keys);
@@ -120,7 +146,7 @@ impl Task {
                 partial.sums[query * padded..][..padded].iter_mut().for_each(|sum| *sum *= fade);
             }
 
-            let values = &mut sheet[..PAGE_TOKENS.min(self.positions.end - first) * padded];
+            let values = &mut sheet[..PAGE_TOKENS.min(span.end - first) * padded];
             cache.values.read(page, self.kv_head, values);
             let lines = Lines { values: scores.as_flattened(), stride: PAGE_TOKENS };
             tiles::multiply_add(simd, lines, values, padded, &mut partial.sums);
@@ -138,8 +164,6 @@ fn weigh<S: Simd>(
     cap: Option<f32>,
     (peak, total): &mut (f32, f32),
 ) -> f32 {
-    // Smaller weights are dropped, because products with them would be denormal, and slow.
-    const NEGLIGIBLE: f32 = -40.0;
     if let Some(cap) = cap {
         scores.iter_mut().for_each(|score| *score = soft_cap(*score, cap));
     }
@@ -151,13 +175,19 @@ fn weigh<S: Simd>(
         peaks = peaks.max(S::f32s::from_slice(simd, scores));
     }
     let earlier = std::mem::replace(peak, peaks.reduce_max());
-    let weight = |score: f32| if score - *peak < NEGLIGIBLE { 0.0 } else { exp(score - *peak) };
     for score in &mut *scores {
-        *score = weight(*score);
+        *score = weight(*score - *peak);
     }
     for weights in scores.chunks_exact(S::f32s::LEN) {
         totals += S::f32s::from_slice(simd, weights);
     }
-    *total = *total * weight(earlier) + totals.reduce_sum();
-    weight(earlier)
+    let fade = weight(earlier - *peak);
+    *total = *total * fade + totals.reduce_sum();
+    fade
+}
+
+/// What a score that is so far from the largest counts for. The largest counts for exactly one.
+#[inline(always)]
+fn weight(distance: f32) -> f32 {
+    if distance < NEGLIGIBLE { 0.0 } else { exp(distance) }
 }

@@ -49,7 +49,7 @@ pub(crate) struct Cpu {
     /// The oracle has none.
     multiplier: Option<Multiplier>,
     /// Its own, so that a caller who waits for an answer inside rayon's pool cannot starve it.
-    threads: Arc<rayon::ThreadPool>,
+    pub(super) threads: Arc<rayon::ThreadPool>,
 }
 
 impl Cpu {

@@ -9,6 +9,8 @@ mod plain;
 mod precision;
 mod products;
 mod rope;
+#[cfg(test)]
+mod tests;
 mod tiles;
 mod vectors;
 

@@ -12,8 +12,7 @@ pub enum CpuPrecision {
     /// It moves log-probabilities by hundredths.
     #[default]
     Int16,
-    /// As llama.cpp does, in steps of over eight tokens: prompts, and many answers at once. It is faster,
-    /// but moves log-probabilities by tenths, so an answer can depend on what else is running.
+    /// As llama.cpp does. Prompts, and many answers at once, are faster, but log-probabilities move by tenths.
     Int8,
 }
 

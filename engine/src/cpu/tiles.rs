@@ -1,9 +1,9 @@
-//! A product of f32 matrices, a tile of registers at a time. Prefill and attention both run on it.
+//! A product of f32 matrices, a tile of registers at a time. Attention runs on it.
 
 use fearless_simd::prelude::*;
 
 /// Lines of a tile. With two vectors each, its sums fill twelve registers.
-pub(super) const TILE_LINES: usize = 6;
+const TILE_LINES: usize = 6;
 
 /// Lines of numbers, `stride` apart.
 #[derive(Clone, Copy)]
@@ -12,13 +12,7 @@ pub(super) struct Lines<'a> {
     pub stride: usize,
 }
 
-/// How many columns a tile has.
-#[inline(always)]
-pub(super) fn tile_width<S: Simd>(_: S) -> usize {
-    2 * S::f32s::LEN
-}
-
-/// `sums += left · right`. Lines of `sums` and of `right` have `width` numbers, a multiple of the tile's.
+/// `sums += left · right`. Lines of `sums` and of `right` have `width` numbers, in whole pairs of vectors.
 #[inline(always)]
 pub(super) fn multiply_add<S: Simd>(simd: S, left: Lines<'_>, right: &[f32], width: usize, sums: &mut [f32]) {
     for (tile, sums) in sums.chunks_mut(TILE_LINES * width).enumerate() {

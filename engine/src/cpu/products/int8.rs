@@ -67,7 +67,7 @@ impl Int8 {
         if adds_in_16_bits { 128 >> bits } else { usize::MAX }
     }
 
-    /// What to add to every quant, since x86 takes them unsigned. An offset must take it off again.
+    /// What to add to every quant, since x86 takes them unsigned. It must be taken off their sums again.
     #[inline(always)]
     pub(super) fn lift<B: Block>() -> u8 {
         if cfg!(target_arch = "x86_64") && !B::HAS_OFFSETS { 1 << (B::BITS - 1) } else { 0 }

@@ -1,34 +1,36 @@
 //! Matrix products, divided between threads by rows.
+//!
+//! A token's result never depends on the tokens beside it. The format and the precision decide the arithmetic, and
+//! the count of tokens only decides between methods that give the same bits.
 
 mod blocked;
-mod decoded;
 mod floats;
+mod int16;
 mod int8;
 mod panel;
 mod rounded;
 mod rows;
+mod shuffles;
 mod task;
 #[cfg(test)]
 mod tests;
+mod totals;
 mod unpacked;
 
 use fearless_simd::Level;
 
 use self::int8::Int8;
+use self::rounded::Rounding;
 use self::task::{TASK_ROWS, Task};
 use super::precision::CpuPrecision;
 use crate::format::{Format, Matrix};
 
-/// Beyond this many tokens, it pays to decode weights to f32.
-const FEW_TOKENS: usize = 12;
-
 /// Each is the module of that name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Method {
-    Rows,
-    Blocked { digits: usize },
+    Rows(Rounding),
+    Blocked(Rounding),
     Floats,
-    Decoded,
 }
 
 /// How this CPU multiplies.
@@ -50,16 +52,13 @@ impl Multiplier {
     }
 
     fn method(self, format: Format, tokens: usize) -> Method {
-        // Even int8 keeps its second digit while there are lanes to spare, since it then costs nothing.
-        let digits =
-            if self.precision == CpuPrecision::Int8 && 2 * tokens > blocked::MIN_LANES { 1 } else { 2 };
-        match format.is_quantised() {
-            true if self.precision == CpuPrecision::F32 => Method::Decoded,
-            true if blocked::pays(self.level, format, tokens, digits) => Method::Blocked { digits },
-            _ if tokens > FEW_TOKENS => Method::Decoded,
-            true => Method::Rows,
-            false => Method::Floats,
-        }
+        let rounding = match self.precision {
+            _ if !format.is_quantised() => return Method::Floats,
+            CpuPrecision::F32 => return Method::Floats,
+            CpuPrecision::Int8 if blocked::takes_bytes(self.level, format) => Rounding::Byte,
+            CpuPrecision::Int8 | CpuPrecision::Int16 => Rounding::Short,
+        };
+        if blocked::pays(format, tokens) { Method::Blocked(rounding) } else { Method::Rows(rounding) }
     }
 
     pub(super) fn product(self, input: &[f32], weights: &[Matrix], output: &mut [f32]) {
@@ -81,10 +80,9 @@ impl Multiplier {
         let method = |task: &Task<'_>| self.method(task.matrix.format, tokens.len());
         for tasks in tasks.chunk_by_mut(|a, b| a.matrix.format == b.matrix.format || method(a) == method(b)) {
             match method(&tasks[0]) {
-                Method::Rows => rows::multiply(self.level, &tokens, tasks),
-                Method::Blocked { digits } => blocked::multiply(self.level, &tokens, digits, tasks),
+                Method::Rows(rounding) => rows::multiply(self.level, &tokens, rounding, tasks),
+                Method::Blocked(rounding) => blocked::multiply(self.level, &tokens, rounding, tasks),
                 Method::Floats => floats::multiply(self.level, &tokens, tasks),
-                Method::Decoded => decoded::multiply(self.level, &tokens, tasks),
             }
         }
     }

@@ -9,18 +9,36 @@ use crate::cpu::vectors::largest_magnitude;
 /// The largest number whose two digits are both signed bytes.
 const LARGEST: f32 = 127.0 * 256.0 + 127.0;
 
-/// One token's input in 16 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Rounding {
+    /// With a unit for each group.
+    Byte,
+    /// It has the range for one unit to serve a whole token.
+    Short,
+}
+
+/// One token's input. One is worth its group's unit times the token's.
 pub(super) struct Rounded {
-    /// What one is worth.
     pub unit: f32,
+    pub group_units: Vec<f32>,
     pub groups: Vec<[i16; GROUP]>,
 }
 
 impl Rounded {
     #[inline(always)]
-    pub(super) fn new(values: &[f32]) -> Self {
-        let mut groups = vec![[0; GROUP]; values.len() / GROUP];
-        Self { unit: round(values, LARGEST, groups.as_flattened_mut(), |bits| bits as i16), groups }
+    pub(super) fn new(values: &[f32], rounding: Rounding) -> Self {
+        let count = values.len() / GROUP;
+        let mut rounded = Self { unit: 1.0, group_units: vec![1.0; count], groups: vec![[0; GROUP]; count] };
+        match rounding {
+            Rounding::Short => rounded.unit = round(values, LARGEST, rounded.groups.as_flattened_mut()),
+            Rounding::Byte => {
+                let groups = rounded.groups.iter_mut().zip(values.as_chunks::<GROUP>().0);
+                for (unit, (group, values)) in rounded.group_units.iter_mut().zip(groups) {
+                    *unit = round(values, 127.0, group);
+                }
+            }
+        }
+        rounded
     }
 
     #[inline(always)]
@@ -30,34 +48,24 @@ impl Rounded {
     }
 }
 
-/// A group in 8 bits, and what one is worth.
-#[inline(always)]
-pub(super) fn to_bytes<S: Simd>(simd: S, values: &[f32; GROUP]) -> (f32, i8x32<S>) {
-    let mut bytes = [0; GROUP];
-    (round(values, 127.0, &mut bytes, |bits| bits as i8), i8x32::from_slice(simd, &bytes))
-}
-
 /// Gives the unit, which is not finite if any of the values is not.
 #[inline(always)]
-fn round<T>(values: &[f32], largest: f32, rounded: &mut [T], low_bits: impl Fn(u32) -> T) -> f32 {
+fn round(values: &[f32], largest: f32, rounded: &mut [i16]) -> f32 {
     // Adding this leaves a whole number in the low bits.
     const ROUNDER: f32 = 12_582_912.0;
     let unit = largest_magnitude(values) / largest;
     let inverse = unit.max(1e-35).recip();
     for (rounded, value) in rounded.iter_mut().zip(values) {
-        *rounded = low_bits((value * inverse + ROUNDER).to_bits());
+        *rounded = (value * inverse + ROUNDER).to_bits() as i16;
     }
     unit
 }
 
-/// The sum of each half of a group, which the weights' offsets multiply.
+/// The sum of each half of a group, which the weights' offsets and lifts multiply.
 #[inline(always)]
-pub(super) fn sums<S: Simd>([first, second]: [i16x16<S>; 2]) -> [f32; 2] {
+pub(super) fn sums<S: Simd>([first, second]: [i16x16<S>; 2]) -> [i32; 2] {
     let ones = i16x16::splat(first.simd, 1);
-    [
-        first.pairwise_dot_product(ones).reduce_sum() as f32,
-        second.pairwise_dot_product(ones).reduce_sum() as f32,
-    ]
+    [first.pairwise_dot_product(ones).reduce_sum(), second.pairwise_dot_product(ones).reduce_sum()]
 }
 
 /// A group as `256 * high + low`.

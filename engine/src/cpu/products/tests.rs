@@ -3,6 +3,7 @@
 use fearless_simd::Level;
 
 use super::int8::Int8;
+use super::rounded::Rounding;
 use super::{CpuPrecision, Method, Multiplier};
 use crate::cpu::plain;
 use crate::format::{Format, Matrix};
@@ -37,7 +38,10 @@ fn errors(multiplier: Multiplier, input: &[f32], weights: &[Matrix]) -> Vec<f32>
 }
 
 fn budget(multiplier: Multiplier, format: Format, tokens: usize) -> f32 {
-    if multiplier.method(format, tokens) == (Method::Blocked { digits: 1 }) { 4e-2 } else { 5e-4 }
+    match multiplier.method(format, tokens) {
+        Method::Rows(Rounding::Byte) | Method::Blocked(Rounding::Byte) => 4e-2,
+        _ => 5e-4,
+    }
 }
 
 fn noise(count: usize, random: &mut fastrand::Rng) -> Vec<f32> {
@@ -57,6 +61,29 @@ fn every_format_matches_the_plain_product() {
                 let (errors, budget) =
                     (errors(multiplier, &input, &weights), budget(multiplier, format, tokens));
                 assert!(errors.iter().all(|&error| error < budget), "{format:?}, {multiplier:?}: {errors:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_tokens_product_has_the_same_bits_in_any_company() {
+    let mut random = fastrand::Rng::with_seed(8);
+    for (&format, least) in Format::ALL.iter().flat_map(|format| [(format, 75usize), (format, 1100)]) {
+        let columns = least.next_multiple_of(format.spec().block_weights);
+        let weights = [Matrix::random(format, 14, columns, &mut random)];
+        let input = noise(35 * columns, &mut random);
+        for multiplier in multipliers() {
+            let in_steps_of = |tokens: usize| {
+                let mut output = vec![0.0f32; 35 * 14];
+                for (input, output) in input.chunks(tokens * columns).zip(output.chunks_mut(tokens * 14)) {
+                    multiplier.product(input, &weights, output);
+                }
+                output.into_iter().map(f32::to_bits).collect::<Vec<_>>()
+            };
+            let alone = in_steps_of(1);
+            for tokens in &TOKEN_COUNTS[1..] {
+                assert!(in_steps_of(*tokens) == alone, "{format:?}, {multiplier:?}, {tokens} tokens");
             }
         }
     }
@@ -140,6 +167,6 @@ fn a_cpu_with_int8_instructions_uses_them() {
     let method = |precision| Multiplier::new(precision).method(Format::Q4K, 64);
     assert_eq!(
         [CpuPrecision::Int8, CpuPrecision::default(), CpuPrecision::F32].map(method),
-        [Method::Blocked { digits: 1 }, Method::Blocked { digits: 2 }, Method::Decoded]
+        [Method::Blocked(Rounding::Byte), Method::Blocked(Rounding::Short), Method::Floats]
     );
 }

@@ -1,20 +1,21 @@
-//! Weights of any quantised format as bytes, scales and offsets, in the order that a tile reads them.
+//! Weights of any quantised format as bytes or shorts, scales and offsets, in the order that a tile reads them.
 
 use fearless_simd::i32x8;
 use fearless_simd::prelude::*;
 
 use super::int8::Int8;
-use super::panel::WORDS;
+use super::panel::{BYTE_WORDS, SHORT_WORDS};
 use crate::format::blocks::{Block, for_each_part};
 
 /// Groups in a slice, which is whole blocks of any format.
 pub(super) const SLICE_GROUPS: usize = 8;
 
 /// Some columns of a row.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, bytemuck::Zeroable)]
 #[repr(align(64))]
 pub(super) struct Line {
-    pub quants: [[i32; WORDS]; SLICE_GROUPS],
+    /// [group][word]. Bytes fill only the first half.
+    pub quants: [i32; SHORT_WORDS * SLICE_GROUPS],
     pub scales: [f32; 2 * SLICE_GROUPS],
     pub offsets: [f32; 2 * SLICE_GROUPS],
 }
@@ -23,7 +24,7 @@ pub(super) struct Line {
 pub(super) type Slice<const ROWS: usize> = [Line; ROWS];
 
 /// Where a tile overhangs the matrix, its rows keep what they had. Nobody takes their sums.
-pub(super) fn unpack<S: Simd, B: Block, const ROWS: usize>(
+pub(super) fn unpack<S: Simd, B: Block, const ROWS: usize, const WORDS: usize>(
     simd: S,
     bytes: &[u8],
     row_bytes: usize,
@@ -35,7 +36,7 @@ pub(super) fn unpack<S: Simd, B: Block, const ROWS: usize>(
             for (row, bytes) in (0..ROWS).zip(bytes.chunks_exact(row_bytes)) {
                 for (slice, bytes) in slices.iter_mut().zip(bytes.chunks(SLICE_GROUPS / B::GROUPS * B::BYTES))
                 {
-                    slice[row].fill::<S, B>(simd, bytes);
+                    slice[row].fill::<S, B, WORDS>(simd, bytes);
                 }
             }
         },
@@ -44,18 +45,21 @@ pub(super) fn unpack<S: Simd, B: Block, const ROWS: usize>(
 
 impl Line {
     #[inline(always)]
-    fn fill<S: Simd, B: Block>(&mut self, simd: S, bytes: &[u8]) {
-        let (runs, lift) = (B::GROUPS * B::RUNS, Int8::lift::<B>());
+    fn fill<S: Simd, B: Block, const WORDS: usize>(&mut self, simd: S, bytes: &[u8]) {
+        let runs = B::GROUPS * B::RUNS;
         for (index, block) in (0..SLICE_GROUPS / B::GROUPS).zip(bytes.chunks_exact(B::BYTES)) {
-            let (scales, offsets) =
-                (&mut self.scales[index * runs..][..runs], &mut self.offsets[index * runs..][..runs]);
-            B::factors(simd, block, scales, offsets);
-            for (offset, scale) in offsets.iter_mut().zip(scales).filter(|_| !B::HAS_OFFSETS) {
-                *offset = *scale * f32::from(lift);
-            }
+            let scales = &mut self.scales[index * runs..][..runs];
+            B::factors(simd, block, scales, &mut self.offsets[index * runs..][..runs]);
             for_each_part!(part in B => {
-                let lifted = B::quants(simd, block, part) + lift as i8;
-                self.quants[index * B::GROUPS + part] = *lifted.bitcast::<i32x8<S>>();
+                let quants = B::quants(simd, block, part);
+                let words = &mut self.quants[(index * B::GROUPS + part) * WORDS..][..WORDS];
+                if const { WORDS == BYTE_WORDS } {
+                    (quants + Int8::lift::<B>() as i8).bitcast::<i32x8<S>>().store_slice(words);
+                } else {
+                    let (first, second) = quants.widen();
+                    first.bitcast::<i32x8<S>>().store_slice(&mut words[..BYTE_WORDS]);
+                    second.bitcast::<i32x8<S>>().store_slice(&mut words[BYTE_WORDS..]);
+                }
             });
         }
     }

@@ -1,0 +1,51 @@
+//! Moves lanes about, so that each of a vector's has the sum of one run.
+
+use fearless_simd::i32x8;
+use fearless_simd::prelude::*;
+
+/// Each half as a matrix of its own: lane `i` of vector `j` changes places with lane `j` of vector `i`.
+#[inline(always)]
+pub(super) fn transposed<S: Simd>([a, b, c, d]: [i32x8<S>; 4]) -> [i32x8<S>; 4] {
+    let [ac, bd] = [zipped(a, c), zipped(b, d)];
+    let [low, high] = [zipped(ac[0], bd[0]), zipped(ac[1], bd[1])];
+    [low[0], low[1], high[0], high[1]]
+}
+
+/// In each half, `[l0, r0, l1, r1]` and `[l2, r2, l3, r3]`.
+#[inline(always)]
+fn zipped<S: Simd>(left: i32x8<S>, right: i32x8<S>) -> [i32x8<S>; 2] {
+    // The portable way would take AVX2's vectors apart, though it can shuffle both halves at once.
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = left.simd.level().as_avx2() {
+        use std::arch::x86_64::{__m256i, _mm256_unpackhi_epi32, _mm256_unpacklo_epi32};
+        fearless_simd::kernel!(
+            #[inline(always)]
+            fn unpacked(avx2: Avx2, left: __m256i, right: __m256i) -> [__m256i; 2] {
+                [_mm256_unpacklo_epi32(left, right), _mm256_unpackhi_epi32(left, right)]
+            }
+        );
+        let raw = |vector: i32x8<S>| i32x8::from_slice(avx2, vector.as_slice()).into();
+        let [low, high] = unpacked(avx2, raw(left), raw(right));
+        let vector = |raw: __m256i| i32x8::from_slice(left.simd, i32x8::simd_from(avx2, raw).as_slice());
+        return [vector(low), vector(high)];
+    }
+    let (left, right) = (left.split(), right.split());
+    [
+        left.0.zip_low(right.0).combine(left.1.zip_low(right.1)),
+        left.0.zip_high(right.0).combine(left.1.zip_high(right.1)),
+    ]
+}
+
+/// The sum of the halves of `first`, and then that of the halves of `second`.
+#[inline(always)]
+pub(super) fn halves_added<S: Simd>(first: i32x8<S>, second: i32x8<S>) -> i32x8<S> {
+    let (first, second) = (first.split(), second.split());
+    first.0.combine(second.1) + first.1.combine(second.0)
+}
+
+/// A lane of the first half, and then one of the second, and so on.
+#[inline(always)]
+pub(super) fn halves_in_turn<S: Simd>(vector: i32x8<S>) -> i32x8<S> {
+    let (first, second) = vector.split();
+    first.zip_low(second).combine(first.zip_high(second))
+}
