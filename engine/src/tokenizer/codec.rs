@@ -1,33 +1,29 @@
 //! Turns text into tokens, and tokens into bytes.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use unicode_normalization::UnicodeNormalization;
 
 use super::byte_alphabet;
-use super::literals::{Literals, Part};
-use super::merge::{Symbol, merge};
+use super::controls::Controls;
+use super::literals::{self, Literals, Part};
+use super::merge::{Symbol, merge_in_windows};
 use super::token::{Token, TokenKind};
 use super::vocabulary::{Scheme, SpacePrefix, Vocabulary};
 use crate::error::Problem;
 
-/// Tokens that end a turn in the model families that have them. Files often name only one of a
-/// model's several, or mark them as plain text.
-const TURN_ENDS: &[&str] = &[
-    "<|im_end|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|end|>",
-    "<end_of_turn>",
-    "<eos>",
-    "<|endoftext|>",
-    "<|end_of_text|>",
-    "<|EOT|>",
-    "<EOT>",
-    "▁<EOT>",
-    "<｜end▁of▁sentence｜>",
-];
+/// A longer word is merged in windows of this many bytes, since merging takes some 70 bytes for each.
+const WINDOW_BYTES: usize = 1 << 15;
+
+/// Where merges may make a control token, as they do of Code Llama's " <PRE>".
+#[derive(Clone, Copy)]
+enum Merged<'a> {
+    Anywhere,
+    /// Only where it ends this many bytes before the end of the normalised text. They are in order.
+    EndingAt(&'a [usize]),
+}
 
 /// The tokens that a model expects around a text, or a pair of them: `[CLS]` and `[SEP]`, or BOS and EOS.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,6 +54,7 @@ pub(crate) struct Tokenizer {
     added_and_control: Literals,
     /// Added tokens that are found only once the text is normalised.
     normalised: Literals,
+    controls: Controls,
     bos: Option<u32>,
     eos: Option<u32>,
     unknown: Option<u32>,
@@ -112,7 +109,7 @@ impl Tokenizer {
         });
         ends.extend(eos);
         for (id, token) in (0..).zip(&mut tokens) {
-            if TURN_ENDS.iter().any(|end| end.as_bytes() == token.spelling) {
+            if token.is_known_end() {
                 token.kind = TokenKind::Control;
                 token.matching.normalised = false;
                 ends.push(id);
@@ -125,6 +122,7 @@ impl Tokenizer {
                 is_added(token) || token.kind == TokenKind::Control
             })?,
             normalised: Literals::new(&tokens, |token| token.matching.normalised)?,
+            controls: Controls::new(&tokens, |token| !byte_level && ids.contains_key(&token.spelling)),
             bos: bos.filter(exists),
             eos: eos.filter(exists),
             unknown: unknown.filter(exists),
@@ -185,20 +183,83 @@ impl Tokenizer {
         String::from_utf8_lossy(bytes.strip_prefix(b" ").filter(|_| prefixed).unwrap_or(&bytes)).into_owned()
     }
 
+    /// Whether a token that ends a turn is this word in brackets of some kind.
+    pub(crate) fn names_an_end(&self, word: &str) -> bool {
+        let mut spellings = self.ends.iter().map(|id| String::from_utf8_lossy(self.piece(*id)));
+        spellings
+            .any(|end| end.trim_matches(|letter: char| !letter.is_alphanumeric()).eq_ignore_ascii_case(word))
+    }
+
+    /// Where `text` spells control tokens, in order.
+    pub(crate) fn control_spans(&self, text: &str) -> Vec<Range<usize>> {
+        let literals =
+            self.added_and_control.find(text, 0..text.len()).filter(|found| self.is_control(found.id));
+        let mut spans: Vec<_> =
+            literals.map(|found| found.span).chain(self.controls.merged_in(text)).collect();
+        spans.sort_by_key(|span| span.start);
+        spans.dedup_by(|later, earlier| later.start < earlier.end);
+        spans
+    }
+
+    /// Whether `text` ends with the start of a control token.
+    pub(crate) fn begins_control(&self, text: &str) -> bool {
+        self.controls.is_begun_in(text)
+    }
+
     /// The tokens of `text`, with no BOS added. Control tokens are recognised only if `parse_control`.
     pub(crate) fn encode(&self, text: &str, parse_control: bool) -> Vec<u32> {
-        let literals = if parse_control { &self.added_and_control } else { &self.added };
+        if !parse_control {
+            return self.encode_with_controls(text, &[]);
+        }
         let mut output = Vec::new();
-        literals.split(text, |part| match part {
+        literals::split(text, self.added_and_control.find(text, 0..text.len()), |part| match part {
             Part::Token(id) => output.push(id),
-            Part::Text { text, is_first } => {
-                self.normalised.split(&self.normalise(text, is_first), |part| match part {
-                    Part::Token(id) => output.push(id),
-                    Part::Text { text, .. } => self.encode_plain(text, &mut output),
-                });
+            Part::Text(span) => self.encode_between(text, span, Merged::Anywhere, &mut output),
+        });
+        output
+    }
+
+    /// Like [`Self::encode`], but only those of its [`Self::control_spans`] that are among `spans` are control tokens.
+    pub(crate) fn encode_with_controls(&self, text: &str, spans: &[Range<usize>]) -> Vec<u32> {
+        let mut found = Vec::new();
+        let mut merged_ends = Vec::new();
+        let mut done = 0;
+        for span in spans {
+            match self
+                .added_and_control
+                .find(text, span.clone())
+                .next()
+                .filter(|control| control.span == *span)
+            {
+                Some(control) => {
+                    found.extend(self.added.find(text, done..span.start).chain([control]));
+                    done = span.end;
+                }
+                None => merged_ends.push(span.end),
+            }
+        }
+        let mut output = Vec::new();
+        literals::split(text, found.into_iter().chain(self.added.find(text, done..text.len())), |part| {
+            match part {
+                Part::Token(id) => output.push(id),
+                Part::Text(span) => {
+                    let [first, last] =
+                        [span.start, span.end].map(|at| merged_ends.partition_point(|end| *end <= at));
+                    let distances = distances_from_end(&text[..span.end], &merged_ends[first..last]);
+                    self.encode_between(text, span, Merged::EndingAt(&distances), &mut output);
+                }
             }
         });
         output
+    }
+
+    /// `span` lies between the tokens that stand in `text` as they are spelled.
+    fn encode_between(&self, text: &str, span: Range<usize>, merged: Merged<'_>, output: &mut Vec<u32>) {
+        let text = self.normalise(&text[span.clone()], span.start == 0);
+        literals::split(&text, self.normalised.find(&text, 0..text.len()), |part| match part {
+            Part::Token(id) => output.push(id),
+            Part::Text(span) => self.encode_plain(&text[span], merged, output),
+        });
     }
 
     fn normalise<'a>(&self, text: &'a str, is_first: bool) -> Cow<'a, str> {
@@ -219,48 +280,68 @@ impl Tokenizer {
         }
     }
 
-    fn encode_plain(&self, text: &str, output: &mut Vec<u32>) {
-        let id_of = |text: &str| self.ids.get(text.as_bytes()).copied();
+    fn encode_plain(&self, text: &str, merged: Merged<'_>, output: &mut Vec<u32>) {
+        let may_make = |id: u32, end: usize| match merged {
+            Merged::Anywhere => true,
+            Merged::EndingAt(distances) => {
+                !self.is_control(id) || distances.binary_search(&(text.len() - end)).is_ok()
+            }
+        };
+        let id_of =
+            |piece: &str, end| self.ids.get(piece.as_bytes()).copied().filter(|id| may_make(*id, end));
         match &self.scheme {
             Scheme::Bytes { splitter, whole_words, .. } => {
-                splitter.split(text, &mut |word| match id_of(word) {
+                splitter.split(text, &mut |word| match id_of(word, 0) {
                     Some(id) if *whole_words => output.push(id),
                     _ => {
-                        let symbol = |(start, byte)| Symbol {
+                        let symbol = |start: usize| Symbol {
                             start,
                             end: start + 1,
-                            id: self.byte_ids[usize::from(byte)],
+                            id: self.byte_ids[usize::from(word.as_bytes()[start])],
                         };
-                        self.merge_into(
-                            word.as_bytes(),
-                            word.bytes().enumerate().map(symbol).collect(),
-                            output,
-                        );
+                        self.merge_into(word.as_bytes(), |span| span.map(symbol).collect(), may_make, output);
                     }
                 })
             }
             Scheme::Characters { .. } => {
-                let symbols = text.char_indices().map(|(start, character)| {
-                    let end = start + character.len_utf8();
-                    Symbol { start, end, id: id_of(&text[start..end]) }
-                });
-                self.merge_into(text.as_bytes(), symbols.collect(), output);
+                let symbols = |span: Range<usize>| {
+                    let characters = text[span.start..text.ceil_char_boundary(span.end)].char_indices();
+                    let symbols = characters.map(|(offset, character)| {
+                        let start = span.start + offset;
+                        let end = start + character.len_utf8();
+                        Symbol { start, end, id: id_of(&text[start..end], end) }
+                    });
+                    symbols.collect()
+                };
+                self.merge_into(text.as_bytes(), symbols, may_make, output);
             }
-            Scheme::Words(words) => words.encode(text, id_of, self.unknown, output),
+            Scheme::Words(words) => words.encode(text, |piece| id_of(piece, 0), self.unknown, output),
         }
     }
 
-    fn merge_into(&self, text: &[u8], mut symbols: Vec<Symbol>, output: &mut Vec<u32>) {
-        merge(&mut symbols, |left, right| match &self.merges {
-            Some(merges) => merges.get(&(left.id?, right.id?)).copied(),
-            None => {
-                let id = *self.ids.get(&text[left.start..right.end])?;
-                Some((rank_of_score(self.tokens[id as usize].score), id))
-            }
-        });
+    /// `symbols` gives those that start in a span of `text`. `may_make` judges a token by where it would end.
+    fn merge_into(
+        &self,
+        text: &[u8],
+        symbols: impl Fn(Range<usize>) -> Vec<Symbol>,
+        may_make: impl Fn(u32, usize) -> bool,
+        output: &mut Vec<u32>,
+    ) {
+        let join = |left: Symbol, right: Symbol| {
+            let (rank, id) = match &self.merges {
+                Some(merges) => *merges.get(&(left.id?, right.id?))?,
+                None => {
+                    let id = *self.ids.get(&text[left.start..right.end])?;
+                    (rank_of_score(self.tokens[id as usize].score), id)
+                }
+            };
+            may_make(id, right.end).then_some((rank, id))
+        };
         // SentencePiece gives one unknown token for a whole run of characters that it lacks.
         let fuses = matches!(self.scheme, Scheme::Characters { .. });
-        for symbol in symbols {
+        let before = output.len();
+        let mut window = WINDOW_BYTES;
+        while !merge_in_windows(text.len(), window, &symbols, join, |symbol| {
             let bytes = text[symbol.start..symbol.end].iter().map(|&byte| self.byte_ids[usize::from(byte)]);
             match symbol.id {
                 Some(id) => output.push(id),
@@ -268,8 +349,23 @@ impl Tokenizer {
                 None if fuses && output.last() == self.unknown.as_ref() => {}
                 None => output.extend(self.unknown),
             }
+        }) {
+            output.truncate(before);
+            window = window.saturating_mul(4);
         }
     }
+}
+
+/// How far each of `places` is from the end of `text`, nearest first, once spaces have become `▁`.
+fn distances_from_end(text: &str, places: &[usize]) -> Vec<usize> {
+    let mut after = text.len();
+    let mut distance = 0;
+    let distances = places.iter().rev().map(|&place| {
+        let between = &text[place..std::mem::replace(&mut after, place)];
+        distance += between.len() + between.matches(' ').count() * ('▁'.len_utf8() - 1);
+        distance
+    });
+    distances.collect()
 }
 
 /// A number that falls as the score rises.

@@ -13,6 +13,7 @@ use crate::error::Problem;
 use crate::format::hugging_face::{Folder, missing};
 use crate::format::model_files::{TOKENIZER_JSON, TOKENIZER_MODEL};
 
+const GENERATION: &str = "generation_config.json";
 const SETTINGS: &str = "tokenizer_config.json";
 
 pub(super) fn read(folder: &Folder) -> Result<Vocabulary, Problem> {
@@ -41,8 +42,11 @@ pub(super) fn read(folder: &Folder) -> Result<Vocabulary, Problem> {
     vocabulary.opening = framed("add_bos_token", vocabulary.opening, bos);
     // Embedding models close their input by the tokenizer's template, whatever this flag says.
     vocabulary.closing = vocabulary.closing.or(framed("add_eos_token", None, eos));
-    for file in [&folder.config, &optional("generation_config.json")?] {
+    for (name, file) in [("config.json", &folder.config), (GENERATION, &optional(GENERATION)?)] {
         vocabulary.ends.extend(ids(&file["eos_token_id"]));
+        for key in ["bos", "eos", "unk", "pad", "sep"].map(|token| format!("{token}_token_id")) {
+            vocabulary.special_ids.extend(ids(&file[&key]).map(|id| (format!("{key} in {name}"), id.into())));
+        }
     }
     vocabulary.template = template(folder)?;
     Ok(vocabulary)

@@ -30,6 +30,17 @@ impl<'a> Section<'a> {
         self.get(name).and_then(Value::as_numbers).into_iter().flatten()
     }
 
+    fn special_ids(self) -> Vec<(String, u64)> {
+        let named =
+            self.0.iter().filter(|(key, _)| key.starts_with("tokenizer.ggml.") && key.ends_with("_token_id"));
+        let single =
+            named.filter_map(|(key, value)| Some((key.escape_debug().to_string(), value.as_count()?)));
+        let listed =
+            self.numbers("eos_token_ids").map(|id| ("one of tokenizer.ggml.eos_token_ids".into(), id as u64));
+        // Converters write -1, as 32 bits, for a token that the model does not have.
+        single.chain(listed).filter(|(_, id)| *id != u64::from(u32::MAX)).collect()
+    }
+
     fn tokens(self) -> Option<Vec<Token>> {
         let mut kinds = self.numbers("token_type");
         let mut scores = self.numbers("scores");
@@ -68,6 +79,7 @@ pub(super) fn read(
     vocabulary.eos = section.id("eos_token_id").or(vocabulary.eos);
     vocabulary.ends.extend(["eot_token_id", "eom_token_id"].into_iter().filter_map(|name| section.id(name)));
     vocabulary.ends.extend(section.numbers("eos_token_ids").map(|id| id as u32));
+    vocabulary.special_ids = section.special_ids();
 
     if let Scheme::Words(_) = vocabulary.scheme {
         let separator = section.id("seperator_token_id").or(section.id("separator_token_id"));

@@ -1,6 +1,8 @@
 //! Finds the tokens that stand in text as they are spelled, and so are never merged or split.
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 
 use super::token::{Matching, Token};
 use crate::error::Problem;
@@ -10,12 +12,16 @@ pub(super) struct Literals {
     tokens: Vec<(u32, Matching)>,
 }
 
-pub(super) enum Part<'a> {
+/// Where a token is spelled.
+pub(super) struct Found {
+    pub span: Range<usize>,
+    pub id: u32,
+    matching: Matching,
+}
+
+pub(super) enum Part {
     /// Never empty.
-    Text {
-        text: &'a str,
-        is_first: bool,
-    },
+    Text(Range<usize>),
     Token(u32),
 }
 
@@ -34,27 +40,37 @@ impl Literals {
         })
     }
 
-    pub(super) fn split<'a>(&self, text: &'a str, mut visit: impl FnMut(Part<'a>)) {
-        let is_word = |character: char| character.is_alphanumeric() || character == '_';
-        let mut done = 0;
-        for found in self.finder.find_iter(text) {
+    pub(super) fn find<'a>(
+        &'a self,
+        text: &'a str,
+        within: Range<usize>,
+    ) -> impl Iterator<Item = Found> + 'a {
+        self.finder.find_iter(Input::new(text).range(within)).map(|found| {
             let (id, matching) = self.tokens[found.pattern()];
-            let (before, after) = (&text[..found.start()], &text[found.end()..]);
-            // The first is a match in white space that the token before it swallowed.
-            if found.start() < done
-                || (matching.alone && (before.ends_with(is_word) || after.starts_with(is_word)))
-            {
-                continue;
-            }
-            let before = if matching.strips_before { before[done..].trim_end() } else { &before[done..] };
-            if !before.is_empty() {
-                visit(Part::Text { text: before, is_first: done == 0 });
-            }
-            visit(Part::Token(id));
-            done = text.len() - if matching.strips_after { after.trim_start() } else { after }.len();
+            Found { span: found.range(), id, matching }
+        })
+    }
+}
+
+/// Cuts `text` at the tokens that were `found` in it.
+pub(super) fn split(text: &str, found: impl Iterator<Item = Found>, mut visit: impl FnMut(Part)) {
+    let is_word = |character: char| character.is_alphanumeric() || character == '_';
+    let mut done = 0;
+    for Found { span, id, matching } in found {
+        let (before, after) = (&text[..span.start], &text[span.end..]);
+        // The first is a match in white space that the token before it swallowed.
+        if span.start < done || (matching.alone && (before.ends_with(is_word) || after.starts_with(is_word)))
+        {
+            continue;
         }
-        if done < text.len() {
-            visit(Part::Text { text: &text[done..], is_first: done == 0 });
+        let before = if matching.strips_before { before[done..].trim_end() } else { &before[done..] };
+        if !before.is_empty() {
+            visit(Part::Text(done..done + before.len()));
         }
+        visit(Part::Token(id));
+        done = text.len() - if matching.strips_after { after.trim_start() } else { after }.len();
+    }
+    if done < text.len() {
+        visit(Part::Text(done..text.len()));
     }
 }

@@ -17,7 +17,7 @@ impl Vocabulary {
         let vocabulary = from_gguf::read(keys, &checkpoint.architecture, supplied)?;
         let rows = checkpoint.tensors.get("token_embd.weight").and_then(|table| table.shape.first().copied());
         // Ollama's Gemma 3 files keep the image tokens of a table that was cut down to the text's.
-        vocabulary.cut_to(rows, checkpoint.architecture == "gemma3")
+        vocabulary.cut_to(rows, checkpoint.architecture == "gemma3")?.check_special_ids(rows)
     }
 
     /// Like [`Vocabulary::read`], but a folder needs no weights, and a tokenizer's own file will do.
@@ -39,7 +39,8 @@ impl Vocabulary {
     fn in_folder(folder: &Folder) -> Result<Self, Problem> {
         let rows =
             [&folder.config["text_config"], &folder.config].map(|config| config["vocab_size"].as_u64());
-        from_folder::read(folder)?.cut_to(rows[0].or(rows[1]).map(|rows| rows as usize), false)
+        let rows = rows[0].or(rows[1]).map(|rows| rows as usize);
+        from_folder::read(folder)?.cut_to(rows, false)?.check_special_ids(rows)
     }
 
     /// Drops the tokens that the embedding table has no row for, if ordinary text never needs them.

@@ -2,6 +2,7 @@
 
 mod byte_alphabet;
 mod codec;
+mod controls;
 mod families;
 mod from_folder;
 mod from_gguf;
@@ -11,6 +12,7 @@ mod literals;
 mod load;
 mod merge;
 mod rebuild;
+mod special_ids;
 mod split;
 mod to_gguf;
 mod token;

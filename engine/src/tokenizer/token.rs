@@ -1,11 +1,34 @@
 //! One entry of a vocabulary.
 
+/// Tokens that end a turn in the model families that have them. Files often name only one of a
+/// model's several, or mark them as plain text.
+const TURN_ENDS: &[&str] = &[
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end|>",
+    "<end_of_turn>",
+    "<eos>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<|EOT|>",
+    "<EOT>",
+    "▁<EOT>",
+    "<｜end▁of▁sentence｜>",
+];
+
 #[derive(Clone, Default)]
 pub(super) struct Token {
     pub spelling: Vec<u8>,
     pub kind: TokenKind,
     pub score: f32,
     pub matching: Matching,
+}
+
+impl Token {
+    pub(super) fn is_known_end(&self) -> bool {
+        TURN_ENDS.iter().any(|end| end.as_bytes() == self.spelling)
+    }
 }
 
 /// How an added or control token is found in text.

@@ -23,6 +23,8 @@ pub(crate) struct Vocabulary {
     pub(super) closing: Option<u32>,
     /// Tokens that the files name as ending a turn, besides `eos`.
     pub(super) ends: Vec<u32>,
+    /// Each id that the files give to a special token, after the name of the setting that gives it.
+    pub(super) special_ids: Vec<(String, u64)>,
     pub template: Option<String>,
     pub notices: Notices,
 }
@@ -63,6 +65,7 @@ impl Vocabulary {
             opening: None,
             closing: None,
             ends: Vec::new(),
+            special_ids: Vec::new(),
             template: None,
             notices: Notices::default(),
         }

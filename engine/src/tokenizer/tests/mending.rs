@@ -75,3 +75,17 @@ fn only_gemma_3_may_have_learned_tokens_beyond_its_table() {
     assert_eq!(Tokenizer::new(read("gemma3").unwrap()).unwrap().count(), 380);
     assert!(read("llama").err().unwrap().cause.contains("384 tokens, and the embedding table only 380"));
 }
+
+#[test]
+fn each_special_id_outside_the_vocabulary_is_a_warning() {
+    for name in ["eos", "bos", "eot", "unknown", "padding"] {
+        let key = format!("tokenizer.ggml.{name}_token_id");
+        let warnings = |id: u32| {
+            let mut keys = without("llama.gguf", &[]);
+            keys.insert(key.clone(), id.into());
+            from_keys(&keys, "llama").unwrap().check_special_ids(None).unwrap().notices.warnings
+        };
+        assert!(warnings(384)[0].cause.starts_with(&format!("{key} is 384")));
+        assert_eq!(warnings(383), []);
+    }
+}

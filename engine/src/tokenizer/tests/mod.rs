@@ -159,3 +159,40 @@ fn control_tokens_are_parsed_only_when_asked() {
     // The file names only one of the two as its end.
     assert_eq!([0, 1, 2].map(|id| tokenizer.ends_turn(id)), [true, false, true]);
 }
+
+#[test]
+fn merges_make_a_control_token_only_where_a_template_wrote_it() {
+    let mut file = text_fixture_json("llama2.json");
+    for (id, token, left, right) in
+        [(456, "<P", "<", "P"), (457, "<P>", "<P", ">"), (458, "▁<P>", "▁", "<P>")]
+    {
+        file["model"]["vocab"][token] = id.into();
+        file["model"]["merges"].as_array_mut().unwrap().insert(0, serde_json::json!([left, right]));
+    }
+    for (id, letter) in (459..).zip(["<", "P", ">"]) {
+        file["model"]["vocab"].as_object_mut().unwrap().entry(letter).or_insert(id.into());
+    }
+    let control = serde_json::json!({ "id": 458, "content": "▁<P>", "special": true });
+    file["added_tokens"].as_array_mut().unwrap().push(control);
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("tokenizer.json"), file.to_string()).unwrap();
+    let tokenizer = tokenizer(folder.path());
+
+    let text = "<P> é <P> a <P> ";
+    let spans = tokenizer.control_spans(text);
+    let made = |ids: Vec<u32>| ids.into_iter().filter(|id| [457, 458].contains(id)).collect::<Vec<_>>();
+    assert_eq!(tokenizer.encode_with_controls(text, &spans), tokenizer.encode(text, true));
+    assert_eq!(made(tokenizer.encode(text, true)), [458, 458, 458]);
+    assert_eq!(made(tokenizer.encode_with_controls(text, &spans[1..2])), [457, 458, 457]);
+    assert_eq!(made(tokenizer.encode(text, false)), [457, 457, 457]);
+}
+
+#[test]
+fn a_long_text_is_tokenized_in_little_memory() {
+    for (name, unit) in [("llama2.json", "the ship "), ("llama2.json", "a"), ("llama3.json", "a")] {
+        let tokenizer = tokenizer(text_fixture(name));
+        let text = unit.repeat((1 << 20) / unit.len());
+        let used = allocation_counter::measure(|| assert!(!tokenizer.encode(&text, true).is_empty()));
+        assert!(used.bytes_max < 16 << 20, "{name}: {}", used.bytes_max);
+    }
+}
