@@ -112,3 +112,15 @@ fn an_answer_that_fills_the_context_ends_unless_something_may_be_dropped() {
     assert_eq!(count(&shifted, "prompt_eval_count") + 200 - count(&shifted, "truncated_tokens"), 48);
     assert_eq!(ask(&server, json!({ "truncate": true, "options": { "num_ctx": 48 } }))["eval_count"], 480);
 }
+
+#[test]
+fn an_enormous_prompt_is_refused_before_a_template_copies_it() {
+    let template = "{{ if gt (len .Prompt) 99 }}{{ index .Prompt -1 }}{{ end }}[{{ .Prompt }}]";
+    let fields = json!({ "prompt": "~".repeat(5 << 20), "template": template });
+    Server::start().refuses(
+        "/api/generate",
+        request(Value::Null, fields),
+        400,
+        "far more than a context of 256",
+    );
+}

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::marks::Marks;
 use super::{Conversation, calls};
 use crate::conversation::Message;
 use crate::error::{Error, Result, quoted};
@@ -17,6 +18,7 @@ const RESULT_ROLES: [&str; 3] = ["tool", "function", "ipython"];
 pub(super) fn write_all(
     conversation: Conversation<'_>,
     marker: &str,
+    marks: &Marks<'_>,
     render: impl Fn(Conversation<'_>) -> Result<String>,
 ) -> Result<String> {
     let text = render(conversation)?;
@@ -24,7 +26,7 @@ pub(super) fn write_all(
     if lost.is_empty() {
         return Ok(text);
     }
-    let messages = folded(conversation.messages, &lost, marker);
+    let messages = folded(conversation.messages, &lost, marker, marks);
     let conversation = Conversation { messages: &messages, ..conversation };
     match find(conversation, &render)?.into_iter().min() {
         None => render(conversation),
@@ -35,12 +37,12 @@ pub(super) fn write_all(
     }
 }
 
-pub(super) fn result_as_text(result: &Message) -> Message {
-    Message::user(format!("<tool_response>\n{}\n</tool_response>", result.content))
+pub(super) fn result_as_text(result: &Message, marks: &Marks<'_>) -> Message {
+    Message::user(marks.on("<tool_response>\n") + &result.content + &marks.on("\n</tool_response>"))
 }
 
-pub(super) fn calls_as_text(message: &Message, marker: &str) -> Message {
-    let calls = (!message.tool_calls.is_empty()).then(|| calls::written(&message.tool_calls, marker));
+pub(super) fn calls_as_text(message: &Message, marker: &str, marks: &Marks<'_>) -> Message {
+    let calls = (!message.tool_calls.is_empty()).then(|| calls::written(&message.tool_calls, marker, marks));
     let said = Some(message.content.clone()).filter(|content| !content.is_empty());
     Message::new(&message.role, said.into_iter().chain(calls).collect::<Vec<_>>().join("\n"))
 }
@@ -67,14 +69,14 @@ fn find(
     Ok(lost)
 }
 
-fn folded(messages: &[Message], lost: &HashSet<usize>, marker: &str) -> Vec<Message> {
+fn folded(messages: &[Message], lost: &HashSet<usize>, marker: &str, marks: &Marks<'_>) -> Vec<Message> {
     let mut folded: Vec<Message> = Vec::new();
     for (index, message) in messages.iter().enumerate() {
         let next = match message.role.as_str() {
             _ if !lost.contains(&index) => message.clone(),
             _ if message.is_system() => Message::user(&message.content),
-            role if RESULT_ROLES.contains(&role) => result_as_text(message),
-            _ => calls_as_text(message, marker),
+            role if RESULT_ROLES.contains(&role) => result_as_text(message, marks),
+            _ => calls_as_text(message, marker, marks),
         };
         match folded.last_mut() {
             Some(last) if last.role == "user" && next.role == "user" => {

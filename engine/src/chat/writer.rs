@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 
 use super::dialect::{Dialect, MISTRAL_MARKER, PLAIN_MARKER};
+use super::marks::Marks;
 use super::{ChatTemplate, Conversation, GoTemplate, lost};
 use crate::conversation::{Message, Tool, ToolCall};
 use crate::error::{Error, Result};
@@ -61,19 +62,19 @@ impl<'a> Writer<'a> {
     }
 
     /// Every message reaches the model, or this fails.
-    pub(crate) fn write(self, conversation: Conversation<'_>) -> Result<String> {
+    pub(crate) fn write(self, conversation: Conversation<'_>, marks: &Marks<'_>) -> Result<String> {
         let has_calls = conversation.messages.iter().any(|message| !message.tool_calls.is_empty());
         if self.dialect().calls.is_none() && (has_calls || !conversation.tools.is_empty()) {
-            let messages = spelled_out(conversation);
-            return self.write(Conversation { messages: &messages, tools: &[], ..conversation });
+            let messages = spelled_out(conversation, marks);
+            return self.write(Conversation { messages: &messages, tools: &[], ..conversation }, marks);
         }
         let marker = self.dialect().calls.as_deref().unwrap_or(PLAIN_MARKER);
-        lost::write_all(conversation, marker, |conversation| self.render(conversation))
+        lost::write_all(conversation, marker, marks, |conversation| self.render(conversation, marks))
     }
 
-    fn render(self, conversation: Conversation<'_>) -> Result<String> {
+    fn render(self, conversation: Conversation<'_>, marks: &Marks<'_>) -> Result<String> {
         let (template, dialect) = match self {
-            Self::Go(template) => return template.render(conversation),
+            Self::Go(template) => return template.render_marked(conversation, marks),
             Self::Jinja(template, dialect) => (template, dialect),
         };
         let Conversation { messages, tools, think } = conversation;
@@ -97,7 +98,7 @@ impl<'a> Writer<'a> {
                 variables["reasoning_effort"] = level.into();
             }
         }
-        Ok(template.render_with(&variables)? + begun)
+        Ok(template.render_with(&variables, marks)? + begun)
     }
 }
 
@@ -134,12 +135,12 @@ fn for_jinja(message: &Message, short_ids: bool) -> Value {
 }
 
 /// The conversation with its tools, calls and results as plain text, for a template that knows none.
-fn spelled_out(Conversation { messages, tools, .. }: Conversation<'_>) -> Vec<Message> {
+fn spelled_out(Conversation { messages, tools, .. }: Conversation<'_>, marks: &Marks<'_>) -> Vec<Message> {
     let mut plain: Vec<Message> = Vec::new();
     for message in messages {
         let next = match message.role.as_str() {
-            "tool" => lost::result_as_text(message),
-            _ => lost::calls_as_text(message, PLAIN_MARKER),
+            "tool" => lost::result_as_text(message, marks),
+            _ => lost::calls_as_text(message, PLAIN_MARKER, marks),
         };
         match plain.last_mut() {
             Some(last) if last.role == next.role => last.content.extend(["\n", &next.content]),
@@ -149,11 +150,10 @@ fn spelled_out(Conversation { messages, tools, .. }: Conversation<'_>) -> Vec<Me
     // Some templates refuse a system message, so the tools go into whichever message is first.
     if let Some(first) = plain.first_mut().filter(|_| !tools.is_empty()) {
         let listed: String = tools.iter().map(|tool| format!("{}\n", described(tool)["function"])).collect();
-        first.content = format!(
-            "These functions are available:\n{listed}\nTo call one, write:\n{PLAIN_MARKER}\n\
-             {{\"name\": NAME, \"arguments\": ARGUMENTS}}\n</tool_call>\n\n{}",
-            first.content
-        );
+        let how = marks.on(&format!(
+            "To call one, write:\n{PLAIN_MARKER}\n{{\"name\": NAME, \"arguments\": ARGUMENTS}}\n</tool_call>"
+        ));
+        first.content = format!("These functions are available:\n{listed}\n{how}\n\n{}", first.content);
     }
     plain
 }

@@ -3,7 +3,7 @@
 use keel_core::sample::Sampling;
 
 use crate::chat::Template;
-use crate::conversation::{Message, Think, Tool, ToolChoice};
+use crate::conversation::{Message, Think, Tool, ToolCall, ToolChoice};
 use crate::error::{Error, Result, quoted};
 
 const MAX_STOPS: usize = 256;
@@ -17,13 +17,14 @@ const MAX_TOOLS: usize = 1024;
 #[non_exhaustive]
 pub enum Input {
     /// A conversation, put through the model's chat template. If it ends with the assistant's
-    /// message, the model carries that message on.
+    /// message, the model carries that message on. Special tokens in the messages stay text, unless the
+    /// template puts nothing around them.
     Chat(Vec<Message>),
     /// Text as it is. Special tokens in it are recognised.
     Text(String),
     /// Token ids as they are, with no BOS added.
     Tokens(Vec<u32>),
-    /// A gap for a code model to fill.
+    /// A gap for a code model to fill. Special tokens in either text stay text.
     Infill {
         /// The text before the gap.
         prefix: String,
@@ -95,7 +96,8 @@ pub struct Request {
     pub reuse_prefix: bool,
     /// Saves steps by drafting tokens from earlier text, with no change to their odds. Default true.
     pub speculate: bool,
-    /// Requests with the same group, such as the choices of one question, take their turns as one.
+    /// Requests with the same group, such as the choices of one question, take their turns as one, and share
+    /// what is compiled from their schemas.
     pub group: Option<u64>,
 }
 
@@ -135,6 +137,29 @@ impl Request {
 
     pub(crate) fn offered_tools(&self) -> &[Tool] {
         if self.tool_choice == ToolChoice::None { &[] } else { &self.tools }
+    }
+
+    /// The size of the text that a template is given.
+    pub(crate) fn input_bytes(&self) -> usize {
+        let json = |value: &serde_json::Value| value.to_string().len();
+        let call = |ToolCall { id, name, arguments }: &ToolCall| {
+            id.len()
+                + name.len()
+                + arguments.iter().map(|(key, value)| key.len() + json(value)).sum::<usize>()
+        };
+        let message = |Message { role, content, thinking, tool_calls, tool_name, tool_call_id }: &Message| {
+            let texts = [role, content, thinking, tool_name, tool_call_id].map(String::len);
+            texts.into_iter().chain(tool_calls.iter().map(call)).sum::<usize>()
+        };
+        let tool = |tool: &Tool| tool.name.len() + tool.description.len() + json(&tool.parameters);
+        match &self.input {
+            Input::Chat(messages) => {
+                messages.iter().map(message).chain(self.offered_tools().iter().map(tool)).sum()
+            }
+            Input::Text(text) => text.len(),
+            Input::Tokens(_) => 0,
+            Input::Infill { prefix, suffix } => prefix.len() + suffix.len(),
+        }
     }
 
     pub(crate) fn must_call(&self) -> bool {

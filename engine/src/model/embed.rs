@@ -89,10 +89,11 @@ impl Model {
         let tokenizer = &self.prompter.tokenizer;
         let mut counts = Vec::new();
         let framing = tokenizer.framing();
-        let query = tokenizer.encode(query, true);
+        // Separators frame the pair, so neither text may bring its own.
+        let query = tokenizer.encode(query, false);
         let second = query.len() + framing.opening.iter().chain(&framing.separator).count();
         let sequences = documents.iter().map(|document| {
-            let framed = framing.around(&[&query, &tokenizer.encode(document.as_ref(), true)]);
+            let framed = framing.around(&[&query, &tokenizer.encode(document.as_ref(), false)]);
             counts.push(framed.len());
             (framed, self.tells_segments_apart.then_some(second))
         });

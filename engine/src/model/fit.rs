@@ -53,6 +53,7 @@ pub(super) fn fit(
     if tokens.len() >= context {
         let kept = kept.filter(|_| context > 1).ok_or_else(|| too_long(&tokens))?;
         tokens.drain(kept..kept + tokens.len() + 1 - context);
+        tokens.shrink_to_fit();
     }
     let later = [newest, first.midpoint(newest)].into_iter().filter(|later| *later > first);
     let mut shorter_prompts: Vec<_> =

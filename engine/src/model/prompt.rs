@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Features;
-use crate::chat::{ChatTemplate, Conversation, Dialect, Template, Writer};
-use crate::conversation::{Message, Think};
+use crate::chat::{ChatTemplate, Conversation, Dialect, Marks, Template, Writer, Written, harmless};
+use crate::conversation::{Message, Think, Tool};
 use crate::error::{Error, Problem, Result};
 use crate::format::{Checkpoint, Notices};
 use crate::generate::{Input, Request};
@@ -70,37 +70,66 @@ impl Prompter {
         self.writer(request).dialect().thinking.as_ref().filter(|_| matches!(request.input, Input::Chat(_)))
     }
 
-    fn render(&self, request: &Request) -> Result<String> {
-        match (&request.input, &request.template, self.infill_marks) {
-            (Input::Chat(messages), ..) => self.write(request, messages),
-            (Input::Text(text), ..) => Ok(text.clone()),
-            (Input::Tokens(tokens), ..) => Ok(self.tokenizer.decode(tokens)),
-            (Input::Infill { prefix, suffix }, Some(template), _) if template.parsed.dialect.infills => {
-                template.parsed.render_infill(prefix, suffix)
+    fn render(&self, request: &Request) -> Result<Written> {
+        let tools = request.offered_tools();
+        match &request.input {
+            Input::Text(text) => Ok(Written::raw(text.clone())),
+            Input::Tokens(tokens) => Ok(Written::raw(self.tokenizer.decode(tokens))),
+            Input::Chat(messages) => {
+                let render = |marks: &Marks<'_>| self.write(request, messages, tools, marks);
+                let text = render(&Marks::default())?;
+                if is_bare(&text, messages) {
+                    return Ok(Written::raw(text));
+                }
+                Written::by_template(text, &self.tokenizer, render, |marks| {
+                    let (messages, tools) = harmless(messages, tools, &self.tokenizer);
+                    self.write(request, &messages, &tools, marks)
+                })
             }
-            (Input::Infill { prefix, suffix }, _, Some([first, second, third])) => {
-                Ok([first, prefix, second, suffix, third].concat())
+            Input::Infill { prefix, suffix } => {
+                let render = |marks: &Marks<'_>| self.infill(request, prefix, suffix, marks);
+                let text = render(&Marks::default())?;
+                Written::by_template(text, &self.tokenizer, render, |marks| {
+                    self.infill(request, "x", "x", marks)
+                })
             }
-            (Input::Infill { .. }, ..) => Err(Error::Invalid(
+        }
+    }
+
+    fn infill(&self, request: &Request, prefix: &str, suffix: &str, marks: &Marks<'_>) -> Result<String> {
+        match (&request.template, self.infill_marks) {
+            (Some(template), _) if template.parsed.dialect.infills => {
+                template.parsed.render_infill(prefix, suffix, marks)
+            }
+            (_, Some(own)) => {
+                let [first, second, third] = own.map(|own| marks.on(own));
+                Ok([&first, prefix, &second, suffix, &third].concat())
+            }
+            _ => Err(Error::Invalid(
                 "the model cannot fill in before a suffix: neither its template nor its vocabulary marks one"
                     .into(),
             )),
         }
     }
 
-    fn write(&self, request: &Request, messages: &[Message]) -> Result<String> {
+    fn write(
+        &self,
+        request: &Request,
+        messages: &[Message],
+        tools: &[Tool],
+        marks: &Marks<'_>,
+    ) -> Result<String> {
         if messages.is_empty() {
             return Err(Error::Invalid("the prompt is empty".into()));
         }
         let tags = self.thinking_tags(request).filter(|_| request.think.as_ref().is_none_or(Think::is_on));
         let think = request.think.as_ref().or(tags.map(|_| &Think::On));
-        let mut text =
-            self.writer(request).write(Conversation { messages, tools: request.offered_tools(), think })?;
+        let mut text = self.writer(request).write(Conversation { messages, tools, think }, marks)?;
         // A constraint starts where the thinking ends, so there must be some.
         if let Some([open, _]) =
             tags.filter(|[open, _]| request.is_constrained() && !text.trim_end().ends_with(open))
         {
-            text.extend([open, "\n"]);
+            text.extend([&marks.on(open), "\n"]);
         }
         Ok(text)
     }
@@ -110,22 +139,35 @@ impl Prompter {
         if let Input::Tokens(tokens) = &request.input {
             return Ok((String::new(), [&request.history[..], tokens].concat()));
         }
-        let text = self.render(request)?;
-        if text.len() > ALWAYS_COUNTED && text.len() / self.tokenizer.longest_token().clamp(1, 16) > context {
-            let bytes = text.len();
+        // Rendering copies the input several times, so that is judged first.
+        self.require_countable(request.input_bytes(), context)?;
+        let written = self.render(request)?;
+        self.require_countable(written.text.len(), context)?;
+        let tokens = self.encode(&request.history, &written);
+        Ok((written.text, tokens))
+    }
+
+    fn require_countable(&self, bytes: usize, context: usize) -> Result<()> {
+        if bytes > ALWAYS_COUNTED && bytes / self.tokenizer.longest_token().clamp(1, 16) > context {
             return Err(Error::Invalid(format!(
                 "the prompt has {bytes} bytes, far more than a context of {context} tokens holds"
             )));
         }
-        let tokens = self.encode(&request.history, &text);
-        Ok((text, tokens))
+        Ok(())
     }
 
     /// A model that expects a BOS gets exactly one, whether or not the text or its template has any.
-    fn encode(&self, history: &[u32], text: &str) -> Vec<u32> {
+    fn encode(&self, history: &[u32], written: &Written) -> Vec<u32> {
         let bos = self.tokenizer.leading_token();
-        let parts = [history, &self.tokenizer.encode(text, true)];
+        let parts = [history, &written.tokens(&self.tokenizer)];
         let rest = parts.into_iter().flat_map(|part| part.iter().copied().skip_while(|&id| Some(id) == bos));
         bos.into_iter().chain(rest).collect()
     }
+}
+
+/// Whether the template put nothing around the messages, as `{{ .Prompt }}` does. Editors send their own marks that way.
+fn is_bare(text: &str, messages: &[Message]) -> bool {
+    let said = messages.iter().flat_map(|message| message.content.chars());
+    let is_shown = |letter: &char| !letter.is_whitespace();
+    text.chars().filter(is_shown).eq(said.filter(is_shown))
 }

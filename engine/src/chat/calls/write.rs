@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::chat::marks::Marks;
 use crate::conversation::ToolCall;
 
 /// What comes before the calls, between two, and after the last.
@@ -21,8 +22,8 @@ pub(crate) fn argument_key(marker: &str) -> &'static str {
     if marker == "{" { "parameters" } else { "arguments" }
 }
 
-pub(in crate::chat) fn written(calls: &[ToolCall], marker: &str) -> String {
-    let [open, between, close] = punctuation(marker);
+pub(in crate::chat) fn written(calls: &[ToolCall], marker: &str, marks: &Marks<'_>) -> String {
+    let [open, between, close] = punctuation(marker).map(|text| marks.on(&text));
     let key = argument_key(marker);
     let call =
         |call: &ToolCall| format!("{{\"name\": {}, \"{key}\": {}}}", json!(call.name), json!(call.arguments));

@@ -1,6 +1,7 @@
 //! A Modelfile's Go template, rendered as Ollama renders it.
 
 mod capped;
+mod chains;
 mod tree;
 mod values;
 
@@ -13,9 +14,11 @@ use gotmpl::parse::{ListNode, Node, Parser};
 use gotmpl::{TemplateError, Value};
 use values::{list, map, text};
 
+use super::marks::Marks;
 use super::{Conversation, Dialect};
 use crate::conversation::{Message, Think};
 use crate::error::{Error, Result, quoted};
+use crate::stack::on_deep_stack;
 
 const MAX_SOURCE_BYTES: usize = 1 << 20;
 /// A step is a node or a term of a block that is run, or [`BYTES_A_STEP`] of text that are made.
@@ -25,6 +28,8 @@ const BYTES_A_STEP: usize = 8;
 const MAX_TIME: Duration = Duration::from_secs(10);
 /// The parser recurses on each `else if`, and does not count how deep.
 const MAX_ELSES: usize = 256;
+/// The crate runs no block that lies deeper, the template itself being one.
+const MAX_DEPTH: usize = 199;
 const FUNCTIONS: &str = "and or not eq ne lt le gt ge len index slice print printf println html js urlquery \
     json currentDate yesterdayDate toTypeScriptType";
 const WHOLE: &str = "keel.whole";
@@ -40,6 +45,10 @@ pub(crate) struct GoTemplate {
 
 impl GoTemplate {
     pub(crate) fn parse(source: &str) -> Result<Self> {
+        on_deep_stack(|| Self::read(source)).map_err(Error::Template)?
+    }
+
+    fn read(source: &str) -> Result<Self> {
         if source.len() > MAX_SOURCE_BYTES {
             return Err(Error::Template(format!("it has over {MAX_SOURCE_BYTES} bytes")));
         }
@@ -83,12 +92,33 @@ impl GoTemplate {
         let mut last = whole.clone();
         tree::cut_after_response(&mut last);
         trees.extend([(WHOLE.into(), whole), (LAST.into(), last)]);
-        trees.iter_mut().for_each(|(_, tree)| tree::instrument(tree));
+        for (_, tree) in &mut trees {
+            chains::flatten(tree);
+            if tree::depth(tree) > MAX_DEPTH {
+                return Err(Error::Template(format!(
+                    "its blocks lie over {MAX_DEPTH} deep, counting each else if after one that declares a variable; \
+                     declare variables before the first if"
+                )));
+            }
+            tree::instrument(tree);
+        }
         Ok(Self { trees, takes_messages, dialect })
     }
 
-    pub(crate) fn render(&self, Conversation { messages, tools, think }: Conversation<'_>) -> Result<String> {
-        let mut run = Run::new(self, think);
+    pub(crate) fn render(&self, conversation: Conversation<'_>) -> Result<String> {
+        self.render_marked(conversation, &Marks::default())
+    }
+
+    pub(super) fn render_marked(&self, conversation: Conversation<'_>, marks: &Marks<'_>) -> Result<String> {
+        on_deep_stack(|| self.run(conversation, marks)).map_err(Error::Template)?
+    }
+
+    fn run(
+        &self,
+        Conversation { messages, tools, think }: Conversation<'_>,
+        marks: &Marks<'_>,
+    ) -> Result<String> {
+        let mut run = Run::new(self, think, marks);
         let merged = merge(messages);
         if self.takes_messages {
             let systems = messages.iter().filter(|message| message.role == "system");
@@ -119,10 +149,13 @@ impl GoTemplate {
         Ok(run.output.text)
     }
 
-    pub(crate) fn render_infill(&self, prefix: &str, suffix: &str) -> Result<String> {
-        let mut run = Run::new(self, None);
-        run.execute(WHOLE, [("Prompt", text(prefix)), ("Suffix", text(suffix)), ("Response", text(""))])?;
-        Ok(run.output.text)
+    pub(crate) fn render_infill(&self, prefix: &str, suffix: &str, marks: &Marks<'_>) -> Result<String> {
+        let render = || {
+            let mut run = Run::new(self, None, marks);
+            run.execute(WHOLE, [("Prompt", text(prefix)), ("Suffix", text(suffix)), ("Response", text(""))])?;
+            Ok(run.output.text)
+        };
+        on_deep_stack(render).map_err(Error::Template)?
     }
 }
 
@@ -158,7 +191,7 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    fn new(source: &GoTemplate, think: Option<&'a Think>) -> Self {
+    fn new(source: &GoTemplate, think: Option<&'a Think>, marks: &Marks<'_>) -> Self {
         let taken = Arc::new(AtomicU64::new(0));
         let started = Instant::now();
         let spend = move |steps: u64| match taken.fetch_add(steps, Ordering::Relaxed) + steps {
@@ -192,7 +225,11 @@ impl<'a> Run<'a> {
             .func("currentDate", move |_| date(0))
             .func("yesterdayDate", move |_| date(1));
         let add = |template: gotmpl::Template, (name, tree): &(String, ListNode)| {
-            template.add_parse_tree(name, tree.clone())
+            let mut tree = tree.clone();
+            if marks.are_made() {
+                tree::mark(&mut tree, marks);
+            }
+            template.add_parse_tree(name, tree)
         };
         Self { template: source.trees.iter().fold(template, add), think, output: Capped::default() }
     }

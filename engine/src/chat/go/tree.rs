@@ -2,13 +2,17 @@
 
 use gotmpl::parse::{ActionNode, BranchNode, CommandNode, Expr, ListNode, Node, PipeNode, Pos};
 
+use crate::chat::marks::Marks;
+
 /// The functions that [`instrument`] adds calls to. No template can spell these names.
 pub(super) const SHOW: &str = "keel.show";
 pub(super) const WEIGH: &str = "keel.weigh";
 pub(super) const STEP: &str = "keel.step";
 /// The functions that make a longer text out of their arguments.
 const PRINTERS: [&str; 7] = ["print", "printf", "println", "html", "js", "urlquery", "json"];
-const NOWHERE: Pos = Pos { offset: 0, line: 1 };
+/// The functions that look at their arguments, and write none.
+const SEEKERS: [&str; 7] = ["eq", "ne", "lt", "le", "gt", "ge", "index"];
+pub(super) const NOWHERE: Pos = Pos { offset: 0, line: 1 };
 
 fn branch(node: &Node) -> Option<&BranchNode> {
     match node {
@@ -22,6 +26,11 @@ fn bodies(node: &Node) -> Vec<&ListNode> {
         Node::List(list) => vec![list],
         _ => branch(node).into_iter().flat_map(|it| [&it.body].into_iter().chain(&it.else_body)).collect(),
     }
+}
+
+/// How many blocks lie inside one another.
+pub(super) fn depth(list: &ListNode) -> usize {
+    list.nodes.iter().flat_map(bodies).map(|body| 1 + depth(body)).max().unwrap_or(0)
 }
 
 /// Every node, in source order.
@@ -101,7 +110,7 @@ fn command(args: Vec<Expr>) -> CommandNode {
     CommandNode { pos: NOWHERE, args }
 }
 
-fn pipe_of(args: Vec<Expr>) -> PipeNode {
+pub(super) fn pipe_of(args: Vec<Expr>) -> PipeNode {
     PipeNode { pos: NOWHERE, decl: Vec::new(), commands: vec![command(args)], is_assign: false }
 }
 
@@ -182,5 +191,38 @@ fn instrument_pipe(pipe: &mut PipeNode) {
         pipe.commands.push(next);
         // Counts what was made, so that a text cannot be doubled without end.
         pipe.commands.extend(copies.then(|| command(vec![function(WEIGH)])));
+    }
+}
+
+/// Marks the control tokens in the text that the template may write.
+pub(super) fn mark(list: &mut ListNode, marks: &Marks<'_>) {
+    for node in &mut list.nodes {
+        match node {
+            Node::Text(text) => text.text = marks.on(&text.text).into(),
+            Node::Action(action) => mark_pipe(&mut action.pipe, marks),
+            Node::List(inner) => mark(inner, marks),
+            Node::If(branch) | Node::Range(branch) | Node::With(branch) => {
+                mark_pipe(&mut branch.pipe, marks);
+                [&mut branch.body]
+                    .into_iter()
+                    .chain(&mut branch.else_body)
+                    .for_each(|body| mark(body, marks));
+            }
+            Node::Template(call) => call.pipe.iter_mut().for_each(|pipe| mark_pipe(pipe, marks)),
+            _ => {}
+        }
+    }
+}
+
+fn mark_pipe(pipe: &mut PipeNode, marks: &Marks<'_>) {
+    for command in &mut pipe.commands {
+        let seeks = matches!(command.args.first(), Some(Expr::Identifier(_, name)) if SEEKERS.contains(&name.as_str()));
+        for term in &mut command.args {
+            match term {
+                Expr::String(_, text) if !seeks => *text = marks.on(text).into(),
+                Expr::Pipe(_, pipe) => mark_pipe(pipe, marks),
+                _ => {}
+            }
+        }
     }
 }

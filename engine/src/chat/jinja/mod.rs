@@ -4,6 +4,7 @@ mod budget;
 mod errors;
 mod fuel;
 mod instrument;
+mod marked;
 mod namespace;
 mod to_json;
 
@@ -20,6 +21,7 @@ use serde::Serialize;
 use serde_json::Value as Json;
 use to_json::{as_float, to_json};
 
+use super::marks::Marks;
 use crate::error::{Error, Result};
 use crate::stack::on_deep_stack;
 
@@ -55,19 +57,21 @@ impl ChatTemplate {
 
     /// The conversation as the model's text, ending where the assistant's next turn starts.
     pub(crate) fn render(&self, messages: &impl Serialize, tools: Option<&Json>) -> Result<String> {
-        self.render_with(&serde_json::json!({ "messages": messages, "tools": tools }))
+        self.render_with(&serde_json::json!({ "messages": messages, "tools": tools }), &Marks::default())
     }
 
-    pub(super) fn render_with(&self, variables: &Json) -> Result<String> {
+    pub(super) fn render_with(&self, variables: &Json, marks: &Marks<'_>) -> Result<String> {
         let _turn = self.turn.lock();
-        on_deep_stack(|| self.run(variables).map_err(failure)).map_err(Error::Template)?
+        on_deep_stack(|| self.run(variables, marks).map_err(failure)).map_err(Error::Template)?
     }
 
-    fn run(&self, variables: &Json) -> Result<String, minijinja::Error> {
+    fn run(&self, variables: &Json, marks: &Marks<'_>) -> Result<String, minijinja::Error> {
         let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?;
         require_limits(&self.source, syntax.clone())?;
-        let mut generator = CodeGenerator::new(NAME, &self.source);
-        generator.compile_stmt(&machinery::parse(&self.source, NAME, syntax)?);
+        let marked = marks.are_made().then(|| marked::marked(&self.source, syntax.clone(), marks));
+        let source = marked.as_ref().unwrap_or(&self.source);
+        let mut generator = CodeGenerator::new(NAME, source);
+        generator.compile_stmt(&machinery::parse(source, NAME, syntax)?);
         let (instructions, mut blocks) = generator.finish();
         for block in blocks.values_mut() {
             *block = instrument::instrumented(block)?;
@@ -75,7 +79,7 @@ impl ChatTemplate {
         let instructions = instrument::instrumented(&instructions)?;
 
         let variables = Value::from(Serde(variables));
-        let [bos, eos] = self.markers.clone();
+        let [bos, eos] = self.markers.each_ref().map(|marker| marks.on(marker));
         let mut environment = environment();
         Budget::for_input(&variables)?.impose(&mut environment);
         let variables =

@@ -139,3 +139,31 @@ fn no_damage_to_a_template_panics() {
     }
     assert!(sound > 1000, "{sound}");
 }
+
+#[test]
+fn a_long_chain_of_else_if_takes_its_first_true_branch_or_is_refused_at_once() {
+    let chain = |links: usize, link: &dyn Fn(usize) -> String, last: &str| {
+        let links: String = (1..=links).map(link).collect();
+        format!("{{{{ if false }}}}{links}{{{{ else }}}}{last}{{{{ end }}}}")
+    };
+    let link = |at: usize| format!("{{{{ else if le (len .Prompt) {at} }}}}{at}");
+    let inner = chain(20, &|at| format!("{{{{ else with eq {at} 0 }}}}no"), "inner");
+    let outer = chain(230, &|at| link(at) + if at == 3 { &inner } else { "" }, "none");
+    let template = GoTemplate::parse(&format!("{outer}.")).unwrap();
+    for length in [1, 3, 15, 16, 17, 32, 200, 230, 231] {
+        let messages = [Message::user("a".repeat(length))];
+        let expected = match length {
+            3 => "3inner.".into(),
+            231 => "none.".into(),
+            _ => format!("{length}."),
+        };
+        assert_eq!(
+            template.render(Conversation { messages: &messages, tools: &[], think: None }).unwrap(),
+            expected
+        );
+    }
+
+    let declaring = |links| chain(links, &|at| format!("{{{{ else if $v{at} := false }}}}"), "{{ $v1 }}");
+    assert_eq!(render(&declaring(198), &[Message::user("a")], &[]), "false");
+    assert!(GoTemplate::parse(&declaring(199)).unwrap_err().to_string().contains("over 199 deep"));
+}

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::chat::{ChatTemplate, Conversation, Dialect, Ending, Reader, Writer};
+use crate::chat::{ChatTemplate, Conversation, Dialect, Ending, Marks, Reader, Writer};
 use crate::conversation::{Message, Tool, ToolCall};
 use crate::testing::outside_folder;
 
@@ -24,8 +24,13 @@ fn read(marker: &str, text: &str, random: &mut fastrand::Rng) -> Value {
 }
 
 fn read_until(ending: Ending, marker: &str, text: &str, random: &mut fastrand::Rng) -> Value {
-    let mut reader =
-        Reader::new("", Some(["<think>".into(), "</think>".into()]), marker.into(), tools(), usize::MAX);
+    let mut reader = Reader::new(
+        "",
+        Some(["<think>".into(), "</think>".into()]),
+        marker.into(),
+        tools().into(),
+        usize::MAX,
+    );
     let mut rest = text;
     let mut thinking = String::new();
     let mut content = String::new();
@@ -200,7 +205,7 @@ fn any_call_that_a_published_template_writes_is_read_back() {
         let dialect = Dialect::of_jinja(&source);
         let write = |messages: &[Message]| {
             Writer::Jinja(&template, &dialect)
-                .write(Conversation { messages, tools: &[], think: None })
+                .write(Conversation { messages, tools: &[], think: None }, &Marks::default())
                 .unwrap()
         };
         let asked = write(&[Message::user("When?")]);

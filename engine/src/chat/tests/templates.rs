@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::chat::{ChatTemplate, Conversation, Dialect, Writer};
+use crate::chat::{ChatTemplate, Conversation, Dialect, Marks, Writer};
 use crate::conversation::{Message, Tool, ToolCall};
 use crate::testing::{fixture_json, outside_folder};
 
@@ -101,15 +101,19 @@ fn every_published_template_shows_all_of_an_agents_long_conversation() {
         let source = std::fs::read_to_string(entry.path()).unwrap();
         let template = ChatTemplate::new(&source, ["<s>".into(), "</s>".into()]);
         let dialect = Dialect::of_jinja(&source);
-        let text = Writer::Jinja(&template, &dialect).write(Conversation {
-            messages: &messages,
-            tools: &tools,
-            think: None,
-        });
+        let text = Writer::Jinja(&template, &dialect)
+            .write(Conversation { messages: &messages, tools: &tools, think: None }, &Marks::default());
         let text = text.unwrap_or_else(|error| panic!("{name:?}: {error}"));
         assert!(
             ["file0.", "result0.", "file999.", "result999."].iter().all(|part| text.contains(part)),
             "{name:?}"
         );
     }
+}
+
+#[test]
+fn the_longest_chain_of_elif_reaches_its_last_branch() {
+    let links: String = (1..=2048).map(|at| format!("{{% elif messages[0] == {at} %}}{at}")).collect();
+    let source = format!("{{% if false %}}{links}{{% endif %}}");
+    assert_eq!(render(&source, &json!([2048]), None).unwrap(), "2048");
 }
