@@ -286,3 +286,96 @@ fn another_servers_way_to_constrain_an_answer_is_refused() {
         server.refuses(route, chat("llama", json!({ "guided_choice": ["a"] })), 400, "guided_choice");
     }
 }
+
+#[test]
+fn a_stop_string_leaves_no_half_of_a_number_or_of_a_strict_call() {
+    let server = scripted::serve(&["12", "34", ".5"]);
+    let number = |stop: &str| {
+        chat(
+            "scripted",
+            json!({ "format": { "type": "number" }, "think": false, "options": { "stop": [stop] } }),
+        )
+    };
+    for stop in ["3", "4", "."] {
+        server.refuses("/api/chat", number(stop), 422, "the stop string");
+    }
+    assert_eq!(server.ok("/api/chat", number(".6"))["message"]["content"], "1234.5");
+
+    let head = "<tool_call>\n{\"name\": \"tide\", \"arguments\":";
+    let server = scripted::serve(&[head, " {\"port\": \"Br", "est\"}}", "\n</tool_call>"]);
+    let tools =
+        json!([{ "type": "function", "function": merged(scripted::tide(), json!({ "strict": true })) }]);
+    let call = |stop: &str| {
+        chat("scripted", json!({ "tools": tools, "think": false, "options": { "stop": [stop] } }))
+    };
+    for stop in ["est", "}}", " {\"port"] {
+        server.refuses("/api/chat", call(stop), 422, "the stop string");
+    }
+    let whole = server.ok("/api/chat", call("</tool_call>"));
+    assert_eq!(whole["message"]["tool_calls"][0]["function"]["arguments"], json!({ "port": "Brest" }));
+}
+
+#[test]
+fn a_seed_gives_the_same_answer_and_odds_under_any_load() {
+    let server = Server::start();
+    let answer = |model: &str, seed: usize| {
+        // Repeats invite drafts, and the shared start is reused.
+        let prompt = "The ship sails at dawn. ".repeat(6 + seed);
+        let options = json!({ "seed": seed, "temperature": seed % 2, "num_predict": 24 });
+        let request = json!({ "model": model, "prompt": prompt, "stream": false, "logprobs": true, "top_logprobs": 3, "options": options });
+        let logprobs = server.ok("/api/generate", request)["logprobs"].take();
+        assert!(logprobs[0]["logprob"].is_f64());
+        logprobs
+    };
+    for model in ["llama", "mixed"] {
+        let alone: Vec<_> = (0..8).map(|seed| answer(model, seed)).collect();
+        std::thread::scope(|scope| {
+            let together: Vec<_> = (0..16).map(|run| scope.spawn(move || answer(model, run % 8))).collect();
+            for (run, found) in together.into_iter().enumerate() {
+                assert!(found.join().unwrap() == alone[run % 8], "{model}, run {run}");
+            }
+        });
+    }
+}
+
+#[test]
+fn every_choice_follows_a_schema_of_600_optional_properties() {
+    let server = scripted::serve(&["{\"p0\": 1", ", \"p7\": 2", ", \"p599\": 3}"]);
+    let properties: Value = (0..600).map(|at| (format!("p{at}"), json!({ "type": "integer" }))).collect();
+    let format = json!({ "type": "json_schema", "json_schema": { "schema": { "type": "object", "properties": properties } } });
+    let request = chat("scripted", json!({ "response_format": format, "n": 16, "reasoning_effort": "none" }));
+    let choices = server.ok("/v1/chat/completions", request)["choices"].take();
+    for index in 0..16 {
+        assert_eq!(choices[index]["message"]["content"], r#"{"p0": 1, "p7": 2, "p599": 3}"#);
+    }
+}
+
+#[test]
+fn a_special_id_outside_the_vocabulary_is_named() {
+    let home = Home::new();
+    let folder = scripted::write(home.0.path(), &["Ahoy"]);
+    let config =
+        merged(read_json(&folder.join("config.json")), json!({ "eos_token_id": 9000, "bos_token_id": 9001 }));
+    fs::write(folder.join("config.json"), config.to_string()).unwrap();
+    let inspect = || run(home.keel().arg("inspect").arg(&folder));
+    let load = || run(home.keel().arg("run").arg(&folder).args(["Hi", "--think=false", "--max-tokens", "9"]));
+    let causes = [
+        "eos_token_id in config.json is 9000, and there are only 385",
+        "bos_token_id in config.json is 9001",
+    ];
+
+    // The tokenizer's settings still name an end.
+    let [inspected, loaded] = [inspect(), load()];
+    assert!(causes.iter().all(|cause| inspected.output.contains(cause) && loaded.errors.contains(cause)));
+    assert_eq!((inspected.code, loaded.succeeded()), (Some(0), "Ahoy\n".into()));
+
+    let tokenizer = fs::read_to_string(folder.join("tokenizer.json")).unwrap();
+    fs::write(
+        folder.join("tokenizer.json"),
+        tokenizer.replace("<|im_end|>", "<a>").replace("<|endoftext|>", "<b>"),
+    )
+    .unwrap();
+    load().failed_with("no token is left to end an answer");
+    let inspected = inspect();
+    assert!(inspected.code == Some(1) && inspected.output.contains(causes[0]), "{}", inspected.output);
+}

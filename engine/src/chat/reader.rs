@@ -1,5 +1,7 @@
 //! Sorts an answer's text, as it comes, into thinking, content and tool calls.
 
+use std::sync::Arc;
+
 use super::calls::{CallSyntax, Ending, Found};
 use crate::conversation::{Tool, ToolCall};
 
@@ -56,11 +58,11 @@ impl Reader {
         prompt: &str,
         tags: Option<[String; 2]>,
         marker: String,
-        tools: Vec<Tool>,
+        tools: Arc<[Tool]>,
         max_calls: usize,
     ) -> Self {
         let stage = match &tags {
-            Some([open, _]) if prompt.trim_end().ends_with(open) => Stage::Thinking,
+            Some(_) if Self::starts_thinking(prompt, tags.as_ref()) => Stage::Thinking,
             Some(_) => Stage::Undecided,
             None => Stage::Content,
         };
@@ -75,6 +77,10 @@ impl Reader {
             calls: 0,
             max_calls,
         }
+    }
+
+    pub(crate) fn starts_thinking(prompt: &str, tags: Option<&[String; 2]>) -> bool {
+        tags.is_some_and(|[open, _]| prompt.trim_end().ends_with(open))
     }
 
     pub(crate) fn is_thinking(&self) -> bool {

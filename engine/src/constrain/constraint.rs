@@ -6,9 +6,15 @@ use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{SimpleVob, TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
 use llguidance::{Matcher, ParserFactory};
 
+use super::grammar::MAX_OPEN_KEYS;
 use crate::error::{Error, Result};
 use crate::stack::on_deep_stack;
 use crate::tokenizer::Tokenizer;
+
+/// The most that the parser notes for each property that may come next.
+const ITEMS_A_KEY: usize = 8;
+/// How often it may do so for one mask, which bounds how long that holds up the engine.
+const ROWS_A_MASK: usize = 16;
 
 /// A vocabulary, indexed for constraints. Indexing takes a while, so a model does it once.
 pub(crate) struct Lexicon(ParserFactory);
@@ -41,11 +47,16 @@ impl Lexicon {
         let words: Vec<_> = (0..count).map(word).chain([b"\xff<end>".to_vec()]).collect();
         let pieces: TokEnv = Arc::new(Pieces(TokTrie::from(&TokRxInfo::new(count + 1, count), &words)));
         let mut factory = ParserFactory::new_simple(&pieces).map_err(failure)?;
-        factory.quiet().limits_mut().verbose_errors = false;
+        let limits = factory.quiet().limits_mut();
+        limits.verbose_errors = false;
+        limits.max_items_in_row = ITEMS_A_KEY * MAX_OPEN_KEYS;
+        limits.step_max_items = ITEMS_A_KEY * MAX_OPEN_KEYS * ROWS_A_MASK;
         Ok(Self(factory))
     }
 }
 
+/// A clone goes on from the same place by itself, and shares the compiled grammar.
+#[derive(Clone)]
 pub(crate) struct Constraint {
     matcher: Matcher,
     pieces: TokEnv,

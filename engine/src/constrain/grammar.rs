@@ -4,15 +4,20 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
+use super::breadth::Breadth;
 use crate::chat::{argument_key, punctuation};
 use crate::conversation::Tool;
 use crate::error::{Error, Result, quoted};
+use crate::stack::on_deep_stack;
 use crate::tokenizer::Tokenizer;
 
 const MAX_SCHEMA_DEPTH: usize = 64;
 /// The compiler recurses through references, so the depths of all that they point at are added up.
 const MAX_REFERENCE_DEPTH: usize = 4096;
 const MAX_SCHEMA_BYTES: usize = 1 << 20;
+/// Of one value's [`Breadth`].
+pub(super) const MAX_OPEN_KEYS: usize = 1024;
+const MAX_APPLIED_SCHEMAS: usize = 1 << 16;
 /// Enough to indent, and bounded, so that a model that favours white space still gets on.
 const WHITE_SPACE: &str = r"[ \t]|\n[ \t]{0,20}";
 
@@ -49,11 +54,17 @@ pub(crate) fn grammar(
         let more = if several { format!("({between} call)*") } else { String::new() };
         choices.push(format!("{open} call {more} {close}"));
     }
-    if rules.len() > MAX_SCHEMA_BYTES {
-        return Err(Error::Invalid(format!("the schemas have over {MAX_SCHEMA_BYTES} bytes")));
-    }
+    require_room(rules.len())?;
     let gap = if after_thinking { r"/\n{1,2}/? " } else { "" };
     Ok(format!("start: {gap}({})\n{rules}", choices.join(" | ")))
+}
+
+/// Refuses schemas that have too many bytes between them.
+pub(crate) fn require_room(bytes: usize) -> Result<()> {
+    match bytes {
+        ..=MAX_SCHEMA_BYTES => Ok(()),
+        _ => Err(Error::Invalid(format!("the schemas have over {MAX_SCHEMA_BYTES} bytes"))),
+    }
 }
 
 /// The rest of a call that has named `tool` and come to its arguments.
@@ -112,8 +123,25 @@ pub(crate) fn require_limits(schema: &Value, what: &str) -> Result<()> {
     Ok(())
 }
 
+/// Refuses at once what would otherwise exhaust the parser in the middle of an answer.
+fn require_narrow(schema: &Value, what: &str) -> Result<()> {
+    let breadth = on_deep_stack(|| Breadth::of(schema)).map_err(Error::Invalid)?;
+    if breadth.keys > MAX_OPEN_KEYS {
+        return Err(Error::Invalid(format!(
+            "{what} lets over {MAX_OPEN_KEYS} properties come next at one place; require some, or nest them"
+        )));
+    }
+    if breadth.schemas > MAX_APPLIED_SCHEMAS {
+        return Err(Error::Invalid(format!(
+            "{what} applies over {MAX_APPLIED_SCHEMAS} schemas to one value, counting each $ref anew; simplify it"
+        )));
+    }
+    Ok(())
+}
+
 fn prepared(mut schema: Value, what: &str) -> Result<Value> {
     require_limits(&schema, what)?;
+    require_narrow(&schema, what)?;
     // The parts of an `allOf` each list only some of the properties.
     if !schema.to_string().contains("\"allOf\"") {
         close_objects(&mut schema);

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::grammar::MAX_OPEN_KEYS;
 use super::{Constraint, Lexicon, grammar};
 use crate::format::Source;
 use crate::testing::fixture;
@@ -116,4 +117,34 @@ fn no_damage_to_a_schema_panics() {
             usize::from(constraint.and_then(|constraint| write(constraint, &tokenizer, &mut random)).is_ok());
     }
     assert!((300..1400).contains(&written), "{written}");
+}
+
+#[test]
+fn a_schema_of_many_optional_properties_is_followed_or_refused_at_once() {
+    let tokenizer = tokenizer();
+    let lexicon = Lexicon::new(&tokenizer).unwrap();
+    let object = |count: usize| {
+        let properties: Value =
+            (0..count).map(|at| (format!("p{at}"), json!({ "type": "integer" }))).collect();
+        json!({ "type": "object", "properties": properties })
+    };
+    let compile = |schema: &Value| Constraint::new(&lexicon, grammar(Some(schema), None, false, &tokenizer)?);
+    for count in [600, MAX_OPEN_KEYS] {
+        let mut constraint = compile(&object(count)).unwrap();
+        for token in tokenizer.encode(&format!("{{\"p0\": 1, \"p1\":23,\"p{}\": 4}}", count - 1), false) {
+            assert!(constraint.allowed().unwrap().has(token));
+            constraint.take(token).unwrap();
+        }
+        assert!(constraint.is_complete());
+    }
+    let halves = json!({ "anyOf": [object(MAX_OPEN_KEYS / 2), object(MAX_OPEN_KEYS / 2 + 1)] });
+    for wide in [json!({ "items": object(MAX_OPEN_KEYS + 1) }), halves] {
+        assert!(compile(&wide).err().unwrap().to_string().contains("properties come next"));
+    }
+
+    let twice = |at: usize| json!({ "anyOf": vec![json!({ "$ref": format!("#/$defs/{}", at + 1) }); 2] });
+    let definitions: Value =
+        (0..=40).map(|at| (at.to_string(), if at < 40 { twice(at) } else { json!({}) })).collect();
+    let doubling = json!({ "$ref": "#/$defs/0", "$defs": definitions });
+    assert!(compile(&doubling).err().unwrap().to_string().contains("schemas to one value"));
 }

@@ -8,9 +8,12 @@ use std::time::Instant;
 use keel_core::sample::{LogSoftmax, Sampler};
 use keel_core::{Client, Draw, Prediction, Readback};
 
-use super::{Chunk, Contract, Cuts, Event, FinishReason, Request, Summary, TokenLogprob};
-use crate::chat::{Ending, Reader, TextStream};
-use crate::constrain::{Constraint, Lexicon, rest_of_call};
+use super::contract::cut_short;
+use super::outbox::Outbox;
+use super::rules::Rules;
+use super::{Chunk, Cuts, Event, FinishReason, Request, Summary, TokenLogprob};
+use crate::chat::{Ending, Reader, Sorted, TextStream};
+use crate::constrain::Constraint;
 use crate::error::{Error, Result};
 use crate::tokenizer::Tokenizer;
 
@@ -30,10 +33,7 @@ pub(crate) struct Prompt {
     pub tokens: Vec<u32>,
     pub truncated: usize,
     pub reader: Reader,
-    pub constraint: Option<Constraint>,
-    pub contract: Contract,
-    /// Present if a call of a strict tool is to be constrained once the model has begun it.
-    pub lexicon: Option<Arc<Lexicon>>,
+    pub rules: Arc<Rules>,
     pub cuts: Cuts,
 }
 
@@ -44,17 +44,16 @@ pub(crate) struct Answer {
     reader: Reader,
     /// It holds from the end of the thinking.
     constraint: Option<Constraint>,
-    contract: Contract,
+    rules: Arc<Rules>,
     /// The answer's text, if the contract covers it.
     written: String,
-    lexicon: Option<Arc<Lexicon>>,
     /// Holds for the rest of a strict tool's call.
     call_constraint: Option<Constraint>,
     /// How many calls have been looked at for that.
     calls_begun: usize,
     /// Tokens that come next, whatever the model predicts.
     dictated: VecDeque<u32>,
-    sink: Box<dyn FnMut(Result<Event>) + Send>,
+    outbox: Outbox,
     pub(super) cancelled: Arc<AtomicBool>,
     /// The prompt and all of the answer so far.
     tokens: Vec<u32>,
@@ -78,25 +77,25 @@ pub(crate) struct Answer {
 impl Answer {
     pub(crate) fn new(
         request: Request,
-        Prompt { tokens, truncated, reader, constraint, contract, lexicon, cuts }: Prompt,
+        Prompt { tokens, truncated, reader, rules, cuts }: Prompt,
         tokenizer: Arc<Tokenizer>,
         Extent { context, assured }: Extent,
         sink: impl FnMut(Result<Event>) + Send + 'static,
     ) -> Self {
         let wanted = request.max_tokens.unwrap_or(assured * MAX_CONTEXTS).min(context * MAX_CONTEXTS);
+        let cancelled = Arc::<AtomicBool>::default();
         Self {
             sampler: Sampler::new(request.sampling, fastrand::u64(..)),
             stream: TextStream::new(request.stop),
             reader,
-            constraint,
-            contract,
+            constraint: rules.constraint.clone(),
+            rules,
             written: String::new(),
-            lexicon,
             call_constraint: None,
             calls_begun: 0,
             dictated: VecDeque::new(),
-            sink: Box::new(sink),
-            cancelled: Arc::default(),
+            outbox: Outbox::new(Box::new(sink), Arc::clone(&cancelled)),
+            cancelled,
             prompt_tokens: tokens.len(),
             truncated,
             longest: tokens.len() + wanted,
@@ -121,7 +120,7 @@ impl Answer {
     }
 
     pub(super) fn fail(&mut self, error: Error) {
-        (self.sink)(Err(error));
+        self.outbox.send(Err(error));
     }
 
     fn choose(&mut self, window: &[u32], prediction: &Prediction) -> Result<u32> {
@@ -152,20 +151,46 @@ impl Answer {
     /// Begins only once the model has named the tool, so that no call is made of what was not to be one.
     fn constrain_strict_call(&mut self) {
         self.call_constraint.take_if(|constraint| constraint.is_complete());
-        if let Some(lexicon) = &self.lexicon
+        if !self.rules.strict_calls.is_empty()
             && self.calls_begun <= self.reader.calls
             && !self.stream.holds_text()
             && let Some((tool, arguments)) = self.reader.begun_call()
         {
             self.calls_begun = self.reader.calls + 1;
-            let begin = || {
-                let mut constraint = Constraint::new(lexicon, rest_of_call(tool)?)?;
-                constraint.take_text(arguments).map(|()| constraint)
-            };
-            // If it cannot, the contract still checks the call.
-            self.call_constraint =
-                tool.strict.then(begin).and_then(Result::ok).filter(|rest| !rest.is_complete());
+            // If it cannot catch up, the contract still checks the call.
+            let rest = self.rules.strict_calls.get(&tool.name).cloned();
+            self.call_constraint = rest
+                .and_then(|mut rest| rest.take_text(arguments).is_ok().then_some(rest))
+                .filter(|rest| !rest.is_complete());
         }
+    }
+
+    /// Reads the last text, which a stop string followed. That may not leave a strict tool's call unfinished.
+    fn read_until_stop(&mut self, text: &str) -> Result<Sorted> {
+        let mut sorted = self.reader.push(text, Ending::Open);
+        let is_in_strict_call = self.reader.begun_call().is_some_and(|(tool, _)| tool.strict);
+        let rest = self.reader.push("", Ending::Whole);
+        if is_in_strict_call && rest.calls.is_empty() && !self.reader.has_all_calls() {
+            return Err(cut_short(self.stream.matched.as_deref().unwrap_or_default()));
+        }
+        sorted.thinking += &rest.thinking;
+        sorted.content += &rest.content;
+        sorted.calls.extend(rest.calls);
+        Ok(sorted)
+    }
+
+    /// Sends the last event. An answer that has stopped must first pass for all that the contract covers.
+    fn finish(&mut self, summary: Summary) -> Result<()> {
+        if summary.reason != FinishReason::Stop || !self.rules.contract.covers_text() {
+            self.outbox.send(Ok(Event::Done(summary)));
+            return Ok(());
+        }
+        let rules = Arc::clone(&self.rules);
+        let written = std::mem::take(&mut self.written);
+        let calls = self.reader.calls;
+        self.outbox.send_checked(move || {
+            rules.contract.check_text(&written, calls, summary.stop.as_deref()).map(|()| Event::Done(summary))
+        })
     }
 
     /// Sends what `token` adds to the answer, after which there is no room if it is `full`. Gives why it ends, if it does.
@@ -184,12 +209,16 @@ impl Answer {
             (false, false) => Ending::Open,
         };
         let was_thinking = self.reader.is_thinking();
-        let mut sorted = self.reader.push(&released.text, ending);
+        let mut sorted = if released.stopped {
+            self.read_until_stop(&released.text)?
+        } else {
+            self.reader.push(&released.text, ending)
+        };
         if was_thinking && !self.reader.is_thinking() && self.constraint.is_some() {
             self.reader.begin_afresh(&mut sorted);
             self.dictated.clear();
         }
-        if self.contract.covers_text() {
+        if self.rules.contract.covers_text() {
             self.written += &sorted.content;
         }
 
@@ -202,15 +231,19 @@ impl Answer {
             chunk.alternatives = softmax.likeliest(count).map(describe).collect();
         }
         if chunk != Chunk::default() {
-            (self.sink)(Ok(Event::Chunk(chunk)));
+            self.outbox.send(Ok(Event::Chunk(chunk)));
         }
         for call in sorted.calls {
-            self.contract.check_call(&call)?;
-            (self.sink)(Ok(Event::ToolCall(call)));
+            if self.rules.contract.covers_call(&call.name) {
+                let rules = Arc::clone(&self.rules);
+                self.outbox
+                    .send_checked(move || rules.contract.check_call(&call).map(|()| Event::ToolCall(call)))?;
+            } else {
+                self.outbox.send(Ok(Event::ToolCall(call)));
+            }
         }
 
         if ending == Ending::Whole || self.reader.has_all_calls() {
-            self.contract.check_text(&self.written, self.reader.calls, self.stream.matched.as_deref())?;
             return Ok(Some(FinishReason::Stop));
         }
         self.constrain_strict_call();
@@ -269,7 +302,7 @@ impl Client for Answer {
             self.shifted = Some(shifted);
             return None;
         };
-        (self.sink)(Ok(Event::Done(Summary {
+        let summary = Summary {
             reason,
             stop: self.stream.matched.take(),
             tokens: std::mem::take(&mut self.tokens),
@@ -277,7 +310,8 @@ impl Client for Answer {
             truncated_tokens: self.truncated,
             prompt_time: first_token - self.asked,
             answer_time: first_token.elapsed(),
-        })));
+        };
+        self.finish(summary).unwrap_or_else(|error| self.fail(error));
         None
     }
 

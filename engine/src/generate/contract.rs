@@ -20,9 +20,9 @@ pub(crate) struct Contract {
     must_call: bool,
 }
 
-/// It is compiled for each check, so that even dropping it happens on a deep stack.
 struct Schema {
-    source: Value,
+    /// Absent only while it is dropped.
+    validator: Option<Validator>,
     title: String,
 }
 
@@ -45,17 +45,17 @@ impl Contract {
         self.must_call || self.answer.is_some()
     }
 
+    pub(crate) fn covers_call(&self, name: &str) -> bool {
+        self.tools.contains_key(name)
+    }
+
     pub(crate) fn check_call(&self, call: &ToolCall) -> Result<()> {
-        self.tools.get(&call.name).map_or(Ok(()), |schema| schema.check(Some(&call.arguments.clone().into())))
+        self.tools.get(&call.name).map_or(Ok(()), |schema| schema.check(&call.arguments.clone().into()))
     }
 
     /// `text` is all that the answer has besides its `calls`, and `stop` the stop string that ended it.
     pub(crate) fn check_text(&self, text: &str, calls: usize, stop: Option<&str>) -> Result<()> {
-        let unreadable = |cause: String| {
-            Error::Violation(stop.map_or(cause, |stop| {
-                format!("the stop string {} ended it before it was whole; leave that out", quoted(stop))
-            }))
-        };
+        let unreadable = |cause: String| stop.map_or(Error::Violation(cause), cut_short);
         match &self.answer {
             _ if calls > 0 && text.trim().is_empty() => Ok(()),
             Some(schema) => {
@@ -63,7 +63,13 @@ impl Contract {
                 if repeats_a_field(text, &value) {
                     return Err(Error::Violation("it has one field twice; ask again".into()));
                 }
-                schema.check(Some(&value))
+                // What is left of a number is a number too.
+                let goes_on = |stop: &&str| stop.starts_with(|next: char| next.is_ascii_digit() || ".eE".contains(next));
+                let is_open = value.is_number() && text.ends_with(|last: char| last.is_ascii_digit());
+                match stop.filter(|stop| is_open && goes_on(stop)) {
+                    Some(stop) => Err(cut_short(stop)),
+                    None => schema.check(&value),
+                }
             }
             None if self.must_call => Err(unreadable(
                 "it is not a call that can be passed on exactly, as when a number has too many digits; ask again".into(),
@@ -73,20 +79,23 @@ impl Contract {
     }
 }
 
+pub(super) fn cut_short(stop: &str) -> Error {
+    Error::Violation(format!("the stop string {} ended it before it was whole; leave that out", quoted(stop)))
+}
+
 impl Schema {
     fn new(source: &Value, title: String) -> Result<Self> {
         require_limits(source, &title)?;
-        let mut schema = Self { source: source.clone(), title };
-        drop_nulls(&mut schema.source);
-        schema.check(None).map(|()| schema)
+        let mut source = source.clone();
+        drop_nulls(&mut source);
+        let compiled = on_deep_stack(|| compile(&source).map_err(|error| described(&error))).flatten();
+        let validator = compiled.map_err(|cause| Error::Invalid(format!("{title} is not valid: {cause}")))?;
+        Ok(Self { validator: Some(validator), title })
     }
 
-    /// Without a value, checks only the schema itself.
-    fn check(&self, value: Option<&Value>) -> Result<()> {
-        let invalid = |cause: String| Error::Invalid(format!("{} is not valid: {cause}", self.title));
+    fn check(&self, value: &Value) -> Result<()> {
         let check = || {
-            let validator = self.compile().map_err(|error| invalid(described(&error)))?;
-            value.map_or(Ok(()), |value| validator.validate(value)).map_err(|error| {
+            self.validator.iter().try_for_each(|validator| validator.validate(value)).map_err(|error| {
                 Error::Violation(format!(
                     "it breaks the keyword {} of {}: {}; ask again, or state that rule in the prompt",
                     error.kind().keyword(),
@@ -95,17 +104,25 @@ impl Schema {
                 ))
             })
         };
-        on_deep_stack(check).map_err(invalid)?
+        on_deep_stack(check)
+            .map_err(|cause| Error::Invalid(format!("{} is not valid: {cause}", self.title)))?
     }
+}
 
-    /// Few schemas name their draft, and many use the older ones' forms of `items` and `exclusiveMinimum`.
-    fn compile(&self) -> Result<Validator, ValidationError<'static>> {
-        let options = || jsonschema::options().offline().should_validate_formats(true);
-        options().build(&self.source).or_else(|newest| {
-            let older = |draft| options().with_draft(draft).build(&self.source).ok();
-            [Draft::Draft7, Draft::Draft4].into_iter().find_map(older).ok_or(newest)
-        })
+impl Drop for Schema {
+    fn drop(&mut self) {
+        // Even this recurses through the schema's references.
+        let _ = on_deep_stack(|| self.validator = None);
     }
+}
+
+/// Few schemas name their draft, and many use the older ones' forms of `items` and `exclusiveMinimum`.
+fn compile(source: &Value) -> Result<Validator, ValidationError<'static>> {
+    let options = || jsonschema::options().offline().should_validate_formats(true);
+    options().build(source).or_else(|newest| {
+        let older = |draft| options().with_draft(draft).build(source).ok();
+        [Draft::Draft7, Draft::Draft4].into_iter().find_map(older).ok_or(newest)
+    })
 }
 
 /// Many clients write a keyword that is absent as null, which no draft allows.

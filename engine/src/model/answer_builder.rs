@@ -1,28 +1,25 @@
 //! Sets up a request's answer: the tokens that it continues, and how it is read and constrained.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::fit::fit;
 use super::prompt::Prompter;
 use crate::chat::{PLAIN_MARKER, Reader};
-use crate::constrain::{Calls, Constraint, Lexicon, grammar};
-use crate::conversation::ToolChoice;
 use crate::error::{Error, Result};
-use crate::generate::{Answer, Contract, Event, Extent, Input, Prompt, Request};
+use crate::generate::{Answer, Event, Extent, Input, Prompt, Request, Rulebook};
 
 const INFILL_ENDS: [&str; 4] = ["<|fim_pad|>", "<|file_sep|>", "<|file_separator|>", "<file_sep>"];
 
 pub(super) struct AnswerBuilder {
     prompter: Arc<Prompter>,
-    /// The first request that is constrained builds it.
-    lexicon: OnceLock<Result<Arc<Lexicon>>>,
+    rulebook: Rulebook,
     /// Rows of the embedding table.
     rows: usize,
 }
 
 impl AnswerBuilder {
     pub(super) fn new(prompter: Arc<Prompter>, rows: usize) -> Self {
-        Self { prompter, lexicon: OnceLock::new(), rows }
+        Self { rulebook: Rulebook::new(Arc::clone(&prompter.tokenizer)), prompter, rows }
     }
 
     /// The tokens to continue, and the answer that takes the model's predictions.
@@ -47,9 +44,8 @@ impl AnswerBuilder {
         let marker = self.prompter.writer(&request).dialect().calls.clone().unwrap_or(PLAIN_MARKER.into());
         let tags = self.prompter.thinking_tags(&request).cloned();
         let max_calls = if request.parallel_tool_calls { usize::MAX } else { 1 };
-        let reader = Reader::new(&text, tags, marker.clone(), request.offered_tools().into(), max_calls);
-        let constraint = self.constraint(&request, &marker, reader.is_thinking())?;
-        let has_strict_tools = constraint.is_none() && request.offered_tools().iter().any(|tool| tool.strict);
+        let rules = self.rulebook.rules(&request, &marker, Reader::starts_thinking(&text, tags.as_ref()))?;
+        let reader = Reader::new(&text, tags, marker, rules.tools(), max_calls);
         if let Input::Infill { .. } = request.input {
             request.stop.extend(
                 INFILL_ENDS
@@ -62,35 +58,9 @@ impl AnswerBuilder {
             tokens: tokens.clone(),
             truncated: length.saturating_sub(tokens.len()),
             reader,
-            constraint,
-            contract: Contract::of(&request)?,
-            lexicon: has_strict_tools.then(|| self.lexicon()).transpose()?,
+            rules,
             cuts,
         };
         Ok((tokens, Answer::new(request, prompt, Arc::clone(&self.prompter.tokenizer), extent, sink)))
-    }
-
-    fn constraint(
-        &self,
-        request: &Request,
-        marker: &str,
-        after_thinking: bool,
-    ) -> Result<Option<Constraint>> {
-        if !request.is_constrained() {
-            return Ok(None);
-        }
-        let offered = request.offered_tools().iter();
-        let (tools, several): (Vec<_>, _) = match &request.tool_choice {
-            ToolChoice::Named(name) => (offered.filter(|tool| tool.name == *name).collect(), false),
-            _ => (offered.collect(), request.parallel_tool_calls),
-        };
-        let calls = (!tools.is_empty()).then_some(Calls { tools, marker, several });
-        let schema = request.schema.as_ref().filter(|_| !request.must_call());
-        let grammar = grammar(schema, calls, after_thinking, &self.prompter.tokenizer)?;
-        Constraint::new(&*self.lexicon()?, grammar).map(Some)
-    }
-
-    fn lexicon(&self) -> Result<Arc<Lexicon>> {
-        self.lexicon.get_or_init(|| Lexicon::new(&self.prompter.tokenizer).map(Arc::new)).clone()
     }
 }

@@ -8,6 +8,8 @@ mod outcome;
 mod tagged;
 mod write;
 
+use std::sync::Arc;
+
 pub(crate) use outcome::Ending;
 use outcome::{Invocation, Miss, Read};
 pub(super) use write::written;
@@ -37,11 +39,11 @@ pub(super) enum Found {
 pub(super) struct CallSyntax {
     pub marker: String,
     closers: Vec<String>,
-    tools: Vec<Tool>,
+    tools: Arc<[Tool]>,
 }
 
 impl CallSyntax {
-    pub(super) fn new(marker: String, tools: Vec<Tool>) -> Self {
+    pub(super) fn new(marker: String, tools: Arc<[Tool]>) -> Self {
         let mut closers = Vec::from(CLOSERS.map(String::from));
         closers.extend(marker.strip_prefix("<|").map(|name| format!("<|/{name}")));
         closers.extend(marker.strip_prefix('<').map(|name| format!("</{name}")));
