@@ -256,10 +256,9 @@ impl<S: Simd, const N: usize> Slice<'_, S, N> {
             self.quants::<B>(first + 2),
             self.quants::<B>(first + 3),
         ];
-        let vectors = transposed(groups);
-        for vector in 0..4 {
+        for (vector, quants) in transposed(groups).iter().enumerate() {
             for (sums, pair) in sums.iter_mut().zip(&self.pairs[first + vector]) {
-                *sums += products(self.simd, self.split, vectors[vector], pair);
+                *sums += products(self.simd, self.split, *quants, pair);
             }
         }
         sums
