@@ -340,7 +340,7 @@ fn a_seed_gives_the_same_answer_and_odds_under_any_load() {
 
 #[test]
 fn every_choice_follows_a_schema_of_600_optional_properties() {
-    let server = scripted::serve(&["{\"p0\": 1", ", \"p7\": 2", ", \"p599\": 3}"]);
+    let server = scripted::serve(&["{", "\"p0", "\": 1", ",", " \"p7", "\": 2", ", \"p599\": 3}"]);
     let properties: Value = (0..600).map(|at| (format!("p{at}"), json!({ "type": "integer" }))).collect();
     let format = json!({ "type": "json_schema", "json_schema": { "schema": { "type": "object", "properties": properties } } });
     let request = chat("scripted", json!({ "response_format": format, "n": 16, "reasoning_effort": "none" }));
