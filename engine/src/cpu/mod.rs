@@ -10,6 +10,8 @@ mod precision;
 mod products;
 mod rope;
 pub(crate) mod single;
+#[cfg(test)]
+mod tests;
 mod tiles;
 mod vectors;
 
