@@ -12,7 +12,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
 use keel_shaders::layout::PAGE_TOKENS;
 use lookup::Lookup;
@@ -308,10 +308,18 @@ impl<C: Client> Scheduler<C> {
             left -= counts[oldest];
         }
         prompts.sort_by_cached_key(|&index| self.least_pending(&self.running[index]));
-        for index in prompts {
-            let more = (pending(index) - counts[index]).min(left);
-            counts[index] += more;
-            left -= more;
+        // A group's other prompts come last and keep the step short, so that the next request waits little.
+        let mut groups = HashSet::new();
+        let leads =
+            |index: &usize| self.running[*index].client.group().is_none_or(|group| groups.insert(group));
+        let (leaders, others): (Vec<usize>, Vec<usize>) = prompts.into_iter().partition(leads);
+        for (prompts, most) in [(leaders, left), (others, self.limits.budget.prefill / 4)] {
+            left = left.min(most);
+            for index in prompts {
+                let more = (pending(index) - counts[index]).min(left);
+                counts[index] += more;
+                left -= more;
+            }
         }
         counts
     }

@@ -500,3 +500,13 @@ fn a_long_prompt_leaves_other_chats_and_a_shared_system_prompt_in_the_cache() {
         assert_eq!(computed(&[(2, 640), (0, 10)]), 10, "{layout:?}");
     }
 }
+
+#[test]
+fn a_group_of_short_prompts_leaves_the_chunk_to_a_longer_one() {
+    let mut rig = Rig::new(FULL, [64, 64], 128, 8);
+    (0..128).for_each(|_| rig.core.add(vec![1; 30], Checker { group: Some(7), ..rig.checker(1) }));
+    rig.step();
+    rig.ask(vec![2; 60], 1);
+    rig.step();
+    assert!(rig.submitted[0].tokens.len() <= 64 && rig.outcomes.take().contains(&Ok(60)));
+}

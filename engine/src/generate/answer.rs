@@ -24,8 +24,10 @@ const MAX_CONTEXTS: usize = 10;
 #[derive(Clone, Copy)]
 pub(crate) struct Extent {
     pub context: usize,
-    /// The context that it has whatever memory is at hand. That also bounds an answer with no limit of its own.
+    /// The context that it has even if other models take its room.
     pub assured: usize,
+    /// The context that bounds an answer with no limit of its own. It does not grow with the memory at hand.
+    pub unlimited: usize,
 }
 
 /// A request's input, ready for the model, and how to read what follows it.
@@ -79,10 +81,10 @@ impl Answer {
         request: Request,
         Prompt { tokens, truncated, reader, rules, cuts }: Prompt,
         tokenizer: Arc<Tokenizer>,
-        Extent { context, assured }: Extent,
+        Extent { context, assured, unlimited }: Extent,
         sink: impl FnMut(Result<Event>) + Send + 'static,
     ) -> Self {
-        let wanted = request.max_tokens.unwrap_or(assured * MAX_CONTEXTS).min(context * MAX_CONTEXTS);
+        let wanted = request.max_tokens.unwrap_or(unlimited * MAX_CONTEXTS).min(context * MAX_CONTEXTS);
         let cancelled = Arc::<AtomicBool>::default();
         Self {
             sampler: Sampler::new(request.sampling, fastrand::u64(..)),

@@ -153,7 +153,7 @@ impl Model {
 
     /// Like [`Model::generate`], but each event is passed to `sink`. It returns once the prompt is tokenized.
     ///
-    /// `sink` runs on the engine's thread, so it must not panic, and should only hand the event on, as to a channel.
+    /// `sink` runs on one of the engine's threads, so it must not panic, and should only hand the event on, as to a channel.
     /// It is dropped after the last event, or when the request is cancelled.
     pub fn submit(
         &self,
@@ -162,8 +162,10 @@ impl Model {
     ) -> Result<Ticket> {
         self.require(Task::Generate)?;
         let context = self.context();
-        let assured = context.min(self.asked_context.unwrap_or(LoadOptions::DEFAULT_MIN_CONTEXT));
-        let (tokens, answer) = self.answers.build(request, Extent { context, assured }, sink)?;
+        let asked = self.asked_context.map(|asked| asked.min(context));
+        let unlimited = asked.unwrap_or(context.min(LoadOptions::DEFAULT_MIN_CONTEXT));
+        let (tokens, answer) =
+            self.answers.build(request, Extent { context, assured: asked.unwrap_or(0), unlimited }, sink)?;
         Ticket::submit(&self.engine, tokens, answer)
     }
 }
