@@ -114,6 +114,11 @@ def schemas_with_many_choices(port: int) -> Iterator[None]:
     return repeat(port, 1, constrained(3000, True, 128))
 
 
+def chats_with_many_choices(port: int) -> Iterator[None]:
+    fields = {"model": MODEL, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1, "n": 128}
+    return repeat(port, 1, request("/v1/chat/completions", fields))
+
+
 def optional_properties(port: int) -> Iterator[None]:
     return repeat(port, 1, constrained(600, False, 1))
 
@@ -152,6 +157,7 @@ ABUSERS: dict[str, tuple[str, Abuser]] = {
     "word": ("8 clients send a word of 4 MB", prompts_of_one_word),
     "readers": ("8 stalled readers of long answers", stalled_readers),
     "choices": ("A schema of 200 KB with `n` of 128", schemas_with_many_choices),
+    "chats": ("A short chat with `n` of 128", chats_with_many_choices),
     "optional": ("A schema with 600 optional properties", optional_properties),
     "branches": ("A template with 200 `else if`", many_branches),
     "log": ("A full log pipe", unread_log),

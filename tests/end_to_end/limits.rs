@@ -51,6 +51,12 @@ fn requests_that_are_too_large() {
         ("/api/embed", json!({ "input": vec!["a"; 16_385] }), 400, "at most 16384 texts"),
         ("/api/embed", json!({ "input": long }), 400, "4194304 bytes each"),
         ("/v1/completions", json!({ "prompt": "a".repeat(1 << 20) }), 400, "the context holds 2048"),
+        (
+            "/api/create",
+            json!({ "from": "llama", "template": "Gr\u{fffd}ezi {{ .Prompt }}" }),
+            400,
+            "was not UTF-8",
+        ),
         ("/v1/completions", json!({ "n": 129 }), 400, "between 1 and 128"),
         (
             "/v1/completions",

@@ -25,9 +25,8 @@ thread_local! {
 }
 
 /// Whether it is faster than a row at a time.
-pub(super) fn pays(format: Format, tokens: usize) -> bool {
-    // Small blocks take longer to unpack.
-    tokens > if format.spec().block_weights > GROUP { TOGETHER } else { 2 * TOGETHER }
+pub(super) fn pays(tokens: usize) -> bool {
+    tokens > TOGETHER
 }
 
 /// Whether activations of 8 bits are faster than those of 16. Short chains take longer to add up.

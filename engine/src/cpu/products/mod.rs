@@ -58,7 +58,7 @@ impl Multiplier {
             CpuPrecision::Int8 if blocked::takes_bytes(self.level, format) => Rounding::Byte,
             CpuPrecision::Int8 | CpuPrecision::Int16 => Rounding::Short,
         };
-        if blocked::pays(format, tokens) { Method::Blocked(rounding) } else { Method::Rows(rounding) }
+        if blocked::pays(tokens) { Method::Blocked(rounding) } else { Method::Rows(rounding) }
     }
 
     pub(super) fn product(self, input: &[f32], weights: &[Matrix], output: &mut [f32]) {

@@ -80,6 +80,12 @@ pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
         return Err(ApiError::bad_request("neither 'from' or 'files' was specified"));
     }
     fields.check_as_request()?;
+    // Ollama's client and the reading of a body both put this in place of bytes that are not UTF-8.
+    if fields.template.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(ApiError::bad_request(
+            "the template holds U+FFFD, so it was not UTF-8; save it as UTF-8",
+        ));
+    }
     let quantization = [fields.quantize, fields.quantization].into_iter().find(|text| !text.is_empty());
     let Create { template, system, parameters, messages, license, .. } = fields;
     let creation = Creation {
