@@ -296,6 +296,25 @@ fn any_kernel_that_starts_to_give_wrong_numbers_is_caught() {
     assert!(struck >= 8, "{struck}");
 }
 
+/// The first kernel that a step uses is the lookup, whose ids are only on the device in steady decode.
+#[test]
+fn a_lookup_that_goes_wrong_in_mid_answer_is_caught_within_eight_steps() {
+    let Some(rig) = Rig::new() else { return };
+    let server = rig.serve("gpu,cpu", &[]);
+    let listed = rig.home.0.path().join("pipelines");
+    reload(&server, true);
+    fs::write(&listed, "").unwrap();
+    reload(&server, true);
+    // Those that are built before the lookup store no floats.
+    let pipelines = fs::read_to_string(&listed).unwrap();
+    let caught = pipelines.lines().find(|pipeline| {
+        rig.arm(&format!("skew:1.5:{pipeline} 4 9"));
+        outcome(server.stream(PROMPTS[0], TOKENS));
+        rig.has_struck()
+    });
+    assert!(caught.is_some() && device(&server)["last_fault"].to_string().contains("audit found that embed"));
+}
+
 /// `KEEL_FUZZ_ROUNDS` faults, each of them in a worker that is then replaced.
 #[test]
 #[ignore = "takes half a second for each fault"]

@@ -72,7 +72,10 @@ impl Source {
         let Location { path, files, tokenizer, adapters, stamps } = &self.0;
         (files, tokenizer, adapters) == (&other.files, &other.tokenizer, &other.adapters)
             && (files.is_some() || *path == other.path)
-            && stamps.as_ref().zip(other.stamps.as_ref()).is_none_or(|(own, other)| own == other)
+            && stamps
+                .as_ref()
+                .zip(other.stamps.as_ref())
+                .is_none_or(|(own, other)| Stamp::all_resemble(own, other))
     }
 }
 

@@ -42,6 +42,10 @@ impl Stamp {
     pub(super) fn resembles(self, other: Self) -> bool {
         Self { changed: other.changed, ..self } == other
     }
+
+    pub(super) fn all_resemble(some: &[Self], others: &[Self]) -> bool {
+        some.len() == others.len() && some.iter().zip(others).all(|(one, other)| one.resembles(*other))
+    }
 }
 
 fn nanoseconds(time: SystemTime) -> i128 {

@@ -33,7 +33,7 @@ impl Watch {
     pub(crate) fn during<T>(location: &Location, read: impl FnOnce(&Arc<Self>) -> Result<T>) -> Result<T> {
         let files = location.inputs().into_iter().filter_map(Watched::open).collect();
         let watch = Arc::new(Self { location: location.clone(), files });
-        if location.stamps.as_ref().is_some_and(|expected| *expected != watch.stamps()) {
+        if location.stamps.as_ref().is_some_and(|expected| !Stamp::all_resemble(expected, &watch.stamps())) {
             return Err(Error::Changed { path: location.path().into() });
         }
         let outcome = truncation::surviving(|| read(&watch));
@@ -144,7 +144,10 @@ mod tests {
     fn links_modes_and_names_are_no_writes() {
         let folder = tempfile::tempdir().unwrap();
         let (path, watch) = watched(folder.path());
+        let before = Source::from(&path).stamped();
         fs::hard_link(&path, folder.path().join("link")).unwrap();
+        assert!(before.has_the_files_of(&Source::from(&path).stamped()));
+        Watch::during(&before.0, |_| Ok(())).unwrap();
         watch.check().unwrap();
         fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o400)).unwrap();
         watch.check().and(watch.check_paths()).unwrap();

@@ -109,11 +109,12 @@ impl Tokenizer {
         });
         ends.extend(eos);
         for (id, token) in (0..).zip(&mut tokens) {
-            if token.is_known_end() {
+            let is_end = token.is_known_end();
+            if is_end || token.is_known_start() {
                 token.kind = TokenKind::Control;
                 token.matching.normalised = false;
-                ends.push(id);
             }
+            ends.extend(is_end.then_some(id));
         }
         let is_added = |token: &Token| token.kind == TokenKind::Added && !token.matching.normalised;
         Ok(Self {

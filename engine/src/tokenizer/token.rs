@@ -29,6 +29,13 @@ impl Token {
     pub(super) fn is_known_end(&self) -> bool {
         TURN_ENDS.iter().any(|end| end.as_bytes() == self.spelling)
     }
+
+    /// Some files, such as those of DeepSeek's distilled models, do not mark these as special. A user could then open a turn.
+    pub(super) fn is_known_start(&self) -> bool {
+        const STARTS: &str = "<｜User｜> <｜Assistant｜> <｜System｜> <|user|> <|assistant|> <|system|> <|im_start|> \
+            <|start_header_id|> <|end_header_id|> <start_of_turn>";
+        self.kind == TokenKind::Added && STARTS.split(' ').any(|start| start.as_bytes() == self.spelling)
+    }
 }
 
 /// How an added or control token is found in text.

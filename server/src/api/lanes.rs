@@ -20,13 +20,16 @@ pub(super) enum Pace {
     Even,
     /// A few bytes may take seconds, as those of a schema, a template or a compressed body can.
     Unknown,
+    /// It also waits for a model, so nothing else may queue behind it.
+    Waits,
 }
 
 pub(super) struct Lanes {
-    /// One for each pace.
+    /// For the paces `Even` and `Unknown`.
     small: [Arc<Lane>; 2],
     medium: [Arc<Lane>; 2],
     large: Arc<Lane>,
+    waiting: Arc<Lane>,
 }
 
 /// It keeps its threads. The allocator keeps memory for each thread that has used it, so dear work must stay on a few.
@@ -53,6 +56,7 @@ impl Lanes {
             small: [cores + SPARE_THREADS; 2].map(lane),
             medium: [(cores / 2).clamp(1, MAX_MEDIUM_THREADS); 2].map(lane),
             large: lane(1),
+            waiting: lane(1),
         }
     }
 
@@ -75,6 +79,7 @@ impl Lanes {
         work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let lane = match size {
+            _ if pace == Pace::Waits => &self.waiting,
             Size::Small => &self.small[pace as usize],
             Size::Medium => &self.medium[pace as usize],
             Size::Large => &self.large,

@@ -93,7 +93,7 @@ async fn compute<T: Send + 'static>(
         // The work also waits for the engine, so it takes up a lane only if a text is dear to tokenize.
         results.extend(match Size::of(longest * TEXT_FACTOR) {
             Size::Small => server.blocking(move |_| work()).await?,
-            size => server.lanes.run(size, Pace::Unknown, work).await?,
+            size => server.lanes.run(size, Pace::Waits, work).await?,
         });
     }
     Ok((results, load_time))

@@ -17,8 +17,12 @@ fn tokenizer_for(source: &str) -> (Tokenizer, Vec<String>) {
     spellings.sort();
     spellings.dedup();
     let mut file = fixture_json("llama/tokenizer.json");
-    let added =
-        spellings.iter().zip(384..).map(|(tag, id)| json!({ "id": id, "content": tag, "special": true }));
+    // DeepSeek's distilled models do not mark these.
+    let is_special = |tag: &str| !tag.ends_with("User｜>") && !tag.ends_with("Assistant｜>");
+    let added = spellings
+        .iter()
+        .zip(384..)
+        .map(|(tag, id)| json!({ "id": id, "content": tag, "special": is_special(tag) }));
     file["added_tokens"] = added.collect();
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("tokenizer.json"), file.to_string()).unwrap();
@@ -70,8 +74,9 @@ fn check(name: &str, source: &str, is_jinja: bool) {
         assert_eq!(written.text, plain, "{name}");
         (written.tokens(&tokenizer), plain)
     };
-    let controls =
-        |ids: &[u32]| ids.iter().copied().filter(|id| tokenizer.is_control(*id)).collect::<Vec<_>>();
+    let controls = |ids: &[u32]| {
+        ids.iter().copied().filter(|id| *id >= 384 || tokenizer.is_control(*id)).collect::<Vec<_>>()
+    };
 
     let (usual, text) = written(" a < b, [c] | d ");
     assert_eq!(usual, tokenizer.encode(&text, true), "{name}");

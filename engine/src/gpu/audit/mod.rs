@@ -97,7 +97,7 @@ impl Auditor {
                 continue;
             }
             let dispatches = &planned.dispatches[range.clone()];
-            let Subject { nodes, rows, .. } = &mut self.subjects[dispatches[0].group];
+            let Subject { nodes, rows, .. } = &self.subjects[dispatches[0].group];
             let mut site = Site::new(planned, &planned.graph.nodes[nodes.clone()], dispatches, audit.words);
             let Some(check) = check_of(&mut site, rows) else { continue };
             self.audited.insert(key);
@@ -124,7 +124,7 @@ impl Audit {
 }
 
 /// None if this step has nothing that it could be checked on.
-fn check_of(site: &mut Site<'_>, rows: &mut KeptRows) -> Option<Check> {
+fn check_of(site: &mut Site<'_>, rows: &KeptRows) -> Option<Check> {
     match &site.nodes[0].op {
         Op::Embed { .. } => rows.lookup(site),
         _ if site.nodes.iter().any(|node| matches!(node.op, Op::MatMul { .. })) => rows.product(site),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use keel_shaders::Capabilities;
-use keel_shaders::layout::GROUP;
+use keel_shaders::layout::{GROUP, Step, TOKEN_WORDS};
+use keel_shaders::{Capabilities, Kernel};
 
 use super::site::{Check, SUBNORMAL, Site, peak};
 use crate::cpu::single::{activated, normalised};
@@ -14,14 +14,11 @@ use crate::graph::{Node, Op, Weights};
 /// Results that are checked of a product, and of each expert's.
 const RESULTS: usize = 8;
 const EXPERT_RESULTS: usize = 2;
-/// A table's first rows are those of bytes, common words or control tokens, so nearly every prompt has one.
-const TABLE_ROWS: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct KeptRows {
-    /// All of it until it has been audited once. That keeps the model's file mapped.
+    /// All of it, since any row may be looked up. So the model's file stays mapped.
     table: Option<Matrix>,
-    is_table_cut: bool,
     /// For each expert.
     results: Arc<Vec<Vec<Sample>>>,
 }
@@ -59,24 +56,21 @@ impl KeptRows {
         Self { results: Arc::new(experts.iter().map(samples).collect()), ..Self::default() }
     }
 
-    pub(super) fn lookup(&mut self, site: &mut Site<'_>) -> Option<Check> {
-        let (&Op::Embed { by, scale, .. }, Some(table)) = (&site.nodes[0].op, &mut self.table) else {
-            return None;
-        };
-        // The ids of a step that follows another are still on the device.
-        let batch = Some(site.step.batch).filter(|batch| batch.follows.is_empty())?;
-        let rows =
-            batch.tokens.iter().map(|token| [token.id, token.position, token.segment][by as usize] as usize);
-        let (token, row) =
-            fastrand::choice(rows.enumerate().filter(|(_, row)| *row < table.rows).collect::<Vec<_>>())?;
-        let expected: Vec<f32> =
-            table.slice(row..row + 1).decoded().iter().map(|value| value * scale).collect();
-        if !std::mem::replace(&mut self.is_table_cut, true) {
-            *table = owned(table.slice(0..table.rows.min(TABLE_ROWS)));
-        }
+    pub(super) fn lookup(&self, site: &mut Site<'_>) -> Option<Check> {
+        let Op::Embed { by, scale, .. } = site.nodes[0].op else { return None };
+        let table = self.table.clone()?;
+        let token = fastrand::usize(..site.step.batch.tokens.len());
+        // Only the device knows the ids of a step that follows another.
+        let word = size_of::<Step>() / size_of::<u32>() + token * TOKEN_WORDS + by as usize;
+        let row = site.tap_before(site.binding(Kernel::Embed, 1)?, word, 1);
         let outcome = site.outcome(token)?;
         Some(Box::new(move |tapped| {
-            outcome.agrees(tapped, &expected, 1e-3 * peak(&expected) + SUBNORMAL * scale.abs())
+            let row = tapped[row.start].to_bits() as usize;
+            row < table.rows && {
+                let expected: Vec<f32> =
+                    table.slice(row..row + 1).decoded().iter().map(|value| value * scale).collect();
+                outcome.agrees(tapped, &expected, 1e-3 * peak(&expected) + SUBNORMAL * scale.abs())
+            }
         }))
     }
 
@@ -166,9 +160,6 @@ fn row(matrices: &[Matrix], mut place: usize) -> Matrix {
         place -= matrices[at].rows;
         at += 1;
     }
-    owned(matrices[at].slice(place..place + 1))
-}
-
-fn owned(matrix: Matrix) -> Matrix {
-    Matrix { data: matrix.data.to_vec().into(), ..matrix }
+    // A copy, so that no step waits for a disk.
+    Matrix { rows: 1, data: matrices[at].row(place).to_vec().into(), ..matrices[at] }
 }

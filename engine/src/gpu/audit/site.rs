@@ -86,7 +86,11 @@ impl<'a> Site<'a> {
     /// Several vectors, one after another with no padding.
     pub(super) fn inputs(&mut self, value: Value, vectors: Range<usize>) -> Range<usize> {
         let start = self.words;
-        vectors.for_each(|vector| drop(self.input(value, vector)));
+        let (buffer, width) = self.value(value);
+        let together = if stride(width) == width { vectors.len() } else { 1 };
+        for vector in vectors.step_by(together) {
+            self.tap_before(buffer, vector * stride(width), together * width);
+        }
         start..self.words
     }
 
