@@ -133,7 +133,7 @@ fn require_narrow(schema: &Value, what: &str) -> Result<()> {
     }
     if breadth.schemas > MAX_APPLIED_SCHEMAS {
         return Err(Error::Invalid(format!(
-            "{what} applies over {MAX_APPLIED_SCHEMAS} schemas to one value, counting each $ref anew; simplify it"
+            "{what} cannot be followed: it applies over {MAX_APPLIED_SCHEMAS} schemas to one value, counting each $ref anew; simplify it"
         )));
     }
     Ok(())

@@ -3,6 +3,7 @@
 mod adapter;
 mod audit;
 mod backend;
+mod budget;
 mod context;
 mod dispatch;
 mod dx12;

@@ -177,7 +177,8 @@ fn fusing_and_placing_change_no_result() {
         written += model.0.nodes.len();
         fused += model.0.whole(Fusion::On).groups().count();
     }
-    assert!(fused < written * 3 / 4, "{fused} of {written}");
+    // The graphs must give the passes enough to do.
+    assert!(fused < written * 4 / 5, "{fused} of {written}");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use keel_shaders::{Capabilities, Kernel};
 use super::site::{Check, SUBNORMAL, Site, peak};
 use crate::cpu::single::{activated, normalised};
 use crate::format::Matrix;
-use crate::gpu::probe::error_budget;
+use crate::gpu::budget::error_budget;
 use crate::graph::{Node, Op, Weights};
 
 /// Results that are checked of a product, and of each expert's.

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use keel_core::Fault;
-use keel_shaders::{Capabilities, Kernel, Variant};
+use keel_shaders::{Kernel, Variant};
 use problems::Problem;
 use serde::{Deserialize, Serialize};
 
 use super::backend::Gpu;
+pub(crate) use super::budget::error_budget;
 use super::context::Context;
 use super::requirements::{Choices, Requirement};
 use crate::cpu::{Cpu, CpuPrecision};
@@ -38,18 +39,6 @@ impl Timing {
     /// Seconds for each unit of work.
     pub(crate) fn pace(self) -> f64 {
         self.seconds / self.work
-    }
-}
-
-/// The error beyond which a variant is wrong: a few times what its rounding can explain.
-pub(crate) fn error_budget(variant: &Variant) -> f32 {
-    match variant.kernel {
-        _ if variant.needs.contains(Capabilities::DOT) => 4e-2,
-        _ if variant.needs.contains(Capabilities::F16) => 4e-3,
-        // A key that lies between two of the cache's values may round either way, and `sin` is approximate.
-        Kernel::Rope | Kernel::Attention | Kernel::Merge | Kernel::Flash => 3e-2,
-        Kernel::Rotate => 3e-3,
-        _ => 1e-4,
     }
 }
 
