@@ -58,7 +58,7 @@ def test_ollama(keel):
 
     converse(stream)
     assert "Paris" in client.generate(MODEL, CAPITAL["content"], options=options).response
-    assert client.ps().models[0].context_length == 4096
+    assert client.ps().models[0].context_length == 8192  # All that SmolLM2 was trained for
     assert client.show(MODEL).modelinfo["llama.block_count"] == 30
     City.model_validate_json(client.chat(MODEL, [CAPITAL], format=SCHEMA, options=options).message.content)
     assert_embedded(client.embed("all-minilm", TEXTS).embeddings)
