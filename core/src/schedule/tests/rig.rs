@@ -1,0 +1,270 @@
+//! A toy device for the core, which checks that every token reads just what its sequence wrote.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::schedule::*;
+use crate::{Action, Candidate, Core, Draw, Fault, FaultKind, Readback};
+
+const UNWRITTEN: u32 = 999_999;
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Toy;
+
+impl Candidate for Toy {
+    const CPU: Self = Self;
+
+    fn key(&self) -> String {
+        "toy".into()
+    }
+
+    fn label(&self) -> String {
+        "toy".into()
+    }
+}
+
+fn absorb(state: u32, entry: u32) -> u32 {
+    state.wrapping_mul(31).wrapping_add(entry + 1) % 100_003
+}
+
+/// What a token writes, as a key does: it depends on its position and its RoPE factors.
+fn entry(id: u32, position: usize, is_long: bool) -> u32 {
+    (position as u32 * 8 + id) * 2 + u32::from(is_long)
+}
+
+/// Mostly a cycle, so that drafts are made, and some of them are wrong.
+fn successor(last: u32, position: usize, noise: usize) -> u32 {
+    if position.is_multiple_of(noise) { (last + 3) % 5 } else { (last + 1) % 5 }
+}
+
+pub(super) struct Rig {
+    pub core: Core<Checker, Toy>,
+    traits: Traits,
+    pub limits: Limits,
+    cache: PerGroup<Vec<u32>>,
+    queued: VecDeque<Vec<Prediction>>,
+    pub random: fastrand::Rng,
+    /// One step in this many faults, draws another token than the host, or cannot list its candidates.
+    pub mishaps: Option<u32>,
+    pub noise: usize,
+    /// The most pages that memory has room for.
+    pub memory: usize,
+    pub now: Duration,
+    /// The context that each load was asked to keep. It has room for that, whatever `memory` is.
+    pub loads: Vec<usize>,
+    pub submitted: Vec<Batch>,
+    pub outcomes: Rc<RefCell<Vec<Result<usize, usize>>>>,
+}
+
+pub(super) struct Checker {
+    pub traits: Traits,
+    pub left: usize,
+    pub group: Option<u64>,
+    pub speculates: bool,
+    pub assured: usize,
+    pub outcomes: Rc<RefCell<Vec<Result<usize, usize>>>>,
+}
+
+impl Client for Checker {
+    fn readback(&self) -> Readback {
+        Readback::Candidates(1)
+    }
+
+    fn advance(&mut self, tokens: &[u32], prediction: Prediction) -> Option<u32> {
+        let is_long = self.traits.long_after.is_some_and(|longest| tokens.len() > longest);
+        let entries: Vec<u32> = tokens.iter().enumerate().map(|(at, &id)| entry(id, at, is_long)).collect();
+        let seen = self.traits.caches.groups().map(|group| {
+            let count =
+                self.traits.caches.window.filter(|_| group == CacheGroup::Window).unwrap_or(usize::MAX);
+            entries[entries.len().saturating_sub(count)..].iter().copied().fold(0, absorb) as f32
+        });
+        assert_eq!(prediction.logits, seen.collect::<Vec<_>>(), "the caches held the wrong tokens");
+        self.left -= 1;
+        if self.left == 0 {
+            self.outcomes.borrow_mut().push(Ok(tokens.len()));
+        }
+        (self.left > 0).then_some(prediction.candidates[0].0)
+    }
+
+    fn run_out(&mut self, _: usize, room: usize) {
+        self.outcomes.borrow_mut().push(Err(room));
+    }
+
+    fn reuses_prefixes(&self) -> bool {
+        true
+    }
+
+    fn speculates(&self) -> bool {
+        self.speculates
+    }
+
+    fn draw(&self, ahead: usize) -> Option<Draw> {
+        (self.left > ahead + 1).then_some(Draw::GREEDY)
+    }
+
+    fn assured_context(&self) -> usize {
+        self.assured
+    }
+
+    fn group(&self) -> Option<u64> {
+        self.group
+    }
+}
+
+impl Rig {
+    /// Its pools start at `first` pages of context, and grow to `most`.
+    pub(super) fn new(
+        caches: CacheLayout,
+        [first, most]: [usize; 2],
+        prefill: usize,
+        max_running: usize,
+    ) -> Self {
+        let traits = Traits { caches, max_running, ..Traits::default() };
+        let context = most * PAGE_TOKENS;
+        let pages = |count: usize| {
+            PerGroup::from_fn(|group| count.min(caches.span(group, prefill).saturating_mul(2)))
+        };
+        let budget = StepBudget { prefill, draft_cost: 0.3 };
+        let limits =
+            Limits { context, pages: pages(first), max_pages: pages(most), budget, ..Limits::default() };
+        Self {
+            core: Core::new(traits),
+            traits,
+            limits,
+            cache: PerGroup::default(),
+            queued: VecDeque::new(),
+            random: fastrand::Rng::with_seed(0),
+            mishaps: None,
+            noise: 8,
+            memory: usize::MAX,
+            now: Duration::ZERO,
+            loads: Vec::new(),
+            submitted: Vec::new(),
+            outcomes: Rc::default(),
+        }
+    }
+
+    pub(super) fn with_long_rope(mut self, long_after: Option<usize>) -> Self {
+        self.traits.long_after = long_after;
+        Self { core: Core::new(self.traits), ..self }
+    }
+
+    pub(super) fn checker(&self, left: usize) -> Checker {
+        Checker {
+            traits: self.traits,
+            left,
+            group: None,
+            speculates: true,
+            assured: 0,
+            outcomes: Rc::clone(&self.outcomes),
+        }
+    }
+
+    pub(super) fn ask(&mut self, prompt: Vec<u32>, left: usize) {
+        self.core.add(prompt, self.checker(left));
+    }
+
+    fn strikes(&mut self) -> bool {
+        self.mishaps.is_some_and(|odds| self.random.u32(..odds) == 0)
+    }
+
+    fn run(&mut self, mut batch: Batch) {
+        batch.resolve(self.queued.back().map_or(&[], |before| before));
+        let (layout, mut states) = (self.traits.caches, Vec::new());
+        for &token in &batch.tokens {
+            let position = token.position as usize;
+            let slot = |group, position| batch.slot(group, token, position);
+            let page = |position| slot(CacheGroup::State, position) / PAGE_TOKENS * PAGE_TOKENS;
+            let written = entry(token.id, position, token.is_long);
+            for group in layout.groups() {
+                if group == CacheGroup::State {
+                    let before = position.checked_sub(1).map_or(0, |before| self.cache[group][page(before)]);
+                    self.cache[group][page(position)] = absorb(before, written);
+                    states.push(absorb(before, written));
+                } else {
+                    self.cache[group][slot(group, position)] = written;
+                }
+            }
+        }
+        let mut predictions = Vec::new();
+        for output in &batch.outputs {
+            let token = batch.tokens[output.token as usize];
+            let end = token.position as usize + 1;
+            let read = |group, count: usize| {
+                let entries = (end.saturating_sub(count)..end)
+                    .map(|at| self.cache[group][batch.slot(group, token, at)]);
+                entries.fold(0, absorb)
+            };
+            let seen = layout.groups().map(|group| match group {
+                CacheGroup::Full => read(group, end),
+                CacheGroup::Window => read(group, layout.window.unwrap()),
+                CacheGroup::State => states[output.token as usize],
+            });
+            let logits = seen.map(|hash| hash as f32).collect();
+            let best = successor(token.id, end, self.noise);
+            let drawn = best + u32::from(self.strikes());
+            predictions.push(Prediction { best, drawn, logits, candidates: vec![(best, 0.0)] });
+        }
+        self.queued.push_back(predictions);
+        assert!(self.queued.len() <= 2);
+    }
+
+    fn resize(&mut self, group: CacheGroup, pages: usize) {
+        self.cache[group].resize(pages * PAGE_TOKENS, UNWRITTEN);
+    }
+
+    /// Goes on until one step has been waited for. False if there was none.
+    pub(super) fn step(&mut self) -> bool {
+        loop {
+            match self.core.next(self.now) {
+                Action::Discover => self.core.discovered(vec![Toy], Vec::new()),
+                Action::Load { .. } => {
+                    (self.cache, self.queued) = Default::default();
+                    let (mut limits, kept) = (self.limits, self.core.context_in_use());
+                    limits.is_stretched = kept.div_ceil(PAGE_TOKENS) > self.memory;
+                    if limits.is_stretched {
+                        limits.pages[CacheGroup::Full] = kept.div_ceil(PAGE_TOKENS);
+                    }
+                    CacheGroup::ALL.into_iter().for_each(|group| self.resize(group, limits.pages[group]));
+                    self.loads.push(kept);
+                    self.core.loaded(limits);
+                }
+                Action::Grow(shortage @ Shortage { group, least, most }) => {
+                    assert!(least <= most && most <= self.limits.max_pages[group] && self.queued.is_empty());
+                    if least <= self.memory {
+                        self.resize(group, most.min(self.memory));
+                    }
+                    self.core.grown(shortage, self.pages(group));
+                }
+                Action::Step(batches) => {
+                    self.submitted.extend(batches.clone());
+                    batches.into_iter().for_each(|batch| self.run(batch));
+                    let mut predictions = self.queued.pop_front().unwrap();
+                    if !self.queued.is_empty() && self.strikes() {
+                        predictions[0].candidates.clear();
+                    }
+                    if !predictions.is_empty() && self.strikes() && self.strikes() {
+                        let fault = Fault::new(FaultKind::Driver, "injected");
+                        self.core.failed(&fault, Default::default(), Duration::ZERO);
+                    } else {
+                        self.core.completed(predictions).unwrap();
+                    }
+                    return true;
+                }
+                Action::GiveUp(exhaustion) => panic!("{exhaustion:?}"),
+                Action::Idle => return false,
+            }
+        }
+    }
+
+    /// Runs until it is idle, and gives the count of tokens in each step.
+    pub(super) fn finish(&mut self) -> Vec<usize> {
+        while self.step() {}
+        self.submitted.drain(..).map(|batch| batch.tokens.len()).collect()
+    }
+
+    pub(super) fn pages(&self, group: CacheGroup) -> usize {
+        self.cache[group].len() / PAGE_TOKENS
+    }
+}
