@@ -11,7 +11,7 @@ use super::cache::{Cache, enlarge};
 use super::experts::{self, Product};
 use super::precision::CpuPrecision;
 use super::products::Multiplier;
-use super::{attention, conv, plain, rope, vectors};
+use super::{attention, conv, plain, rope, stateless, vectors};
 use crate::format::Matrix;
 use crate::graph::{
     Backend, CacheShape, Capacity, KernelTime, Node, Op, Results, StepTimes, Subgraph, Value, Weights,
@@ -149,8 +149,6 @@ impl Cpu {
         };
         match (&node.op, self.caches.get_mut(node.cache)) {
             (Op::Embed { by, scale, .. }, _) => vectors::embed(&matrices[0][0], *by, *scale, batch, output),
-            (Op::Norm(norm) | Op::HeadNorm(norm), _) => vectors::normalise_each(norm, input, output),
-            (Op::Rope { rotary, head_size }, _) => rope::turn_each(input, rotary, *head_size, batch, output),
             (Op::MatMul { routing: Some(routing), .. }, _) => {
                 experts::multiply(input, other, matrices, *routing, product, output);
             }
@@ -158,28 +156,6 @@ impl Cpu {
                 product(input, &matrices[0], output);
                 let biases = bias.iter().flat_map(|bias| bias.iter()).cycle();
                 output.iter_mut().zip(biases).for_each(|(sum, bias)| *sum += bias);
-            }
-            (Op::Bias(bias), _) => vectors::pairwise(input, bias, output, |value, bias| value + bias),
-            (Op::Add, _) => vectors::pairwise(input, other, output, |left, right| left + right),
-            (Op::Mul, _) => vectors::pairwise(input, other, output, |left, right| left * right),
-            (Op::Slice(start), _) => {
-                let vectors = input.chunks(self.graph.shape(node.inputs[0]).width);
-                output
-                    .chunks_mut(width)
-                    .zip(vectors)
-                    .for_each(|(part, whole)| part.copy_from_slice(&whole[*start..][..width]));
-            }
-            (Op::Concat, _) => {
-                let mut start = 0;
-                for (at, &value) in node.inputs.iter().enumerate() {
-                    let size = self.graph.shape(value).width;
-                    let pairs = output.chunks_mut(width).zip(operand(at).chunks(size));
-                    pairs.for_each(|(whole, part)| whole[start..][..size].copy_from_slice(part));
-                    start += size;
-                }
-            }
-            (Op::Activate { function, gated }, _) => {
-                vectors::activate(input, *function, *gated, width, output)
             }
             (Op::Attention { attention, norms, rotary }, Some(Kept::KeysAndValues(cache))) => {
                 let turned =
@@ -190,11 +166,10 @@ impl Cpu {
             (Op::Conv1d(taps), Some(Kept::Convolution { states, .. })) => {
                 conv::convolve(input, taps, batch, states, output)
             }
-            (Op::TopK(routing), _) => experts::route(input, *routing, output),
-            (Op::Combine(routing), _) => experts::combine(input, other, *routing, width, output),
             (Op::Pool(pooling), _) => vectors::pool(input, *pooling, width, batch, output),
-            (Op::Attention { .. } | Op::Conv1d(_) | Op::Pick | Op::Receive | Op::Send, _) => {
-                return Err(Fault::misunderstood());
+            (op, _) => {
+                let inputs: Vec<&[f32]> = (0..node.inputs.len()).map(operand).collect();
+                stateless::compute(op, &inputs, batch, width, output).ok_or_else(Fault::misunderstood)?;
             }
         }
         Ok(())

@@ -10,6 +10,7 @@ mod precision;
 mod products;
 mod rope;
 pub(crate) mod single;
+mod stateless;
 #[cfg(test)]
 mod tests;
 mod tiles;
