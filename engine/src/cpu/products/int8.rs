@@ -112,17 +112,12 @@ impl Int8 {
                 fearless_simd::kernel!(
                     #[inline(always)]
                     fn pairs(avx2: Avx2, sums: __m256i, quants: __m256i, digits: __m256i) -> __m256i {
-                        let mut sums = _mm256_add_epi16(sums, _mm256_maddubs_epi16(quants, digits));
-                        // SAFETY: it is empty. It keeps the compiler from regrouping a tile's sums, and spilling them.
-                        unsafe {
-                            std::arch::asm!("/* {0} */", inout(ymm_reg) sums, options(nomem, nostack, preserves_flags))
-                        };
-                        sums
+                        _mm256_add_epi16(sums, _mm256_maddubs_epi16(quants, digits))
                     }
                 );
                 let raw = |vector: V| i32x8::from_slice(avx2, vector.as_slice()).into();
                 let result = i32x8::simd_from(avx2, pairs(avx2, raw(sums), raw(quants), raw(digits)));
-                V::from_slice(sums.token(), result.as_slice())
+                super::fence::fenced(V::from_slice(sums.token(), result.as_slice()))
             }
             #[cfg(target_arch = "aarch64")]
             Self::Sdot(neon) => {

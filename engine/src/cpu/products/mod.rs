@@ -4,6 +4,7 @@
 //! the count of tokens only decides between methods that give the same bits.
 
 mod blocked;
+mod fence;
 mod floats;
 mod int16;
 mod int8;
