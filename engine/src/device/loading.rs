@@ -13,7 +13,7 @@ use super::options::Policy;
 use super::overflow;
 use super::placement::{Demand, Shard};
 use super::planning::Rooms;
-use super::protocol::{Call, Part, Reply, Target};
+use super::protocol::{Call, GraphId, Part, Reply, Target};
 use super::resident::{Resident, is_within_limits, widest};
 use super::status::{DeviceStatus, Placement};
 use crate::cpu::Multiplier;
@@ -88,7 +88,14 @@ impl Loading<'_> {
         let queues_steps = matches!(&parts[..], [only] if only.gpu.is_some());
         let location = job.location.clone();
         let fingerprint = job.fingerprint;
-        let load = Call::Load { location, fingerprint, capacity, fusion: self.policy.fusion, parts };
+        let load = Call::Load {
+            graph: GraphId::MAIN,
+            location,
+            fingerprint,
+            capacity,
+            fusion: self.policy.fusion,
+            parts,
+        };
         let Reply::Allocated(allocated) = self.link.call(load)? else { return Err(Fault::misunderstood()) };
         status.placement.iter_mut().zip(allocated).for_each(|(placement, bytes)| placement.allocated = bytes);
         status.capabilities = self.in_use.names().into_iter().map(String::from).collect();

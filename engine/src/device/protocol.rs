@@ -23,6 +23,23 @@ pub(super) struct Target {
     pub room: u64,
 }
 
+impl Target {
+    /// Whether one opened device serves both. Each graph finds another room on it.
+    pub(super) fn opens_like(&self, other: &Self) -> bool {
+        (&self.adapter, self.capabilities, self.timeout)
+            == (&other.adapter, other.capabilities, other.timeout)
+    }
+}
+
+/// Names one of a worker's graphs. Whoever loads a graph chooses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct GraphId(pub u32);
+
+impl GraphId {
+    /// The language model itself.
+    pub(super) const MAIN: Self = Self(0);
+}
+
 /// Which of a model's nodes a device runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Holding {
@@ -69,17 +86,21 @@ pub(super) enum Call {
         requirement: Requirement,
         precision: CpuPrecision,
     },
+    /// Adds a graph beside those that are loaded.
     Load {
+        graph: GraphId,
         location: Location,
         fingerprint: u64,
         capacity: Capacity,
         fusion: Fusion,
         parts: Vec<Part>,
     },
-    Grow(PerGroup<usize>),
-    /// Submits these, and answers with the predictions of the oldest step in flight.
-    Step(Vec<Batch>),
-    Time(Batch),
+    Grow(GraphId, PerGroup<usize>),
+    /// Submits these, and answers with the predictions of that graph's oldest step in flight.
+    Step(GraphId, Vec<Batch>),
+    Time(GraphId, Batch),
+    /// Frees a graph, and leaves its devices open.
+    Unload(GraphId),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -92,10 +113,11 @@ pub(super) enum Reply {
     CpuTiming(Timing),
     /// None if the API does not tell.
     Memory(Option<Memory>),
-    /// The bytes allocated for each part, if the API tells.
+    /// The bytes that all graphs have allocated on the device of each part, if the API tells.
     Allocated(Vec<Option<u64>>),
     Predictions(Vec<Prediction>),
     Times(StepTimes),
+    Unloaded,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ use super::link::Link;
 use super::list::{Device, DeviceList};
 use super::loading::Loading;
 use super::options::Policy;
-use super::protocol::{Call, Reply};
+use super::protocol::{Call, GraphId, Reply};
 use super::resident::Resident;
 use super::status::DeviceStatus;
 use super::verdicts::Verdicts;
@@ -91,14 +91,14 @@ impl<C: Client> Runner<C> {
     }
 
     pub(crate) fn step(&mut self, batches: Vec<Batch>) -> Result<Vec<Prediction>, Fault> {
-        let Reply::Predictions(predictions) = self.link.call(Call::Step(batches))? else {
+        let Reply::Predictions(predictions) = self.link.call(Call::Step(GraphId::MAIN, batches))? else {
             return Err(Fault::misunderstood());
         };
         Ok(predictions)
     }
 
     pub(crate) fn time(&mut self, batch: Batch) -> Result<StepTimes, Fault> {
-        let Reply::Times(times) = self.link.call(Call::Time(batch))? else {
+        let Reply::Times(times) = self.link.call(Call::Time(GraphId::MAIN, batch))? else {
             return Err(Fault::misunderstood());
         };
         Ok(times)
@@ -148,7 +148,7 @@ impl<C: Client> Runner<C> {
         };
         if let Some(pages) = affordable {
             resident = resident.grown(pages, &self.policy);
-            let Reply::Allocated(allocated) = self.link.call(Call::Grow(pages))? else {
+            let Reply::Allocated(allocated) = self.link.call(Call::Grow(GraphId::MAIN, pages))? else {
                 return Err(Fault::misunderstood());
             };
             for ((placement, shard), bytes) in

@@ -1,4 +1,7 @@
-//! The worker's side: it holds the device and the loaded model, and answers calls.
+//! The worker's side: it holds the devices and the graphs that are loaded on them, and answers calls.
+
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,7 +15,7 @@ use pollster::block_on;
 use super::host::Host;
 use super::list::Device;
 use super::local::{Local, OffDevice};
-use super::protocol::{Call, Part, Reply, Target};
+use super::protocol::{Call, GraphId, Part, Reply, Target};
 use super::room::blame_memory;
 use super::worker::{Handler, Signals};
 use crate::arch::{self, Network};
@@ -29,7 +32,7 @@ pub(super) struct Session {
     announce: Announce,
     off_device: OffDevice,
     shared: Option<SharedDevice>,
-    model: Option<Chain<Local>>,
+    graphs: HashMap<GraphId, Chain<Local>>,
     /// The latest, since the variants of a kernel are probed in a row.
     full_size: Option<((Target, Requirement), Arc<FullSize>)>,
     contexts: Vec<(Target, Arc<Context>)>,
@@ -53,7 +56,7 @@ impl Session {
             announce,
             off_device,
             shared: None,
-            model: None,
+            graphs: HashMap::new(),
             full_size: None,
             contexts: Vec::new(),
             adapters: HashMap::new(),
@@ -77,7 +80,7 @@ impl Session {
     }
 
     fn context(&mut self, target: Target) -> Result<Arc<Context>, Fault> {
-        if let Some((_, context)) = self.contexts.iter().find(|(open, _)| *open == target) {
+        if let Some((_, context)) = self.contexts.iter().find(|(open, _)| open.opens_like(&target)) {
             return Ok(Arc::clone(context));
         }
         let adapter = self.adapter(&target.adapter)?;
@@ -126,7 +129,7 @@ impl Session {
         capacity: Capacity,
         fusion: Fusion,
         parts: &[Part],
-    ) -> Result<Reply, Fault> {
+    ) -> Result<Chain<Local>, Fault> {
         let Network { graph, weights, .. } = network;
         let owner_of = |node: &Node| parts.iter().position(|part| part.holding.holds(node)).unwrap_or(0);
         let mut loaded = Vec::new();
@@ -151,18 +154,17 @@ impl Session {
             });
         }
         let can_split_batches = !graph.traits(1).needs_whole_sequences;
-        let chain =
-            Chain::new(loaded, graph.segments(owner_of), can_split_batches, Arc::clone(&self.announce));
-        Ok(allocated(self.model.insert(chain)))
+        Ok(Chain::new(loaded, graph.segments(owner_of), can_split_batches, Arc::clone(&self.announce)))
     }
 
-    /// The worker sleeps whenever the model waits for a device.
-    fn with_model(
+    /// The worker sleeps whenever the graph waits for a device.
+    fn with_graph<T>(
         &mut self,
-        work: impl AsyncFnOnce(&mut Chain<Local>) -> Result<Reply, Fault>,
-    ) -> Result<Reply, Fault> {
+        graph: GraphId,
+        work: impl AsyncFnOnce(&mut Chain<Local>) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
         let contexts: Vec<&Context> = self.contexts.iter().map(|(_, context)| &**context).collect();
-        Context::block_on_all(&contexts, work(self.model.as_mut().ok_or_else(Fault::misunderstood)?))
+        Context::block_on_all(&contexts, work(self.graphs.get_mut(&graph).ok_or_else(Fault::misunderstood)?))
     }
 
     fn answer(&mut self, call: Call) -> Result<Reply, Fault> {
@@ -194,21 +196,31 @@ impl Session {
                     .map(Reply::CpuTiming)
             }
             Call::Memory(adapter) => Ok(Reply::Memory(Memory::of(&self.adapter(&adapter)?))),
-            Call::Load { location, fingerprint, capacity, fusion, parts } => {
+            Call::Load { graph, .. } if self.graphs.contains_key(&graph) => Err(Fault::misunderstood()),
+            Call::Load { graph, location, fingerprint, capacity, fusion, parts } => {
                 self.full_size = None;
                 let network = block_on(self.off_device.during(async { reopen(&location, fingerprint) }))?;
-                self.load(network, capacity, fusion, &parts)
+                let chain = self.load(network, capacity, fusion, &parts)?;
+                Ok(allocated(self.graphs.entry(graph).or_insert(chain)))
             }
-            Call::Grow(pages) => {
-                self.with_model(async |model| model.grow(pages).await.map(|()| allocated(model)))
+            Call::Grow(graph, pages) => {
+                self.with_graph(graph, async |chain| chain.grow(pages).await.map(|()| allocated(chain)))
             }
-            Call::Step(batches) => self.with_model(async |model| {
+            Call::Step(graph, batches) => self.with_graph(graph, async |chain| {
                 for batch in batches {
-                    model.submit(batch).await?;
+                    chain.submit(batch).await?;
                 }
-                model.collect().await.map(Reply::Predictions)
+                chain.collect().await.map(Reply::Predictions)
             }),
-            Call::Time(batch) => self.with_model(async |model| model.time(&batch).await.map(Reply::Times)),
+            Call::Time(graph, batch) => {
+                self.with_graph(graph, async |chain| chain.time(&batch).await.map(Reply::Times))
+            }
+            Call::Unload(graph) => {
+                // A device keeps the buffers of a step that is in flight.
+                self.with_graph(graph, async |chain| chain.drain().await)?;
+                self.graphs.remove(&graph);
+                Ok(Reply::Unloaded)
+            }
         }
     }
 }
@@ -223,8 +235,8 @@ impl Handler for Session {
     }
 }
 
-fn allocated(model: &Chain<Local>) -> Reply {
-    Reply::Allocated(model.backends().map(Local::allocated).collect())
+fn allocated(chain: &Chain<Local>) -> Reply {
+    Reply::Allocated(chain.backends().map(Local::allocated).collect())
 }
 
 /// An answer must not go on with other weights than it began with.

@@ -77,6 +77,14 @@ impl<B: Backend> Chain<B> {
         }
     }
 
+    /// Waits for the steps in flight, and throws their predictions away.
+    pub(crate) async fn drain(&mut self) -> Result<(), Fault> {
+        while !self.steps.is_empty() {
+            self.collect().await?;
+        }
+        Ok(())
+    }
+
     pub(crate) async fn time(&mut self, batch: &Batch) -> Result<StepTimes, Fault> {
         let mut times = StepTimes { tokens: batch.tokens.len(), ..StepTimes::default() };
         self.run(batch, Some(&mut times)).await.map(|_| times)

@@ -183,8 +183,9 @@ impl Handler for Faulty {
                 };
                 Moment::Load(self.place.clone())
             }
-            Call::Grow(_) => Moment::Grow,
-            Call::Step(_) | Call::Time(_) => Moment::Step(self.place.clone()),
+            Call::Grow(..) => Moment::Grow,
+            Call::Step(..) | Call::Time(..) => Moment::Step(self.place.clone()),
+            Call::Unload(_) => return self.session.handle(call),
         };
         let strike = (self.script.lock().unwrap())(&moment);
         let key = |index: usize| Device::Gpu(self.adapters[index].0.clone()).key();
@@ -214,9 +215,9 @@ impl Handler for Faulty {
             (_, Moment::Race([first, second])) => {
                 Ok(Reply::Raced(if strike.is_some() { 0.5 } else { seconds(second) / seconds(first) }))
             }
-            (Call::Load { location, fingerprint, capacity, fusion, mut parts }, _) => {
+            (Call::Load { graph, location, fingerprint, capacity, fusion, mut parts }, _) => {
                 parts.iter_mut().for_each(|part| part.gpu = None);
-                self.session.handle(Call::Load { location, fingerprint, capacity, fusion, parts })
+                self.session.handle(Call::Load { graph, location, fingerprint, capacity, fusion, parts })
             }
             (call, _) => self.session.handle(call),
         }
