@@ -208,8 +208,38 @@ fn stalled_readers_share_the_budget() {
 #[test]
 fn a_reply_that_is_not_streamed_is_held_to_the_budget() {
     let server = scripted::serve_with(ENDLESS, &[("KEEL_REQUEST_MEMORY", "16M")]);
-    let request = endless(json!({ "max_tokens": 2000, "logprobs": 20 }));
-    server.refuses("/v1/completions", request, 413, "raise KEEL_REQUEST_MEMORY");
+    let request = endless(json!({ "stream": false, "logprobs": true, "top_logprobs": 20 }));
+    server.refuses("/api/generate", request, 413, "raise KEEL_REQUEST_MEMORY");
+}
+
+#[test]
+fn a_reply_that_asks_for_more_than_the_budget_is_refused_before_it_is_begun() {
+    let server = scripted::serve_with(ENDLESS, &[("KEEL_REQUEST_MEMORY", "16M")]);
+    let ask = |fields: Value| endless(merged(json!({ "logprobs": 20 }), fields));
+    for fields in [json!({ "max_tokens": 2000 }), json!({ "max_tokens": 200, "n": 10 })] {
+        server.refuses("/v1/completions", ask(fields), 413, "raise KEEL_REQUEST_MEMORY");
+    }
+    let options = json!({ "num_ctx": 100_000, "num_predict": 2000 });
+    let request =
+        endless(json!({ "stream": false, "logprobs": true, "top_logprobs": 20, "options": options }));
+    server.refuses("/api/generate", request, 413, "raise KEEL_REQUEST_MEMORY");
+    assert_eq!(metric(&server, "time_to_first_token_seconds_count"), 0.0);
+
+    server.ok("/v1/completions", ask(json!({ "max_tokens": 200 })));
+    let streamed = server.post("/v1/completions", ask(json!({ "max_tokens": 2000, "stream": true })));
+    assert_eq!(streamed.status(), 200);
+}
+
+#[test]
+fn a_schema_is_charged_for_its_grammar_and_little_for_its_descriptions() {
+    let server = scripted::serve_with(ENDLESS, &[("KEEL_REQUEST_MEMORY", "16M")]);
+    let prose = json!({ "description": "High water. ".repeat(20_000) });
+    let ask =
+        |tide: Value| one_token(json!({ "format": { "type": "object", "properties": { "tide": tide } } }));
+    server.ok("/api/generate", ask(prose.clone()));
+    for literal in [json!({ "const": prose }), json!({ "enum": [prose] })] {
+        server.refuses("/api/generate", ask(literal), 413, "raise KEEL_REQUEST_MEMORY");
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use axum::body::Body;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
-use keel_engine::{Chunk, Event, Summary, ToolCall};
+use keel_engine::{Chunk, Event, Overflow, Summary, ToolCall};
 
 use super::backlog::{self, Step};
 use super::error::ApiError;
@@ -69,6 +69,22 @@ impl Part {
     }
 }
 
+/// Refuses a reply that is to be sent whole, if it asks for more log-probabilities than there is memory for.
+pub(super) fn require_room_for_whole(prepared: &Prepared, choices: usize) -> Result<(), ApiError> {
+    let Prepared { request, held, account, .. } = prepared;
+    let (Some(alternatives), Some(mut tokens)) = (request.logprobs, request.max_tokens) else {
+        return Ok(());
+    };
+    if request.overflow == Overflow::Refuse {
+        tokens = tokens.min(held.lease.model.context());
+    }
+    Ok(account.foresee(tokens.saturating_mul(choices * token_bytes(alternatives)))?)
+}
+
+fn token_bytes(alternatives: usize) -> usize {
+    (1 + alternatives) * LOGPROB_BYTES
+}
+
 impl Answer {
     pub(super) async fn start(
         server: &Arc<Server>,
@@ -107,9 +123,7 @@ impl Answer {
         let mut uncharged = 0;
         while let Some((index, event)) = self.next().await.transpose()? {
             uncharged += match &event {
-                Event::Chunk(chunk) if chunk.token.is_some() => {
-                    (1 + chunk.alternatives.len()) * LOGPROB_BYTES
-                }
+                Event::Chunk(chunk) if chunk.token.is_some() => token_bytes(chunk.alternatives.len()),
                 _ => backlog::heap_bytes(&event),
             };
             // An answer of a usual length is not thrown away because the server has since filled up.

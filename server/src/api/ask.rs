@@ -6,7 +6,7 @@ use std::time::Instant;
 use keel_engine::{Input, Message, Model, Overflow, Request, Task, Template, Think, Tool, ToolChoice};
 use serde_json::Value;
 
-use super::answer::Answer;
+use super::answer::{Answer, require_room_for_whole};
 use super::error::ApiError;
 use super::lanes::Pace;
 use super::options::Options;
@@ -41,6 +41,12 @@ pub(super) struct Ask {
     pub choices: Option<usize>,
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Delivery {
+    Whole,
+    Streamed,
+}
+
 pub(super) enum Prompt {
     Chat(Vec<Message>),
     /// One turn, after the tokens of earlier ones.
@@ -61,13 +67,17 @@ impl Default for Prompt {
 
 impl Ask {
     /// Returns with the first event, so that an error before it can still have a status of its own.
-    pub(super) async fn answer(self, server: &Arc<Server>) -> Result<Answer, ApiError> {
+    pub(super) async fn answer(self, server: &Arc<Server>, delivery: Delivery) -> Result<Answer, ApiError> {
         let started = Instant::now();
         let choices = self.choices.unwrap_or(1);
         if !(1..=MAX_CHOICES).contains(&choices) {
             return Err(ApiError::bad_request(format!("n must be between 1 and {MAX_CHOICES}")));
         }
-        Answer::start(server, self.prepare(server).await?, choices, started).await
+        let prepared = self.prepare(server).await?;
+        if let Delivery::Whole = delivery {
+            require_room_for_whole(&prepared, choices)?;
+        }
+        Answer::start(server, prepared, choices, started).await
     }
 
     /// The text that the model would be given, and its count of tokens.

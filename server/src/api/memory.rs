@@ -92,18 +92,21 @@ impl Budget {
     }
 }
 
+/// What all requests together may hold, if one is to have `own` bytes. A small one has no limit.
+fn ceiling_for(own: usize, capacity: usize) -> Result<Option<usize>, NoRoom> {
+    let ceiling = match Size::of(own) {
+        Size::Small => return Ok(None),
+        Size::Medium => capacity,
+        Size::Large => capacity / 4 * 3,
+    };
+    if own > ceiling { Err(NoRoom::Ever(ByteSize(ceiling as u64))) } else { Ok(Some(ceiling)) }
+}
+
 impl Ledger {
     /// Dismisses stalled clients, the longest stalled first, until the holder `id` can have `more` bytes.
     fn make_room(&mut self, id: u64, more: usize, capacity: usize) -> Result<(), NoRoom> {
         let own = self.holders.get(&id).ok_or(NoRoom::Now)?.bytes.saturating_add(more);
-        let ceiling = match Size::of(own) {
-            Size::Small => return Ok(()),
-            Size::Medium => capacity,
-            Size::Large => capacity / 4 * 3,
-        };
-        if own > ceiling {
-            return Err(NoRoom::Ever(ByteSize(ceiling as u64)));
-        }
+        let Some(ceiling) = ceiling_for(own, capacity)? else { return Ok(()) };
         while self.used + more > ceiling {
             let others = self.holders.iter().filter(|(other, holder)| **other != id && holder.bytes > 0);
             let waits = others.filter_map(|(id, holder)| Some((holder.client.as_ref()?.wait()?.1, *id)));
@@ -133,6 +136,11 @@ impl Account {
     pub(super) fn charge(&self, bytes: usize) -> Result<(), NoRoom> {
         let mut ledger = self.budget.ledger();
         ledger.make_room(self.id, bytes, self.budget.capacity).map(|()| ledger.add(self.id, bytes))
+    }
+
+    /// Refuses `bytes` more if they could not be had even on an idle server.
+    pub(super) fn foresee(&self, bytes: usize) -> Result<(), NoRoom> {
+        ceiling_for(self.bytes().saturating_add(bytes), self.budget.capacity).map(drop)
     }
 
     /// Charges for memory that is in use already, and says whether there was room for it.

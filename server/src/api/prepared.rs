@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::pending;
 use keel_engine::{Event, Request, ToolChoice};
+use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::unbounded_channel;
 
@@ -17,6 +18,8 @@ use super::target::Held;
 
 /// A grammar takes about this many times the bytes of its schema.
 const GRAMMAR_FACTOR: usize = 100;
+/// Prose makes no grammar, and is only copied along with its schema.
+const PROSE_FACTOR: usize = 8;
 /// The engine refuses more before it compiles any.
 const MAX_SCHEMA_BYTES: usize = 1 << 20;
 
@@ -39,8 +42,10 @@ impl Prepared {
             || matches!(request.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
         let tools = request.tools.iter().filter(|tool| is_constrained || tool.strict);
         let schemas = request.schema.iter().chain(tools.map(|tool| &tool.parameters));
-        let bytes: usize = schemas.map(|schema| schema.to_string().len()).sum();
-        account.charge(bytes.min(MAX_SCHEMA_BYTES) * GRAMMAR_FACTOR)?;
+        let bytes: usize = schemas.clone().map(|schema| schema.to_string().len()).sum();
+        let prose: usize = schemas.map(prose_bytes).sum();
+        let charge = (bytes - prose).min(MAX_SCHEMA_BYTES) * GRAMMAR_FACTOR;
+        account.charge(charge + prose.min(MAX_SCHEMA_BYTES) * PROSE_FACTOR)?;
         let pace = if bytes > 0 { Pace::Unknown } else { pace };
         Ok(Self { request: Arc::new(request), held: Arc::new(held), pace, account })
     }
@@ -109,5 +114,20 @@ impl Prepared {
         };
         tokio::select! { () = submit => {}, () = relay => {}, () = backlog.closed() => {} }
         drop((tickets, held));
+    }
+}
+
+/// The length of a schema's descriptions, titles and comments.
+fn prose_bytes(schema: &Value) -> usize {
+    let in_field = |(key, value): (&String, &Value)| match (key.as_str(), value) {
+        ("description" | "title" | "$comment", Value::String(prose)) => prose.len(),
+        // The answer spells these values out, whatever their fields are called.
+        ("const" | "enum", _) => 0,
+        _ => prose_bytes(value),
+    };
+    match schema {
+        Value::Object(fields) => fields.iter().map(in_field).sum(),
+        Value::Array(items) => items.iter().map(prose_bytes).sum(),
+        _ => 0,
     }
 }

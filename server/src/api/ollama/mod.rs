@@ -13,7 +13,7 @@ use reply::{Form, Replier};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::ask::{Ask, Prompt};
+use super::ask::{Ask, Delivery, Prompt};
 use super::body::Body;
 use super::error::ApiError;
 use super::model_name::require_name;
@@ -157,8 +157,8 @@ async fn respond(server: &Arc<Server>, fields: Fields, ask: Option<Ask>, form: F
     };
     match fields.stream {
         _ if fields._debug_render_only => Ok(replier.rendering(&ask.render(server).await?.0)),
-        Some(false) => replier.whole(ask.answer(server).await?).await,
-        _ => Ok(replier.stream(ask.answer(server).await?)),
+        Some(false) => replier.whole(ask.answer(server, Delivery::Whole).await?).await,
+        _ => Ok(replier.stream(ask.answer(server, Delivery::Streamed).await?)),
     }
 }
 

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::answer::Part;
-use crate::api::ask::Ask;
+use crate::api::ask::{Ask, Delivery};
 use crate::api::body::Body;
 use crate::api::error::ApiError;
 use crate::api::scope::Protocol;
@@ -72,7 +72,7 @@ pub(super) async fn respond(server: &Arc<Server>, body: Body, ask: Ask, wording:
         wire::set(&mut reply, "usage", summaries.map(usage));
         reply
     };
-    let answer = ask.answer(server).await?;
+    let answer = ask.answer(server, if fields.stream { Delivery::Streamed } else { Delivery::Whole }).await?;
     let mut choices = vec![Choice { is_streamed: fields.stream, ..Choice::default() }; fields.n.unwrap_or(1)];
     let count = choices.len();
     let mut write = move |index: usize, part: &Part| {
