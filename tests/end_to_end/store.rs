@@ -259,6 +259,39 @@ fn a_disk_that_fills_changes_nothing() {
     assert_eq!((blobs(&home).len(), answer(&home, "a")), (before, expected));
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn uploads_of_any_size_leave_a_twentieth_of_the_disk_free() {
+    use sha2::{Digest, Sha256};
+    const DISK_BYTES: usize = 20 << 20;
+    let home = Home::new();
+    // The disk exists only for the server, in a namespace of its own.
+    let on_a_small_disk = |arguments: &[&str]| {
+        let mount = format!("mount -t tmpfs -o size={DISK_BYTES} tmpfs \"$KEEL_HOME\"; exec \"$0\" \"$@\"");
+        let mut command = home.configured(std::process::Command::new("unshare"));
+        command.args(["-rm", "sh", "-ec", &mount, env!("CARGO_BIN_EXE_keel")]).args(arguments);
+        command
+    };
+    if !on_a_small_disk(&["--version"]).output().is_ok_and(|ran| ran.status.success()) {
+        return crate::support::skip("this user cannot mount a tmpfs in a namespace");
+    }
+    let server = Server::from(&mut on_a_small_disk(&["serve"]));
+    let upload = |blob: Vec<u8>| {
+        let reply =
+            server.post_bytes(&format!("/api/blobs/sha256:{}", hex::encode(Sha256::digest(&blob))), blob);
+        if reply.status() == 201 { Ok(()) } else { Err(reply.text().unwrap()) }
+    };
+    let assert_refused = |outcome: Result<(), String>| {
+        assert!(outcome.as_ref().is_err_and(|text| text.contains("1.00 MiB must stay so")), "{outcome:?}");
+    };
+    assert_refused(upload(vec![0; DISK_BYTES - (1 << 19)]));
+    // The refused one has left nothing behind, so these fit until they come near the reserve.
+    let piece = DISK_BYTES / 80;
+    let stored = (1..80).take_while(|&byte| upload(vec![byte; piece]).is_ok()).count();
+    assert!((68..=76).contains(&stored), "{stored}");
+    assert_refused(upload(vec![0; piece]));
+}
+
 #[test]
 fn ollamas_store_is_served_and_never_altered() {
     let (theirs, home) = (Home::new(), Home::new());

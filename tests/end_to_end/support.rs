@@ -73,7 +73,7 @@ impl Home {
         self.configured(shell)
     }
 
-    fn configured(&self, mut command: Command) -> Command {
+    pub fn configured(&self, mut command: Command) -> Command {
         for (name, _) in std::env::vars_os() {
             if ["KEEL_", "OLLAMA_", "HF_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
                 command.env_remove(name);

@@ -11,12 +11,13 @@ const BYTES_BETWEEN_CHECKS: u64 = 1 << 20;
 /// The room in one folder, for one transfer.
 pub(super) struct Room<'a> {
     folder: &'a Path,
-    unchecked: u64,
+    /// What is left of the bytes that the latest check found room for.
+    granted: u64,
 }
 
 impl<'a> Room<'a> {
     pub(super) fn new(folder: &'a Path) -> Self {
-        Self { folder, unchecked: 0 }
+        Self { folder, granted: 0 }
     }
 
     /// Refuses `bytes` that would reach into the reserve. A disk that does not tell its size refuses nothing.
@@ -32,11 +33,13 @@ impl<'a> Room<'a> {
 
     /// Counts `bytes` that are about to be written, since other writers use the disk too.
     pub(super) fn take(&mut self, bytes: usize) -> Result<(), StoreError> {
-        self.unchecked += bytes as u64;
-        if self.unchecked < BYTES_BETWEEN_CHECKS {
-            return Ok(());
+        let bytes = bytes as u64;
+        if bytes > self.granted {
+            let wanted = bytes.max(BYTES_BETWEEN_CHECKS);
+            self.check(wanted)?;
+            self.granted = wanted;
         }
-        self.unchecked = 0;
-        self.check(BYTES_BETWEEN_CHECKS)
+        self.granted -= bytes;
+        Ok(())
     }
 }
