@@ -24,7 +24,7 @@ pub enum Error {
     /// One of the model's files was changed while it was in use. Nothing that was computed from the new bytes was
     /// given out, and the model answers no more.
     #[error(
-        "{} was changed while the model was using it; when it is whole, ask again or load it again",
+        "{} was changed while it was in use; when it is whole, try again or load it again",
         path.display()
     )]
     #[non_exhaustive]

@@ -11,6 +11,7 @@ mod tests;
 use std::io;
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::sync::Arc;
 
 pub(crate) use contents::Contents;
 pub use mix::Quantization;
@@ -19,7 +20,7 @@ use rayon::prelude::*;
 
 use crate::error::{Error, Problem, ProblemKind, Result, quoted};
 use crate::format::gguf::{Planned, Writer};
-use crate::format::{Format, Location, Original, Source, pieces};
+use crate::format::{Format, Location, Original, Source, Watch, pieces};
 
 /// Weights converted between reports of progress. It bounds the memory used, too.
 const STEP_WEIGHTS: usize = 4 << 20;
@@ -27,6 +28,7 @@ const STEP_WEIGHTS: usize = 4 << 20;
 /// A model that has been checked, and can be written as a GGUF file that llama.cpp and Ollama load too.
 pub struct Conversion {
     location: Location,
+    watch: Arc<Watch>,
     contents: Contents,
     repairs: Vec<String>,
     may_replace: bool,
@@ -48,9 +50,19 @@ impl Conversion {
     /// Checks a GGUF file or a safetensors folder as [`Inspection`](crate::Inspection) does.
     pub fn new(source: impl Into<Source>) -> Result<Self> {
         let location = source.into().0;
-        let (checkpoint, network, repairs) = crate::model::checked(&location)?;
-        let contents = Contents::of(&checkpoint, network).map_err(|problem| failed(&location, problem))?;
-        Ok(Self { location, contents, repairs, may_replace: false })
+        Watch::during(&location, |watch| {
+            watch.keep_history();
+            let (checkpoint, network, repairs) = crate::model::checked(&location)?;
+            let contents =
+                Contents::of(&checkpoint, network).map_err(|problem| failed(&location, problem))?;
+            Ok(Self {
+                location: location.clone(),
+                watch: Arc::clone(watch),
+                contents,
+                repairs,
+                may_replace: false,
+            })
+        })
     }
 
     /// Whether [`Conversion::write`] may replace a file that exists. By default it refuses.
@@ -67,27 +79,38 @@ impl Conversion {
     /// Writes the file and gives its size. Without `quantization`, every weight keeps its exact value.
     ///
     /// The file appears whole or not at all, and the source is never written over. `progress` is
-    /// called every few megabytes, and can stop the work.
+    /// called every few megabytes, and can stop the work. If the source has been written to since it was
+    /// checked, the error is [`Error::Changed`].
     pub fn write(
         &self,
         path: impl AsRef<Path>,
         quantization: Option<Quantization>,
-        mut progress: impl FnMut(Written<'_>) -> ControlFlow<()>,
+        progress: impl FnMut(Written<'_>) -> ControlFlow<()>,
     ) -> Result<u64> {
         let path = path.as_ref();
-        let refused = |cause: String| Error::Write { path: path.into(), cause };
-        let unwritable = |error: io::Error| Error::unwritable(path, &error);
         if self.reads(path)? {
-            return Err(refused(
-                "it is the model being read, which is never altered; choose another name".into(),
-            ));
+            let cause = "it is the model being read, which is never altered; choose another name".into();
+            return Err(Error::Write { path: path.into(), cause });
         }
+        let writer = self.watch.again(|| self.unfinished(path, quantization, progress))?;
+        writer.finish().map_err(|error| Error::unwritable(path, &error))
+    }
+
+    /// The whole file, which has yet to get its name.
+    fn unfinished(
+        &self,
+        path: &Path,
+        quantization: Option<Quantization>,
+        mut progress: impl FnMut(Written<'_>) -> ControlFlow<()>,
+    ) -> Result<Writer> {
+        let unwritable = |error: io::Error| Error::unwritable(path, &error);
         let (keys, plan) = mix::plan(&self.contents, quantization);
         let mut writer = Writer::create(path, self.may_replace, &keys, &plan).map_err(unwritable)?;
         let mut completed = 0;
         let total = plan.iter().map(Planned::bytes).sum();
         for (original, Planned { name, format, .. }) in self.contents.tensors.iter().zip(&plan) {
             for step in steps(original) {
+                self.watch.check()?;
                 if progress(Written { tensor: name, completed, total }).is_break() {
                     return Err(unwritable(io::ErrorKind::Interrupted.into()));
                 }
@@ -103,7 +126,7 @@ impl Conversion {
                 completed += bytes.len() as u64;
             }
         }
-        writer.finish().map_err(unwritable)
+        Ok(writer)
     }
 
     fn reads(&self, path: &Path) -> Result<bool> {

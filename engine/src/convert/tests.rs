@@ -1,4 +1,4 @@
-//! Quantising against llama.cpp's, on the same weights.
+//! Quantising against llama.cpp's, on the same weights, and a source that changes meanwhile.
 
 use super::contents::Contents;
 use super::encode::encode;
@@ -81,6 +81,35 @@ fn each_tensor_gets_the_format_that_llama_quantize_gives_it() {
                     planned.name
                 );
             }
+        }
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_source_that_is_written_to_gives_an_error_and_no_file() {
+    use std::fs;
+
+    use crate::Error;
+    crate::format::survive_truncation();
+    let folder = tempfile::tempdir().unwrap();
+    let [source, output] = ["source.gguf", "output.gguf"].map(|name| folder.path().join(name));
+    let original = fs::read(fixture("llama.gguf")).unwrap();
+    // The second leaves pages of the map with no file behind them.
+    for replacement in [vec![0; original.len()], Vec::new()] {
+        for is_under_way in [false, true] {
+            fs::write(&source, &original).unwrap();
+            // Some kernels keep a file's times in ticks of 10 ms.
+            std::thread::sleep(std::time::Duration::from_millis(30));
+            let conversion = super::Conversion::new(&source).unwrap();
+            let mut overwrite = Some(|| fs::write(&source, &replacement).unwrap());
+            overwrite.take_if(|_| !is_under_way).inspect(|overwrite| overwrite());
+            let outcome = conversion.write(&output, None, |_| {
+                overwrite.take().inspect(|overwrite| overwrite());
+                std::ops::ControlFlow::Continue(())
+            });
+            assert!(matches!(&outcome, Err(Error::Changed { path }) if *path == source), "{outcome:?}");
+            assert_eq!(folder.path().read_dir().unwrap().count(), 1);
         }
     }
 }

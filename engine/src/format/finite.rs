@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use super::{Format, Tensor};
+use super::{Format, Tensor, truncation};
 use crate::error::{Problem, ProblemKind, quoted};
 
 /// A whole number of blocks in every format, and few enough to stay in a core's cache.
@@ -12,12 +12,12 @@ const PIECE_WEIGHTS: usize = 16 << 10;
 
 /// The weights in `data`, decoded a piece at a time on every core.
 pub(crate) fn pieces(format: Format, data: &[u8]) -> impl IndexedParallelIterator<Item = Vec<f32>> {
-    data.par_chunks(format.bytes_for(PIECE_WEIGHTS)).map(move |bytes| {
+    data.par_chunks(format.bytes_for(PIECE_WEIGHTS)).map(truncation::shared(move |bytes: &[u8]| {
         let spec = format.spec();
         let mut values = vec![0.0; bytes.len() / spec.block_bytes * spec.block_weights];
         format.decode(bytes, &mut values);
         values
-    })
+    }))
 }
 
 /// A problem for each tensor that has any. This reads every weight.

@@ -8,6 +8,7 @@ mod finite;
 pub(crate) mod floats;
 mod foreign;
 pub(crate) mod gguf;
+mod history;
 mod holes;
 pub(crate) mod hugging_face;
 pub mod model_files;

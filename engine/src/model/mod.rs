@@ -99,6 +99,7 @@ impl Model {
 
     pub(crate) fn load_under(location: Location, options: &LoadOptions, policy: Policy) -> Result<Self> {
         let (job, info, prompter, tells_segments_apart) = Opened::with(&location, |opened, watch| {
+            watch.keep_history();
             let info = ModelInfo::of(&opened);
             let Opened { checkpoint, network, prompter } = opened;
             let tells_segments_apart = network.settings.segments > 1;
