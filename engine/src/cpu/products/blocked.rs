@@ -14,8 +14,8 @@ use super::int16;
 use super::panel::{BYTE_WORDS, Group, Panel, SHORT_WORDS};
 use super::rounded::Rounding;
 use super::task::{TOGETHER, Task, in_parallel, prefetch};
-use super::totals::{self, TOTALS};
-use super::unpacked::{Line, SLICE_GROUPS, Slice, unpack};
+use super::totals::{self, SLICE_GROUPS, TOTALS};
+use super::unpacked::{Line, Slice, unpack};
 use crate::format::Format;
 use crate::format::blocks::{Block, with_block};
 
@@ -25,8 +25,17 @@ thread_local! {
 }
 
 /// Whether it is faster than a row at a time.
-pub(super) fn pays(tokens: usize) -> bool {
-    tokens > TOGETHER
+pub(super) fn pays(level: Level, format: Format, rounding: Rounding, tokens: usize) -> bool {
+    let is_small = format.spec().block_weights == GROUP;
+    let max_by_rows = match (Int8::of(level), rounding) {
+        // Both methods multiply in int16 here, so a tile gains only once its lanes are nearly full.
+        #[cfg(target_arch = "x86_64")]
+        (Some(Int8::Avx2(_)), Rounding::Short) => 3 * TOGETHER,
+        // Small blocks take longer to unpack.
+        (Some(_), Rounding::Short) if is_small => 2 * TOGETHER,
+        _ => TOGETHER,
+    };
+    tokens > max_by_rows
 }
 
 /// Whether activations of 8 bits are faster than those of 16. Short chains take longer to add up.
@@ -49,17 +58,11 @@ pub(super) fn multiply(level: Level, tokens: &[&[f32]], rounding: Rounding, task
             (_, ..=16) => Tile::<_, 12, 1, 16, BYTE_WORDS, 2> { simd }.multiply(tokens, tasks),
             _ => Tile::<_, 6, 2, 32, BYTE_WORDS, 2> { simd }.multiply(tokens, tasks),
         },
-        // Here two digits overflow for wide quants, and int16 takes as few instructions once it fills two vectors.
+        // Here two digits overflow for wide quants, and int16 takes as few instructions.
         #[cfg(target_arch = "x86_64")]
-        Some(int8 @ Int8::Avx2(simd)) => match (digits, tokens.len()) {
+        Some(Int8::Avx2(simd)) => match (digits, tokens.len()) {
             (1, ..=8) => Tile::<_, 8, 1, 8, BYTE_WORDS, 1> { simd }.multiply(tokens, tasks),
             (1, _) => Tile::<_, 4, 2, 16, BYTE_WORDS, 1> { simd }.multiply(tokens, tasks),
-            (_, ..=8)
-                if tasks.iter().all(|task| int8.longest_chain(bits(task.matrix.format)) >= BYTE_WORDS) =>
-            {
-                Tile::<_, 4, 2, 16, BYTE_WORDS, 2> { simd }.multiply(tokens, tasks);
-            }
-            (_, ..=8) => Tile::<_, 8, 1, 8, SHORT_WORDS, 1> { simd }.multiply(tokens, tasks),
             _ => Tile::<_, 4, 2, 16, SHORT_WORDS, 1> { simd }.multiply(tokens, tasks),
         },
         #[cfg(target_arch = "aarch64")]
@@ -186,14 +189,15 @@ impl<
         self.simd.vectorize(
             #[inline(always)]
             || {
-                let mut totals = [Sums([[0.0; LANES]; ROWS]); TOTALS];
+                let mut totals = [Sums([[0.0; LANES]; ROWS]); TOTALS + 1];
                 let mut ahead = fresh.chunks((fresh.len() / panel.groups.len() + 1).next_multiple_of(64));
                 for (slice, groups) in slices.iter().zip(panel.groups.chunks(SLICE_GROUPS)) {
+                    let is_whole = groups.len() == SLICE_GROUPS;
                     for (index, group) in (0..SLICE_GROUPS).zip(groups) {
                         prefetch(ahead.next().unwrap_or_default(), fresh.len());
                         for run in 0..RUNS {
-                            let totals = &mut totals[(index * RUNS + run) % TOTALS];
-                            self.add_run::<RUNS>(quants, Run { slice, index, run, group }, totals);
+                            let turn = if is_whole { (index * RUNS + run) % TOTALS } else { TOTALS };
+                            self.add_run::<RUNS>(quants, Run { slice, index, run, group }, &mut totals[turn]);
                         }
                     }
                 }
@@ -204,8 +208,9 @@ impl<
                         for (part, totals) in parts.iter_mut().zip(&totals) {
                             *part = f32x8::from_slice(self.simd, &totals.0[row][at..at + 8]);
                         }
+                        let rest = f32x8::from_slice(self.simd, &totals[TOTALS].0[row][at..at + 8]);
                         let units = f32x8::from_slice(self.simd, &panel.units[at..at + 8]);
-                        (totals::join(parts) * units).store_slice(&mut results[at..at + 8]);
+                        ((totals::join(parts) + rest) * units).store_slice(&mut results[at..at + 8]);
                     }
                 }
                 results
@@ -273,8 +278,8 @@ impl<
                 let place = &mut totals[row][first..][..F::LEN];
                 let shifted =
                     totals::shift(F::from_slice(simd, place), worths, F::splat(simd, slice[row].offsets[at]));
-                let products = products[row].to_float::<F>() * units;
-                totals::add(shifted, products, F::splat(simd, slice[row].scales[at])).store_slice(place);
+                let products = products[row].to_float::<F>();
+                totals::add(shifted, products, units * slice[row].scales[at]).store_slice(place);
             }
             return;
         }
@@ -285,8 +290,8 @@ impl<
         };
         for row in 0..ROWS {
             let place = &mut totals[row][first..][..F::LEN];
-            let products = (products[row] - lifts).to_float::<F>() * units;
-            totals::add(F::from_slice(simd, place), products, F::splat(simd, slice[row].scales[at]))
+            let products = (products[row] - lifts).to_float::<F>();
+            totals::add(F::from_slice(simd, place), products, units * slice[row].scales[at])
                 .store_slice(place);
         }
     }

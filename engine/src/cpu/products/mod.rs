@@ -12,9 +12,11 @@ mod panel;
 mod rounded;
 mod rows;
 mod shuffles;
+mod split;
 mod task;
 #[cfg(test)]
 mod tests;
+mod together;
 mod totals;
 mod unpacked;
 
@@ -59,7 +61,11 @@ impl Multiplier {
             CpuPrecision::Int8 if blocked::takes_bytes(self.level, format) => Rounding::Byte,
             CpuPrecision::Int8 | CpuPrecision::Int16 => Rounding::Short,
         };
-        if blocked::pays(tokens) { Method::Blocked(rounding) } else { Method::Rows(rounding) }
+        if blocked::pays(self.level, format, rounding, tokens) {
+            Method::Blocked(rounding)
+        } else {
+            Method::Rows(rounding)
+        }
     }
 
     pub(super) fn product(self, input: &[f32], weights: &[Matrix], output: &mut [f32]) {

@@ -1,4 +1,6 @@
-//! Moves lanes about, so that each of a vector's has the sum of one run.
+//! Moves lanes about, so that each of a vector's has the sum of one run or of one row.
+
+use std::ops::Add;
 
 use fearless_simd::i32x8;
 use fearless_simd::prelude::*;
@@ -38,14 +40,21 @@ fn zipped<S: Simd>(left: i32x8<S>, right: i32x8<S>) -> [i32x8<S>; 2] {
 
 /// The sum of the halves of `first`, and then that of the halves of `second`.
 #[inline(always)]
-pub(super) fn halves_added<S: Simd>(first: i32x8<S>, second: i32x8<S>) -> i32x8<S> {
+pub(super) fn halves_added<S: Simd, V>(first: V, second: V) -> V
+where
+    V: SimdSplit<S, Split: SimdCombine<S, Combined = V>> + Add<Output = V>,
+{
     let (first, second) = (first.split(), second.split());
     first.0.combine(second.1) + first.1.combine(second.0)
 }
 
-/// A lane of the first half, and then one of the second, and so on.
+/// Eight sums of runs, from two vectors that have the first halves of four groups, and then their second halves.
+/// With two runs to a group, `eight` chooses between the vectors.
 #[inline(always)]
-pub(super) fn halves_in_turn<S: Simd>(vector: i32x8<S>) -> i32x8<S> {
-    let (first, second) = vector.split();
+pub(super) fn by_run<S: Simd>(fours: [i32x8<S>; 2], runs: usize, eight: usize) -> i32x8<S> {
+    if runs == 1 {
+        return halves_added(fours[0], fours[1]);
+    }
+    let (first, second) = fours[eight].split();
     first.zip_low(second).combine(first.zip_high(second))
 }

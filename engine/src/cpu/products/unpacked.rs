@@ -5,10 +5,8 @@ use fearless_simd::prelude::*;
 
 use super::int8::Int8;
 use super::panel::{BYTE_WORDS, SHORT_WORDS};
+use super::totals::SLICE_GROUPS;
 use crate::format::blocks::{Block, for_each_part};
-
-/// Groups in a slice, which is whole blocks of any format.
-pub(super) const SLICE_GROUPS: usize = 8;
 
 /// Some columns of a row.
 #[derive(Clone, Copy, bytemuck::Zeroable)]
