@@ -1,6 +1,7 @@
-//! Hands the kernels to the compilers that `tests/compilers/gate.py` runs.
+//! Hands the kernels to the compilers that `tests/compilers/gate.py` and `benches/counts.py` run.
 //!
 //! `export` prints a line of JSON for each module that a model can ask for.
+//! `export describe` does so with the variant's properties, in order of preference.
 //! `export LANGUAGE FOLDER LABEL...` writes those modules into the folder, each under its label.
 
 #[path = "../tests/translate/backends.rs"]
@@ -10,7 +11,9 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 
 use backends::{Result, parse, to_hlsl, to_spirv};
-use keel_shaders::{CacheFormat, Kernel, SPIN, Specialization, VARIANTS, Variant, decoders, layout};
+use keel_shaders::{
+    CacheFormat, Kernel, PREPARATIONS, SPIN, Specialization, VARIANTS, Variant, decoders, layout,
+};
 use naga::back::hlsl::ShaderModel;
 
 const HEAD_SIZES: [u32; 5] = [64, 80, 128, 256, 512];
@@ -49,9 +52,20 @@ fn translate(variant: &Variant, specialization: Specialization, language: &str) 
     })
 }
 
+fn description(variant: &Variant, label: &str) -> String {
+    let Variant { name, kernel, suits, tile, needs, .. } = variant;
+    let capabilities: Vec<_> = needs.iter_names().map(|(name, _)| name).collect();
+    let fields = [
+        format!(r#""label": {label:?}, "variant": {name:?}, "kernel": "{kernel:?}", "suits": "{suits:?}""#),
+        format!(r#""capabilities": {capabilities:?}, "rounding": "{:?}""#, variant.rounding()),
+        format!(r#""width": {}, "tokens": {}"#, tile.width, tile.tokens),
+    ];
+    format!("{{{}}}", fields.join(", "))
+}
+
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    for variant in VARIANTS.iter().chain(SPIN) {
+    for variant in VARIANTS.iter().chain(PREPARATIONS).chain(SPIN) {
         for (suffix, specialization) in specializations(variant) {
             let label = format!("{}{suffix}", variant.name);
             match &arguments[..] {
@@ -70,6 +84,7 @@ fn main() -> Result<()> {
                         variant.needs.names()
                     );
                 }
+                [word] if word == "describe" => println!("{}", description(variant, &label)),
                 _ => {}
             }
         }
