@@ -37,8 +37,19 @@ OPERATORS: dict[str, Callable[..., int]] = {
     "Mult": operator.mul,
     "Div": operator.floordiv,
     "Mod": operator.mod,
+    "LShift": operator.lshift,
+    "RShift": operator.rshift,
+    "Eq": operator.eq,
+    "NotEq": operator.ne,
+    "Lt": operator.lt,
+    "LtE": operator.le,
+    "Gt": operator.gt,
+    "GtE": operator.ge,
     "min": min,
     "max": max,
+    "clamp": lambda number, low, high: min(max(number, low), high),
+    "select": lambda otherwise, then, condition: then if condition else otherwise,
+    "firstLeadingBit": lambda number: number.bit_length() - 1,
 }
 
 
@@ -49,7 +60,7 @@ def constant(wgsl: str, expression: str) -> int:
                 return number
             case ast.Name(name) if found := re.search(rf"\bconst {name} = (.*?);", wgsl):
                 return constant(wgsl, found[1])
-            case ast.BinOp(left, sign, right) if type(sign).__name__ in OPERATORS:
+            case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]) if type(sign).__name__ in OPERATORS:
                 return OPERATORS[type(sign).__name__](value(left), value(right))
             case ast.Call(ast.Name(name), arguments) if name in OPERATORS:
                 return OPERATORS[name](*map(value, arguments))
@@ -73,8 +84,15 @@ def filled(wanted: int, tile: int) -> float:
     return wanted / (math.ceil(wanted / tile) * tile)
 
 
+def subgroups_in(lanes: int, report: Report) -> int:
+    subgroups, spare = divmod(lanes, report.figure("Subgroup size"))
+    if spare:
+        raise Underived("its workgroup does not fill its subgroups")
+    return subgroups
+
+
 def of_keel(job: Job, module: Module, code: Code, report: Report) -> list[Turn]:
-    wgsl, subgroups = code.wgsl, max(1, code.lanes // report.figure("Subgroup size"))
+    wgsl, subgroups = code.wgsl, subgroups_in(code.lanes, report)
     has_matrices = any(name.startswith("MATRIX") for name in module.capabilities)
     kind = "matrix" if has_matrices else "integers" if "DOT" in module.capabilities else "floats"
     # A workgroup with fewer subgroups than parts goes through its main loop again.
@@ -100,7 +118,7 @@ def of_keel(job: Job, module: Module, code: Code, report: Report) -> list[Turn]:
 def of_llama(job: Job, report: Report) -> list[Turn]:
     """The constants come in the order of their ids, and the first is always the size of the workgroup."""
     name, (lanes, *given) = report.field("Name"), map(int, report.field("Constants").split())
-    subgroups = max(1, lanes // report.figure("Subgroup size"))
+    subgroups = subgroups_in(lanes, report)
     if name.startswith("flash_attn"):
         rows, keys = given[:2]
         phase = rows * keys * HEAD_SIZE / subgroups

@@ -42,7 +42,8 @@ class Code(NamedTuple):
 @functools.cache
 def exporter() -> Path:
     command = ["cargo", "build", "--quiet", "--locked", "--package", "keel-shaders", "--example", "export"]
-    subprocess.run(command, cwd=PROJECT, check=True)
+    if subprocess.run(command, cwd=PROJECT).returncode:
+        raise SystemExit("the exporter did not build")
     return PROJECT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/examples/export"
 
 
@@ -72,7 +73,8 @@ def reflect(spirv: bytes) -> tuple[str, int]:
 def export(labels: Sequence[str]) -> dict[str, Code]:
     def written(language: str) -> list[bytes]:
         with tempfile.TemporaryDirectory() as folder:
-            subprocess.run([exporter(), language, folder, *labels], check=True)
+            if subprocess.run([exporter(), language, folder, *labels]).returncode:
+                raise SystemExit(f"a module could not be written as {language}")
             return [Path(folder, label).read_bytes() for label in labels]
 
     both = zip(labels, written("wgsl"), written("spirv1.6"), strict=True)

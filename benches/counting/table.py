@@ -11,6 +11,8 @@ from .loops import Loop, loops_of
 from .reports import Report, Usage
 from .work import Range, Work, count
 
+# Closer figures than this look the same in the table.
+TIE = 1.005
 COLUMNS = ["Job", "Keel", "llama.cpp", "Registers", "Spills", "Occupancy", "Instructions", "Bytes", "Behind in"]
 LEGEND = """\
 Each cell is Keel's figure / llama.cpp's. These are counts from compiled code, not speeds.
@@ -78,9 +80,9 @@ def behind(ours: Counts, theirs: Counts) -> str:
         found.append("occupancy")
     if ours.work and theirs.work:
         for name, our, their in zip(("instructions", "bytes"), ours.work[:2], theirs.work[:2], strict=True):
-            if our.low > their.high and not their.is_open:
+            if our.low > TIE * their.high and not their.is_open:
                 found.append(name)
-            elif our.high > their.low:
+            elif our.high > TIE * their.low:
                 found.append(f"{name}?")
     return ", ".join(found)
 

@@ -94,6 +94,7 @@ class Counting(unittest.TestCase):
             self.assertRaises(Underived, counted, "radeon", BRANCHING["radeon"], claimed)
 
     def test_a_stride_comes_from_the_constants(self) -> None:
-        source = "const A = 8u;\nconst B = min(A, 64u) / 2u;\nfor (var i = 0u; i < end; i += B * 3u) {"
+        source = "const A = select(1u, 1u << firstLeadingBit(9u), 2u > 1u);\nconst B = min(A, 64u) / 2u;\n"
+        source += "for (var i = 0u; i < end; i += B * 3u) {"
         self.assertEqual(strides(source, "end"), [12])
         self.assertRaises(Underived, strides, source.replace("B * 3u", "member.size"), "end")
