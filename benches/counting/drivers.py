@@ -40,8 +40,9 @@ TARGETS = [
     Target("gfx1201", "radeon", "amdgpu", {"AMDGPU_GPU_ID": "gfx1201"}, MATRICES),
     Target("ampere", "nouveau", "nouveau", {"NOUVEAU_CHIPSET": "172"}, MATRICES),
     Target("tigerlake", "intel", "", {"INTEL_DEVICE": "9a49"}, PLAIN),
-    Target("m1", "asahi", "asahi", {}, PLAIN),
-    Target("adreno740", "freedreno", "freedreno", {"FD_GPU_ID": "740"}, PLAIN - {"F16"}),
+    # Neither has a native instruction for signed int8 dot products.
+    Target("m1", "asahi", "asahi", {}, PLAIN - {"DOT"}),
+    Target("adreno740", "freedreno", "freedreno", {"FD_GPU_ID": "740"}, PLAIN - {"F16", "DOT"}),
 ]
 
 

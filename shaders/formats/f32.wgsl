@@ -7,12 +7,18 @@ struct Group {
     offsets: vec2<f32>,
 }
 
-fn load_group(row: u32, index: u32) -> Group {
+alias Packed = Group;
+
+fn fetch(row: u32, index: u32) -> Packed {
     var vectors: array<vec4<u32>, 8>;
     #unroll i 8
     vectors[i] = load_vector(row, 8u * index + i);
     #end
     return Group(vectors, vec2(1.0), vec2(0.0));
+}
+
+fn unpack(packed: Packed, index: u32) -> Group {
+    return packed;
 }
 
 fn quad(group: Group, i: u32) -> vec4<f32> {

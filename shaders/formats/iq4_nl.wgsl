@@ -1,9 +1,15 @@
 // Per 32 weights: a vector of nibbles that name levels, and a half (the scale).
 #import levels
 
-const HAS_OFFSET = false;
+const MIDDLE = 0u;
+const HAS_MINIMUM = false;
+const HAS_TWO_SCALES = false;
 const VECTOR_BITS = 4u;
 
-fn load_group(row: u32, index: u32) -> Group {
-    return Group(levels(row, index), vec2(load_half(row, index)), vec2(0.0));
+fn fetch(row: u32, index: u32) -> Packed {
+    return Packed(load_vector(row, index), vec4(0u), vec4(load_halves(row, index), 0u, 0u, 0u));
+}
+
+fn unpack(packed: Packed, index: u32) -> Group {
+    return symmetric(levels(packed.low), vec2(half_of(packed.words.x, index)));
 }

@@ -2,13 +2,19 @@
 // (the unit of the scales) and the top two bits of each group's scale, plus 32. The second has the rest.
 #import levels
 
-const HAS_OFFSET = false;
+const MIDDLE = 0u;
+const HAS_MINIMUM = false;
+const HAS_TWO_SCALES = false;
 const VECTOR_BITS = 4u;
 
-fn load_group(row: u32, index: u32) -> Group {
+fn fetch(row: u32, index: u32) -> Packed {
+    let header = index / 8u * 2u;
+    return Packed(load_vector(row, index), vec4(0u), vec4(load_word(row, header), load_word(row, header + 1u), 0u, 0u));
+}
+
+fn unpack(packed: Packed, index: u32) -> Group {
     let part = index % 8u;
-    let head = load_word(row, index / 8u * 2u);
-    let low = load_word(row, index / 8u * 2u + 1u) >> (4u * part);
-    let scale = f32((low & 15u) | (((head >> (16u + 2u * part)) & 3u) << 4u)) - 32.0;
-    return Group(levels(row, index), vec2(scale * unpack2x16float(head).x), vec2(0.0));
+    let head = packed.words.x;
+    let scale = f32(((packed.words.y >> (4u * part)) & 15u) | (((head >> (16u + 2u * part)) & 3u) << 4u)) - 32.0;
+    return symmetric(levels(packed.low), vec2(scale * unpack2x16float(head).x));
 }

@@ -2,13 +2,20 @@
 // units of the scales and of the offsets. Then each sixteen weights have a byte: a 4-bit scale and offset.
 #import quantised
 
-const HAS_OFFSET = true;
+const MIDDLE = 2u;
+const HAS_MINIMUM = true;
+const HAS_TWO_SCALES = true;
 const VECTOR_BITS = 2u;
 
-fn load_group(row: u32, index: u32) -> Group {
+fn fetch(row: u32, index: u32) -> Packed {
     let header = index / 8u * 5u;
-    let units = unpack2x16float(load_word(row, header));
-    let bits = vec4(load_word(row, header + 1u + index % 8u / 2u) >> (16u * (index % 2u)));
+    let factors = load_word(row, header + 1u + index % 8u / 2u);
+    return Packed(load_vector(row, index / 2u), vec4(0u), vec4(load_word(row, header), factors, 0u, 0u));
+}
+
+fn unpack(packed: Packed, index: u32) -> Group {
+    let units = unpack2x16float(packed.words.x);
+    let bits = vec4(packed.words.y >> (16u * (index % 2u)));
     let parts = vec4<f32>((bits >> vec4(0u, 8u, 4u, 12u)) & vec4(15u));
-    return Group(crumbs(row, index), units.x * parts.xy, units.y * parts.zw);
+    return Group(crumbs(packed.low, index), units.x * parts.xy, units.y * parts.zw);
 }

@@ -2,12 +2,18 @@
 // Three of the words hold each group's two scales, plus 32. The other eight hold third bits.
 #import quantised
 
-const HAS_OFFSET = false;
+const MIDDLE = 4u;
+const HAS_MINIMUM = false;
+const HAS_TWO_SCALES = true;
 const VECTOR_BITS = 2u;
 
-fn load_group(row: u32, index: u32) -> Group {
+fn fetch(row: u32, index: u32) -> Packed {
     let header = index / 8u * 11u;
-    let quants = with_top_bits(crumbs(row, index), load_word(row, header + 3u + index % 8u), 2u);
-    let scales = (six_bit_factors(row, header, index) - 32.0) * load_half(row, index / 8u);
-    return Group(centred(quants, 4u), scales, vec2(0.0));
+    let others = vec2(load_word(row, header + 3u + index % 8u), load_halves(row, index / 8u));
+    return Packed(load_vector(row, index / 2u), vec4(0u), vec4(fetch_factors(row, header, index), others));
+}
+
+fn unpack(packed: Packed, index: u32) -> Group {
+    let scales = (six_bit_factors(packed.words.xy, index) - 32.0) * half_of(packed.words.w, index / 8u);
+    return symmetric(with_top_bits(crumbs(packed.low, index), packed.words.z, 2u), scales);
 }

@@ -2,10 +2,16 @@
 // of fifth bits.
 #import quantised
 
-const HAS_OFFSET = true;
+const MIDDLE = 16u;
+const HAS_MINIMUM = true;
+const HAS_TWO_SCALES = false;
 const VECTOR_BITS = 4u;
 
-fn load_group(row: u32, index: u32) -> Group {
-    let pair = unpack2x16float(load_word(row, 2u * index));
-    return Group(with_top_bits(nibbles(row, index), load_word(row, 2u * index + 1u), 4u), pair.xx, -pair.yy);
+fn fetch(row: u32, index: u32) -> Packed {
+    return Packed(load_vector(row, index), vec4(0u), vec4(load_word(row, 2u * index), load_word(row, 2u * index + 1u), 0u, 0u));
+}
+
+fn unpack(packed: Packed, index: u32) -> Group {
+    let pair = unpack2x16float(packed.words.x);
+    return Group(with_top_bits(nibbles(packed.low), packed.words.y, 4u), pair.xx, -pair.yy);
 }

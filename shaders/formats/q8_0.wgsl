@@ -1,10 +1,16 @@
 // Per 32 weights: two vectors of signed bytes, and a half (the scale).
 #import quantised
 
-const HAS_OFFSET = false;
+const MIDDLE = 0u;
+const HAS_MINIMUM = false;
+const HAS_TWO_SCALES = false;
 const VECTOR_BITS = 8u;
 
-fn load_group(row: u32, index: u32) -> Group {
-    let quants = array(load_vector(row, 2u * index), load_vector(row, 2u * index + 1u));
-    return Group(quants, vec2(load_half(row, index)), vec2(0.0));
+fn fetch(row: u32, index: u32) -> Packed {
+    let words = vec4(load_halves(row, index), 0u, 0u, 0u);
+    return Packed(load_vector(row, 2u * index), load_vector(row, 2u * index + 1u), words);
+}
+
+fn unpack(packed: Packed, index: u32) -> Group {
+    return symmetric(array(packed.low, packed.high), vec2(half_of(packed.words.x, index)));
 }

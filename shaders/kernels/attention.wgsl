@@ -3,56 +3,88 @@
 // spans leaves partial results for `merge.wgsl`.
 //
 // For the scores, a lane takes KEYS keys at a time. For the weighted sum, it takes one octet of
-// every SLICES-th value; the slices are added up at the end.
+// a slice of the values; the slices are added up at the end. Either way it asks for AHEAD octets
+// before it waits for any.
 #import main
 #import attend
+#import cached
 
 @group(0) @binding(7) var<storage, read_write> partials: array<f32>;
 
 const COLUMNS = min(OCTETS, LANES);
-const SLICES = LANES / COLUMNS;
-const_assert SPAN_TOKENS % (KEYS * LANES) == 0u;
+// A power of two, so that whole turns fill a span.
+const SLICES = min(1u << firstLeadingBit(LANES / COLUMNS), MAX_SPAN_TOKENS / AHEAD);
+const TURN = max(KEYS * LANES, AHEAD * SLICES);
+const_assert MAX_SPAN_TOKENS % TURN == 0u;
+// Queries are staged if they fit, but not on a software adapter, which loads them as fast from where they are.
+const QUERY_QUADS = 2u * HEADS * OCTETS;
+const STAGES_QUERIES = QUERY_QUADS <= 256u && AWAITS_LANES != 0u;
 
 var<workgroup> peaks: array<atomic<u32>, HEADS>;
-var<workgroup> weights: array<f32, HEADS * SPAN_TOKENS>;
-// FXC cannot compile this as [lanes][8]. The padding spreads one lane's values over the banks.
-const SUMS_STRIDE = LANES + 4u;
-var<workgroup> slice_sums: array<f32, 8u * SUMS_STRIDE>; // [8][lanes]
+var<workgroup> cells: array<u32, MAX_SPAN_TOKENS>;
+var<workgroup> weights: array<f32, HEADS * MAX_SPAN_TOKENS>;
+// First the queries, and then half of each lane's sums at a time. Workgroup memory sets this kernel's occupancy.
+var<workgroup> quads: array<vec4<f32>, max(LANES, select(0u, QUERY_QUADS, STAGES_QUERIES))>;
 var<workgroup> slice_totals: array<f32, LANES>;
 
-// Leaves each position's weight in `weights`, and each head's largest score in `peaks`.
+fn query_octet(token: u32, first_head: u32, h: u32, octet: u32) -> Octet {
+    if STAGES_QUERIES {
+        let at = 2u * (h * OCTETS + octet);
+        return Octet(quads[at], quads[at + 1u]);
+    }
+    return load_query(token, first_head + h, octet);
+}
+
+// Leaves each position's weight in `weights`, and each head's largest score in `peaks`. Past the end, and up to
+// a whole turn, `cells` names the last position again, with a weight of zero.
 fn weigh(token: u32, first_head: u32, first: u32, count: u32, lane: u32) {
+    let padded = (count + TURN - 1u) / TURN * TURN;
+    for (var i = lane; i < padded; i += LANES) {
+        let position = first + min(i, count - 1u);
+        cells[i] = cell_of(token_page(token, position), kv_head_of(first_head), position % PAGE_TOKENS);
+    }
+    if STAGES_QUERIES {
+        for (var i = lane; i < QUERY_QUADS; i += LANES) {
+            quads[i] = queries[token * query_stride() + 2u * first_head * OCTETS + i];
+        }
+    }
     if lane < HEADS {
         atomicStore(&peaks[lane], 0u);
     }
     workgroupBarrier();
 
-    let kv_head = kv_head_of(first_head);
     var own_peaks: array<u32, HEADS>;
     for (var base = 0u; base < count; base += KEYS * LANES) {
-        // Past the end, a lane takes the last key again.
-        var places: array<vec2<u32>, KEYS>;
+        if AWAITS_LANES != 0u && base + lane >= count {
+            break;
+        }
+        var own: array<u32, KEYS>;
         #unroll k KEYS
-        let position = first + min(base + k * LANES + lane, count - 1u);
-        places[k] = vec2(token_page(token, position), position % PAGE_TOKENS);
+        own[k] = cells[base + k * LANES + lane];
         #end
         var products = array<array<f32, KEYS>, HEADS>();
-        for (var octet = 0u; octet < OCTETS; octet++) {
-            var loaded: array<Octet, KEYS>;
+        for (var octet = 0u; octet < OCTETS; octet += AHEAD) {
+            var loaded: array<array<Fetched, KEYS>, AHEAD>;
+            #unroll a AHEAD
             #unroll k KEYS
-            loaded[k] = load_key(places[k].x, kv_head, places[k].y, octet);
+            loaded[a][k] = fetch_key(own[k], select(min(octet + a, OCTETS - 1u), octet + a, OCTETS % AHEAD == 0u));
             #end
-            #unroll h HEADS
-            let query = load_query(token, first_head + h, octet);
-            #unroll k KEYS
-            products[h][k] += octet_dot(query, loaded[k]);
             #end
+            #unroll a AHEAD
+            if OCTETS % AHEAD == 0u || octet + a < OCTETS {
+                #unroll h HEADS
+                let query = query_octet(token, first_head, h, octet + a);
+                #unroll k KEYS
+                products[h][k] = plus_dot(products[h][k], query, widened(loaded[a][k]));
+                #end
+                #end
+            }
             #end
         }
         #unroll h HEADS
         #unroll k KEYS
         let score = score_of(products[h][k]);
-        weights[h * SPAN_TOKENS + base + k * LANES + lane] = score;
+        weights[h * MAX_SPAN_TOKENS + base + k * LANES + lane] = score;
         own_peaks[h] = max(own_peaks[h], order_of(bitcast<u32>(score)));
         #end
         #end
@@ -64,11 +96,40 @@ fn weigh(token: u32, first_head: u32, first: u32, count: u32, lane: u32) {
 
     for (var h = 0u; h < HEADS; h++) {
         let peak = from_order(atomicLoad(&peaks[h]));
-        for (var i = lane; i < count; i += LANES) {
-            weights[h * SPAN_TOKENS + i] = exp(weights[h * SPAN_TOKENS + i] - peak);
+        for (var i = lane; i < padded; i += LANES) {
+            weights[h * MAX_SPAN_TOKENS + i] = select(0.0, exp(weights[h * MAX_SPAN_TOKENS + i] - peak), i < count);
         }
     }
     workgroupBarrier();
+}
+
+// Adds up the slices in `quads`, which hold one `side` of a head's octets from `first_octet` on.
+fn finish_quads(group: vec3<u32>, token: u32, h: u32, first_octet: u32, side: u32, lane: u32) {
+    let head = group.x * HEADS + h;
+    let partial = partial_at(group.y, head, group.z);
+    let is_whole = span_count(visible_range(token)) == 1u;
+    if lane < COLUMNS {
+        var sum = vec4(0.0);
+        var total = 0.0;
+        for (var slice = 0u; slice < SLICES; slice++) {
+            sum += quads[COLUMNS * slice + lane];
+            total += slice_totals[COLUMNS * slice];
+        }
+        let first = 8u * (first_octet + lane) + 4u * side;
+        #unroll i 4
+        if first + i < HEAD_SIZE {
+            if is_whole {
+                output[token * heads.stride + head * HEAD_SIZE + first + i] = sum[i] / total;
+            } else {
+                partials[partial + first + i] = sum[i];
+            }
+        }
+        #end
+        if first == 0u && !is_whole {
+            partials[partial + HEAD_SIZE] = from_order(atomicLoad(&peaks[h]));
+            partials[partial + HEAD_SIZE + 1u] = total;
+        }
+    }
 }
 
 fn run(group: vec3<u32>, lane: u32) {
@@ -77,53 +138,39 @@ fn run(group: vec3<u32>, lane: u32) {
     if group.z >= span_count(seen) {
         return;
     }
-    let first = seen.x + group.z * SPAN_TOKENS;
-    let count = min(SPAN_TOKENS, seen.y - first);
-    let first_head = group.x * HEADS;
-    let kv_head = kv_head_of(first_head);
-    weigh(token, first_head, first, count, lane);
+    let first = seen.x + group.z * step.span_tokens;
+    let count = min(step.span_tokens, seen.y - first);
+    weigh(token, group.x * HEADS, first, count, lane);
 
     // A literal slice lets the compiler see that all lanes load the same weights.
-    let slice = select(lane / COLUMNS, 0u, COLUMNS == LANES);
+    let slice = select(lane / COLUMNS % SLICES, 0u, SLICES == 1u);
     for (var first_octet = 0u; first_octet < OCTETS; first_octet += COLUMNS) {
         let octet = min(first_octet + lane % COLUMNS, OCTETS - 1u);
         var sums = array<Octet, HEADS>();
         var totals = array<f32, HEADS>();
-        for (var i = slice; i < count; i += SLICES) {
-            let value = load_value(token_page(token, first + i), kv_head, (first + i) % PAGE_TOKENS, octet);
+        for (var i = AHEAD * slice; i < count; i += AHEAD * SLICES) {
+            var loaded: array<Fetched, AHEAD>;
+            #unroll a AHEAD
+            loaded[a] = fetch_value(cells[i + a], octet);
+            #end
+            #unroll a AHEAD
+            let value = widened(loaded[a]);
             #unroll h HEADS
-            let weight = weights[h * SPAN_TOKENS + i];
+            let weight = weights[h * MAX_SPAN_TOKENS + i + a];
             totals[h] += weight;
             sums[h] = plus_scaled(sums[h], weight, value);
+            #end
             #end
         }
 
         #unroll h HEADS
-        #unroll i 4
-        slice_sums[i * SUMS_STRIDE + lane] = sums[h].low[i];
-        slice_sums[(4u + i) * SUMS_STRIDE + lane] = sums[h].high[i];
-        #end
         slice_totals[lane] = totals[h];
-        workgroupBarrier();
-        let partial = partial_at(group.y, first_head + h, group.z);
-        for (var i = lane; i < min(8u * COLUMNS, HEAD_SIZE - 8u * first_octet); i += LANES) {
-            var sum = 0.0;
-            var total = 0.0;
-            for (var part = 0u; part < SLICES; part++) {
-                sum += slice_sums[i % 8u * SUMS_STRIDE + COLUMNS * part + i / 8u];
-                total += slice_totals[COLUMNS * part];
-            }
-            if span_count(seen) == 1u {
-                output[token * heads.stride + (first_head + h) * HEAD_SIZE + 8u * first_octet + i] = sum / total;
-            } else {
-                partials[partial + 8u * first_octet + i] = sum;
-                if i == 0u {
-                    partials[partial + HEAD_SIZE] = from_order(atomicLoad(&peaks[h]));
-                    partials[partial + HEAD_SIZE + 1u] = total;
-                }
-            }
+        for (var side = 0u; side < 2u; side++) {
+            quads[lane] = select(sums[h].low, sums[h].high, side == 1u);
+            workgroupBarrier();
+            finish_quads(group, token, h, first_octet, side, lane);
+            workgroupBarrier();
         }
-        workgroupBarrier();
         #end
     }
 }

@@ -2,6 +2,7 @@
 // read the same key and value. With no barrier, this suits adapters that run on a CPU.
 #import main
 #import attend
+#import cached
 
 const LANES = FLASH_TOKENS;
 
@@ -12,7 +13,7 @@ fn run(group: vec3<u32>, lane: u32) {
     let kv_head = kv_head_of(group.x);
 
     var query: array<Octet, OCTETS>;
-    #unroll octet HEAD_OCTETS
+    #unroll octet OCTETS
     query[octet] = load_query(token, group.x, octet);
     #end
 
@@ -21,11 +22,10 @@ fn run(group: vec3<u32>, lane: u32) {
     var total = 0.0;
     let end = visible_range(tile.x + tile.y - 1u).y;
     for (var position = visible_range(tile.x).x; position < end; position++) {
-        let page = token_page(tile.x, position);
-        let slot = position % PAGE_TOKENS;
+        let cell = cell_of(token_page(tile.x, position), kv_head, position % PAGE_TOKENS);
         var product = 0.0;
-        #unroll octet HEAD_OCTETS
-        product += octet_dot(query[octet], load_key(page, kv_head, slot, octet));
+        #unroll octet OCTETS
+        product += plus_dot(0.0, query[octet], widened(fetch_key(cell, octet)));
         #end
 
         let is_seen = (position >= seen.x) & (position < seen.y);
@@ -35,13 +35,13 @@ fn run(group: vec3<u32>, lane: u32) {
         let weight = select(0.0, exp(score - higher), is_seen);
         peak = higher;
         total = total * fade + weight;
-        #unroll octet HEAD_OCTETS
-        sums[octet] = plus_scaled(times(sums[octet], fade), weight, load_value(page, kv_head, slot, octet));
+        #unroll octet OCTETS
+        sums[octet] = plus_scaled(times(sums[octet], fade), weight, widened(fetch_value(cell, octet)));
         #end
     }
 
     if lane < tile.y {
-        #unroll octet HEAD_OCTETS
+        #unroll octet OCTETS
         store_octet(token, group.x, octet, times(sums[octet], 1.0 / total));
         #end
     }

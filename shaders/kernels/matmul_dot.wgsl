@@ -1,7 +1,9 @@
-// Many tokens times a quantised matrix, in packed int8 dot products. It is tiled like
-// `matmul_tiled`, but weights keep their quants, and each group of the input is rounded to int8.
+// Many tokens times a quantised matrix, in packed int8 dot products. It is tiled like `matmul_tiled`, but weights
+// keep their quants. A lane fetches its next group while the last is multiplied.
 #import main
 #import linear
+
+alias Prepared = vec4<u32>;
 
 const ROW_LANES = TILE_WIDTH / ROWS;
 const TOKEN_LANES = TILE_TOKENS / TOKENS;
@@ -11,34 +13,51 @@ const_assert TILE_WIDTH + TILE_TOKENS == LANES;
 // A lane's group: rows first, then tokens.
 var<workgroup> low_quants: array<vec4<u32>, LANES>;
 var<workgroup> high_quants: array<vec4<u32>, LANES>;
-// A row's scales and offsets, or a token's scale twice and the sum of each half of its values.
+// A row's scales and offsets, or a token's floats as `prepared.wgsl` has them.
 var<workgroup> staged_factors: array<vec4<f32>, LANES>;
 
-fn rounded_input(start: u32) -> Group {
-    var x: array<vec4<f32>, 8>;
-    // Magnitudes are compared as bits, so that a NaN wins and shows in the result.
-    var peaks = vec4(0u);
-    var totals = vec2(0.0);
-    #unroll i 8
-    x[i] = input[start + i];
-    peaks = max(peaks, bitcast<vec4<u32>>(x[i]) & vec4(0x7fffffffu));
-    totals[i / 4u] += dot(x[i], vec4(1.0));
-    #end
-    let scale = bitcast<f32>(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w))) / 127.0;
-    let inverse = 1.0 / max(scale, 1e-30);
-    var quants: array<vec4<u32>, 2>;
-    #unroll i 8
-    quants[i / 4u][i % 4u] = pack4xI8(vec4<i32>(round(x[i] * inverse)));
-    #end
-    return Group(quants, vec2(scale), totals);
+// `line` is the lane's row, or its vector of the input.
+fn fetch_own(lane: u32, line: u32, index: u32) -> Packed {
+    if lane < TILE_WIDTH {
+        return fetch(line, index);
+    }
+    let at = bytes_at(line, slab.groups, index);
+    return Packed(input[at], input[at + BAND], input[at + 2u * BAND]);
 }
 
-fn dot16(a: vec4<u32>, b: vec4<u32>) -> f32 {
-    return f32(dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w));
+// Subtracts MIDDLE from every byte, with no borrow between bytes. That leaves most formats with no offset.
+fn centred(quants: vec4<u32>) -> vec4<u32> {
+    if HAS_OFFSET && !HAS_MINIMUM {
+        return (quants + vec4((128u - MIDDLE) * 0x01010101u)) ^ vec4(0x80808080u);
+    }
+    return quants;
+}
+
+fn stage(lane: u32, packed: Packed, index: u32) {
+    var own = packed;
+    if lane < TILE_WIDTH {
+        let weights = unpack(packed, index);
+        own = Packed(centred(weights.quants[0]), centred(weights.quants[1]), bitcast<vec4<u32>>(vec4(weights.scales, weights.offsets)));
+    }
+    low_quants[lane] = own.low;
+    high_quants[lane] = own.high;
+    staged_factors[lane] = bitcast<vec4<f32>>(own.words);
 }
 
 fn staged(lane: u32) -> Group {
     return Group(array(low_quants[lane], high_quants[lane]), staged_factors[lane].xy, staged_factors[lane].zw);
+}
+
+fn plus_product(sum: f32, weights: Group, x: Group) -> f32 {
+    let floats = vec4(x.scales, x.offsets);
+    let low = dot16(weights.quants[0], x.quants[0], 0);
+    if HAS_TWO_SCALES {
+        let dots = vec2(f32(low), f32(dot16(weights.quants[1], x.quants[1], 0)));
+        let result = fma(dot(dots, weights.scales), floats.x, sum);
+        return select(result, result - dot(weights.offsets, floats.yz), HAS_MINIMUM);
+    }
+    let result = fma(f32(dot16(weights.quants[1], x.quants[1], low)), weights.scales.x * floats.x, sum);
+    return select(result, fma(-weights.offsets.x, floats.w, result), HAS_MINIMUM);
 }
 
 fn run(group: vec3<u32>, lane: u32) {
@@ -48,18 +67,15 @@ fn run(group: vec3<u32>, lane: u32) {
     }
     let row_lane = lane % ROW_LANES;
     let token_lane = lane / ROW_LANES;
+    let vector = input_vector(work, group.y * TILE_TOKENS + lane % TILE_TOKENS);
+    let line = select(vector, clamped_row(work, group.x * TILE_WIDTH + lane), lane < TILE_WIDTH);
+    const_assert TILE_WIDTH % TILE_TOKENS == 0u;
 
     var sums: array<array<f32, ROWS>, TOKENS>;
+    var packed = fetch_own(lane, line, 0u);
     for (var index = 0u; index < slab.groups; index++) {
-        var own: Group;
-        if lane < TILE_WIDTH {
-            own = load_group(clamped_row(work, group.x * TILE_WIDTH + lane), index);
-        } else {
-            own = rounded_input(input_start(work, group.y * TILE_TOKENS + lane - TILE_WIDTH) + 8u * index);
-        }
-        low_quants[lane] = own.quants[0];
-        high_quants[lane] = own.quants[1];
-        staged_factors[lane] = vec4(own.scales, own.offsets);
+        stage(lane, packed, index);
+        packed = fetch_own(lane, line, min(index + 1u, slab.groups - 1u));
         workgroupBarrier();
 
         var rows: array<Group, ROWS>;
@@ -69,11 +85,7 @@ fn run(group: vec3<u32>, lane: u32) {
         #unroll t TOKENS
         let x = staged(TILE_WIDTH + t * TOKEN_LANES + token_lane);
         #unroll r ROWS
-        let dots = vec2(dot16(rows[r].quants[0], x.quants[0]), dot16(rows[r].quants[1], x.quants[1]));
-        sums[t][r] += dot(dots, rows[r].scales) * x.scales.x;
-        if HAS_OFFSET {
-            sums[t][r] -= dot(rows[r].offsets, x.offsets);
-        }
+        sums[t][r] = plus_product(sums[t][r], rows[r], x);
         #end
         #end
         workgroupBarrier();

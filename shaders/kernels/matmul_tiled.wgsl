@@ -10,13 +10,37 @@ const_assert TILE_WIDTH + TILE_TOKENS == LANES;
 
 #if F16
 // Half the workgroup memory, and half the traffic through it. The sums are still f32.
-#import half_tiles
+#import half_weights
+alias Prepared = vec4<u32>;
 alias Staged = vec4<f16>;
+
+fn stage_row(lane: u32, weights: Group) {
+    let quads = half_quads(weights);
+    #unroll i 8
+    weight_tile[i * TILE_WIDTH + lane] = quads[i];
+    #end
+}
+
+fn stage_token(token: u32, vector: u32, index: u32) {
+    #unroll i 4
+    let piece = input[halves_at(vector, slab.groups, 2u * index + i / 2u) + i % 2u];
+    input_tile[2u * i * TILE_TOKENS + token] = bitcast<Staged>(piece.xy);
+    input_tile[(2u * i + 1u) * TILE_TOKENS + token] = bitcast<Staged>(piece.zw);
+    #end
+}
 #else
 alias Staged = vec4<f32>;
 
-fn staged(values: vec4<f32>) -> Staged {
-    return values;
+fn stage_row(lane: u32, weights: Group) {
+    #unroll i 8
+    weight_tile[i * TILE_WIDTH + lane] = scaled_quad(weights, i);
+    #end
+}
+
+fn stage_token(token: u32, vector: u32, index: u32) {
+    #unroll i 8
+    input_tile[i * TILE_TOKENS + token] = input[8u * (vector * slab.groups + index) + i];
+    #end
 }
 #end
 
@@ -26,16 +50,10 @@ var<workgroup> input_tile: array<Staged, 8u * TILE_TOKENS>; // [8][tokens]
 // Each lane stages one row or one token.
 fn stage(work: Work, group: vec3<u32>, lane: u32, index: u32) {
     if lane < TILE_WIDTH {
-        let weights = load_group(clamped_row(work, group.x * TILE_WIDTH + lane), index);
-        #unroll i 8
-        weight_tile[i * TILE_WIDTH + lane] = staged(scaled_quad(weights, i));
-        #end
+        stage_row(lane, load_group(clamped_row(work, group.x * TILE_WIDTH + lane), index));
     } else {
         let token = lane - TILE_WIDTH;
-        let start = input_start(work, group.y * TILE_TOKENS + token) + 8u * index;
-        #unroll i 8
-        input_tile[i * TILE_TOKENS + token] = staged(input[start + i]);
-        #end
+        stage_token(token, input_vector(work, group.y * TILE_TOKENS + token), index);
     }
 }
 
@@ -65,6 +83,9 @@ fn run(group: vec3<u32>, lane: u32) {
         }
         workgroupBarrier();
     }
+#if F16
+    check_f16_range(widest);
+#end
 
     #unroll t TOKENS
     #unroll r ROWS

@@ -1,34 +1,16 @@
 // A few tokens times a matrix, in registers. A lane sums ROWS rows for every token of the tile, and
 // K_LANES lanes share each row.
 //
-// If it FUSES, it can also take the RMS norm before it and the gated activation after it, which
-// saves decode two dispatches in every block.
-//
 // If it TOUCHES, it reads a word of each cache line of the next tile. A software adapter's lanes wait for
 // lines one at a time, whereas those loads overlap, and lead the CPU to fetch further ahead.
-#import linear
-#import activation
+#import fused
 
 const ROW_LANES = TILE_WIDTH / ROWS;
 const LANES = ROW_LANES * K_LANES;
-const HALF = TILE_WIDTH / 2u;
 const_assert ROWS % 2u == 0u;
 
 // For each token: a sum for each row, and then the sum of the input's squares.
 alias Sums = array<array<f32, ROWS + 1u>, TILE_TOKENS>;
-
-fn is_gated() -> bool {
-    return FUSES != 0u && slab.activation != 0u;
-}
-
-fn is_normed() -> bool {
-    return FUSES != 0u && slab.epsilon > 0.0;
-}
-
-// In a gated slab the gate's rows come first. A tile takes some of them, and the same rows of `up`.
-fn row_of(tile: u32, place: u32) -> u32 {
-    return select(tile * TILE_WIDTH + place, tile * HALF + place % HALF + place / HALF * slab.rows / 2u, is_gated());
-}
 
 // The part of each sum that falls to one lane: every K_LANES-th group, from `first_group`.
 fn partial_sums(work: Work, group: vec3<u32>, row_lane: u32, first_group: u32, normed: bool) -> Sums {
@@ -109,22 +91,6 @@ fn partial_sums(work: Work, group: vec3<u32>, row_lane: u32, first_group: u32, n
     return sums;
 }
 
-// Stores the sums of a place in the tile's first half, and of the same place in its second.
-fn finish(work: Work, group: vec3<u32>, t: u32, place: u32, sums: vec2<f32>, squares: f32) {
-    var results = sums;
-    if is_normed() {
-        results *= norm_factor(squares / f32(slab.columns), slab.epsilon);
-    }
-    let token = group.y * TILE_TOKENS + t;
-    let row = row_of(group.x, place);
-    if !is_gated() {
-        store(work, token, row, results.x);
-        store(work, token, row + HALF, results.y);
-    } else if row < slab.rows / 2u {
-        store(work, token, row, activation(slab.activation, results.x, 1.0) * results.y);
-    }
-}
-
 #if SPLIT_K
 // For each lane or subgroup that shares the rows, and each token: the rows' sums, then the squares'.
 const LINE = TILE_WIDTH + 1u;
@@ -157,26 +123,12 @@ fn finish_parts(work: Work, group: vec3<u32>, lane: u32, parts: u32) {
 #end
 
 #if SUBGROUPS
-#import mark
+#import subgroup_main
 
-@compute @workgroup_size(LANES)
-fn main(
-    @builtin(workgroup_id) group: vec3<u32>,
-    @builtin(num_workgroups) grid: vec3<u32>,
-    @builtin(num_subgroups) subgroups: u32,
-    @builtin(subgroup_id) subgroup: u32,
-    @builtin(subgroup_size) size: u32,
-    @builtin(subgroup_invocation_id) member: u32,
-) {
-    // Subgroups hold 4 to 128 lanes. Each must span all row lanes, and none may be partly filled.
+fn run(group: vec3<u32>, member: Member) {
+    // Subgroups hold 4 to 128 lanes, and each must span all row lanes.
     const_assert ROW_LANES <= 4u && LANES % 128u == 0u;
-    let lane = subgroup * size + member;
-    let mark = mark_of(group, grid);
-    run(group, lane, subgroups, subgroup, size, member);
-    stamp(mark, lane);
-}
-
-fn run(group: vec3<u32>, lane: u32, subgroups: u32, subgroup: u32, size: u32, member: u32) {
+    let lane = member.lane;
 #else
 #import main
 
@@ -191,7 +143,7 @@ fn run(group: vec3<u32>, lane: u32) {
 #if SPLIT_K
     var sums = partial_sums(work, group, row_lane, lane / ROW_LANES, is_normed());
 #if SUBGROUPS
-    for (var mask = ROW_LANES; mask < size; mask *= 2u) {
+    for (var mask = ROW_LANES; mask < member.size; mask *= 2u) {
         #unroll t TILE_TOKENS
         #unroll r ROWS
         sums[t][r] += subgroupShuffleXor(sums[t][r], mask);
@@ -199,10 +151,10 @@ fn run(group: vec3<u32>, lane: u32) {
         sums[t][ROWS] += subgroupShuffleXor(sums[t][ROWS], mask);
         #end
     }
-    if member < ROW_LANES {
-        leave(sums, subgroup, row_lane);
+    if lane % member.size < ROW_LANES {
+        leave(sums, member.subgroup, row_lane);
     }
-    finish_parts(work, group, lane, subgroups);
+    finish_parts(work, group, lane, member.subgroups);
 #else
     leave(sums, lane / ROW_LANES, row_lane);
     finish_parts(work, group, lane, K_LANES);

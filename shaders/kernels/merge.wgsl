@@ -16,12 +16,19 @@ fn run(group: vec3<u32>, lane: u32) {
     }
     var peak = -1e30;
     var sums = vec2(0.0);
-    for (var span = 0u; span < spans; span++) {
-        let at = partial_at(group.y, i / HEAD_SIZE, span);
-        let span_peak = partials[at + HEAD_SIZE];
-        let higher = max(peak, span_peak);
-        let added = vec2(partials[at + i % HEAD_SIZE], partials[at + HEAD_SIZE + 1u]);
-        sums = sums * exp(peak - higher) + added * exp(span_peak - higher);
+    for (var first = 0u; first < spans; first += AHEAD) {
+        // For each span: its largest score, its weighted sum and its total weight.
+        var loaded: array<vec3<f32>, AHEAD>;
+        var higher = peak;
+        #unroll a AHEAD
+        let at = partial_at(group.y, i / HEAD_SIZE, min(first + a, spans - 1u));
+        loaded[a] = vec3(partials[at + HEAD_SIZE], partials[at + i % HEAD_SIZE], partials[at + HEAD_SIZE + 1u]);
+        higher = max(higher, loaded[a].x);
+        #end
+        sums *= exp(peak - higher);
+        #unroll a AHEAD
+        sums += loaded[a].yz * select(0.0, exp(loaded[a].x - higher), first + a < spans);
+        #end
         peak = higher;
     }
     output[token * heads.stride + i] = sums.x / sums.y;

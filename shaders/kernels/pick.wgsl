@@ -63,16 +63,36 @@ fn draw(output: u32, count: u32) -> u32 {
     return ranked[chosen].y;
 }
 
+// A lane's next logits, all asked for at once. Past the end, it takes the last again.
+fn fetch(start: u32, first: u32) -> array<u32, AHEAD> {
+    var loaded: array<u32, AHEAD>;
+    #unroll a AHEAD
+    loaded[a] = logits[start + min(first + a * LANES, shape.width - 1u)];
+    #end
+    return loaded;
+}
+
+fn list(output: u32, token: u32, bits: u32) {
+    let place = atomicAdd(&listed, 1u);
+    if place < MAX_CANDIDATES {
+        candidates[output * MAX_CANDIDATES + place] = vec2(f32(token), bitcast<f32>(bits));
+        found[place] = vec2(order_of(bits), token);
+    }
+}
+
 fn run(group: vec3<u32>, lane: u32) {
     let start = group.y * shape.stride;
     let wanted = output_word(group.y, 2u);
     var best = vec2(0u, shape.width + lane);
     // A number, because FXC drops a boolean that a loop updates with `&`, and the check with it.
     var magnitude = 0u;
-    for (var token = lane; token < shape.width; token += LANES) {
-        let bits = logits[start + token];
-        magnitude = max(magnitude, bits & 0x7fffffffu);
-        best = select(best, vec2(order_of(bits), token), order_of(bits) > best.x);
+    for (var first = lane; first < shape.width; first += AHEAD * LANES) {
+        let loaded = fetch(start, first);
+        #unroll a AHEAD
+        let token = first + a * LANES;
+        magnitude = max(magnitude, loaded[a] & 0x7fffffffu);
+        best = select(best, vec2(order_of(loaded[a]), token), (order_of(loaded[a]) > best.x) & (token < shape.width));
+        #end
     }
     maxima[lane] = best;
     if lane == 0u {
@@ -95,14 +115,15 @@ fn run(group: vec3<u32>, lane: u32) {
 
     if wanted > 0u && best.x >= threshold {
         let least = threshold;
-        for (var token = lane; token < shape.width; token += LANES) {
-            let bits = logits[start + token];
-            if order_of(bits) >= least {
-                let place = atomicAdd(&listed, 1u);
-                if place < MAX_CANDIDATES {
-                    candidates[group.y * MAX_CANDIDATES + place] = vec2(f32(token), bitcast<f32>(bits));
-                    found[place] = vec2(order_of(bits), token);
-                }
+        for (var first = lane; first < shape.width; first += AHEAD * LANES) {
+            let loaded = fetch(start, first);
+            var reaching = 0u;
+            #unroll a AHEAD
+            reaching |= u32((order_of(loaded[a]) >= least) & (first + a * LANES < shape.width)) << a;
+            #end
+            for (; reaching != 0u; reaching &= reaching - 1u) {
+                let token = first + firstTrailingBit(reaching) * LANES;
+                list(group.y, token, logits[start + token]);
             }
         }
     }

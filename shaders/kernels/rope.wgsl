@@ -24,24 +24,21 @@ struct Head {
     factor: f32,
 }
 
+// These choose with `select`, since branches would have each load wait for the one before.
 fn normed(head: Head, i: u32) -> f32 {
-    if head.factor == 0.0 {
-        return input[head.start + i];
-    }
-    return input[head.start + i] * head.factor * bitcast<f32>(constants[head.gain_at + i]);
+    let gain = head.factor * bitcast<f32>(constants[select(0u, head.gain_at + i, heads.epsilon > 0.0)]);
+    return input[head.start + i] * select(gain, 1.0, head.factor == 0.0);
 }
 
-fn turned(head: Head, i: u32, position: u32) -> f32 {
-    if i >= HEAD_SIZE {
-        return 0.0;
-    }
+fn turned(head: Head, wanted: u32, position: u32) -> f32 {
+    let i = min(wanted, HEAD_SIZE - 1u);
     let own = normed(head, i);
-    if i >= 2u * head.pairs {
-        return own;
-    }
+    let turns = i < 2u * head.pairs;
     let place = paired(i, head.pairs, heads.paired_by_halves != 0u);
-    let partner = normed(head, place.partner) * place.sign;
-    return turn(own, partner, position, constants[head.rates_at + place.pair]) * heads.magnitude;
+    let partner = normed(head, select(i, place.partner, turns)) * place.sign;
+    let rate = constants[select(0u, head.rates_at + place.pair, turns)];
+    let result = select(own, turn(own, partner, position, rate) * heads.magnitude, turns);
+    return select(0.0, result, wanted < HEAD_SIZE);
 }
 
 #if CACHE_Q8
@@ -68,8 +65,7 @@ fn to_stored(octet: Octet) -> Stored {
 #if CACHE_F32
     return octet;
 #else
-    check_f16_range(octet.low);
-    check_f16_range(octet.high);
+    check_f16_range(max(quad_peak_bits(octet.low), quad_peak_bits(octet.high)));
     let low = round_to_f16(octet.low);
     let high = round_to_f16(octet.high);
     return vec4(pack2x16float(low.xy), pack2x16float(low.zw), pack2x16float(high.xy), pack2x16float(high.zw));
@@ -125,13 +121,12 @@ fn run(group: vec3<u32>, lane: u32) {
         return;
     }
 
-    let page = token_page(token, position);
-    let slot = position % PAGE_TOKENS;
     let kv_head = (number - heads.query_heads) % heads.kv_heads;
-    let at = select(key_at(page, kv_head, slot, octet), value_at(page, kv_head, slot, octet), is_value);
+    let cell = cell_of(token_page(token, position), kv_head, position % PAGE_TOKENS);
+    let at = select(key_at(cell, octet), value_at(cell, octet), is_value);
 #if CACHE_Q8
     // The lanes of a block all write its scale.
-    let scale_at = block_scale_at(page, kv_head, slot, octet);
+    let scale_at = block_scale_at(cell, octet);
     let words = vec3(to_quants(result.low, scale), to_quants(result.high, scale), bitcast<u32>(scale));
     if is_value {
         values[at] = words.x;

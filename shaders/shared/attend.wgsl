@@ -1,10 +1,8 @@
-// The operands of attention.
+// The operands of attention, but for the cache.
 #import floats
 #import mask
 
 @group(0) @binding(3) var<storage, read> queries: array<vec4<f32>>; // [tokens][heads][2 * OCTETS]
-@group(0) @binding(4) var<storage, read> keys: array<Stored>;
-@group(0) @binding(5) var<storage, read> values: array<Stored>;
 @group(0) @binding(6) var<storage, read_write> output: array<f32>; // [tokens][heads][HEAD_SIZE]
 
 // Finite, because Metal's fast math may assume that infinities never occur.
@@ -19,26 +17,8 @@ fn load_query(token: u32, head: u32, octet: u32) -> Octet {
     return Octet(queries[at], queries[at + 1u]);
 }
 
-fn load_key(page: u32, head: u32, slot: u32, octet: u32) -> Octet {
-    let at = key_at(page, head, slot, octet);
-#if CACHE_Q8
-    return from_quants(keys[at], keys[at + 1u], keys[block_scale_at(page, head, slot, octet)]);
-#else
-    return from_stored(keys[at]);
-#end
-}
-
-fn load_value(page: u32, head: u32, slot: u32, octet: u32) -> Octet {
-    let at = value_at(page, head, slot, octet);
-#if CACHE_Q8
-    return from_quants(values[at], values[at + 1u], values[block_scale_at(page, head, slot, octet)]);
-#else
-    return from_stored(values[at]);
-#end
-}
-
-fn octet_dot(a: Octet, b: Octet) -> f32 {
-    return dot(a.low, b.low) + dot(a.high, b.high);
+fn plus_dot(sum: f32, a: Octet, b: Octet) -> f32 {
+    return multiply_add(a.high, b.high, multiply_add(a.low, b.low, sum));
 }
 
 fn plus_scaled(sum: Octet, weight: f32, value: Octet) -> Octet {
@@ -59,7 +39,7 @@ fn score_of(product: f32) -> f32 {
 fn store_octet(token: u32, head: u32, octet: u32, result: Octet) {
     let at = token * heads.stride + head * HEAD_SIZE + 8u * octet;
     #unroll i 8
-    if HEAD_SIZE % 8u == 0u || 8u * octet + i < HEAD_SIZE {
+    if HEAD_SIZE == 8u * OCTETS || 8u * octet + i < HEAD_SIZE {
         output[at + i] = select(result.low[i % 4u], result.high[i % 4u], i >= 4u);
     }
     #end

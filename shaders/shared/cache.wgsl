@@ -1,6 +1,6 @@
-// One layer's paged KV cache. Heads are stored in octets of eight values, padded with zeros.
-// Within a page and a head, keys are [octet][position] and values are [position][octet]: either
-// way, neighbouring lanes of the attention kernels load neighbouring octets.
+// One layer's paged KV cache. Heads are stored in octets of eight values, padded with zeros to whole pairs of them.
+// Within a page and a head, keys are [pair][position][octet] and values are [position][octet]. Either way,
+// neighbouring lanes load neighbouring bytes, and a cooperative matrix can be loaded as it lies.
 #import step
 
 struct Octet {
@@ -31,8 +31,6 @@ struct Heads {
 
 @group(0) @binding(0) var<uniform> heads: Heads;
 
-const OCTETS = (HEAD_SIZE + 7u) / 8u;
-
 fn token_page(token: u32, position: u32) -> u32 {
     return page_in(heads.cache_group, token, position);
 }
@@ -42,13 +40,18 @@ fn query_stride() -> u32 {
     return (heads.query_heads * OCTETS + 3u) / 4u * 8u;
 }
 
-// Where an octet of a key or of a value is. With `block_scale_at`, where its scale is.
-fn key_at(page: u32, head: u32, slot: u32, octet: u32) -> u32 {
-    return (page * heads.kv_heads + head) * SHEET + (octet * PAGE_TOKENS + slot) * OCTET_ITEMS;
+// A cell is one position of one head. A page has a sheet of them for each head.
+fn cell_of(page: u32, head: u32, slot: u32) -> u32 {
+    return (page * heads.kv_heads + head) * PAGE_TOKENS + slot;
 }
 
-fn value_at(page: u32, head: u32, slot: u32, octet: u32) -> u32 {
-    return (page * heads.kv_heads + head) * SHEET + (slot * OCTETS + octet) * OCTET_ITEMS;
+// Where an octet of a key or of a value is. With `block_scale_at`, where its scale is.
+fn key_at(cell: u32, octet: u32) -> u32 {
+    return cell / PAGE_TOKENS * SHEET + ((octet / 2u * PAGE_TOKENS + cell % PAGE_TOKENS) * 2u + octet % 2u) * OCTET_ITEMS;
+}
+
+fn value_at(cell: u32, octet: u32) -> u32 {
+    return cell / PAGE_TOKENS * (SHEET - PAGE_TOKENS * OCTETS * OCTET_ITEMS) + (cell * OCTETS + octet) * OCTET_ITEMS;
 }
 
 #if CACHE_Q8
@@ -58,12 +61,8 @@ const OCTET_ITEMS = 2u;
 const BLOCKS = (OCTETS + 3u) / 4u;
 const SHEET = PAGE_TOKENS * (2u * OCTETS + BLOCKS);
 
-fn block_scale_at(page: u32, head: u32, slot: u32, octet: u32) -> u32 {
-    return (page * heads.kv_heads + head) * SHEET + (2u * OCTETS + octet / 4u) * PAGE_TOKENS + slot;
-}
-
-fn from_quants(low: u32, high: u32, scale: u32) -> Octet {
-    return Octet(vec4<f32>(unpack4xI8(low)) * bitcast<f32>(scale), vec4<f32>(unpack4xI8(high)) * bitcast<f32>(scale));
+fn block_scale_at(cell: u32, octet: u32) -> u32 {
+    return cell / PAGE_TOKENS * SHEET + (2u * OCTETS + octet / 4u) * PAGE_TOKENS + cell % PAGE_TOKENS;
 }
 #else
 const OCTET_ITEMS = 1u;
@@ -71,18 +70,7 @@ const SHEET = PAGE_TOKENS * OCTETS;
 
 #if CACHE_F32
 alias Stored = Octet;
-
-fn from_stored(stored: Stored) -> Octet {
-    return stored;
-}
 #else
 alias Stored = vec4<u32>;
-
-fn from_stored(stored: Stored) -> Octet {
-    return Octet(
-        vec4(unpack2x16float(stored.x), unpack2x16float(stored.y)),
-        vec4(unpack2x16float(stored.z), unpack2x16float(stored.w)),
-    );
-}
 #end
 #end

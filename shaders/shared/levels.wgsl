@@ -15,7 +15,7 @@ fn looked_up(bytes: vec4<u32>) -> vec4<u32> {
     return found;
 }
 
-fn levels(row: u32, index: u32) -> array<vec4<u32>, 2> {
-    let names = nibbles(row, index);
+fn levels(vector: vec4<u32>) -> array<vec4<u32>, 2> {
+    let names = nibbles(vector);
     return array(looked_up(names[0]), looked_up(names[1]));
 }

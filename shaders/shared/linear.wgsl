@@ -2,10 +2,17 @@
 //
 // If ROUTED, the slab holds the same rows of every expert. A workgroup's z picks one of the experts
 // in use, and its tokens count through that expert's routes; see `gather.wgsl`.
+#import floats
 #import step
 #import weights
 
+#if PREPARED
+#import prepared
+// Each kernel says what type it reads that as.
+@group(0) @binding(5) var<storage, read> input: array<Prepared>;
+#else
 @group(0) @binding(5) var<storage, read> input: array<vec4<f32>>; // [tokens][groups * 8]
+#end
 @group(0) @binding(6) var<storage, read_write> output: array<f32>; // [tokens][output_stride]
 // The gain of a fused norm, and then the bias from quad `bias_at` on.
 @group(0) @binding(7) var<storage, read> factors: array<vec4<f32>>;
@@ -43,12 +50,16 @@ fn output_vector(work: Work, token: u32) -> u32 {
 #end
 }
 
-fn input_start(work: Work, token: u32) -> u32 {
+fn input_vector(work: Work, token: u32) -> u32 {
     var vector = output_vector(work, min(token, work.tokens - 1u));
 #if ROUTED
     vector /= slab.routes_per_input;
 #end
-    return vector * slab.groups * 8u;
+    return vector;
+}
+
+fn input_start(work: Work, token: u32) -> u32 {
+    return input_vector(work, token) * slab.groups * 8u;
 }
 
 fn store(work: Work, token: u32, row: u32, sum: f32) {
@@ -66,6 +77,8 @@ fn store(work: Work, token: u32, row: u32, sum: f32) {
     }
 }
 
-fn multiply_add(a: vec4<f32>, b: vec4<f32>, sum: f32) -> f32 {
-    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
+#if DOT
+fn dot16(a: vec4<u32>, b: vec4<u32>, sum: i32) -> i32 {
+    return sum + dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w);
 }
+#end

@@ -10,7 +10,7 @@ fn visible_range(token: u32) -> vec2<u32> {
 
 // Decode cuts those positions into spans, and gives each to a workgroup.
 fn span_count(seen: vec2<u32>) -> u32 {
-    return (seen.y - seen.x + SPAN_TOKENS - 1u) / SPAN_TOKENS;
+    return (seen.y - seen.x + step.span_tokens - 1u) / step.span_tokens;
 }
 
 // A span's result for one head: its weighted sums, then its largest score and its total weight.

@@ -1,10 +1,10 @@
 #import step
 
-// Reports values that f16 cannot hold. Drivers disagree on whether those become infinite or are
+// Reports a magnitude that f16 cannot hold. Drivers disagree on whether those become infinite or are
 // clamped, and a clamped one would pass for an answer.
-fn check_f16_range(values: vec4<f32>) {
+fn check_f16_range(bits: u32) {
     const LARGEST_F16_BITS = 0x477fe000u;
-    if any((bitcast<vec4<u32>>(values) & vec4(0x7fffffffu)) > vec4(LARGEST_F16_BITS)) {
+    if bits > LARGEST_F16_BITS {
         // Every lane that gets here stores the same word, and only the host reads it. naga would give an atomic
         // store device scope, which is invalid beside cooperative matrices.
         report.overflowed = 1u;

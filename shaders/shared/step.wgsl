@@ -8,6 +8,8 @@ struct Step {
     outputs_at: u32,
     singles_at: u32,
     tiles_at: u32,
+    // How many positions a workgroup attends to in decode.
+    span_tokens: u32,
     words: array<u32>,
 }
 

@@ -3,8 +3,9 @@
 // A slab has three planes: 16-byte vectors (the quants), words and halves (the scales). In each,
 // the items of INTERLEAVE consecutive rows alternate, so neighbouring lanes load neighbouring bytes.
 //
-// Each format decodes a row in groups of 32 weights, through the same two functions:
-//     load_group(row, index) -> Group
+// Each format decodes a row in groups of 32 weights, through the same three functions:
+//     fetch(row, index) -> Packed      only loads, so that a kernel can ask well before it needs them
+//     unpack(packed, index) -> Group
 //     quad(group, i) -> vec4<f32>      weights 4i to 4i + 3, before scaling
 // A weight is `quad * group.scales[i / 4] - group.offsets[i / 4]`. The format also says whether it
 // HAS_OFFSET, and how many VECTOR_BITS of each weight are in the first plane.
@@ -57,19 +58,27 @@ fn load_word(row: u32, index: u32) -> u32 {
     return slab_words[slab.words_at + interleaved(row, slab.row_words, index)];
 }
 
-fn load_half(row: u32, index: u32) -> f32 {
-    let pair = slab_words[slab.halves_at + interleaved(row, slab.row_half_pairs, index / 2u)];
+// The word that holds a half, and then that half.
+fn load_halves(row: u32, index: u32) -> u32 {
+    return slab_words[slab.halves_at + interleaved(row, slab.row_half_pairs, index / 2u)];
+}
+
+fn half_of(pair: u32, index: u32) -> f32 {
     return unpack2x16float(pair >> (16u * (index % 2u))).x;
 }
 
 #import format
 
+fn load_group(row: u32, index: u32) -> Group {
+    return unpack(fetch(row, index), index);
+}
+
 fn scaled_quad(group: Group, i: u32) -> vec4<f32> {
-    let scaled = quad(group, i) * select(group.scales.x, group.scales.y, i >= 4u);
+    let scale = select(group.scales.x, group.scales.y, i >= 4u);
     if HAS_OFFSET {
-        return scaled - select(group.offsets.x, group.offsets.y, i >= 4u);
+        return fma(quad(group, i), vec4(scale), vec4(-select(group.offsets.x, group.offsets.y, i >= 4u)));
     }
-    return scaled;
+    return quad(group, i) * scale;
 }
 
 // Reads a word from each cache line that group `index` is in, for all the rows interleaved with `row`.

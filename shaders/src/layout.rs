@@ -10,8 +10,10 @@ pub const INTERLEAVE: usize = 8;
 pub const PAGE_TOKENS: usize = 64;
 /// The kinds of cache, for each of which a page table has a column.
 pub const CACHE_GROUPS: usize = 3;
-/// Positions that one workgroup attends to in decode.
-pub const SPAN_TOKENS: usize = 256;
+/// The most positions that one workgroup attends to in decode.
+pub const MAX_SPAN_TOKENS: usize = 256;
+/// How many vectors of a prepared input alternate in memory.
+pub const BAND: usize = 16;
 /// Tokens that one workgroup attends from in prefill.
 pub const FLASH_TOKENS: usize = 32;
 /// The most query heads that one workgroup attends from in decode, as its registers allow.
@@ -28,6 +30,11 @@ pub const TOKEN_WORDS: usize = 6;
 pub const OUTPUT_WORDS: usize = 8;
 /// The most outputs that a step can have.
 pub const MAX_OUTPUTS: usize = 64;
+
+/// How many octets of eight values a head takes in the cache. They come in pairs; see `cache.wgsl`.
+pub const fn octets(head_size: usize) -> usize {
+    2 * head_size.div_ceil(16)
+}
 
 macro_rules! shared_structs {
     ($($(#[$doc:meta])* $name:ident { $($field:ident: $kind:ty),* $(,)? })*) => {
@@ -47,7 +54,7 @@ macro_rules! shared_structs {
 
 shared_structs! {
     /// The head of the step buffer; see `step.wgsl`.
-    Step { nonce: u32, counts: [u32; 2], outputs_at: u32, singles_at: u32, tiles_at: u32 }
+    Step { nonce: u32, counts: [u32; 2], outputs_at: u32, singles_at: u32, tiles_at: u32, span_tokens: u32 }
     /// The head of the report buffer, which [`MAX_OUTPUTS`] of [`Pick`] follow, and then the marks.
     Report { receipt: u32, checksum: u32, overflowed: u32 }
     /// What `pick.wgsl` finds.
@@ -93,6 +100,8 @@ shared_structs! {
     }
     /// Parameters of the kernels that route between experts; see `routing.wgsl`.
     Routing { experts: u32, used: u32, normalised: u32, routes_stride: u32, stride: u32, max_tokens: u32, accumulate: u32 }
+    /// Parameters of `prepare.wgsl`.
+    Prepare { width: u32, groups: u32, epsilon: f32 }
     /// Parameters of `norm.wgsl`.
     Norm { width: u32, quads: u32, epsilon: f32, centred: u32, accumulate: u32 }
     /// Parameters of `activate.wgsl`.

@@ -3,12 +3,14 @@
 //! This crate is a part of `keel-engine`, and its items are not a stable interface.
 
 mod capabilities;
+mod catalogue;
 pub mod layout;
 mod preprocess;
 mod sources;
 mod variants;
 
 pub use capabilities::Capabilities;
+pub use catalogue::{PREPARATIONS, SPIN, VARIANTS};
 pub use preprocess::ShaderError;
 pub use sources::decoders;
-pub use variants::{CacheFormat, Kernel, SPIN, Specialization, Suits, Tile, VARIANTS, Variant};
+pub use variants::{CacheFormat, Kernel, Rounding, Specialization, Suits, Tile, Variant};

@@ -3,8 +3,10 @@
 //! | Directive | Meaning |
 //! |---|---|
 //! | `#import NAME` | That file's text, the first time it is named. |
-//! | `#if NAME` … `#else` … `#end` | The first part if the constant is not zero, else the second. |
+//! | `#if VALUE` … `#else` … `#end` | The first part if the value is not zero, else the second. |
 //! | `#unroll i COUNT` … `#end` | The body COUNT times, each in a block where `i` is a constant. |
+//!
+//! A value is constants and numbers, joined by `+`, `-`, `*` and `/`, which apply from left to right.
 //!
 //! Unrolling is done here because naga passes no hint for it to drivers, and an array that a loop
 //! indexes is kept in memory instead of registers.
@@ -54,11 +56,11 @@ impl<'a> Preprocessor<'a> {
             }
             match line.split_whitespace().collect::<Vec<_>>()[..] {
                 ["#import", name] => self.import(name)?,
-                ["#if", name] => {
+                ["#if", ref terms @ ..] => {
                     let [then, otherwise] = take_block(file, &mut lines)?;
-                    self.emit(file, if self.value(file, name)? != 0 { then } else { otherwise })?;
+                    self.emit(file, if self.value(file, terms)? != 0 { then } else { otherwise })?;
                 }
-                ["#unroll", index, count] => {
+                ["#unroll", index, ref count @ ..] => {
                     let [body, []] = take_block(file, &mut lines)? else {
                         return Err(error(file, "`#else` inside `#unroll`"));
                     };
@@ -74,7 +76,25 @@ impl<'a> Preprocessor<'a> {
         Ok(())
     }
 
-    fn value(&self, file: &str, name: &str) -> Result<u32, ShaderError> {
+    fn value(&self, file: &str, terms: &[&str]) -> Result<u32, ShaderError> {
+        let value = match terms {
+            [name] => return self.constant(file, name),
+            [left @ .., operator, right] => {
+                let [left, right] = [self.value(file, left)?, self.constant(file, right)?];
+                match *operator {
+                    "+" => left.checked_add(right),
+                    "-" => left.checked_sub(right),
+                    "*" => left.checked_mul(right),
+                    "/" => left.checked_div(right),
+                    _ => None,
+                }
+            }
+            [] => None,
+        };
+        value.ok_or_else(|| error(file, format!("`{}` has no value", terms.join(" "))))
+    }
+
+    fn constant(&self, file: &str, name: &str) -> Result<u32, ShaderError> {
         let constant = self.constants.iter().find(|(known, _)| *known == name).map(|(_, value)| *value);
         constant.or_else(|| name.parse().ok()).ok_or_else(|| error(file, format!("no constant `{name}`")))
     }
@@ -127,7 +147,13 @@ mod tests {
     }
 
     #[test]
+    fn operators_apply_from_left_to_right() {
+        assert_eq!(expand("#unroll i TWO + 5 - 1 * TWO / 7\n#end").unwrap(), "{ const i = 0u; }");
+    }
+
+    #[test]
     fn mistakes_are_errors() {
+        assert_eq!(expand("#if TWO / OFF\n#end").unwrap_err(), "main.wgsl: `TWO / OFF` has no value");
         assert_eq!(expand("#import absent").unwrap_err(), "absent.wgsl: no such file");
         assert_eq!(expand("#if TYPO\n#end").unwrap_err(), "main.wgsl: no constant `TYPO`");
         assert_eq!(expand("#if TWO").unwrap_err(), "main.wgsl: a block has no `#end`");

@@ -9,13 +9,14 @@ macro_rules! embed {
 }
 
 const KERNELS: Files = embed! {
-    "kernels": "activate" "attention" "checksum" "combine" "conv" "elementwise" "embed" "flash_lanes" "flash_tiled"
-        "gather" "head_norm" "matmul_dot" "matmul_matrix" "matmul_tiled" "matvec" "merge" "norm" "pick" "pool"
-        "receipt" "rope" "rotate" "route" "spin"
+    "kernels": "activate" "attention" "checksum" "combine" "conv" "elementwise" "embed" "flash_lanes" "flash_matrix"
+        "flash_tiled" "gather" "head_norm" "matfew_matrix" "matmul_dot" "matmul_matrix" "matmul_tiled" "matvec"
+        "matvec_staged" "merge" "norm" "pick" "pool" "prepare" "receipt" "rope" "rotate" "route" "spin"
 };
 const SHARED: Files = embed! {
-    "shared": "activation" "attend" "cache" "floats" "half_tiles" "levels" "linear" "main" "mark" "narrow"
-        "quantised" "mask" "routing" "sixteen_bit" "step" "turn" "weights"
+    "shared": "activation" "attend" "cache" "cached" "floats" "fused" "half_tile" "half_weights" "levels" "linear"
+        "main" "mark" "mask" "matrices" "narrow" "prepared" "quantised" "routing" "sixteen_bit" "step"
+        "subgroup_main" "turn" "weights"
 };
 const FORMATS: Files = embed! {
     "formats": "bf16" "f16" "f32" "iq4_nl" "iq4_xs" "q2_k" "q3_k" "q4_0" "q4_1" "q4_k" "q5_0" "q5_1" "q5_k" "q6_k"

@@ -1,7 +1,10 @@
-//! Every kernel variant, in order of preference within its kernel.
+//! What a kernel variant is, and how it becomes a module.
 
 use crate::preprocess::{Preprocessor, ShaderError};
-use crate::{Capabilities, layout, sources};
+use crate::{Capabilities, PREPARATIONS, VARIANTS, layout, sources};
+
+/// The largest head whose queries fit workgroup memory beside the scores, for attention on matrices.
+const MAX_MATRIX_HEAD: u32 = 256;
 
 /// A job that the GPU does. All variants of a kernel take the same bindings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -11,6 +14,8 @@ pub enum Kernel {
     Embed,
     Norm,
     HeadNorm,
+    /// Rounds a product's input.
+    Prepare,
     /// A product for one token.
     MatVec,
     /// A product for a few.
@@ -44,6 +49,18 @@ pub enum Suits {
     Software,
 }
 
+/// What a variant rounds activations to, from the finest to the coarsest. Sums are always f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rounding {
+    None,
+    /// With a scale for each sixteen.
+    Int16,
+    /// Weights too.
+    F16,
+    /// With a scale for each group.
+    Int8,
+}
+
 /// The work of one workgroup: `width` items, such as matrix rows, for each of `tokens` tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tile {
@@ -59,8 +76,8 @@ pub struct Variant {
     pub needs: Capabilities,
     pub suits: Suits,
     pub tile: Tile,
-    file: &'static str,
-    constants: &'static [(&'static str, u32)],
+    pub(crate) file: &'static str,
+    pub(crate) constants: &'static [(&'static str, u32)],
 }
 
 /// What a model fixes in a kernel's source.
@@ -88,72 +105,27 @@ pub enum CacheFormat {
     Q8,
 }
 
-macro_rules! variants {
-    ($($name:literal: $kernel:ident in $file:literal, $suits:ident, needs [$($requirement:ident),*],
-        tile $width:literal x $tokens:literal $(, $constant:ident = $value:literal)*;)*) => {
-        &[$(Variant {
-            name: $name,
-            kernel: Kernel::$kernel,
-            needs: Capabilities::empty()$(.union(Capabilities::$requirement))*,
-            suits: Suits::$suits,
-            tile: Tile { width: $width, tokens: $tokens },
-            file: $file,
-            constants: &[$((stringify!($constant), $value)),*],
-        }),*]
-    };
-}
-
-/// Every variant. Each kernel has one that needs only core WebGPU at its default limits.
-pub const VARIANTS: &[Variant] = variants! {
-    "receipt": Receipt in "receipt", Any, needs [], tile 2048 x 1, LANES = 128;
-    "checksum": Checksum in "checksum", Any, needs [], tile 16384 x 1, LANES = 64;
-    "embed": Embed in "embed", Any, needs [], tile 32 x 1;
-    "norm_wide": Norm in "norm", Hardware, needs [], tile 1 x 1, LANES = 64;
-    "norm_narrow": Norm in "norm", Software, needs [], tile 1 x 1, LANES = 8;
-    "head_norm": HeadNorm in "head_norm", Any, needs [], tile 32 x 1;
-    "matvec_subgroups": MatVec in "matvec", Hardware, needs [SUBGROUPS], tile 8 x 1, ROWS = 2, K_LANES = 32;
-    "matvec_subgroups_tall": MatVec in "matvec", Hardware, needs [SUBGROUPS], tile 16 x 1, ROWS = 4, K_LANES = 32;
-    "matvec_split": MatVec in "matvec", Hardware, needs [], tile 8 x 1, ROWS = 2, K_LANES = 32;
-    "matvec_rows": MatVec in "matvec", Software, needs [], tile 32 x 1, ROWS = 4, K_LANES = 1;
-    "matvec_ahead": MatVec in "matvec", Software, needs [], tile 32 x 1, ROWS = 4, K_LANES = 1, TOUCHES = 1;
-    "matfew_subgroups": MatFew in "matvec", Hardware, needs [SUBGROUPS], tile 16 x 4, ROWS = 4, K_LANES = 32;
-    "matfew_split": MatFew in "matvec", Hardware, needs [], tile 8 x 4, ROWS = 2, K_LANES = 32;
-    "matfew_rows": MatFew in "matvec", Software, needs [], tile 16 x 4, ROWS = 2, K_LANES = 1;
-    "matmul_matrix16": MatMul in "matmul_matrix", Hardware, needs [MATRIX_16, F16, SUBGROUPS], tile 64 x 64, FRAGMENTS = 2, LANES = 128, BUFFERS = 1;
-    "matmul_matrix16_double": MatMul in "matmul_matrix", Hardware, needs [MATRIX_16, F16, SUBGROUPS], tile 64 x 64, FRAGMENTS = 2, LANES = 128, BUFFERS = 2;
-    "matmul_matrix16_wide": MatMul in "matmul_matrix", Hardware, needs [MATRIX_16, F16, SUBGROUPS], tile 64 x 64, FRAGMENTS = 2, LANES = 256, BUFFERS = 1;
-    "matmul_matrix8": MatMul in "matmul_matrix", Hardware, needs [MATRIX_8, F16, SUBGROUPS], tile 64 x 64, FRAGMENTS = 4, LANES = 128, BUFFERS = 1;
-    "matmul_matrix8_double": MatMul in "matmul_matrix", Hardware, needs [MATRIX_8, F16, SUBGROUPS], tile 64 x 64, FRAGMENTS = 4, LANES = 128, BUFFERS = 2;
-    "matmul_matrix8_narrow": MatMul in "matmul_matrix", Software, needs [MATRIX_8, F16, SUBGROUPS], tile 32 x 32, FRAGMENTS = 2, LANES = 32, BUFFERS = 1;
-    "matmul_dot": MatMul in "matmul_dot", Hardware, needs [DOT], tile 64 x 64, ROWS = 4, TOKENS = 8;
-    "matmul_f16": MatMul in "matmul_tiled", Hardware, needs [F16], tile 64 x 64, ROWS = 4, TOKENS = 8;
-    "matmul_tiled": MatMul in "matmul_tiled", Hardware, needs [], tile 64 x 64, ROWS = 4, TOKENS = 8;
-    "matmul_registers": MatMul in "matvec", Software, needs [], tile 32 x 8, ROWS = 4, K_LANES = 1;
-    "rotate": Rotate in "rotate", Any, needs [], tile 128 x 1;
-    "rope": Rope in "rope", Any, needs [], tile 64 x 1;
-    "attention_wide": Attention in "attention", Hardware, needs [], tile 1 x 1, LANES = 128, KEYS = 1;
-    "attention_narrow": Attention in "attention", Software, needs [], tile 1 x 1, LANES = 8, KEYS = 2;
-    "merge": Merge in "merge", Any, needs [], tile 64 x 1;
-    "flash_tiled": Flash in "flash_tiled", Hardware, needs [], tile 1 x 1;
-    "flash_lanes": Flash in "flash_lanes", Software, needs [], tile 1 x 1;
-    "conv": Conv in "conv", Any, needs [], tile 64 x 1;
-    "elementwise": Elementwise in "elementwise", Any, needs [], tile 128 x 1;
-    "activate": Activate in "activate", Any, needs [], tile 128 x 1;
-    "route": Route in "route", Any, needs [], tile 1 x 1, LANES = 128;
-    "gather": Gather in "gather", Any, needs [], tile 1 x 1, LANES = 128;
-    "combine": Combine in "combine", Any, needs [], tile 64 x 1;
-    "pool": Pool in "pool", Any, needs [], tile 64 x 1;
-    "pick": Pick in "pick", Any, needs [], tile 1 x 1, LANES = 256;
-};
-
-/// For profiles only. It binds what the checksum does, and its tile's width counts multiply-adds.
-pub const SPIN: &[Variant] = variants! {
-    "spin": Checksum in "spin", Any, needs [], tile 1572864 x 1, LANES = 64;
-};
-
 impl Variant {
     pub fn named(name: &str) -> Option<&'static Self> {
         VARIANTS.iter().find(|variant| variant.name == name)
+    }
+
+    pub fn rounding(&self) -> Rounding {
+        match (self.needs.contains(Capabilities::DOT), self.kernel) {
+            (true, Kernel::MatVec | Kernel::MatFew) => Rounding::Int16,
+            (true, _) => Rounding::Int8,
+            _ if self.needs.contains(Capabilities::F16) => Rounding::F16,
+            _ => Rounding::None,
+        }
+    }
+
+    /// The dispatch that must come before it, and whose result it takes as its input.
+    pub fn preparation(&self) -> Option<&'static Self> {
+        match (self.kernel, self.rounding()) {
+            (Kernel::MatFew | Kernel::MatMul, Rounding::F16) => Some(&PREPARATIONS[0]),
+            (Kernel::MatMul, Rounding::Int8) => Some(&PREPARATIONS[1]),
+            _ => None,
+        }
     }
 
     /// Whether a model can ask for this variant with that specialization.
@@ -163,6 +135,11 @@ impl Variant {
             (Embed | MatFew, Specialization::Weights { routed: true, .. }) => false,
             (Embed | MatVec | MatFew | MatMul, Specialization::Weights { decoder, .. }) => {
                 sources::has_quants(decoder) || !self.needs.contains(Capabilities::DOT)
+            }
+            (Flash, Specialization::Heads { size, cache, .. })
+                if self.needs.intersects(Capabilities::MATRIX) =>
+            {
+                cache == CacheFormat::F16 && size <= MAX_MATRIX_HEAD
             }
             (Rope | Attention | Merge | Flash, _) => matches!(specialization, Specialization::Heads { .. }),
             (Embed | MatVec | MatFew | MatMul, _) => false,
@@ -185,7 +162,8 @@ impl Variant {
             ("TOKEN_WORDS", layout::TOKEN_WORDS as u32),
             ("OUTPUT_WORDS", layout::OUTPUT_WORDS as u32),
             ("MAX_TAPS", layout::MAX_TAPS as u32),
-            ("SPAN_TOKENS", layout::SPAN_TOKENS as u32),
+            ("MAX_SPAN_TOKENS", layout::MAX_SPAN_TOKENS as u32),
+            ("BAND", layout::BAND as u32),
             ("FLASH_TOKENS", layout::FLASH_TOKENS as u32),
             ("MAX_CANDIDATES", layout::MAX_CANDIDATES as u32),
             ("MAX_EXPERTS", layout::MAX_EXPERTS as u32),
@@ -198,6 +176,9 @@ impl Variant {
             ("FUSES", (self.kernel != Kernel::MatMul).into()),
             ("SPLIT_K", (!self.constants.contains(&("K_LANES", 1))).into()),
             ("MATRIX_16", self.needs.contains(Capabilities::MATRIX_16).into()),
+            ("SIZE", if self.needs.contains(Capabilities::MATRIX_16) { 16 } else { 8 }),
+            ("PREPARED", self.preparation().is_some().into()),
+            ("DOT", self.needs.contains(Capabilities::DOT).into()),
             ("F16", self.needs.contains(Capabilities::F16).into()),
             ("SUBGROUPS", self.needs.contains(Capabilities::SUBGROUPS).into()),
         ];
@@ -207,11 +188,14 @@ impl Variant {
         }
         match specialization {
             Specialization::None => {}
-            Specialization::Weights { routed, .. } => constants.push(("ROUTED", routed.into())),
+            Specialization::Weights { decoder, routed } => constants.extend([
+                ("ROUTED", routed.into()),
+                ("QUANTISED", sources::has_quants(decoder).into()),
+                ("WEIGHTS_F16", (decoder == "f16").into()),
+            ]),
             Specialization::Heads { size, together, cache } => constants.extend([
                 ("HEAD_SIZE", size),
-                ("HEAD_OCTETS", size.div_ceil(8)),
-                ("OCTETS_BY_16", size.div_ceil(8 * 16)),
+                ("OCTETS", layout::octets(size as usize) as u32),
                 ("HEADS", together),
                 ("CACHE_F32", (cache == CacheFormat::F32).into()),
                 ("CACHE_Q8", (cache == CacheFormat::Q8).into()),

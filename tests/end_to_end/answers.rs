@@ -97,7 +97,7 @@ fn on_core_kernels_for_hardware() {
 
 #[test]
 fn on_subgroups_and_f16() {
-    check_fixtures("gpu", &[WIDE, "matvec_subgroups,matfew_subgroups,matmul_f16"], TOLERANCE);
+    check_fixtures("gpu", &[WIDE, "matvec_staged,matfew_subgroups,matmul_f16"], TOLERANCE);
 }
 
 #[test]
@@ -106,8 +106,17 @@ fn on_int8_dot_products() {
 }
 
 #[test]
+fn on_dot_products_of_two_digits() {
+    check_fixtures("gpu", &[WIDE, "matvec_dot,matfew_dot,matmul_registers"], TOLERANCE);
+}
+
+#[test]
 fn on_cooperative_matrices() {
-    check_fixtures("gpu", &[NARROW, "matmul_matrix8"], TOLERANCE);
+    check_fixtures(
+        "gpu",
+        &["norm_narrow,attention_narrow,matvec_rows,matfew_matrix8,matmul_matrix8,flash_matrix8"],
+        TOLERANCE,
+    );
 }
 
 #[test]

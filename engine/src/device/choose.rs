@@ -1,7 +1,7 @@
 //! Picks a variant for each kernel that a model needs: the fastest of those that prove right.
 
 use keel_core::{Fault, FaultKind};
-use keel_shaders::{Capabilities, Suits, Variant};
+use keel_shaders::{Rounding, Suits, Variant};
 
 use super::Policy;
 use super::link::Link;
@@ -36,6 +36,10 @@ pub(super) fn choose(
             for &variant in &tier {
                 let key = Verdicts::key(requirement, variant)?;
                 let known = verdicts.get(&key, target.timeout);
+                // Every rival costs the first load a compile.
+                if known.is_none() && passed.iter().any(|&(other, _)| outdoes(other, variant)) {
+                    continue;
+                }
                 let verdict =
                     known.clone().map_or_else(|| Verdict::reach(link, target, requirement, variant), Ok)?;
                 let key = known.is_none().then_some(key);
@@ -80,6 +84,11 @@ pub(super) fn choose(
     Ok(chosen)
 }
 
+/// Whether the first rounds as the second does, with more of the device's help.
+fn outdoes(first: &Variant, second: &Variant) -> bool {
+    first.rounding() == second.rounding() && first.needs != second.needs && first.needs.contains(second.needs)
+}
+
 /// The variants to try, in groups. A group is compiled only if all before it have failed.
 pub(super) fn tiers(
     requirement: Requirement,
@@ -102,9 +111,11 @@ pub(super) fn fastest(passed: &[Passed]) -> Option<Passed> {
 
 /// A less exact variant has to be clearly faster to win.
 fn handicapped((variant, measured): &Passed) -> f64 {
-    let handicaps = [(Capabilities::DOT, 1.25), (Capabilities::F16, 1.1)];
-    let handicap =
-        handicaps.iter().find(|(needed, _)| variant.needs.contains(*needed)).map_or(1.0, |found| found.1);
+    let handicap = match variant.rounding() {
+        Rounding::None | Rounding::Int16 => 1.0,
+        Rounding::F16 => 1.1,
+        Rounding::Int8 => 1.25,
+    };
     handicap * measured.timing.map_or(0.0, Timing::pace)
 }
 

@@ -106,7 +106,11 @@ impl Verdicts {
     pub(super) fn key(requirement: Requirement, variant: &Variant) -> Result<String, Fault> {
         let companions =
             requirement.companions().into_iter().map(|other| other.wgsl(Choices::default().variant(other)?));
-        let sources = companions.chain([requirement.wgsl(variant)]).collect::<Result<Vec<_>, _>>()?;
+        let preparation = variant.preparation().map(|preparation| Requirement::PREPARE.wgsl(preparation));
+        let sources = companions
+            .chain(preparation)
+            .chain([requirement.wgsl(variant)])
+            .collect::<Result<Vec<_>, _>>()?;
         Ok(format!("{} {}", variant.name, hash(&sources)))
     }
 

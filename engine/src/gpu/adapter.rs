@@ -178,14 +178,24 @@ pub(super) fn describe(api: Api, index: usize, adapter: &wgpu::Adapter) -> Adapt
         address: Some(info.device_pci_bus_id).filter(|address| api == Api::Vulkan && !address.is_empty()),
         is_conformant: vulkan::is_conformant(adapter).unwrap_or(true),
         dxc_failure: None,
-        advertised: advertised(api, adapter.features(), &matrices) & with_room_in(&adapter.limits()),
+        advertised: advertised(api, adapter, &matrices) & with_room_in(&adapter.limits()),
         matrices,
         features: adapter.features().iter_names().map(|(name, _)| name.to_lowercase()).collect(),
         limits: limits.map(|(name, limit)| (name.into(), limit)).into(),
     }
 }
 
-fn advertised(api: Api, features: Features, shapes: &[MatrixShape]) -> Capabilities {
+fn advertised(api: Api, adapter: &wgpu::Adapter, shapes: &[MatrixShape]) -> Capabilities {
+    let features = adapter.features();
+    // Emulated, int8 dot products are slower than floats, and spill. A software adapter has them to test with.
+    let has_dot = match api {
+        Api::Vulkan => {
+            Class::of(&adapter.get_info()) == Class::Software || vulkan::has_native_dot(adapter) == Some(true)
+        }
+        // It does not say whether they are native, so timing must tell.
+        Api::Dx12 => true,
+        Api::Metal | Api::Gl => false,
+    };
     let has_matrix = |capability: Capabilities| {
         features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX)
             && shapes.iter().any(|shape| shape.capability() == Some(capability))
@@ -193,8 +203,7 @@ fn advertised(api: Api, features: Features, shapes: &[MatrixShape]) -> Capabilit
     let claims = [
         (Capabilities::SUBGROUPS, features.contains(Features::SUBGROUP)),
         (Capabilities::F16, features.contains(Features::SHADER_F16)),
-        // wgpu does not say whether these are native. On OpenGL they never are; elsewhere timing tells.
-        (Capabilities::DOT, api != Api::Gl),
+        (Capabilities::DOT, has_dot),
         (Capabilities::MATRIX_8, has_matrix(Capabilities::MATRIX_8)),
         (Capabilities::MATRIX_16, has_matrix(Capabilities::MATRIX_16)),
     ];

@@ -10,12 +10,13 @@ use keel_shaders::layout::{MAX_CANDIDATES, MAX_OUTPUTS, Pick};
 
 use super::audit::{Audit, Auditor, Planned};
 use super::context::Context;
-use super::dispatch::{AttentionSplit, Cost, Dispatch, Launch};
+use super::dispatch::{Cost, Dispatch, Launch};
 use super::lower::{Program, lower};
 use super::pace::Pace;
 use super::passes::{Passes, Sent, Wanted};
 use super::requirements::Choices;
 use super::sizes::stride;
+use super::split::{AttentionSplit, Splitter};
 use crate::graph::{Backend, Capacity, KernelTime, Results, StepTimes, Subgraph, Value, Weights};
 
 pub(crate) struct Gpu {
@@ -26,7 +27,7 @@ pub(crate) struct Gpu {
     pace: Pace,
     /// A probe has none, since it checks every number itself.
     auditor: Option<Auditor>,
-    longest_single_run: usize,
+    splitter: Splitter,
     /// Oldest first.
     in_flight: VecDeque<Step>,
 }
@@ -43,6 +44,8 @@ struct Step {
     work: f64,
     /// When the device could begin it.
     started: Instant,
+    /// Whether none came before it, so that its time is known from its start.
+    is_first: bool,
 }
 
 impl Gpu {
@@ -53,21 +56,16 @@ impl Gpu {
         capacity: Capacity,
         choices: &Choices,
     ) -> Result<Self, Fault> {
-        let pace = Pace::new(context.is_software);
+        let pace = Pace::new(context.is_software());
         let mut passes = Passes::new(context, capacity)?;
         let program = lower(&graph, weights, capacity, choices, &mut passes).await?;
-        let longest_single_run = choices.longest_single_run();
+        let splitter = Splitter {
+            longest_run: choices.longest_single_run(),
+            max_singles: capacity.outputs,
+            wanted_spans: program.wanted_spans(passes.context.class),
+        };
         let auditor = choices.sole.is_none().then(|| Auditor::new(&graph, weights));
-        Ok(Self {
-            graph,
-            capacity,
-            program,
-            passes,
-            pace,
-            auditor,
-            longest_single_run,
-            in_flight: VecDeque::new(),
-        })
+        Ok(Self { graph, capacity, program, passes, pace, auditor, splitter, in_flight: VecDeque::new() })
     }
 
     /// Audits even a probe, and every step of it.
@@ -92,11 +90,7 @@ impl Gpu {
 
     #[cfg(test)]
     pub(super) fn dispatches(&self, batch: &Batch) -> usize {
-        plan(&self.program, batch, &self.split(batch), 0).0.len()
-    }
-
-    fn split(&self, batch: &Batch) -> AttentionSplit {
-        AttentionSplit::of(batch, self.longest_single_run, self.capacity.outputs)
+        plan(&self.program, batch, &self.splitter.split(batch), 0).0.len()
     }
 
     fn vectors(&self, value: Value, range: Range<usize>) -> Wanted {
@@ -183,7 +177,7 @@ impl Backend for Gpu {
         if batch.outputs.len() > MAX_OUTPUTS {
             return Err(Fault::misunderstood());
         }
-        let split = self.split(batch);
+        let split = self.splitter.split(batch);
         self.program.reserve_marks(batch, &split, &mut self.passes)?;
         let tokens = batch.tokens.len();
         let pick = self.graph.pick().filter(|pick| pick.segment == segment);
@@ -238,15 +232,16 @@ impl Backend for Gpu {
             audit,
             work: works().sum(),
             started,
+            is_first: self.in_flight.is_empty(),
         });
         Ok(())
     }
 
     async fn collect(&mut self) -> Result<Results, Fault> {
-        let Step { sent, tokens, outputs, reads, audit, work, started } =
+        let Step { sent, tokens, outputs, reads, audit, work, started, is_first } =
             self.in_flight.pop_front().ok_or_else(Fault::misunderstood)?;
         let mut readout = self.passes.collect(sent).await?;
-        self.pace.record(tokens, work, started.elapsed());
+        self.pace.record(tokens, work, started.elapsed(), is_first);
         if let Some(next) = self.in_flight.front_mut().filter(|_| work > 0.0) {
             next.started = Instant::now();
         }
@@ -276,7 +271,7 @@ impl Backend for Gpu {
     }
 
     async fn time(&mut self, batch: &Batch, segment: usize, times: &mut StepTimes) -> Result<(), Fault> {
-        let split = self.split(batch);
+        let split = self.splitter.split(batch);
         self.program.reserve_marks(batch, &split, &mut self.passes)?;
         let mut encodings = [(); 9].map(|()| {
             let started = Instant::now();
@@ -304,7 +299,7 @@ impl Backend for Gpu {
     }
 
     fn is_too_long(&self, batch: &Batch) -> bool {
-        let split = self.split(batch);
+        let split = self.splitter.split(batch);
         let allowance = self.pace.allowance(batch.tokens.len());
         let mut planned =
             self.program.dispatches.iter().filter_map(|dispatch| dispatch.launch(batch, &split));

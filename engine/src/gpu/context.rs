@@ -22,7 +22,7 @@ const BLOCK_BYTES: u64 = 4 << 20;
 pub(crate) struct Context {
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
-    pub(super) is_software: bool,
+    pub(super) class: Class,
     pub(super) heartbeat: Heartbeat,
     waiting: Waiting,
     /// The first failure. Nothing on the device is trusted after it.
@@ -97,18 +97,21 @@ impl Context {
         timeout: Duration,
         heartbeat: Heartbeat,
     ) -> Self {
-        let is_software = Class::of(&adapter.get_info()) == Class::Software;
         let (failure, layouts, pipelines) = Default::default();
         Self {
             device,
             queue,
-            is_software,
+            class: Class::of(&adapter.get_info()),
             heartbeat,
             waiting: Waiting::new(timeout),
             failure,
             layouts,
             pipelines,
         }
+    }
+
+    pub(super) fn is_software(&self) -> bool {
+        self.class == Class::Software
     }
 
     /// What the driver has really handed over, where wgpu knows.

@@ -4,14 +4,12 @@ use std::ops::{Range, RangeInclusive};
 
 use keel_core::Batch;
 use keel_shaders::Variant;
-use keel_shaders::layout::{FLASH_TOKENS, SPAN_TOKENS};
 use wgpu::Buffer;
 
 use super::Requirement;
 use super::context::{Bindings, Pipeline};
+use super::split::AttentionSplit;
 use crate::graph::{Mask, Routing, Scope};
-
-pub(super) const ANY_COUNT: RangeInclusive<usize> = 1..=usize::MAX;
 
 pub(super) struct Dispatch {
     pub requirement: Requirement,
@@ -54,31 +52,7 @@ pub(super) enum Over {
 
 impl Extent {
     pub(super) fn new(items: usize, over: Over) -> Self {
-        Self { items, over, counts: ANY_COUNT, work: 0, bytes: 0 }
-    }
-}
-
-/// A batch's tokens, divided between the two attention kernels.
-#[derive(Default)]
-pub(super) struct AttentionSplit {
-    pub singles: Vec<u32>,
-    /// The first token of each, and how many.
-    pub tiles: Vec<[u32; 2]>,
-}
-
-impl AttentionSplit {
-    /// Runs of up to `longest` tokens are taken singly, while there is room for `most`.
-    pub(super) fn of(batch: &Batch, longest: usize, most: usize) -> Self {
-        let mut split = Self::default();
-        for run in batch.runs() {
-            if run.len() <= longest && split.singles.len() + run.len() <= most {
-                split.singles.extend(run.map(|token| token as u32));
-            } else {
-                let tile = |first: usize| [first as u32, FLASH_TOKENS.min(run.end - first) as u32];
-                split.tiles.extend(run.clone().step_by(FLASH_TOKENS).map(tile));
-            }
-        }
-        split
+        Self { items, over, counts: 1..=usize::MAX, work: 0, bytes: 0 }
     }
 }
 
@@ -134,7 +108,7 @@ impl Dispatch {
         }
         let seen = |mask: Mask, token: u32| mask.of(batch.tokens[token as usize]).len();
         let singles = |mask| split.singles.iter().map(move |&token| seen(mask, token));
-        let spans = |mask| singles(mask).max().unwrap_or(0).div_ceil(SPAN_TOKENS);
+        let spans = |mask| singles(mask).max().unwrap_or(0).div_ceil(split.span);
         // Down the grid and deep into it; and how often the work is done, and the bytes are read.
         let (down, deep, works, reads) = match over {
             Over::Vectors(scope) => (scope.count_in(batch), 1, scope.count_in(batch), 1),

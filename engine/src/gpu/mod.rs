@@ -19,6 +19,7 @@ mod repack;
 mod requirements;
 mod shared;
 mod sizes;
+mod split;
 mod staging;
 mod timing;
 mod upload;
@@ -30,6 +31,10 @@ mod wait;
 #[cfg(target_vendor = "apple")]
 mod vulkan {
     pub(super) fn is_conformant(_: &wgpu::Adapter) -> Option<bool> {
+        None
+    }
+
+    pub(super) fn has_native_dot(_: &wgpu::Adapter) -> Option<bool> {
         None
     }
 

@@ -36,15 +36,18 @@ impl Pace {
         TARGET_SECONDS / self.rates[class(tokens)]
     }
 
-    /// Believes a slow step at once, and a fast one by halves.
-    pub(super) fn record(&mut self, tokens: usize, work: f64, took: Duration) {
+    /// Believes a slow step at once, and a fast one by halves, since it may have begun before its clock did.
+    /// One that `is_timed_whole` cannot have, so it leaves the estimate no more than twice too slow.
+    pub(super) fn record(&mut self, tokens: usize, work: f64, took: Duration, is_timed_whole: bool) {
         if work > 0.0 {
             let rate = &mut self.rates[class(tokens)];
             let measured = took.as_secs_f64() / work;
-            *rate = measured.max(f64::midpoint(*rate, measured));
+            let lowered =
+                |rate| f64::midpoint(rate, measured).min(if is_timed_whole { 2.0 * measured } else { rate });
+            *rate = measured.max(lowered(*rate));
             // A gloomy estimate has prompts cut into steps of few tokens, so those must be able to correct it.
             if class(tokens) == 0 {
-                self.rates[1] = self.rates[1].min(f64::midpoint(self.rates[1], measured));
+                self.rates[1] = self.rates[1].min(lowered(self.rates[1]));
             }
         }
     }
@@ -57,18 +60,25 @@ mod tests {
     #[test]
     fn the_allowance_drops_at_once_and_rises_gradually() {
         let mut pace = Pace::new(false);
-        pace.record(20, 1e9, Duration::from_secs(1));
+        pace.record(20, 1e9, Duration::from_secs(1), false);
         assert_eq!(pace.allowance(20).round(), 0.25e9);
-        pace.record(20, 1e9, Duration::ZERO);
+        pace.record(20, 1e9, Duration::ZERO, false);
         assert_eq!(pace.allowance(20).round(), 0.5e9);
         assert_eq!(pace.allowance(1).round(), 5e9);
     }
 
     #[test]
+    fn a_fast_card_is_known_from_its_first_step() {
+        let mut pace = Pace::new(false);
+        pace.record(20, 1e9, Duration::from_micros(125), true);
+        assert_eq!(pace.allowance(20).round(), 1e12);
+    }
+
+    #[test]
     fn one_slow_step_does_not_keep_prompts_in_small_pieces_for_ever() {
         let mut pace = Pace::new(false);
-        pace.record(20, 1e9, Duration::from_secs(100));
-        (0..60).for_each(|_| pace.record(1, 1e9, Duration::from_secs(1)));
+        pace.record(20, 1e9, Duration::from_secs(100), false);
+        (0..60).for_each(|_| pace.record(1, 1e9, Duration::from_secs(1), false));
         assert_eq!(pace.allowance(20).round(), 0.25e9);
     }
 }

@@ -12,10 +12,11 @@ use keel_shaders::layout::{self, MAX_OUTPUTS, OUTPUT_WORDS, Pick, TOKEN_WORDS};
 use wgpu::{Buffer, BufferUsages, CommandBuffer};
 
 use super::context::{Access, Bindings, Context, Pipeline};
-use super::dispatch::{AttentionSplit, Launch, Tap};
+use super::dispatch::{Launch, Tap};
 use super::errors::driver;
 use super::requirements::{Choices, Requirement};
 use super::sizes;
+use super::split::AttentionSplit;
 use super::wait::Submission;
 use crate::graph::Capacity;
 
@@ -134,14 +135,21 @@ impl Passes {
     }
 
     /// Sends a step's tokens, with a fresh nonce.
-    pub(super) fn begin(&mut self, batch: &Batch, AttentionSplit { singles, tiles }: &AttentionSplit) {
+    pub(super) fn begin(&mut self, batch: &Batch, AttentionSplit { singles, tiles, span }: &AttentionSplit) {
         self.nonce = fastrand::u32(..) | 1;
         let counts = [batch.tokens.len() as u32, batch.outputs.len() as u32];
         let outputs_at = TOKEN_WORDS as u32 * counts[0];
         let singles_at = outputs_at + OUTPUT_WORDS as u32 * counts[1];
         let tiles_at = singles_at + singles.len() as u32;
         let tables_at = tiles_at + 2 * tiles.len() as u32;
-        let head = layout::Step { nonce: self.nonce, counts, outputs_at, singles_at, tiles_at };
+        let head = layout::Step {
+            nonce: self.nonce,
+            counts,
+            outputs_at,
+            singles_at,
+            tiles_at,
+            span_tokens: *span as u32,
+        };
 
         self.words.clear();
         self.words.extend(bytemuck::cast_slice::<_, u32>(&[head]));

@@ -27,6 +27,7 @@ pub(crate) enum Detail {
 impl Requirement {
     pub(crate) const RECEIPT: Self = Self::plain(Kernel::Receipt);
     pub(super) const CHECKSUM: Self = Self::plain(Kernel::Checksum);
+    pub(crate) const PREPARE: Self = Self::plain(Kernel::Prepare);
 
     pub(crate) const fn plain(kernel: Kernel) -> Self {
         Self { kernel, detail: Detail::None }

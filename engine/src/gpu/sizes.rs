@@ -4,11 +4,12 @@ use std::collections::HashSet;
 
 use keel_core::CacheGroup;
 use keel_shaders::CacheFormat;
-use keel_shaders::layout::{self, CACHE_GROUPS, GROUP, MAX_CANDIDATES, MAX_TAPS, PAGE_TOKENS, SPAN_TOKENS};
+use keel_shaders::layout::{self, BAND, CACHE_GROUPS, GROUP, MAX_CANDIDATES, MAX_TAPS, PAGE_TOKENS};
 
 use super::adapter::AdapterInfo;
 use super::repack::SlabLayout;
-use crate::graph::{Attention, CacheShape, Capacity, Heads, Mask, Routing, Shape, Subgraph};
+use super::split::max_spans;
+use crate::graph::{Attention, CacheShape, Capacity, Heads, Mask, Op, Routing, Shape, Subgraph};
 
 const WORD: usize = size_of::<u32>();
 /// Mesa's software driver silently ends a lane's loops after 65,535 turns, which attention would
@@ -21,11 +22,18 @@ pub(super) fn stride(width: usize) -> usize {
 }
 
 pub(super) fn octets(heads: Heads) -> usize {
-    heads.size.div_ceil(8)
+    layout::octets(heads.size)
 }
 
 pub(super) fn value(shape: Shape, capacity: Capacity) -> usize {
     capacity.count(shape.scope) * stride(shape.width) * WORD
+}
+
+/// The largest input of a product, as f16. As int8 it is smaller.
+pub(super) fn prepared(graph: &Subgraph, capacity: Capacity) -> usize {
+    let products = graph.nodes.iter().filter(|node| matches!(node.op, Op::MatMul { .. }));
+    let bytes = |Shape { width, scope }| capacity.count(scope).next_multiple_of(BAND) * stride(width) * 2;
+    products.map(|node| bytes(graph.shape(node.inputs[0]))).max().unwrap_or(0)
 }
 
 /// Of one position's keys, or of its values.
@@ -65,7 +73,7 @@ pub(super) fn queries(heads: Heads, capacity: Capacity) -> usize {
 pub(super) fn partials(Attention { heads, mask, .. }: Attention, capacity: Capacity) -> usize {
     let seen = if let Mask::Window(window) = mask { window } else { usize::MAX };
     let longest = seen.min(capacity.context).min(capacity.pages[mask.group()] * PAGE_TOKENS);
-    longest.div_ceil(SPAN_TOKENS) * capacity.outputs * heads.query * (heads.size + 2) * WORD
+    max_spans(longest) * capacity.outputs * heads.query * (heads.size + 2) * WORD
 }
 
 pub(super) fn members(routing: Routing, capacity: Capacity) -> usize {
@@ -91,7 +99,8 @@ pub(crate) fn footprint(graph: &Subgraph, capacity: Capacity) -> [usize; 3] {
     let values = graph.buffers.iter().map(|&shape| value(shape, capacity));
     let attention = graph.attentions().map(|one| queries(one.heads, capacity) + partials(one, capacity));
     let readback = graph.pick().map_or(0, |pick| value(graph.shape(pick.inputs[0]), capacity));
-    [weights(graph), caches.sum(), values.sum::<usize>() + attention.max().unwrap_or(0) + readback]
+    let scratch = attention.max().unwrap_or(0) + prepared(graph, capacity) + readback;
+    [weights(graph), caches.sum(), values.sum::<usize>() + scratch]
 }
 
 /// The largest of the buffers that grow. One at a time is held twice over, while it is copied.

@@ -5,8 +5,9 @@ use keel_shaders::SPIN;
 use wgpu::BufferUsages;
 
 use super::context::Access;
-use super::dispatch::{AttentionSplit, Launch};
+use super::dispatch::Launch;
 use super::passes::Passes;
+use super::split::AttentionSplit;
 use super::{Choices, Requirement};
 use crate::graph::Ceilings;
 
@@ -50,7 +51,7 @@ impl Passes {
         let bytes = self.context.largest_binding().min(512 << 20);
         let bindings =
             self.bind(None, &[(Access::Read, &self.context.storage("the ceilings' data", bytes)?)])?;
-        let multiply_adds = if self.context.is_software { 1 << 30 } else { 1 << 35 };
+        let multiply_adds = if self.context.is_software() { 1 << 30 } else { 1 << 35 };
         let reading = Choices::default().variant(Requirement::CHECKSUM)?;
         self.begin(&Batch::default(), &AttentionSplit::default());
         let mut least_seconds = async |variant, items: u64| {

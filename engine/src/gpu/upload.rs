@@ -9,9 +9,10 @@ use rayon::prelude::*;
 use wgpu::{Buffer, BufferUsages};
 
 use super::context::Access;
-use super::dispatch::{AttentionSplit, Launch};
+use super::dispatch::Launch;
 use super::passes::Passes;
 use super::repack::{self, Planes, SlabLayout};
+use super::split::AttentionSplit;
 use super::staging::Staging;
 use super::{Choices, Context, Requirement};
 

@@ -40,6 +40,21 @@ pub(super) fn is_conformant(adapter: &wgpu::Adapter) -> Option<bool> {
     })
 }
 
+/// Whether the hardware has an instruction for packed int8 dot products.
+pub(super) fn has_native_dot(adapter: &wgpu::Adapter) -> Option<bool> {
+    query(adapter, |adapter| {
+        if !can_chain(adapter, khr::shader_integer_dot_product::NAME) {
+            return Some(false);
+        }
+        let mut dot = vk::PhysicalDeviceShaderIntegerDotProductProperties::default();
+        let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut dot);
+        let instance = adapter.shared_instance().raw_instance();
+        // SAFETY: the function and the extension were both found to be there.
+        unsafe { instance.get_physical_device_properties2(adapter.raw_physical_device(), &mut properties) };
+        Some(dot.integer_dot_product4x8_bit_packed_signed_accelerated != 0)
+    })
+}
+
 pub(super) fn heaps(adapter: &wgpu::Adapter) -> Option<Vec<Heap>> {
     query(adapter, |adapter| {
         let instance = adapter.shared_instance().raw_instance();

@@ -7,7 +7,7 @@ mod metal;
 use std::sync::LazyLock;
 
 use keel_shaders::CacheFormat::{F16, F32, Q8};
-use keel_shaders::{Capabilities, SPIN, Specialization, VARIANTS, Variant, decoders, layout};
+use keel_shaders::{Capabilities, PREPARATIONS, SPIN, Specialization, VARIANTS, Variant, decoders, layout};
 use naga::back::hlsl;
 use naga::valid::ModuleInfo;
 use naga::{AddressSpace, Module, TypeInner};
@@ -20,8 +20,14 @@ const STORAGE_BUFFERS: usize = 8;
 fn specializations(variant: &Variant) -> impl Iterator<Item = Specialization> {
     let weights = decoders().map(|decoder| (decoder, false)).chain([("q4_k", true)]);
     let weights = weights.map(|(decoder, routed)| Specialization::Weights { decoder, routed });
-    let heads = [(128, 4, Q8), (20, 1, F32), (512, layout::MAX_HEADS_TOGETHER as u32, F16)]
-        .map(|(size, together, cache)| Specialization::Heads { size, together, cache });
+    let heads = [
+        (128, 4, Q8),
+        (20, 1, F32),
+        (256, 1, F16),
+        (576, 4, F16),
+        (512, layout::MAX_HEADS_TOGETHER as u32, F16),
+    ]
+    .map(|(size, together, cache)| Specialization::Heads { size, together, cache });
     weights
         .chain(heads)
         .chain([Specialization::None])
@@ -31,7 +37,7 @@ fn specializations(variant: &Variant) -> impl Iterator<Item = Specialization> {
 fn modules(offered: Capabilities) -> impl Iterator<Item = &'static (String, Module, ModuleInfo)> {
     type Compiled = (Capabilities, (String, Module, ModuleInfo));
     static ALL: LazyLock<Vec<Compiled>> = LazyLock::new(|| {
-        let each = VARIANTS.iter().chain(SPIN).flat_map(|variant| {
+        let each = VARIANTS.iter().chain(PREPARATIONS).chain(SPIN).flat_map(|variant| {
             specializations(variant).map(|specialization| {
                 let name = format!("{} {specialization:?}", variant.name);
                 let parsed = backends::parse(&variant.wgsl(specialization).unwrap(), variant.needs);

@@ -82,7 +82,7 @@ fn every_variant_that_metal_is_given_fits_its_limits() {
         for (name, module, info) in modules(Capabilities::all() - Capabilities::MATRIX_16) {
             let text = to_msl(module, info, version).unwrap_or_else(|error| panic!("{name}: {error}"));
             assert_eq!(excess(module, &text), None, "{name}");
-            assert_eq!(name.starts_with("matmul_matrix8"), text.contains("simdgroup_half8x8"), "{name}");
+            assert_eq!(name.contains("_matrix8"), text.contains("simdgroup_half8x8"), "{name}");
         }
     }
 }

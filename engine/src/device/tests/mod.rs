@@ -156,11 +156,21 @@ fn a_variant_that_fails_its_probe_is_dropped_and_remembered() {
             (first.name.as_str(), &first.capabilities[..]),
             ("first", &["f16".into(), "subgroups".into()][..])
         );
-        assert!(first.fallbacks[0].starts_with("the kernel matmul_matrix16 F16 was dropped: "), "{first:?}");
+        assert!(first.fallbacks[0].starts_with("the kernel matfew_matrix16 F16 was dropped: "), "{first:?}");
 
         let second = rig.script(|moment| matches!(moment, Moment::Probe(_)).then_some(DRIVER)).load("gpu");
         assert_eq!(second.unwrap().device(), first, "a warm start probed again");
     }
+}
+
+#[test]
+fn a_variant_is_not_compiled_once_a_better_one_of_its_precision_has_passed() {
+    let rig = Rig::new();
+    let outdone = ["matvec_split", "matfew_split", "matmul_f16"];
+    rig.script(move |moment| {
+        matches!(moment, Moment::Probe(variant) if outdone.contains(&variant.name)).then_some(DRIVER)
+    });
+    assert_eq!(rig.load("gpu").unwrap().device().fallbacks, [""; 0]);
 }
 
 #[test]
@@ -170,9 +180,7 @@ fn a_race_settles_a_close_call_for_good_and_one_that_fails_costs_nothing() {
         assert_eq!((status.faults, &status.fallbacks[..]), (0, &[][..]));
         status.kernels.into_iter().find(|kernel| kernel.starts_with("matvec")).unwrap()
     };
-    for (strike, winner) in
-        [(Strike::WrongResult, "matvec_subgroups_tall F16"), (DRIVER, "matvec_subgroups F16")]
-    {
+    for (strike, winner) in [(Strike::WrongResult, "matvec_subgroups F16"), (DRIVER, "matvec_staged F16")] {
         let rig = Rig::new();
         rig.script(move |moment| matches!(moment, Moment::Race(_)).then_some(strike));
         assert_eq!(mat_vec(&rig), winner);

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use half::f16;
 use keel_core::Token;
-use keel_shaders::layout::{PAGE_TOKENS, SPAN_TOKENS};
-use keel_shaders::{CacheFormat, Kernel};
+use keel_shaders::layout::PAGE_TOKENS;
+use keel_shaders::{CacheFormat, Kernel, Rounding};
 
 use super::site::{Check, MAX_WORDS, SUBNORMAL, Site, is_close, peak};
 use crate::cpu::single::{activated, normalised, turned};
@@ -58,14 +58,15 @@ pub(super) fn check(site: &mut Site<'_>) -> Option<Check> {
     if let Some(token) =
         fastrand::choice(tiled.filter(|&token| seen(token).len() <= most).collect::<Vec<_>>())
     {
-        checks.push(whole(site, head(token))?);
+        let flash = site.dispatches.iter().find(|dispatch| dispatch.variant.kernel == Kernel::Flash)?;
+        checks.push(whole(site, head(token), flash.variant.rounding())?);
     }
     // If any token has several spans, one that has is taken, so that the merge is checked too.
     let singles = split.singles.iter().map(|&token| token as usize).enumerate();
-    let (merged, plain): (Vec<_>, Vec<_>) = singles.partition(|&(_, token)| seen(token).len() > SPAN_TOKENS);
+    let (merged, plain): (Vec<_>, Vec<_>) = singles.partition(|&(_, token)| seen(token).len() > split.span);
     match (fastrand::choice(merged), fastrand::choice(plain)) {
         (Some((single, token)), _) => checks.push(in_spans(site, head(token), single)?),
-        (None, Some((_, token))) => checks.push(whole(site, head(token))?),
+        (None, Some((_, token))) => checks.push(whole(site, head(token), Rounding::None)?),
         (None, None) => {}
     }
     Some(Box::new(move |tapped| checks.into_iter().all(|check| check(tapped))))
@@ -99,12 +100,16 @@ fn rope(site: &mut Site<'_>, head: Head) -> Option<Check> {
     }))
 }
 
-fn whole(site: &mut Site<'_>, head: Head) -> Option<Check> {
+fn whole(site: &mut Site<'_>, head: Head, rounding: Rounding) -> Option<Check> {
     let query = head.tap_query(site)?;
     let sheets = head.tap_sheets(site, head.attention.mask.of(head.token(site)))?;
     let outcome = site.outcome(head.token)?;
     Some(Box::new(move |tapped| {
-        let expected = sheets.attend(tapped, &tapped[query], head.attention);
+        let mut query = tapped[query].to_vec();
+        if rounding == Rounding::F16 {
+            query.iter_mut().for_each(|value| *value = f16::from_f32(*value).into());
+        }
+        let expected = sheets.attend(tapped, &query, head.attention);
         let mut places = (head.number * expected.mean.len()..).zip(&expected.mean);
         places.all(|(at, &mean)| outcome.agrees_at(tapped, at, mean, expected.tolerance()))
     }))
@@ -114,11 +119,12 @@ fn whole(site: &mut Site<'_>, head: Head) -> Option<Check> {
 fn in_spans(site: &mut Site<'_>, head: Head, single: usize) -> Option<Check> {
     let heads = head.attention.heads;
     let seen = head.attention.mask.of(head.token(site));
-    let spans = seen.len().div_ceil(SPAN_TOKENS);
+    let span_tokens = site.step.split.span;
+    let spans = seen.len().div_ceil(span_tokens);
     let span = fastrand::usize(..spans);
-    let first = seen.start + span * SPAN_TOKENS;
+    let first = seen.start + span * span_tokens;
     let query = head.tap_query(site)?;
-    let sheets = head.tap_sheets(site, first..seen.end.min(first + SPAN_TOKENS))?;
+    let sheets = head.tap_sheets(site, first..seen.end.min(first + span_tokens))?;
     let buffer = site.binding(Kernel::Attention, 7)?;
     let partials = (0..spans).map(|span| {
         let at = (span * site.step.capacity.outputs + single) * heads.query + head.number;
@@ -190,7 +196,11 @@ impl Sheets {
         let sheet = &tapped[self.pages[page][plane].clone()];
         let mut values = vec![0.0; 8 * octets];
         for (octet, values) in values.as_chunks_mut::<8>().0.iter_mut().enumerate() {
-            let at = if plane == 0 { octet * PAGE_TOKENS + slot } else { slot * octets + octet };
+            let at = if plane == 0 {
+                (octet / 2 * PAGE_TOKENS + slot) * 2 + octet % 2
+            } else {
+                slot * octets + octet
+            };
             *values = match self.format {
                 CacheFormat::F32 => bytemuck::cast_slice::<_, [f32; 8]>(sheet)[at],
                 CacheFormat::F16 => bytemuck::cast_slice::<_, [u16; 8]>(sheet)[at]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keel_shaders::layout::{GROUP, Step, TOKEN_WORDS};
-use keel_shaders::{Capabilities, Kernel};
+use keel_shaders::{Kernel, Rounding};
 
 use super::site::{Check, SUBNORMAL, Site, peak};
 use crate::cpu::single::{activated, normalised};
@@ -81,7 +81,7 @@ impl KeptRows {
         let Op::MatMul { routing, bias, .. } = node.op.clone() else { return None };
         let norm = if let Op::Norm(norm) = &first.op { Some(norm.clone()) } else { None };
         let gate = if let Op::Activate { function, .. } = last.op { Some(function) } else { None };
-        let rounding = Rounding::of(site);
+        let slack = Slack::of(site);
 
         let count = site.count(node.output?);
         let vector = fastrand::usize(..count);
@@ -100,10 +100,10 @@ impl KeptRows {
                 return false;
             };
             samples.iter().all(|Sample { place, row, up }| {
-                let (sum, error) = rounding.product(row, &input);
+                let (sum, error) = slack.product(row, &input);
                 let (expected, tolerance) = match gate.zip(up.as_ref()) {
                     Some((function, up)) => {
-                        let (up, up_error) = rounding.product(up, &input);
+                        let (up, up_error) = slack.product(up, &input);
                         let gate = activated(function, sum);
                         // No activation's slope is beyond 1.2.
                         let gate_error = 1.2 * error + 1e-4 * sum.abs();
@@ -119,30 +119,33 @@ impl KeptRows {
 
 /// How far a group's kernels may be off.
 #[derive(Clone, Copy)]
-struct Rounding {
+struct Slack {
     budget: f32,
-    needs: Capabilities,
+    has_f16: bool,
+    has_int8: bool,
 }
 
-impl Rounding {
+impl Slack {
     fn of(site: &Site<'_>) -> Self {
         let variants = || site.dispatches.iter().map(|dispatch| dispatch.variant);
+        let rounds_to = |rounding| variants().any(|variant| variant.rounding() == rounding);
         Self {
             budget: variants().map(error_budget).fold(0.0, f32::max),
-            needs: variants().map(|variant| variant.needs).collect(),
+            has_f16: rounds_to(Rounding::F16),
+            has_int8: rounds_to(Rounding::Int8),
         }
     }
 
     /// A row's product, and its tolerance. Errors follow the largest weight and input of each group, and mostly cancel.
     fn product(self, row: &Matrix, input: &[f32]) -> (f32, f32) {
-        let floor = if self.needs.contains(Capabilities::F16) { SUBNORMAL / self.budget } else { 0.0 };
+        let floor = if self.has_f16 { SUBNORMAL / self.budget } else { 0.0 };
         let [mut sum, mut squares, mut drift] = [0f64; 3];
         for (weights, input) in row.decoded().chunks(GROUP).zip(input.chunks(GROUP)) {
             let largest = peak(weights) + floor;
             sum += f64::from(weights.iter().zip(input).map(|(weight, value)| weight * value).sum::<f32>());
             squares += GROUP as f64 * f64::from(largest * (peak(input) + floor)).powi(2);
             // Beside an outlier, small inputs of one sign all round to zero in int8, and that does not cancel.
-            if self.needs.contains(Capabilities::DOT) {
+            if self.has_int8 {
                 let unit = (peak(input) / 127.0).max(1e-30);
                 let lost: f32 = input.iter().map(|value| value - (value / unit).round() * unit).sum();
                 drift += f64::from(largest * lost.abs());

@@ -6,8 +6,9 @@ use keel_core::Batch;
 use keel_shaders::Kernel;
 use wgpu::Buffer;
 
-use crate::gpu::dispatch::{AttentionSplit, Dispatch, Tap};
+use crate::gpu::dispatch::{Dispatch, Tap};
 use crate::gpu::sizes::stride;
+use crate::gpu::split::AttentionSplit;
 use crate::graph::{Capacity, Node, Subgraph, Value};
 
 /// The most words of a cache or of a sequence that one check reads.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use keel_core::{Fault, FaultKind};
+use keel_shaders::Variant;
 use wgpu::Buffer;
 
 use super::program::{Growing, Program};
@@ -22,6 +23,8 @@ pub(super) struct Lowering<'a> {
     pub choices: &'a Choices,
     pub passes: &'a Passes,
     pub program: Program,
+    /// Where every product's rounded input goes.
+    pub prepared: Buffer,
     /// The buffers of each of the subgraph's caches.
     pub caches: Vec<Vec<Buffer>>,
     pub uploader: Uploader,
@@ -57,7 +60,7 @@ impl<'a> Lowering<'a> {
         passes: &'a Passes,
     ) -> Result<Self, Fault> {
         let context = &passes.context;
-        if context.is_software && capacity.context > MAX_SOFTWARE_CONTEXT {
+        if context.is_software() && capacity.context > MAX_SOFTWARE_CONTEXT {
             let detail =
                 format!("a software adapter takes a context of at most {MAX_SOFTWARE_CONTEXT} tokens");
             return Err(Fault::new(FaultKind::Permanent, detail));
@@ -79,6 +82,7 @@ impl<'a> Lowering<'a> {
             choices,
             passes,
             program,
+            prepared: context.storage("a product's input", sizes::prepared(graph, capacity))?,
             caches: Vec::new(),
             uploader: Uploader::new(context.clone(), sizes::weights(graph)),
             slabs: Slabs::default(),
@@ -156,9 +160,19 @@ impl<'a> Lowering<'a> {
         operands: &[(Access, &Buffer)],
         extent: Extent,
     ) -> Result<(), Fault> {
+        self.push_variant(requirement, self.choices.variant(requirement)?, parameters, operands, extent)
+    }
+
+    pub(super) fn push_variant(
+        &mut self,
+        requirement: Requirement,
+        variant: &'static Variant,
+        parameters: impl bytemuck::Pod,
+        operands: &[(Access, &Buffer)],
+        extent: Extent,
+    ) -> Result<(), Fault> {
         if *extent.counts.start() <= self.capacity.tokens {
             let bindings = self.passes.bind(Some(&self.uploader.constant(&[parameters])?), operands)?;
-            let variant = self.choices.variant(requirement)?;
             let pipeline = self.passes.context.pipeline(requirement, variant, &bindings)?;
             self.program.dispatches.push(Dispatch {
                 requirement,

@@ -1,11 +1,14 @@
 //! A subgraph's dispatches and buffers on one device.
 
 use keel_core::{Batch, Fault};
+use keel_shaders::{Kernel, Suits};
 use wgpu::Buffer;
 
+use crate::gpu::Class;
 use crate::gpu::context::Context;
-use crate::gpu::dispatch::{AttentionSplit, Dispatch};
+use crate::gpu::dispatch::Dispatch;
 use crate::gpu::passes::Passes;
+use crate::gpu::split::AttentionSplit;
 use crate::graph::Capacity;
 
 pub(in crate::gpu) struct Program {
@@ -28,6 +31,14 @@ fn rebind(dispatches: &mut [Dispatch], context: &Context, old: &Buffer, new: &Bu
 }
 
 impl Program {
+    /// How many spans of attention give a device of this class enough workgroups. No API tells its size.
+    pub(in crate::gpu) fn wanted_spans(&self, class: Class) -> usize {
+        let workgroups: usize = if class == Class::Discrete { 512 } else { 128 };
+        let decodes = self.dispatches.iter().filter(|dispatch| dispatch.variant.kernel == Kernel::Attention);
+        let wide = decodes.filter(|dispatch| dispatch.variant.suits != Suits::Software);
+        wide.map(|dispatch| workgroups.div_ceil(dispatch.extent.items)).max().unwrap_or(1)
+    }
+
     /// Makes room for the marks of a step's largest dispatch.
     pub(in crate::gpu) fn reserve_marks(
         &mut self,

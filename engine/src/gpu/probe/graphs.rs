@@ -60,7 +60,7 @@ impl Recipe {
                 (maker.attention(heads), 2.0 * positions * (heads.query * size) as f64)
             }
             (Kernel::Route | Kernel::Gather | Kernel::Combine, _)
-            | (_, Detail::Weights { routed: true, .. }) => (maker.experts(), values * self.rows as f64),
+            | (_, Detail::Weights { routed: true, .. }) => (maker.experts(), values * (self.rows / 4) as f64),
             (Kernel::MatVec | Kernel::MatFew | Kernel::MatMul, _) => {
                 (maker.products(), values * self.rows as f64)
             }
@@ -224,7 +224,7 @@ impl Maker {
             let added = self.graph.matmul(input, copy.clone());
             sum = self.graph.add(sum, added);
         }
-        if requirement.kernel == Kernel::MatMul || repeats.is_some() {
+        if repeats.is_some() {
             return vec![sum];
         }
         let [first, second] = [(); 2].map(|()| self.norm(columns, false));
@@ -233,6 +233,9 @@ impl Maker {
         let normed = self.graph.norm(input, first);
         let product = self.graph.matmul(normed, copies[0].clone());
         let biased = self.graph.bias(product, bias);
+        if requirement.kernel == Kernel::MatMul {
+            return vec![sum, biased];
+        }
         let normed = self.graph.norm(input, second);
         let gate_and_up = [copies[0].clone(), up].map(|weight| self.graph.matmul(normed, weight));
         vec![sum, biased, self.gated(gate_and_up, GATES[seed as usize % 3])]
@@ -240,19 +243,22 @@ impl Maker {
 
     fn experts(&mut self) -> Vec<Value> {
         let Recipe { rows, columns, seed, repeats, .. } = self.recipe;
-        let routing = Routing { experts: 5, used: 2, normalised: seed.is_multiple_of(2) };
+        // In a timing, an expert gets about as few of a prompt's tokens as in a model.
+        let (experts, rows) = if repeats.is_some() { (16, rows / 8) } else { (5, rows / 2) };
+        let routing = Routing { experts, used: 2, normalised: seed.is_multiple_of(2) };
         let [input, scores] = [columns, routing.experts].map(|width| self.input(width, Scope::Tokens));
         let routes = self.graph.top_k(scores, routing);
-        let [whole, gate, up] = [(); 3].map(|()| self.weight(rows / 2, routing.experts));
+        let matrices = if repeats.is_some() { 1 } else { 3 };
+        let weights: Vec<_> = (0..matrices).map(|_| self.weight(rows, experts)).collect();
         let mut sum = None;
         for form in self.forms(2) {
             let results = if form == 0 {
                 let each =
                     if repeats.is_some() { input } else { self.input(columns, Scope::Routes(routing.used)) };
-                self.graph.expert_matmul(each, routes, whole.clone(), routing)
+                self.graph.expert_matmul(each, routes, weights[0].clone(), routing)
             } else {
-                let both = [&gate, &up]
-                    .map(|weight| self.graph.expert_matmul(input, routes, weight.clone(), routing));
+                let both =
+                    [1, 2].map(|at| self.graph.expert_matmul(input, routes, weights[at].clone(), routing));
                 self.gated(both, Activation::Silu)
             };
             let combined = self.graph.combine(results, routes, routing);

@@ -58,11 +58,11 @@ impl Problem {
             if let Detail::Weights { format, .. } = requirement.detail { format } else { Format::F32 };
         // Decode finds no weights in a cache, so its kernel goes through more than most caches hold. A
         // software adapter's variants differ most on short rows, which its CPU does not fetch ahead.
-        let (mut rows, columns, streamed) = match requirement == Requirement::weights(Kernel::MatVec, format)
-        {
-            true if is_software => (4096, 768, 48 << 20),
-            true => (side, side, 128 << 20),
-            false => (side, side, 0),
+        let is_dense = |kernel| requirement == Requirement::weights(kernel, format);
+        let (mut rows, columns, streamed) = match is_software {
+            true if is_dense(Kernel::MatVec) => (4096, 768, 48 << 20),
+            false if is_dense(Kernel::MatVec) || is_dense(Kernel::MatFew) => (side, side, 128 << 20),
+            _ => (side, side, 0),
         };
         let max_bytes = usize::try_from(room / 4).unwrap_or(usize::MAX);
         // Besides its copies, a product has one matrix in two parts.
@@ -72,7 +72,9 @@ impl Problem {
         let matrices = (max_bytes.min(streamed) / format.bytes_for(rows * columns)).max(2);
         let (steps, repeats) = match requirement.kernel {
             Kernel::MatVec => (vec![vec![1]], matrices.max(8) * repeats),
-            Kernel::MatFew => (vec![vec![4]], 4 * repeats),
+            Kernel::MatFew if is_software => (vec![vec![4]], 4),
+            Kernel::MatFew => (vec![vec![6]], matrices.max(16)),
+            Kernel::Flash if !is_software => (vec![vec![prompt]; 4], repeats),
             Kernel::Attention => (vec![vec![2 * prompt], vec![1]], 4 * repeats),
             _ => (vec![vec![prompt]], repeats),
         };

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use keel_core::{Batch, FaultKind, Readback};
+use keel_core::{Batch, FaultKind, PerGroup, Readback};
 use keel_shaders::CacheFormat::{F16, F32};
+use keel_shaders::layout::PAGE_TOKENS;
 use keel_shaders::{Capabilities, Variant};
 
 use super::{ONE_TOKEN, contexts};
@@ -36,8 +37,10 @@ fn on_every_path(
     let output = operation(&mut builder, input);
     let (graph, weights) = builder.finish(&[output]);
     let graph = Arc::new(graph.whole(Fusion::On));
-    let capacity = Capacity { tokens, outputs: tokens, context: tokens, ..ONE_TOKEN };
-    batch.push_run(&vec![0; tokens], 0, &[Default::default()]);
+    let pages: Vec<_> = (0..tokens.div_ceil(PAGE_TOKENS) as u32).map(|page| PerGroup([page; 3])).collect();
+    let capacity =
+        Capacity { tokens, outputs: tokens, context: tokens, pages: PerGroup([pages.len(); 3]), cache: F16 };
+    batch.push_run(&vec![0; tokens], 0, &pages);
     let inputs = inputs.concat();
     let mut cpu = Cpu::new(Arc::clone(&graph), &weights, capacity, Default::default()).unwrap();
     let mut outcomes = vec![(None, pollster::block_on(run(&mut cpu, &batch, (input, &inputs), output)))];
@@ -107,10 +110,27 @@ fn a_product_of_an_activation_beyond_f16_is_right_or_overflows_in_the_open() {
 }
 
 #[test]
+fn a_product_of_a_weight_beyond_f16_is_right_or_overflows_in_the_open() {
+    // Q8_0 with a scale of 1,024, and every quant 100.
+    let block = [&[0x00, 0x64][..], &[100; 32]].concat();
+    let matrix = Matrix { format: Format::Q8_0, rows: 8, columns: 32, data: block.repeat(8).into() };
+    for (path, found) in on_every_path(&[vec![0.5; 32]], |graph, input| {
+        let weight = graph.weight("any", vec![matrix.clone()]);
+        graph.matmul(input, weight)
+    }) {
+        if path.is_some_and(|variant| variant.needs.contains(Capabilities::F16)) {
+            assert_eq!(found, Err(FaultKind::Overflow), "{path:?}");
+        } else {
+            assert!(is_near(&found, &[1_638_400.0; 8], 10.0), "{path:?}: {found:?}");
+        }
+    }
+}
+
+#[test]
 fn attention_scores_beyond_f16_pick_the_right_value() {
-    // Every score is over 320,000, and each token's own key beats the earlier ones by far.
+    // Every score is over 320,000, and each token's own key beats the earlier ones by far, on its page and before.
     let inputs: Vec<_> =
-        (0..20u8).map(f32::from).map(|at| [[200.0; 8], [200.0 + at; 8], [at; 8]].concat()).collect();
+        (0..150u8).map(f32::from).map(|at| [[200.0; 8], [200.0 + at; 8], [at; 8]].concat()).collect();
     let expected: Vec<f32> = inputs.iter().flat_map(|qkv| &qkv[16..]).copied().collect();
     for (path, found) in on_every_path(&inputs, attend) {
         assert!(is_near(&found, &expected, 1e-3), "{path:?}: {found:?}");

@@ -13,9 +13,10 @@ use keel_shaders::CacheFormat::{F16, F32, Q8};
 use keel_shaders::{Capabilities, Kernel, Suits, VARIANTS, Variant};
 
 use super::context::Access;
-use super::dispatch::{AttentionSplit, Launch};
+use super::dispatch::Launch;
 use super::passes::Passes;
 use super::requirements::Detail;
+use super::split::AttentionSplit;
 use super::upload::Uploader;
 use super::{AdapterInfo, Api, Choices, Context, Requirement, adapters, probe};
 use crate::format::Format;
@@ -114,7 +115,8 @@ fn products_of_experts_match_the_cpu() {
 
 #[test]
 fn attention_matches_the_cpu() {
-    let shapes = [(2, 1, F16), (20, 3, Q8), (64, 8, F32), (96, 1, Q8), (136, 2, F16)];
+    let shapes =
+        [(2, 1, F16), (20, 3, Q8), (64, 8, F32), (96, 1, Q8), (136, 2, F16), (256, 4, F16), (512, 8, F16)];
     let needs = shapes.into_iter().flat_map(|(size, together, cache)| {
         [Kernel::Attention, Kernel::Flash]
             .map(|kernel| Requirement { kernel, detail: Detail::Heads { size, together, cache } })

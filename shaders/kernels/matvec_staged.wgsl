@@ -1,0 +1,209 @@
+// One token or a few times a matrix. The input goes through workgroup memory a CHUNK of groups at a time, each lane
+// staging sixteen values, so it is read and normed once for all the rows. A lane sums ROWS rows, and asks for all
+// its weights of a chunk before it waits for any.
+//
+// With DOT, the input is rounded to 16 bits, which int8 dot products take as two digits.
+#import subgroup_main
+#import fused
+
+const ROW_LANES = TILE_WIDTH / ROWS;
+const K_LANES = LANES / ROW_LANES;
+// The lanes that stage one token, and the groups that are staged of them all.
+const STAGERS = LANES / TILE_TOKENS;
+const PLACES = LANES / 2u;
+const CHUNK = STAGERS / 2u;
+const TURNS = CHUNK / K_LANES;
+
+#if DOT
+// For each half of a group: its high digits, and its low ones.
+var<workgroup> digits: array<vec4<u32>, 4u * PLACES>; // [half][digit][place]
+// Each half's scale, and the sum of its values.
+var<workgroup> staged_factors: array<vec2<f32>, LANES>; // [place][half]
+
+struct Staged {
+    digits: array<vec4<u32>, 4>,
+    scales: vec2<f32>,
+    totals: vec2<f32>,
+}
+
+fn stage(lane: u32, x: array<vec4<f32>, 4>) {
+    const LARGEST = 127.0 * 256.0;
+    // Added to this, a value is rounded into the float's low bits. The 128 lets the low digit be signed.
+    const ROUNDER = 12582912.0 + 128.0;
+    let scale = bitcast<f32>(peak_bits(x)) / LARGEST;
+    let inverse = 1.0 / max(scale, 1e-35);
+    var high: vec4<u32>;
+    var low: vec4<u32>;
+    #unroll i 4
+    let bits = bitcast<vec4<u32>>(fma(x[i], vec4(inverse), vec4(ROUNDER)));
+    let pairs = (bits.xy & vec2(0xffffu)) | (bits.zw << vec2(16u));
+    high[i] = ((pairs.x >> 8u) & 0x00ff00ffu) | (pairs.y & 0xff00ff00u);
+    low[i] = ((pairs.x & 0x00ff00ffu) | ((pairs.y << 8u) & 0xff00ff00u)) ^ 0x80808080u;
+    #end
+    digits[lane % 2u * 2u * PLACES + lane / 2u] = high;
+    digits[(lane % 2u * 2u + 1u) * PLACES + lane / 2u] = low;
+    staged_factors[lane] = vec2(scale, dot(x[0] + x[1] + x[2] + x[3], vec4(1.0)));
+}
+
+fn staged(place: u32) -> Staged {
+    let both = vec4(staged_factors[2u * place], staged_factors[2u * place + 1u]);
+    let all = array(digits[place], digits[PLACES + place], digits[2u * PLACES + place], digits[3u * PLACES + place]);
+    return Staged(all, both.xz, both.yw);
+}
+
+fn dots(weights: Group, x: Staged) -> vec2<f32> {
+    var sums: vec2<i32>;
+    #unroll side 2
+    let high = dot16(weights.quants[side], x.digits[2u * side], 0);
+    sums[side] = dot16(weights.quants[side], x.digits[2u * side + 1u], high << 8u);
+    #end
+    return vec2<f32>(sums) * x.scales;
+}
+#else
+var<workgroup> quads: array<vec4<f32>, 8u * PLACES>; // [quad][place]
+var<workgroup> totals: array<f32, LANES>; // [place][half]
+
+struct Staged {
+    quads: array<vec4<f32>, 8>,
+    totals: vec2<f32>,
+}
+
+fn stage(lane: u32, x: array<vec4<f32>, 4>) {
+    #unroll i 4
+    quads[(lane % 2u * 4u + i) * PLACES + lane / 2u] = x[i];
+    #end
+    totals[lane] = dot(x[0] + x[1] + x[2] + x[3], vec4(1.0));
+}
+
+fn staged(place: u32) -> Staged {
+    var x: Staged;
+    #unroll i 8
+    x.quads[i] = quads[i * PLACES + place];
+    #end
+    x.totals = vec2(totals[2u * place], totals[2u * place + 1u]);
+    return x;
+}
+
+fn dots(weights: Group, x: Staged) -> vec2<f32> {
+    var sums = vec2(0.0);
+    #unroll i 8
+    sums[i / 4u] = multiply_add(quad(weights, i), x.quads[i], sums[i / 4u]);
+    #end
+    return sums;
+}
+#end
+
+// One token's sums of the rows, for each run of lanes that spans the row lanes and fills a subgroup.
+var<workgroup> partials: array<f32, K_LANES * TILE_WIDTH>;
+// For each subgroup, which holds at least four lanes, or for each token in it.
+var<workgroup> partial_squares: array<f32, LANES / 4u>;
+
+alias Sums = array<array<f32, ROWS>, TILE_TOKENS>;
+
+fn finish_all(work: Work, group: vec3<u32>, member: Member, own_sums: Sums, own_squares: f32) {
+    let lane = member.lane;
+    let together = min(member.size, STAGERS);
+    var squares = own_squares;
+    for (var mask = 1u; mask < together; mask *= 2u) {
+        squares += subgroupShuffleXor(squares, mask);
+    }
+    if lane % together == 0u {
+        partial_squares[lane / together] = squares;
+    }
+
+    let span = max(member.size, ROW_LANES);
+    var both = vec2(0.0);
+    #unroll t TILE_TOKENS
+    var sums = own_sums[t];
+    for (var mask = ROW_LANES; mask < member.size; mask *= 2u) {
+        #unroll r ROWS
+        sums[r] += subgroupShuffleXor(sums[r], mask);
+        #end
+    }
+    if t > 0u {
+        workgroupBarrier();
+    }
+    if lane % span < ROW_LANES {
+        #unroll r ROWS
+        partials[lane / span * TILE_WIDTH + r * ROW_LANES + lane % ROW_LANES] = sums[r];
+        #end
+    }
+    workgroupBarrier();
+    if lane / HALF == t {
+        for (var at = lane % HALF; at < LANES / span * TILE_WIDTH; at += TILE_WIDTH) {
+            both += vec2(partials[at], partials[at + HALF]);
+        }
+    }
+    #end
+
+    if lane < TILE_TOKENS * HALF {
+        var total = 0.0;
+        for (var part = 0u; part < STAGERS / together; part++) {
+            total += partial_squares[lane / HALF * (STAGERS / together) + part];
+        }
+        finish(work, group, lane / HALF, lane % HALF, both, total);
+    }
+}
+
+fn run(group: vec3<u32>, member: Member) {
+    let work = work_of(group);
+    if group.y * TILE_TOKENS >= work.tokens {
+        return;
+    }
+    let lane = member.lane;
+    let start = input_start(work, group.y * TILE_TOKENS + select(lane / STAGERS, 0u, ONE_TOKEN != 0u));
+    var rows: array<u32, ROWS>;
+    #unroll r ROWS
+    rows[r] = clamped_row(work, row_of(group.x, r * ROW_LANES + lane % ROW_LANES));
+    #end
+
+    var sums: Sums;
+    var squares = 0.0;
+    for (var first = 0u; first < slab.groups; first += CHUNK) {
+        // Past the end, a lane takes the last group again, and its sum is left out.
+        let wanted = 2u * first + lane % STAGERS;
+        let sixteen = min(wanted, 2u * slab.groups - 1u);
+        var x: array<vec4<f32>, 4>;
+        #unroll i 4
+        x[i] = input[start + 4u * sixteen + i];
+        #end
+        var packed: array<array<Packed, ROWS>, TURNS>;
+        #unroll turn TILE_WIDTH / ROWS / 2 / TILE_TOKENS
+        #unroll r ROWS
+        packed[turn][r] = fetch(rows[r], min(first + turn * K_LANES + lane / ROW_LANES, slab.groups - 1u));
+        #end
+        #end
+        if is_normed() {
+            var own = vec4(0.0);
+            #unroll i 4
+            own = fma(x[i], x[i], own);
+            x[i] *= factors[4u * sixteen + i];
+            #end
+            squares += select(0.0, dot(own, vec4(1.0)), sixteen == wanted);
+        }
+        workgroupBarrier();
+        stage(lane, x);
+        workgroupBarrier();
+
+        #unroll turn TILE_WIDTH / ROWS / 2 / TILE_TOKENS
+        let place = turn * K_LANES + lane / ROW_LANES;
+        var weights: array<Group, ROWS>;
+        #unroll r ROWS
+        weights[r] = unpack(packed[turn][r], first + place);
+        #end
+        #unroll t TILE_TOKENS
+        if t == 0u || group.y * TILE_TOKENS + t < work.tokens {
+            let values = staged(t * CHUNK + place);
+            #unroll r ROWS
+            var sum = dot(dots(weights[r], values), weights[r].scales);
+            if HAS_OFFSET {
+                sum -= dot(values.totals, weights[r].offsets);
+            }
+            sums[t][r] += select(0.0, sum, first + place < slab.groups);
+            #end
+        }
+        #end
+        #end
+    }
+    finish_all(work, group, member, sums, squares);
+}
