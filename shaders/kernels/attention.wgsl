@@ -107,7 +107,7 @@ fn weigh(token: u32, first_head: u32, first: u32, count: u32, lane: u32) {
 fn finish_quads(group: vec3<u32>, token: u32, h: u32, first_octet: u32, side: u32, lane: u32) {
     let head = group.x * HEADS + h;
     let partial = partial_at(group.y, head, group.z);
-    let is_whole = span_count(visible_range(token)) == 1u;
+    let is_only_span = span_count(visible_range(token)) == 1u;
     if lane < COLUMNS {
         var sum = vec4(0.0);
         var total = 0.0;
@@ -118,14 +118,14 @@ fn finish_quads(group: vec3<u32>, token: u32, h: u32, first_octet: u32, side: u3
         let first = 8u * (first_octet + lane) + 4u * side;
         #unroll i 4
         if first + i < HEAD_SIZE {
-            if is_whole {
+            if is_only_span {
                 output[token * heads.stride + head * HEAD_SIZE + first + i] = sum[i] / total;
             } else {
                 partials[partial + first + i] = sum[i];
             }
         }
         #end
-        if first == 0u && !is_whole {
+        if first == 0u && !is_only_span {
             partials[partial + HEAD_SIZE] = from_order(atomicLoad(&peaks[h]));
             partials[partial + HEAD_SIZE + 1u] = total;
         }

@@ -50,14 +50,14 @@ fn stage_queries(token: u32, head: u32, line: u32, sharer: u32) {
 fn score_page(cells: u32, member: Member) {
     for (var slot = member.subgroup * SIZE; slot < PAGE_TOKENS; slot += member.subgroups * SIZE) {
         var products = array<Sums, DOWN>();
-        for (var k = 0u; k < 8u * OCTETS / SIZE; k++) {
+        for (var k = 0u; k < HEAD_MATRICES; k++) {
             let key = coopLoad<Right>(&keys[8u * key_at(cells + slot, k * SIZE / 8u)], 16u);
-            #unroll t FLASH_TOKENS / SIZE
+            #unroll t DOWN
             let query = coopLoadT<Left>(&query_tile[t * SIZE * QUERY_STRIDE + k * SIZE], QUERY_STRIDE);
             products[t] = coopMultiplyAdd(query, key, products[t]);
             #end
         }
-        #unroll t FLASH_TOKENS / SIZE
+        #unroll t DOWN
         coopStoreT(products[t], &scores[t * SIZE * SCORE_STRIDE + slot], SCORE_STRIDE);
         #end
     }
@@ -73,16 +73,16 @@ struct Softmax {
 
 fn weigh_page(earlier: Softmax, first: u32, seen: vec2<u32>, line: u32, sharer: u32) -> Softmax {
     var own: array<f32, PAGE_TOKENS / SHARERS>;
-    #unroll j PAGE_TOKENS * FLASH_TOKENS / LANES
+    #unroll j PAGE_TOKENS / SHARERS
     own[j] = scores[line * SCORE_STRIDE + j * SHARERS + sharer] * heads.score_scale;
     #end
     if heads.soft_cap > 0.0 {
-        #unroll j PAGE_TOKENS * FLASH_TOKENS / LANES
+        #unroll j PAGE_TOKENS / SHARERS
         own[j] = soft_cap(own[j], heads.soft_cap);
         #end
     }
     var highest = MASKED;
-    #unroll j PAGE_TOKENS * FLASH_TOKENS / LANES
+    #unroll j PAGE_TOKENS / SHARERS
     own[j] = select(MASKED, own[j], first + j * SHARERS + sharer - seen.x < seen.y - seen.x);
     highest = max(highest, own[j]);
     #end
@@ -97,7 +97,7 @@ fn weigh_page(earlier: Softmax, first: u32, seen: vec2<u32>, line: u32, sharer: 
     let peak = select(earlier.peak, highest, rises);
     let fade = exp(earlier.peak - peak);
     var total = earlier.total * fade;
-    #unroll j PAGE_TOKENS * FLASH_TOKENS / LANES
+    #unroll j PAGE_TOKENS / SHARERS
     let weight = f16(select(exp(own[j] - peak + LIFT), 0.0, own[j] == MASKED));
     weights[line * WEIGHT_STRIDE + j * SHARERS + sharer] = weight;
     total += f32(weight);
@@ -130,8 +130,8 @@ fn run(group: vec3<u32>, member: Member) {
             workgroupBarrier();
 
             if faded_at == first + PAGE_TOKENS - 1u {
-                #unroll c 8 * OCTETS / SIZE + 3 / 4
-                #unroll t FLASH_TOKENS / SIZE
+                #unroll c ACROSS
+                #unroll t DOWN
                 if part < PARTS {
                     coopStoreT(sums[t * ACROSS + c], &scores[(t * SCORE_STRIDE + part) * SIZE], SCORE_STRIDE);
                 }
@@ -141,7 +141,7 @@ fn run(group: vec3<u32>, member: Member) {
                     scores[line * SCORE_STRIDE + column] *= softmax.fade;
                 }
                 workgroupBarrier();
-                #unroll t FLASH_TOKENS / SIZE
+                #unroll t DOWN
                 if part < PARTS {
                     sums[t * ACROSS + c] = coopLoadT<Sums>(&scores[(t * SCORE_STRIDE + part) * SIZE], SCORE_STRIDE);
                 }
@@ -154,13 +154,13 @@ fn run(group: vec3<u32>, member: Member) {
             if part < PARTS {
                 for (var k = 0u; k < PAGE_TOKENS / SIZE; k++) {
                     var weight: array<Left, DOWN>;
-                    #unroll t FLASH_TOKENS / SIZE
+                    #unroll t DOWN
                     weight[t] = coopLoadT<Left>(&weights[(t * WEIGHT_STRIDE + k) * SIZE], WEIGHT_STRIDE);
                     #end
-                    #unroll c 8 * OCTETS / SIZE + 3 / 4
+                    #unroll c ACROSS
                     let octet = min(c * PARTS + part, HEAD_MATRICES - 1u) * SIZE / 8u;
                     let value = coopLoadT<Right>(&values[8u * value_at(cells + k * SIZE, octet)], 8u * OCTETS);
-                    #unroll t FLASH_TOKENS / SIZE
+                    #unroll t DOWN
                     sums[t * ACROSS + c] = coopMultiplyAdd(weight[t], value, sums[t * ACROSS + c]);
                     #end
                     #end
@@ -173,8 +173,8 @@ fn run(group: vec3<u32>, member: Member) {
             total += subgroupShuffleXor(total, mask);
         }
         let columns = SIZE * vec2(first_part, min(first_part + member.subgroups, PARTS));
-        #unroll c 8 * OCTETS / SIZE + 3 / 4
-        #unroll t FLASH_TOKENS / SIZE
+        #unroll c ACROSS
+        #unroll t DOWN
         if part < PARTS {
             coopStoreT(sums[t * ACROSS + c], &scores[(t * SCORE_STRIDE + part) * SIZE], SCORE_STRIDE);
         }

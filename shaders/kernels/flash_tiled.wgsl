@@ -8,11 +8,14 @@
 #import cached
 
 // A larger head has more lanes, since its sums would not fit their registers.
-const COLUMNS = select(16u, 32u, OCTETS > 16u);
+#if (OCTETS - 1) / 16
+const COLUMNS = 32u;
+#else
+const COLUMNS = 16u;
+#end
 const KEYS = PAGE_TOKENS / COLUMNS;
 const OCTETS_EACH = (OCTETS + COLUMNS - 1u) / COLUMNS;
 const BANDS = FLASH_TOKENS / 4u;
-const_assert KEYS <= 4u;
 
 var<workgroup> peaks: array<atomic<u32>, FLASH_TOKENS>;
 // What each token sees. It is read for every page, to spare the registers.
@@ -41,17 +44,15 @@ fn run(group: vec3<u32>, lane: u32) {
         let cells = cell_of(token_page(tile.x, first), kv_head, 0u);
         let count = min(PAGE_TOKENS, end - first);
 
-        var scores = array<vec4<f32>, 4>(); // [keys][tokens]
+        var scores = array<vec4<f32>, KEYS>(); // [keys][tokens]
         for (var octet = 0u; octet < OCTETS; octet++) {
-            var loaded: array<Octet, 4>;
-            #unroll k 4
-            if k < KEYS {
-                loaded[k] = widened(fetch_key(cells + min(k * COLUMNS + column, count - 1u), octet));
-            }
+            var loaded: array<Octet, KEYS>;
+            #unroll k KEYS
+            loaded[k] = widened(fetch_key(cells + min(k * COLUMNS + column, count - 1u), octet));
             #end
             #unroll t 4
             let query = load_query(tokens[t], group.x, octet);
-            #unroll k 4
+            #unroll k KEYS
             scores[k][t] = plus_dot(scores[k][t], query, loaded[k]);
             #end
             #end
@@ -63,13 +64,11 @@ fn run(group: vec3<u32>, lane: u32) {
         ends[t] = ranges[4u * band + t].y;
         #end
         var own_peak = peak;
-        #unroll k 4
-        if k < KEYS {
-            let position = vec4(first + k * COLUMNS + column);
-            let capped = vec4(score_of(scores[k].x), score_of(scores[k].y), score_of(scores[k].z), score_of(scores[k].w));
-            scores[k] = select(vec4(MASKED), capped, (position >= firsts) & (position < ends));
-            own_peak = max(own_peak, scores[k]);
-        }
+        #unroll k KEYS
+        let position = vec4(first + k * COLUMNS + column);
+        let capped = vec4(score_of(scores[k].x), score_of(scores[k].y), score_of(scores[k].z), score_of(scores[k].w));
+        scores[k] = select(vec4(MASKED), capped, (position >= firsts) & (position < ends));
+        own_peak = max(own_peak, scores[k]);
         #end
         #unroll t 4
         atomicMax(&peaks[4u * band + t], order_of(bitcast<u32>(own_peak[t])));
@@ -80,16 +79,14 @@ fn run(group: vec3<u32>, lane: u32) {
         #unroll t 4
         peak[t] = from_order(atomicLoad(&peaks[4u * band + t]));
         #end
-        #unroll k 4
-        if k < KEYS {
-            weights[(k * COLUMNS + column) * BANDS + band] = select(exp(scores[k] - peak), vec4(0.0), scores[k] == vec4(MASKED));
-        }
+        #unroll k KEYS
+        weights[(k * COLUMNS + column) * BANDS + band] = select(exp(scores[k] - peak), vec4(0.0), scores[k] == vec4(MASKED));
         #end
         workgroupBarrier();
 
         let fade = exp(earlier - peak);
         total *= fade;
-        #unroll o OCTETS + 31 / 32
+        #unroll o OCTETS_EACH
         #unroll t 4
         sums[o][t] = times(sums[o][t], fade[t]);
         #end
@@ -97,7 +94,7 @@ fn run(group: vec3<u32>, lane: u32) {
         for (var slot = 0u; slot < count; slot++) {
             let weight = weights[slot * BANDS + band];
             total += weight;
-            #unroll o OCTETS + 31 / 32
+            #unroll o OCTETS_EACH
             let value = widened(fetch_value(cells + slot, min(o * COLUMNS + column, OCTETS - 1u)));
             #unroll t 4
             sums[o][t] = plus_scaled(sums[o][t], weight[t], value);
@@ -106,7 +103,7 @@ fn run(group: vec3<u32>, lane: u32) {
         }
     }
 
-    #unroll o OCTETS + 31 / 32
+    #unroll o OCTETS_EACH
     #unroll t 4
     if o * COLUMNS + column < OCTETS && 4u * band + t < tile.y {
         store_octet(tokens[t], group.x, o * COLUMNS + column, times(sums[o][t], 1.0 / total[t]));

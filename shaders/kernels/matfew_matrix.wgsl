@@ -44,7 +44,7 @@ fn run(group: vec3<u32>, member: Member) {
             for (var own = member.subgroup; own < min(DEPTH, slab.groups - first); own += member.subgroups) {
                 for (var column = 0u; column < 32u; column += SIZE) {
                     let x = inputs_at(group.y * TILE_TOKENS, first + own, column);
-                    #unroll r TILE_WIDTH / SIZE
+                    #unroll r ACROSS
                     sums[r] = coopMultiplyAdd(x, right_from(r * SIZE, 32u * own + column), sums[r]);
                     #end
                 }
@@ -60,7 +60,7 @@ fn run(group: vec3<u32>, member: Member) {
     var totals = vec2(0.0);
     #unroll side 2
     if member.subgroup < DEPTH {
-        #unroll r TILE_WIDTH / SIZE / 2
+        #unroll r ACROSS / 2
         coopStoreT(sums[side * ACROSS / 2u + r], &finished[member.subgroup * RESULTS + r * SIZE], HALF);
         #end
     }

@@ -168,7 +168,7 @@ fn run(group: vec3<u32>, member: Member) {
         x[i] = input[start + 4u * sixteen + i];
         #end
         var packed: array<array<Packed, ROWS>, TURNS>;
-        #unroll turn TILE_WIDTH / ROWS / 2 / TILE_TOKENS
+        #unroll turn TURNS
         #unroll r ROWS
         packed[turn][r] = fetch(rows[r], min(first + turn * K_LANES + lane / ROW_LANES, slab.groups - 1u));
         #end
@@ -185,7 +185,8 @@ fn run(group: vec3<u32>, member: Member) {
         stage(lane, x);
         workgroupBarrier();
 
-        #unroll turn TILE_WIDTH / ROWS / 2 / TILE_TOKENS
+        // A turn past the end is not skipped, since compilers would move its loads into the branch.
+        #unroll turn TURNS
         let place = turn * K_LANES + lane / ROW_LANES;
         var weights: array<Group, ROWS>;
         #unroll r ROWS

@@ -33,14 +33,14 @@ fn factor_of(vector: u32, lane: u32) -> f32 {
     workgroupBarrier();
     if lane < LANES / RUN {
         var sum = 0.0;
-        #unroll i 16
+        #unroll i RUN
         sum += squares[i * (LANES / RUN) + lane];
         #end
         runs[lane] = sum;
     }
     workgroupBarrier();
     var total = 0.0;
-    #unroll i LANES / 16
+    #unroll i LANES / RUN
     total += runs[i];
     #end
     return norm_factor(total / f32(prepare.width), prepare.epsilon);

@@ -31,7 +31,7 @@ struct Slab {
     // A product leaves `lookup` zero, which `matvec.wgsl` relies on.
     lookup: u32,
     scale: f32,
-    // For a product; see `linear.wgsl` and `matvec.wgsl`. Zero turns a norm or an activation off.
+    // For a product; see `linear.wgsl` and `fused.wgsl`. Zero turns a norm or an activation off.
     has_bias: u32,
     bias_at: u32,
     epsilon: f32,

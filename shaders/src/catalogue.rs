@@ -37,12 +37,12 @@ pub const VARIANTS: &[Variant] = variants! {
     "matfew_subgroups": MatFew in "matvec", Hardware, needs [SUBGROUPS], tile 16 x 4, ROWS = 4, K_LANES = 32;
     "matfew_split": MatFew in "matvec", Hardware, needs [], tile 8 x 4, ROWS = 2, K_LANES = 32;
     "matfew_rows": MatFew in "matvec", Software, needs [], tile 16 x 4, ROWS = 2, K_LANES = 1;
-    "matmul_matrix16": MatMul in "matmul_matrix", Hardware, needs [MATRIX_16, F16, SUBGROUPS], tile 128 x 128, ACROSS = 2, DOWN = 4, LANES = 256, DEPTH = 1, BUFFERS = 1;
-    "matmul_matrix16_double": MatMul in "matmul_matrix", Hardware, needs [MATRIX_16, F16, SUBGROUPS], tile 64 x 64, ACROSS = 2, DOWN = 2, LANES = 128, DEPTH = 1, BUFFERS = 2;
-    "matmul_matrix16_wide": MatMul in "matmul_matrix", Hardware, needs [MATRIX_16, F16, SUBGROUPS], tile 128 x 128, ACROSS = 4, DOWN = 4, LANES = 256, DEPTH = 1, BUFFERS = 1;
-    "matmul_matrix8": MatMul in "matmul_matrix", Hardware, needs [MATRIX_8, F16, SUBGROUPS], tile 64 x 64, ACROSS = 4, DOWN = 4, LANES = 128, DEPTH = 1, BUFFERS = 1;
-    "matmul_matrix8_double": MatMul in "matmul_matrix", Hardware, needs [MATRIX_8, F16, SUBGROUPS], tile 64 x 64, ACROSS = 4, DOWN = 4, LANES = 128, DEPTH = 1, BUFFERS = 2;
-    "matmul_matrix8_narrow": MatMul in "matmul_matrix", Software, needs [MATRIX_8, F16, SUBGROUPS], tile 32 x 32, ACROSS = 2, DOWN = 2, LANES = 32, DEPTH = 1, BUFFERS = 1;
+    "matmul_matrix16": MatMul in "matmul_matrix", Hardware, needs [MATRIX_16, F16, SUBGROUPS], tile 128 x 128, ACROSS = 2, DOWN = 4, LANES = 256, BUFFERS = 1;
+    "matmul_matrix16_double": MatMul in "matmul_matrix", Hardware, needs [MATRIX_16, F16, SUBGROUPS], tile 64 x 64, ACROSS = 2, DOWN = 2, LANES = 128, BUFFERS = 2;
+    "matmul_matrix16_wide": MatMul in "matmul_matrix", Hardware, needs [MATRIX_16, F16, SUBGROUPS], tile 128 x 128, ACROSS = 4, DOWN = 4, LANES = 256, BUFFERS = 1;
+    "matmul_matrix8": MatMul in "matmul_matrix", Hardware, needs [MATRIX_8, F16, SUBGROUPS], tile 64 x 64, ACROSS = 4, DOWN = 4, LANES = 128, BUFFERS = 1;
+    "matmul_matrix8_double": MatMul in "matmul_matrix", Hardware, needs [MATRIX_8, F16, SUBGROUPS], tile 64 x 64, ACROSS = 4, DOWN = 4, LANES = 128, BUFFERS = 2;
+    "matmul_matrix8_narrow": MatMul in "matmul_matrix", Software, needs [MATRIX_8, F16, SUBGROUPS], tile 32 x 32, ACROSS = 2, DOWN = 2, LANES = 32, BUFFERS = 1;
     "matmul_dot": MatMul in "matmul_dot", Hardware, needs [DOT], tile 64 x 64, ROWS = 2, TOKENS = 16;
     "matmul_f16": MatMul in "matmul_tiled", Hardware, needs [F16], tile 64 x 64, ROWS = 4, TOKENS = 8;
     "matmul_tiled": MatMul in "matmul_tiled", Hardware, needs [], tile 64 x 64, ROWS = 4, TOKENS = 8;

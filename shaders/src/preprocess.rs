@@ -6,7 +6,7 @@
 //! | `#if VALUE` … `#else` … `#end` | The first part if the value is not zero, else the second. |
 //! | `#unroll i COUNT` … `#end` | The body COUNT times, each in a block where `i` is a constant. |
 //!
-//! A value is constants and numbers, joined by `+`, `-`, `*` and `/`, which apply from left to right.
+//! A value is made of numbers, the variant's constants and earlier `const`s, with `+`, `-`, `*`, `/` and parentheses.
 //!
 //! Unrolling is done here because naga passes no hint for it to drivers, and an array that a loop
 //! indexes is kept in memory instead of registers.
@@ -22,6 +22,8 @@ pub struct ShaderError {
 pub(crate) struct Preprocessor<'a> {
     find: &'a dyn Fn(&str) -> Option<&'static str>,
     constants: &'a [(&'a str, u32)],
+    /// Each `const` so far, with its expression.
+    declared: Vec<(&'a str, &'a str)>,
     imported: Vec<&'a str>,
     output: String,
 }
@@ -33,7 +35,7 @@ impl<'a> Preprocessor<'a> {
         find: &'a dyn Fn(&str) -> Option<&'static str>,
     ) -> Result<String, ShaderError> {
         let output = constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")).collect();
-        let mut preprocessor = Self { find, constants, imported: Vec::new(), output };
+        let mut preprocessor = Self { find, constants, declared: Vec::new(), imported: Vec::new(), output };
         preprocessor.import(file)?;
         Ok(preprocessor.output)
     }
@@ -51,6 +53,8 @@ impl<'a> Preprocessor<'a> {
         while let Some((line, rest)) = lines.split_first() {
             lines = rest;
             if !line.trim_start().starts_with('#') {
+                let declaration = line.strip_prefix("const ").and_then(|rest| rest.strip_suffix(';'));
+                self.declared.extend(declaration.and_then(|declaration| declaration.split_once(" = ")));
                 self.output.extend([line, "\n"]);
                 continue;
             }
@@ -58,13 +62,13 @@ impl<'a> Preprocessor<'a> {
                 ["#import", name] => self.import(name)?,
                 ["#if", ref terms @ ..] => {
                     let [then, otherwise] = take_block(file, &mut lines)?;
-                    self.emit(file, if self.value(file, terms)? != 0 { then } else { otherwise })?;
+                    self.emit(file, if self.value(file, &terms.join(" "))? != 0 { then } else { otherwise })?;
                 }
                 ["#unroll", index, ref count @ ..] => {
                     let [body, []] = take_block(file, &mut lines)? else {
                         return Err(error(file, "`#else` inside `#unroll`"));
                     };
-                    for value in 0..self.value(file, count)? {
+                    for value in 0..self.value(file, &count.join(" "))? {
                         self.output += &format!("{{ const {index} = {value}u;\n");
                         self.emit(file, body)?;
                         self.output += "}\n";
@@ -76,28 +80,37 @@ impl<'a> Preprocessor<'a> {
         Ok(())
     }
 
-    fn value(&self, file: &str, terms: &[&str]) -> Result<u32, ShaderError> {
-        let value = match terms {
-            [name] => return self.constant(file, name),
-            [left @ .., operator, right] => {
-                let [left, right] = [self.value(file, left)?, self.constant(file, right)?];
-                match *operator {
-                    "+" => left.checked_add(right),
-                    "-" => left.checked_sub(right),
-                    "*" => left.checked_mul(right),
-                    "/" => left.checked_div(right),
-                    _ => None,
-                }
-            }
-            [] => None,
-        };
-        value.ok_or_else(|| error(file, format!("`{}` has no value", terms.join(" "))))
+    fn value(&self, file: &str, expression: &str) -> Result<u32, ShaderError> {
+        let expression = expression.trim();
+        if let Some(at) = last_operator(expression, "+-").or_else(|| last_operator(expression, "*/")) {
+            let [left, right] =
+                [self.value(file, &expression[..at])?, self.value(file, &expression[at + 1..])?];
+            let value = match &expression[at..=at] {
+                "+" => left.checked_add(right),
+                "-" => left.checked_sub(right),
+                "*" => left.checked_mul(right),
+                _ => left.checked_div(right),
+            };
+            return value.ok_or_else(|| error(file, format!("`{expression}` has no value")));
+        }
+        let inner = expression.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+        let declared = self.declared.iter().find(|(name, _)| *name == expression).map(|(_, value)| *value);
+        if let Some(expression) = inner.or(declared) {
+            return self.value(file, expression);
+        }
+        let constant = self.constants.iter().find(|(name, _)| *name == expression).map(|(_, value)| *value);
+        let number = expression.trim_end_matches('u').parse().ok();
+        constant.or(number).ok_or_else(|| error(file, format!("no constant `{expression}`")))
     }
+}
 
-    fn constant(&self, file: &str, name: &str) -> Result<u32, ShaderError> {
-        let constant = self.constants.iter().find(|(known, _)| *known == name).map(|(_, value)| *value);
-        constant.or_else(|| name.parse().ok()).ok_or_else(|| error(file, format!("no constant `{name}`")))
-    }
+/// Where the last of these operators is, outside parentheses.
+fn last_operator(expression: &str, operators: &str) -> Option<usize> {
+    let mut depth = 0;
+    expression.char_indices().rev().find_map(|(at, letter)| {
+        depth += i32::from(letter == ')') - i32::from(letter == '(');
+        (depth == 0 && operators.contains(letter)).then_some(at)
+    })
 }
 
 /// Takes the lines up to the `#end` of the block just opened: those before and after its `#else`.
@@ -147,8 +160,9 @@ mod tests {
     }
 
     #[test]
-    fn operators_apply_from_left_to_right() {
-        assert_eq!(expand("#unroll i TWO + 5 - 1 * TWO / 7\n#end").unwrap(), "{ const i = 0u; }");
+    fn values_follow_wgsls_arithmetic() {
+        let text = "const N = (TWO + 7u) / (1u + 3u);\n#unroll i 9 - N * 3 - 1\n#end";
+        assert!(expand(text).unwrap().ends_with("; { const i = 0u; } { const i = 1u; }"));
     }
 
     #[test]

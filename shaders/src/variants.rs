@@ -49,8 +49,8 @@ pub enum Suits {
     Software,
 }
 
-/// What a variant rounds activations to, from the finest to the coarsest. Sums are always f32.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// What a variant rounds activations to. Sums are always f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rounding {
     None,
     /// With a scale for each sixteen.

@@ -66,8 +66,8 @@ impl Context {
             required_features: features_for(capabilities)
                 | (adapter.features() & wgpu::Features::TIMESTAMP_QUERY),
             required_limits: limits,
-            // SAFETY: this admits cooperative matrices. Their kernels stay inside their own
-            // workgroup arrays, and are checked against the CPU before a model uses them.
+            // SAFETY: this admits cooperative matrices, whose bounds no driver checks. They are loaded from whole pages
+            // of the cache and whole bands of a prepared input, and stored only where `stores_directly` finds room.
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             memory_hints: wgpu::MemoryHints::Manual {
                 suballocated_device_memory_block_size: BLOCK_BYTES..BLOCK_BYTES,

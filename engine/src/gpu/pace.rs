@@ -37,13 +37,13 @@ impl Pace {
     }
 
     /// Believes a slow step at once, and a fast one by halves, since it may have begun before its clock did.
-    /// One that `is_timed_whole` cannot have, so it leaves the estimate no more than twice too slow.
-    pub(super) fn record(&mut self, tokens: usize, work: f64, took: Duration, is_timed_whole: bool) {
+    /// A step that `is_first` on the device has its true time, and leaves the estimate at most twice too slow.
+    pub(super) fn record(&mut self, tokens: usize, work: f64, took: Duration, is_first: bool) {
         if work > 0.0 {
             let rate = &mut self.rates[class(tokens)];
             let measured = took.as_secs_f64() / work;
             let lowered =
-                |rate| f64::midpoint(rate, measured).min(if is_timed_whole { 2.0 * measured } else { rate });
+                |rate| f64::midpoint(rate, measured).min(if is_first { 2.0 * measured } else { rate });
             *rate = measured.max(lowered(*rate));
             // A gloomy estimate has prompts cut into steps of few tokens, so those must be able to correct it.
             if class(tokens) == 0 {

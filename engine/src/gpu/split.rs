@@ -4,7 +4,7 @@ use keel_core::Batch;
 use keel_shaders::layout::{FLASH_TOKENS, MAX_SPAN_TOKENS, PAGE_TOKENS};
 
 /// Spans get shorter only while a token has no more than this many, which bounds the partial results.
-const MAX_SHORT_SPANS: usize = 64;
+const MAX_SHORT_SPANS: usize = 128;
 const MIN_SPAN_TOKENS: usize = PAGE_TOKENS;
 
 pub(super) struct AttentionSplit {

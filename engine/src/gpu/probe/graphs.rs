@@ -14,6 +14,7 @@ use crate::graph::{
 
 /// For the kernels that are not compiled for one.
 const HEAD_SIZE: usize = 20;
+const USED_EXPERTS: usize = 2;
 const GATES: [Activation; 3] = [Activation::Silu, Activation::GeluTanh, Activation::Gelu];
 
 #[derive(Clone, Copy)]
@@ -21,6 +22,7 @@ pub(super) struct Recipe {
     pub requirement: Requirement,
     pub rows: usize,
     pub columns: usize,
+    pub kv_heads: usize,
     /// How many copies of its matrix a product goes through in turn.
     pub copies: usize,
     /// For a timing: how often to run the kernel's commonest form, instead of each form once.
@@ -46,6 +48,12 @@ struct Maker {
 }
 
 impl Recipe {
+    /// How many, and the rows of each. In a timing of prefill, each gets about as few tokens as in a model.
+    fn experts(self) -> (usize, usize) {
+        let is_prefill = self.repeats.is_some() && self.requirement.kernel == Kernel::MatMul;
+        if is_prefill { (32, self.rows / 16) } else { (5, self.rows / 2) }
+    }
+
     pub(super) fn subject(mut self, step: &Batch) -> Subject {
         let format =
             if let Detail::Weights { format, .. } = self.requirement.detail { format } else { Format::F32 };
@@ -55,12 +63,17 @@ impl Recipe {
         let values = (step.tokens.len() * self.columns) as f64;
         let (outputs, work) = match (self.requirement.kernel, self.requirement.detail) {
             (_, Detail::Heads { size, together, .. }) => {
-                let heads = Heads { query: 2 * together, kv: 2, size };
+                let heads = Heads { query: self.kv_heads * together, kv: self.kv_heads, size };
                 let positions: f64 = step.tokens.iter().map(|token| f64::from(token.position) + 1.0).sum();
                 (maker.attention(heads), 2.0 * positions * (heads.query * size) as f64)
             }
             (Kernel::Route | Kernel::Gather | Kernel::Combine, _)
-            | (_, Detail::Weights { routed: true, .. }) => (maker.experts(), values * (self.rows / 4) as f64),
+            | (_, Detail::Weights { routed: true, .. }) => {
+                (maker.experts(), values * (USED_EXPERTS * self.experts().1) as f64)
+            }
+            (Kernel::MatVec | Kernel::MatFew | Kernel::MatMul, _) if self.repeats.is_some() => {
+                (vec![maker.repeated_product()], values * self.rows as f64)
+            }
             (Kernel::MatVec | Kernel::MatFew | Kernel::MatMul, _) => {
                 (maker.products(), values * self.rows as f64)
             }
@@ -206,8 +219,24 @@ impl Maker {
         }
     }
 
+    /// The first is stored, and the rest are added to it.
+    fn repeated_product(&mut self) -> Value {
+        let Recipe { rows, columns, copies, repeats, .. } = self.recipe;
+        let input = self.input(columns, Scope::Tokens);
+        let matrix = self.matrix(rows);
+        let copies: Vec<_> = (0..copies)
+            .map(|_| self.name(vec![Matrix { data: matrix.data.to_vec().into(), ..matrix }]))
+            .collect();
+        let mut sum = self.graph.matmul(input, copies[0].clone());
+        for copy in copies.iter().cycle().take(repeats.unwrap_or(1)).skip(1) {
+            let added = self.graph.matmul(input, copy.clone());
+            sum = self.graph.add(sum, added);
+        }
+        sum
+    }
+
     fn products(&mut self) -> Vec<Value> {
-        let Recipe { rows, columns, seed, requirement, copies, repeats } = self.recipe;
+        let Recipe { rows, columns, seed, requirement, .. } = self.recipe;
         let input = self.input(columns, Scope::Tokens);
         let parts = [rows / 3, rows - rows / 3].map(|rows| {
             let weight = self.weight(rows, 1);
@@ -215,37 +244,28 @@ impl Maker {
             let product = self.graph.matmul(input, weight);
             self.graph.bias(product, bias)
         });
-        let mut sum = self.graph.concat(&parts);
-        let matrix = self.matrix(rows);
-        let copies: Vec<_> = (0..copies)
-            .map(|_| self.name(vec![Matrix { data: matrix.data.to_vec().into(), ..matrix }]))
-            .collect();
-        for copy in copies.iter().cycle().take(self.forms(2).len() - 1) {
-            let added = self.graph.matmul(input, copy.clone());
-            sum = self.graph.add(sum, added);
-        }
-        if repeats.is_some() {
-            return vec![sum];
-        }
+        let joined = self.graph.concat(&parts);
+        let weight = self.weight(rows, 1);
+        let added = self.graph.matmul(input, weight.clone());
+        let sum = self.graph.add(joined, added);
         let [first, second] = [(); 2].map(|()| self.norm(columns, false));
         let up = self.weight(rows, 1);
         let bias = self.vector(rows);
         let normed = self.graph.norm(input, first);
-        let product = self.graph.matmul(normed, copies[0].clone());
+        let product = self.graph.matmul(normed, weight.clone());
         let biased = self.graph.bias(product, bias);
         if requirement.kernel == Kernel::MatMul {
             return vec![sum, biased];
         }
         let normed = self.graph.norm(input, second);
-        let gate_and_up = [copies[0].clone(), up].map(|weight| self.graph.matmul(normed, weight));
+        let gate_and_up = [weight, up].map(|weight| self.graph.matmul(normed, weight));
         vec![sum, biased, self.gated(gate_and_up, GATES[seed as usize % 3])]
     }
 
     fn experts(&mut self) -> Vec<Value> {
-        let Recipe { rows, columns, seed, repeats, .. } = self.recipe;
-        // In a timing, an expert gets about as few of a prompt's tokens as in a model.
-        let (experts, rows) = if repeats.is_some() { (16, rows / 8) } else { (5, rows / 2) };
-        let routing = Routing { experts, used: 2, normalised: seed.is_multiple_of(2) };
+        let Recipe { columns, seed, repeats, .. } = self.recipe;
+        let (experts, rows) = self.recipe.experts();
+        let routing = Routing { experts, used: USED_EXPERTS, normalised: seed.is_multiple_of(2) };
         let [input, scores] = [columns, routing.experts].map(|width| self.input(width, Scope::Tokens));
         let routes = self.graph.top_k(scores, routing);
         let matrices = if repeats.is_some() { 1 } else { 3 };

@@ -32,10 +32,10 @@ impl Problem {
     pub(super) fn to_check(requirement: Requirement, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut length = |range| random.usize(range);
-        // Over 1,024 columns give work to every lane that splits a row.
+        // Over 2,048 columns take a second, ragged turn of the widest loop.
         let is_long = seed.is_multiple_of(2) && requirement.kernel != Kernel::MatMul;
         let rows = length(66..90);
-        let columns = if is_long { length(1030..1100) } else { length(33..300) };
+        let columns = if is_long { length(2060..2130) } else { length(33..300) };
         let mut steps = vec![vec![1, length(2..6), length(1..3)], vec![1, 0, 0]];
         match requirement.kernel {
             Kernel::MatVec | Kernel::MatFew => {}
@@ -46,40 +46,58 @@ impl Problem {
             }
             _ => steps.insert(0, vec![length(66..80), length(1..4), 0]),
         }
-        Self::new(Recipe { requirement, rows, columns, copies: 1, repeats: None, seed }, &steps)
+        Self::new(Recipe { requirement, rows, columns, kv_heads: 2, copies: 1, repeats: None, seed }, &steps)
     }
 
-    /// Sizes like a model's, and large enough that a submission's own cost hardly counts. Its weights
-    /// take no more than a quarter of `room`, since a race loads two such problems.
+    /// Sizes like a model's: enough workgroups to fill a large card, and enough work that a submission's own
+    /// cost hardly counts. It takes no more than half of `room`, since a race loads two such problems.
     pub(super) fn to_time(requirement: Requirement, is_software: bool, room: u64) -> Self {
         const MIN_ROWS: usize = 256;
-        let (side, prompt, repeats) = if is_software { (1024, 32, 1) } else { (4096, 256, 4) };
+        let (side, mut prompt, repeats) = if is_software { (1024, 32, 1) } else { (4096, 256, 4) };
         let format =
             if let Detail::Weights { format, .. } = requirement.detail { format } else { Format::F32 };
         // Decode finds no weights in a cache, so its kernel goes through more than most caches hold. A
         // software adapter's variants differ most on short rows, which its CPU does not fetch ahead.
-        let is_dense = |kernel| requirement == Requirement::weights(kernel, format);
-        let (mut rows, columns, streamed) = match is_software {
-            true if is_dense(Kernel::MatVec) => (4096, 768, 48 << 20),
-            false if is_dense(Kernel::MatVec) || is_dense(Kernel::MatFew) => (side, side, 128 << 20),
+        let is_streamed = requirement == Requirement::weights(Kernel::MatVec, format);
+        let (mut rows, columns, streamed) = match requirement.kernel {
+            _ if is_streamed && is_software => (4096, 768, 48 << 20),
+            _ if is_streamed => (side, side, 128 << 20),
+            Kernel::MatMul if !is_software => {
+                // Its last tile of tokens is ragged.
+                prompt = 496;
+                (2 * side, side / 2, 0)
+            }
             _ => (side, side, 0),
         };
+        // As much for the weights, and again for the activations.
         let max_bytes = usize::try_from(room / 4).unwrap_or(usize::MAX);
-        // Besides its copies, a product has one matrix in two parts.
         while rows > MIN_ROWS && 2 * format.bytes_for(rows * columns) > max_bytes {
             rows /= 2;
         }
-        let matrices = (max_bytes.min(streamed) / format.bytes_for(rows * columns)).max(2);
+        while requirement.kernel == Kernel::MatMul && prompt > 32 && 8 * prompt * (rows + columns) > max_bytes
+        {
+            prompt = (prompt / 2).next_multiple_of(16);
+        }
+        let copies = (max_bytes.min(streamed) / format.bytes_for(rows * columns)).max(1);
         let (steps, repeats) = match requirement.kernel {
-            Kernel::MatVec => (vec![vec![1]], matrices.max(8) * repeats),
-            Kernel::MatFew if is_software => (vec![vec![4]], 4),
-            Kernel::MatFew => (vec![vec![6]], matrices.max(16)),
-            Kernel::Flash if !is_software => (vec![vec![prompt]; 4], repeats),
+            Kernel::MatVec => (vec![vec![1]], copies.max(8) * repeats),
+            Kernel::MatFew => (vec![vec![if is_software { 4 } else { 6 }]], 4 * repeats),
+            Kernel::MatMul if !is_software => (vec![vec![prompt]], 2),
+            Kernel::Flash if !is_software => (vec![vec![prompt]; 2], 2),
             Kernel::Attention => (vec![vec![2 * prompt], vec![1]], 4 * repeats),
             _ => (vec![vec![prompt]], repeats),
         };
+        let kv_heads = match (requirement.kernel, requirement.detail) {
+            // About a 7B model's width, if the device can spare the 32 MiB that takes.
+            (Kernel::Flash, Detail::Heads { size, together, .. })
+                if !is_software && max_bytes >= 32 << 20 =>
+            {
+                (side / (size * together)).clamp(2, 32)
+            }
+            _ => 2,
+        };
         Self::new(
-            Recipe { requirement, rows, columns, copies: matrices - 1, repeats: Some(repeats), seed: 0 },
+            Recipe { requirement, rows, columns, kv_heads, copies, repeats: Some(repeats), seed: 0 },
             &steps,
         )
     }
