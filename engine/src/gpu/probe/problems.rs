@@ -38,7 +38,9 @@ impl Problem {
         let columns = if is_long { length(2060..2130) } else { length(33..300) };
         let mut steps = vec![vec![1, length(2..6), length(1..3)], vec![1, 0, 0]];
         match requirement.kernel {
-            Kernel::MatVec | Kernel::MatFew => {}
+            Kernel::MatVec => {}
+            // More than a tile of tokens, and than a band.
+            Kernel::MatFew => steps.push(vec![length(17..21), 0, 0]),
             // Means and first tokens are pooled from whole sequences.
             Kernel::Pool => steps.truncate(1),
             _ if matches!(requirement.detail, Detail::Heads { .. }) && seed.is_multiple_of(2) => {

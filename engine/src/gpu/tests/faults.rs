@@ -10,10 +10,11 @@ use std::time::Duration;
 use keel_core::{
     Action, Candidate, Client, Core, Draw, Fault, Limits, PerGroup, Prediction, Readback, StepBudget,
 };
+use keel_shaders::Suits;
 
 use super::steps::network;
 use super::{ONE_TOKEN, contexts};
-use crate::gpu::{Choices, Gpu};
+use crate::gpu::{Choices, Gpu, Requirement};
 use crate::graph::{Backend, Capacity, Fusion};
 
 const CAPACITY: Capacity =
@@ -86,6 +87,13 @@ fn many_seeded_faults_give_no_wrong_token() {
 
     arm("");
     let mut context = contexts(&wgpu::Limits::default()).remove(0).1;
+    // The geometries that suit the adapter, as a probe would choose.
+    let unsuited = if context.is_software() { Suits::Hardware } else { Suits::Software };
+    let suited = Requirement::of(&graph, CAPACITY.cache).into_iter().filter_map(|requirement| {
+        let variant = requirement.variants().find(|one| one.needs.is_empty() && one.suits != unsuited)?;
+        Some((requirement, variant.name.into()))
+    });
+    let choices = Choices { variants: suited.collect(), sole: None };
     let mut gpu = None::<Gpu>;
     let mut core = Core::new(network.graph.traits(4));
     let mut expected = Vec::new();
@@ -104,7 +112,6 @@ fn many_seeded_faults_give_no_wrong_token() {
                 Action::Discover => core.discovered(vec![Adapter], Vec::new()),
                 Action::Load { .. } if gpu.is_some() => core.loaded(limits),
                 Action::Load { .. } => {
-                    let choices = Choices::default();
                     let loading = Gpu::new(
                         Arc::clone(&context),
                         Arc::clone(&graph),
