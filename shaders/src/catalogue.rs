@@ -1,6 +1,7 @@
 //! Every kernel variant, in order of preference within its kernel.
 
-use crate::{Capabilities, Kernel, Suits, Tile, Variant};
+use crate::Capabilities;
+use crate::variants::{Kernel, Rounding, Suits, Tile, Variant};
 
 macro_rules! variants {
     ($($name:literal: $kernel:ident in $file:literal, $suits:ident, needs [$($requirement:ident),*],
@@ -77,3 +78,17 @@ pub const PREPARATIONS: &[Variant] = variants! {
 pub const SPIN: &[Variant] = variants! {
     "spin": Checksum in "spin", Any, needs [], tile 1572864 x 1, LANES = 64;
 };
+
+impl Variant {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        VARIANTS.iter().find(|variant| variant.name == name)
+    }
+
+    /// The dispatch that must come before it, and whose result it takes as its input.
+    pub fn preparation(&self) -> Option<&'static Self> {
+        let to_bytes = ("TO_BYTES", (self.rounding() == Rounding::Int8).into());
+        PREPARATIONS
+            .iter()
+            .find(|preparation| self.is_prepared() && preparation.constants.contains(&to_bytes))
+    }
+}

@@ -1,7 +1,7 @@
 //! What a kernel variant is, and how it becomes a module.
 
 use crate::preprocess::{Preprocessor, ShaderError};
-use crate::{Capabilities, PREPARATIONS, VARIANTS, layout, sources};
+use crate::{Capabilities, layout, sources};
 
 /// The largest head whose queries fit workgroup memory beside the scores, for attention on matrices.
 const MAX_MATRIX_HEAD: u32 = 256;
@@ -106,10 +106,6 @@ pub enum CacheFormat {
 }
 
 impl Variant {
-    pub fn named(name: &str) -> Option<&'static Self> {
-        VARIANTS.iter().find(|variant| variant.name == name)
-    }
-
     pub fn rounding(&self) -> Rounding {
         match (self.needs.contains(Capabilities::DOT), self.kernel) {
             (true, Kernel::MatVec | Kernel::MatFew) => Rounding::Int16,
@@ -119,13 +115,10 @@ impl Variant {
         }
     }
 
-    /// The dispatch that must come before it, and whose result it takes as its input.
-    pub fn preparation(&self) -> Option<&'static Self> {
-        match (self.kernel, self.rounding()) {
-            (Kernel::MatFew | Kernel::MatMul, Rounding::F16) => Some(&PREPARATIONS[0]),
-            (Kernel::MatMul, Rounding::Int8) => Some(&PREPARATIONS[1]),
-            _ => None,
-        }
+    /// Whether its input is rounded by a dispatch before it.
+    pub(crate) fn is_prepared(&self) -> bool {
+        matches!(self.kernel, Kernel::MatFew | Kernel::MatMul)
+            && matches!(self.rounding(), Rounding::F16 | Rounding::Int8)
     }
 
     /// Whether a model can ask for this variant with that specialization.
@@ -177,7 +170,7 @@ impl Variant {
             ("SPLIT_K", (!self.constants.contains(&("K_LANES", 1))).into()),
             ("MATRIX_16", self.needs.contains(Capabilities::MATRIX_16).into()),
             ("SIZE", if self.needs.contains(Capabilities::MATRIX_16) { 16 } else { 8 }),
-            ("PREPARED", self.preparation().is_some().into()),
+            ("PREPARED", self.is_prepared().into()),
             ("DOT", self.needs.contains(Capabilities::DOT).into()),
             ("F16", self.needs.contains(Capabilities::F16).into()),
             ("SUBGROUPS", self.needs.contains(Capabilities::SUBGROUPS).into()),
