@@ -1,5 +1,5 @@
 // One token or a few times a matrix. The input goes through workgroup memory a CHUNK of groups at a time, each lane
-// staging sixteen values, so it is read and normed once for all the rows. A lane sums ROWS rows, and asks for all
+// staging OWN octets of it, so it is read and normed once for all the rows. A lane sums ROWS rows, and asks for all
 // its weights of a chunk before it waits for any.
 //
 // With DOT, the input is rounded to 16 bits, which int8 dot products take as two digits.
@@ -10,15 +10,23 @@ const ROW_LANES = TILE_WIDTH / ROWS;
 const K_LANES = LANES / ROW_LANES;
 // The lanes that stage one token, and the groups that are staged of them all.
 const STAGERS = LANES / TILE_TOKENS;
-const PLACES = LANES / 2u;
-const CHUNK = STAGERS / 2u;
+const CHUNK = STAGERS * OWN / 4u;
+const PLACES = CHUNK * TILE_TOKENS;
 const TURNS = CHUNK / K_LANES;
+
+alias Octet = array<vec4<f32>, 2>;
+
+// Of the half of a group that a lane and its neighbour hold.
+fn total_of(x: Octet) -> f32 {
+    let own = dot(x[0] + x[1], vec4(1.0));
+    return own + subgroupShuffleXor(own, 1u);
+}
 
 #if DOT
 // For each half of a group: its high digits, and its low ones.
-var<workgroup> digits: array<vec4<u32>, 4u * PLACES>; // [half][digit][place]
+var<workgroup> digits: array<vec2<u32>, 8u * PLACES>; // [half][digit][place][octet]
 // Each half's scale, and the sum of its values.
-var<workgroup> staged_factors: array<vec2<f32>, LANES>; // [place][half]
+var<workgroup> staged_factors: array<vec2<f32>, 2u * PLACES>; // [place][half]
 
 struct Staged {
     digits: array<vec4<u32>, 4>,
@@ -26,28 +34,33 @@ struct Staged {
     totals: vec2<f32>,
 }
 
-fn stage(lane: u32, x: array<vec4<f32>, 4>) {
+fn stage(octet: u32, x: Octet) {
     const LARGEST = 127.0 * 256.0;
     // Added to this, a value is rounded into the float's low bits. The 128 lets the low digit be signed.
     const ROUNDER = 12582912.0 + 128.0;
-    let scale = bitcast<f32>(peak_bits(x)) / LARGEST;
+    let peak = max(quad_peak_bits(x[0]), quad_peak_bits(x[1]));
+    let scale = bitcast<f32>(max(peak, subgroupShuffleXor(peak, 1u))) / LARGEST;
     let inverse = 1.0 / max(scale, 1e-35);
-    var high: vec4<u32>;
-    var low: vec4<u32>;
-    #unroll i 4
+    var high: vec2<u32>;
+    var low: vec2<u32>;
+    #unroll i 2
     let bits = bitcast<vec4<u32>>(fma(x[i], vec4(inverse), vec4(ROUNDER)));
     let pairs = (bits.xy & vec2(0xffffu)) | (bits.zw << vec2(16u));
     high[i] = ((pairs.x >> 8u) & 0x00ff00ffu) | (pairs.y & 0xff00ff00u);
     low[i] = ((pairs.x & 0x00ff00ffu) | ((pairs.y << 8u) & 0xff00ff00u)) ^ 0x80808080u;
     #end
-    digits[lane % 2u * 2u * PLACES + lane / 2u] = high;
-    digits[(lane % 2u * 2u + 1u) * PLACES + lane / 2u] = low;
-    staged_factors[lane] = vec2(scale, dot(x[0] + x[1] + x[2] + x[3], vec4(1.0)));
+    let at = 2u * (octet / 2u % 2u * 2u * PLACES + octet / 4u) + octet % 2u;
+    digits[at] = high;
+    digits[at + 2u * PLACES] = low;
+    staged_factors[octet / 2u] = vec2(scale, total_of(x));
 }
 
 fn staged(place: u32) -> Staged {
+    var all: array<vec4<u32>, 4>;
+    #unroll i 4
+    all[i] = vec4(digits[2u * (i * PLACES + place)], digits[2u * (i * PLACES + place) + 1u]);
+    #end
     let both = vec4(staged_factors[2u * place], staged_factors[2u * place + 1u]);
-    let all = array(digits[place], digits[PLACES + place], digits[2u * PLACES + place], digits[3u * PLACES + place]);
     return Staged(all, both.xz, both.yw);
 }
 
@@ -61,18 +74,18 @@ fn dots(weights: Group, x: Staged) -> vec2<f32> {
 }
 #else
 var<workgroup> quads: array<vec4<f32>, 8u * PLACES>; // [quad][place]
-var<workgroup> totals: array<f32, LANES>; // [place][half]
+var<workgroup> totals: array<f32, 2u * PLACES>; // [place][half]
 
 struct Staged {
     quads: array<vec4<f32>, 8>,
     totals: vec2<f32>,
 }
 
-fn stage(lane: u32, x: array<vec4<f32>, 4>) {
-    #unroll i 4
-    quads[(lane % 2u * 4u + i) * PLACES + lane / 2u] = x[i];
+fn stage(octet: u32, x: Octet) {
+    #unroll i 2
+    quads[(octet % 4u * 2u + i) * PLACES + octet / 4u] = x[i];
     #end
-    totals[lane] = dot(x[0] + x[1] + x[2] + x[3], vec4(1.0));
+    totals[octet / 2u] = total_of(x);
 }
 
 fn staged(place: u32) -> Staged {
@@ -160,12 +173,13 @@ fn run(group: vec3<u32>, member: Member) {
     var sums: Sums;
     var squares = 0.0;
     for (var first = 0u; first < slab.groups; first += CHUNK) {
-        // Past the end, a lane takes the last group again, and its sum is left out.
-        let wanted = 2u * first + lane % STAGERS;
-        let sixteen = min(wanted, 2u * slab.groups - 1u);
-        var x: array<vec4<f32>, 4>;
-        #unroll i 4
-        x[i] = input[start + 4u * sixteen + i];
+        // Past the end, a lane takes the last values again, and its sum is left out.
+        let wanted = 4u * first + lane % STAGERS;
+        let last = 4u * slab.groups - 1u;
+        var x: array<Octet, OWN>;
+        #unroll o OWN
+        let at = start + 2u * min(wanted + o * STAGERS, last);
+        x[o] = Octet(input[at], input[at + 1u]);
         #end
         var packed: array<array<Packed, ROWS>, TURNS>;
         #unroll turn TURNS
@@ -174,15 +188,18 @@ fn run(group: vec3<u32>, member: Member) {
         #end
         #end
         if is_normed() {
-            var own = vec4(0.0);
-            #unroll i 4
-            own = fma(x[i], x[i], own);
-            x[i] *= factors[4u * sixteen + i];
+            #unroll o OWN
+            let octet = wanted + o * STAGERS;
+            squares += select(0.0, dot(x[o][0], x[o][0]) + dot(x[o][1], x[o][1]), octet <= last);
+            #unroll i 2
+            x[o][i] *= factors[2u * min(octet, last) + i];
             #end
-            squares += select(0.0, dot(own, vec4(1.0)), sixteen == wanted);
+            #end
         }
         workgroupBarrier();
-        stage(lane, x);
+        #unroll o OWN
+        stage((lane / STAGERS * OWN + o) * STAGERS + lane % STAGERS, x[o]);
+        #end
         workgroupBarrier();
 
         // A turn past the end is not skipped, since compilers would move its loads into the branch.

@@ -26,15 +26,15 @@ pub const VARIANTS: &[Variant] = variants! {
     "norm_wide": Norm in "norm", Hardware, needs [], tile 1 x 1, LANES = 64;
     "norm_narrow": Norm in "norm", Software, needs [], tile 1 x 1, LANES = 8;
     "head_norm": HeadNorm in "head_norm", Any, needs [], tile 32 x 1;
-    "matvec_dot": MatVec in "matvec_staged", Hardware, needs [DOT, SUBGROUPS], tile 8 x 1, ROWS = 1, LANES = 128;
-    "matvec_staged": MatVec in "matvec_staged", Hardware, needs [SUBGROUPS], tile 8 x 1, ROWS = 1, LANES = 128;
+    "matvec_dot": MatVec in "matvec_staged", Hardware, needs [DOT, SUBGROUPS], tile 8 x 1, ROWS = 1, LANES = 128, OWN = 1;
+    "matvec_staged": MatVec in "matvec_staged", Hardware, needs [SUBGROUPS], tile 8 x 1, ROWS = 1, LANES = 128, OWN = 1;
     "matvec_subgroups": MatVec in "matvec", Hardware, needs [SUBGROUPS], tile 8 x 1, ROWS = 2, K_LANES = 32;
     "matvec_split": MatVec in "matvec", Hardware, needs [], tile 8 x 1, ROWS = 2, K_LANES = 32;
     "matvec_rows": MatVec in "matvec", Software, needs [], tile 32 x 1, ROWS = 4, K_LANES = 1;
     "matvec_ahead": MatVec in "matvec", Software, needs [], tile 32 x 1, ROWS = 4, K_LANES = 1, TOUCHES = 1;
     "matfew_matrix16": MatFew in "matfew_matrix", Hardware, needs [MATRIX_16, F16, SUBGROUPS], tile 32 x 16, LANES = 256, AHEAD = 4;
     "matfew_matrix8": MatFew in "matfew_matrix", Hardware, needs [MATRIX_8, F16, SUBGROUPS], tile 32 x 8, LANES = 128, AHEAD = 2;
-    "matfew_dot": MatFew in "matvec_staged", Hardware, needs [DOT, SUBGROUPS], tile 32 x 8, ROWS = 2, LANES = 256;
+    "matfew_dot": MatFew in "matvec_staged", Hardware, needs [DOT, SUBGROUPS], tile 32 x 8, ROWS = 2, LANES = 256, OWN = 2;
     "matfew_subgroups": MatFew in "matvec", Hardware, needs [SUBGROUPS], tile 16 x 4, ROWS = 4, K_LANES = 32;
     "matfew_split": MatFew in "matvec", Hardware, needs [], tile 8 x 4, ROWS = 2, K_LANES = 32;
     "matfew_rows": MatFew in "matvec", Software, needs [], tile 16 x 4, ROWS = 2, K_LANES = 1;

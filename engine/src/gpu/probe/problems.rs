@@ -32,10 +32,10 @@ impl Problem {
     pub(super) fn to_check(requirement: Requirement, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut length = |range| random.usize(range);
-        // Over 2,048 columns take a second, ragged turn of the widest loop.
+        // Over 1,024 columns take a second, ragged turn of the widest loop.
         let is_long = seed.is_multiple_of(2) && requirement.kernel != Kernel::MatMul;
         let rows = length(66..90);
-        let columns = if is_long { length(2060..2130) } else { length(33..300) };
+        let columns = if is_long { length(1030..1100) } else { length(33..300) };
         let mut steps = vec![vec![1, length(2..6), length(1..3)], vec![1, 0, 0]];
         match requirement.kernel {
             Kernel::MatVec => {}
