@@ -105,7 +105,7 @@ fn weigh_page(earlier: Softmax, first: u32, seen: vec2<u32>, line: u32, sharer: 
     return Softmax(peak, total, fade);
 }
 
-fn run(group: vec3<u32>, member: Member) {
+fn run(group: vec3<u32>, member: Member, subgroup_size: u32) {
     let tile = flash_tile(group.y);
     let kv_head = kv_head_of(group.x);
     let line = member.lane / SHARERS;

@@ -22,7 +22,7 @@ fn inputs_at(token: u32, index: u32, column: u32) -> Left {
     return coopLoadT<Left>(&input[8u * halves_at(token, slab.groups, 2u * index + column / 16u) + column % 16u], 16u);
 }
 
-fn run(group: vec3<u32>, member: Member) {
+fn run(group: vec3<u32>, member: Member, subgroup_size: u32) {
     let work = work_of(group);
     let line = member.lane % TILE_WIDTH;
     let place = member.lane / TILE_WIDTH;

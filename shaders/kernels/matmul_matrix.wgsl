@@ -88,7 +88,7 @@ fn store_finished(work: Work, group: vec3<u32>, lane: u32, first_part: u32, end_
     workgroupBarrier();
 }
 
-fn run(group: vec3<u32>, member: Member) {
+fn run(group: vec3<u32>, member: Member, subgroup_size: u32) {
     let work = work_of(group);
     if group.y * TILE_TOKENS >= work.tokens {
         return;

@@ -125,7 +125,7 @@ fn finish_parts(work: Work, group: vec3<u32>, lane: u32, parts: u32) {
 #if SUBGROUPS
 #import subgroup_main
 
-fn run(group: vec3<u32>, member: Member) {
+fn run(group: vec3<u32>, member: Member, subgroup_size: u32) {
     // Subgroups hold 4 to 128 lanes, and each must span all row lanes.
     const_assert ROW_LANES <= 4u && LANES % 128u == 0u;
     let lane = member.lane;
@@ -143,7 +143,7 @@ fn run(group: vec3<u32>, lane: u32) {
 #if SPLIT_K
     var sums = partial_sums(work, group, row_lane, lane / ROW_LANES, is_normed());
 #if SUBGROUPS
-    for (var mask = ROW_LANES; mask < member.size; mask *= 2u) {
+    for (var mask = ROW_LANES; mask < subgroup_size; mask *= 2u) {
         #unroll t TILE_TOKENS
         #unroll r ROWS
         sums[t][r] += subgroupShuffleXor(sums[t][r], mask);
@@ -151,7 +151,7 @@ fn run(group: vec3<u32>, lane: u32) {
         sums[t][ROWS] += subgroupShuffleXor(sums[t][ROWS], mask);
         #end
     }
-    if lane % member.size < ROW_LANES {
+    if lane % subgroup_size < ROW_LANES {
         leave(sums, member.subgroup, row_lane);
     }
     finish_parts(work, group, lane, member.subgroups);

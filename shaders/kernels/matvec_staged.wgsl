@@ -113,9 +113,8 @@ var<workgroup> partial_squares: array<f32, LANES / 4u>;
 
 alias Sums = array<array<f32, ROWS>, TILE_TOKENS>;
 
-fn finish_all(work: Work, group: vec3<u32>, member: Member, own_sums: Sums, own_squares: f32) {
-    let lane = member.lane;
-    let together = min(member.size, STAGERS);
+fn finish_all(work: Work, group: vec3<u32>, lane: u32, subgroup_size: u32, own_sums: Sums, own_squares: f32) {
+    let together = min(subgroup_size, STAGERS);
     var squares = own_squares;
     for (var mask = 1u; mask < together; mask *= 2u) {
         squares += subgroupShuffleXor(squares, mask);
@@ -124,11 +123,11 @@ fn finish_all(work: Work, group: vec3<u32>, member: Member, own_sums: Sums, own_
         partial_squares[lane / together] = squares;
     }
 
-    let span = max(member.size, ROW_LANES);
+    let span = max(subgroup_size, ROW_LANES);
     var both = vec2(0.0);
     #unroll t TILE_TOKENS
     var sums = own_sums[t];
-    for (var mask = ROW_LANES; mask < member.size; mask *= 2u) {
+    for (var mask = ROW_LANES; mask < subgroup_size; mask *= 2u) {
         #unroll r ROWS
         sums[r] += subgroupShuffleXor(sums[r], mask);
         #end
@@ -158,7 +157,7 @@ fn finish_all(work: Work, group: vec3<u32>, member: Member, own_sums: Sums, own_
     }
 }
 
-fn run(group: vec3<u32>, member: Member) {
+fn run(group: vec3<u32>, member: Member, subgroup_size: u32) {
     let work = work_of(group);
     if group.y * TILE_TOKENS >= work.tokens {
         return;
@@ -223,5 +222,5 @@ fn run(group: vec3<u32>, member: Member) {
         #end
         #end
     }
-    finish_all(work, group, member, sums, squares);
+    finish_all(work, group, lane, subgroup_size, sums, squares);
 }

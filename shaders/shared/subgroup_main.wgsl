@@ -6,7 +6,6 @@ struct Member {
     lane: u32,
     subgroup: u32,
     subgroups: u32,
-    size: u32,
 }
 
 @compute @workgroup_size(LANES)
@@ -17,8 +16,9 @@ fn main(
     @builtin(subgroup_size) size: u32,
     @builtin(subgroup_invocation_id) place: u32,
 ) {
-    let member = Member(subgroup * size + place, subgroup, LANES / size, size);
+    let member = Member(subgroup * size + place, subgroup, LANES / size);
     let mark = mark_of(group, grid);
-    run(group, member);
+    // The size goes apart, since Tint takes all of a struct to vary if one field does.
+    run(group, member, size);
     stamp(mark, member.lane);
 }
