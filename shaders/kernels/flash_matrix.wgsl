@@ -98,9 +98,12 @@ fn weigh_page(earlier: Softmax, first: u32, seen: vec2<u32>, line: u32, sharer: 
     let fade = exp(earlier.peak - peak);
     var total = earlier.total * fade;
     #unroll j PAGE_TOKENS / SHARERS
-    let weight = f16(select(exp(own[j] - peak + LIFT), 0.0, own[j] == MASKED));
-    weights[line * WEIGHT_STRIDE + j * SHARERS + sharer] = weight;
-    total += f32(weight);
+    // Cut to f16's precision by hand, so that the total is of the very weights that are used. A compiler
+    // may drop a conversion there and back.
+    let exact = select(exp(own[j] - peak + LIFT), 0.0, own[j] == MASKED);
+    let weight = bitcast<f32>(bitcast<u32>(exact) & 0xffffe000u);
+    weights[line * WEIGHT_STRIDE + j * SHARERS + sharer] = f16(weight);
+    total += weight;
     #end
     return Softmax(peak, total, fade);
 }
