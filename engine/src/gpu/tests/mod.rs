@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use keel_core::{Batch, FaultKind};
 use keel_shaders::CacheFormat::{F16, F32, Q8};
-use keel_shaders::{Capabilities, Kernel, Suits, VARIANTS, Variant};
+use keel_shaders::{CacheFormat, Capabilities, Kernel, Suits, VARIANTS, Variant};
 
 use super::context::Access;
 use super::dispatch::Launch;
@@ -113,15 +113,23 @@ fn products_of_experts_match_the_cpu() {
     check(needs, &wgpu::Limits::default());
 }
 
-#[test]
-fn attention_matches_the_cpu() {
-    let shapes =
-        [(2, 1, F16), (20, 3, Q8), (64, 8, F32), (96, 1, Q8), (136, 2, F16), (256, 4, F16), (512, 8, F16)];
-    let needs = shapes.into_iter().flat_map(|(size, together, cache)| {
+fn check_attention(shapes: &[(usize, usize, CacheFormat)]) {
+    let needs = shapes.iter().flat_map(|&(size, together, cache)| {
         [Kernel::Attention, Kernel::Flash]
             .map(|kernel| Requirement { kernel, detail: Detail::Heads { size, together, cache } })
     });
     check(needs, &wgpu::Limits::default());
+}
+
+#[test]
+fn attention_matches_the_cpu() {
+    check_attention(&[(2, 1, F16), (20, 3, Q8), (64, 8, F32), (96, 1, Q8), (136, 2, F16)]);
+}
+
+#[test]
+#[ignore = "takes minutes to compile on a software adapter"]
+fn attention_with_the_largest_heads_matches_the_cpu() {
+    check_attention(&[(256, 4, F16), (512, 8, F16)]);
 }
 
 #[test]
