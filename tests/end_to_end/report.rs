@@ -99,7 +99,7 @@ fn a_peer_that_hangs_costs_only_what_it_had_not_printed() {
     );
     fs::write(&peer, script).unwrap();
     fs::set_permissions(&peer, fs::Permissions::from_mode(0o755)).unwrap();
-    let (ran, records, page) = report(&home, &format!("{flags} --peer . --minutes 0.3")).unwrap();
+    let (ran, records, page) = report(&home, &format!("{flags} --peer . --minutes 0.9")).unwrap();
 
     let speeds = records.iter().map(|record| &record["speed"]).filter(|speed| speed.is_object());
     let speeds: Vec<_> =
