@@ -23,6 +23,7 @@ mod conversation;
 mod convert;
 mod cpu;
 mod device;
+pub mod doctor;
 mod environment;
 mod error;
 mod format;
@@ -42,7 +43,7 @@ pub use conversation::{Message, Think, Tool, ToolCall, ToolChoice};
 pub use convert::{Conversion, Quantization, Written};
 pub use cpu::CpuPrecision;
 pub use device::{
-    ContextLimit, DeviceOptions, DeviceStatus, MemoryPlan, Placement, WorkerCommand, doctor, serve_worker,
+    ContextLimit, DeviceOptions, DeviceStatus, MemoryPlan, Placement, WorkerCommand, serve_worker,
 };
 pub use error::{Error, Problem, ProblemKind, Result};
 pub use format::Source;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::device::Policy;
 pub use crate::device::withhold_secrets;
+pub use crate::doctor::unstable::*;
 pub use crate::environment::{home, variable};
 use crate::error::{Error, Problem, ProblemKind, Result};
 use crate::format::Source;

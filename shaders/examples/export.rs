@@ -12,7 +12,7 @@ use std::path::Path;
 
 use backends::{Result, parse, to_hlsl, to_spirv};
 use keel_shaders::{
-    CacheFormat, Kernel, PREPARATIONS, SPIN, Specialization, VARIANTS, Variant, decoders, layout,
+    CacheFormat, INSTRUMENTS, Kernel, PREPARATIONS, Specialization, VARIANTS, Variant, decoders, layout,
 };
 use naga::back::hlsl::ShaderModel;
 
@@ -65,7 +65,7 @@ fn description(variant: &Variant, label: &str) -> String {
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    for variant in VARIANTS.iter().chain(PREPARATIONS).chain(SPIN) {
+    for variant in VARIANTS.iter().chain(PREPARATIONS).chain(INSTRUMENTS) {
         for (suffix, specialization) in specializations(variant) {
             let label = format!("{}{suffix}", variant.name);
             match &arguments[..] {

@@ -74,14 +74,24 @@ pub const PREPARATIONS: &[Variant] = variants! {
     "prepare_int8": Prepare in "prepare", Any, needs [], tile 1 x 1, LANES = 256, TO_BYTES = 1;
 };
 
-/// For profiles only. It binds what the checksum does, and its tile's width counts multiply-adds.
-pub const SPIN: &[Variant] = variants! {
+/// What measures a device, and serves no model. The tile of `spin` counts multiply-adds.
+pub const INSTRUMENTS: &[Variant] = variants! {
     "spin": Checksum in "spin", Any, needs [], tile 1572864 x 1, LANES = 64;
+    "patterns": Checksum in "patterns", Any, needs [], tile 4096 x 1, LANES = 64;
 };
 
 impl Variant {
     pub fn named(name: &str) -> Option<&'static Self> {
-        VARIANTS.iter().find(|variant| variant.name == name)
+        VARIANTS.iter().chain(PREPARATIONS).chain(INSTRUMENTS).find(|variant| variant.name == name)
+    }
+
+    pub fn has_rivals(&self) -> bool {
+        VARIANTS.iter().any(|other| other.kernel == self.kernel && other != self)
+    }
+
+    /// For a preparation: a product for many tokens that takes its result.
+    pub fn served(&self) -> Option<&'static Self> {
+        VARIANTS.iter().rfind(|product| product.preparation() == Some(self))
     }
 
     /// The dispatch that must come before it, and whose result it takes as its input.

@@ -124,6 +124,8 @@ shared_structs! {
     Conv { width: u32, stride: u32, cache_group: u32 }
     /// Parameters of `pool.wgsl`.
     Pool { quads: u32, from_first: u32, to_last: u32 }
+    /// Parameters of `patterns.wgsl`.
+    Pattern { salt: u32, round: u32 }
     /// Parameters of `pick.wgsl`.
     Logits { width: u32, stride: u32 }
 }

@@ -10,7 +10,7 @@ mod sources;
 mod variants;
 
 pub use capabilities::Capabilities;
-pub use catalogue::{PREPARATIONS, SPIN, VARIANTS};
+pub use catalogue::{INSTRUMENTS, PREPARATIONS, VARIANTS};
 pub use preprocess::ShaderError;
 pub use sources::decoders;
 pub use variants::{CacheFormat, Kernel, Rounding, Specialization, Suits, Tile, Variant};

@@ -11,7 +11,7 @@ macro_rules! embed {
 const KERNELS: Files = embed! {
     "kernels": "activate" "attention" "checksum" "combine" "conv" "elementwise" "embed" "flash_lanes" "flash_matrix"
         "flash_tiled" "gather" "head_norm" "matfew_matrix" "matmul_dot" "matmul_matrix" "matmul_tiled" "matvec"
-        "matvec_staged" "merge" "norm" "pick" "pool" "prepare" "receipt" "rope" "rotate" "route" "spin"
+        "matvec_staged" "merge" "norm" "patterns" "pick" "pool" "prepare" "receipt" "rope" "rotate" "route" "spin"
 };
 const SHARED: Files = embed! {
     "shared": "activation" "attend" "cache" "cached" "floats" "fused" "half_tile" "half_weights" "levels" "linear"

@@ -1,10 +1,10 @@
-//! `keel run`, `keel bench` and `keel doctor`.
+//! `keel run` and `keel bench`.
 
 use std::io::{Seek, Write};
 
 use serde_json::Value;
 
-use crate::support::{Home, run, skip_for_want_of_a_gpu};
+use crate::support::{Home, run};
 
 #[test]
 fn run_prints_only_the_answer_and_repeats_it_for_a_seed() {
@@ -95,25 +95,4 @@ fn bench_reports_both_speeds_as_json() {
         assert!(report[phase]["tokens_per_second"].as_f64().unwrap() > 0.0);
     }
     assert_eq!(report["device"]["name"], "CPU");
-}
-
-#[test]
-fn doctor_passes_every_variant_that_the_adapter_supports() {
-    let home = Home::new();
-    let junit = home.0.path().join("doctor.xml");
-    let arguments = ["doctor", "--device", "0,cpu", "--json", "--junit"];
-    let report: Value =
-        serde_json::from_str(&run(home.keel().args(arguments).arg(&junit)).succeeded()).unwrap();
-    let Some(kernels) = report["adapters"][0]["kernels"].as_array() else { return skip_for_want_of_a_gpu() };
-    for kernel in kernels {
-        let is_core = kernel["needs"] == serde_json::json!([]);
-        assert!(
-            kernel["outcome"] == "passed" || (kernel["outcome"] == "unsupported" && !is_core),
-            "{kernel}"
-        );
-    }
-    assert_eq!(std::fs::read_to_string(junit).unwrap().matches("<testcase ").count(), kernels.len());
-    assert!(
-        report["would_use"].as_str().unwrap().starts_with(report["adapters"][0]["name"].as_str().unwrap())
-    );
 }

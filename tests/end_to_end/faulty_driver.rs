@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::process::Command;
-use std::sync::LazyLock;
 
-use keel_engine::{DeviceOptions, doctor};
 use serde_json::{Value, json};
 
-use crate::support::{Home, Server, fixture, outcome, run, skip, skip_for_want_of_a_gpu};
+use crate::rig::Rig;
+use crate::support::{Server, outcome, run};
 
 /// Rungs round differently. Every token of these prompts' answers wins by more than their tolerance of 0.05.
 const PROMPTS: [&str; 4] =
@@ -16,80 +14,6 @@ const PROMPTS: [&str; 4] =
 const TOKENS: usize = 24;
 /// Chances to let pass: none strikes the first prefill, and more strike in mid-stream.
 const MOMENTS: [(&str, usize); 3] = [("load", 0), ("prefill", 0), ("mid-stream", 9)];
-
-static ADAPTER: LazyLock<Option<doctor::AdapterReport>> = LazyLock::new(|| {
-    let mut options = DeviceOptions::default();
-    options.list = Some("gpu".into());
-    doctor::list(&options).ok()?.adapters.into_iter().find(|adapter| adapter.backend == "Vulkan")
-});
-
-struct Rig {
-    home: Home,
-}
-
-impl Rig {
-    fn new() -> Option<Self> {
-        if ADAPTER.is_none() {
-            skip_for_want_of_a_gpu();
-        }
-        ADAPTER.is_some().then(|| Self { home: Home::new() })
-    }
-
-    /// For an adapter that has every capability.
-    fn with_matrices() -> Option<Self> {
-        let has_them = (ADAPTER.iter().flat_map(|adapter| &adapter.matrices))
-            .any(|matrix| matrix.shape.starts_with("8x8x8") && matrix.obstacle.is_none());
-        if !has_them {
-            skip("the Vulkan adapter has no 8x8 matrices");
-        }
-        Self::new().filter(|_| has_them)
-    }
-
-    fn keel(&self, device: &str) -> Command {
-        let plain = self.home.keel();
-        let mut command = Command::new(fixture("../faulty_driver/with"));
-        command
-            .env(
-                "KEEL_FAULTY_LIBRARY",
-                std::env::current_exe().unwrap().with_file_name("libfaulty_driver.so"),
-            )
-            .arg(self.home.0.path())
-            .arg(plain.get_program())
-            .current_dir(plain.get_current_dir().unwrap());
-        for (name, value) in plain.get_envs() {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
-        command.env("KEEL_DEVICE", device).stdin(std::process::Stdio::null());
-        command
-    }
-
-    fn serve(&self, device: &str, settings: &[(&str, &str)]) -> Server {
-        Server::from(self.keel(device).args(["serve", "llama.gguf"]).envs(settings.iter().copied()))
-    }
-
-    /// Starts the driver's counters and its log afresh.
-    fn arm(&self, fault: &str) {
-        for name in ["fault", "chances", "log"] {
-            fs::write(self.home.0.path().join(name), "").unwrap();
-        }
-        fs::write(self.home.0.path().join("fault"), fault).unwrap();
-    }
-
-    fn log(&self) -> Vec<String> {
-        fs::read_to_string(self.home.0.path().join("log"))
-            .unwrap_or_default()
-            .lines()
-            .map(String::from)
-            .collect()
-    }
-
-    fn has_struck(&self) -> bool {
-        self.log().iter().any(|line| line != "loaded")
-    }
-}
 
 fn four_streams(server: &Server) -> Vec<(String, Option<String>)> {
     std::thread::scope(|scope| {
@@ -237,7 +161,9 @@ fn a_driver_that_turns_bad_after_its_verdicts_were_cached() {
 
 #[test]
 fn a_miscompiled_function_is_caught_before_the_first_token_whatever_was_cached() {
-    for (fault, model) in [("wrong-sin", "llama.gguf"), ("wrong-tanh", "architectures/gemma2.gguf")] {
+    for (fault, model) in
+        [("miscompile:Sin:Cos", "llama.gguf"), ("miscompile:Tanh:Atan", "architectures/gemma2.gguf")]
+    {
         let Some(rig) = Rig::new() else { return };
         let ask = |device| {
             run(rig.keel(device).args(["run", model, "Hello", "--temperature", "0", "--max-tokens", "9"]))
@@ -257,8 +183,8 @@ fn an_adapter_that_the_doctor_found_unusable_is_probed_again() {
     let ask = || run(rig.keel("gpu").args(["run", "llama.gguf", "Hello", "--max-tokens", "1"]));
     ask().succeeded();
     rig.arm("reject-all");
-    assert_eq!(run(rig.keel("gpu").arg("doctor")).code, Some(1));
-    rig.arm("wrong-sin");
+    assert_eq!(run(rig.keel("gpu").args(["doctor", "--kernel", "rope"])).code, Some(1));
+    rig.arm("miscompile:Sin:Cos");
     let refused = ask();
     assert!(!refused.errors.contains("audit"), "{}", refused.errors);
     refused.failed_with("is off by");

@@ -8,6 +8,7 @@ mod bad_files;
 mod command_line;
 mod context;
 mod damage;
+mod doctor;
 mod download;
 mod exactness;
 #[cfg(target_os = "linux")]
@@ -27,6 +28,7 @@ mod released;
 mod replies;
 #[cfg(unix)]
 mod report;
+mod rig;
 mod scripted;
 mod secrets;
 mod store;

@@ -27,11 +27,17 @@ pub struct Accuracy {
     pub device: crate::DeviceStatus,
 }
 
+impl Accuracy {
+    /// A mean divergence beyond this is no rounding. Activations in int8, the coarsest that Keel has, give a fiftieth of it.
+    pub const MAX_MEAN_DIVERGENCE: f64 = 0.1;
+}
+
 /// Compares the device that `options` gives with the CPU.
 pub fn accuracy(source: Source, options: &LoadOptions) -> Result<Accuracy> {
     let options = LoadOptions { context: Some(2 * CHUNKS * CHUNK), parallel: Some(CHUNK), ..options.clone() };
     let mut on_cpu = LoadOptions { gpu_layers: Some(0), kv_cache: Default::default(), ..options.clone() };
     on_cpu.device.cpu_precision = Some(CpuPrecision::F32);
+    on_cpu.device.kernels = Some(String::new());
     let text = own_text(&Model::load_with(source.clone(), &on_cpu)?)?;
     let mut reference = Stepper::new(source.clone(), &on_cpu)?;
     let mut subject = Stepper::new(source, &options)?;

@@ -26,6 +26,7 @@ impl Stepper {
         let context = job.min_context;
         let mut runner = Runner::new(job, Policy::new(&options.device)?, Arc::default());
         runner.settle()?;
+        super::honesty::require_sound_run(options, &runner.status())?;
         // A group that has fewer pages than the context uses them round and round.
         let row = |page: usize| PerGroup::from_fn(|group| (page % runner.limits.pages[group].max(1)) as u32);
         let pages = (0..context.div_ceil(PAGE_TOKENS)).map(row).collect();

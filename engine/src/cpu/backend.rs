@@ -1,6 +1,7 @@
 //! A subgraph on the CPU.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -106,28 +107,56 @@ impl Cpu {
         for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.segment == segment) {
             match (&node.op, node.output) {
                 (Op::Pick, _) => {
-                    let logits = node.inputs[0];
                     predictions =
-                        vectors::pick(&self.buffers[graph.buffer(logits)], graph.shape(logits).width, batch)?;
+                        vectors::pick(self.value(node.inputs[0]), graph.shape(node.inputs[0]).width, batch)?;
                 }
                 (Op::Receive, _) | (_, None) => continue,
-                (_, Some(output)) => {
-                    let shape = graph.shape(output);
-                    result.resize(shape.scope.count_in(batch) * shape.width, 0.0);
-                    if !result.is_empty() {
-                        self.compute(index, batch, shape.width, &mut result)?;
-                    }
-                    let buffer = &mut self.buffers[graph.buffer(output)];
-                    if node.onto.is_some() {
-                        buffer.iter_mut().zip(&result).for_each(|(sum, added)| *sum += added);
-                    } else {
-                        result.clone_into(buffer);
-                    }
-                }
+                (_, Some(output)) => self.make(index, output, batch, &mut result)?,
             }
             finished(node, &self.matrices[index]);
         }
         Ok(predictions)
+    }
+
+    /// Runs only those of these nodes that make a value.
+    pub(crate) fn run_nodes(&mut self, nodes: Range<usize>, batch: &Batch) -> Result<(), Fault> {
+        let graph = Arc::clone(&self.graph);
+        let computed = nodes.filter(|&index| !matches!(graph.nodes[index].op, Op::Receive));
+        let mut outputs = computed.filter_map(|index| Some((index, graph.nodes[index].output?)));
+        let make = |(index, output)| self.make(index, output, batch, &mut Vec::new());
+        outputs.try_for_each(make)
+    }
+
+    /// Its vectors, for as long as it is alive.
+    pub(crate) fn value(&self, value: Value) -> &[f32] {
+        &self.buffers[self.graph.buffer(value)]
+    }
+
+    /// Every page of a convolution's cache.
+    pub(crate) fn states(&self, cache: usize) -> &[f32] {
+        if let Kept::Convolution { states, .. } = &self.caches[cache] { states.as_flattened() } else { &[] }
+    }
+
+    /// `result` is only scratch.
+    fn make(
+        &mut self,
+        index: usize,
+        output: Value,
+        batch: &Batch,
+        result: &mut Vec<f32>,
+    ) -> Result<(), Fault> {
+        let shape = self.graph.shape(output);
+        result.resize(shape.scope.count_in(batch) * shape.width, 0.0);
+        if !result.is_empty() {
+            self.compute(index, batch, shape.width, result)?;
+        }
+        let buffer = &mut self.buffers[self.graph.buffer(output)];
+        if self.graph.nodes[index].onto.is_some() {
+            buffer.iter_mut().zip(&*result).for_each(|(sum, added)| *sum += added);
+        } else {
+            buffer.clone_from(result);
+        }
+        Ok(())
     }
 
     fn compute(
@@ -181,7 +210,7 @@ impl Backend for Cpu {
         let mut batch = batch.clone();
         batch.resolve(self.results.back().map_or(&[], |before| &before.predictions));
         let predictions = Arc::clone(&self.threads).install(|| self.run(&batch, segment, &mut |_, _| ()))?;
-        let values = reads.iter().map(|&value| self.buffers[self.graph.buffer(value)].clone()).collect();
+        let values = reads.iter().map(|&value| self.value(value).to_vec()).collect();
         self.results.push_back(Results { predictions, values });
         Ok(())
     }

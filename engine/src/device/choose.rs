@@ -11,7 +11,7 @@ use crate::gpu::probe::{Measured, Timing};
 use crate::gpu::{Choices, Requirement};
 
 #[derive(Default)]
-pub(super) struct Chosen {
+pub(crate) struct Chosen {
     pub choices: Choices,
     /// Of each choice, in their order.
     pub timings: Vec<Option<Timing>>,
@@ -19,7 +19,7 @@ pub(super) struct Chosen {
     pub dropped: Vec<String>,
 }
 
-pub(super) fn choose(
+pub(crate) fn choose(
     link: &mut Link,
     policy: &Policy,
     target: &Target,
@@ -90,7 +90,7 @@ fn outdoes(first: &Variant, second: &Variant) -> bool {
 }
 
 /// The variants to try, in groups. A group is compiled only if all before it have failed.
-pub(super) fn tiers(
+pub(crate) fn tiers(
     requirement: Requirement,
     target: &Target,
     pinned: &[&Variant],
@@ -103,9 +103,9 @@ pub(super) fn tiers(
 }
 
 /// A variant that is right, with what the probe measured.
-pub(super) type Passed = (&'static Variant, Measured);
+pub(crate) type Passed = (&'static Variant, Measured);
 
-pub(super) fn fastest(passed: &[Passed]) -> Option<Passed> {
+pub(crate) fn fastest(passed: &[Passed]) -> Option<Passed> {
     passed.iter().min_by(|a, b| handicapped(a).total_cmp(&handicapped(b))).copied()
 }
 
@@ -121,7 +121,7 @@ fn handicapped((variant, measured): &Passed) -> f64 {
 
 /// Times taken one after another can be off by half. So the best two, if they are that close, run side
 /// by side, and their times are corrected. If that fails, the times stand.
-pub(super) fn race_the_leaders(
+pub(crate) fn race_the_leaders(
     link: &mut Link,
     target: &Target,
     requirement: Requirement,
@@ -145,7 +145,7 @@ pub(super) fn race_the_leaders(
         }
         other => {
             let fault = other.err().unwrap_or_else(Fault::misunderstood);
-            log::warn!("timing {names} failed, so the slower may be used: {fault}");
+            link.hiccups.push(format!("timing {names} failed, so the slower may be used: {fault}"));
         }
     }
 }

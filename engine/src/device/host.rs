@@ -8,7 +8,7 @@ const LINUX_RESERVE: u64 = 512 << 20;
 const SYSTEM_RESERVE: u64 = 2 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Host {
+pub(crate) struct Host {
     /// What the CPU may use. It can be paged.
     pub free: u64,
     /// What a GPU may take, which can then not be paged, together with the CPU's shard of that model.
@@ -20,7 +20,7 @@ pub(super) struct Host {
 }
 
 impl Host {
-    pub(super) fn now() -> Self {
+    pub(crate) fn now() -> Self {
         let Ok(system) =
             System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()))
         else {
@@ -34,7 +34,7 @@ impl Host {
     }
 
     /// A container's own figure for free memory counts cached files as used, though they are given up on demand.
-    pub(super) fn with_available(available: u64, swap: u64, container: Option<CGroupLimits>) -> Self {
+    pub(crate) fn with_available(available: u64, swap: u64, container: Option<CGroupLimits>) -> Self {
         let in_container = container.map(|limits| limits.total_memory.saturating_sub(limits.rss));
         // A system that does not know says zero.
         let least = |on_host: u64| {
@@ -46,7 +46,7 @@ impl Host {
     }
 
     /// For macOS and Windows, which readily give up or compress memory that they count as used.
-    pub(super) fn with_total(total: u64, available: u64) -> Self {
+    pub(crate) fn with_total(total: u64, available: u64) -> Self {
         Self {
             free: total,
             pinnable: total.saturating_sub(SYSTEM_RESERVE.max(total / 8)),
@@ -56,7 +56,7 @@ impl Host {
     }
 
     /// What is left when other models of this process have had GPUs take `pinned` bytes.
-    pub(super) fn beside(self, pinned: u64) -> Self {
+    pub(crate) fn beside(self, pinned: u64) -> Self {
         let unseen = if self.counts_others { 0 } else { pinned };
         Self {
             free: self.free.saturating_sub(unseen),

@@ -9,30 +9,41 @@ use super::protocol::{Call, Reply};
 use super::worker::{Launcher, Worker};
 use crate::gpu::{AdapterInfo, Api, Memory};
 
-pub(super) struct Link {
+pub(crate) struct Link {
     launcher: Launcher,
     timeout: Duration,
     worker: Option<Worker>,
+    /// Faults that a second try got past, or that cost no more than speed, until someone takes them.
+    pub hiccups: Vec<String>,
 }
 
 impl Link {
-    pub(super) fn new(policy: &Policy) -> Self {
-        Self { launcher: policy.launcher.clone(), timeout: policy.timeout, worker: None }
+    pub(crate) fn new(policy: &Policy) -> Self {
+        Self { launcher: policy.launcher.clone(), timeout: policy.timeout, worker: None, hiccups: Vec::new() }
     }
 
-    pub(super) fn call(&mut self, call: Call) -> Result<Reply, Fault> {
+    pub(crate) fn call(&mut self, call: Call) -> Result<Reply, Fault> {
         let mut worker = self.worker.take().map_or_else(|| (self.launcher)(), Ok)?;
         let reply = worker.call(call, self.timeout)?;
         self.worker = Some(worker);
         Ok(reply)
     }
 
-    pub(super) fn dismiss(&mut self) {
+    /// Once more on a fresh worker if it fails.
+    pub(crate) fn call_twice(&mut self, doing: &str, call: impl Fn() -> Call) -> Result<Reply, Fault> {
+        self.call(call()).or_else(|fault| {
+            let reply = self.call(call())?;
+            self.hiccups.push(format!("{doing} failed once: {fault}"));
+            Ok(reply)
+        })
+    }
+
+    pub(crate) fn dismiss(&mut self) {
         self.worker = None;
     }
 
     /// None if the adapter's API does not tell.
-    pub(super) fn memory(&mut self, adapter: &AdapterInfo) -> Result<Option<Memory>, Fault> {
+    pub(crate) fn memory(&mut self, adapter: &AdapterInfo) -> Result<Option<Memory>, Fault> {
         match self.call(Call::Memory(adapter.clone()))? {
             Reply::Memory(memory) => Ok(memory),
             _ => Err(Fault::misunderstood()),
@@ -40,11 +51,11 @@ impl Link {
     }
 
     /// Every adapter, best first, and a note for each API that failed when asked.
-    pub(super) fn adapters(&mut self) -> (Vec<AdapterInfo>, Vec<String>) {
+    pub(crate) fn adapters(&mut self) -> (Vec<AdapterInfo>, Vec<String>) {
         let mut adapters = Vec::new();
         let mut notes = Vec::new();
         for api in Api::allowed() {
-            match self.call(Call::Adapters(api)).or_else(|_| self.call(Call::Adapters(api))) {
+            match self.call_twice(&format!("listing {}'s adapters", api.name()), || Call::Adapters(api)) {
                 Ok(Reply::Adapters(found)) => adapters.extend(found),
                 Ok(_) => notes.push(Fault::misunderstood().detail),
                 Err(fault) => notes.push(format!("{} could not list its adapters: {fault}", api.name())),

@@ -12,7 +12,7 @@ pub(crate) enum Device {
 }
 
 impl Device {
-    pub(super) fn step_budget(&self) -> StepBudget {
+    pub(crate) fn step_budget(&self) -> StepBudget {
         match self {
             Self::Gpu(adapter) if adapter.is_software() => StepBudget::SOFTWARE,
             Self::Gpu(_) => StepBudget::HARDWARE,
@@ -41,26 +41,26 @@ impl Candidate for Device {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct DeviceList(Vec<String>);
+pub(crate) struct DeviceList(Vec<String>);
 
 impl DeviceList {
-    pub(super) fn parse(list: &str) -> Self {
+    pub(crate) fn parse(list: &str) -> Self {
         let items: Vec<String> = items(list).collect();
         Self(if items.is_empty() { vec!["auto".into()] } else { items })
     }
 
-    pub(super) fn is_auto(&self) -> bool {
+    pub(crate) fn is_auto(&self) -> bool {
         self.0 == ["auto"]
     }
 
     /// If not, no graphics driver is ever loaded. Nothing comes after the CPU, which is the last resort.
-    pub(super) fn wants_adapters(&self) -> bool {
+    pub(crate) fn wants_adapters(&self) -> bool {
         self.0[0] != "cpu"
     }
 
     /// The devices to try, in order, and a note for each item that gave no adapter.
     /// `adapters` are in the order of their numbers.
-    pub(super) fn resolve(&self, adapters: &[AdapterInfo]) -> (Vec<Device>, Vec<String>) {
+    pub(crate) fn resolve(&self, adapters: &[AdapterInfo]) -> (Vec<Device>, Vec<String>) {
         let mut devices = Vec::new();
         let mut notes = Vec::new();
         for item in self.0.iter().take_while(|item| *item != "cpu") {
@@ -99,7 +99,7 @@ impl DeviceList {
 }
 
 /// Of a list that the user wrote.
-pub(super) fn items(list: &str) -> impl Iterator<Item = String> {
+pub(crate) fn items(list: &str) -> impl Iterator<Item = String> {
     list.split(',').map(|item| item.trim().to_lowercase()).filter(|item| !item.is_empty())
 }
 

@@ -171,9 +171,10 @@ impl Loading<'_> {
         )?;
         status.fallbacks.extend(refusal.map(|fault| format!("{}: {fault}", device.label())));
         status.fallbacks.extend(adapter.dxc_failure.clone());
-        for pinned in self.policy.pinned.iter().filter(|pinned| !target.capabilities.contains(pinned.needs)) {
-            log::warn!("KEEL_KERNELS names {}, which {} cannot run", pinned.name, device.label());
-        }
+        let unfit = self.policy.pinned.iter().filter(|pinned| !target.capabilities.contains(pinned.needs));
+        status.fallbacks.extend(unfit.map(|pinned| {
+            format!("KEEL_KERNELS names {}, which {} cannot run", pinned.name, device.label())
+        }));
         let needs = Requirement::of(subgraph, capacity.cache);
         let Chosen { choices, dropped, .. } = choose(self.link, self.policy, &target, &needs)?;
         *self.in_use |= choices.capabilities();

@@ -4,7 +4,6 @@
 //! after any fault. The scheduler and the samplers stay outside it, so nothing is lost with it.
 
 mod choose;
-pub mod doctor;
 mod host;
 mod job;
 mod ledger;
@@ -30,11 +29,18 @@ mod worker;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use choose::{Passed, choose, fastest, race_the_leaders, tiers};
 pub(crate) use job::Job;
+pub(crate) use link::Link;
+pub(crate) use list::{Device, DeviceList};
+pub(crate) use opening::open;
 pub use options::DeviceOptions;
 pub(crate) use options::Policy;
 pub use placement::MemoryPlan;
 pub(crate) use planning::crowded_adapters;
 pub use process::{WorkerCommand, serve_worker, withhold_secrets};
+pub(crate) use protocol::{Call, Reply, Target};
+pub(crate) use room::Room;
 pub(crate) use runner::Runner;
 pub use status::{ContextLimit, DeviceStatus, Placement};
+pub(crate) use verdicts::{Verdict, Verdicts};

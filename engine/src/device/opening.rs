@@ -7,16 +7,16 @@ use super::link::Link;
 use super::protocol::{Call, Target};
 
 /// What opened, and if that is less than was wanted, why.
-pub(super) fn open(link: &mut Link, wanted: Target) -> Result<(Target, Option<Fault>), Fault> {
+pub(crate) fn open(link: &mut Link, wanted: Target) -> Result<(Target, Option<Fault>), Fault> {
+    let all = wanted.capabilities;
+    let fault = match link.call_twice("opening the device", || Call::Open(wanted.clone())) {
+        Ok(_) => return Ok((wanted, None)),
+        Err(fault) if matches!(fault.kind, FaultKind::Timeout | FaultKind::OutOfMemory) => return Err(fault),
+        Err(fault) => fault,
+    };
     let mut attempt = |capabilities: Capabilities| {
         let target = Target { capabilities, ..wanted.clone() };
         link.call(Call::Open(target.clone())).map(|_| target)
-    };
-    let all = wanted.capabilities;
-    let fault = match attempt(all).or_else(|_| attempt(all)) {
-        Ok(target) => return Ok((target, None)),
-        Err(fault) if matches!(fault.kind, FaultKind::Timeout | FaultKind::OutOfMemory) => return Err(fault),
-        Err(fault) => fault,
     };
     let one_fewer = Capabilities::LADDER.into_iter().map(|(_, rung)| all - rung);
     let mut lesser = one_fewer.chain([Capabilities::empty()]).filter(|fewer| *fewer != all);

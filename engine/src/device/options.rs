@@ -56,16 +56,16 @@ pub(crate) type Evict = Arc<dyn Fn(&[String]) -> bool + Send + Sync>;
 /// [`DeviceOptions`], checked and complete.
 #[derive(Clone)]
 pub(crate) struct Policy {
-    pub(super) list: DeviceList,
-    pub(super) disabled: Capabilities,
-    pub(super) fusion: Fusion,
-    pub(super) pinned: Vec<&'static Variant>,
-    pub(super) precision: CpuPrecision,
-    pub(super) timeout: Duration,
-    pub(super) memory: Option<MemoryLimit>,
+    pub(crate) list: DeviceList,
+    pub(crate) disabled: Capabilities,
+    pub(crate) fusion: Fusion,
+    pub(crate) pinned: Vec<&'static Variant>,
+    pub(crate) precision: CpuPrecision,
+    pub(crate) timeout: Duration,
+    pub(crate) memory: Option<MemoryLimit>,
     pub(super) ledger: Ledger,
     pub(crate) evict: Evict,
-    pub(super) host: Arc<dyn Fn() -> Host + Send + Sync>,
+    pub(crate) host: Arc<dyn Fn() -> Host + Send + Sync>,
     pub(crate) cache: Option<PathBuf>,
     pub(super) launcher: Launcher,
     /// The wait before a rebuild, which doubles with each fault in a row, so that a reset can finish.

@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::cpu::CpuPrecision;
 use crate::format::Location;
-use crate::gpu::probe::{Measured, Timing};
-use crate::gpu::{AdapterInfo, Api, Choices, Memory, Requirement};
+use crate::gpu::probe::{Measured, Runs, Sizes, Timing};
+use crate::gpu::trial::{Invocation, Written};
+use crate::gpu::{AdapterInfo, Api, Choices, Memory, Requirement, Sweep};
 use crate::graph::{Capacity, Fusion, Node, StepTimes};
 
 /// An adapter, and how to open it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Target {
+pub(crate) struct Target {
     pub adapter: AdapterInfo,
     pub capabilities: Capabilities,
     pub timeout: Duration,
@@ -25,7 +26,7 @@ pub(super) struct Target {
 
 impl Target {
     /// Whether one opened device serves both. Each graph finds another room on it.
-    pub(super) fn opens_like(&self, other: &Self) -> bool {
+    pub(crate) fn opens_like(&self, other: &Self) -> bool {
         (&self.adapter, self.capabilities, self.timeout)
             == (&other.adapter, other.capabilities, other.timeout)
     }
@@ -33,16 +34,16 @@ impl Target {
 
 /// Names one of a worker's graphs. Whoever loads a graph chooses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct GraphId(pub u32);
+pub(crate) struct GraphId(pub u32);
 
 impl GraphId {
     /// The language model itself.
-    pub(super) const MAIN: Self = Self(0);
+    pub(crate) const MAIN: Self = Self(0);
 }
 
 /// Which of a model's nodes a device runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Holding {
+pub(crate) struct Holding {
     pub stages: Range<usize>,
     /// The experts of the stages before this one are the CPU's, wherever the rest of those stages is.
     pub cpu_experts: usize,
@@ -50,7 +51,7 @@ pub(super) struct Holding {
 }
 
 impl Holding {
-    pub(super) fn holds(&self, node: &Node) -> bool {
+    pub(crate) fn holds(&self, node: &Node) -> bool {
         if node.is_expert && node.stage < self.cpu_experts {
             self.is_cpu
         } else {
@@ -61,22 +62,30 @@ impl Holding {
 
 /// Some of a model's nodes. With no `gpu`, they run on the CPU, at `precision`.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Part {
+pub(crate) struct Part {
     pub holding: Holding,
     pub gpu: Option<(Target, Choices)>,
     pub precision: CpuPrecision,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Call {
+pub(crate) enum Call {
     Adapters(Api),
+    WhyNoVulkanAdapter,
     Memory(AdapterInfo),
     Open(Target),
     Probe {
         target: Target,
         requirement: Requirement,
         variant: String,
+        /// Of the problem that it is timed on, if not the typical ones.
+        sizes: Option<Sizes>,
+        runs: Runs,
     },
+    /// Runs one dispatch alone.
+    Invoke(Target, Invocation),
+    /// Visits a block of the patterns in a device's memory.
+    Sweep(Target, usize),
     Race {
         target: Target,
         requirement: Requirement,
@@ -104,10 +113,13 @@ pub(super) enum Call {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Reply {
+pub(crate) enum Reply {
     Adapters(Vec<AdapterInfo>),
     Opened,
+    Reason(String),
     Measured(Measured),
+    Written(Written),
+    Swept(Sweep),
     /// How many times as long as the first variant the second took.
     Raced(f64),
     CpuTiming(Timing),
@@ -121,7 +133,7 @@ pub(super) enum Reply {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Message {
+pub(crate) enum Message {
     /// The call is still making progress.
     Heartbeat,
     /// The call has moved on to the device of this key.

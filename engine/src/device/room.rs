@@ -8,20 +8,20 @@ use super::list::Device;
 use crate::gpu::{AdapterInfo, Class, Heap, Memory};
 
 /// Left for the driver's own use, and for staging uploads.
-pub(super) const DRIVER_MARGIN: u64 = 256 << 20;
+pub(crate) const DRIVER_MARGIN: u64 = 256 << 20;
 /// A card leaves an eighth of itself within these bounds, since it may drive a display whose windows come and go.
 const DISPLAY_MARGIN: [u64; 2] = [512 << 20, 1 << 30];
 
 /// The user's limit on each adapter's memory.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum MemoryLimit {
+pub(crate) enum MemoryLimit {
     Model(u64),
     /// For all of the process's models together.
     Process(u64),
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Room {
+pub(crate) struct Room {
     pub device: Device,
     /// The bytes that it alone can use.
     pub own: u64,
@@ -30,10 +30,10 @@ pub(super) struct Room {
 }
 
 impl Room {
-    pub(super) const CPU: Self = Self { device: Device::Cpu, own: 0, shared: u64::MAX };
+    pub(crate) const CPU: Self = Self { device: Device::Cpu, own: 0, shared: u64::MAX };
 
     /// Other models of this process have `held` bytes of it. Whoever sets a `limit` has decided what the display gets.
-    pub(super) fn of(
+    pub(crate) fn of(
         adapter: &AdapterInfo,
         memory: Option<&Memory>,
         held: u64,
@@ -68,24 +68,24 @@ impl Room {
         })
     }
 
-    pub(super) fn at_most(self, bytes: u64) -> Self {
+    pub(crate) fn at_most(self, bytes: u64) -> Self {
         let own = self.own.min(bytes);
         Self { own, shared: self.shared.min(bytes - own), ..self }
     }
 
     /// Whether it would take memory of the system's that cannot be paged out.
-    pub(super) fn pins(&self) -> bool {
+    pub(crate) fn pins(&self) -> bool {
         self.shared > 0 && matches!(&self.device, Device::Gpu(adapter) if !adapter.is_software())
     }
 
     /// What it can give if no other device takes any of the system's memory.
-    pub(super) fn bytes(&self, host: Host) -> u64 {
+    pub(crate) fn bytes(&self, host: Host) -> u64 {
         self.own.saturating_add(self.shared.min(if self.pins() { host.pinnable } else { host.free }))
     }
 }
 
 /// Metal drops work that does not fit in memory and reports success, so the only sign is a bad receipt.
-pub(super) fn blame_memory(fault: Fault, adapter: &AdapterInfo, memory: &Memory, host: Host) -> Fault {
+pub(crate) fn blame_memory(fault: Fault, adapter: &AdapterInfo, memory: &Memory, host: Host) -> Fault {
     let figures = match memory.heaps.iter().find(|heap| heap.usage > heap.budget) {
         _ if adapter.is_software() => return fault,
         Some(heap) => format!("it holds {} and may hold {}", ByteSize(heap.usage), ByteSize(heap.budget)),

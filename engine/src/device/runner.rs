@@ -78,6 +78,10 @@ impl<C: Client> Runner<C> {
                 predictions.and_then(|predictions| self.core.completed(predictions))
             }
         };
+        for hiccup in std::mem::take(&mut self.link.hiccups) {
+            log::warn!("{hiccup}");
+            self.count_fault(hiccup);
+        }
         if let Err(fault) = done {
             self.record(&fault);
         }
@@ -203,6 +207,10 @@ impl<C: Client> Runner<C> {
         if is_retried {
             log::warn!("{cause}; rebuilding");
         }
+        self.count_fault(cause);
+    }
+
+    fn count_fault(&self, cause: String) {
         let mut status = self.status();
         status.faults += 1;
         status.last_fault = Some(cause);

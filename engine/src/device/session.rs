@@ -21,8 +21,8 @@ use super::worker::{Handler, Signals};
 use crate::arch::{self, Network};
 use crate::cpu::Cpu;
 use crate::format::{Checkpoint, Location};
-use crate::gpu::probe::FullSize;
-use crate::gpu::{self, AdapterInfo, Api, Context, Gpu, Memory, Requirement, SharedDevice, probe};
+use crate::gpu::probe::{FullSize, Sizes, Sketch};
+use crate::gpu::{self, AdapterInfo, Api, Context, Gpu, Memory, Patterns, Requirement, SharedDevice, probe};
 use crate::graph::{self, Announce, Capacity, Chain, Fusion, Heartbeat, Node};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(200);
@@ -34,7 +34,8 @@ pub(super) struct Session {
     shared: Option<SharedDevice>,
     graphs: HashMap<GraphId, Chain<Local>>,
     /// The latest, since the variants of a kernel are probed in a row.
-    full_size: Option<((Target, Requirement), Arc<FullSize>)>,
+    full_size: Option<(Sketch, Arc<FullSize>)>,
+    patterns: Option<Patterns>,
     contexts: Vec<(Target, Arc<Context>)>,
     adapters: HashMap<Api, Vec<(AdapterInfo, wgpu::Adapter)>>,
 }
@@ -58,6 +59,7 @@ impl Session {
             shared: None,
             graphs: HashMap::new(),
             full_size: None,
+            patterns: None,
             contexts: Vec::new(),
             adapters: HashMap::new(),
         }
@@ -99,16 +101,18 @@ impl Session {
         Ok(context)
     }
 
-    fn full_size(&mut self, target: &Target, requirement: Requirement) -> Result<Arc<FullSize>, Fault> {
-        let key = (target.clone(), requirement);
-        let problem = match self.full_size.take().filter(|(known, _)| *known == key) {
+    fn full_size(
+        &mut self,
+        target: &Target,
+        requirement: Requirement,
+        sizes: Option<Sizes>,
+    ) -> Result<Arc<FullSize>, Fault> {
+        let sketch = Sketch::to_time(requirement, sizes, target.adapter.is_software(), target.room);
+        let problem = match self.full_size.take().filter(|(known, _)| *known == sketch) {
             Some((_, problem)) => problem,
-            None => {
-                let problem = FullSize::new(requirement, target.adapter.is_software(), target.room);
-                Arc::new(block_on(self.off_device.during(problem))?)
-            }
+            None => Arc::new(block_on(self.off_device.during(FullSize::new(&sketch)))?),
         };
-        self.full_size = Some((key, Arc::clone(&problem)));
+        self.full_size = Some((sketch, Arc::clone(&problem)));
         Ok(problem)
     }
 
@@ -173,19 +177,32 @@ impl Session {
                 Ok(Reply::Adapters(self.adapters(api).iter().map(|(info, _)| info.clone()).collect()))
             }
             Call::Open(target) => self.context(target).map(|_| Reply::Opened),
-            Call::Probe { target, requirement, variant } => {
+            Call::WhyNoVulkanAdapter => Ok(Reply::Reason(gpu::why_no_vulkan_adapter())),
+            Call::Invoke(target, invocation) => {
+                let context = self.context(target)?;
+                context.block_on(invocation.run(&context)).map(Reply::Written)
+            }
+            Call::Sweep(target, block) => {
+                let context = self.context(target)?;
+                let patterns =
+                    self.patterns.take().map_or_else(|| Patterns::new(Arc::clone(&context)), Ok)?;
+                context.block_on(self.patterns.insert(patterns).sweep(block)).map(Reply::Swept)
+            }
+            Call::Probe { target, requirement, variant, sizes, runs } => {
                 let variant = Variant::named(&variant).ok_or_else(Fault::misunderstood)?;
-                let full_size =
-                    requirement.is_timed().then(|| self.full_size(&target, requirement)).transpose()?;
+                let full_size = requirement
+                    .is_timed()
+                    .then(|| self.full_size(&target, requirement, sizes))
+                    .transpose()?;
                 let context = self.context(target)?;
                 context
-                    .block_on(probe::measure(&context, requirement, variant, full_size.as_deref()))
+                    .block_on(probe::measure(&context, requirement, variant, full_size.as_deref(), runs))
                     .map(Reply::Measured)
             }
             Call::Race { target, requirement, variants } => {
                 let [first, second] =
                     variants.map(|name| Variant::named(&name).ok_or_else(Fault::misunderstood));
-                let full_size = self.full_size(&target, requirement)?;
+                let full_size = self.full_size(&target, requirement, None)?;
                 let context = self.context(target)?;
                 context
                     .block_on(probe::race(&context, requirement, [first?, second?], &full_size))

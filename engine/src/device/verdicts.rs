@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use super::link::Link;
 use super::protocol::{Call, Reply, Target};
-use crate::gpu::probe::{Measured, error_budget};
+use crate::gpu::probe::{Measured, Runs, Sizes, error_budget};
 use crate::gpu::{AdapterInfo, Choices, Requirement};
 
 /// After this a failed variant is tried again, in case the fault was a passing one.
 const FAILURE_MEMORY: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Verdict {
+pub(crate) enum Verdict {
     Passed(Measured),
     Wrong(Measured),
     Failed(Fault),
@@ -27,29 +27,31 @@ pub(super) enum Verdict {
 impl Verdict {
     /// Runs a variant, and once more on a fresh device if that fails. The error is a fault of
     /// the adapter as a whole, which says nothing about the variant.
-    pub(super) fn reach(
+    pub(crate) fn reach(
         link: &mut Link,
         target: &Target,
         requirement: Requirement,
         variant: &Variant,
     ) -> Result<Self, Fault> {
-        if let passed @ Self::Passed(_) = Self::attempt(link, target, requirement, variant) {
-            return Ok(passed);
-        }
+        let attempt = |link: &mut Link, requirement, variant| {
+            Self::attempt(link, target, requirement, variant, None, Runs::Few)
+        };
+        let first = attempt(link, requirement, variant);
+        let Some(complaint) = first.complaint() else { return Ok(first) };
         link.dismiss();
-        match Self::attempt(link, target, requirement, variant) {
+        match attempt(link, requirement, variant) {
+            passed @ Self::Passed(_) => {
+                link.hiccups
+                    .push(format!("probing {} failed once: {complaint}", requirement.label(variant.name)));
+                Ok(passed)
+            }
             Self::Failed(fault)
                 if requirement == Requirement::RECEIPT || fault.kind == FaultKind::OutOfMemory =>
             {
                 Err(fault)
             }
             failed @ Self::Failed(_) => {
-                match Self::attempt(
-                    link,
-                    target,
-                    Requirement::RECEIPT,
-                    Choices::default().variant(Requirement::RECEIPT)?,
-                ) {
+                match attempt(link, Requirement::RECEIPT, Choices::default().variant(Requirement::RECEIPT)?) {
                     Self::Failed(fault) => Err(fault),
                     _ => Ok(failed),
                 }
@@ -58,8 +60,21 @@ impl Verdict {
         }
     }
 
-    fn attempt(link: &mut Link, target: &Target, requirement: Requirement, variant: &Variant) -> Self {
-        match link.call(Call::Probe { target: target.clone(), requirement, variant: variant.name.into() }) {
+    pub(crate) fn attempt(
+        link: &mut Link,
+        target: &Target,
+        requirement: Requirement,
+        variant: &Variant,
+        sizes: Option<Sizes>,
+        runs: Runs,
+    ) -> Self {
+        match link.call(Call::Probe {
+            target: target.clone(),
+            requirement,
+            variant: variant.name.into(),
+            sizes,
+            runs,
+        }) {
             Ok(Reply::Measured(measured)) if measured.error <= error_budget(variant) => {
                 Self::Passed(measured)
             }
@@ -70,7 +85,7 @@ impl Verdict {
     }
 
     /// Why the variant cannot be used.
-    pub(super) fn complaint(&self) -> Option<String> {
+    pub(crate) fn complaint(&self) -> Option<String> {
         match self {
             Self::Passed(_) => None,
             Self::Wrong(measured) => Some(format!("its result is off by {:.2e} of its size", measured.error)),
@@ -80,7 +95,7 @@ impl Verdict {
 }
 
 /// The verdicts on one adapter under one driver, by a hash of each module's source.
-pub(super) struct Verdicts {
+pub(crate) struct Verdicts {
     path: Option<PathBuf>,
     entries: BTreeMap<String, Entry>,
     changed: bool,
@@ -96,14 +111,14 @@ struct Entry {
 
 impl Verdicts {
     /// The cache is only ever a shortcut, so a file that cannot be read counts as empty.
-    pub(super) fn open(cache: Option<&Path>, adapter: &AdapterInfo) -> Self {
+    pub(crate) fn open(cache: Option<&Path>, adapter: &AdapterInfo) -> Self {
         let name = format!("{}.json", hash(&(adapter, env!("CARGO_PKG_VERSION"))));
         let path = cache.map(|cache| cache.join("kernels").join(name));
         let saved = path.as_ref().and_then(|path| serde_json::from_slice(&std::fs::read(path).ok()?).ok());
         Self { path, entries: saved.unwrap_or_default(), changed: false }
     }
 
-    pub(super) fn key(requirement: Requirement, variant: &Variant) -> Result<String, Fault> {
+    pub(crate) fn key(requirement: Requirement, variant: &Variant) -> Result<String, Fault> {
         let companions =
             requirement.companions().into_iter().map(|other| other.wgsl(Choices::default().variant(other)?));
         let preparation = variant.preparation().map(|preparation| Requirement::PREPARE.wgsl(preparation));
@@ -115,7 +130,7 @@ impl Verdicts {
     }
 
     /// The verdict that still holds for a device that is now waited for as long as `timeout`.
-    pub(super) fn get(&self, key: &str, timeout: Duration) -> Option<Verdict> {
+    pub(crate) fn get(&self, key: &str, timeout: Duration) -> Option<Verdict> {
         let entry = self.entries.get(key)?;
         let holds = match &entry.verdict {
             Verdict::Passed(_) => true,
@@ -125,13 +140,13 @@ impl Verdicts {
         holds.then(|| entry.verdict.clone())
     }
 
-    pub(super) fn insert(&mut self, key: String, verdict: Verdict, timeout: Duration) {
+    pub(crate) fn insert(&mut self, key: String, verdict: Verdict, timeout: Duration) {
         self.entries.insert(key, Entry { verdict, reached: SystemTime::now(), timeout });
         self.changed = true;
     }
 
     /// For when a kernel that passed has failed in use. The driver is then not what it was.
-    pub(super) fn forget_passes(&mut self) {
+    pub(crate) fn forget_passes(&mut self) {
         self.entries.retain(|_, entry| !matches!(entry.verdict, Verdict::Passed(_)));
         self.changed = true;
     }

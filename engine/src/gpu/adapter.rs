@@ -4,7 +4,9 @@ use keel_shaders::Capabilities;
 use serde::{Deserialize, Serialize};
 use wgpu::{DeviceType, Features};
 
+use super::dialect::SpirvDialect;
 use super::{MatrixShape, dx12, vulkan};
+use crate::error::quoted;
 
 const BUFFER_BYTES: &str = "buffer_bytes";
 const BINDING_BYTES: &str = "binding_bytes";
@@ -25,6 +27,17 @@ impl Api {
         [Self::Vulkan, Self::Metal, Self::Dx12, Self::Gl]
             .into_iter()
             .filter(|api| allowed.contains(api.backends()))
+            .collect()
+    }
+
+    /// A note for each item of `WGPU_BACKEND` that wgpu passes over.
+    pub(crate) fn misspellings() -> Vec<String> {
+        let list = std::env::var("WGPU_BACKEND").unwrap_or_default();
+        let unknown = list
+            .split(',')
+            .filter(|item| !item.trim().is_empty() && wgpu::Backends::from_comma_list(item).is_empty());
+        unknown
+            .map(|item| format!("WGPU_BACKEND has {}, which is not vulkan, metal, dx12 or gl", quoted(item)))
             .collect()
     }
 
@@ -71,6 +84,14 @@ impl Class {
     }
 }
 
+/// All that a plan depends on of its device.
+#[derive(Clone, Copy)]
+pub(crate) struct Profile {
+    pub class: Class,
+    /// The most bytes that a kernel can see of one buffer.
+    pub largest_binding: usize,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct AdapterInfo {
     pub api: Api,
@@ -89,6 +110,7 @@ pub(crate) struct AdapterInfo {
     pub dxc_failure: Option<String>,
     pub advertised: Capabilities,
     pub matrices: Vec<MatrixShape>,
+    pub spirv: Option<SpirvDialect>,
     pub features: Vec<String>,
     pub limits: Vec<(String, u64)>,
 }
@@ -103,6 +125,10 @@ impl AdapterInfo {
         let limits =
             self.limits.iter().filter(|(name, _)| [BUFFER_BYTES, BINDING_BYTES].contains(&name.as_str()));
         limits.map(|(_, bytes)| *bytes).fold(u32::MAX.into(), u64::min)
+    }
+
+    pub(crate) fn profile(&self) -> Profile {
+        Profile { class: self.class, largest_binding: self.largest_binding() as usize }
     }
 
     /// Whether both may be one card, seen through two drivers or APIs. In doubt they are, so that no memory counts twice.
@@ -180,6 +206,7 @@ pub(super) fn describe(api: Api, index: usize, adapter: &wgpu::Adapter) -> Adapt
         dxc_failure: None,
         advertised: advertised(api, adapter, &matrices) & with_room_in(&adapter.limits()),
         matrices,
+        spirv: vulkan::spirv_dialect(adapter),
         features: adapter.features().iter_names().map(|(name, _)| name.to_lowercase()).collect(),
         limits: limits.map(|(name, limit)| (name.into(), limit)).into(),
     }

@@ -10,10 +10,11 @@ use keel_shaders::layout::{MAX_CANDIDATES, MAX_OUTPUTS, Pick};
 
 use super::audit::{Audit, Auditor, Planned};
 use super::context::Context;
-use super::dispatch::{Cost, Dispatch, Launch};
-use super::lower::{Program, lower};
+use super::dispatch::Bound;
+use super::lower::lower;
 use super::pace::Pace;
 use super::passes::{Passes, Sent, Wanted};
+use super::program::Program;
 use super::requirements::Choices;
 use super::sizes::stride;
 use super::split::{AttentionSplit, Splitter};
@@ -57,13 +58,10 @@ impl Gpu {
         choices: &Choices,
     ) -> Result<Self, Fault> {
         let pace = Pace::new(context.is_software());
+        let plan = lower(&graph, weights, capacity, choices, context.profile())?;
+        let splitter = plan.splitter(context.class, choices, capacity);
         let mut passes = Passes::new(context, capacity)?;
-        let program = lower(&graph, weights, capacity, choices, &mut passes).await?;
-        let splitter = Splitter {
-            longest_run: choices.longest_single_run(),
-            max_singles: capacity.outputs,
-            wanted_spans: program.wanted_spans(passes.context.class),
-        };
+        let program = Program::load(plan, capacity, &mut passes).await?;
         let auditor = choices.sole.is_none().then(|| Auditor::new(&graph, weights));
         Ok(Self { graph, capacity, program, passes, pace, auditor, splitter, in_flight: VecDeque::new() })
     }
@@ -90,13 +88,13 @@ impl Gpu {
 
     #[cfg(test)]
     pub(super) fn dispatches(&self, batch: &Batch) -> usize {
-        plan(&self.program, batch, &self.splitter.split(batch), 0).0.len()
+        self.program.launches(batch, &self.splitter.split(batch), 0).0.len()
     }
 
     fn vectors(&self, value: Value, range: Range<usize>) -> Wanted {
         let width = self.graph.shape(value).width;
         let floats = range.start * stride(width)..(range.end - 1) * stride(width) + width;
-        (self.program.values[self.graph.buffer(value)].clone(), floats)
+        (self.program.buffers[self.graph.buffer(value)].clone(), floats)
     }
 
     /// What to read back for the outputs, besides the report.
@@ -104,7 +102,9 @@ impl Gpu {
         let listed = |index: usize| 2 * MAX_CANDIDATES * index..2 * MAX_CANDIDATES * (index + 1);
         let wanted = readbacks.iter().enumerate().filter_map(|(index, readback)| match readback {
             Readback::Best => None,
-            Readback::Candidates(_) => Some((self.program.candidates.clone(), listed(index))),
+            Readback::Candidates(_) => {
+                Some((self.program.buffers[self.program.candidates].clone(), listed(index)))
+            }
             Readback::Logits => Some(self.vectors(logits, index..index + 1)),
         });
         wanted.collect()
@@ -160,17 +160,6 @@ impl Gpu {
     }
 }
 
-fn plan<'a>(
-    program: &'a Program,
-    batch: &Batch,
-    split: &AttentionSplit,
-    segment: usize,
-) -> (Vec<Launch<'a>>, Vec<(&'a Dispatch, Cost)>) {
-    let own = program.dispatches.iter().filter(|dispatch| dispatch.segment == segment);
-    own.filter_map(|dispatch| dispatch.launch(batch, split).map(|(launch, cost)| (launch, (dispatch, cost))))
-        .unzip()
-}
-
 impl Backend for Gpu {
     async fn submit(&mut self, batch: &Batch, segment: usize, reads: &[Value]) -> Result<(), Fault> {
         let started = Instant::now();
@@ -189,16 +178,16 @@ impl Backend for Gpu {
             .collect();
         wanted.extend(outputs.iter().flat_map(|(logits, readbacks)| self.wanted(*logits, readbacks)));
 
-        let (mut launches, costs) = plan(&self.program, batch, &split, segment);
-        let dispatches: Vec<&Dispatch> = costs.iter().map(|(dispatch, _)| *dispatch).collect();
+        let (mut launches, costs) = self.program.launches(batch, &split, segment);
+        let dispatches: Vec<&Bound> = costs.iter().map(|(dispatch, _)| *dispatch).collect();
         let planned = Planned {
             graph: &self.graph,
-            values: &self.program.values,
+            values: &self.program.buffers,
             capacity: self.capacity,
             batch,
             split: &split,
             dispatches: &dispatches,
-            first_segment: self.program.dispatches.first().map_or(0, |first| first.segment),
+            first_segment: self.program.dispatches.first().map_or(0, |first| first.dispatch.segment),
         };
         let audit = self.auditor.as_mut().and_then(|auditor| auditor.plan(planned, &mut launches));
         if let Some(audit) = &audit {
@@ -275,15 +264,18 @@ impl Backend for Gpu {
         self.program.reserve_marks(batch, &split, &mut self.passes)?;
         let mut encodings = [(); 9].map(|()| {
             let started = Instant::now();
-            let _commands = self.passes.encode(&plan(&self.program, batch, &split, segment).0, None).finish();
+            let _commands =
+                self.passes.encode(&self.program.launches(batch, &split, segment).0, None).finish();
             started.elapsed()
         });
         encodings.sort();
         times.encode_seconds += encodings[encodings.len() / 2].as_secs_f64();
 
-        let (launches, costs) = plan(&self.program, batch, &split, segment);
+        let (launches, costs) = self.program.launches(batch, &split, segment);
         self.passes.begin(batch, &split);
-        for (seconds, (dispatch, cost)) in self.passes.time(&launches).await?.into_iter().zip(costs) {
+        for (seconds, (Bound { dispatch, .. }, cost)) in
+            self.passes.time(&launches).await?.into_iter().zip(costs)
+        {
             let name = dispatch.requirement.label(dispatch.variant.name);
             times.add(KernelTime { name, dispatches: 1, seconds, bytes: cost.bytes, flops: 2.0 * cost.work });
         }
@@ -302,7 +294,7 @@ impl Backend for Gpu {
         let split = self.splitter.split(batch);
         let allowance = self.pace.allowance(batch.tokens.len());
         let mut planned =
-            self.program.dispatches.iter().filter_map(|dispatch| dispatch.launch(batch, &split));
+            self.program.dispatches.iter().filter_map(|bound| bound.dispatch.grid(batch, &split));
         planned.any(|(_, cost)| Pace::work(cost) > allowance)
     }
 
@@ -311,7 +303,7 @@ impl Backend for Gpu {
         let padding = std::iter::repeat_n(&0.0, stride(width) - width);
         let padded: Vec<f32> =
             vectors.chunks(width).flat_map(|vector| vector.iter().chain(padding.clone())).copied().collect();
-        let buffer = &self.program.values[self.graph.buffer(value)];
+        let buffer = &self.program.buffers[self.graph.buffer(value)];
         self.passes.context.queue.write_buffer(buffer, 0, bytemuck::cast_slice(&padded));
         self.passes.context.healthy()
     }

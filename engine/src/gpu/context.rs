@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use keel_core::{Fault, FaultKind};
 use keel_shaders::{Capabilities, Variant};
+use serde::{Deserialize, Serialize};
 use wgpu::{Buffer, BufferUsages};
 
-use super::adapter::Class;
-use super::adapter::features_for;
+use super::adapter::{Class, Profile, features_for};
 use super::errors::{driver, fault_of};
 use super::requirements::{Detail, Requirement};
 use super::wait::{Submission, Waiting};
@@ -28,11 +28,14 @@ pub(crate) struct Context {
     /// The first failure. Nothing on the device is trusted after it.
     failure: Arc<OnceLock<Fault>>,
     layouts: Mutex<HashMap<Vec<(u32, Access)>, wgpu::BindGroupLayout>>,
+    /// By their source, and again by variant, which saves writing the source out.
+    compiled: Mutex<HashMap<(String, wgpu::BindGroupLayout), Pipeline>>,
     pipelines: Mutex<HashMap<(&'static str, Detail), Pipeline>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Access {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Access {
     Uniform,
     Read,
     Write,
@@ -97,7 +100,7 @@ impl Context {
         timeout: Duration,
         heartbeat: Heartbeat,
     ) -> Self {
-        let (failure, layouts, pipelines) = Default::default();
+        let (failure, layouts, compiled, pipelines) = Default::default();
         Self {
             device,
             queue,
@@ -106,12 +109,17 @@ impl Context {
             waiting: Waiting::new(timeout),
             failure,
             layouts,
+            compiled,
             pipelines,
         }
     }
 
     pub(super) fn is_software(&self) -> bool {
         self.class == Class::Software
+    }
+
+    pub(super) fn profile(&self) -> Profile {
+        Profile { class: self.class, largest_binding: self.largest_binding() }
     }
 
     /// What the driver has really handed over, where wgpu knows.
@@ -199,14 +207,24 @@ impl Context {
         if let Some(pipeline) = pipelines.get(&(variant.name, requirement.detail)) {
             return Ok(pipeline.clone());
         }
+        let pipeline = self.compile(variant.name, requirement.wgsl(variant)?, bindings)?;
+        pipelines.insert((variant.name, requirement.detail), pipeline.clone());
+        Ok(pipeline)
+    }
+
+    pub(super) fn compile(&self, name: &str, wgsl: String, bindings: &Bindings) -> Result<Pipeline, Fault> {
+        let mut compiled = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (wgsl, bindings.layout.clone());
+        if let Some(pipeline) = compiled.get(&key) {
+            return Ok(pipeline.clone());
+        }
         (self.heartbeat)();
-        let label = Some(variant.name);
-        let source = wgpu::ShaderModuleDescriptor {
-            label,
-            source: wgpu::ShaderSource::Wgsl(requirement.wgsl(variant)?.into()),
-        };
+        let label = Some(name);
+        let source =
+            wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(key.0.as_str().into()) };
         // SAFETY: every loop in the kernels ends, and every index follows from tensor shapes that
         // were checked at load, from token ids checked at submission, and from the scheduler's pages.
+        // A reproduction is such a kernel with its inputs, which the user has asked to run in a worker process.
         let module = unsafe {
             self.device.create_shader_module_trusted(source, wgpu::ShaderRuntimeChecks::unchecked())
         };
@@ -226,11 +244,10 @@ impl Context {
             },
             cache: None,
         });
-        self.healthy().map_err(|fault| {
-            Fault::new(FaultKind::Rejected, format!("{} did not build: {fault}", variant.name))
-        })?;
+        self.healthy()
+            .map_err(|fault| Fault::new(FaultKind::Rejected, format!("{name} did not build: {fault}")))?;
 
-        pipelines.insert((variant.name, requirement.detail), pipeline.clone());
+        compiled.insert(key, pipeline.clone());
         Ok(pipeline)
     }
 

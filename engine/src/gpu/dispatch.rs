@@ -7,19 +7,29 @@ use keel_shaders::Variant;
 use wgpu::Buffer;
 
 use super::Requirement;
-use super::context::{Bindings, Pipeline};
+use super::context::{Access, Bindings, Pipeline};
 use super::split::AttentionSplit;
 use crate::graph::{Mask, Routing, Scope};
+
+/// A buffer's number in its plan.
+pub(super) type BufferId = usize;
 
 pub(super) struct Dispatch {
     pub requirement: Requirement,
     pub variant: &'static Variant,
-    pub pipeline: Pipeline,
-    pub bindings: Bindings,
+    pub parameters: BufferId,
+    pub operands: Vec<(Access, BufferId)>,
     pub extent: Extent,
     pub segment: usize,
     /// Which of its subgraph's groups of nodes it works for.
     pub group: usize,
+}
+
+/// A dispatch on a device.
+pub(super) struct Bound {
+    pub dispatch: Dispatch,
+    pub pipeline: Pipeline,
+    pub bindings: Bindings,
 }
 
 /// How much a dispatch does.
@@ -78,12 +88,16 @@ impl<'a> Launch<'a> {
     }
 
     pub(super) fn workgroups(&self) -> usize {
-        self.grid.iter().map(|&side| side as usize).product()
+        workgroups(self.grid)
     }
 
     pub(super) fn is_tapped(&self) -> bool {
         !self.before.is_empty() || !self.after.is_empty()
     }
+}
+
+pub(super) fn workgroups(grid: [u32; 3]) -> usize {
+    grid.iter().map(|&side| side as usize).product()
 }
 
 /// What a launch costs.
@@ -95,7 +109,13 @@ pub(super) struct Cost {
 }
 
 impl Dispatch {
-    pub(super) fn launch(&self, batch: &Batch, split: &AttentionSplit) -> Option<(Launch<'_>, Cost)> {
+    /// None for the bindings before the operands'.
+    pub(super) fn buffer_at(&self, binding: u32) -> Option<BufferId> {
+        Some(self.operands.get(binding.checked_sub(3)? as usize)?.1)
+    }
+
+    /// None if it has nothing to do in this step.
+    pub(super) fn grid(&self, batch: &Batch, split: &AttentionSplit) -> Option<([u32; 3], Cost)> {
         let &Extent { items, over, ref counts, work, bytes } = &self.extent;
         let tile = self.variant.tile;
         let tokens = batch.tokens.len();
@@ -134,6 +154,6 @@ impl Dispatch {
         let is_attention = matches!(over, Over::Spans(_) | Over::Tiles(_));
         let cost =
             Cost { work: work as f64 * works as f64, bytes: bytes as f64 * reads as f64, is_attention };
-        (!grid.contains(&0)).then_some((Launch::new(&self.pipeline, &self.bindings, grid), cost))
+        (!grid.contains(&0)).then_some((grid, cost))
     }
 }

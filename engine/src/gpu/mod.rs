@@ -1,10 +1,12 @@
 //! Runs a graph on WGSL kernels through wgpu.
 
 mod adapter;
+mod attended;
 mod audit;
 mod backend;
 mod budget;
 mod context;
+mod dialect;
 mod dispatch;
 mod dx12;
 mod errors;
@@ -14,14 +16,20 @@ mod matrices;
 mod memory;
 mod pace;
 mod passes;
+mod patterns;
+mod plan;
 pub(crate) mod probe;
+mod program;
 mod repack;
 mod requirements;
 mod shared;
+mod sheets;
 mod sizes;
 mod split;
 mod staging;
+mod step;
 mod timing;
+pub(crate) mod trial;
 mod upload;
 #[cfg(not(target_vendor = "apple"))]
 mod vulkan;
@@ -38,6 +46,14 @@ mod vulkan {
         None
     }
 
+    pub(super) fn spirv_dialect(_: &wgpu::Adapter) -> Option<super::dialect::SpirvDialect> {
+        None
+    }
+
+    pub(crate) fn why_no_adapter() -> String {
+        "Apple's systems have none".into()
+    }
+
     pub(super) fn heaps(_: &wgpu::Adapter) -> Option<Vec<super::Heap>> {
         None
     }
@@ -50,12 +66,14 @@ mod vulkan {
 #[cfg(test)]
 mod tests;
 
-pub(crate) use adapter::{AdapterInfo, Api, Class, adapters};
+pub(crate) use adapter::{AdapterInfo, Api, Class, Profile, adapters};
 pub(crate) use backend::Gpu;
-pub(crate) use context::Context;
+pub(crate) use context::{Access, Context};
 pub(crate) use heap::Heap;
 pub(crate) use matrices::MatrixShape;
 pub(crate) use memory::Memory;
-pub(crate) use requirements::{Choices, Requirement};
+pub(crate) use patterns::{Patterns, Sweep};
+pub(crate) use requirements::{Choices, Detail, Requirement};
 pub use shared::SharedDevice;
 pub(crate) use sizes::{footprint, is_within_limits, largest_growth};
+pub(crate) use vulkan::why_no_adapter as why_no_vulkan_adapter;

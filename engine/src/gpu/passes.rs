@@ -7,22 +7,22 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use keel_core::{Batch, Draw, Fault, FaultKind, Readback};
-use keel_shaders::layout::{self, MAX_OUTPUTS, OUTPUT_WORDS, Pick, TOKEN_WORDS};
+use keel_core::{Batch, Fault, FaultKind};
+use keel_shaders::layout::{self, MAX_OUTPUTS, Pick, TOKEN_WORDS};
 use wgpu::{Buffer, BufferUsages, CommandBuffer};
 
 use super::context::{Access, Bindings, Context, Pipeline};
 use super::dispatch::{Launch, Tap};
 use super::errors::driver;
 use super::requirements::{Choices, Requirement};
-use super::sizes;
 use super::split::AttentionSplit;
 use super::wait::Submission;
+use super::{sizes, step};
 use crate::graph::Capacity;
 
 const WORD: usize = size_of::<u32>();
 /// The part of the report that is read back.
-const REPORT_BYTES: usize = size_of::<layout::Report>() + MAX_OUTPUTS * size_of::<Pick>();
+pub(super) const REPORT_BYTES: usize = size_of::<layout::Report>() + MAX_OUTPUTS * size_of::<Pick>();
 /// Enough for the kernels that run outside a step.
 const FIRST_MARKS: usize = 1 << 15;
 
@@ -127,6 +127,11 @@ impl Passes {
         self.expected_receipt = 0;
     }
 
+    pub(super) fn clear_checksum(&self) {
+        let at = std::mem::offset_of!(layout::Report, checksum);
+        self.context.queue.write_buffer(&self.report, at as u64, &[0; WORD]);
+    }
+
     pub(super) fn reserve_taps(&mut self, words: usize) -> Result<(), Fault> {
         if (words * WORD) as u64 > self.taps.size() {
             self.taps = self.context.storage("the audit", (words + words / 4) * WORD)?;
@@ -135,50 +140,9 @@ impl Passes {
     }
 
     /// Sends a step's tokens, with a fresh nonce.
-    pub(super) fn begin(&mut self, batch: &Batch, AttentionSplit { singles, tiles, span }: &AttentionSplit) {
+    pub(super) fn begin(&mut self, batch: &Batch, split: &AttentionSplit) {
         self.nonce = fastrand::u32(..) | 1;
-        let counts = [batch.tokens.len() as u32, batch.outputs.len() as u32];
-        let outputs_at = TOKEN_WORDS as u32 * counts[0];
-        let singles_at = outputs_at + OUTPUT_WORDS as u32 * counts[1];
-        let tiles_at = singles_at + singles.len() as u32;
-        let tables_at = tiles_at + 2 * tiles.len() as u32;
-        let head = layout::Step {
-            nonce: self.nonce,
-            counts,
-            outputs_at,
-            singles_at,
-            tiles_at,
-            span_tokens: *span as u32,
-        };
-
-        self.words.clear();
-        self.words.extend(bytemuck::cast_slice::<_, u32>(&[head]));
-        for token in &batch.tokens {
-            let table = tables_at + token.table * layout::CACHE_GROUPS as u32;
-            self.words.extend([
-                token.id,
-                token.position,
-                token.segment,
-                token.length,
-                table,
-                token.is_long.into(),
-            ]);
-        }
-        for output in &batch.outputs {
-            let Draw { top_k, top_p, min_p, temperature, uniform } = output.draw.unwrap_or(Draw::GREEDY);
-            let asked = if let Readback::Candidates(count) = output.readback { count } else { 0 };
-            let listed = asked.max(if top_k > 1 { top_k } else { 0 });
-            self.words.extend([
-                output.token,
-                batch.tokens[output.token as usize].position,
-                listed as u32,
-                top_k as u32,
-            ]);
-            self.words
-                .extend([top_p, min_p.ln().max(f32::MIN), temperature, uniform as f32].map(f32::to_bits));
-        }
-        let tables = batch.pages.iter().flat_map(|row| &row.0);
-        self.words.extend(singles.iter().chain(tiles.as_flattened()).chain(tables));
+        step::encode(batch, split, self.nonce, &mut self.words);
         self.context.queue.write_buffer(&self.step, 0, bytemuck::cast_slice(&self.words));
 
         // The report still holds the picks of the step before.

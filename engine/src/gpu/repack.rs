@@ -5,8 +5,8 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 use keel_shaders::layout::{GROUP, INTERLEAVE, Slab};
 
-use crate::format::Format;
 use crate::format::blocks::{self, Block, k_factors, q3_k_scales};
+use crate::format::{Format, Matrix};
 
 /// Words in an item of each plane: vectors, words, and pairs of halves.
 const ITEM_WORDS: [usize; 3] = [4, 1, 1];
@@ -83,6 +83,10 @@ impl SlabLayout {
 }
 
 pub(super) type Planes = [Vec<u32>; 3];
+
+pub(super) fn rows(matrices: &[Matrix]) -> Vec<&[u8]> {
+    matrices.iter().flat_map(|matrix| matrix.data.chunks(matrix.row_bytes())).collect()
+}
 
 /// Fills `planes` with `rows`, interleaved, and padded with zeros.
 pub(super) fn repack(layout: &SlabLayout, rows: &[&[u8]], planes: &mut Planes) {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use keel_core::{Fault, FaultKind};
 use keel_shaders::layout::MAX_HEADS_TOGETHER;
-use keel_shaders::{CacheFormat, Capabilities, Kernel, Specialization, VARIANTS, Variant};
+use keel_shaders::{CacheFormat, Capabilities, Kernel, PREPARATIONS, Specialization, VARIANTS, Variant};
 use serde::{Deserialize, Serialize};
 
 use crate::format::Format;
@@ -26,7 +26,7 @@ pub(crate) enum Detail {
 
 impl Requirement {
     pub(crate) const RECEIPT: Self = Self::plain(Kernel::Receipt);
-    pub(super) const CHECKSUM: Self = Self::plain(Kernel::Checksum);
+    pub(crate) const CHECKSUM: Self = Self::plain(Kernel::Checksum);
     pub(crate) const PREPARE: Self = Self::plain(Kernel::Prepare);
 
     pub(crate) const fn plain(kernel: Kernel) -> Self {
@@ -71,15 +71,16 @@ impl Requirement {
     /// in just two formats; embedding covers the other decoders.
     pub(crate) fn sample(thorough: bool) -> Vec<Self> {
         use Kernel::*;
-        let plain = [Receipt, Checksum, Norm, HeadNorm, Rotate, Conv, Elementwise, Activate, Pool, Pick]
-            .into_iter()
-            .chain(ROUTING);
+        let plain =
+            [Receipt, Checksum, Norm, HeadNorm, Rotate, Conv, Elementwise, Activate, Pool, Pick, Prepare]
+                .into_iter()
+                .chain(ROUTING);
         let mut needs: Vec<Self> = plain.map(Self::plain).collect();
         let [f32, f16, q8] = [CacheFormat::F32, CacheFormat::F16, CacheFormat::Q8];
         let shapes = [(128, 4, f16), (64, 3, q8), (64, 1, f32), (80, 1, f16), (256, 2, f16), (512, 8, f16)];
         for &(size, together, cache) in &shapes[..if thorough { shapes.len() } else { 1 }] {
             let detail = Detail::Heads { size, together, cache };
-            needs.extend([Rope, Attention, Merge, Flash].map(|kernel| Self { kernel, detail }));
+            needs.extend([Rope, Merge, Attention, Flash].map(|kernel| Self { kernel, detail }));
         }
         needs.extend(Format::ALL.iter().map(|&format| Self::weights(Embed, format)));
         for &kernel in products(Scope::Tokens) {
@@ -121,6 +122,21 @@ impl Requirement {
         }
     }
 
+    /// Whether its kernel only runs beside another, and so has no time of its own.
+    pub(crate) fn is_companion(self) -> bool {
+        matches!(self.kernel, Kernel::Rope | Kernel::Merge | Kernel::Prepare)
+            || ROUTING.contains(&self.kernel)
+    }
+
+    pub(crate) fn has_experts(self) -> bool {
+        ROUTING.contains(&self.kernel) || matches!(self.detail, Detail::Weights { routed: true, .. })
+    }
+
+    /// Of its weights. F32 if it has none.
+    pub(crate) fn format(self) -> Format {
+        if let Detail::Weights { format, .. } = self.detail { format } else { Format::F32 }
+    }
+
     /// Whether it has a problem of a model's size to be timed on. The kernels that prove the others do not.
     pub(crate) fn is_timed(self) -> bool {
         ![Self::RECEIPT, Self::CHECKSUM].contains(&self)
@@ -128,8 +144,7 @@ impl Requirement {
 
     /// The variants that can serve it, in order of preference.
     pub(crate) fn variants(self) -> impl Iterator<Item = &'static Variant> {
-        VARIANTS
-            .iter()
+        (VARIANTS.iter().chain(PREPARATIONS))
             .filter(move |variant| variant.kernel == self.kernel && variant.serves(self.specialization()))
     }
 
@@ -168,7 +183,7 @@ pub(super) fn products(scope: Scope) -> &'static [Kernel] {
 const ROUTING: [Kernel; 3] = [Kernel::Route, Kernel::Gather, Kernel::Combine];
 
 /// How many query heads one attention workgroup takes: as many of a group as its registers allow.
-pub(super) fn heads_together(heads: Heads) -> usize {
+pub(crate) fn heads_together(heads: Heads) -> usize {
     (1..=MAX_HEADS_TOGETHER).rev().find(|&count| heads.group().is_multiple_of(count)).unwrap_or(1)
 }
 
@@ -193,6 +208,11 @@ pub(crate) struct Choices {
 }
 
 impl Choices {
+    /// For a probe of one variant.
+    pub(super) fn only(requirement: Requirement, variant: &Variant) -> Self {
+        Self { variants: vec![(requirement, variant.name.into())], sole: Some(requirement.kernel) }
+    }
+
     /// The longest run of tokens that attention takes with the kernel for decode.
     pub(super) fn longest_single_run(&self) -> usize {
         match self.sole {

@@ -1,7 +1,7 @@
 //! Times dispatches by the device's own clock.
 
 use keel_core::{Batch, Fault, FaultKind};
-use keel_shaders::SPIN;
+use keel_shaders::Variant;
 use wgpu::BufferUsages;
 
 use super::context::Access;
@@ -53,6 +53,7 @@ impl Passes {
             self.bind(None, &[(Access::Read, &self.context.storage("the ceilings' data", bytes)?)])?;
         let multiply_adds = if self.context.is_software() { 1 << 30 } else { 1 << 35 };
         let reading = Choices::default().variant(Requirement::CHECKSUM)?;
+        let spinning = Variant::named("spin").ok_or_else(Fault::misunderstood)?;
         self.begin(&Batch::default(), &AttentionSplit::default());
         let mut least_seconds = async |variant, items: u64| {
             let pipeline = self.context.pipeline(Requirement::CHECKSUM, variant, &bindings)?;
@@ -62,7 +63,7 @@ impl Passes {
         };
         Ok(Ceilings {
             bytes_per_second: bytes as f64 / least_seconds(reading, bytes as u64 / 16).await?,
-            flops_per_second: 2.0 * multiply_adds as f64 / least_seconds(&SPIN[0], multiply_adds).await?,
+            flops_per_second: 2.0 * multiply_adds as f64 / least_seconds(spinning, multiply_adds).await?,
         })
     }
 }

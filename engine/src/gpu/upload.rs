@@ -1,6 +1,5 @@
 //! Copies constant data to the device in bounded chunks, and proves that it arrived.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use fearless_simd::{Level, dispatch};
@@ -15,6 +14,7 @@ use super::repack::{self, Planes, SlabLayout};
 use super::split::AttentionSplit;
 use super::staging::Staging;
 use super::{Choices, Context, Requirement};
+use crate::format::Matrix;
 
 /// Bytes to repack at a time: few enough to be in a cache still when they are staged.
 const CHUNK_BYTES: usize = 4 << 20;
@@ -26,8 +26,6 @@ const MAX_SUMMED: u64 = 128 << 20;
 pub(super) struct Uploader {
     pub context: Arc<Context>,
     buffers: Vec<Buffer>,
-    /// Layers have the same parameters, and share one buffer for them.
-    constants: HashMap<Vec<u32>, Buffer>,
     checksum: u32,
     staging: Staging,
     /// Reused, since fresh memory is slow to touch.
@@ -44,28 +42,24 @@ impl Uploader {
                 rayon::ThreadPoolBuilder::new().thread_name(|index| format!("keel-load-{index}")).build().ok()
             })
             .flatten();
-        let (buffers, constants, checksum, pieces) = Default::default();
-        Self { context, buffers, constants, checksum, staging, pieces, threads }
+        let (buffers, checksum, pieces) = Default::default();
+        Self { context, buffers, checksum, staging, pieces, threads }
     }
 
     /// A small buffer, which can be bound as a uniform or as storage.
-    pub(super) fn constant<T: bytemuck::Pod>(&mut self, data: &[T]) -> Result<Buffer, Fault> {
-        let words: &[u32] = bytemuck::cast_slice(data);
-        if let Some(buffer) = self.constants.get(words) {
-            return Ok(buffer.clone());
-        }
+    pub(super) fn constant(&mut self, words: &[u32]) -> Result<Buffer, Fault> {
         let usage = BufferUsages::UNIFORM | BufferUsages::STORAGE | BufferUsages::COPY_DST;
         let buffer = self.context.buffer("a constant", size_of_val(words), usage)?;
         self.checksum = self.checksum.wrapping_add(checksum(0, words));
         self.context.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(words));
         self.context.healthy()?;
-        self.constants.insert(words.to_vec(), buffer.clone());
         self.buffers.push(buffer.clone());
         Ok(buffer)
     }
 
     /// Rows of weights, repacked as `layout` says.
-    pub(super) async fn slab(&mut self, layout: &SlabLayout, rows: &[&[u8]]) -> Result<Buffer, Fault> {
+    pub(super) async fn slab(&mut self, layout: &SlabLayout, matrices: &[Matrix]) -> Result<Buffer, Fault> {
+        let rows = repack::rows(matrices);
         let buffer = self.context.storage("a weight matrix", layout.bytes())?;
         let piece_rows = layout.rows_within(PIECE_BYTES);
         let pieces: Vec<(usize, &[&[u8]])> = (0..).step_by(piece_rows).zip(rows.chunks(piece_rows)).collect();
@@ -133,7 +127,7 @@ impl Uploader {
 }
 
 /// The twin of `checksum.wgsl`, for words that start at `first_word` of their buffer.
-fn checksum(first_word: usize, words: &[u32]) -> u32 {
+pub(super) fn checksum(first_word: usize, words: &[u32]) -> u32 {
     let weights = (0..words.len()).map(|at| (2 * (first_word + at) + 1) as u32);
     dispatch!(Level::new(), _ => {
         words.iter().zip(weights).fold(0u32, |sum, (word, weight)| sum.wrapping_add(word.wrapping_mul(weight)))

@@ -1,7 +1,10 @@
 //! What Vulkan tells of an adapter and wgpu does not pass on. Each function gives none for another API's adapter.
 
+use std::ffi::c_void;
+
 use ash::{ext, khr, vk};
 
+use super::dialect::SpirvDialect;
 use super::heap::Heap;
 use super::matrices::MatrixShape;
 
@@ -53,6 +56,63 @@ pub(super) fn has_native_dot(adapter: &wgpu::Adapter) -> Option<bool> {
         unsafe { instance.get_physical_device_properties2(adapter.raw_physical_device(), &mut properties) };
         Some(dot.integer_dot_product4x8_bit_packed_signed_accelerated != 0)
     })
+}
+
+pub(super) fn spirv_dialect(adapter: &wgpu::Adapter) -> Option<SpirvDialect> {
+    query(adapter, |adapter| {
+        let minor = vk::api_version_minor(adapter.physical_device_capabilities().properties().api_version);
+        let mut narrow = vk::PhysicalDeviceShaderFloat16Int8Features::default();
+        if can_chain(adapter, khr::shader_float16_int8::NAME) {
+            let mut features = vk::PhysicalDeviceFeatures2::default().push_next(&mut narrow);
+            let instance = adapter.shared_instance().raw_instance();
+            // SAFETY: the function and the extension were both found to be there.
+            unsafe { instance.get_physical_device_features2(adapter.raw_physical_device(), &mut features) };
+        }
+        Some(SpirvDialect {
+            version: (1, [0, 3, 5, 6][minor.min(3) as usize]),
+            has_dot: minor >= 3 || can_chain(adapter, khr::shader_integer_dot_product::NAME),
+            has_int8: narrow.shader_int8 != 0,
+        })
+    })
+}
+
+/// Why there is no adapter, in the loader's own words.
+pub(crate) fn why_no_adapter() -> String {
+    unsafe extern "system" fn listen(
+        _: vk::DebugUtilsMessageSeverityFlagsEXT,
+        _: vk::DebugUtilsMessageTypeFlagsEXT,
+        data: *const vk::DebugUtilsMessengerCallbackDataEXT<'_>,
+        heard: *mut c_void,
+    ) -> vk::Bool32 {
+        // SAFETY: the loader passes live data, and the list that it was given, from within the call that was given it.
+        let (message, heard) = unsafe { ((*data).message_as_c_str(), &mut *heard.cast::<Vec<String>>()) };
+        heard.extend(message.map(|message| message.to_string_lossy().into()));
+        vk::FALSE
+    }
+
+    // SAFETY: wgpu has loaded the same library already, or failed to.
+    let entry = match unsafe { ash::Entry::load() } {
+        Ok(entry) => entry,
+        Err(error) => return format!("its loader does not load ({error})"),
+    };
+    let mut heard = Vec::<String>::new();
+    let mut listener = vk::DebugUtilsMessengerCreateInfoEXT::default()
+        .message_severity(vk::DebugUtilsMessageSeverityFlagsEXT::ERROR)
+        .message_type(vk::DebugUtilsMessageTypeFlagsEXT::GENERAL)
+        .pfn_user_callback(Some(listen))
+        .user_data((&raw mut heard).cast());
+    let extensions = [ext::debug_utils::NAME.as_ptr()];
+    let info =
+        vk::InstanceCreateInfo::default().enabled_extension_names(&extensions).push_next(&mut listener);
+    // SAFETY: all that `info` points at outlives the instance, from which nothing is made.
+    let created =
+        unsafe { entry.create_instance(&info, None).map(|instance| instance.destroy_instance(None)) };
+    heard.dedup();
+    match created {
+        _ if !heard.is_empty() => heard[..heard.len().min(3)].join("; "),
+        Ok(()) => "its drivers load, and find no device".into(),
+        Err(error) => error.to_string(),
+    }
 }
 
 pub(super) fn heaps(adapter: &wgpu::Adapter) -> Option<Vec<Heap>> {

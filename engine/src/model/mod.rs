@@ -33,7 +33,7 @@ use crate::device::{DeviceStatus, Job, MemoryPlan, Policy, crowded_adapters};
 use crate::error::Result;
 use crate::format::{Location, Source};
 use crate::generate::{Engine, Event, Extent, Generation, Halt, Request, Ticket};
-use crate::graph::Fusion;
+use crate::graph::{Fusion, Weights};
 
 /// A model, ready to answer. Clones share it, and it is unloaded when the last is dropped.
 #[derive(Clone)]
@@ -56,9 +56,14 @@ impl std::fmt::Debug for Model {
     }
 }
 
-pub(crate) fn job_for(Source(location): Source, options: &LoadOptions) -> Result<Job> {
-    Opened::with(&location, |Opened { checkpoint, network, .. }, watch| {
-        options.job(location.clone(), Arc::clone(watch), &checkpoint, network)
+pub(crate) fn job_for(source: Source, options: &LoadOptions) -> Result<Job> {
+    job_and_weights(source, options).map(|(job, _)| job)
+}
+
+pub(crate) fn job_and_weights(Source(location): Source, options: &LoadOptions) -> Result<(Job, Weights)> {
+    Opened::with(&location, |Opened { checkpoint, mut network, .. }, watch| {
+        let weights = std::mem::take(&mut network.weights);
+        Ok((options.job(location.clone(), Arc::clone(watch), &checkpoint, network)?, weights))
     })
 }
 

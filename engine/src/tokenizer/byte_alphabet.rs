@@ -22,10 +22,20 @@ const BYTES: [Option<u8>; 256 + 68] = {
     bytes
 };
 
-/// The bytes that `spelling` stands for. Text outside the alphabet stands for itself.
+/// Appends the bytes that `spelling` stands for. Text outside the alphabet stands for itself.
+pub(super) fn decode_onto(bytes: &mut Vec<u8>, spelling: &[u8]) {
+    let start = bytes.len();
+    let decoded = str::from_utf8(spelling).ok().and_then(|text| {
+        text.chars().try_for_each(|character| (*BYTES.get(character as usize)?).map(|byte| bytes.push(byte)))
+    });
+    if decoded.is_none() {
+        bytes.truncate(start);
+        bytes.extend(spelling);
+    }
+}
+
 pub(super) fn decode(spelling: &[u8]) -> Vec<u8> {
-    let decoded = str::from_utf8(spelling)
-        .ok()
-        .and_then(|text| text.chars().map(|character| *BYTES.get(character as usize)?).collect());
-    decoded.unwrap_or_else(|| spelling.to_vec())
+    let mut bytes = Vec::with_capacity(spelling.len());
+    decode_onto(&mut bytes, spelling);
+    bytes
 }

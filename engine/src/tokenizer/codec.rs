@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use unicode_normalization::UnicodeNormalization;
 
 use super::byte_alphabet;
@@ -16,6 +17,9 @@ use crate::error::Problem;
 
 /// A longer word is merged in windows of this many bytes, since merging takes some 70 bytes for each.
 const WINDOW_BYTES: usize = 1 << 15;
+
+/// Most are held in the table itself, which saves each lookup a cache miss. Those lookups are much of a load.
+type Key = SmallVec<[u8; 16]>;
 
 /// Where merges may make a control token, as they do of Code Llama's " <PRE>".
 #[derive(Clone, Copy)]
@@ -46,7 +50,7 @@ pub(crate) struct Tokenizer {
     pieces: Vec<Vec<u8>>,
     scheme: Scheme,
     /// The tokens that merging may make: by their bytes in BPE, by their spelling in SentencePiece.
-    ids: FxHashMap<Vec<u8>, u32>,
+    ids: FxHashMap<Key, u32>,
     byte_ids: [Option<u32>; 256],
     /// The rank of each pair, and the token that it makes. Without these, scores decide.
     merges: Option<FxHashMap<(u32, u32), (u32, u32)>>,
@@ -76,8 +80,8 @@ impl Tokenizer {
         }
 
         let byte_level = matches!(scheme, Scheme::Bytes { .. });
-        let key =
-            |spelling: &[u8]| if byte_level { byte_alphabet::decode(spelling) } else { spelling.to_vec() };
+        let append_key: fn(&mut Vec<u8>, &[u8]) =
+            if byte_level { byte_alphabet::decode_onto } else { Vec::extend_from_slice };
         let pieces: Vec<Vec<u8>> = tokens.iter().map(|token| piece(token, byte_level)).collect();
         let mut ids = FxHashMap::default();
         let mut byte_ids = [None; 256];
@@ -90,7 +94,7 @@ impl Tokenizer {
                 _ => false,
             };
             if can_be_made {
-                ids.insert(if byte_level { piece.clone() } else { token.spelling.clone() }, id);
+                ids.insert(Key::from_slice(if byte_level { piece } else { &token.spelling }), id);
             }
             if let [byte] = piece[..]
                 && token.kind == if byte_level { TokenKind::Normal } else { TokenKind::Byte }
@@ -100,12 +104,17 @@ impl Tokenizer {
         }
         // Merges are read in reverse, so that a pair listed twice keeps its first rank.
         let merges = merges.map(|merges| {
-            let ranked = merges.iter().enumerate().rev().filter_map(|(rank, (left, right))| {
-                let (left, right) = (key(left), key(right));
-                let pair = (*ids.get(&left)?, *ids.get(&right)?);
-                Some((pair, (rank as u32, *ids.get(&[left, right].concat())?)))
-            });
-            ranked.collect()
+            let mut ranks = FxHashMap::with_capacity_and_hasher(merges.len(), Default::default());
+            let mut joined = Vec::new();
+            ranks.extend(merges.iter().enumerate().rev().filter_map(|(rank, (left, right))| {
+                joined.clear();
+                append_key(&mut joined, left);
+                let middle = joined.len();
+                append_key(&mut joined, right);
+                let pair = (*ids.get(&joined[..middle])?, *ids.get(&joined[middle..])?);
+                Some((pair, (rank as u32, *ids.get(&joined[..])?)))
+            }));
+            ranks
         });
         ends.extend(eos);
         for (id, token) in (0..).zip(&mut tokens) {
@@ -123,7 +132,7 @@ impl Tokenizer {
                 is_added(token) || token.kind == TokenKind::Control
             })?,
             normalised: Literals::new(&tokens, |token| token.matching.normalised)?,
-            controls: Controls::new(&tokens, |token| !byte_level && ids.contains_key(&token.spelling)),
+            controls: Controls::new(&tokens, |token| !byte_level && ids.contains_key(&token.spelling[..])),
             bos: bos.filter(exists),
             eos: eos.filter(exists),
             unknown: unknown.filter(exists),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, value_parser};
-use keel_engine::tools::{self, Shape};
+use keel_engine::tools::{self, Accuracy, Shape};
 use keel_engine::{DeviceStatus, Source};
 use serde::Serialize;
 
@@ -102,11 +102,17 @@ impl Bench {
         }
         if self.accuracy {
             let accuracy = tools::accuracy(source, &settings::load_options(self.device.clone(), None)?)?;
-            return self.print(&accuracy, profile::errors(&accuracy));
+            self.print(&accuracy, profile::errors(&accuracy))?;
+            let most = Accuracy::MAX_MEAN_DIVERGENCE;
+            return (accuracy.mean_divergence <= most).then_some(()).ok_or_else(|| {
+                let way_out = "`keel doctor --model MODEL --prompt TEXT` finds where it leaves the CPU";
+                Failure::Other(format!(
+                    "a mean divergence beyond {most} is no rounding, so the device is wrong; {way_out}"
+                ))
+            });
         }
         let sizes = Sizes { prefill, decode, depth, streams, runs: self.runs as usize };
         let stopwatch = Stopwatch::load(source, settings::load_options(self.device.clone(), None)?, sizes)?;
-        let faults = stopwatch.model.device().faults;
         let report = Report {
             model: name,
             quantization: stopwatch.model.info().quantization.clone(),
@@ -117,9 +123,6 @@ impl Bench {
             depth: depth.map(|depth| stopwatch.at_depth(depth)).transpose()?,
             device: stopwatch.model.device(),
         };
-        if report.device.faults > faults {
-            log::warn!("the device failed during the benchmark, so these times include its recovery");
-        }
         self.print(&report, report.lines(streams.unwrap_or(1)))
     }
 

@@ -9,7 +9,6 @@ mod create;
 mod doctor;
 mod failure;
 mod inspect;
-mod junit;
 mod manage;
 mod placement;
 mod profile;
@@ -21,6 +20,7 @@ mod scratch;
 mod serve;
 mod session;
 mod show;
+mod signals;
 mod speeds;
 mod terminal;
 mod tokenize;
@@ -85,8 +85,8 @@ enum Command {
     Convert(convert::Convert),
     /// Print the token ids of standard input, as a JSON array
     Tokenize(tokenize::Tokenize),
-    /// Test every kernel on every GPU adapter
-    Doctor(doctor::Doctor),
+    /// Test every kernel on every GPU adapter, and write a reproduction of each failure
+    Doctor(Box<doctor::Arguments>),
     /// Test and time a GPU beside llama.cpp, in under eight minutes, and write a report to send
     Report(Box<report::Report>),
     /// Print a shell's script for completing Keel's commands
@@ -131,7 +131,7 @@ pub fn main() -> ExitCode {
         Command::Repair(repair) => repair.run(),
         Command::Convert(convert) => convert.run(),
         Command::Tokenize(tokenize) => tokenize.run(),
-        Command::Doctor(doctor) => doctor.run(),
+        Command::Doctor(doctor) => doctor::run(&doctor),
         Command::Report(report) => report.run(),
         Command::Worker => keel_engine::serve_worker(),
     };

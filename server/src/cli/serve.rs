@@ -10,6 +10,7 @@ use std::time::Duration;
 use clap::Args;
 use tokio_util::sync::CancellationToken;
 
+use super::signals::signals;
 use super::{Failure, Placement, cannot, resolve};
 use crate::api::{Connections, Guard, Server};
 use crate::catalog::{self, Catalog};
@@ -114,21 +115,4 @@ async fn serve(listener: TcpListener, server: Arc<Server>, drain: Duration) -> i
         }
         () = impatience => Err(io::Error::other("answers were still in progress when it had to stop")),
     }
-}
-
-/// Gives an item for each Ctrl-C or SIGTERM.
-fn signals() -> io::Result<tokio::sync::mpsc::UnboundedReceiver<()>> {
-    let (sender, signals) = tokio::sync::mpsc::unbounded_channel();
-    #[cfg(unix)]
-    let sources = {
-        use tokio::signal::unix::{SignalKind, signal};
-        [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]
-    };
-    #[cfg(windows)]
-    let sources = [tokio::signal::windows::ctrl_c()?];
-    for mut source in sources {
-        let sender = sender.clone();
-        tokio::spawn(async move { while source.recv().await.is_some_and(|()| sender.send(()).is_ok()) {} });
-    }
-    Ok(signals)
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use keel_engine::{Error, Event, Generation, Input, LoadOptions, Model, Request, Source, Summary};
+use keel_engine::{Error, Event, Generation, Input, LoadOptions, Model, Request, Source, Summary, tools};
 use serde::{Deserialize, Serialize};
 
 use super::Failure;
@@ -62,6 +62,7 @@ pub(super) struct Stopwatch {
     pub model: Model,
     pub load_seconds: f64,
     sizes: Sizes,
+    options: LoadOptions,
 }
 
 impl Stopwatch {
@@ -72,7 +73,7 @@ impl Stopwatch {
         options.parallel = sizes.streams.or(options.parallel);
         let started = Instant::now();
         let model = Model::load_with(source, &options)?;
-        let stopwatch = Self { load_seconds: started.elapsed().as_secs_f64(), model, sizes };
+        let stopwatch = Self { load_seconds: started.elapsed().as_secs_f64(), model, sizes, options };
         let context = stopwatch.model.context();
         if context < needed {
             return Err(Failure::Other(format!(
@@ -81,6 +82,7 @@ impl Stopwatch {
         }
         // The first steps pay for page faults, and for drivers that compile on first use.
         finish(stopwatch.ask(sizes.prefill.min(32), 2)?)?;
+        tools::require_sound_run(&stopwatch.options, &stopwatch.model.device())?;
         Ok(stopwatch)
     }
 
@@ -122,6 +124,7 @@ impl Stopwatch {
     ) -> Result<Speed, Failure> {
         let runs = (0..self.sizes.runs).map(|_| time().map(|time| tokens as f64 / time.as_secs_f64()));
         let runs = runs.collect::<Result<Vec<_>, _>>()?;
+        tools::require_sound_run(&self.options, &self.model.device())?;
         Ok(Speed { tokens, tokens_per_second: median(&runs), runs })
     }
 

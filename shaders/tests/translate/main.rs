@@ -7,7 +7,9 @@ mod metal;
 use std::sync::LazyLock;
 
 use keel_shaders::CacheFormat::{F16, F32, Q8};
-use keel_shaders::{Capabilities, PREPARATIONS, SPIN, Specialization, VARIANTS, Variant, decoders, layout};
+use keel_shaders::{
+    Capabilities, INSTRUMENTS, PREPARATIONS, Specialization, VARIANTS, Variant, decoders, layout,
+};
 use naga::back::hlsl;
 use naga::valid::ModuleInfo;
 use naga::{AddressSpace, Module, TypeInner};
@@ -37,7 +39,7 @@ fn specializations(variant: &Variant) -> impl Iterator<Item = Specialization> {
 fn modules(offered: Capabilities) -> impl Iterator<Item = &'static (String, Module, ModuleInfo)> {
     type Compiled = (Capabilities, (String, Module, ModuleInfo));
     static ALL: LazyLock<Vec<Compiled>> = LazyLock::new(|| {
-        let each = VARIANTS.iter().chain(PREPARATIONS).chain(SPIN).flat_map(|variant| {
+        let each = VARIANTS.iter().chain(PREPARATIONS).chain(INSTRUMENTS).flat_map(|variant| {
             specializations(variant).map(|specialization| {
                 let name = format!("{} {specialization:?}", variant.name);
                 let parsed = backends::parse(&variant.wgsl(specialization).unwrap(), variant.needs);

@@ -22,6 +22,10 @@ struct Pipeline {
 static MODULES: Mutex<BTreeMap<vk::ShaderModule, Vec<u32>>> = Mutex::new(BTreeMap::new());
 static PIPELINES: Mutex<BTreeMap<vk::Pipeline, Pipeline>> = Mutex::new(BTreeMap::new());
 static BOUND: Mutex<BTreeMap<vk::CommandBuffer, vk::Pipeline>> = Mutex::new(BTreeMap::new());
+static BUFFERS: Mutex<BTreeMap<vk::Buffer, u64>> = Mutex::new(BTreeMap::new());
+
+/// A buffer that can `rot` has at least this many bytes.
+const LARGE: u64 = 64 << 20;
 
 impl Order {
     /// For the faults named `VERB-FEATURE`.
@@ -32,8 +36,10 @@ impl Order {
 
     fn miscompile(&self, Pipeline { module, name, .. }: &Pipeline) -> Option<Vec<u32>> {
         let changed = match self.name.as_str() {
-            "wrong-sin" => spirv::substituted(module, spirv::SIN, spirv::COS),
-            "wrong-tanh" => spirv::substituted(module, spirv::TANH, spirv::ATAN),
+            "miscompile" => {
+                let [right, wrong] = [0, 1].map(|at| spirv::Instruction::named(&self.arguments[at]));
+                spirv::substituted(module, right, wrong)
+            }
             "skew" if self.arguments.get(1).is_none_or(|only| only == name) => {
                 spirv::skewed(module, self.factor(2.0))
             }
@@ -54,6 +60,35 @@ pub(crate) unsafe extern "system" fn allocate(
     }
     // SAFETY: the arguments go on unchanged.
     unsafe { (chain::device(device).calls.fp_v1_0().allocate_memory)(device, info, allocator, memory) }
+}
+
+pub(crate) unsafe extern "system" fn create_buffer(
+    device: vk::Device,
+    info: &vk::BufferCreateInfo<'_>,
+    allocator: *const vk::AllocationCallbacks<'_>,
+    buffer: *mut vk::Buffer,
+) -> vk::Result {
+    // SAFETY: the arguments go on unchanged.
+    unsafe {
+        let result = (chain::device(device).calls.fp_v1_0().create_buffer)(device, info, allocator, buffer);
+        if result == vk::Result::SUCCESS
+            && info.size >= LARGE
+            && info.usage.contains(vk::BufferUsageFlags::STORAGE_BUFFER)
+        {
+            BUFFERS.lock().unwrap().insert(*buffer, info.size);
+        }
+        result
+    }
+}
+
+pub(crate) unsafe extern "system" fn destroy_buffer(
+    device: vk::Device,
+    buffer: vk::Buffer,
+    allocator: *const vk::AllocationCallbacks<'_>,
+) {
+    BUFFERS.lock().unwrap().remove(&buffer);
+    // SAFETY: the arguments go on unchanged.
+    unsafe { (chain::device(device).calls.fp_v1_0().destroy_buffer)(device, buffer, allocator) }
 }
 
 pub(crate) unsafe extern "system" fn create_module(
@@ -94,6 +129,7 @@ pub(crate) unsafe extern "system" fn create_pipelines(
     module.hash(&mut hasher);
     let name = format!("{:016x}", hasher.finish());
     orders::append("pipelines", &format!("{name}\n"));
+    orders::keep(&format!("{name}.spv"), &module);
     // SAFETY: the arguments go on unchanged, and `pipeline` has room for one.
     unsafe {
         if is_rejected {
@@ -162,6 +198,13 @@ pub(crate) unsafe extern "system" fn dispatch(
     if order.strikes_module("wrong-", &PIPELINES.lock().unwrap()[&bound].module) {
         return;
     }
+    let large = BUFFERS.lock().unwrap().first_key_value().map(|(buffer, size)| (*buffer, *size));
+    if let Some((buffer, size)) = large.filter(|_| order.strikes("rot")) {
+        // SAFETY: the word is within a live buffer, and wgpu lets all storage be copied to.
+        unsafe {
+            chain::device(commands).calls.cmd_fill_buffer(commands, buffer, size / 8 * 4, 4, 0xdead_beef)
+        };
+    }
     let mut grid = [across, down, deep];
     if let Some(longest) = grid.iter_mut().max().filter(|_| order.strikes("partial")) {
         *longest = (*longest as f32 * order.factor(0.5)) as u32;
@@ -183,6 +226,8 @@ pub(crate) unsafe extern "system" fn submit(
         std::process::abort();
     } else if order.strikes("hang") {
         std::thread::sleep(Duration::from_secs(600));
+    } else if order.strikes("slow") {
+        std::thread::sleep(Duration::from_millis(50));
     }
     // SAFETY: `infos` has `count` entries, and one with no commands still waits and signals.
     unsafe {

@@ -114,6 +114,8 @@ unsafe fn own(name: *const c_char) -> vk::PFN_vkVoidFunction {
             b"vkCreateInstance" => create_instance as *const (),
             b"vkCreateDevice" => create_device as *const (),
             b"vkAllocateMemory" => calls::allocate as *const (),
+            b"vkCreateBuffer" => calls::create_buffer as *const (),
+            b"vkDestroyBuffer" => calls::destroy_buffer as *const (),
             b"vkCreateShaderModule" => calls::create_module as *const (),
             b"vkCreateComputePipelines" => calls::create_pipelines as *const (),
             b"vkCmdBindPipeline" => calls::bind_pipeline as *const (),

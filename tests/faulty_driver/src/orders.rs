@@ -25,6 +25,12 @@ pub(crate) fn append(name: &str, text: &str) -> u64 {
     length.expect("KEEL_FAULTS must name a folder that can be written")
 }
 
+/// Saves a module as the driver was given it.
+pub(crate) fn keep(name: &str, module: &[u32]) {
+    let bytes: Vec<u8> = module.iter().flat_map(|word| word.to_le_bytes()).collect();
+    fs::write(path(name), bytes).expect("KEEL_FAULTS must name a folder that can be written");
+}
+
 impl Order {
     pub(crate) fn now() -> Self {
         let text = fs::read_to_string(path("fault")).unwrap_or_default();

@@ -18,11 +18,26 @@ const F_MUL: u32 = 133;
 const VECTOR_TIMES_SCALAR: u32 = 142;
 const STORAGE_BUFFER: u32 = 12;
 
-/// Functions of `GLSL.std.450`.
-pub(crate) const SIN: u32 = 13;
-pub(crate) const COS: u32 = 14;
-pub(crate) const ATAN: u32 = 18;
-pub(crate) const TANH: u32 = 21;
+/// An opcode, or a function of `GLSL.std.450`.
+#[derive(Clone, Copy)]
+pub(crate) enum Instruction {
+    Core(u32),
+    Extended(u32),
+}
+
+impl Instruction {
+    /// As the specifications name it, such as `OpFDiv` or `Sin`.
+    pub(crate) fn named(name: &str) -> Self {
+        let is_core =
+            |number: &u32| ::spirv::Op::from_u32(*number).is_some_and(|op| format!("Op{op:?}") == name);
+        let is_extended = |number: &u32| {
+            ::spirv::GlslStd450Op::from_u32(*number).is_some_and(|op| format!("{op:?}") == name)
+        };
+        let found =
+            (0..1 << 13).find(is_core).map(Self::Core).or((0..1 << 7).find(is_extended).map(Self::Extended));
+        found.unwrap_or_else(|| panic!("SPIR-V has no instruction {name}"))
+    }
+}
 
 /// Each one's opcode and operands.
 fn instructions(module: &[u32]) -> impl Iterator<Item = (u32, &[u32])> {
@@ -51,13 +66,19 @@ pub(crate) fn uses(module: &[u32], feature: &str) -> bool {
     instructions(module).any(|instruction| instruction == (CAPABILITY, &[capability]))
 }
 
-/// With one function called in place of another.
-pub(crate) fn substituted(module: &[u32], right: u32, wrong: u32) -> Vec<u32> {
+/// With one instruction in place of another, which must take the same operands.
+pub(crate) fn substituted(module: &[u32], right: Instruction, wrong: Instruction) -> Vec<u32> {
     let mut changed = module[..HEADER_WORDS].to_vec();
-    for (opcode, operands) in instructions(module) {
+    for (mut opcode, operands) in instructions(module) {
         let mut operands = operands.to_vec();
-        if opcode == EXT_INST && operands[3] == right {
-            operands[3] = wrong;
+        match (right, wrong) {
+            (Instruction::Core(right), Instruction::Core(wrong)) if opcode == right => opcode = wrong,
+            (Instruction::Extended(right), Instruction::Extended(wrong))
+                if opcode == EXT_INST && operands[3] == right =>
+            {
+                operands[3] = wrong;
+            }
+            _ => {}
         }
         emit(&mut changed, opcode, &operands);
     }

@@ -12,7 +12,8 @@ use crate::device::overflow;
 use crate::device::placement::Demand;
 use crate::device::planning::Rooms;
 use crate::device::room::{MemoryLimit, Room, blame_memory};
-use crate::device::{Job, crowded_adapters, doctor};
+use crate::device::{Job, crowded_adapters};
+use crate::doctor;
 use crate::gpu::{AdapterInfo, Api, Class, Heap, MatrixShape, Memory};
 use crate::graph::{Capacity, Op};
 use crate::model::job_for;
@@ -215,7 +216,7 @@ fn a_driver_that_is_not_conformant_is_named_and_used_when_asked_for() {
     let note = &status.fallbacks[1];
     assert!(!status.is_gpu && note.starts_with("Dozen") && note.ends_with("KEEL_DEVICE=0,cpu"), "{status:?}");
     assert_eq!(rig.load("gpu").unwrap().device().name, "Dozen");
-    let report = doctor::examine_under(&rig.policy("auto"), &[], |_, _| ()).unwrap();
+    let report = doctor::list_under(rig.policy("auto")).unwrap();
     assert!(!report.adapters[0].is_conformant && report.notes.contains(note));
 
     let twin = AdapterInfo {
@@ -250,7 +251,7 @@ fn the_doctor_names_each_matrix_shape_with_what_keeps_keel_from_it() {
         shape([16; 3], ["f16"; 3]),
         shape([16; 3], ["f16", "f16", "f32"]),
     ];
-    let report = doctor::examine_under(&rig.policy("0"), &[], |_, _| ()).unwrap();
+    let report = doctor::list_under(rig.policy("0")).unwrap();
     let found =
         report.adapters[0].matrices.iter().map(|matrix| (matrix.shape.as_str(), matrix.obstacle.as_deref()));
     assert_eq!(

@@ -166,7 +166,7 @@ impl Handler for Faulty {
                 return Ok(Reply::Memory(found.map(|(_, memory)| memory.clone())));
             }
             Call::TimeCpu { .. } => {
-                return Ok(Reply::CpuTiming(Timing { seconds: self.cpu_seconds, work: 1.0 }));
+                return Ok(Reply::CpuTiming(Timing { seconds: self.cpu_seconds, work: 1.0, spread: 0.0 }));
             }
             Call::Open(target) => Moment::Open(target.capabilities),
             Call::Probe { variant, .. } => Moment::Probe(Variant::named(variant).unwrap()),
@@ -185,7 +185,9 @@ impl Handler for Faulty {
             }
             Call::Grow(..) => Moment::Grow,
             Call::Step(..) | Call::Time(..) => Moment::Step(self.place.clone()),
-            Call::Unload(_) => return self.session.handle(call),
+            Call::Unload(_) | Call::WhyNoVulkanAdapter | Call::Invoke(..) | Call::Sweep(..) => {
+                return self.session.handle(call);
+            }
         };
         let strike = (self.script.lock().unwrap())(&moment);
         let key = |index: usize| Device::Gpu(self.adapters[index].0.clone()).key();
@@ -209,7 +211,7 @@ impl Handler for Faulty {
             (Call::Adapters(_), _) => Ok(Reply::Adapters(Vec::new())),
             (Call::Open(_), _) => Ok(Reply::Opened),
             (_, Moment::Probe(variant)) => {
-                let timing = Some(Timing { seconds: seconds(variant), work: 1.0 });
+                let timing = Some(Timing { seconds: seconds(variant), work: 1.0, spread: 0.0 });
                 Ok(Reply::Measured(Measured { error: if strike.is_some() { 1.0 } else { 0.0 }, timing }))
             }
             (_, Moment::Race([first, second])) => {
@@ -244,6 +246,7 @@ pub(super) fn adapter(index: usize, name: &str, class: Class) -> AdapterInfo {
         dxc_failure: None,
         advertised: Capabilities::all(),
         matrices: Vec::new(),
+        spirv: None,
         features: Vec::new(),
         limits: Vec::new(),
     }

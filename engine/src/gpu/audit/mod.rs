@@ -18,7 +18,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 pub(super) use site::Planned;
 use site::{Check, Site};
 
-use super::dispatch::{Dispatch, Launch};
+use super::dispatch::{Bound, Launch};
 use crate::graph::{Node, Op, Subgraph, Weights};
 
 /// Every kind of work is due again after this many steps.
@@ -71,7 +71,7 @@ impl Auditor {
 
     /// Adds taps to the launches that are due. None if there are none.
     pub(super) fn plan(&mut self, planned: Planned<'_>, launches: &mut [Launch<'_>]) -> Option<Audit> {
-        if planned.dispatches.first()?.segment == planned.first_segment {
+        if planned.dispatches.first()?.dispatch.segment == planned.first_segment {
             self.steps_since_due += 1;
             if planned.batch.needs_audit || self.steps_since_due >= self.interval {
                 self.steps_since_due = 0;
@@ -80,11 +80,12 @@ impl Auditor {
         }
         let mut due = Vec::new();
         let mut end = 0;
-        for dispatches in planned.dispatches.chunk_by(|one, next| one.group == next.group) {
+        for dispatches in planned.dispatches.chunk_by(|one, next| one.dispatch.group == next.dispatch.group) {
             end += dispatches.len();
-            let kind = self.subjects[dispatches[0].group].kind;
-            let key =
-                dispatches.iter().fold(kind, |key, one| FxBuildHasher.hash_one((key, one.variant.name)));
+            let kind = self.subjects[dispatches[0].dispatch.group].kind;
+            let key = dispatches
+                .iter()
+                .fold(kind, |key, one| FxBuildHasher.hash_one((key, one.dispatch.variant.name)));
             if !self.audited.contains(&key) {
                 due.push((key, end - dispatches.len()..end));
             }
@@ -97,7 +98,7 @@ impl Auditor {
                 continue;
             }
             let dispatches = &planned.dispatches[range.clone()];
-            let Subject { nodes, rows, .. } = &self.subjects[dispatches[0].group];
+            let Subject { nodes, rows, .. } = &self.subjects[dispatches[0].dispatch.group];
             let mut site = Site::new(planned, &planned.graph.nodes[nodes.clone()], dispatches, audit.words);
             let Some(check) = check_of(&mut site, rows) else { continue };
             self.audited.insert(key);
@@ -150,8 +151,11 @@ fn kind(graph: &Subgraph, node: &Node) -> String {
     format!("{:?}", (std::mem::discriminant(&node.op), detail, formats, shape, node.onto.is_some()))
 }
 
-fn names(dispatches: &[&Dispatch]) -> String {
-    let mut names: Vec<_> = dispatches.iter().map(|one| one.requirement.label(one.variant.name)).collect();
+fn names(dispatches: &[&Bound]) -> String {
+    let mut names: Vec<_> = dispatches
+        .iter()
+        .map(|Bound { dispatch, .. }| dispatch.requirement.label(dispatch.variant.name))
+        .collect();
     names.dedup();
     names.join(" or ")
 }

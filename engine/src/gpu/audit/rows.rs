@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use keel_shaders::Kernel;
 use keel_shaders::layout::{GROUP, Step, TOKEN_WORDS};
-use keel_shaders::{Kernel, Rounding};
 
-use super::site::{Check, SUBNORMAL, Site, peak};
-use crate::cpu::single::{activated, normalised};
+use super::site::{Check, Site};
+use crate::cpu::single::normalised;
 use crate::format::Matrix;
-use crate::gpu::budget::error_budget;
+use crate::gpu::budget::{SUBNORMAL, Slack, gated, peak};
 use crate::graph::{Node, Op, Weights};
 
 /// Results that are checked of a product, and of each expert's.
@@ -81,7 +81,7 @@ impl KeptRows {
         let Op::MatMul { routing, bias, .. } = node.op.clone() else { return None };
         let norm = if let Op::Norm(norm) = &first.op { Some(norm.clone()) } else { None };
         let gate = if let Op::Activate { function, .. } = last.op { Some(function) } else { None };
-        let slack = Slack::of(site);
+        let slack = Slack::of(site.dispatches.iter().map(|bound| bound.dispatch.variant));
 
         let count = site.count(node.output?);
         let vector = fastrand::usize(..count);
@@ -100,15 +100,9 @@ impl KeptRows {
                 return false;
             };
             samples.iter().all(|Sample { place, row, up }| {
-                let (sum, error) = slack.product(row, &input);
+                let (sum, error) = product(slack, row, &input);
                 let (expected, tolerance) = match gate.zip(up.as_ref()) {
-                    Some((function, up)) => {
-                        let (up, up_error) = slack.product(up, &input);
-                        let gate = activated(function, sum);
-                        // No activation's slope is beyond 1.2.
-                        let gate_error = 1.2 * error + 1e-4 * sum.abs();
-                        (gate * up, gate_error * (up.abs() + up_error) + gate.abs() * up_error)
-                    }
+                    Some((function, up)) => gated(function, (sum, error), product(slack, up, &input)),
                     None => (sum + bias.as_ref().map_or(0.0, |bias| bias[*place]), error),
                 };
                 outcome.agrees_at(tapped, *place, expected, tolerance + 1e-5 * expected.abs() + 1e-20)
@@ -117,43 +111,14 @@ impl KeptRows {
     }
 }
 
-/// How far a group's kernels may be off.
-#[derive(Clone, Copy)]
-struct Slack {
-    budget: f32,
-    has_f16: bool,
-    has_int8: bool,
-}
-
-impl Slack {
-    fn of(site: &Site<'_>) -> Self {
-        let variants = || site.dispatches.iter().map(|dispatch| dispatch.variant);
-        let rounds_to = |rounding| variants().any(|variant| variant.rounding() == rounding);
-        Self {
-            budget: variants().map(error_budget).fold(0.0, f32::max),
-            has_f16: rounds_to(Rounding::F16),
-            has_int8: rounds_to(Rounding::Int8),
-        }
-    }
-
-    /// A row's product, and its tolerance. Errors follow the largest weight and input of each group, and mostly cancel.
-    fn product(self, row: &Matrix, input: &[f32]) -> (f32, f32) {
-        let floor = if self.has_f16 { SUBNORMAL / self.budget } else { 0.0 };
-        let [mut sum, mut squares, mut drift] = [0f64; 3];
-        for (weights, input) in row.decoded().chunks(GROUP).zip(input.chunks(GROUP)) {
-            let largest = peak(weights) + floor;
-            sum += f64::from(weights.iter().zip(input).map(|(weight, value)| weight * value).sum::<f32>());
-            squares += GROUP as f64 * f64::from(largest * (peak(input) + floor)).powi(2);
-            // Beside an outlier, small inputs of one sign all round to zero in int8, and that does not cancel.
-            if self.has_int8 {
-                let unit = (peak(input) / 127.0).max(1e-30);
-                let lost: f32 = input.iter().map(|value| value - (value / unit).round() * unit).sum();
-                drift += f64::from(largest * lost.abs());
-            }
-        }
-        let error = f64::from(self.budget) * (squares.sqrt() / 2.0 + sum.abs()) + drift;
-        (sum as f32, error as f32)
-    }
+/// A row's product, and its tolerance.
+fn product(slack: Slack, row: &Matrix, input: &[f32]) -> (f32, f32) {
+    let row = row.decoded();
+    let groups = row.chunks(GROUP).zip(input.chunks(GROUP));
+    let sums = groups
+        .map(|(weights, input)| weights.iter().zip(input).map(|(weight, value)| weight * value).sum::<f32>());
+    let sum = sums.map(f64::from).sum::<f64>() as f32;
+    (sum, slack.of_product(row.chunks(GROUP).map(peak), &slack.input_groups(input), sum))
 }
 
 /// Row `place` of matrices that lie one after another.

@@ -6,15 +6,13 @@ use keel_core::Batch;
 use keel_shaders::Kernel;
 use wgpu::Buffer;
 
-use crate::gpu::dispatch::{Dispatch, Tap};
+use crate::gpu::dispatch::{Bound, Tap};
 use crate::gpu::sizes::stride;
 use crate::gpu::split::AttentionSplit;
 use crate::graph::{Capacity, Node, Subgraph, Value};
 
 /// The most words of a cache or of a sequence that one check reads.
 pub(super) const MAX_WORDS: usize = 2 << 20;
-/// A device may take an f16 below this for zero.
-pub(super) const SUBNORMAL: f32 = 6.2e-5;
 
 /// Whether the words that a step's taps copied are right.
 pub(super) type Check = Box<dyn FnOnce(&[f32]) -> bool>;
@@ -28,7 +26,7 @@ pub(in crate::gpu) struct Planned<'a> {
     pub batch: &'a Batch,
     pub split: &'a AttentionSplit,
     /// Those that it launches.
-    pub dispatches: &'a [&'a Dispatch],
+    pub dispatches: &'a [&'a Bound],
     /// The segment with which this device starts a step.
     pub first_segment: usize,
 }
@@ -36,7 +34,7 @@ pub(in crate::gpu) struct Planned<'a> {
 pub(super) struct Site<'a> {
     pub step: Planned<'a>,
     pub nodes: &'a [Node],
-    pub dispatches: &'a [&'a Dispatch],
+    pub dispatches: &'a [&'a Bound],
     pub before: Vec<Tap>,
     pub after: Vec<Tap>,
     /// Where the next tap goes.
@@ -53,7 +51,7 @@ impl<'a> Site<'a> {
     pub(super) fn new(
         step: Planned<'a>,
         nodes: &'a [Node],
-        dispatches: &'a [&'a Dispatch],
+        dispatches: &'a [&'a Bound],
         words: usize,
     ) -> Self {
         Self { step, nodes, dispatches, before: Vec::new(), after: Vec::new(), words }
@@ -66,7 +64,7 @@ impl<'a> Site<'a> {
 
     /// A buffer of one of the kernels that are launched.
     pub(super) fn binding(&self, kernel: Kernel, binding: u32) -> Option<&'a Buffer> {
-        self.dispatches.iter().find(|dispatch| dispatch.variant.kernel == kernel)?.bindings.buffer(binding)
+        self.dispatches.iter().find(|bound| bound.dispatch.variant.kernel == kernel)?.bindings.buffer(binding)
     }
 
     pub(super) fn tap_before(&mut self, buffer: &Buffer, start: usize, length: usize) -> Range<usize> {
@@ -127,9 +125,4 @@ impl Outcome {
 /// What is not finite on the CPU either is left to the check of the logits, which blames the model.
 pub(super) fn is_close(found: f32, expected: f32, tolerance: f32) -> bool {
     (found - expected).abs() <= tolerance || !(expected + tolerance).is_finite()
-}
-
-/// A NaN wins.
-pub(super) fn peak(values: &[f32]) -> f32 {
-    f32::from_bits(values.iter().map(|value| value.abs().to_bits()).fold(0, u32::max))
 }

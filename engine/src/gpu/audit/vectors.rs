@@ -4,8 +4,9 @@ use keel_core::{CacheGroup, Readback};
 use keel_shaders::Kernel;
 use keel_shaders::layout::{MAX_CANDIDATES, MAX_TAPS, PAGE_TOKENS, Pick, Report};
 
-use super::site::{Check, MAX_WORDS, Site, peak};
+use super::site::{Check, MAX_WORDS, Site};
 use crate::cpu::single;
+use crate::gpu::budget::peak;
 use crate::graph::{Op, Pooling};
 
 /// Of a vector's largest value. A device's `sin` and `tanh` may be off by a thousandth.

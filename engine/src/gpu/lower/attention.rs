@@ -23,8 +23,8 @@ impl Lowering<'_> {
         let [input, output] = self.ends(node);
         let capacity = self.capacity;
         let requirement = |kernel| Requirement::heads(kernel, heads, capacity.cache);
-        let [keys, values] = [0, 1].map(|plane| self.caches[node.cache][plane].clone());
-        let queries = self.scratch("the queries", move |capacity| sizes::queries(heads, capacity))?;
+        let [keys, values] = [0, 1].map(|plane| self.caches[node.cache][plane]);
+        let queries = self.scratch("the queries", move |capacity| sizes::queries(heads, capacity));
         let parameters = layout::Heads {
             query_heads: heads.query as u32,
             kv_heads: heads.kv as u32,
@@ -45,15 +45,15 @@ impl Lowering<'_> {
         };
 
         let gains = norms.into_iter().flatten().flat_map(|norm| norm.gain.iter().map(|gain| gain.to_bits()));
-        let constants = self.uploader.constant(&rates(rotary).chain(gains).collect::<Vec<_>>())?;
+        let constants = self.constant(&rates(rotary).chain(gains).collect::<Vec<_>>());
         let operands =
-            [(Read, &constants), (Read, &input.buffer), (Write, &queries), (Write, &keys), (Write, &values)];
+            [(Read, constants), (Read, input.buffer), (Write, queries), (Write, keys), (Write, values)];
         let lanes = self.choices.variant(requirement(Kernel::Rope))?.tile.width;
         let workgroups = (heads.query + 2 * heads.kv).div_ceil(lanes as usize / sizes::octets(heads));
         let rope = layout::Heads { stride: input.stride, ..parameters };
         self.push(requirement(Kernel::Rope), rope, &operands, input.extent(workgroups as u32 * lanes))?;
 
-        let operands = [(Read, &queries), (Read, &keys), (Read, &values), (Write, &output.buffer)];
+        let operands = [(Read, queries), (Read, keys), (Read, values), (Write, output.buffer)];
         let work = 2 * heads.query * heads.size;
         let bytes = 2 * sizes::cached_position(heads, capacity.cache);
         let extent = |items, over| Extent { work, bytes, ..Extent::new(items, over) };
@@ -66,17 +66,16 @@ impl Lowering<'_> {
             )?;
         }
         if self.choices.longest_single_run() > 0 {
-            let partials = self.scratch("attention's partial results", move |capacity| {
-                sizes::partials(attention, capacity)
-            })?;
-            let operands = [&operands[..], &[(Write, &partials)]].concat();
+            let partials = self
+                .scratch("attention's partial results", move |capacity| sizes::partials(attention, capacity));
+            let operands = [&operands[..], &[(Write, partials)]].concat();
             let spans = extent(heads.query / heads_together(heads), Over::Spans(mask));
             self.push(requirement(Kernel::Attention), parameters, &operands, spans)?;
             let merges = Extent::new(heads.query * heads.size, Over::Merges(mask));
             self.push(
                 requirement(Kernel::Merge),
                 parameters,
-                &[(Read, &partials), (Write, &output.buffer)],
+                &[(Read, partials), (Write, output.buffer)],
                 merges,
             )?;
         }

@@ -1,19 +1,18 @@
 //! What every operation is lowered with.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use keel_core::{Fault, FaultKind};
 use keel_shaders::Variant;
-use wgpu::Buffer;
 
-use super::program::{Growing, Program};
 use super::slabs::Slabs;
+use crate::gpu::adapter::{Class, Profile};
 use crate::gpu::context::Access;
-use crate::gpu::dispatch::{Dispatch, Extent, Over};
-use crate::gpu::passes::Passes;
+use crate::gpu::dispatch::{BufferId, Dispatch, Extent, Over};
+use crate::gpu::plan::{Contents, Plan, Zeros};
 use crate::gpu::requirements::{Choices, Requirement};
 use crate::gpu::sizes::{self, MAX_SOFTWARE_CONTEXT, stride};
-use crate::gpu::upload::Uploader;
 use crate::graph::{Capacity, Node, Routing, Scope, Subgraph, Value, Weights};
 
 pub(super) struct Lowering<'a> {
@@ -21,25 +20,26 @@ pub(super) struct Lowering<'a> {
     pub weights: &'a Weights,
     pub capacity: Capacity,
     pub choices: &'a Choices,
-    pub passes: &'a Passes,
-    pub program: Program,
+    pub profile: Profile,
+    pub plan: Plan,
     /// Where every product's rounded input goes.
-    pub prepared: Buffer,
+    pub prepared: BufferId,
     /// The buffers of each of the subgraph's caches.
-    pub caches: Vec<Vec<Buffer>>,
-    pub uploader: Uploader,
+    pub caches: Vec<Vec<BufferId>>,
     pub slabs: Slabs,
     /// Those of the node being lowered.
     pub segment: usize,
     pub group: usize,
     /// By their purpose, and their sizes now and at the most.
-    scratch: HashMap<(&'static str, [usize; 2]), Buffer>,
+    scratch: HashMap<(&'static str, [usize; 2]), BufferId>,
+    /// Layers have the same parameters, and share one buffer for them.
+    constants: HashMap<Arc<[u32]>, BufferId>,
 }
 
 /// A value's buffer and sizes.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub(super) struct Operand {
-    pub buffer: Buffer,
+    pub buffer: BufferId,
     pub width: u32,
     pub stride: u32,
     pub scope: Scope,
@@ -57,58 +57,61 @@ impl<'a> Lowering<'a> {
         weights: &'a Weights,
         capacity: Capacity,
         choices: &'a Choices,
-        passes: &'a Passes,
+        profile: Profile,
     ) -> Result<Self, Fault> {
-        let context = &passes.context;
-        if context.is_software() && capacity.context > MAX_SOFTWARE_CONTEXT {
+        if profile.class == Class::Software && capacity.context > MAX_SOFTWARE_CONTEXT {
             let detail =
                 format!("a software adapter takes a context of at most {MAX_SOFTWARE_CONTEXT} tokens");
             return Err(Fault::new(FaultKind::Permanent, detail));
         }
-        let values = graph
-            .buffers
-            .iter()
-            .map(|&shape| context.storage("an activation", sizes::value(shape, capacity)));
-        let program = Program {
-            dispatches: Vec::new(),
-            values: values.collect::<Result<_, _>>()?,
-            candidates: context.storage("the candidates", sizes::candidates(capacity))?,
-            growing: Vec::new(),
-        };
         let mut lowering = Self {
             graph,
             weights,
             capacity,
             choices,
-            passes,
-            program,
-            prepared: context.storage("a product's input", sizes::prepared(graph, capacity))?,
+            profile,
+            plan: Plan { buffers: Vec::new(), dispatches: Vec::new(), candidates: 0 },
+            prepared: 0,
             caches: Vec::new(),
-            uploader: Uploader::new(context.clone(), sizes::weights(graph)),
             slabs: Slabs::default(),
             segment: 0,
             group: 0,
             scratch: HashMap::new(),
+            constants: HashMap::new(),
         };
+        for &shape in &graph.buffers {
+            lowering.zeros("an activation", move |capacity| sizes::value(shape, capacity));
+        }
+        let prepared_bytes = sizes::prepared(graph, capacity);
+        lowering.prepared = lowering.zeros("a product's input", move |_| prepared_bytes);
+        lowering.plan.candidates = lowering.zeros("the candidates", sizes::candidates);
         for &shape in &graph.caches {
             let planes = (0..sizes::cache_planes(shape, capacity).len()).map(|plane| {
                 let what = "at this context size, a layer's KV cache";
-                lowering.growing(what, move |capacity| sizes::cache_planes(shape, capacity)[plane])
+                lowering.zeros(what, move |capacity| sizes::cache_planes(shape, capacity)[plane])
             });
-            let planes = planes.collect::<Result<_, _>>()?;
+            let planes = planes.collect();
             lowering.caches.push(planes);
         }
         Ok(lowering)
     }
 
-    pub(super) fn growing(
-        &mut self,
-        what: &'static str,
-        bytes: impl Fn(Capacity) -> usize + 'static,
-    ) -> Result<Buffer, Fault> {
-        let buffer = self.passes.context.storage(what, bytes(self.capacity))?;
-        self.program.growing.push(Growing { what, buffer: buffer.clone(), bytes: Box::new(bytes) });
-        Ok(buffer)
+    fn buffer(&mut self, contents: Contents) -> BufferId {
+        self.plan.buffers.push(contents);
+        self.plan.buffers.len() - 1
+    }
+
+    fn zeros(&mut self, what: &'static str, bytes: impl Fn(Capacity) -> usize + 'static) -> BufferId {
+        self.buffer(Contents::Zeros(Zeros { what, bytes: Box::new(bytes) }))
+    }
+
+    pub(super) fn constant<T: bytemuck::Pod>(&mut self, data: &[T]) -> BufferId {
+        let words: Arc<[u32]> = bytemuck::cast_slice(data).into();
+        if !self.constants.contains_key(&words) {
+            let buffer = self.buffer(Contents::Constant(Arc::clone(&words)));
+            self.constants.insert(Arc::clone(&words), buffer);
+        }
+        self.constants[&words]
     }
 
     /// A buffer that every layer uses in turn.
@@ -116,34 +119,34 @@ impl<'a> Lowering<'a> {
         &mut self,
         what: &'static str,
         bytes: impl Fn(Capacity) -> usize + 'static,
-    ) -> Result<Buffer, Fault> {
+    ) -> BufferId {
         let largest =
             Capacity { pages: keel_core::PerGroup::from_fn(|_| self.capacity.context), ..self.capacity };
         let key = (what, [self.capacity, largest].map(&bytes));
         if !self.scratch.contains_key(&key) {
-            let buffer = self.growing(what, bytes)?;
+            let buffer = self.zeros(what, bytes);
             self.scratch.insert(key, buffer);
         }
-        Ok(self.scratch[&key].clone())
+        self.scratch[&key]
     }
 
-    pub(super) fn members(&mut self, routing: Routing) -> Result<Buffer, Fault> {
+    pub(super) fn members(&mut self, routing: Routing) -> BufferId {
         self.scratch("the experts' routes", move |capacity| sizes::members(routing, capacity))
     }
 
     /// The vectors one after another, each padded as a value is.
-    pub(super) fn factors(&mut self, vectors: &[&[f32]]) -> Result<Buffer, Fault> {
+    pub(super) fn factors(&mut self, vectors: &[&[f32]]) -> BufferId {
         let mut padded = Vec::new();
         for vector in vectors {
             padded.extend(*vector);
             padded.resize(stride(padded.len()), 0f32);
         }
-        self.uploader.constant(&padded)
+        self.constant(&padded)
     }
 
     pub(super) fn operand(&self, value: Value) -> Operand {
         let shape = self.graph.shape(value);
-        let buffer = self.program.values[self.graph.buffer(value)].clone();
+        let buffer = self.graph.buffer(value);
         Operand { buffer, width: shape.width as u32, stride: stride(shape.width) as u32, scope: shape.scope }
     }
 
@@ -157,10 +160,11 @@ impl<'a> Lowering<'a> {
         &mut self,
         requirement: Requirement,
         parameters: impl bytemuck::Pod,
-        operands: &[(Access, &Buffer)],
+        operands: &[(Access, BufferId)],
         extent: Extent,
     ) -> Result<(), Fault> {
-        self.push_variant(requirement, self.choices.variant(requirement)?, parameters, operands, extent)
+        self.push_variant(requirement, self.choices.variant(requirement)?, parameters, operands, extent);
+        Ok(())
     }
 
     pub(super) fn push_variant(
@@ -168,22 +172,20 @@ impl<'a> Lowering<'a> {
         requirement: Requirement,
         variant: &'static Variant,
         parameters: impl bytemuck::Pod,
-        operands: &[(Access, &Buffer)],
+        operands: &[(Access, BufferId)],
         extent: Extent,
-    ) -> Result<(), Fault> {
+    ) {
         if *extent.counts.start() <= self.capacity.tokens {
-            let bindings = self.passes.bind(Some(&self.uploader.constant(&[parameters])?), operands)?;
-            let pipeline = self.passes.context.pipeline(requirement, variant, &bindings)?;
-            self.program.dispatches.push(Dispatch {
+            let parameters = self.constant(&[parameters]);
+            self.plan.dispatches.push(Dispatch {
                 requirement,
                 variant,
-                pipeline,
-                bindings,
+                parameters,
+                operands: operands.into(),
                 extent,
                 segment: self.segment,
                 group: self.group,
             });
         }
-        Ok(())
     }
 }

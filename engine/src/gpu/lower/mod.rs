@@ -1,41 +1,39 @@
-//! Lowers a subgraph to dispatches. Every buffer, pipeline and bind group is made here, at load.
+//! Lowers a subgraph to a plan of buffers and dispatches. It touches no device, and reads no weights.
 
 mod attention;
 mod lowering;
 mod products;
-mod program;
 mod slabs;
 mod vectors;
 
 use keel_core::Fault;
 use lowering::Lowering;
-pub(super) use program::Program;
 
-use super::passes::Passes;
+use super::adapter::Profile;
+use super::plan::Plan;
 use super::requirements::Choices;
 use crate::graph::{Capacity, Op, Subgraph, Weights};
 
-pub(super) async fn lower(
+pub(super) fn lower(
     graph: &Subgraph,
     weights: &Weights,
     capacity: Capacity,
     choices: &Choices,
-    passes: &mut Passes,
-) -> Result<Program, Fault> {
-    let mut lowering = Lowering::new(graph, weights, capacity, choices, passes)?;
+    profile: Profile,
+) -> Result<Plan, Fault> {
+    let mut lowering = Lowering::new(graph, weights, capacity, choices, profile)?;
     for (index, group) in graph.groups().enumerate() {
         lowering.group = index;
         lowering.segment = group[0].segment;
         let product = group.iter().position(|node| matches!(node.op, Op::MatMul { .. }));
         match (product, &group[0].op) {
-            (Some(at), _) => lowering.product(group[..at].first(), &group[at], group.get(at + 1)).await,
-            (None, Op::Embed { table, by, scale }) => lowering.embed(&group[0], table, *by, *scale).await,
+            (Some(at), _) => lowering.product(group[..at].first(), &group[at], group.get(at + 1)),
+            (None, Op::Embed { table, by, scale }) => lowering.embed(&group[0], table, *by, *scale),
             (None, Op::Attention { attention, norms, rotary }) => {
                 lowering.attention(&group[0], *attention, norms.as_ref(), rotary)
             }
             (None, _) => lowering.vectors(&group[0], 0),
         }?;
     }
-    let Lowering { uploader, program, .. } = lowering;
-    uploader.verify(passes).await.map(|()| program)
+    Ok(lowering.plan)
 }

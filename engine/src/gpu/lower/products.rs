@@ -10,6 +10,7 @@ use keel_shaders::{Kernel, Variant, layout};
 use super::lowering::{Lowering, Operand};
 use super::slabs::Slab;
 use super::vectors::activation;
+use crate::gpu::adapter::Class;
 use crate::gpu::context::Access::{Read, Write};
 use crate::gpu::dispatch::{Extent, Over};
 use crate::gpu::requirements::{Requirement, products};
@@ -17,19 +18,13 @@ use crate::gpu::sizes::stride;
 use crate::graph::{Lookup, Node, Op, Scope, Weight};
 
 impl Lowering<'_> {
-    pub(super) async fn embed(
-        &mut self,
-        node: &Node,
-        table: &Weight,
-        by: Lookup,
-        scale: f32,
-    ) -> Result<(), Fault> {
+    pub(super) fn embed(&mut self, node: &Node, table: &Weight, by: Lookup, scale: f32) -> Result<(), Fault> {
         let [_, output] = self.ends(node);
-        let slabs = self.slabs.of(std::slice::from_ref(table), self.weights, &mut self.uploader).await?;
-        for Slab { format, buffer, parameters } in slabs {
+        let slabs = self.slabs.of(std::slice::from_ref(table), self.weights, self.profile, &mut self.plan);
+        for Slab { format, buffer, parameters, .. } in slabs {
             let accumulate = node.onto.is_some().into();
             let parameters = layout::Slab { lookup: by as u32, scale, accumulate, ..parameters };
-            let operands = [(Read, &buffer), (Read, &buffer), (Write, &output.buffer)];
+            let operands = [(Read, buffer), (Read, buffer), (Write, output.buffer)];
             self.push(
                 Requirement::weights(Kernel::Embed, format),
                 parameters,
@@ -41,7 +36,7 @@ impl Lowering<'_> {
     }
 
     /// A product, with the norm and the gate that are joined to it.
-    pub(super) async fn product(
+    pub(super) fn product(
         &mut self,
         norm: Option<&Node>,
         node: &Node,
@@ -50,8 +45,8 @@ impl Lowering<'_> {
         let Op::MatMul { weights, routing, bias } = &node.op else { return Err(Fault::misunderstood()) };
         let [input, output] = self.ends(node);
         let bias = bias.as_deref().unwrap_or_default();
-        let members = routing.map(|routing| self.members(routing)).transpose()?;
-        let slabs = self.slabs.of(weights, self.weights, &mut self.uploader).await?;
+        let members = routing.map(|routing| self.members(routing));
+        let slabs = self.slabs.of(weights, self.weights, self.profile, &mut self.plan);
         let parts = self.parts(&slabs, output.scope)?;
         let experts = weights[0].experts;
         let fused_up_to = |fuses: fn(&Variant) -> bool| {
@@ -71,19 +66,19 @@ impl Lowering<'_> {
                 Some(Node { op: Op::Norm(norm), inputs, .. }) => {
                     Source { operand: self.operand(inputs[0]), gain: &norm.gain, epsilon: norm.epsilon }
                 }
-                _ => Source::plain(input.clone()),
+                _ => Source::plain(input),
             };
             if let Some(preparation) = variant.preparation() {
-                source = self.prepare(preparation, source, counts.clone())?;
+                source = self.prepare(preparation, source, counts.clone());
             }
             let (function, target) = match gate.filter(|_| *counts.start() <= gate_up_to) {
                 Some(&Node { op: Op::Activate { function, .. }, output: Some(gated), .. }) => {
                     (activation(function).0, self.operand(gated))
                 }
-                _ => (0, output.clone()),
+                _ => (0, output),
             };
-            let factors = self.factors(&[source.gain, bias])?;
-            for Part { slab: Slab { buffer, parameters, .. }, requirement, .. } in alike {
+            let factors = self.factors(&[source.gain, bias]);
+            for Part { slab: Slab { buffer, bytes, parameters, .. }, requirement, .. } in alike {
                 let of_outputs = output.scope == Scope::Outputs;
                 let parameters = layout::Slab {
                     output_stride: target.stride,
@@ -100,18 +95,18 @@ impl Lowering<'_> {
                     ..*parameters
                 };
                 let mut operands = vec![
-                    (Read, buffer),
-                    (Read, buffer),
-                    (Read, &source.operand.buffer),
-                    (Write, &target.buffer),
+                    (Read, *buffer),
+                    (Read, *buffer),
+                    (Read, source.operand.buffer),
+                    (Write, target.buffer),
                 ];
-                operands.extend([&factors].into_iter().chain(&members).map(|buffer| (Read, buffer)));
+                operands.extend([factors].into_iter().chain(members).map(|buffer| (Read, buffer)));
                 let extent = Extent {
                     items: parameters.rows as usize,
                     over: routing.map_or(Over::Vectors(output.scope), Over::Experts),
                     counts: counts.clone(),
                     work: parameters.rows as usize * input.width as usize,
-                    bytes: buffer.size() as usize / experts,
+                    bytes: bytes / experts,
                 };
                 self.push(*requirement, parameters, &operands, extent)?;
             }
@@ -124,14 +119,14 @@ impl Lowering<'_> {
         preparation: &'static Variant,
         Source { operand, gain, epsilon }: Source<'_>,
         counts: RangeInclusive<usize>,
-    ) -> Result<Source<'static>, Fault> {
+    ) -> Source<'static> {
         let parameters =
             layout::Prepare { width: operand.width, groups: operand.stride / GROUP as u32, epsilon };
-        let prepared = Operand { buffer: self.prepared.clone(), ..operand };
-        let operands = [(Read, &self.factors(&[gain])?), (Read, &operand.buffer), (Write, &prepared.buffer)];
+        let prepared = Operand { buffer: self.prepared, ..operand };
+        let operands = [(Read, self.factors(&[gain])), (Read, operand.buffer), (Write, prepared.buffer)];
         let extent = Extent { counts, ..operand.extent(1) };
-        self.push_variant(Requirement::PREPARE, preparation, parameters, &operands, extent)?;
-        Ok(Source::plain(prepared))
+        self.push_variant(Requirement::PREPARE, preparation, parameters, &operands, extent);
+        Source::plain(prepared)
     }
 
     /// Each slab for each kernel. Those that take the same input are neighbours.
@@ -147,7 +142,7 @@ impl Lowering<'_> {
             let end = match kernels.peek() {
                 None => usize::MAX,
                 Some(Kernel::MatFew) => 1,
-                Some(_) if self.passes.context.is_software() => 4,
+                Some(_) if self.profile.class == Class::Software => 4,
                 // A wide tile is worth its idle lanes once it saves a few passes over the weights.
                 Some(_) => variants.iter().map(|one| 4 * one.tile.tokens as usize).min().unwrap_or(0).max(16),
             };

@@ -1,15 +1,16 @@
-//! Puts weights on the device as slabs, each of one format and within one binding.
+//! Divides weights into slabs, each of one format and within one binding.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use keel_core::Fault;
 use keel_shaders::layout;
-use wgpu::Buffer;
 
 use crate::format::{Format, Matrix};
+use crate::gpu::adapter::Profile;
+use crate::gpu::dispatch::BufferId;
+use crate::gpu::plan::{Contents, Plan};
 use crate::gpu::repack::SlabLayout;
-use crate::gpu::upload::Uploader;
 use crate::graph::{Weight, Weights};
 
 /// Keeps the grid of the narrowest tile under the limit of 65,535 workgroups.
@@ -20,7 +21,8 @@ const MAX_BYTES: usize = 512 << 20;
 #[derive(Clone)]
 pub(super) struct Slab {
     pub format: Format,
-    pub buffer: Buffer,
+    pub buffer: BufferId,
+    pub bytes: usize,
     pub parameters: layout::Slab,
 }
 
@@ -31,42 +33,50 @@ pub(super) struct Slabs(HashMap<Vec<Arc<str>>, Vec<Slab>>);
 impl Slabs {
     /// Neighbouring matrices of one format are joined, then cut by rows. A slab holds the same rows
     /// of every expert; a plain product is one expert.
-    pub(super) async fn of(
+    pub(super) fn of(
         &mut self,
         weights: &[Weight],
         source: &Weights,
-        uploader: &mut Uploader,
-    ) -> Result<Vec<Slab>, Fault> {
+        profile: Profile,
+        plan: &mut Plan,
+    ) -> Vec<Slab> {
         let identity: Vec<_> = weights.iter().map(|weight| Arc::clone(&weight.name)).collect();
         if let Some(slabs) = self.0.get(&identity) {
-            return Ok(slabs.clone());
+            return slabs.clone();
         }
         let experts = source.by_expert(weights);
         let mut slabs = Vec::new();
-        let mut first_row = 0;
-        let mut first_matrix = 0;
+        let mut end = 0;
         for run in experts[0].chunk_by(|a, b| a.format == b.format) {
-            let Matrix { format, columns, .. } = run[0].clone();
-            let matrices = first_matrix..first_matrix + run.len();
-            first_matrix = matrices.end;
-            let rows: Vec<Vec<&[u8]>> = (experts.iter())
-                .map(|expert| {
-                    expert[matrices.clone()].iter().flat_map(|one| one.data.chunks(one.row_bytes())).collect()
-                })
-                .collect();
-            let bytes = uploader.context.largest_binding().min(MAX_BYTES) / experts.len();
+            let Matrix { format, columns, .. } = run[0];
+            let start = end;
+            end += run.iter().map(|matrix| matrix.rows).sum::<usize>();
+            let bytes = profile.largest_binding.min(MAX_BYTES) / experts.len();
             let most = SlabLayout::new(format, 0, columns).rows_within(bytes).min(MAX_ROWS);
-            for start in (0..rows[0].len()).step_by(most) {
-                let count = most.min(rows[0].len() - start);
-                let taken: Vec<&[u8]> =
-                    rows.iter().flat_map(|rows| &rows[start..][..count]).copied().collect();
-                let layout = SlabLayout::new(format, taken.len(), columns);
-                let parameters = layout::Slab { first_row, rows: count as u32, ..layout.parameters() };
-                slabs.push(Slab { format, buffer: uploader.slab(&layout, &taken).await?, parameters });
-                first_row += parameters.rows;
+            for rows in (start..end).step_by(most).map(|first| first..end.min(first + most)) {
+                let layout = SlabLayout::new(format, rows.len() * experts.len(), columns);
+                let parameters = layout::Slab {
+                    first_row: rows.start as u32,
+                    rows: rows.len() as u32,
+                    ..layout.parameters()
+                };
+                slabs.push(Slab { format, buffer: plan.buffers.len(), bytes: layout.bytes(), parameters });
+                let pieces = experts.iter().flat_map(|matrices| rows_of(matrices, rows.clone()));
+                plan.buffers.push(Contents::Slab(layout, pieces.collect()));
             }
         }
         self.0.insert(identity, slabs.clone());
-        Ok(slabs)
+        slabs
     }
+}
+
+/// Some rows of matrices that lie one after another.
+fn rows_of(matrices: &[Matrix], rows: Range<usize>) -> impl Iterator<Item = Matrix> {
+    let pieces = matrices.iter().scan(0, move |end, matrix| {
+        let start = *end;
+        *end += matrix.rows;
+        let [first, last] = [rows.start, rows.end].map(|row| row.clamp(start, *end) - start);
+        Some(matrix.slice(first..last))
+    });
+    pieces.filter(|piece| piece.rows > 0)
 }

@@ -21,8 +21,8 @@ impl Lowering<'_> {
     /// In a step of up to `fused_up_to` vectors, a product does this node's work.
     pub(super) fn vectors(&mut self, node: &Node, fused_up_to: usize) -> Result<(), Fault> {
         let [input, output] = &self.ends(node);
-        let reads = (Read, &input.buffer);
-        let writes = (Write, &output.buffer);
+        let reads = (Read, input.buffer);
+        let writes = (Write, output.buffer);
         let plain = Requirement::plain;
         let each = |items: u32| Extent {
             counts: fused_up_to.saturating_add(1)..=usize::MAX,
@@ -32,22 +32,22 @@ impl Lowering<'_> {
         let accumulate = node.onto.is_some().into();
         match &node.op {
             Op::Norm(Norm { gain, bias, epsilon }) => {
-                let factors = self.factors(&[gain, bias.as_deref().unwrap_or_default()])?;
+                let factors = self.factors(&[gain, bias.as_deref().unwrap_or_default()]);
                 let centred = bias.is_some().into();
                 let parameters =
                     layout::Norm { width: input.width, quads, epsilon: *epsilon, centred, accumulate };
-                self.push(plain(Kernel::Norm), parameters, &[(Read, &factors), reads, writes], each(1))
+                self.push(plain(Kernel::Norm), parameters, &[(Read, factors), reads, writes], each(1))
             }
             Op::HeadNorm(Norm { gain, epsilon, .. }) => {
                 let head_size = gain.len() as u32;
-                let gain = self.factors(&[gain])?;
+                let gain = self.factors(&[gain]);
                 let heads = input.width / head_size;
                 let parameters =
                     layout::HeadNorm { heads, head_size, stride: input.stride, epsilon: *epsilon };
-                self.push(plain(Kernel::HeadNorm), parameters, &[(Read, &gain), reads, writes], each(heads))
+                self.push(plain(Kernel::HeadNorm), parameters, &[(Read, gain), reads, writes], each(heads))
             }
             Op::Rope { rotary, head_size } => {
-                let rates = self.uploader.constant(&rates(rotary).collect::<Vec<_>>())?;
+                let rates = self.constant(&rates(rotary).collect::<Vec<_>>());
                 let parameters = layout::Rotate {
                     width: input.width,
                     stride: input.stride,
@@ -59,12 +59,12 @@ impl Lowering<'_> {
                 self.push(
                     plain(Kernel::Rotate),
                     parameters,
-                    &[(Read, &rates), reads, writes],
+                    &[(Read, rates), reads, writes],
                     each(input.width),
                 )
             }
             Op::Bias(bias) => {
-                let bias = Operand { buffer: self.factors(&[bias])?, stride: 0, ..*input };
+                let bias = Operand { buffer: self.factors(&[bias]), stride: 0, ..*input };
                 self.elementwise(ADD, [input, &bias, output], [0, 0])
             }
             Op::Add => self.elementwise(ADD, [input, &self.operand(node.inputs[1]), output], [0, 0]),
@@ -91,25 +91,25 @@ impl Lowering<'_> {
                 self.push(plain(Kernel::Activate), parameters, &[reads, writes], each(output.width))
             }
             Op::Conv1d(taps) => {
-                let taps = self.uploader.constant(taps)?;
-                let states = self.caches[node.cache][0].clone();
+                let taps = self.constant(taps);
+                let states = self.caches[node.cache][0];
                 let parameters = layout::Conv {
                     width: input.width,
                     stride: input.stride,
                     cache_group: CacheGroup::State as u32,
                 };
-                let operands = [(Read, &taps), reads, (Write, &states), writes];
+                let operands = [(Read, taps), reads, (Write, states), writes];
                 self.push(plain(Kernel::Conv), parameters, &operands, each(input.width))
             }
             Op::TopK(routing) => {
                 let parameters = self.routing(*routing, input);
                 self.push(plain(Kernel::Route), parameters, &[reads, writes], each(1))?;
-                let operands = [(Read, &output.buffer), (Write, &self.members(*routing)?)];
+                let operands = [(Read, output.buffer), (Write, self.members(*routing))];
                 self.push(plain(Kernel::Gather), parameters, &operands, Extent::new(1, Over::Step))
             }
             Op::Combine(routing) => {
                 let parameters = layout::Routing { accumulate, ..self.routing(*routing, input) };
-                let operands = [reads, (Read, &self.operand(node.inputs[1]).buffer), writes];
+                let operands = [reads, (Read, self.operand(node.inputs[1]).buffer), writes];
                 self.push(plain(Kernel::Combine), parameters, &operands, each(quads))
             }
             Op::Pool(pooling) => {
@@ -124,7 +124,7 @@ impl Lowering<'_> {
             }
             Op::Pick => {
                 let parameters = layout::Logits { width: input.width, stride: input.stride };
-                let operands = [reads, (Write, &self.program.candidates.clone())];
+                let operands = [reads, (Write, self.plan.candidates)];
                 self.push(plain(Kernel::Pick), parameters, &operands, each(1))
             }
             Op::Receive | Op::Send => Ok(()),
@@ -148,7 +148,7 @@ impl Lowering<'_> {
             output_start,
             output_stride: output.stride,
         };
-        let operands = [(Read, &left.buffer), (Read, &right.buffer), (Write, &output.buffer)];
+        let operands = [(Read, left.buffer), (Read, right.buffer), (Write, output.buffer)];
         self.push(
             Requirement::plain(Kernel::Elementwise),
             parameters,

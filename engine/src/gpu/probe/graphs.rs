@@ -5,30 +5,16 @@ use std::sync::Arc;
 use keel_core::Batch;
 use keel_shaders::Kernel;
 
-use crate::format::{Format, Matrix};
-use crate::gpu::requirements::{Detail, Requirement};
+use super::sizes::Sizes;
+use super::sketch::Sketch;
+use crate::format::Matrix;
+use crate::gpu::requirements::Detail;
 use crate::graph::{
     Activation, Attention, Builder, Graph, Heads, Lookup, Mask, Norm, Pairing, Pooling, Rotary, Routing,
     Scope, Shape, Value, Weight, Weights,
 };
 
-/// For the kernels that are not compiled for one.
-const HEAD_SIZE: usize = 20;
-const USED_EXPERTS: usize = 2;
 const GATES: [Activation; 3] = [Activation::Silu, Activation::GeluTanh, Activation::Gelu];
-
-#[derive(Clone, Copy)]
-pub(super) struct Recipe {
-    pub requirement: Requirement,
-    pub rows: usize,
-    pub columns: usize,
-    pub kv_heads: usize,
-    /// How many copies of its matrix a product goes through in turn.
-    pub copies: usize,
-    /// For a timing: how often to run the kernel's commonest form, instead of each form once.
-    pub repeats: Option<usize>,
-    pub seed: u64,
-}
 
 pub(super) struct Subject {
     pub graph: Graph,
@@ -40,47 +26,44 @@ pub(super) struct Subject {
 }
 
 struct Maker {
-    recipe: Recipe,
-    format: Format,
+    sketch: Sketch,
     graph: Builder,
     inputs: Vec<Value>,
     random: fastrand::Rng,
 }
 
-impl Recipe {
-    /// How many, and the rows of each. In a timing of prefill, each gets about as few tokens as in a model.
-    fn experts(self) -> (usize, usize) {
-        let is_prefill = self.repeats.is_some() && self.requirement.kernel == Kernel::MatMul;
-        if is_prefill { (32, self.rows / 16) } else { (5, self.rows / 2) }
-    }
-
-    pub(super) fn subject(mut self, step: &Batch) -> Subject {
-        let format =
-            if let Detail::Weights { format, .. } = self.requirement.detail { format } else { Format::F32 };
-        self.columns = self.columns.next_multiple_of(format.spec().block_weights);
-        let random = fastrand::Rng::with_seed(self.seed);
-        let mut maker = Maker { recipe: self, format, graph: Builder::default(), inputs: Vec::new(), random };
-        let values = (step.tokens.len() * self.columns) as f64;
-        let (outputs, work) = match (self.requirement.kernel, self.requirement.detail) {
+impl Subject {
+    /// Its work is that of this `step`.
+    pub(super) fn new(sketch: &Sketch, step: &Batch) -> Self {
+        let Sketch { requirement, repeats, seed, .. } = *sketch;
+        let sizes = Sizes { columns: sketch.columns(), ..sketch.sizes };
+        let sketch = Sketch { sizes, ..sketch.clone() };
+        let mut maker = Maker {
+            sketch,
+            graph: Builder::default(),
+            inputs: Vec::new(),
+            random: fastrand::Rng::with_seed(seed),
+        };
+        let values = (step.tokens.len() * sizes.columns) as f64;
+        let (outputs, work) = match (requirement.kernel, requirement.detail) {
             (_, Detail::Heads { size, together, .. }) => {
-                let heads = Heads { query: self.kv_heads * together, kv: self.kv_heads, size };
+                let heads =
+                    Heads { query: sizes.kv_heads * sizes.shares * together, kv: sizes.kv_heads, size };
                 let positions: f64 = step.tokens.iter().map(|token| f64::from(token.position) + 1.0).sum();
                 (maker.attention(heads), 2.0 * positions * (heads.query * size) as f64)
             }
-            (Kernel::Route | Kernel::Gather | Kernel::Combine, _)
-            | (_, Detail::Weights { routed: true, .. }) => {
-                (maker.experts(), values * (USED_EXPERTS * self.experts().1) as f64)
-            }
-            (Kernel::MatVec | Kernel::MatFew | Kernel::MatMul, _) if self.repeats.is_some() => {
-                (vec![maker.repeated_product()], values * self.rows as f64)
+            _ if requirement.has_experts() => {
+                (maker.experts(), values * (sizes.used_experts * sizes.rows) as f64)
             }
             (Kernel::MatVec | Kernel::MatFew | Kernel::MatMul, _) => {
-                (maker.products(), values * self.rows as f64)
+                let outputs =
+                    if repeats.is_some() { vec![maker.repeated_product()] } else { maker.products() };
+                (outputs, values * sizes.rows as f64)
             }
             (kernel, _) => (maker.vectors(kernel), values),
         };
         let (graph, weights) = maker.graph.finish(&outputs);
-        Subject { graph, weights, inputs: maker.inputs, outputs, work }
+        Self { graph, weights, inputs: maker.inputs, outputs, work }
     }
 }
 
@@ -91,7 +74,7 @@ impl Maker {
     }
 
     fn matrix(&mut self, rows: usize) -> Matrix {
-        Matrix::random(self.format, rows, self.recipe.columns, &mut self.random)
+        Matrix::random(self.sketch.requirement.format(), rows, self.sketch.sizes.columns, &mut self.random)
     }
 
     fn name(&mut self, experts: Vec<Matrix>) -> Weight {
@@ -115,7 +98,7 @@ impl Maker {
             |base: f64| (0..pairs).map(|pair| base.powf(-(pair as f64) / pairs as f64)).collect();
         Rotary {
             frequencies: frequencies(1000.0),
-            pairing: [Pairing::Neighbours, Pairing::Halves][(form + self.recipe.seed as usize / 2) % 2],
+            pairing: [Pairing::Neighbours, Pairing::Halves][(form + self.sketch.seed as usize / 2) % 2],
             magnitude: [1.0, 1.2][form],
             long: (form == 1).then(|| (0, frequencies(30.0))),
         }
@@ -130,7 +113,7 @@ impl Maker {
     }
 
     fn forms(&self, count: usize) -> Vec<usize> {
-        self.recipe.repeats.map_or_else(|| (0..count).collect(), |repeats| vec![0; repeats])
+        self.sketch.repeats.map_or_else(|| (0..count).collect(), |repeats| vec![0; repeats])
     }
 
     fn each_form(&mut self, count: usize, mut make: impl FnMut(&mut Self, usize) -> Value) -> Vec<Value> {
@@ -138,7 +121,7 @@ impl Maker {
     }
 
     fn vectors(&mut self, kernel: Kernel) -> Vec<Value> {
-        let Recipe { rows, columns, .. } = self.recipe;
+        let Sizes { rows, columns, head_size, .. } = self.sketch.sizes;
         match kernel {
             // Loading uploads the table, which is all that the checksum needs.
             Kernel::Embed | Kernel::Checksum => {
@@ -160,16 +143,16 @@ impl Maker {
                 })
             }
             Kernel::HeadNorm => {
-                let input = self.input(columns.next_multiple_of(HEAD_SIZE), Scope::Tokens);
+                let input = self.input(columns.next_multiple_of(head_size), Scope::Tokens);
                 self.each_form(1, |maker, _| {
-                    let norm = maker.norm(HEAD_SIZE, false);
+                    let norm = maker.norm(head_size, false);
                     maker.graph.head_norm(input, norm)
                 })
             }
             Kernel::Rotate => {
-                let input = self.input(columns.next_multiple_of(HEAD_SIZE), Scope::Tokens);
+                let input = self.input(columns.next_multiple_of(head_size), Scope::Tokens);
                 self.each_form(2, |maker, form| {
-                    maker.graph.rope(input, &maker.rotary(HEAD_SIZE, form), HEAD_SIZE)
+                    maker.graph.rope(input, &maker.rotary(head_size, form), head_size)
                 })
             }
             Kernel::Conv => {
@@ -221,7 +204,7 @@ impl Maker {
 
     /// The first is stored, and the rest are added to it.
     fn repeated_product(&mut self) -> Value {
-        let Recipe { rows, columns, copies, repeats, .. } = self.recipe;
+        let Sketch { sizes: Sizes { rows, columns, .. }, copies, repeats, .. } = self.sketch;
         let input = self.input(columns, Scope::Tokens);
         let matrix = self.matrix(rows);
         let copies: Vec<_> = (0..copies)
@@ -236,7 +219,7 @@ impl Maker {
     }
 
     fn products(&mut self) -> Vec<Value> {
-        let Recipe { rows, columns, seed, requirement, .. } = self.recipe;
+        let Sketch { sizes: Sizes { rows, columns, .. }, seed, requirement, .. } = self.sketch;
         let input = self.input(columns, Scope::Tokens);
         let parts = [rows / 3, rows - rows / 3].map(|rows| {
             let weight = self.weight(rows, 1);
@@ -263,9 +246,9 @@ impl Maker {
     }
 
     fn experts(&mut self) -> Vec<Value> {
-        let Recipe { columns, seed, repeats, .. } = self.recipe;
-        let (experts, rows) = self.recipe.experts();
-        let routing = Routing { experts, used: USED_EXPERTS, normalised: seed.is_multiple_of(2) };
+        let Sketch { sizes: Sizes { rows, columns, experts, used_experts, .. }, seed, repeats, .. } =
+            self.sketch;
+        let routing = Routing { experts, used: used_experts, normalised: seed.is_multiple_of(2) };
         let [input, scores] = [columns, routing.experts].map(|width| self.input(width, Scope::Tokens));
         let routes = self.graph.top_k(scores, routing);
         let matrices = if repeats.is_some() { 1 } else { 3 };
@@ -290,7 +273,7 @@ impl Maker {
     /// The second form has all that the first lacks. Seeds take turns at pairings and masks.
     fn attention(&mut self, heads: Heads) -> Vec<Value> {
         let input = self.input(heads.input_width(), Scope::Tokens);
-        let other_mask = if self.recipe.seed.is_multiple_of(2) { Mask::Window(45) } else { Mask::Whole };
+        let other_mask = if self.sketch.seed.is_multiple_of(2) { Mask::Window(45) } else { Mask::Whole };
         self.each_form(2, |maker, form| {
             let [q, k, v] =
                 maker.graph.split(input, [heads.query, heads.kv, heads.kv].map(|count| count * heads.size));

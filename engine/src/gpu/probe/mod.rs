@@ -2,14 +2,18 @@
 
 mod graphs;
 mod problems;
+mod sizes;
+mod sketch;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use keel_core::Fault;
 use keel_shaders::{Kernel, Variant};
-use problems::Problem;
+pub(super) use problems::Problem;
 use serde::{Deserialize, Serialize};
+pub(crate) use sizes::Sizes;
+pub(crate) use sketch::Sketch;
 
 use super::backend::Gpu;
 pub(crate) use super::budget::error_budget;
@@ -33,6 +37,20 @@ pub(crate) struct Timing {
     pub seconds: f64,
     /// Multiply-adds in that problem, or values for a kernel that does little arithmetic.
     pub work: f64,
+    /// How much longer than the best run the worst took, as a fraction of the best.
+    pub spread: f64,
+}
+
+/// How often a problem is run to time it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Runs {
+    None,
+    /// As few as a choice between variants needs.
+    Few,
+    /// Enough for a spread too.
+    Several,
+    /// For this long, after which its results are checked again.
+    For(Duration),
 }
 
 impl Timing {
@@ -49,9 +67,8 @@ pub(crate) struct FullSize {
 }
 
 impl FullSize {
-    /// `room` is the bytes that may be used on the device.
-    pub(crate) async fn new(requirement: Requirement, is_software: bool, room: u64) -> Result<Self, Fault> {
-        let problem = Problem::to_time(requirement, is_software, room);
+    pub(crate) async fn new(sketch: &Sketch) -> Result<Self, Fault> {
+        let problem = Problem::new(sketch);
         let mut cpu =
             Cpu::new(Arc::clone(&problem.graph), &problem.weights, problem.capacity, CpuPrecision::F32)?;
         Ok(Self { expected: problem.solve(&mut cpu).await?, problem })
@@ -64,23 +81,28 @@ pub(crate) async fn measure(
     requirement: Requirement,
     variant: &'static Variant,
     full_size: Option<&FullSize>,
+    runs: Runs,
 ) -> Result<Measured, Fault> {
     let error = check(context, requirement, variant, 0).await?;
     let Some(FullSize { problem, expected }) = full_size.filter(|_| error <= error_budget(variant)) else {
         return Ok(Measured { error, timing: None });
     };
     let mut gpu = load(context, problem, requirement, variant).await?;
-    let error = error.max(difference(&problem.solve(&mut gpu).await?, expected));
-    let timing = if error <= error_budget(variant) { Some(time(problem, &mut gpu).await?) } else { None };
+    let mut error = error.max(difference(&problem.solve(&mut gpu).await?, expected));
+    let is_timed = runs != Runs::None && error <= error_budget(variant);
+    let timing = if is_timed { Some(time(problem, &mut gpu, runs).await?) } else { None };
+    if let Runs::For(_) = runs {
+        error = error.max(difference(&problem.solve(&mut gpu).await?, expected));
+    }
     Ok(Measured { error, timing })
 }
 
 /// The CPU's time for the problem that a hardware adapter is timed on.
 pub(crate) async fn time_cpu(requirement: Requirement, precision: CpuPrecision) -> Result<Timing, Fault> {
-    let problem = Problem::to_time(requirement, false, u64::MAX);
+    let problem = Problem::new(&Sketch::to_time(requirement, None, false, u64::MAX));
     let mut cpu = Cpu::new(Arc::clone(&problem.graph), &problem.weights, problem.capacity, precision)?;
     problem.solve(&mut cpu).await?;
-    time(&problem, &mut cpu).await
+    time(&problem, &mut cpu, Runs::Few).await
 }
 
 pub(super) async fn check(
@@ -89,7 +111,7 @@ pub(super) async fn check(
     variant: &'static Variant,
     seed: u64,
 ) -> Result<f32, Fault> {
-    let problem = Problem::to_check(requirement, seed);
+    let problem = Problem::new(&Sketch::to_check(requirement, seed));
     let mut gpu = load(context, &problem, requirement, variant).await?;
     // A sound variant must never fail an audit.
     #[cfg(test)]
@@ -115,19 +137,21 @@ fn difference(found: &[f32], expected: &[f32]) -> f32 {
 }
 
 /// The `backend` has solved the problem once already.
-async fn time(problem: &Problem, backend: &mut impl Backend) -> Result<Timing, Fault> {
-    const ENOUGH: Duration = Duration::from_millis(60);
-    const MAX_RUNS: usize = 8;
-    let mut best = Duration::MAX;
-    let mut spent = Duration::ZERO;
-    for _ in 0..MAX_RUNS {
-        let took = last_step(problem, backend).await?;
-        (best, spent) = (best.min(took), spent + took);
-        if spent > ENOUGH {
-            break;
-        }
+async fn time(problem: &Problem, backend: &mut impl Backend, runs: Runs) -> Result<Timing, Fault> {
+    const BRIEF: Duration = Duration::from_millis(60);
+    let (least, most, enough) = match runs {
+        Runs::None | Runs::Few => (1, 8, BRIEF),
+        Runs::Several => (3, 8, BRIEF),
+        Runs::For(duration) => (1, usize::MAX, duration),
+    };
+    let mut times = Vec::new();
+    let started = Instant::now();
+    while times.len() < least || (times.len() < most && started.elapsed() < enough) {
+        times.push(last_step(problem, backend).await?.as_secs_f64().max(1e-9));
     }
-    Ok(Timing { seconds: best.as_secs_f64() / problem.repeats as f64, work: problem.work })
+    times.sort_by(f64::total_cmp);
+    let spread = times[times.len() - 1] / times[0] - 1.0;
+    Ok(Timing { seconds: times[0] / problem.repeats as f64, work: problem.work, spread })
 }
 
 /// How many times as long as the first variant the second takes. They run in turn, so that a clock
@@ -169,8 +193,7 @@ async fn load(
     requirement: Requirement,
     variant: &Variant,
 ) -> Result<Gpu, Fault> {
-    let choices =
-        Choices { variants: vec![(requirement, variant.name.into())], sole: Some(requirement.kernel) };
+    let choices = Choices::only(requirement, variant);
     Gpu::new(Arc::clone(context), Arc::clone(&problem.graph), &problem.weights, problem.capacity, &choices)
         .await
 }
@@ -194,7 +217,7 @@ mod tests {
         for (requirement, seed) in
             products.chain(heads).flat_map(|requirement| (0..4).map(move |seed| (requirement, seed)))
         {
-            let problem = Problem::to_check(requirement, seed);
+            let problem = Problem::new(&Sketch::to_check(requirement, seed));
             let fast =
                 Cpu::new(Arc::clone(&problem.graph), &problem.weights, problem.capacity, Default::default());
             let plain =

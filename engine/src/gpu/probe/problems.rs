@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use keel_core::{Batch, Draw, Fault, FaultKind, PerGroup, Readback};
+use keel_shaders::CacheFormat;
 use keel_shaders::layout::PAGE_TOKENS;
-use keel_shaders::{CacheFormat, Kernel};
 
-use super::graphs::{Recipe, Subject};
-use crate::format::Format;
-use crate::gpu::requirements::{Detail, Requirement};
+use super::graphs::Subject;
+use super::sketch::{Inputs, Sketch};
+use crate::gpu::requirements::Detail;
 use crate::graph::{Backend, Capacity, Fusion, Graph, Shape, Subgraph, Value, Weights};
 
-pub(super) struct Problem {
+pub(in crate::gpu) struct Problem {
     /// As it was written.
     pub source: Graph,
     pub graph: Arc<Subgraph>,
@@ -24,91 +24,16 @@ pub(super) struct Problem {
     pub work: f64,
     inputs: Vec<Value>,
     outputs: Vec<Value>,
+    numbers: Inputs,
     seed: u64,
 }
 
 impl Problem {
-    /// Odd sizes that overhang every tile, and ragged steps that cross pages and spans.
-    pub(super) fn to_check(requirement: Requirement, seed: u64) -> Self {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let mut length = |range| random.usize(range);
-        // Over 1,024 columns take a second, ragged turn of the widest loop.
-        let is_long = seed.is_multiple_of(2) && requirement.kernel != Kernel::MatMul;
-        let rows = length(66..90);
-        let columns = if is_long { length(1030..1100) } else { length(33..300) };
-        let mut steps = vec![vec![1, length(2..6), length(1..3)], vec![1, 0, 0]];
-        match requirement.kernel {
-            Kernel::MatVec => {}
-            // More than a tile of tokens, and than a band.
-            Kernel::MatFew => steps.push(vec![length(17..21), 0, 0]),
-            // Means and first tokens are pooled from whole sequences.
-            Kernel::Pool => steps.truncate(1),
-            _ if matches!(requirement.detail, Detail::Heads { .. }) && seed.is_multiple_of(2) => {
-                steps.insert(0, vec![length(258..270), length(1..4), 0]);
-            }
-            _ => steps.insert(0, vec![length(66..80), length(1..4), 0]),
-        }
-        Self::new(Recipe { requirement, rows, columns, kv_heads: 2, copies: 1, repeats: None, seed }, &steps)
-    }
-
-    /// Sizes like a model's: enough workgroups to fill a large card, and enough work that a submission's own
-    /// cost hardly counts. It takes no more than half of `room`, since a race loads two such problems.
-    pub(super) fn to_time(requirement: Requirement, is_software: bool, room: u64) -> Self {
-        const MIN_ROWS: usize = 256;
-        let (side, mut prompt, repeats) = if is_software { (1024, 32, 1) } else { (4096, 256, 4) };
-        let format =
-            if let Detail::Weights { format, .. } = requirement.detail { format } else { Format::F32 };
-        // Decode finds no weights in a cache, so its kernel goes through more than most caches hold. A
-        // software adapter's variants differ most on short rows, which its CPU does not fetch ahead.
-        let is_streamed = requirement == Requirement::weights(Kernel::MatVec, format);
-        let (mut rows, columns, streamed) = match requirement.kernel {
-            _ if is_streamed && is_software => (4096, 768, 48 << 20),
-            _ if is_streamed => (side, side, 128 << 20),
-            Kernel::MatMul if !is_software => {
-                // Its last tile of tokens is ragged.
-                prompt = 496;
-                (2 * side, side / 2, 0)
-            }
-            _ => (side, side, 0),
-        };
-        // As much for the weights, and again for the activations.
-        let max_bytes = usize::try_from(room / 4).unwrap_or(usize::MAX);
-        while rows > MIN_ROWS && 2 * format.bytes_for(rows * columns) > max_bytes {
-            rows /= 2;
-        }
-        while requirement.kernel == Kernel::MatMul && prompt > 32 && 8 * prompt * (rows + columns) > max_bytes
-        {
-            prompt = (prompt / 2).next_multiple_of(16);
-        }
-        let copies = (max_bytes.min(streamed) / format.bytes_for(rows * columns)).max(1);
-        let (steps, repeats) = match requirement.kernel {
-            Kernel::MatVec => (vec![vec![1]], copies.max(8) * repeats),
-            Kernel::MatFew => (vec![vec![if is_software { 4 } else { 6 }]], 4 * repeats),
-            Kernel::MatMul if !is_software => (vec![vec![prompt]], 2),
-            Kernel::Flash if !is_software => (vec![vec![prompt]; 2], 2),
-            Kernel::Attention => (vec![vec![2 * prompt], vec![1]], 4 * repeats),
-            _ => (vec![vec![prompt]], repeats),
-        };
-        let kv_heads = match (requirement.kernel, requirement.detail) {
-            // About a 7B model's width, if the device can spare the 32 MiB that takes.
-            (Kernel::Flash, Detail::Heads { size, together, .. })
-                if !is_software && max_bytes >= 32 << 20 =>
-            {
-                (side / (size * together)).clamp(2, 32)
-            }
-            _ => 2,
-        };
-        Self::new(
-            Recipe { requirement, rows, columns, kv_heads, copies, repeats: Some(repeats), seed: 0 },
-            &steps,
-        )
-    }
-
-    /// `steps` says how many tokens each sequence adds in each step.
-    fn new(recipe: Recipe, steps: &[Vec<usize>]) -> Self {
-        let Recipe { requirement, rows, repeats, seed, .. } = recipe;
-        let batches = batches(steps, rows, &mut fastrand::Rng::with_seed(seed));
-        let Subject { graph, weights, inputs, outputs, work } = recipe.subject(&batches[batches.len() - 1]);
+    pub(in crate::gpu) fn new(sketch: &Sketch) -> Self {
+        let Sketch { requirement, sizes, ref steps, repeats, seed, .. } = *sketch;
+        let batches = batches(steps, sizes.rows, &mut fastrand::Rng::with_seed(seed));
+        let Subject { graph, weights, inputs, outputs, work } =
+            Subject::new(sketch, &batches[batches.len() - 1]);
         let tokens = batches.iter().map(|batch| batch.tokens.len()).max().unwrap_or(1);
         let pages = PerGroup::from_fn(|group| {
             batches
@@ -132,19 +57,37 @@ impl Problem {
             work,
             inputs,
             outputs,
+            numbers: sketch.inputs,
             seed,
         }
     }
 
-    /// Whether the first step fails as it must when an input is not a number. A compiler may optimise that check away.
-    pub(super) async fn refuses_nan(&self, backend: &mut impl Backend) -> Result<bool, Fault> {
-        for &input in &self.inputs {
+    /// Each step, with the vectors of each input.
+    pub(in crate::gpu) fn steps(&self) -> impl Iterator<Item = (&Batch, Vec<(Value, Vec<f32>)>)> {
+        let mut random = fastrand::Rng::with_seed(self.seed);
+        self.batches.iter().map(move |batch| (batch, self.fill(batch, || self.numbers.draw(&mut random))))
+    }
+
+    /// The first step again, with a NaN in each input.
+    pub(in crate::gpu) fn step_with_nan(&self) -> (&Batch, Vec<(Value, Vec<f32>)>) {
+        let mut inputs = self.fill(&self.batches[0], || 1.0);
+        inputs.iter_mut().for_each(|(input, values)| values[self.graph.shape(*input).width / 2] = f32::NAN);
+        (&self.batches[0], inputs)
+    }
+
+    fn fill(&self, batch: &Batch, mut draw: impl FnMut() -> f32) -> Vec<(Value, Vec<f32>)> {
+        let filled = self.inputs.iter().map(|&input| {
             let Shape { width, scope } = self.graph.shape(input);
-            let mut values = vec![1.0; scope.count_in(&self.batches[0]) * width];
-            values[width / 2] = f32::NAN;
-            backend.write(input, &values)?;
-        }
-        match backend.step(&self.batches[0], 0, &[]).await {
+            (input, (0..scope.count_in(batch) * width).map(|_| draw()).collect())
+        });
+        filled.collect()
+    }
+
+    /// Whether a step fails as it must when an input is not a number. A compiler may optimise that check away.
+    pub(super) async fn refuses_nan(&self, backend: &mut impl Backend) -> Result<bool, Fault> {
+        let (batch, inputs) = self.step_with_nan();
+        inputs.iter().try_for_each(|(input, values)| backend.write(*input, values))?;
+        match backend.step(batch, 0, &[]).await {
             Err(fault) if fault.kind == FaultKind::NonFinite => Ok(true),
             stepped => stepped.map(|_| false),
         }
@@ -152,15 +95,9 @@ impl Problem {
 
     /// Runs every step on the same seeded inputs, and gives all the numbers that came out.
     pub(super) async fn solve(&self, backend: &mut impl Backend) -> Result<Vec<f32>, Fault> {
-        let mut random = fastrand::Rng::with_seed(self.seed);
         let mut results = Vec::new();
-        for batch in &self.batches {
-            for &input in &self.inputs {
-                let Shape { width, scope } = self.graph.shape(input);
-                // Few distinct values, so that the largest is tied. None is half of another, or a Q8 cache could round it either way.
-                let values = (0..scope.count_in(batch) * width).map(|_| f32::from(random.i8(..) | 1) / 41.0);
-                backend.write(input, &values.collect::<Vec<_>>())?;
-            }
+        for (batch, inputs) in self.steps() {
+            inputs.iter().try_for_each(|(input, values)| backend.write(*input, values))?;
             let stepped = backend.step(batch, 0, &self.outputs).await?;
             for prediction in stepped.predictions {
                 results.extend([prediction.best as f32, prediction.drawn as f32]);
@@ -217,7 +154,11 @@ fn batches(steps: &[Vec<usize>], rows: usize, random: &mut fastrand::Rng) -> Vec
 
 #[cfg(test)]
 mod tests {
+    use keel_shaders::Kernel;
+
     use super::*;
+    use crate::format::Format;
+    use crate::gpu::Requirement;
 
     #[test]
     fn a_race_fits_in_the_room_that_a_device_has() {
@@ -226,7 +167,12 @@ mod tests {
         {
             for (format, room) in [(Format::F16, 20 << 20), (Format::Q4K, 20 << 20), (Format::Q4K, 100 << 20)]
             {
-                let problem = Problem::to_time(Requirement::weights(kernel, format), is_software, room);
+                let problem = Problem::new(&Sketch::to_time(
+                    Requirement::weights(kernel, format),
+                    None,
+                    is_software,
+                    room,
+                ));
                 let bytes: usize = crate::gpu::footprint(&problem.graph, problem.capacity).iter().sum();
                 assert!(2 * bytes as u64 <= room, "{kernel:?} {format:?}: {bytes}");
             }

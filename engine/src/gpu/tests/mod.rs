@@ -10,11 +10,12 @@ use std::time::Duration;
 
 use keel_core::{Batch, FaultKind};
 use keel_shaders::CacheFormat::{F16, F32, Q8};
-use keel_shaders::{CacheFormat, Capabilities, Kernel, Suits, VARIANTS, Variant};
+use keel_shaders::{CacheFormat, Capabilities, Kernel, PREPARATIONS, Suits, VARIANTS, Variant};
 
 use super::context::Access;
 use super::dispatch::Launch;
 use super::passes::Passes;
+use super::probe::{Runs, Sketch};
 use super::requirements::Detail;
 use super::split::AttentionSplit;
 use super::upload::Uploader;
@@ -81,7 +82,9 @@ fn with_every_format(kernel: Kernel) -> impl Iterator<Item = Requirement> {
 #[test]
 fn kernels_without_weights_match_the_cpu() {
     check(
-        Requirement::sample(false).into_iter().filter(|requirement| requirement.detail == Detail::None),
+        Requirement::sample(false)
+            .into_iter()
+            .filter(|requirement| requirement.detail == Detail::None && *requirement != Requirement::PREPARE),
         &wgpu::Limits::default(),
     );
 }
@@ -143,13 +146,20 @@ fn one_wrong_number_at_full_size_fails_a_variant() {
     let requirement = Requirement::weights(Kernel::MatMul, Format::Q4K);
     let variant = Choices::default().variant(requirement).unwrap();
     for (adapter, context) in contexts(&wgpu::Limits::default()) {
-        let mut full_size =
-            pollster::block_on(probe::FullSize::new(requirement, adapter.is_software(), 8 << 20)).unwrap();
-        let right =
-            context.block_on(probe::measure(&context, requirement, variant, Some(&full_size))).unwrap();
+        let mut full_size = pollster::block_on(probe::FullSize::new(&Sketch::to_time(
+            requirement,
+            None,
+            adapter.is_software(),
+            8 << 20,
+        )))
+        .unwrap();
+        let right = context
+            .block_on(probe::measure(&context, requirement, variant, Some(&full_size), Runs::Few))
+            .unwrap();
         *full_size.expected.last_mut().unwrap() += 1.0;
-        let wrong =
-            context.block_on(probe::measure(&context, requirement, variant, Some(&full_size))).unwrap();
+        let wrong = context
+            .block_on(probe::measure(&context, requirement, variant, Some(&full_size), Runs::Few))
+            .unwrap();
         assert!(
             right.timing.is_some() && wrong.timing.is_none() && wrong.error > probe::error_budget(variant)
         );
@@ -161,16 +171,24 @@ fn one_wrong_number_at_full_size_fails_a_variant() {
 #[ignore = "takes minutes on a software adapter"]
 fn every_variant_keeps_its_budget_at_a_hardware_adapters_size() {
     for (adapter, context) in contexts(&wgpu::Limits::default()) {
-        for requirement in Requirement::sample(false).into_iter().filter(|requirement| requirement.is_timed())
+        for requirement in Requirement::sample(false)
+            .into_iter()
+            .filter(|requirement| requirement.is_timed() && !requirement.is_companion())
         {
-            let full_size = pollster::block_on(probe::FullSize::new(requirement, false, u64::MAX)).unwrap();
+            let full_size = pollster::block_on(probe::FullSize::new(&Sketch::to_time(
+                requirement,
+                None,
+                false,
+                u64::MAX,
+            )))
+            .unwrap();
             let is_offered = |variant: &&Variant| adapter.advertised.contains(variant.needs);
             for variant in
                 requirement.variants().filter(is_offered).filter(|variant| variant.suits != Suits::Software)
             {
                 let (name, budget) = (requirement.label(variant.name), probe::error_budget(variant));
                 let error = context
-                    .block_on(probe::measure(&context, requirement, variant, Some(&full_size)))
+                    .block_on(probe::measure(&context, requirement, variant, Some(&full_size), Runs::Few))
                     .unwrap()
                     .error;
                 println!("{name}: {error:.1e} of {budget:.0e}");
@@ -183,7 +201,7 @@ fn every_variant_keeps_its_budget_at_a_hardware_adapters_size() {
 #[test]
 fn the_sample_that_doctor_runs_covers_every_variant() {
     let covered: Vec<_> = Requirement::sample(false).into_iter().flat_map(Requirement::variants).collect();
-    assert_eq!(VARIANTS.iter().find(|variant| !covered.contains(variant)), None);
+    assert_eq!(VARIANTS.iter().chain(PREPARATIONS).find(|variant| !covered.contains(variant)), None);
 }
 
 const ONE_TOKEN: Capacity =

@@ -78,7 +78,8 @@ fn an_event_loop_can_probe_load_and_step() {
         let work = async || {
             let requirement = Requirement::plain(keel_shaders::Kernel::Norm);
             let variant = Choices::default().variant(requirement).unwrap();
-            let error = probe::measure(&context, requirement, variant, None).await.unwrap().error;
+            let error =
+                probe::measure(&context, requirement, variant, None, probe::Runs::Few).await.unwrap().error;
             let stepped = load(&context, &network).await.step(&one_token(1, 0), 0, &[]).await;
             (error, stepped.unwrap().predictions)
         };

@@ -25,8 +25,11 @@ impl<'a> Rewriter<'a> {
             if let Some(replacements) = rules.iter().find_map(|rule| rule(&mut rewriter, &node)) {
                 rewriter.hold_inputs(&replacements);
                 rewriter.release_inputs(&node);
-                pending
-                    .extend(replacements.into_iter().rev().map(|new| Node { segment: node.segment, ..new }));
+                pending.extend(replacements.into_iter().rev().map(|new| Node {
+                    stage: node.stage,
+                    segment: node.segment,
+                    ..new
+                }));
             } else {
                 node.output.inspect(|output| rewriter.made_at[output.0] = rewriter.settled.len());
                 rewriter.settled.push(Some(node));

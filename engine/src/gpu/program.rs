@@ -1,0 +1,101 @@
+//! A plan on one device. Every buffer, pipeline and bind group is made here, at load.
+
+use keel_core::{Batch, Fault};
+use wgpu::Buffer;
+
+use super::context::Context;
+use super::dispatch::{Bound, BufferId, Cost, Launch};
+use super::passes::Passes;
+use super::plan::{Contents, Plan, Zeros};
+use super::split::AttentionSplit;
+use super::upload::Uploader;
+use crate::graph::Capacity;
+
+pub(super) struct Program {
+    pub dispatches: Vec<Bound>,
+    /// By their numbers in the plan.
+    pub buffers: Vec<Buffer>,
+    pub candidates: BufferId,
+    growing: Vec<(BufferId, Zeros)>,
+}
+
+fn rebind(dispatches: &mut [Bound], context: &Context, old: &Buffer, new: &Buffer) -> Result<(), Fault> {
+    dispatches.iter_mut().try_for_each(|bound| context.rebind(&mut bound.bindings, old, new))
+}
+
+impl Program {
+    pub(super) async fn load(plan: Plan, capacity: Capacity, passes: &mut Passes) -> Result<Self, Fault> {
+        let context = passes.context.clone();
+        let slab_bytes =
+            |contents: &Contents| if let Contents::Slab(layout, _) = contents { layout.bytes() } else { 0 };
+        let mut uploader = Uploader::new(context.clone(), plan.buffers.iter().map(slab_bytes).sum());
+        let mut buffers = Vec::new();
+        let mut growing = Vec::new();
+        for (id, contents) in plan.buffers.into_iter().enumerate() {
+            buffers.push(match &contents {
+                Contents::Zeros(Zeros { what, bytes }) => context.storage(what, bytes(capacity)),
+                Contents::Constant(words) => uploader.constant(words),
+                Contents::Slab(layout, matrices) => uploader.slab(layout, matrices).await,
+            }?);
+            if let Contents::Zeros(zeros) = contents {
+                growing.push((id, zeros));
+            }
+        }
+        let dispatches = plan.dispatches.into_iter().map(|dispatch| {
+            let operands: Vec<_> =
+                dispatch.operands.iter().map(|&(access, id)| (access, &buffers[id])).collect();
+            let bindings = passes.bind(Some(&buffers[dispatch.parameters]), &operands)?;
+            let pipeline = context.pipeline(dispatch.requirement, dispatch.variant, &bindings)?;
+            Ok(Bound { dispatch, pipeline, bindings })
+        });
+        let dispatches = dispatches.collect::<Result<_, Fault>>()?;
+        uploader.verify(passes).await?;
+        Ok(Self { dispatches, buffers, candidates: plan.candidates, growing })
+    }
+
+    /// What one segment launches in a step.
+    pub(super) fn launches(
+        &self,
+        batch: &Batch,
+        split: &AttentionSplit,
+        segment: usize,
+    ) -> (Vec<Launch<'_>>, Vec<(&Bound, Cost)>) {
+        let own = self.dispatches.iter().filter(|bound| bound.dispatch.segment == segment);
+        let launches = own.filter_map(|bound| {
+            let (grid, cost) = bound.dispatch.grid(batch, split)?;
+            Some((Launch::new(&bound.pipeline, &bound.bindings, grid), (bound, cost)))
+        });
+        launches.unzip()
+    }
+
+    /// Makes room for the marks of a step's largest dispatch.
+    pub(super) fn reserve_marks(
+        &mut self,
+        batch: &Batch,
+        split: &AttentionSplit,
+        passes: &mut Passes,
+    ) -> Result<(), Fault> {
+        let grids = self.dispatches.iter().filter_map(|bound| bound.dispatch.grid(batch, split));
+        let most = grids.map(|(grid, _)| super::dispatch::workgroups(grid)).max().unwrap_or(0);
+        let Some([old, new]) = passes.reserve_marks(most)? else { return Ok(()) };
+        rebind(&mut self.dispatches, &passes.context, &old, &new)
+    }
+
+    /// One buffer at a time, so that little is held twice.
+    pub(super) async fn grow(&mut self, capacity: Capacity, passes: &mut Passes) -> Result<(), Fault> {
+        let context = passes.context.clone();
+        for (id, Zeros { what, bytes }) in &self.growing {
+            let buffer = &mut self.buffers[*id];
+            if bytes(capacity) as u64 <= buffer.size() {
+                continue;
+            }
+            let old = std::mem::replace(buffer, context.storage(what, bytes(capacity))?);
+            rebind(&mut self.dispatches, &context, &old, buffer)?;
+            passes.begin(&Batch::default(), &AttentionSplit::default());
+            passes.copy(&old, 0, buffer, 0, old.size());
+            passes.finish(&[], &[]).await?;
+            old.destroy();
+        }
+        Ok(())
+    }
+}
