@@ -119,12 +119,12 @@ impl<'a> Rehearsal<'a> {
                     Some((dispatch, dispatch.grid(batch, &split)?.0, visitor.wants(site(dispatch))))
                 })
                 .collect();
-            for (at, &(dispatch, grid, is_wanted)) in launched.iter().enumerate() {
-                // These leave more than their group's result for later groups.
-                let keeps = matches!(dispatch.variant.kernel, Kernel::Rope | Kernel::Gather | Kernel::Conv);
-                if !keeps && !launched[at..].iter().any(|(.., is_wanted)| *is_wanted) {
-                    continue;
-                }
+            // These leave more than their group's result for later groups.
+            let keeps = |kernel: Kernel| matches!(kernel, Kernel::Rope | Kernel::Gather | Kernel::Conv);
+            let last = launched
+                .iter()
+                .rposition(|(dispatch, _, is_wanted)| *is_wanted || keeps(dispatch.variant.kernel));
+            for &(dispatch, grid, is_wanted) in &launched[..last.map_or(0, |last| last + 1)] {
                 let Self { weights, capacity, ref plan, ref cpu, ref images, .. } = *self;
                 let scene = Scene {
                     graph: &graph,
