@@ -8,4 +8,5 @@ pub(crate) struct SpirvDialect {
     pub version: (u8, u8),
     pub has_dot: bool,
     pub has_int8: bool,
+    pub has_f16_inputs: bool,
 }

@@ -62,8 +62,10 @@ pub(super) fn spirv_dialect(adapter: &wgpu::Adapter) -> Option<SpirvDialect> {
     query(adapter, |adapter| {
         let minor = vk::api_version_minor(adapter.physical_device_capabilities().properties().api_version);
         let mut narrow = vk::PhysicalDeviceShaderFloat16Int8Features::default();
-        if can_chain(adapter, khr::shader_float16_int8::NAME) {
-            let mut features = vk::PhysicalDeviceFeatures2::default().push_next(&mut narrow);
+        let mut storage = vk::PhysicalDevice16BitStorageFeatures::default();
+        if minor >= 1 && can_chain(adapter, khr::shader_float16_int8::NAME) {
+            let mut features =
+                vk::PhysicalDeviceFeatures2::default().push_next(&mut narrow).push_next(&mut storage);
             let instance = adapter.shared_instance().raw_instance();
             // SAFETY: the function and the extension were both found to be there.
             unsafe { instance.get_physical_device_features2(adapter.raw_physical_device(), &mut features) };
@@ -72,6 +74,7 @@ pub(super) fn spirv_dialect(adapter: &wgpu::Adapter) -> Option<SpirvDialect> {
             version: (1, [0, 3, 5, 6][minor.min(3) as usize]),
             has_dot: minor >= 3 || can_chain(adapter, khr::shader_integer_dot_product::NAME),
             has_int8: narrow.shader_int8 != 0,
+            has_f16_inputs: storage.storage_input_output16 != 0,
         })
     })
 }
