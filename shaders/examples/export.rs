@@ -31,8 +31,16 @@ fn specializations(variant: &Variant) -> Vec<(String, Specialization)> {
     for (together, size) in (1..=max_together).flat_map(|together| HEAD_SIZES.map(|size| (together, size))) {
         for cache in [CacheFormat::F16, CacheFormat::Q8, CacheFormat::F32] {
             let label = format!("-{together}x{size}-{cache:?}").to_lowercase();
-            all.push((label, Specialization::Heads { size, together, cache }));
+            let heads = |biased| Specialization::Heads { size, together, cache, biased };
+            all.push((label.clone(), heads(false)));
+            // The models that have sinks or biases all have heads of this size.
+            all.extend((size == 64).then(|| (label + "-biased", heads(true))));
         }
+    }
+    // Latent attention's, in the groups that DeepSeek and GLM have.
+    for together in if max_together > 1 { vec![5, 8] } else { vec![1] } {
+        let latent = Specialization::Heads { size: 576, together, cache: CacheFormat::F16, biased: false };
+        all.push((format!("-{together}x576-f16"), latent));
     }
     all.retain(|(_, specialization)| variant.serves(*specialization));
     all

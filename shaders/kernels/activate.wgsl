@@ -1,4 +1,4 @@
-// An activation function. If gated, its result multiplies the second half of the input.
+// An activation function. If gated, its result multiplies another vector.
 #import main
 #import activation
 
@@ -9,21 +9,40 @@ struct Activate {
     kind: u32,
     cap: f32,
     gated: u32,
+    ups_start: u32,
+    ups_stride: u32,
 }
 
 @group(0) @binding(0) var<uniform> activate: Activate;
-@group(0) @binding(3) var<storage, read> input: array<f32>; // [vectors][gate, up]
-@group(0) @binding(4) var<storage, read_write> output: array<f32>; // [vectors][width]
+@group(0) @binding(3) var<storage, read> input: array<f32>;
+@group(0) @binding(4) var<storage, read> ups: array<f32>;
+@group(0) @binding(5) var<storage, read_write> output: array<f32>; // [vectors][width]
+
+const CLAMPED_SWIGLU = 7u;
+
+// With the kinds that no product takes in.
+fn activated(x: f32) -> f32 {
+    let clamped = min(x, activate.cap);
+    switch activate.kind {
+        case 5u: { return sigmoid(x); }
+        case 6u: { return max(x, 0.0) * x; }
+        case CLAMPED_SWIGLU: { return clamped * sigmoid(1.702 * clamped); }
+        default: { return activation(activate.kind, x, activate.cap); }
+    }
+}
 
 const LANES = TILE_WIDTH;
 
+// A value that is not finite is passed on, since it might otherwise come out looking like a result.
 fn run(group: vec3<u32>, lane: u32) {
     let i = group.x * TILE_WIDTH + lane;
     if i < activate.width {
-        let at = group.y * activate.input_stride + i;
-        var result = activation(activate.kind, input[at], activate.cap);
+        let x = input[group.y * activate.input_stride + i];
+        var result = select(x, activated(x), is_finite(bitcast<u32>(x)));
         if activate.gated != 0u {
-            result *= input[at + activate.width];
+            let up = ups[group.y * activate.ups_stride + activate.ups_start + i];
+            let is_clamped = activate.kind == CLAMPED_SWIGLU && is_finite(bitcast<u32>(up));
+            result *= select(up, clamp(up, -activate.cap, activate.cap) + 1.0, is_clamped);
         }
         output[group.y * activate.output_stride + i] = result;
     }

@@ -50,6 +50,11 @@ fn weigh(token: u32, first_head: u32, first: u32, count: u32, lane: u32) {
     }
     if lane < HEADS {
         atomicStore(&peaks[lane], 0u);
+#if BIASED
+        if first == visible_range(token).x {
+            atomicStore(&peaks[lane], order_of(bitcast<u32>(sink_of(first_head + lane))));
+        }
+#end
     }
     workgroupBarrier();
 
@@ -83,7 +88,11 @@ fn weigh(token: u32, first_head: u32, first: u32, count: u32, lane: u32) {
         }
         #unroll h HEADS
         #unroll k KEYS
+#if BIASED
+        let score = score_of(products[h][k]) + bias_of(first_head + h, token, first + min(base + k * LANES + lane, count - 1u));
+#else
         let score = score_of(products[h][k]);
+#end
         weights[h * MAX_SPAN_TOKENS + base + k * LANES + lane] = score;
         own_peaks[h] = max(own_peaks[h], order_of(bitcast<u32>(score)));
         #end
@@ -115,6 +124,10 @@ fn finish_quads(group: vec3<u32>, token: u32, h: u32, first_octet: u32, side: u3
             sum += quads[COLUMNS * slice + lane];
             total += slice_totals[COLUMNS * slice];
         }
+#if BIASED
+        // The first span has the sink.
+        total += select(0.0, sink_weight(head, from_order(atomicLoad(&peaks[h]))), group.z == 0u);
+#end
         let first = 8u * (first_octet + lane) + 4u * side;
         #unroll i 4
         if first + i < HEAD_SIZE {

@@ -29,7 +29,11 @@ fn run(group: vec3<u32>, lane: u32) {
         #end
 
         let is_seen = (position >= seen.x) & (position < seen.y);
+#if BIASED
+        let score = select(MASKED, score_of(product) + bias_of(group.x, token, position), is_seen);
+#else
         let score = select(MASKED, score_of(product), is_seen);
+#end
         let higher = max(peak, score);
         let fade = exp(peak - higher);
         let weight = select(0.0, exp(score - higher), is_seen);
@@ -40,6 +44,9 @@ fn run(group: vec3<u32>, lane: u32) {
         #end
     }
 
+#if BIASED
+    total += sink_weight(group.x, peak);
+#end
     if lane < tile.y {
         #unroll octet OCTETS
         store_octet(token, group.x, octet, times(sums[octet], 1.0 / total));

@@ -71,7 +71,7 @@ struct Softmax {
     fade: f32,
 }
 
-fn weigh_page(earlier: Softmax, first: u32, seen: vec2<u32>, line: u32, sharer: u32) -> Softmax {
+fn weigh_page(earlier: Softmax, head: u32, token: u32, first: u32, seen: vec2<u32>, line: u32, sharer: u32) -> Softmax {
     var own: array<f32, PAGE_TOKENS / SHARERS>;
     #unroll j PAGE_TOKENS / SHARERS
     own[j] = scores[line * SCORE_STRIDE + j * SHARERS + sharer] * heads.score_scale;
@@ -81,6 +81,11 @@ fn weigh_page(earlier: Softmax, first: u32, seen: vec2<u32>, line: u32, sharer: 
         own[j] = soft_cap(own[j], heads.soft_cap);
         #end
     }
+#if BIASED
+    #unroll j PAGE_TOKENS / SHARERS
+    own[j] += bias_of(head, token, first + j * SHARERS + sharer);
+    #end
+#end
     var highest = MASKED;
     #unroll j PAGE_TOKENS / SHARERS
     own[j] = select(MASKED, own[j], first + j * SHARERS + sharer - seen.x < seen.y - seen.x);
@@ -129,7 +134,7 @@ fn run(group: vec3<u32>, member: Member, subgroup_size: u32) {
             let cells = cell_of(token_page(tile.x, first), kv_head, 0u);
             score_page(cells, member);
             workgroupBarrier();
-            softmax = weigh_page(softmax, first, seen, line, sharer);
+            softmax = weigh_page(softmax, group.x, token, first, seen, line, sharer);
             workgroupBarrier();
 
             if faded_at == first + PAGE_TOKENS - 1u {
@@ -175,6 +180,9 @@ fn run(group: vec3<u32>, member: Member, subgroup_size: u32) {
         for (var mask = 1u; mask < SHARERS; mask *= 2u) {
             total += subgroupShuffleXor(total, mask);
         }
+#if BIASED
+        total += sink_weight(group.x, softmax.peak - LIFT);
+#end
         let columns = SIZE * vec2(first_part, min(first_part + member.subgroups, PARTS));
         #unroll c ACROSS
         #unroll t DOWN

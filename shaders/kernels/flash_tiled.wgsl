@@ -66,7 +66,12 @@ fn run(group: vec3<u32>, lane: u32) {
         var own_peak = peak;
         #unroll k KEYS
         let position = vec4(first + k * COLUMNS + column);
-        let capped = vec4(score_of(scores[k].x), score_of(scores[k].y), score_of(scores[k].z), score_of(scores[k].w));
+        var capped = vec4(score_of(scores[k].x), score_of(scores[k].y), score_of(scores[k].z), score_of(scores[k].w));
+#if BIASED
+        #unroll t 4
+        capped[t] += bias_of(group.x, tokens[t], position.x);
+        #end
+#end
         scores[k] = select(vec4(MASKED), capped, (position >= firsts) & (position < ends));
         own_peak = max(own_peak, scores[k]);
         #end
@@ -103,6 +108,11 @@ fn run(group: vec3<u32>, lane: u32) {
         }
     }
 
+#if BIASED
+    #unroll t 4
+    total[t] += sink_weight(group.x, peak[t]);
+    #end
+#end
     #unroll o OCTETS_EACH
     #unroll t 4
     if o * COLUMNS + column < OCTETS && 4u * band + t < tile.y {

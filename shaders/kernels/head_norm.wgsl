@@ -1,4 +1,4 @@
-// The RMS norm of each head, where attention has not taken it in. A lane takes one head.
+// The RMS norm of each head, where attention has not taken it in. SHARERS lanes take one head.
 #import main
 #import floats
 
@@ -14,19 +14,28 @@ struct HeadNorm {
 @group(0) @binding(4) var<storage, read> input: array<f32>; // [vectors][heads][head_size]
 @group(0) @binding(5) var<storage, read_write> output: array<f32>;
 
-const LANES = TILE_WIDTH;
+const LANES = TILE_WIDTH * SHARERS;
+
+var<workgroup> partials: array<f32, LANES>;
 
 fn run(group: vec3<u32>, lane: u32) {
-    let head = group.x * TILE_WIDTH + lane;
-    if head < norm.heads {
-        let start = group.y * norm.stride + head * norm.head_size;
-        var squares = 0.0;
-        for (var i = 0u; i < norm.head_size; i++) {
-            squares += input[start + i] * input[start + i];
-        }
-        let factor = norm_factor(squares / f32(norm.head_size), norm.epsilon);
-        for (var i = 0u; i < norm.head_size; i++) {
-            output[start + i] = input[start + i] * factor * gain[i];
-        }
+    let head = group.x * TILE_WIDTH + lane / SHARERS;
+    let start = group.y * norm.stride + head * norm.head_size;
+    let size = select(0u, norm.head_size, head < norm.heads);
+    var squares = 0.0;
+    for (var i = lane % SHARERS; i < size; i += SHARERS) {
+        squares += input[start + i] * input[start + i];
+    }
+#if SHARERS - 1
+    partials[lane] = squares;
+    workgroupBarrier();
+    squares = 0.0;
+    for (var other = 0u; other < SHARERS; other++) {
+        squares += partials[lane - lane % SHARERS + other];
+    }
+#end
+    let factor = norm_factor(squares / f32(norm.head_size), norm.epsilon);
+    for (var i = lane % SHARERS; i < size; i += SHARERS) {
+        output[start + i] = input[start + i] * factor * gain[i];
     }
 }

@@ -1,4 +1,4 @@
-// Norms queries and keys if the model does, turns them by their token's position, and writes keys
+// Norms heads if the model does, turns queries and keys by their token's position, and writes keys
 // and values to the cache. A lane takes one octet, and a workgroup as many whole heads as fit.
 #import main
 #import floats
@@ -7,7 +7,7 @@
 #import turn
 
 // Each pair's rate of turning in a short sequence and in a long one. Then the bits of the norms' gains.
-@group(0) @binding(3) var<storage, read> constants: array<u32>; // [pairs, pairs, query gain, key gain]
+@group(0) @binding(3) var<storage, read> constants: array<u32>; // [pairs, pairs, query gain, key gain, value gain]
 @group(0) @binding(4) var<storage, read> input: array<f32>; // [tokens][queries, keys, values]
 @group(0) @binding(5) var<storage, read_write> queries: array<vec4<f32>>; // [tokens][heads][2 * OCTETS]
 @group(0) @binding(6) var<storage, read_write> keys: array<Stored>;
@@ -98,8 +98,9 @@ fn run(group: vec3<u32>, lane: u32) {
         for (var other = 0u; other < OCTETS; other++) {
             total += squares[min(lane - octet + other, TILE_WIDTH - 1u)];
         }
-        head.gain_at = 2u * heads.pairs + select(HEAD_SIZE, 0u, is_query);
-        head.factor = select(norm_factor(total / f32(HEAD_SIZE), heads.epsilon), 0.0, is_value);
+        let is_normed = number < heads.normed_heads;
+        head.gain_at = 2u * heads.pairs + HEAD_SIZE * (u32(!is_query) + u32(is_value & is_normed));
+        head.factor = select(0.0, norm_factor(total / f32(HEAD_SIZE), heads.epsilon), is_normed);
     }
 
     let position = token_position(token);
@@ -116,8 +117,9 @@ fn run(group: vec3<u32>, lane: u32) {
     }
     if is_query {
         let at = token * query_stride() + 2u * (number * OCTETS + octet);
-        queries[at] = result.low;
-        queries[at + 1u] = result.high;
+        let factor = 1.0 + heads.growth * log(f32(position / heads.period + 1u));
+        queries[at] = result.low * factor;
+        queries[at + 1u] = result.high * factor;
         return;
     }
 

@@ -36,6 +36,29 @@ fn score_of(product: f32) -> f32 {
     return product * heads.score_scale;
 }
 
+#if BIASED
+// A head with no sink has MASKED.
+@group(0) @binding(BIASES_BINDING) var<storage, read> biases: array<f32>; // [heads][sink, each distance from -reach to reach]
+
+// A score that takes part in the softmax, and has no value.
+fn sink_of(head: u32) -> f32 {
+    return biases[head * (2u * heads.reach + 2u)];
+}
+
+// Beside a score of `peak`. The limit keeps `exp` finite.
+fn sink_weight(head: u32, peak: f32) -> f32 {
+    return exp(min(sink_of(head) - peak, 80.0));
+}
+
+fn bias_of(head: u32, token: u32, position: u32) -> f32 {
+    if heads.reach == 0u {
+        return 0.0;
+    }
+    let own = token_position(token);
+    return biases[head * (2u * heads.reach + 2u) + 1u + clamp(position + heads.reach, own, own + 2u * heads.reach) - own];
+}
+#end
+
 fn store_octet(token: u32, head: u32, octet: u32, result: Octet) {
     let at = token * heads.stride + head * HEAD_SIZE + 8u * octet;
     #unroll i 8

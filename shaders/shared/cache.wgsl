@@ -17,16 +17,23 @@ struct Heads {
     pairs: u32,
     paired_by_halves: u32,
     magnitude: f32,
-    // Of the RMS norm of each query and key. Zero if they have none.
+    // Of the RMS norm of the first `normed_heads` of the queries, keys and values. Zero if none has one.
     epsilon: f32,
+    normed_heads: u32,
     score_scale: f32,
     // Zero if scores are not capped.
     soft_cap: f32,
-    // How many positions a token sees, up to its own. Zero if it sees its whole sequence.
+    // How many positions a token sees up to its own, and how many after it.
     window: u32,
+    ahead: u32,
+    // The farthest distance that has a bias of its own. Zero if scores have none.
+    reach: u32,
     // The room for decoded tokens in the partial results.
     max_singles: u32,
     cache_group: u32,
+    // A query is scaled by one plus `growth` times the logarithm of the number of its `period` of positions.
+    growth: f32,
+    period: u32,
 }
 
 @group(0) @binding(0) var<uniform> heads: Heads;

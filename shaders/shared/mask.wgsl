@@ -5,7 +5,7 @@
 // The first position that it sees, and the one after the last.
 fn visible_range(token: u32) -> vec2<u32> {
     let end = token_position(token) + 1u;
-    return select(vec2(end - min(end, heads.window), end), vec2(0u, token_word(token, 3u)), heads.window == 0u);
+    return vec2(end - min(end, heads.window), min(end + heads.ahead, token_word(token, 3u)));
 }
 
 // Decode cuts those positions into spans, and gives each to a workgroup.

@@ -15,6 +15,14 @@ struct Routing {
     max_tokens: u32,
     // Whether the combined results are added to the output.
     accumulate: u32,
+    // Whether an expert's share is the sigmoid of its score, or else its part of their softmax.
+    is_sigmoid: u32,
+    // Whether experts are ranked by their shares and biases, or else by their scores.
+    ranks_shares: u32,
+    // Only the experts of the best groups compete. A group is as good as its one or two leaders together.
+    groups: u32,
+    used_groups: u32,
+    leaders: u32,
 }
 
 @group(0) @binding(0) var<uniform> routing: Routing;

@@ -25,7 +25,8 @@ pub const VARIANTS: &[Variant] = variants! {
     "embed": Embed in "embed", Any, needs [], tile 32 x 1;
     "norm_wide": Norm in "norm", Hardware, needs [], tile 1 x 1, LANES = 64;
     "norm_narrow": Norm in "norm", Software, needs [], tile 1 x 1, LANES = 8;
-    "head_norm": HeadNorm in "head_norm", Any, needs [], tile 32 x 1;
+    "head_norm_wide": HeadNorm in "head_norm", Hardware, needs [], tile 2 x 1, SHARERS = 32;
+    "head_norm_narrow": HeadNorm in "head_norm", Software, needs [], tile 8 x 1, SHARERS = 1;
     "matvec_dot": MatVec in "matvec_staged", Hardware, needs [DOT, SUBGROUPS], tile 8 x 1, ROWS = 1, LANES = 128, OWN = 1;
     "matvec_staged": MatVec in "matvec_staged", Hardware, needs [SUBGROUPS], tile 8 x 1, ROWS = 1, LANES = 128, OWN = 1;
     "matvec_subgroups": MatVec in "matvec", Hardware, needs [SUBGROUPS], tile 8 x 1, ROWS = 2, K_LANES = 32;
@@ -59,6 +60,10 @@ pub const VARIANTS: &[Variant] = variants! {
     "flash_tiled": Flash in "flash_tiled", Hardware, needs [], tile 1 x 1;
     "flash_lanes": Flash in "flash_lanes", Software, needs [], tile 1 x 1;
     "conv": Conv in "conv", Any, needs [], tile 64 x 1;
+    "scan_chunked": Scan in "scan_chunked", Hardware, needs [], tile 1 x 1;
+    "scan_lanes": Scan in "scan_lanes", Software, needs [], tile 1 x 1;
+    "select": Select in "select", Any, needs [], tile 128 x 1;
+    "expert_bias": ExpertBias in "expert_bias", Any, needs [], tile 64 x 1;
     "elementwise": Elementwise in "elementwise", Any, needs [], tile 128 x 1;
     "activate": Activate in "activate", Any, needs [], tile 128 x 1;
     "route": Route in "route", Any, needs [], tile 1 x 1, LANES = 128;

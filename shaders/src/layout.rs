@@ -24,6 +24,10 @@ pub const MAX_CANDIDATES: usize = 256;
 pub const MAX_EXPERTS: usize = 512;
 /// The most tokens that a convolution spans.
 pub const MAX_TAPS: usize = 4;
+/// The most rows in a head's recurrent state, which is the size of its keys.
+pub const MAX_STATE_ROWS: usize = 128;
+/// How many columns of a recurrent state lie side by side in memory.
+pub const STRIP: usize = 16;
 /// The words that the step buffer has for each token; see `step.wgsl`.
 pub const TOKEN_WORDS: usize = 6;
 /// The same for each output.
@@ -92,20 +96,65 @@ shared_structs! {
         paired_by_halves: u32,
         magnitude: f32,
         epsilon: f32,
+        normed_heads: u32,
         score_scale: f32,
         soft_cap: f32,
         window: u32,
+        ahead: u32,
+        reach: u32,
         max_singles: u32,
         cache_group: u32,
+        growth: f32,
+        period: u32,
     }
     /// Parameters of the kernels that route between experts; see `routing.wgsl`.
-    Routing { experts: u32, used: u32, normalised: u32, routes_stride: u32, stride: u32, max_tokens: u32, accumulate: u32 }
+    Routing {
+        experts: u32,
+        used: u32,
+        normalised: u32,
+        routes_stride: u32,
+        stride: u32,
+        max_tokens: u32,
+        accumulate: u32,
+        is_sigmoid: u32,
+        ranks_shares: u32,
+        groups: u32,
+        used_groups: u32,
+        leaders: u32,
+    }
+    /// Parameters of a linear recurrence; see `recurrence.wgsl`.
+    Scan {
+        is_delta: u32,
+        key_heads: u32,
+        value_heads: u32,
+        sharers: u32,
+        key_quads: u32,
+        value_size: u32,
+        queries_at: u32,
+        keys_at: u32,
+        values_at: u32,
+        input_stride: u32,
+        gates_stride: u32,
+        output_stride: u32,
+        cache_group: u32,
+    }
+    /// Parameters of `select.wgsl`.
+    Select { count: u32, input_stride: u32, output_stride: u32 }
     /// Parameters of `prepare.wgsl`.
     Prepare { width: u32, groups: u32, epsilon: f32 }
     /// Parameters of `norm.wgsl`.
     Norm { width: u32, quads: u32, epsilon: f32, centred: u32, accumulate: u32 }
     /// Parameters of `activate.wgsl`.
-    Activate { width: u32, input_stride: u32, output_stride: u32, kind: u32, cap: f32, gated: u32 }
+    Activate {
+        width: u32,
+        input_stride: u32,
+        output_stride: u32,
+        kind: u32,
+        cap: f32,
+        gated: u32,
+        ups_start: u32,
+        ups_stride: u32,
+    }
     /// Parameters of `head_norm.wgsl`.
     HeadNorm { heads: u32, head_size: u32, stride: u32, epsilon: f32 }
     /// Parameters of `rotate.wgsl`.
@@ -121,7 +170,7 @@ shared_structs! {
         output_stride: u32,
     }
     /// Parameters of `conv.wgsl`.
-    Conv { width: u32, stride: u32, cache_group: u32 }
+    Conv { width: u32, stride: u32, cache_group: u32, has_silu: u32 }
     /// Parameters of `pool.wgsl`.
     Pool { quads: u32, from_first: u32, to_last: u32 }
     /// Parameters of `patterns.wgsl`.

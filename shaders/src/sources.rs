@@ -9,13 +9,14 @@ macro_rules! embed {
 }
 
 const KERNELS: Files = embed! {
-    "kernels": "activate" "attention" "checksum" "combine" "conv" "elementwise" "embed" "flash_lanes" "flash_matrix"
-        "flash_tiled" "gather" "head_norm" "matfew_matrix" "matmul_dot" "matmul_matrix" "matmul_tiled" "matvec"
-        "matvec_staged" "merge" "norm" "patterns" "pick" "pool" "prepare" "receipt" "rope" "rotate" "route" "spin"
+    "kernels": "activate" "attention" "checksum" "combine" "conv" "elementwise" "embed" "expert_bias" "flash_lanes"
+        "flash_matrix" "flash_tiled" "gather" "head_norm" "matfew_matrix" "matmul_dot" "matmul_matrix" "matmul_tiled"
+        "matvec" "matvec_staged" "merge" "norm" "patterns" "pick" "pool" "prepare" "receipt" "rope" "rotate" "route"
+        "scan_chunked" "scan_lanes" "select" "spin"
 };
 const SHARED: Files = embed! {
     "shared": "activation" "attend" "cache" "cached" "floats" "fused" "half_tile" "half_weights" "levels" "linear"
-        "main" "mark" "mask" "matrices" "narrow" "prepared" "quantised" "routing" "sixteen_bit" "step"
+        "main" "mark" "mask" "matrices" "narrow" "prepared" "quantised" "recurrence" "routing" "runs" "sixteen_bit" "step"
         "subgroup_main" "turn" "weights"
 };
 const FORMATS: Files = embed! {

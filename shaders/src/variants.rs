@@ -32,6 +32,10 @@ pub enum Kernel {
     /// Attention for prefill.
     Flash,
     Conv,
+    /// A linear recurrence.
+    Scan,
+    Select,
+    ExpertBias,
     Elementwise,
     Activate,
     Route,
@@ -89,11 +93,12 @@ pub enum Specialization {
         decoder: &'static str,
         routed: bool,
     },
-    /// Heads of `size` values, `together` to a workgroup.
+    /// Heads of `size` values, `together` to a workgroup. If `biased`, they have sinks or a bias for each distance.
     Heads {
         size: u32,
         together: u32,
         cache: CacheFormat,
+        biased: bool,
     },
 }
 
@@ -134,6 +139,7 @@ impl Variant {
             {
                 cache == CacheFormat::F16 && size <= MAX_MATRIX_HEAD
             }
+            (Rope | Merge, Specialization::Heads { biased, .. }) => !biased,
             (Rope | Attention | Merge | Flash, _) => matches!(specialization, Specialization::Heads { .. }),
             (Embed | MatVec | MatFew | MatMul, _) => false,
             _ => specialization == Specialization::None,
@@ -155,6 +161,8 @@ impl Variant {
             ("TOKEN_WORDS", layout::TOKEN_WORDS as u32),
             ("OUTPUT_WORDS", layout::OUTPUT_WORDS as u32),
             ("MAX_TAPS", layout::MAX_TAPS as u32),
+            ("MAX_STATE_ROWS", layout::MAX_STATE_ROWS as u32),
+            ("STRIP", layout::STRIP as u32),
             ("MAX_SPAN_TOKENS", layout::MAX_SPAN_TOKENS as u32),
             ("BAND", layout::BAND as u32),
             ("FLASH_TOKENS", layout::FLASH_TOKENS as u32),
@@ -186,7 +194,9 @@ impl Variant {
                 ("QUANTISED", sources::has_quants(decoder).into()),
                 ("WEIGHTS_F16", (decoder == "f16").into()),
             ]),
-            Specialization::Heads { size, together, cache } => constants.extend([
+            Specialization::Heads { size, together, cache, biased } => constants.extend([
+                ("BIASED", biased.into()),
+                ("BIASES_BINDING", if self.kernel == Kernel::Attention { 8 } else { 7 }),
                 ("HEAD_SIZE", size),
                 ("OCTETS", layout::octets(size as usize) as u32),
                 ("HEADS", together),

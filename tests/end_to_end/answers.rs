@@ -7,7 +7,7 @@ use keel_engine::{Conversion, CpuPrecision, Error, KvCache, LoadOptions, MemoryP
 
 use crate::support::{fixture, merged, outside, read_json, skip, skip_for_want_of_a_gpu};
 
-fn options(device: &str, kernels: &str) -> LoadOptions {
+pub fn options(device: &str, kernels: &str) -> LoadOptions {
     let mut options = LoadOptions::default();
     (options.device.list, options.device.kernels) = (Some(device.into()), Some(kernels.into()));
     // A software adapter on a busy machine can take that long to compile a kernel made for hardware.
@@ -16,12 +16,12 @@ fn options(device: &str, kernels: &str) -> LoadOptions {
     options
 }
 
-fn named(name: &str) -> Fixture {
+pub fn named(name: &str) -> Fixture {
     Fixture::all_in(&fixture("")).unwrap().into_iter().find(|fixture| fixture.name == name).unwrap()
 }
 
 /// None if there is no adapter.
-fn check_one(fixture: &Fixture, options: &LoadOptions, tolerance: f32) -> Option<Model> {
+pub fn check_one(fixture: &Fixture, options: &LoadOptions, tolerance: f32) -> Option<Model> {
     let model = match Model::load_with(fixture.source.clone(), options) {
         Err(Error::Device { causes, .. }) if causes[0].starts_with("no GPU adapter") => {
             skip_for_want_of_a_gpu();
@@ -68,8 +68,9 @@ fn check_real_models(device: &str) {
 }
 
 /// The geometries made for each kind of adapter.
-const NARROW: &str = "norm_narrow,attention_narrow,flash_lanes,matvec_rows,matfew_rows";
-const WIDE: &str = "norm_wide,attention_wide,flash_tiled";
+const NARROW: &str =
+    "norm_narrow,head_norm_narrow,scan_lanes,attention_narrow,flash_lanes,matvec_rows,matfew_rows";
+const WIDE: &str = "norm_wide,head_norm_wide,scan_chunked,attention_wide,flash_tiled";
 
 #[test]
 fn on_the_cpu() {
@@ -147,7 +148,8 @@ fn with_experts_on_the_cpu_under_attention_on_the_gpu() {
 
 #[test]
 fn a_cache_that_grows_in_mid_answer_keeps_what_it_held() {
-    for (name, device) in ["gemma3_text", "lfm2"].into_iter().flat_map(|name| [(name, "cpu"), (name, "gpu")])
+    for (name, device) in
+        ["gemma3_text", "qwen3_5_text"].into_iter().flat_map(|name| [(name, "cpu"), (name, "gpu")])
     {
         let answers = [64, 2048].map(|min_context| {
             let mut options = options(device, "");
@@ -177,7 +179,7 @@ fn real_models_on_the_kernels_that_the_probe_chooses() {
 
 #[test]
 fn a_converted_folder_answers_as_llama_cpp_does_with_the_reference_gguf() {
-    let scratch = tempfile::tempdir().unwrap();
+    let (scratch, mut converted) = (tempfile::tempdir().unwrap(), 0);
     for folder in ["architectures", "encoders"].map(fixture) {
         for mut fixture in Fixture::listed(&folder, &folder.join("answers.json")).unwrap() {
             let Some(model) = fixture
@@ -189,11 +191,17 @@ fn a_converted_folder_answers_as_llama_cpp_does_with_the_reference_gguf() {
                 continue;
             };
             let output = scratch.path().join(&fixture.name);
-            Conversion::new(model).unwrap().write(&output, None, |_| ControlFlow::Continue(())).unwrap();
+            let conversion = match Conversion::new(model) {
+                Err(error) if error.to_string().contains("Keel does not write") => continue,
+                conversion => conversion.unwrap(),
+            };
+            converted += 1;
+            conversion.write(&output, None, |_| ControlFlow::Continue(())).unwrap();
             fixture.source = output.into();
             check_one(&fixture, &options("cpu", ""), TOLERANCE);
         }
     }
+    assert_eq!(converted, 17);
 }
 
 #[test]

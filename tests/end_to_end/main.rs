@@ -4,6 +4,7 @@
 mod abuse;
 mod answers;
 mod anthropic;
+mod architectures;
 mod bad_files;
 mod command_line;
 mod context;
@@ -13,6 +14,7 @@ mod download;
 mod exactness;
 #[cfg(target_os = "linux")]
 mod faulty_driver;
+mod hybrids;
 mod imports;
 mod keeping;
 #[cfg(target_os = "linux")]

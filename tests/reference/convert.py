@@ -1,13 +1,16 @@
 """Writes a Hugging Face folder as a GGUF with the `gguf` package, so that no reference depends on Keel."""
 
+import base64
 import json
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 import gguf
 import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
 import numpy as np
+from layouts import LAYOUTS
 from safetensors.numpy import load_file
 from sentencepiece import SentencePieceProcessor
 
@@ -18,9 +21,32 @@ ARCHITECTURES = {
     "mixtral": "llama",
     "qwen3_moe": "qwen3moe",
     "gemma3_text": "gemma3",
+    "ministral3": "mistral3",
+    "qwen3_5_text": "qwen35",
+    "qwen3_5_moe_text": "qwen35moe",
+    "qwen3_next": "qwen3next",
+    "gemma4_text": "gemma4",
+    "gpt_oss": "gpt-oss",
+    "deepseek_v2": "deepseek2",
+    "glm4_moe_lite": "deepseek2",
+    "lfm2_moe": "lfm2moe",
+    "granitemoehybrid": "granitehybrid",
     "nomic_bert": "nomic-bert",
+    "xlm-roberta": "bert",
 }
-WIDE = ["ffn_gate_inp", "position_embd", "token_types", "shortconv.conv"]
+REORDERED = ["llama", "smollm3", "mistral3", "granite", "granitemoe", "granitehybrid"]
+HYBRID_QWENS = ["qwen35", "qwen35moe", "qwen3next"]
+WIDE = [
+    "ffn_gate_inp",
+    "position_embd",
+    "token_types",
+    "shortconv.conv",
+    "ssm_conv1d",
+    "ssm_a",
+    "ssm_d",
+    "norm",
+    "bias",
+]
 
 
 def read_json(path: Path) -> dict:
@@ -63,10 +89,35 @@ def add_word_pieces(writer: gguf.GGUFWriter, folder: Path) -> None:
         writer.add_uint32(f"tokenizer.ggml.{role}_token_id", ids[f"[{piece}]"])
 
 
+def add_unigram(writer: gguf.GGUFWriter, folder: Path, config: dict) -> None:
+    file = read_json(folder / "tokenizer.json")
+    pieces = file["model"]["vocab"]
+    pieces += [[f"[PAD{id}]", 0.0] for id in range(len(pieces), config["vocab_size"])]
+    kinds = [TYPES.UNUSED if piece.startswith("[PAD") else TYPES.NORMAL for piece, _ in pieces]
+    for added in file["added_tokens"]:
+        kinds[added["id"]] = TYPES.UNKNOWN if added["id"] == file["model"]["unk_id"] else TYPES.CONTROL
+    writer.add_tokenizer_model("t5")
+    writer.add_token_list([piece for piece, _ in pieces])
+    writer.add_token_scores([score for _, score in pieces])
+    writer.add_token_types(kinds)
+    writer.add_token_type_count(config["type_vocab_size"])
+    writer.add_add_space_prefix(True)
+    writer.add_remove_extra_whitespaces(True)
+    writer.add_precompiled_charsmap(base64.b64decode(file["normalizer"]["precompiled_charsmap"]))
+    for role, id in {"bos": 0, "padding": 1, "eos": 2, "seperator": 2, "unknown": 3}.items():
+        writer.add_uint32(f"tokenizer.ggml.{role}_token_id", id)
+    writer.add_add_bos_token(True)
+    writer.add_add_eos_token(True)
+
+
 def add_settings(writer: gguf.GGUFWriter, config: dict) -> None:
-    writer.add_context_length(config["max_position_embeddings"])
+    unused = config["pad_token_id"] + 1 if config["model_type"] == "xlm-roberta" else 0
+    writer.add_context_length(config["max_position_embeddings"] - unused)
     writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
+    kinds = config.get("layers_block_type") or config.get("layer_types") or []
+    widths = {"mlp": config.get("intermediate_size"), "moe": config.get("moe_intermediate_size")}
+    width = widths["mlp"] or widths["moe"]
+    writer.add_feed_forward_length([widths.get(kind, 0) for kind in kinds] if "nemotron" in writer.arch else width)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_head_count(config["num_attention_heads"])
     if "bert" in writer.arch:
@@ -74,26 +125,41 @@ def add_settings(writer: gguf.GGUFWriter, config: dict) -> None:
         writer.add_causal_attention(False)
         writer.add_pooling_type(gguf.PoolingType.MEAN)
     else:
-        counts = [0 if kind == "conv" else config["num_key_value_heads"] for kind in config.get("layer_types") or []]
-        writer.add_head_count_kv(counts if 0 in counts else config["num_key_value_heads"])
+        counts = [config["num_key_value_heads"] * (kind in ["full_attention", "sliding_attention"]) for kind in kinds]
+        writer.add_head_count_kv(counts if 0 in counts and "qwen" not in writer.arch else config["num_key_value_heads"])
         writer.add_key_length(head_size(config))
         writer.add_value_length(head_size(config))
         writer.add_layer_norm_rms_eps(config.get("norm_eps") or config["rms_norm_eps"])
-    if writer.arch != "bert":
+    if writer.arch not in ["bert", "nemotron_h", "nemotron_h_moe"]:
         add_rope(writer, config)
     optional: dict[str, Callable] = {
         "conv_L_cache": writer.add_shortconv_l_cache,
         "sliding_window": writer.add_sliding_window,
         "num_local_experts": writer.add_expert_count,
         "num_experts": writer.add_expert_count,
+        "n_routed_experts": writer.add_expert_count,
         "num_experts_per_tok": writer.add_expert_used_count,
+        "top_k_experts": writer.add_expert_used_count,
+        "n_shared_experts": writer.add_expert_shared_count,
+        "shared_expert_intermediate_size": writer.add_expert_shared_feed_forward_length,
+        "routed_scaling_factor": writer.add_expert_weights_scale,
+        "n_group": writer.add_expert_group_count,
+        "topk_group": writer.add_expert_group_used_count,
         "moe_intermediate_size": writer.add_expert_feed_forward_length,
         "attn_logit_softcapping": writer.add_attn_logit_softcapping,
         "final_logit_softcapping": writer.add_final_logit_softcapping,
+        "embedding_multiplier": writer.add_embedding_scale,
+        "residual_multiplier": writer.add_residual_scale,
+        "attention_multiplier": writer.add_attention_scale,
+        "logits_scaling": writer.add_logit_scale,
     }
     for name, add in optional.items():
         if config.get(name):
             add(config[name])
+    if config.get("n_routed_experts"):
+        writer.add_expert_weights_norm(config["norm_topk_prob"])
+    if writer.arch == "gpt-oss":
+        writer.add_expert_feed_forward_length(width)
 
 
 def add_rope(writer: gguf.GGUFWriter, config: dict) -> None:
@@ -106,6 +172,9 @@ def add_rope(writer: gguf.GGUFWriter, config: dict) -> None:
         writer.add_rope_scaling_factor(scaling["factor"])
     if kind in ["yarn", "longrope"]:
         writer.add_rope_scaling_orig_ctx_len(original)
+    if "llama_4_scaling_beta" in scaling:
+        writer.add_attn_temperature_scale(scaling["llama_4_scaling_beta"])
+        writer.add_rope_scaling_yarn_log_mul(scaling["mscale_all_dim"])
     if kind == "longrope":
         stretch = config["max_position_embeddings"] / original
         writer.add_rope_scaling_attn_factors(math.sqrt(1 + math.log(stretch) / math.log(original)))
@@ -141,22 +210,30 @@ def gguf_names(architecture: str, config: dict) -> Callable[[str], str]:
     return lambda name: names.get_name(name, try_suffixes=(".weight", ".bias")) or ""
 
 
-def tensors(folder: Path, architecture: str, config: dict) -> dict[str, np.ndarray]:
+def stacked(folder: Path) -> dict[str, np.ndarray]:
+    """A folder's tensors, with those of a layer's experts as one."""
     stored = {name: values for shard in folder.glob("*.safetensors") for name, values in load_file(shard).items()}
+    groups: dict[str, list[np.ndarray]] = {}
+    for name in sorted(stored, key=lambda name: (len(name), name)):
+        groups.setdefault(re.sub(r"experts\.\d+\.", "experts.", name), []).append(stored[name].astype(np.float32))
+    return {name: np.stack(each) if len(each) > 1 else each[0] for name, each in groups.items() if "pooler" not in name}
+
+
+def tensors(writer: gguf.GGUFWriter, folder: Path, config: dict) -> dict[str, np.ndarray]:
+    architecture, stored = writer.arch, stacked(folder)
     renamed, found = gguf_names(architecture, config), {}
-    for name, values in stored.items():
-        values = values.astype(np.float32)
-        if ".experts.0." in name:
-            experts = range(config.get("num_local_experts") or config["num_experts"])
-            values = np.stack([stored[name.replace(".experts.0.", f".experts.{expert}.")] for expert in experts])
-        elif ".experts." in name or "pooler" in name:
-            continue
-        name = renamed(name.replace(".experts.0.", ".experts."))
-        if architecture in ["llama", "smollm3"] and (".attn_q." in name or ".attn_k." in name):
+    for name, values in (LAYOUTS[architecture](writer, config, stored) if architecture in LAYOUTS else stored).items():
+        name = re.sub(r"\w+\.layers\.(\d+)\.@", r"blk.\1.", name).replace("correction_bias", "correction.bias")
+        name = name if name.startswith(("blk.", "rope_freqs")) else renamed(name.removeprefix("roberta.")) or name
+        name = name.replace("ffn_norm", "post_attention_norm") if architecture in HYBRID_QWENS else name
+        if architecture in REORDERED and (".attn_q." in name or ".attn_k." in name):
             values = with_neighbours_paired(values, config)
+        if config["model_type"] == "xlm-roberta" and "position_embd" in name:
+            values = values[config["pad_token_id"] + 1 :]
         if "shortconv.conv" in name:
             values = values.squeeze(1)
-        found[name] = values + 1 if "gemma" in architecture and "norm" in name else values
+        is_offset = "gemma" in architecture and architecture != "gemma4" and "norm" in name
+        found[name] = values + 1 if is_offset else values
     if rope(config).get("rope_type") == "llama3":
         found["rope_freqs.weight"] = llama3_divisors(config)
     if rope(config).get("rope_type") == "longrope":
@@ -173,16 +250,33 @@ def finish(writer: gguf.GGUFWriter) -> None:
 
 def convert(folder: Path, output: Path, pre: str | None, matrices: type = np.float16) -> None:
     config = read_json(folder / "config.json")
+    config.setdefault("num_hidden_layers", len(config.get("layers_block_type", [])))
     architecture = ARCHITECTURES.get(config["model_type"], config["model_type"])
+    if "moe" in config.get("layers_block_type", []):
+        architecture += "_moe"
+    elif architecture == "nemotron_h":
+        config = {name: value for name, value in config.items() if not re.search("expert|_group$|routed", name)}
+    if config.get("use_bidirectional_attention") is True:
+        architecture = "gemma-embedding"
     writer = gguf.GGUFWriter(output, architecture)
     add_settings(writer, config)
-    if "bert" in architecture:
+    if read_json(folder / "tokenizer.json").get("model", {}).get("type") == "Unigram":
+        add_unigram(writer, folder, config)
+    elif "bert" in architecture:
         add_word_pieces(writer, folder)
     else:
         add_vocabulary(writer, folder, pre)
-    for name, values in sorted(tensors(folder, architecture, config).items()):
+    found = tensors(writer, folder, config)
+    if architecture == "gemma-embedding":
+        writer.add_pooling_type(gguf.PoolingType.MEAN)
+        writer.add_causal_attention(False)
+        for module in [2, 3]:
+            values = load_file(folder / f"{module}_Dense/model.safetensors")["linear.weight"]
+            writer.add_dense_features_dims(f"dense_{module}", values.shape[1], values.shape[0])
+            found[f"dense_{module}.weight"] = values
+    for name, values in sorted(found.items()):
         is_wide = values.ndim == 1 or any(part in name for part in WIDE)
-        writer.add_tensor(name, values.astype(np.float32).astype(np.float32 if is_wide else matrices))
+        writer.add_tensor(name, np.ascontiguousarray(values, np.float32 if is_wide else matrices))
     finish(writer)
 
 

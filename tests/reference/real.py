@@ -1,4 +1,4 @@
-"""Prepares the folder that KEEL_TEST_MODELS names: SmolLM2 in five forms, with llama.cpp's answers, and two encoders.
+"""Prepares the folder that KEEL_TEST_MODELS names: SmolLM2 in five forms, with llama.cpp's answers, and 4 encoders.
 
 usage: real.py FOLDER
 """
@@ -18,6 +18,8 @@ FILES = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_c
 ENCODERS = {
     "all-minilm": ("sentence-transformers/all-MiniLM-L6-v2", ["1_Pooling/config.json"]),
     "ms-marco": ("cross-encoder/ms-marco-MiniLM-L6-v2", []),
+    "multilingual": ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", ["1_Pooling/config.json"]),
+    "mpnet": ("sentence-transformers/all-mpnet-base-v2", ["1_Pooling/config.json"]),
 }
 PROMPTS = [
     "<|im_start|>user\nWhy is the sky blue?<|im_end|>\n<|im_start|>assistant\n",

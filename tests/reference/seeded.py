@@ -25,18 +25,27 @@ def write(
     """Weights are large enough that attention is sharp, so that a wrong turn, mask or scale shows."""
     torch.manual_seed(seed)
     chosen = {name: value for name, value in {**SIZES, **settings}.items() if value is not None}
+    chosen |= {"q_lora_rank": None} if chosen.get("q_lora_rank") == 0 else {}
     model = kind.from_config(transformers.AutoConfig.for_model(model_type, **chosen))
     for name, values in model.named_parameters():
-        if values.ndim == 1:
+        if name.endswith(("A_log", "dt_bias")):
+            # Some heads remember for hundreds of tokens, and some for a few.
+            values.data = torch.linspace(-4.0, 0.5, len(values)) if "A_log" in name else torch.randn_like(values) - 1
+        elif name.endswith("sinks"):
+            values.data = 2 + 2 * torch.randn_like(values)
+        elif values.ndim == 1:
             values.data += 0.25 * torch.randn_like(values)
         else:
             gain = 2 if "embed" in name or "lm_head" in name else 1.4
             values.data = gain * torch.randn_like(values) / values.shape[-1] ** 0.5
+    for name, values in model.named_buffers():
+        if name.endswith(("_bias", "layer_scalar")):
+            values += 0.2 * torch.randn_like(values)
     model.to(torch.bfloat16).save_pretrained(folder, max_shard_size="64KB" if model_type == "llama" else "1GB")
 
 
-def load(folder: Path | str, kind: type = transformers.AutoModelForCausalLM) -> torch.nn.Module:
-    return kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+def load(folder: Path | str, kind: type = transformers.AutoModelForCausalLM, **settings: object) -> torch.nn.Module:
+    return kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager", **settings)
 
 
 def cases(model: torch.nn.Module, like: list[dict]) -> list[dict]:

@@ -28,9 +28,16 @@ MARKS = r"| ?[^\s\p{L}\p{N}]+"
 PATTERNS = {
     "llama3": rf"{CONTRACTIONS}|{LEAD}\p{{L}}+|\p{{N}}{{1,3}}{MARKS}[\r\n]*{SPACES}",
     "qwen2": rf"{CONTRACTIONS}|{LEAD}\p{{L}}+|\p{{N}}{MARKS}[\r\n]*{SPACES}",
+    "qwen35": rf"{CONTRACTIONS}|{LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*{SPACES}",
     "tekken": rf"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|\p{{N}}{MARKS}[\r\n/]*{SPACES}",
     "gpt-4o": rf"{LEAD}{UPPER}*{LOWER}+{CONTRACTIONS}?|{LEAD}{UPPER}+{LOWER}*{CONTRACTIONS}?"
     rf"|\p{{N}}{{1,3}}{MARKS}[\r\n/]*{SPACES}",
+    "deepseek-v3": [
+        r"\p{N}{1,3}",
+        "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+        "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
+        "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+    ],
 }
 
 TOOLS = [
@@ -92,7 +99,9 @@ def byte_level(name: str) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE(ignore_merges=name in ["llama3", "tekken"]))
     tokenizer.pre_tokenizer = spell = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     train(tokenizer, 480, initial_alphabet=spell.alphabet(), special_tokens=["<s>", "</s>"], max_token_length=6)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(PATTERNS[name]), "isolated"), spell])
+    patterns = PATTERNS[name] if isinstance(PATTERNS[name], list) else [PATTERNS[name]]
+    splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns]
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splits, spell])
     tokenizer.add_tokens(["<tool>"])
     if name == "qwen2":
         tokenizer.normalizer = normalizers.NFC()

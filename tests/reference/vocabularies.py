@@ -2,9 +2,11 @@
 
 import io
 import json
+import tempfile
 from pathlib import Path
 
 import sentencepiece
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from texts import STORY
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
@@ -63,3 +65,31 @@ def word_piece(folder: Path) -> None:
     )
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
     write_settings(folder, tokenizer_class="BertTokenizer", cls_token="[CLS]", sep_token="[SEP]", unk_token="[UNK]")
+
+
+def unigram(folder: Path) -> None:
+    """As XLM-RoBERTa's, with a small character map of its own."""
+    rules = {"\n": " ", "\t": " ", "\u00a0": " ", "\ufb01": "fi", "\uff28": "H", "U\u0308": "\u00dc", "\u200b": ""}
+    model = io.BytesIO()
+    with tempfile.NamedTemporaryFile("w") as table:
+        for rule in rules.items():
+            print(*(" ".join(f"{ord(letter):X}" for letter in side) for side in rule), sep="\t", file=table, flush=True)
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(STORY.splitlines()),
+            model_writer=model,
+            vocab_size=WORD_PIECES - 1,
+            hard_vocab_limit=False,
+            normalization_rule_tsv=table.name,
+            minloglevel=2,
+        )
+    trained, specials = ModelProto.FromString(model.getvalue()), ["<s>", "<pad>", "</s>", "<unk>"]
+    pieces = [(special, 0.0) for special in specials] + [(piece.piece, piece.score) for piece in trained.pieces[3:]]
+    tokenizer = Tokenizer(models.Unigram(pieces, unk_id=3))
+    tokenizer.add_special_tokens(specials)
+    tokenizer.normalizer = normalizers.Precompiled(trained.normalizer_spec.precompiled_charsmap)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="<s> $A </s>", pair="<s> $A </s> </s> $B </s>", special_tokens=[("<s>", 0), ("</s>", 2)]
+    )
+    tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+    write_settings(folder, tokenizer_class="PreTrainedTokenizerFast", pad_token="<pad>", unk_token="<unk>")

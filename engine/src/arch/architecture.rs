@@ -11,9 +11,10 @@ pub(super) struct Architecture {
 
 impl Architecture {
     pub(super) fn is_named_by(&self, checkpoint: &Checkpoint) -> bool {
+        let name = checkpoint.architecture.as_str();
         match checkpoint.is_gguf() {
-            true => self.conventions.name == checkpoint.architecture,
-            false => self.conventions.model_types.contains(&checkpoint.architecture.as_str()),
+            true => self.conventions.name == name || self.conventions.aliases.contains(&name),
+            false => self.conventions.model_types.contains(&name),
         }
     }
 

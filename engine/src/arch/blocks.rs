@@ -1,12 +1,27 @@
 //! The blocks that most transformers are made of.
 
+use super::experts::Mixture;
 use super::net::placeholder;
 use super::{Net, Task};
 use crate::error::Problem;
 use crate::format::Key;
-use crate::graph::{Activation, Attention, Mask, Pooling, Rotary, Routing, Value, Weight};
+use crate::graph::{Activation, Attention, Mask, Pooling, Rotary, Value, Weight};
 
 const TIED: Key = Key { gguf: "", config: &["tie_word_embeddings"] };
+
+/// What comes between the last layer and the logits.
+pub(super) struct Head {
+    pub norm: &'static str,
+    /// Of the logits. It is taken into the norm's gain.
+    pub divisor: f32,
+    pub cap: Option<f32>,
+    /// For a model that embeds even if its files name no pooling.
+    pub pooling: Option<Pooling>,
+}
+
+impl Head {
+    pub(super) const PLAIN: Self = Self { norm: "output_norm", divisor: 1.0, cap: None, pooling: None };
+}
 
 impl Net<'_> {
     /// The projections to queries, keys and values. Some files hold them as one matrix.
@@ -31,7 +46,7 @@ impl Net<'_> {
     /// Scaled dot-product attention, as most models have it.
     pub(super) fn attention(&self, mask: Mask) -> Attention {
         let heads = self.settings.heads;
-        Attention { heads, scale: (heads.size as f32).powf(-0.5), soft_cap: None, mask }
+        Attention::new(heads, (heads.size as f32).powf(-0.5), mask)
     }
 
     /// Attention, and the projection back.
@@ -46,52 +61,73 @@ impl Net<'_> {
         self.graph.mul(activated, up)
     }
 
-    /// The gated MLP, or a mixture of experts if there is a `routing`.
+    /// The gated MLP, where one matrix holds the gate's rows and then the others.
+    pub(super) fn joined_feed_forward(&mut self, input: Value, activation: Activation) -> Value {
+        let (width, inner) = (self.settings.width, self.settings.feed_forward);
+        let joined = self.linear(input, "ffn_up", 2 * inner);
+        let gate_and_up = self.graph.split(joined, [inner; 2]);
+        let gated = self.gated(gate_and_up, activation);
+        self.linear(gated, "ffn_down", width)
+    }
+
+    /// The gated MLP, or the experts if there is a `mixture` and this layer is not one of its dense ones.
     pub(super) fn feed_forward(
         &mut self,
         input: Value,
         activation: Activation,
-        routing: Option<Routing>,
+        mixture: Option<&Mixture>,
     ) -> Value {
-        let (width, inner) = (self.settings.width, self.settings.feed_forward);
-        let Some(routing) = routing else {
-            let gate_and_up = self.linears(input, [("ffn_gate", inner), ("ffn_up", inner)]);
-            let gated = self.gated(gate_and_up, activation);
-            return self.linear(gated, "ffn_down", width);
+        match mixture {
+            None => self.gated_mlp(input, "", self.settings.feed_forward, activation),
+            Some(_) if self.has("ffn_up.weight") => self.mlp(input, "", activation),
+            Some(mixture) => self.sparse(input, mixture, activation),
+        }
+    }
+
+    /// An MLP as wide as its tensors, whose names end in `suffix`. With a squared ReLU it has no gate.
+    pub(super) fn mlp(&mut self, input: Value, suffix: &str, activation: Activation) -> Value {
+        let [up, down] = ["up", "down"].map(|name| format!("ffn_{name}{suffix}"));
+        let [[rows, _], [_, inner]] = [&up, &down].map(|name| self.measure(name));
+        let activated = if activation == Activation::ReluSquared {
+            let projected = self.linear(input, &up, inner);
+            self.graph.activate(projected, activation)
+        } else if rows == 2 * inner {
+            let joined = self.linear(input, &up, rows);
+            self.graph.gate_halves(joined, activation)
+        } else {
+            return self.gated_mlp(input, suffix, inner, activation);
         };
-        let scores = self.linear(input, "ffn_gate_inp", routing.experts);
-        let routes = self.graph.top_k(scores, routing);
-        let product = |net: &mut Self, input: Value, name: &str, rows: usize| {
-            let weight = net.expert_matrices(name, routing.experts, rows, net.graph.width(input));
-            net.graph.expert_matmul(input, routes, weight, routing)
-        };
-        let gate_and_up = ["ffn_gate", "ffn_up"].map(|name| product(self, input, name, inner));
+        self.linear(activated, &down, self.settings.width)
+    }
+
+    fn gated_mlp(&mut self, input: Value, suffix: &str, inner: usize, activation: Activation) -> Value {
+        let [gate, up, down] = ["gate", "up", "down"].map(|name| format!("ffn_{name}{suffix}"));
+        let gate_and_up = self.linears(input, [(&gate, inner), (&up, inner)]);
         let gated = self.gated(gate_and_up, activation);
-        let results = product(self, gated, "ffn_down", width);
-        self.graph.combine(results, routes, routing)
+        self.linear(gated, &down, self.settings.width)
     }
 
     /// The last norm, and then the logits, or the embedding if the model was trained to make one.
     pub(super) fn predict(&mut self, hidden: Value, cap: Option<f32>) -> Result<(), Problem> {
-        self.predict_after("output_norm", hidden, cap)
+        self.predict_with(Head { cap, ..Head::PLAIN }, hidden)
     }
 
-    pub(super) fn predict_after(
+    pub(super) fn predict_with(
         &mut self,
-        norm: &str,
+        Head { norm, divisor, cap, pooling }: Head,
         hidden: Value,
-        cap: Option<f32>,
     ) -> Result<(), Problem> {
-        if let Some(pooling) = self.pooling(None)? {
+        if let Some(pooling) = self.pooling(pooling)? {
             self.settings.task = Task::Embed;
             self.tensors.ignore("output.weight");
             let normed = self.rms_norm(norm, hidden);
-            let pooled = self.graph.pool(normed, pooling);
-            self.graph.pick(pooled);
+            let embedding = self.embedding(normed, pooling)?;
+            self.graph.pick(embedding);
             return Ok(());
         }
         let last = self.graph.pool(hidden, Pooling::Last);
-        let normed = self.rms_norm(norm, last);
+        let norm = self.norm(norm, self.settings.width);
+        let normed = self.graph.norm(last, norm.times(divisor.recip()));
         let weights = self.output_projection()?;
         let [logits] = self.products(normed, [("output", weights)]);
         let logits = cap.map_or(logits, |cap| self.graph.activate(logits, Activation::SoftCap(cap)));

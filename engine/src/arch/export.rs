@@ -10,12 +10,14 @@ pub(crate) struct Export {
     pub tensors: Vec<Original>,
     /// Something that the model does and GGUF cannot say.
     pub obstacle: Option<&'static str>,
+    /// Whether Keel knows how the architecture is written.
+    pub is_known: bool,
 }
 
 impl Export {
-    pub(super) fn new(architecture: &'static str) -> Self {
+    pub(super) fn new(architecture: &'static str, is_known: bool) -> Self {
         let keys = [("general.architecture".to_string(), architecture.into())].into();
-        Self { architecture, keys, tensors: Vec::new(), obstacle: None }
+        Self { architecture, keys, tensors: Vec::new(), obstacle: None, is_known }
     }
 
     pub(super) fn key(&mut self, name: &str, value: impl Into<Value>) {

@@ -10,9 +10,17 @@ use crate::error::{Echo, Problem, ProblemKind, quoted};
 use crate::format::gguf::CUT_OFF;
 use crate::format::{Checkpoint, Format, Matrix, Tensor};
 
-/// Tables that follow from the settings, and heads that were only for training.
-const UNNEEDED: &[&str] =
-    &["rotary_emb.inv_freq", "embeddings.position_ids", "cls.predictions.", "cls.seq_relationship."];
+/// Tables that follow from the settings, heads that were only for training, and layers that only draft.
+const UNNEEDED: &[&str] = &[
+    "rotary_emb.inv_freq",
+    "embeddings.position_ids",
+    "cls.predictions.",
+    "cls.seq_relationship.",
+    "lm_head.dense.",
+    "lm_head.layer_norm.",
+    "lm_head.decoder.",
+    "mtp.",
+];
 /// With this many problems, the settings are not those of the tensors, and more would only bury that.
 const MAX_PROBLEMS: usize = 1000;
 
@@ -45,17 +53,33 @@ impl<'a> TensorLoader<'a> {
         self.used.insert(self.name_in_file(name));
     }
 
+    /// A whole layer, by its number.
+    pub(super) fn ignore_layer(&mut self, layer: usize) {
+        let start = if self.checkpoint.is_gguf() {
+            format!("blk.{layer}.")
+        } else {
+            format!("{}layers.{layer}.", self.prefix)
+        };
+        let names = self.checkpoint.tensors.range(start.clone()..).map(|(name, _)| name);
+        self.used.extend(names.take_while(|name| name.starts_with(&start)).cloned());
+    }
+
     pub(super) fn is_sound(&self) -> bool {
         self.problems.is_empty()
     }
 
     /// The number of rows in a table, which is named without its `.weight`.
     pub(super) fn rows(&self, table: &str) -> Result<usize, Problem> {
-        let name = self.name_in_file(&format!("{table}.weight"));
-        match self.checkpoint.tensors.get(&name).ok_or_else(|| missing(&name))?.shape[..] {
-            [rows @ 1..=0xff_ffff, _] => Ok(rows),
-            ref shape => Err(Problem::damaged(format!("tensor {} has the shape {shape:?}", quoted(&name)))),
-        }
+        self.shape(table).map(|[rows, _]| rows)
+    }
+
+    /// The sizes of a tensor with this many dimensions, which is named without its `.weight`.
+    pub(super) fn shape<const N: usize>(&self, stem: &str) -> Result<[usize; N], Problem> {
+        let name = self.name_in_file(&format!("{stem}.weight"));
+        let shape = &self.checkpoint.tensors.get(&name).ok_or_else(|| missing(&name))?.shape;
+        let sizes = <[usize; N]>::try_from(&shape[..]).ok();
+        let sizes = sizes.filter(|sizes| sizes.iter().all(|size| (1..=0xff_ffff).contains(size)));
+        sizes.ok_or_else(|| Problem::damaged(format!("tensor {} has the shape {shape:?}", quoted(&name))))
     }
 
     /// The tensor as a matrix, with all but the last of its dimensions as rows.
@@ -89,8 +113,12 @@ impl<'a> TensorLoader<'a> {
 
     /// The name that the files have for it, or else the likeliest.
     fn name_in_file(&self, name: &str) -> String {
-        let stems =
-            if self.checkpoint.is_gguf() { Vec::new() } else { names::in_folders(self.conventions, name) };
+        if self.checkpoint.is_gguf() {
+            let mut others = names::listed(self.conventions.spellings, name).into_iter();
+            let is_there = |name: &str| self.checkpoint.tensors.contains_key(name);
+            return others.find(|other| is_there(other) && !is_there(name)).unwrap_or_else(|| name.into());
+        }
+        let stems = names::in_folders(self.conventions, name);
         let mut spellings =
             stems.iter().flat_map(|stem| names::PREFIXES.iter().map(move |prefix| format!("{prefix}{stem}")));
         spellings.find(|name| self.checkpoint.tensors.contains_key(name)).unwrap_or_else(|| {

@@ -4,17 +4,29 @@ mod architecture;
 mod bert;
 mod blocks;
 mod conventions;
+mod deepseek2;
+mod experts;
 mod export;
 mod gemma;
+mod gemma4;
+mod glm4;
+mod gpt_oss;
+mod granite;
 mod hyperparameters;
 mod lfm2;
 mod llama;
 mod loader;
 mod lora;
+mod mistral3;
+mod modules;
+mod mpnet;
 mod names;
+mod nemotron_h;
 mod net;
 mod phi3;
 mod qwen;
+mod qwen35;
+mod recurrent;
 mod rotary;
 mod settings;
 mod smollm3;
@@ -32,16 +44,31 @@ use crate::format::Checkpoint;
 
 const ARCHITECTURES: &[Architecture] = &[
     llama::LLAMA,
+    mistral3::MISTRAL3,
     qwen::QWEN2,
     qwen::QWEN3,
     qwen::QWEN3_MOE,
+    qwen35::QWEN35,
+    qwen35::QWEN35_MOE,
+    qwen35::QWEN3_NEXT,
+    gemma::GEMMA,
     gemma::GEMMA2,
     gemma::GEMMA3,
+    gemma4::GEMMA4,
+    gpt_oss::GPT_OSS,
+    deepseek2::DEEPSEEK2,
+    glm4::GLM4,
     phi3::PHI3,
     smollm3::SMOLLM3,
     lfm2::LFM2,
+    lfm2::LFM2_MOE,
+    granite::GRANITE,
+    granite::GRANITE_MOE,
+    granite::GRANITE_HYBRID,
+    nemotron_h::NEMOTRON_H,
     bert::BERT,
     bert::NOMIC_BERT,
+    mpnet::MPNET,
 ];
 
 /// Checks every tensor against the settings, so that a network that builds will run.

@@ -2,7 +2,7 @@
 
 use super::Conventions;
 
-/// Names here omit the model's prefix and the `.weight` or `.bias`. `#` is the layer, and `*` the expert.
+/// Names here omit the model's prefix, and the `.weight` or `.bias` if both have it. `#` is the layer, and `*` the expert.
 const COMMON: &[(&str, &str)] = &[
     ("token_embd", "embed_tokens"),
     ("token_types", "embeddings.token_type_embeddings"),
@@ -11,6 +11,8 @@ const COMMON: &[(&str, &str)] = &[
     ("output", "lm_head"),
     ("cls", "pooler.dense"),
     ("cls.output", "classifier"),
+    ("dense_2", "2_Dense/linear"),
+    ("dense_3", "3_Dense/linear"),
     ("attn_norm", "layers.#.input_layernorm"),
     ("attn_qkv", "layers.#.self_attn.qkv_proj"),
     ("attn_q", "layers.#.self_attn.q_proj"),
@@ -27,6 +29,12 @@ const COMMON: &[(&str, &str)] = &[
     ("ffn_gate.*", "layers.#.mlp.experts.*.gate_proj"),
     ("ffn_up.*", "layers.#.mlp.experts.*.up_proj"),
     ("ffn_down.*", "layers.#.mlp.experts.*.down_proj"),
+    ("ffn_gate_up_exps.weight", "layers.#.mlp.experts.gate_up_proj"),
+    ("ffn_down_exps.weight", "layers.#.mlp.experts.down_proj"),
+    ("exp_probs_b.bias", "layers.#.mlp.gate.e_score_correction_bias"),
+    ("ffn_gate_shexp", "layers.#.mlp.shared_experts.gate_proj"),
+    ("ffn_up_shexp", "layers.#.mlp.shared_experts.up_proj"),
+    ("ffn_down_shexp", "layers.#.mlp.shared_experts.down_proj"),
     ("ffn_gate_inp", "layers.#.block_sparse_moe.gate"),
     ("ffn_gate.*", "layers.#.block_sparse_moe.experts.*.w1"),
     ("ffn_up.*", "layers.#.block_sparse_moe.experts.*.w3"),
@@ -38,6 +46,9 @@ pub(super) const PREFIXES: &[&str] = &[
     "model.",
     "",
     "bert.",
+    "roberta.",
+    "mpnet.",
+    "backbone.",
     "nomic_bert.",
     "language_model.model.",
     "model.language_model.",
@@ -46,13 +57,31 @@ pub(super) const PREFIXES: &[&str] = &[
 
 /// The names, less their prefix, that a tensor such as `blk.3.ffn_up.7.weight` may have.
 pub(super) fn in_folders(conventions: &Conventions, name: &str) -> Vec<String> {
-    let (stem, kind) = name.rsplit_once('.').unwrap_or_default();
-    let (layer, stem) = stem.strip_prefix("blk.").and_then(|rest| rest.split_once('.')).unwrap_or(("", stem));
+    let own = listed(conventions.names, name);
+    let mut names = if own.is_empty() { listed(COMMON, name) } else { own };
+    // BERT's first checkpoints have TensorFlow's words.
+    let older = |name: &String| {
+        let (norm, kind) = name.split_once("LayerNorm.")?;
+        Some(format!("{norm}LayerNorm.{}", if kind == "bias" { "beta" } else { "gamma" }))
+    };
+    names.extend(names.first().and_then(older));
+    names
+}
+
+/// What a table has for a tensor.
+pub(super) fn listed(table: &[(&str, &str)], name: &str) -> Vec<String> {
+    let (layer, whole) =
+        name.strip_prefix("blk.").and_then(|rest| rest.split_once('.')).unwrap_or(("", name));
+    let (stem, kind) = whole.rsplit_once('.').unwrap_or_default();
     let expert = stem.rsplit_once('.').filter(|(_, last)| last.parse::<usize>().is_ok());
     let (stem, expert) = expert.map_or((stem.into(), ""), |(stem, expert)| (format!("{stem}.*"), expert));
-    let own = conventions.names.iter().any(|(gguf, _)| *gguf == stem);
-    let known = if own { conventions.names } else { COMMON }.iter().filter(|(gguf, _)| *gguf == stem);
-    known.map(|(_, name)| format!("{}.{kind}", name.replace('#', layer).replace('*', expert))).collect()
+    let spelt = |&(gguf, other): &(&str, &str)| {
+        let other = (gguf == whole)
+            .then(|| other.into())
+            .or_else(|| (gguf == stem).then(|| format!("{other}.{kind}")))?;
+        Some(other.replace('#', layer).replace('*', expert))
+    };
+    table.iter().filter_map(spelt).collect()
 }
 
 /// For each row of GGUF's queries or keys, the row that it was in the folder.

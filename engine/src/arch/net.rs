@@ -1,16 +1,15 @@
 //! What an architecture writes its forward pass on. Tensors go by their GGUF names, less `.weight`,
 //! and inside a layer less its `blk.N.` too.
 
+use std::ops::Range;
 use std::sync::Arc;
-
-use keel_shaders::layout::MAX_TAPS;
 
 use super::loader::TensorLoader;
 use super::lora::Lora;
 use super::{Conventions, Export, Settings, names};
 use crate::error::Problem;
 use crate::format::{Checkpoint, Format, Matrix, Original};
-use crate::graph::{Builder, Graph, Lookup, Norm, Value, Weight, Weights};
+use crate::graph::{Builder, Graph, Lookup, Norm, Scope, Value, Weight, Weights};
 
 pub(crate) struct Network {
     pub graph: Graph,
@@ -38,7 +37,7 @@ impl<'a> Net<'a> {
             settings: Settings::default(),
             tensors: TensorLoader::new(checkpoint, conventions),
             graph: Builder::default(),
-            export: Export::new(conventions.name),
+            export: Export::new(conventions.name, conventions.is_exported),
             lora: Lora::new(checkpoint, conventions),
             prefix: String::new(),
         }
@@ -72,8 +71,19 @@ impl<'a> Net<'a> {
         self.graph.embed(table, Lookup::Id, scale)
     }
 
-    pub(super) fn lookup(&mut self, name: &str, by: Lookup, rows: usize) -> Value {
-        let table = self.matrix(name, rows, self.settings.width);
+    /// In these `rows` of a table, which are its last.
+    pub(super) fn lookup(&mut self, name: &str, by: Lookup, rows: Range<usize>) -> Value {
+        let name = self.full_name(&format!("{name}.weight"));
+        let shape = vec![rows.len(), self.settings.width];
+        let whole = self.tensors.take(&name, &[rows.end, shape[1]]);
+        let table = whole.map_or_else(|| placeholder(shape[0], shape[1]), |whole| whole.slice(rows));
+        self.export.tensors.push(Original {
+            name: name.clone(),
+            shape,
+            format: table.format,
+            pieces: vec![table.data.clone()],
+        });
+        let table = self.graph.weight(&name, vec![table]);
         self.graph.embed(table, by, 1.0)
     }
 
@@ -98,25 +108,34 @@ impl<'a> Net<'a> {
         self.graph.head_norm(input, norm)
     }
 
-    /// Each channel has a filter of this many `taps`.
-    pub(super) fn conv1d(&mut self, name: &str, input: Value, taps: usize) -> Value {
-        let name = self.full_name(&format!("{name}.weight"));
-        let shape = vec![self.graph.width(input), taps];
-        let Some(filters) = self.tensors.take(&name, &shape) else { return input };
-        let padded = |filter: &[f32]| {
-            std::array::from_fn(|at| (at + taps).checked_sub(MAX_TAPS).map_or(0.0, |tap| filter[tap]))
-        };
-        let convolved = self.graph.conv1d(input, filters.decoded().chunks(taps).map(padded).collect());
-        self.export.tensors.push(Original {
-            name,
-            shape,
-            format: filters.format,
-            pieces: vec![filters.data],
-        });
-        convolved
+    /// The `count` values at these places of each token, cut evenly into as many vectors as `scope` gives it.
+    pub(super) fn select(
+        &mut self,
+        input: Value,
+        scope: Scope,
+        count: usize,
+        place: impl Fn(usize) -> usize,
+    ) -> Value {
+        if !self.tensors.is_sound() {
+            return self.graph.split(input, [count / scope.vectors_each()])[0];
+        }
+        self.graph.select_into(input, scope, (0..count).map(place))
     }
 
-    fn norm(&mut self, name: &str, width: usize) -> Norm {
+    /// Sizes are believed only while the tensors bear them out.
+    pub(super) fn filled(&self, value: f32, length: usize) -> Vec<f32> {
+        vec![value; if self.tensors.is_sound() { length } else { 0 }]
+    }
+
+    /// The rows and columns of a matrix whose size no setting gives.
+    pub(super) fn measure(&mut self, name: &str) -> [usize; 2] {
+        self.tensors
+            .shape(&self.full_name(name))
+            .map_err(|problem| self.tensors.note(problem))
+            .unwrap_or([1; 2])
+    }
+
+    pub(super) fn norm(&mut self, name: &str, width: usize) -> Norm {
         let offset = if self.checkpoint.is_gguf() { 0.0 } else { self.conventions.gain_offset };
         Norm {
             gain: self.vector(&format!("{name}.weight"), width, offset),
@@ -152,7 +171,6 @@ impl<'a> Net<'a> {
             let bias = self.has(&bias).then(|| self.vector(&bias, rows, 0.0));
             bias.map_or(product, |bias| self.graph.bias(product, bias))
         });
-        // Sizes are believed only while the tensors bear them out.
         let columns = self.graph.width(input);
         let is_sound = self.tensors.is_sound();
         let factors = self.lora.factors(&named, columns, self.settings.heads.size, is_sound);
@@ -191,44 +209,12 @@ impl<'a> Net<'a> {
         self.graph.weight(&name, vec![matrix])
     }
 
-    /// One matrix for each expert: from one tensor, or from one each as in folders and old GGUFs.
-    pub(super) fn expert_matrices(
-        &mut self,
-        name: &str,
-        experts: usize,
-        rows: usize,
-        columns: usize,
-    ) -> Weight {
-        let stacked = self.full_name(&format!("{name}_exps.weight"));
-        let shape = vec![experts, rows, columns];
-        let matrices: Option<Vec<Matrix>> =
-            if self.checkpoint.is_gguf() && !self.has(&format!("{name}.0.weight")) {
-                let whole = self.tensors.take(&stacked, &shape);
-                whole.map(|whole| {
-                    (0..experts).map(|expert| whole.slice(expert * rows..(expert + 1) * rows)).collect()
-                })
-            } else {
-                let each = (0..experts).map(|expert| {
-                    self.tensors.take(&format!("{}{name}.{expert}.weight", self.prefix), &shape[1..])
-                });
-                each.collect::<Vec<_>>().into_iter().collect()
-            };
-        let Some(matrices) = matrices else {
-            return self.graph.weight(&stacked, vec![placeholder(rows, columns)]);
-        };
-        let format = matrices[0].format;
-        let pieces = matrices.iter().map(|matrix| matrix.data.clone()).collect();
-        if matrices.iter().any(|matrix| matrix.format != format) {
-            self.tensors.note(Problem::unsupported(
-                "a layer whose experts differ in format",
-                "layers whose experts are alike",
-            ));
-        }
-        self.export.tensors.push(Original { name: stacked.clone(), shape, format, pieces });
-        self.graph.weight(&stacked, matrices)
+    /// All the numbers of a small tensor. Empty if it is wrong.
+    pub(super) fn numbers(&mut self, name: &str, shape: &[usize]) -> Vec<f32> {
+        self.tensors.take(&self.full_name(name), shape).map(|matrix| matrix.decoded()).unwrap_or_default()
     }
 
-    fn vector(&mut self, name: &str, length: usize, offset: f32) -> Arc<[f32]> {
+    pub(super) fn vector(&mut self, name: &str, length: usize, offset: f32) -> Arc<[f32]> {
         let name = self.full_name(name);
         let Some(vector) = self.tensors.take(&name, &[length]) else { return Arc::default() };
         let values: Arc<[f32]> = vector.decoded().into_iter().map(|value| value + offset).collect();
@@ -245,7 +231,7 @@ impl<'a> Net<'a> {
         is_needed.then(|| names::reordered_rows(rows, self.settings.heads.size))
     }
 
-    fn full_name(&self, name: &str) -> String {
+    pub(super) fn full_name(&self, name: &str) -> String {
         format!("{}{name}", self.prefix)
     }
 }

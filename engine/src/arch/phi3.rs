@@ -16,7 +16,6 @@ fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
     let rotary = rotary::read(net)?;
     let mask = net.mask()?;
     let activation = net.activation(Activation::Silu)?;
-    let (width, inner) = (net.settings.width, net.settings.feed_forward);
 
     let x = net.embed(1.0);
     let x = net.layers(x, |net, _, x| {
@@ -27,10 +26,7 @@ fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
         let x = net.add(x, attended);
 
         let h = net.rms_norm("ffn_norm", x);
-        let joined = net.linear(h, "ffn_up", 2 * inner);
-        let gate_and_up = net.graph.split(joined, [inner; 2]);
-        let gated = net.gated(gate_and_up, activation);
-        let fed = net.linear(gated, "ffn_down", width);
+        let fed = net.joined_feed_forward(h, activation);
         net.add(x, fed)
     });
     net.predict(x, None)

@@ -1,5 +1,6 @@
 //! Qwen2 and 2.5, whose projections have biases; Qwen3, which norms each query and key; and its mixture of experts.
 
+use super::experts::Router;
 use super::{Architecture, Conventions, Net, rotary};
 use crate::error::Problem;
 use crate::format::Key;
@@ -16,7 +17,6 @@ pub(super) const QWEN3_MOE: Architecture = Architecture {
 
 const USES_WINDOW: Key = Key { gguf: "", config: &["use_sliding_window"] };
 const FULL_LAYERS: Key = Key { gguf: "", config: &["max_window_layers"] };
-const NORMALISED: Key = Key { gguf: "", config: &["norm_topk_prob"] };
 
 fn forward(net: &mut Net<'_>, norms_heads: bool) -> Result<(), Problem> {
     let rotary = rotary::read(net)?;
@@ -24,9 +24,7 @@ fn forward(net: &mut Net<'_>, norms_heads: bool) -> Result<(), Problem> {
     let uses_window = net.checkpoint.flag(USES_WINDOW)?;
     let full_layers = net.checkpoint.count(FULL_LAYERS)?;
     let masks = net.masks(|layer| uses_window == Some(true) && layer >= full_layers.unwrap_or(0))?;
-    let normalised = net.checkpoint.flag(NORMALISED)?.unwrap_or(net.checkpoint.is_gguf());
-    let routing = net.routing(normalised)?;
-    net.export.require(normalised || routing.is_none(), "experts' shares that do not add up to one");
+    let mixture = net.mixture(Router { normalised: net.checkpoint.is_gguf(), ..Router::SOFTMAX })?;
 
     let x = net.embed(1.0);
     let x = net.layers(x, |net, layer, x| {
@@ -38,7 +36,7 @@ fn forward(net: &mut Net<'_>, norms_heads: bool) -> Result<(), Problem> {
         let x = net.add(x, attended);
 
         let h = net.rms_norm("ffn_norm", x);
-        let fed = net.feed_forward(h, activation, routing);
+        let fed = net.feed_forward(h, activation, mixture.as_ref());
         net.add(x, fed)
     });
     net.predict(x, None)

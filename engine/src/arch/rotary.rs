@@ -25,16 +25,23 @@ const BASE: Key = key!("rope.freq_base", "rope_theta", "rotary_emb_base");
 const OLLAMA_BASE: Key = Key { gguf: "rope.global.freq_base", config: &[] };
 const ROTARY_DIMENSIONS: Key = Key { gguf: "rope.dimension_count", config: &[] };
 const ROTARY_FRACTION: Key = key!("", "partial_rotary_factor", "rotary_emb_fraction");
-const SCALING: Key = key!("rope.scaling.type", "rope_type", "type");
-const FACTOR: Key = key!("rope.scaling.factor", "factor");
+pub(super) const SCALING: Key = key!("rope.scaling.type", "rope_type", "type");
+pub(super) const FACTOR: Key = key!("rope.scaling.factor", "factor");
 const OLD_FACTOR: Key = Key { gguf: "rope.scale_linear", config: &[] };
-const ORIGINAL_CONTEXT: Key =
+pub(super) const ORIGINAL_CONTEXT: Key =
     key!("rope.scaling.original_context_length", "original_max_position_embeddings");
 const MAGNITUDE: Key = key!("rope.scaling.attn_factor", "attention_factor");
 const LOW_FACTOR: Key = key!("", "low_freq_factor");
 const HIGH_FACTOR: Key = key!("", "high_freq_factor");
 const FAST_TURNS: Key = key!("rope.scaling.yarn_beta_fast", "beta_fast");
 const SLOW_TURNS: Key = key!("rope.scaling.yarn_beta_slow", "beta_slow");
+const OLLAMA_FAST_TURNS: Key = Key { gguf: "rope.scaling.beta_fast", config: &[] };
+const OLLAMA_SLOW_TURNS: Key = Key { gguf: "rope.scaling.beta_slow", config: &[] };
+/// Each weighs the logarithm of YaRN's factor: the first in the magnitude, and the second in what divides it.
+const SHARPENING: Key = key!("rope.scaling.mscale", "mscale");
+pub(super) const DULLING: Key = key!("rope.scaling.yarn_log_multiplier", "mscale_all_dim");
+const OLLAMA_DULLING: Key = Key { gguf: "rope.scaling.mscale_all_dim", config: &[] };
+const ROUNDS_BOUNDS: Key = key!("", "truncate");
 const SHORT_DIVISORS: Key = key!("", "short_factor");
 const LONG_DIVISORS: Key = key!("", "long_factor");
 
@@ -49,10 +56,17 @@ pub(super) fn names_a_scaling(net: &Net<'_>) -> Result<bool, Problem> {
 }
 
 pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
+    read_as(net, false)
+}
+
+/// With `is_exact_yarn`, a scaling is YaRN that does not round its bounds, though the files do not say so.
+pub(super) fn read_as(net: &mut Net<'_>, is_exact_yarn: bool) -> Result<Rotary, Problem> {
     let size = net.settings.heads.size;
-    let turned = net
-        .count(ROTARY_DIMENSIONS)?
-        .unwrap_or((size as f32 * net.number(ROTARY_FRACTION)?.unwrap_or(1.0)) as usize);
+    let is_implied = is_exact_yarn && names_a_scaling(net)?;
+    let scaling = net.checkpoint.text(SCALING)?.or(is_implied.then(|| "yarn".into()));
+    let part = (size as f32 * net.number(ROTARY_FRACTION)?.unwrap_or(1.0)) as usize;
+    let is_proportional = scaling.as_deref() == Some("proportional");
+    let turned = net.count(ROTARY_DIMENSIONS)?.unwrap_or(if is_proportional { size } else { part });
     if !(2..=size).contains(&turned) || !turned.is_multiple_of(2) {
         return Err(Problem::damaged(format!("RoPE cannot turn {turned} values of a head of {size}")));
     }
@@ -61,7 +75,6 @@ pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
     let base = f64::from(net.number(OLLAMA_BASE)?.or(net.number(BASE)?).unwrap_or(DEFAULT_BASE));
     let plain = unscaled(base, turned / 2);
 
-    let scaling = net.checkpoint.text(SCALING)?;
     let mut magnitude = 1.0;
     let mut long = None;
     let (divisors, name) = match scaling.as_deref() {
@@ -71,8 +84,14 @@ pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
             (long_rope(net, &plain, &mut magnitude, &mut long)?, None)
         }
         Some("longrope" | "su") => (long_rope(net, &plain, &mut magnitude, &mut long)?, None),
+        // The pairs lie as if all turned, and the slowest stay still.
+        Some("proportional") => {
+            let factor = net.checkpoint.positive(FACTOR)?.unwrap_or(1.0);
+            let divisors = (0..plain.len()).map(|pair| if pair < part / 2 { factor } else { 1e30 });
+            (exported(net, "rope_freqs.weight", divisors.collect()), None)
+        }
         Some("llama3") => (llama3(net, &plain)?, None),
-        Some("yarn") => (yarn(net, base, plain.len(), &mut magnitude)?, Some("yarn")),
+        Some("yarn") => (yarn(net, base, plain.len(), is_exact_yarn, &mut magnitude)?, Some("yarn")),
         Some("none" | "default") => (Vec::new(), Some("none")),
         None | Some("linear") => match net.number(FACTOR)?.or(net.number(OLD_FACTOR)?) {
             Some(factor) => (vec![factor.into(); plain.len()], Some("linear")),
@@ -80,7 +99,7 @@ pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
         },
         Some(other) => {
             let what = format!("the RoPE scaling {}", quoted(other));
-            return Err(Problem::unsupported(what, "linear, llama3, yarn and longrope"));
+            return Err(Problem::unsupported(what, "linear, llama3, yarn, longrope and proportional"));
         }
     };
     name.inspect(|name| net.export.key(SCALING.gguf, *name));
@@ -129,19 +148,34 @@ fn llama3(net: &mut Net<'_>, plain: &[f64]) -> Result<Vec<f64>, Problem> {
 }
 
 /// YaRN is like Llama 3's scaling, but blends evenly over the pairs, and sharpens attention to make up for it.
-fn yarn(net: &mut Net<'_>, base: f64, pairs: usize, magnitude: &mut f32) -> Result<Vec<f64>, Problem> {
+fn yarn(
+    net: &mut Net<'_>,
+    base: f64,
+    pairs: usize,
+    is_exact: bool,
+    magnitude: &mut f32,
+) -> Result<Vec<f64>, Problem> {
     let factor = net.required(FACTOR, Net::number)?;
     let stated = net.number(MAGNITUDE)?;
-    let implied = 1.0 + 0.1 * factor.max(1.0).ln();
+    let grown = |weight: f32| 1.0 + 0.1 * weight * factor.max(1.0).ln();
+    // These are not exported, since the magnitude that is says it all.
+    let weight = |key| net.checkpoint.positive(key).map(|weight| weight.map(|weight| weight as f32));
+    let sharpening = weight(SHARPENING)?.or(net.checkpoint.is_gguf().then_some(1.0));
+    let weights = sharpening.zip(weight(DULLING)?.or(weight(OLLAMA_DULLING)?));
+    let implied = weights.map_or(grown(1.0), |(sharpening, dulling)| grown(sharpening) / grown(dulling));
     // GGUF's multiplies what the factor implies, and `config.json`'s replaces it.
     *magnitude =
         stated.map_or(implied, |stated| if net.checkpoint.is_gguf() { stated * implied } else { stated });
-    net.export.key(MAGNITUDE.gguf, *magnitude / implied);
+    net.export.key(MAGNITUDE.gguf, *magnitude / grown(1.0));
 
     let context = net.count(ORIGINAL_CONTEXT)?.unwrap_or(net.settings.context) as f64;
     let pair_making = |turns: f32| pairs as f64 * (context / (f64::from(turns) * TAU)).ln() / base.ln();
-    let first = pair_making(net.number(FAST_TURNS)?.unwrap_or(32.0)).floor().max(0.0);
-    let last = pair_making(net.number(SLOW_TURNS)?.unwrap_or(1.0)).ceil().min(2.0 * pairs as f64 - 1.0);
+    let first = pair_making(net.number(FAST_TURNS)?.or(net.number(OLLAMA_FAST_TURNS)?).unwrap_or(32.0));
+    let last = pair_making(net.number(SLOW_TURNS)?.or(net.number(OLLAMA_SLOW_TURNS)?).unwrap_or(1.0));
+    let rounds = net.checkpoint.flag(ROUNDS_BOUNDS)?.unwrap_or(!is_exact);
+    net.export.require(rounds, "YaRN that does not round its bounds");
+    let (first, last) = if rounds { (first.floor(), last.ceil()) } else { (first, last) };
+    let (first, last) = (first.max(0.0), last.min(2.0 * pairs as f64 - 1.0));
     let divisors = (0..pairs).map(|pair| {
         let slowed = ((pair as f64 - first) / (last - first).max(0.001)).clamp(0.0, 1.0);
         1.0 / (1.0 - slowed + slowed / f64::from(factor))

@@ -20,6 +20,8 @@ pub enum Task {
 pub(crate) struct Settings {
     pub task: Task,
     pub width: usize,
+    /// Of the vectors that it makes, if that is its task.
+    pub embedding_width: Option<usize>,
     pub feed_forward: usize,
     pub layers: usize,
     pub heads: Heads,

@@ -36,8 +36,14 @@ const MODELS: &[Dimensions] = &[
     Dimensions { name: "llama3.1-8b", architecture: "llama", layers: 32, width: 4096, feed_forward: 14_336, heads: [32, 8], head_size: 128, vocabulary: 128_256, context: 131_072, is_tied: false },
     Dimensions { name: "qwen2.5-14b", architecture: "qwen2", layers: 48, width: 5120, feed_forward: 13_824, heads: [40, 8], head_size: 128, vocabulary: 152_064, context: 32_768, is_tied: false },
     Dimensions { name: "gemma3-1b", architecture: "gemma3", layers: 26, width: 1152, feed_forward: 6912, heads: [4, 1], head_size: 256, vocabulary: 262_144, context: 32_768, is_tied: true },
+    Dimensions { name: "qwen3.5-0.8b", architecture: "qwen35", layers: 24, width: 1024, feed_forward: 3584, heads: [8, 2], head_size: 256, vocabulary: 248_320, context: 262_144, is_tied: true },
+    Dimensions { name: "granite3.1-1b-a400m", architecture: "granitemoe", layers: 24, width: 1024, feed_forward: 512, heads: [16, 8], head_size: 64, vocabulary: 49_155, context: 131_072, is_tied: true },
 ];
-const GEMMA3_1B_WINDOW: usize = 512;
+const GRANITE_EXPERTS: usize = 32;
+/// Every fourth layer of Qwen3.5 has attention, and the others a delta net with this many heads of this size.
+const QWEN35_PERIOD: usize = 4;
+const DELTA_HEADS: [usize; 2] = [16, 128];
+const DELTA_TAPS: usize = 4;
 
 /// A model's dimensions and a quantisation, written `NAME:QUANT`.
 #[derive(Clone)]
@@ -75,11 +81,14 @@ impl Shape {
         let mut random = fastrand::Rng::with_seed(0);
         let mut write = || {
             let mut writer = Writer::create(path, may_replace, &keys, &tensors)?;
-            for Planned { shape, format, .. } in &tensors {
-                let &[rows, columns] = &shape[..] else {
-                    writer.append(bytemuck::cast_slice(&vec![1f32; shape[0]]))?;
+            for Planned { name, shape, format } in &tensors {
+                let (rows, columns) = (shape.iter().rev().skip(1).product::<usize>(), shape[shape.len() - 1]);
+                if shape.len() == 1 {
+                    // A state must decay.
+                    let value: f32 = if name.ends_with("ssm_a") { -0.1 } else { 1.0 };
+                    writer.append(bytemuck::cast_slice(&vec![value; columns]))?;
                     continue;
-                };
+                }
                 for first in (0..rows).step_by(CHUNK_ROWS) {
                     if is_stopped() {
                         return Err(io::ErrorKind::Interrupted.into());
@@ -107,11 +116,28 @@ impl Dimensions {
             ("attention.value_length", self.head_size),
             ("context_length", self.context),
         ];
-        let window =
-            (self.architecture == "gemma3").then_some(("attention.sliding_window", GEMMA3_1B_WINDOW));
-        let settings =
-            settings.into_iter().chain(window).map(|(name, count)| (name, Value::from(count as u32)));
-        let settings = settings.chain([("attention.layer_norm_rms_epsilon", 1e-5f32.into())]);
+        let [delta_heads, delta_size] = DELTA_HEADS;
+        let own: &[(&str, usize)] = match self.architecture {
+            "gemma3" => &[("attention.sliding_window", 512)],
+            "granitemoe" => &[("expert_count", GRANITE_EXPERTS), ("expert_used_count", 8)],
+            "qwen35" => &[
+                ("full_attention_interval", QWEN35_PERIOD),
+                ("rope.dimension_count", self.head_size / 4),
+                ("ssm.conv_kernel", DELTA_TAPS),
+                ("ssm.state_size", delta_size),
+                ("ssm.group_count", delta_heads),
+                ("ssm.time_step_rank", delta_heads),
+                ("ssm.inner_size", delta_heads * delta_size),
+            ],
+            _ => &[],
+        };
+        let others = match self.architecture {
+            "granitemoe" => vec![("logit_scale", 6f32.into())],
+            "qwen35" => vec![("rope.dimension_sections", Value::array([11i32, 11, 10, 0]))],
+            _ => Vec::new(),
+        };
+        let settings = settings.iter().chain(own).map(|&(name, count)| (name, Value::from(count as u32)));
+        let settings = settings.chain(others).chain([("attention.layer_norm_rms_epsilon", 1e-5f32.into())]);
 
         // A SentencePiece vocabulary that spells any text in bytes. The numbers are GGUF's token types.
         let special = [("<unk>", 2), ("<s>", 3), ("</s>", 3)].map(|(text, kind)| (text.to_string(), kind));
@@ -132,55 +158,81 @@ impl Dimensions {
         settings.chain(others.map(|(name, value)| (name.into(), value))).collect()
     }
 
-    fn tensors(&self) -> Vec<Original> {
-        let &Self { width, feed_forward, heads, head_size, vocabulary, .. } = self;
+    fn layer(&self, number: usize) -> Vec<(&'static str, Vec<usize>)> {
+        let &Self { width, feed_forward, heads, head_size, architecture, .. } = self;
         let [queries, keys] = heads.map(|count| count * head_size);
-        let mut layer = vec![
-            ("attn_norm.weight", vec![width]),
-            ("attn_q.weight", vec![queries, width]),
+        let is_hybrid = architecture == "qwen35";
+        let second_norm = if is_hybrid { "post_attention_norm.weight" } else { "ffn_norm.weight" };
+        let mut layer = vec![("attn_norm.weight", vec![width]), (second_norm, vec![width])];
+        let [up, down] = [vec![feed_forward, width], vec![width, feed_forward]];
+        if architecture == "granitemoe" {
+            let [up, down] = [up, down].map(|shape| [vec![GRANITE_EXPERTS], shape].concat());
+            layer.push(("ffn_gate_inp.weight", vec![GRANITE_EXPERTS, width]));
+            layer.extend([
+                ("ffn_gate_exps.weight", up.clone()),
+                ("ffn_up_exps.weight", up),
+                ("ffn_down_exps.weight", down),
+            ]);
+        } else {
+            layer.extend([("ffn_gate.weight", up.clone()), ("ffn_up.weight", up), ("ffn_down.weight", down)]);
+        }
+        if is_hybrid && !(number + 1).is_multiple_of(QWEN35_PERIOD) {
+            let [heads, size] = DELTA_HEADS;
+            layer.extend([
+                ("attn_qkv.weight", vec![3 * heads * size, width]),
+                ("attn_gate.weight", vec![heads * size, width]),
+                ("ssm_beta.weight", vec![heads, width]),
+                ("ssm_alpha.weight", vec![heads, width]),
+                ("ssm_conv1d.weight", vec![3 * heads * size, DELTA_TAPS]),
+                ("ssm_a", vec![heads]),
+                ("ssm_dt.bias", vec![heads]),
+                ("ssm_norm.weight", vec![size]),
+                ("ssm_out.weight", vec![width, heads * size]),
+            ]);
+            return layer;
+        }
+        layer.extend([
+            ("attn_q.weight", vec![if is_hybrid { 2 * queries } else { queries }, width]),
             ("attn_k.weight", vec![keys, width]),
             ("attn_v.weight", vec![keys, width]),
             ("attn_output.weight", vec![width, queries]),
-            ("ffn_norm.weight", vec![width]),
-            ("ffn_gate.weight", vec![feed_forward, width]),
-            ("ffn_up.weight", vec![feed_forward, width]),
-            ("ffn_down.weight", vec![width, feed_forward]),
-        ];
-        if self.architecture == "qwen2" {
+        ]);
+        if architecture == "qwen2" {
             layer.extend([
                 ("attn_q.bias", vec![width]),
                 ("attn_k.bias", vec![keys]),
                 ("attn_v.bias", vec![keys]),
             ]);
         }
-        if self.architecture == "gemma3" {
+        if architecture == "gemma3" || is_hybrid {
             layer.extend(["attn_q_norm.weight", "attn_k_norm.weight"].map(|name| (name, vec![head_size])));
+        }
+        if architecture == "gemma3" {
             layer.extend(
                 ["post_attention_norm.weight", "post_ffw_norm.weight"].map(|name| (name, vec![width])),
             );
         }
+        layer
+    }
+
+    fn tensors(&self) -> Vec<Original> {
+        let &Self { width, head_size, vocabulary, .. } = self;
         let mut outer =
             vec![("token_embd.weight", vec![vocabulary, width]), ("output_norm.weight", vec![width])];
         outer.extend((!self.is_tied).then(|| ("output.weight", vec![vocabulary, width])));
         outer.extend(self.name.starts_with("llama3").then(|| ("rope_freqs.weight", vec![head_size / 2])));
 
         let layers = (0..self.layers).flat_map(|number| {
-            layer.iter().map(move |(name, shape)| (format!("blk.{number}.{name}"), shape))
+            self.layer(number).into_iter().map(move |(name, shape)| (format!("blk.{number}.{name}"), shape))
         });
-        let all = outer.iter().map(|(name, shape)| (name.to_string(), shape)).chain(layers);
-        all.map(|(name, shape)| Original {
-            name,
-            shape: shape.clone(),
-            format: Format::F32,
-            pieces: Vec::new(),
-        })
-        .collect()
+        let all = outer.into_iter().map(|(name, shape)| (name.to_string(), shape)).chain(layers);
+        all.map(|(name, shape)| Original { name, shape, format: Format::F32, pieces: Vec::new() }).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    /// The totals that each model's safetensors index gives.
+    /// The published totals, less any vision tower or layer that drafts.
     #[test]
     fn each_shape_has_its_models_count_of_weights() {
         let published = [
@@ -192,6 +244,8 @@ mod tests {
             8_030_261_248,
             14_770_033_664,
             999_885_952,
+            752_393_024,
+            1_334_628_352,
         ];
         for (model, expected) in super::MODELS.iter().zip(published) {
             let learnt = model.tensors().into_iter().filter(|tensor| tensor.name != "rope_freqs.weight");

@@ -1,7 +1,7 @@
 //! What a model's GGUF file is to hold, before any weights are converted.
 
 use crate::arch::Network;
-use crate::error::Problem;
+use crate::error::{Problem, ProblemKind, quoted};
 use crate::format::gguf::Keys;
 use crate::format::{Checkpoint, Metadata, Original, Tensor};
 use crate::tokenizer::Vocabulary;
@@ -30,6 +30,13 @@ impl Contents {
         let (keys, mut tensors) = match (&checkpoint.metadata, export.obstacle) {
             (Metadata::Gguf(keys), _) => {
                 (mended(keys.clone(), &vocabulary, settings.vocabulary)?, as_they_are(checkpoint))
+            }
+            (Metadata::HuggingFace(_), _) if !export.is_known => {
+                let cause =
+                    format!("Keel does not write a {} folder as GGUF", quoted(&checkpoint.architecture));
+                let remedy =
+                    "run the folder as it is, or quantise a GGUF of it, such as llama.cpp's converter makes";
+                return Err(Problem::new(ProblemKind::Unsupported, cause, remedy));
             }
             (Metadata::HuggingFace(_), None) => (
                 vocabulary.to_gguf(settings.vocabulary)?.into_iter().chain(export.keys).collect(),

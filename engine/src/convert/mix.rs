@@ -9,7 +9,8 @@ use crate::format::gguf::{Keys, Planned, Value};
 use crate::format::{Format, Original};
 
 /// Small and sensitive, or read as F32 by llama.cpp.
-const KEPT_WIDE: &[&str] = &["ffn_gate_inp", "position_embd", "token_types", "conv"];
+const KEPT_WIDE: &[&str] =
+    &["ffn_gate_inp", "ffn_gate_inp_shexp", "position_embd", "token_types", "conv", "ssm_conv1d", "ssm_norm"];
 /// The version of GGML's block layouts.
 const QUANTIZATION_VERSION: u32 = 2;
 
@@ -101,7 +102,9 @@ struct Mix {
 impl Mix {
     fn format(&self, tensor: &Original) -> Format {
         let columns = match tensor.shape[..] {
-            [_, .., columns] if !KEPT_WIDE.contains(&tensor.role()) => columns,
+            [_, .., columns] if tensor.name.ends_with(".weight") && !KEPT_WIDE.contains(&tensor.role()) => {
+                columns
+            }
             _ => return Format::F32,
         };
         let Some(quantization) = self.quantization else { return tensor.format };

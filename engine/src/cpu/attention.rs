@@ -15,7 +15,7 @@ use rayon::prelude::*;
 use super::cache::Cache;
 use super::tiles::{self, Lines};
 use super::vectors::{exp, soft_cap};
-use crate::graph::Attention;
+use crate::graph::{Attention, ScoreBiases};
 
 const TASK_TOKENS: usize = 16;
 /// A lone token has a task for each span, since its KV heads may be fewer than the threads.
@@ -38,6 +38,7 @@ struct Partial {
 pub(super) fn attend(
     turned: &[f32],
     attention: &Attention,
+    biases: &ScoreBiases,
     batch: &Batch,
     cache: &Cache,
     output: &mut [f32],
@@ -46,8 +47,7 @@ pub(super) fn attend(
     let padded = cache.padded_size();
     let tasks = tasks(attention, batch);
     let run = |task: &Task| {
-        let span =
-            |span| dispatch!(Level::new(), simd => task.run(simd, span, turned, attention, batch, cache));
+        let span = |span| dispatch!(Level::new(), simd => task.run(simd, span, turned, (attention, biases), batch, cache));
         spans(task.positions.clone()).map(span).reduce(Partial::joined)
     };
     let mut partials = tasks.par_iter().map(run).collect::<Vec<_>>().into_iter();
@@ -56,11 +56,11 @@ pub(super) fn attend(
         let task = &shared[0];
         let whole = partials.by_ref().take(shared.len()).flatten().reduce(Partial::joined);
         let Partial { sums, weights } = whole.expect("a token sees at least itself");
-        for (query, (sums, (_, total))) in sums.chunks(padded).zip(weights).enumerate() {
+        for (query, (sums, (peak, total))) in sums.chunks(padded).zip(weights).enumerate() {
             let token = task.tokens.start + query / heads.group();
             let head = task.kv_head * heads.group() + query % heads.group();
             let output = &mut output[(token * heads.query + head) * heads.size..][..heads.size];
-            let inverse = total.recip();
+            let inverse = (total + biases.sink(head).map_or(0.0, |sink| exp(sink - peak))).recip();
             output.iter_mut().zip(sums).for_each(|(output, sum)| *output = sum * inverse);
         }
     }
@@ -116,7 +116,7 @@ impl Task {
         simd: S,
         span: Range<usize>,
         turned: &[f32],
-        attention: &Attention,
+        (attention, biases): (&Attention, &ScoreBiases),
         batch: &Batch,
         cache: &Cache,
     ) -> Partial {
@@ -139,10 +139,20 @@ impl Task {
             tiles::multiply_add(simd, lines, keys, PAGE_TOKENS, scores.as_flattened_mut());
 
             for (query, scores) in scores.iter_mut().enumerate() {
-                let seen = attention.mask.of(batch.tokens[self.tokens.start + query / heads.group()]);
+                let token = batch.tokens[self.tokens.start + query / heads.group()];
+                if let Some(cap) = attention.soft_cap {
+                    scores.iter_mut().for_each(|score| *score = soft_cap(*score, cap));
+                }
+                if biases.reach() > 0 {
+                    let head = self.kv_head * heads.group() + query % heads.group();
+                    (first..)
+                        .zip(&mut *scores)
+                        .for_each(|(position, score)| *score += biases.at(head, token, position));
+                }
+                let seen = attention.mask.of(token);
                 let [start, end] =
                     [seen.start, seen.end].map(|position| position.saturating_sub(first).min(PAGE_TOKENS));
-                let fade = weigh(simd, scores, start..end, attention.soft_cap, &mut partial.weights[query]);
+                let fade = weigh(simd, scores, start..end, &mut partial.weights[query]);
                 partial.sums[query * padded..][..padded].iter_mut().for_each(|sum| *sum *= fade);
             }
 
@@ -161,12 +171,8 @@ fn weigh<S: Simd>(
     simd: S,
     scores: &mut [f32; PAGE_TOKENS],
     seen: Range<usize>,
-    cap: Option<f32>,
     (peak, total): &mut (f32, f32),
 ) -> f32 {
-    if let Some(cap) = cap {
-        scores.iter_mut().for_each(|score| *score = soft_cap(*score, cap));
-    }
     scores[..seen.start].fill(f32::NEG_INFINITY);
     scores[seen.end..].fill(f32::NEG_INFINITY);
     let mut peaks = S::f32s::splat(simd, *peak);

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use keel_core::{Batch, CacheGroup, Fault, FaultKind, PerGroup, Prediction};
-use keel_shaders::layout::MAX_TAPS;
 
 use super::cache::{Cache, enlarge};
 use super::experts::{self, Product};
 use super::precision::CpuPrecision;
 use super::products::Multiplier;
-use super::{attention, conv, plain, rope, stateless, vectors};
+use super::{attention, conv, plain, rope, scan, stateless, vectors};
 use crate::format::Matrix;
 use crate::graph::{
-    Backend, CacheShape, Capacity, KernelTime, Node, Op, Results, StepTimes, Subgraph, Value, Weights,
+    Backend, CacheShape, Capacity, KernelTime, Node, Op, Results, ScoreBiases, StepTimes, Subgraph, Value,
+    Weights,
 };
 
 /// The bytes that a subgraph takes in host memory besides its weights: its caches, and its scratch.
@@ -24,19 +24,15 @@ pub(crate) fn footprint(graph: &Subgraph, capacity: Capacity) -> [usize; 2] {
         graph.buffers.iter().map(|shape| capacity.count(shape.scope) * shape.width * size_of::<f32>());
     let caches = graph.caches.iter().map(|&shape| match shape {
         CacheShape::KeysAndValues(heads, group) => Cache::bytes(heads, capacity.cache, capacity.pages[group]),
-        CacheShape::Convolution(channels) => {
-            capacity.pages[CacheGroup::State] * channels * size_of::<History>()
-        }
+        CacheShape::State(size) => capacity.pages[CacheGroup::State] * size * size_of::<f32>(),
     });
     // Products keep a transposed copy of their input and their output.
     [caches.sum(), 2 * values.sum::<usize>()]
 }
 
-type History = [f32; MAX_TAPS];
-
 enum Kept {
     KeysAndValues(Cache),
-    Convolution { channels: usize, states: Vec<History> },
+    State { size: usize, pages: Vec<f32> },
 }
 
 pub(crate) struct Cpu {
@@ -68,7 +64,7 @@ impl Cpu {
             CacheShape::KeysAndValues(heads, group) => {
                 Kept::KeysAndValues(Cache::new(heads, group, capacity.cache))
             }
-            CacheShape::Convolution(channels) => Kept::Convolution { channels, states: Vec::new() },
+            CacheShape::State(size) => Kept::State { size, pages: Vec::new() },
         });
         let mut cpu = Self {
             matrices: graph.nodes.iter().map(|node| weights.by_expert(node.op.weights())).collect(),
@@ -90,7 +86,7 @@ impl Cpu {
     fn resize(&mut self, pages: PerGroup<usize>) -> Result<(), Fault> {
         self.caches.iter_mut().try_for_each(|cache| match cache {
             Kept::KeysAndValues(cache) => cache.grow(pages[cache.group]),
-            Kept::Convolution { channels, states } => enlarge(states, pages[CacheGroup::State] * *channels),
+            Kept::State { size, pages: states } => enlarge(states, pages[CacheGroup::State] * *size),
         })
     }
 
@@ -132,9 +128,9 @@ impl Cpu {
         &self.buffers[self.graph.buffer(value)]
     }
 
-    /// Every page of a convolution's cache.
+    /// Every page of a recurrent state.
     pub(crate) fn states(&self, cache: usize) -> &[f32] {
-        if let Kept::Convolution { states, .. } = &self.caches[cache] { states.as_flattened() } else { &[] }
+        if let Kept::State { pages, .. } = &self.caches[cache] { pages } else { &[] }
     }
 
     /// `result` is only scratch.
@@ -186,14 +182,23 @@ impl Cpu {
                 let biases = bias.iter().flat_map(|bias| bias.iter()).cycle();
                 output.iter_mut().zip(biases).for_each(|(sum, bias)| *sum += bias);
             }
-            (Op::Attention { attention, norms, rotary }, Some(Kept::KeysAndValues(cache))) => {
-                let turned =
-                    rope::turn_and_store(input, attention.heads, norms.as_ref(), rotary, batch, cache)?;
+            (Op::Attention { attention, biases, norms, rotary }, Some(Kept::KeysAndValues(cache))) => {
+                let turned = rope::turn_and_store(input, *attention, norms, rotary, batch, cache)?;
                 let attend = if self.multiplier.is_none() { plain::attend } else { attention::attend };
-                attend(&turned, attention, batch, cache, output);
+                attend(
+                    &turned,
+                    attention,
+                    biases.as_deref().unwrap_or(&ScoreBiases::default()),
+                    batch,
+                    cache,
+                    output,
+                );
             }
-            (Op::Conv1d(taps), Some(Kept::Convolution { states, .. })) => {
-                conv::convolve(input, taps, batch, states, output)
+            (Op::Conv1d(convolution), Some(Kept::State { pages, .. })) => {
+                conv::convolve(convolution, input, batch, pages, output)
+            }
+            (Op::Scan(recurrence), Some(Kept::State { pages, .. })) => {
+                scan::scan(recurrence, [input, other], batch, pages, output)
             }
             (Op::Pool(pooling), _) => vectors::pool(input, *pooling, width, batch, output),
             (op, _) => {

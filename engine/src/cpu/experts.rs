@@ -1,21 +1,76 @@
 //! A mixture of experts. A token's routes are its weights, and then the numbers of its experts.
 
+use super::vectors::activated;
 use crate::format::Matrix;
-use crate::graph::Routing;
+use crate::graph::{Activation, Gating, Groups, Routing};
 
 pub(super) type Product<'a> = &'a dyn Fn(&[f32], &[Matrix], &mut [f32]);
 
-pub(super) fn route(scores: &[f32], Routing { experts, used, normalised }: Routing, routes: &mut [f32]) {
-    for (scores, routes) in scores.chunks(experts).zip(routes.chunks_mut(2 * used)) {
-        let mut ranked: Vec<usize> = (0..experts).collect();
-        ranked.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
-        let weight = |&expert: &usize| (scores[expert] - scores[ranked[0]]).exp();
-        let total: f32 = ranked[..if normalised { used } else { experts }].iter().map(weight).sum();
-        // A score that is not finite must show in the result.
-        let total = if scores.iter().all(|score| score.is_finite()) { total } else { f32::NAN };
-        for (rank, expert) in ranked[..used].iter().enumerate() {
-            (routes[rank], routes[used + rank]) = (weight(expert) / total, *expert as f32);
-        }
+/// Routes one token. Gives the least gap between two rounded numbers that decided its experts or their order.
+pub(super) fn route(
+    scores: &[f32],
+    Routing { experts, used, normalised }: Routing,
+    gating: &Gating,
+    routes: &mut [f32],
+) -> f32 {
+    let scores = &scores[..experts];
+    let highest = scores.iter().copied().fold(f32::MIN, f32::max);
+    let share = |&score: &f32| {
+        if gating.is_sigmoid { activated(Activation::Sigmoid, score) } else { (score - highest).exp() }
+    };
+    let shares: Vec<f32> = scores.iter().map(share).collect();
+    let total = if gating.is_sigmoid { 1.0 } else { shares.iter().sum() };
+    let biased = |expert: usize| shares[expert] / total + gating.bias_and_scale(expert)[0];
+    let mut merits: Vec<f32> =
+        if gating.ranks_shares() { (0..experts).map(biased).collect() } else { scores.into() };
+    let mut margin = f32::INFINITY;
+    if let Some(Groups { count, used, leaders }) = gating.groups {
+        let merit = |group: &[f32]| best_first(group)[..leaders].iter().map(|&at| group[at]).sum();
+        let of_groups: Vec<f32> = merits.chunks(experts / count).map(merit).collect();
+        let ranked = best_first(&of_groups);
+        margin = least_gap(&of_groups, &ranked[used - 1..], 1);
+        ranked[used..]
+            .iter()
+            .for_each(|group| merits[group * (experts / count)..][..experts / count].fill(f32::MIN));
+    }
+    let ranked = best_first(&merits);
+    let divisor = if normalised {
+        ranked[..used].iter().map(|&expert| shares[expert]).sum::<f32>() + 1e-20
+    } else {
+        total
+    };
+    // A score that is not finite must show in the result.
+    let divisor = if scores.iter().all(|score| score.is_finite()) { divisor } else { f32::NAN };
+    for (rank, &expert) in ranked[..used].iter().enumerate() {
+        routes[rank] = shares[expert] / divisor * gating.bias_and_scale(expert)[1];
+        routes[used + rank] = expert as f32;
+    }
+    if gating.ranks_shares() { margin.min(least_gap(&merits, &ranked, used)) } else { f32::INFINITY }
+}
+
+fn best_first(merits: &[f32]) -> Vec<usize> {
+    let mut ranked: Vec<usize> = (0..merits.len()).collect();
+    ranked.sort_by(|&a, &b| merits[b].total_cmp(&merits[a]));
+    ranked
+}
+
+/// After each of the first `count` that are `ranked`.
+fn least_gap(merits: &[f32], ranked: &[usize], count: usize) -> f32 {
+    ranked.windows(2).take(count).map(|pair| merits[pair[0]] - merits[pair[1]]).fold(f32::INFINITY, f32::min)
+}
+
+pub(super) fn add_biases(
+    input: &[f32],
+    routes: &[f32],
+    Routing { experts, used, .. }: Routing,
+    biases: &[f32],
+    output: &mut [f32],
+) {
+    let width = biases.len() / experts;
+    let chosen = routes.chunks(2 * used).flat_map(|routes| &routes[used..]);
+    for ((output, input), &expert) in output.chunks_mut(width).zip(input.chunks(width)).zip(chosen) {
+        let bias = &biases[(expert as usize).min(experts - 1) * width..][..width];
+        super::vectors::pairwise(input, bias, output, |value, bias| value + bias);
     }
 }
 

@@ -9,6 +9,7 @@ mod plain;
 mod precision;
 mod products;
 mod rope;
+mod scan;
 pub(crate) mod single;
 mod stateless;
 #[cfg(test)]

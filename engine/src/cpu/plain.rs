@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::cache::Cache;
 use crate::format::Matrix;
-use crate::graph::Attention;
+use crate::graph::{Attention, ScoreBiases};
 
 pub(super) fn product(input: &[f32], weights: &[Matrix], output: &mut [f32]) {
     let columns = weights[0].columns;
@@ -21,6 +21,7 @@ pub(super) fn product(input: &[f32], weights: &[Matrix], output: &mut [f32]) {
 pub(super) fn attend(
     turned: &[f32],
     attention: &Attention,
+    biases: &ScoreBiases,
     batch: &Batch,
     cache: &Cache,
     output: &mut [f32],
@@ -46,7 +47,12 @@ pub(super) fn attend(
             let score = attention.scale * query.iter().zip(key).map(|(query, key)| query * key).sum::<f32>();
             attention.soft_cap.map_or(score, |cap| cap * (score / cap).tanh())
         };
-        let scores: Vec<f32> = slots.clone().map(score).collect();
+        let offsets = attention
+            .mask
+            .of(batch.tokens[token])
+            .map(|position| biases.at(head, batch.tokens[token], position));
+        let scores = slots.clone().zip(offsets).map(|(slot, offset)| score(slot) + offset);
+        let scores: Vec<f32> = scores.chain(biases.sink(head)).collect();
         let peak = scores.iter().copied().fold(f32::MIN, f32::max);
         let total: f32 = scores.iter().map(|score| (score - peak).exp()).sum();
         output.fill(0.0);

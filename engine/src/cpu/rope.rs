@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::cache::Cache;
 use super::vectors;
-use crate::graph::{Heads, Norm, Pairing, Rotary};
+use crate::graph::{Attention, Norm, Pairing, Rotary};
 
 pub(super) fn turn_each(input: &[f32], rotary: &Rotary, head_size: usize, batch: &Batch, output: &mut [f32]) {
     output.copy_from_slice(input);
@@ -13,24 +13,24 @@ pub(super) fn turn_each(input: &[f32], rotary: &Rotary, head_size: usize, batch:
     vectors.zip(&batch.tokens).for_each(|(heads, &token)| turn(heads, rotary, head_size, token));
 }
 
-/// Gives `qkv` with its queries and keys normed and turned.
+/// Gives `qkv` with its heads normed, and its queries and keys turned.
 pub(super) fn turn_and_store(
     qkv: &[f32],
-    heads: Heads,
-    norms: Option<&[Norm; 2]>,
+    attention: Attention,
+    norms: &[Norm],
     rotary: &Rotary,
     batch: &Batch,
     cache: &mut Cache,
 ) -> Result<Vec<f32>, Fault> {
+    let heads = attention.heads;
     let mut turned = qkv.to_vec();
     turned.par_chunks_mut(heads.input_width()).zip(&batch.tokens).for_each(|(qkv, &token)| {
-        let queries_and_keys = &mut qkv[..(heads.query + heads.kv) * heads.size];
-        if let Some(norms) = norms {
-            for (index, head) in queries_and_keys.chunks_mut(heads.size).enumerate() {
-                vectors::normalise(&norms[usize::from(index >= heads.query)], head);
-            }
+        for (number, head) in qkv.chunks_mut(heads.size).enumerate() {
+            norms.get(heads.role(number)).inspect(|norm| vectors::normalise(norm, head));
         }
-        turn(queries_and_keys, rotary, heads.size, token);
+        turn(&mut qkv[..(heads.query + heads.kv) * heads.size], rotary, heads.size, token);
+        let factor = attention.query_factor(token);
+        qkv[..heads.query * heads.size].iter_mut().for_each(|value| *value *= factor);
     });
     for (qkv, &token) in turned.chunks(heads.input_width()).zip(&batch.tokens) {
         let slot = batch.slot(cache.group, token, token.position as usize);

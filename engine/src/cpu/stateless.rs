@@ -19,6 +19,13 @@ pub(super) fn compute(
         Op::Norm(norm) | Op::HeadNorm(norm) => vectors::normalise_each(norm, input, output),
         Op::Rope { rotary, head_size } => rope::turn_each(input, rotary, *head_size, batch, output),
         Op::Bias(bias) => vectors::pairwise(input, bias, output, |value, bias| value + bias),
+        Op::Scale(factors) => vectors::pairwise(input, factors, output, |value, factor| value * factor),
+        Op::Select(places) => {
+            let each = input.len() / (output.len() / places.len());
+            for (output, input) in output.chunks_mut(places.len()).zip(input.chunks(each)) {
+                output.iter_mut().zip(&**places).for_each(|(output, &place)| *output = input[place as usize]);
+            }
+        }
         Op::Add => vectors::pairwise(input, others.first()?, output, |left, right| left + right),
         Op::Mul => vectors::pairwise(input, others.first()?, output, |left, right| left * right),
         Op::Slice(start) => {
@@ -36,8 +43,17 @@ pub(super) fn compute(
                 start += size;
             }
         }
-        Op::Activate { function, gated } => vectors::activate(input, *function, *gated, width, output),
-        Op::TopK(routing) => experts::route(input, *routing, output),
+        Op::Activate { function, gated } => {
+            vectors::activate(input, inputs.last().copied().filter(|_| *gated), *function, width, output)
+        }
+        Op::TopK(routing, gating) => {
+            for (scores, routes) in input.chunks(input.len() / count).zip(output.chunks_mut(width)) {
+                experts::route(scores, *routing, gating, routes);
+            }
+        }
+        Op::ExpertBias(routing, biases) => {
+            experts::add_biases(input, others.first()?, *routing, biases, output)
+        }
         Op::Combine(routing) => experts::combine(input, others.first()?, *routing, width, output),
         _ => return None,
     }

@@ -39,7 +39,7 @@ pub(super) fn pairwise(left: &[f32], right: &[f32], output: &mut [f32], function
 }
 
 /// In eight sums, so that no addition waits for the one before.
-fn total(vector: &[f32], term: impl Fn(f64) -> f64) -> f64 {
+pub(super) fn total(vector: &[f32], term: impl Fn(f64) -> f64) -> f64 {
     let ((eights, rest), mut sums) = (vector.as_chunks::<8>(), [0.0; 8]);
     for eight in eights {
         sums.iter_mut().zip(eight).for_each(|(sum, &value)| *sum += term(value.into()));
@@ -107,24 +107,47 @@ pub(crate) fn activated(function: Activation, x: f32) -> f32 {
         Activation::GeluTanh => x * sigmoid(1.595_769_2 * x * (1.0 + 0.044_715 * x * x)),
         Activation::Gelu => x * normal_cdf(x),
         Activation::SoftCap(cap) => soft_cap(x, cap),
+        _ if !x.is_finite() => x,
+        Activation::Sigmoid => sigmoid(x),
+        Activation::ReluSquared => x.max(0.0) * x,
+        Activation::ClampedSwiglu(limit) => x.min(limit) * sigmoid(1.702 * x.min(limit)),
     }
 }
 
-pub(super) fn activate(input: &[f32], function: Activation, gated: bool, width: usize, output: &mut [f32]) {
+/// If gated, the last `width` values of each vector of `ups` multiply the results.
+pub(super) fn activate(
+    input: &[f32],
+    ups: Option<&[f32]>,
+    function: Activation,
+    width: usize,
+    output: &mut [f32],
+) {
     #[inline(always)]
     fn apply(input: &[f32], output: &mut [f32], function: impl Fn(f32) -> f32) {
-        let (gates, ups) = input.split_at(output.len());
-        output.iter_mut().zip(gates).for_each(|(output, gate)| *output = function(*gate));
-        output.iter_mut().zip(ups).for_each(|(output, up)| *output *= up);
+        output.iter_mut().zip(input).for_each(|(output, gate)| *output = function(*gate));
     }
-    let inputs = input.par_chunks(if gated { 2 * width } else { width });
-    output.par_chunks_mut(width).zip(inputs).for_each(|(output, input)| {
+    let count = output.len() / width;
+    let vectors = output.par_chunks_mut(width).zip(input.par_chunks(input.len() / count));
+    vectors.enumerate().for_each(|(index, (output, input))| {
+        let ups = ups.map_or(&[][..], |ups| &ups[(index + 1) * (ups.len() / count) - width..]);
         // Each loop has its own function, so that it vectorises.
-        dispatch!(Level::new(), _ => match function {
-            Activation::Silu => apply(input, output, |x| activated(Activation::Silu, x)),
-            Activation::GeluTanh => apply(input, output, |x| activated(Activation::GeluTanh, x)),
-            Activation::Gelu => apply(input, output, |x| activated(Activation::Gelu, x)),
-            Activation::SoftCap(cap) => apply(input, output, |x| soft_cap(x, cap)),
+        dispatch!(Level::new(), _ => {
+            match function {
+                Activation::Silu => apply(input, output, |x| activated(Activation::Silu, x)),
+                Activation::GeluTanh => apply(input, output, |x| activated(Activation::GeluTanh, x)),
+                Activation::Gelu => apply(input, output, |x| activated(Activation::Gelu, x)),
+                Activation::SoftCap(cap) => apply(input, output, |x| soft_cap(x, cap)),
+                Activation::Sigmoid => apply(input, output, |x| activated(Activation::Sigmoid, x)),
+                Activation::ReluSquared => apply(input, output, |x| activated(Activation::ReluSquared, x)),
+                Activation::ClampedSwiglu(limit) => apply(input, output, |x| activated(Activation::ClampedSwiglu(limit), x)),
+            }
+            let pairs = output.iter_mut().zip(ups);
+            match function {
+                Activation::ClampedSwiglu(limit) => pairs.for_each(|(output, &up)| {
+                    *output *= if up.is_finite() { up.min(limit).max(-limit) + 1.0 } else { up };
+                }),
+                _ => pairs.for_each(|(output, up)| *output *= up),
+            }
         });
     });
 }

@@ -115,7 +115,7 @@ impl Selection {
                 {
                     let caches = [CacheFormat::F16, CacheFormat::Q8, CacheFormat::F32];
                     for cache in caches.into_iter().take(if self.formats.is_empty() { 1 } else { 3 }) {
-                        let detail = Detail::Heads { size, together, cache };
+                        let detail = Detail::Heads { size, together, cache, biased: false };
                         let kernels = [Kernel::Rope, Kernel::Merge, Kernel::Attention, Kernel::Flash];
                         jobs.extend(kernels.map(|kernel| (Requirement { kernel, detail }, None)));
                     }

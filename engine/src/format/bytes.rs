@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::ops::{Deref, Range};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::truncation;
 use crate::error::{Problem, ProblemKind};
@@ -27,6 +27,22 @@ impl Bytes {
         let map = unsafe { memmap2::Mmap::map(&file) }.map_err(unreadable)?;
         truncation::cover(&map);
         Ok(Self { range: 0..map.len(), owner: Arc::new(map) })
+    }
+
+    /// They are made when they are first read, which only the device that runs them does.
+    pub(super) fn deferred(length: usize, make: impl FnOnce() -> Vec<u8> + Send + 'static) -> Self {
+        struct Deferred<F>(LazyLock<Vec<u8>, F>);
+        impl<F: FnOnce() -> Vec<u8>> AsRef<[u8]> for Deferred<F> {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+        Self { range: 0..length, owner: Arc::new(Deferred(LazyLock::new(make))) }
+    }
+
+    /// It reads nothing.
+    pub(crate) fn len(&self) -> usize {
+        self.range.len()
     }
 
     /// The part at `range`, which must lie inside this view.

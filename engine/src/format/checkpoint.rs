@@ -138,9 +138,6 @@ impl Checkpoint {
     /// A whole number up to 2^24, which keeps every product of two of them from overflowing. Files
     /// write zero for a setting that does not apply, so that counts as absent.
     pub(crate) fn count(&self, key: Key) -> Result<Option<usize>, Problem> {
-        let whole = |value: &Json| {
-            value.as_f64().filter(|size| size.fract() == 0.0 && (0.0..=16_777_216.0).contains(size))
-        };
         Ok(self
             .typed(key, "a whole number up to 16777216", whole)?
             .map(|count| count as usize)
@@ -156,6 +153,14 @@ impl Checkpoint {
 
     pub(crate) fn list<T>(&self, key: Key, item: fn(&Json) -> Option<T>) -> Result<Option<Vec<T>>, Problem> {
         self.typed(key, "a list of like items", |value| value.as_array()?.iter().map(item).collect())
+    }
+
+    /// None if the setting is anything but a list, as where one number may stand for every layer.
+    pub(crate) fn by_layer(&self, key: Key) -> Result<Option<Vec<usize>>, Problem> {
+        if !self.setting(key).is_some_and(|value| value.is_array()) {
+            return Ok(None);
+        }
+        self.list(key, |item| whole(item).map(|count| count as usize).or(item.as_bool().map(usize::from)))
     }
 
     pub(crate) fn text(&self, key: Key) -> Result<Option<String>, Problem> {
@@ -192,6 +197,10 @@ impl Checkpoint {
             }
         }
     }
+}
+
+fn whole(value: &Json) -> Option<f64> {
+    value.as_f64().filter(|size| size.fract() == 0.0 && (0.0..=16_777_216.0).contains(size))
 }
 
 fn malformed_template(keys: &Keys) -> Option<Problem> {

@@ -96,6 +96,19 @@ impl Folder {
                 }
             }
         }
+        // A module's tensors are named after its folder.
+        for file in self.files.keys() {
+            let Some(module) = file.strip_suffix(WEIGHTS).filter(|module| module.ends_with('/')) else {
+                continue;
+            };
+            let listed = self
+                .bytes(file)?
+                .map(|bytes| parse(&bytes).map_err(|problem| problem.in_file(file)))
+                .transpose()?;
+            tensors.extend(
+                listed.into_iter().flatten().map(|(name, tensor)| (format!("{module}{name}"), tensor)),
+            );
+        }
         Ok(tensors)
     }
 
@@ -109,7 +122,12 @@ impl Folder {
         }
         Ok(match self.json::<Index>(SHARD_INDEX)? {
             Some(index) => index.weight_map.into_values().collect(),
-            None => self.files.keys().filter(|name| is_safetensors(name)).cloned().collect(),
+            None => self
+                .files
+                .keys()
+                .filter(|name| is_safetensors(name) && !name.contains('/'))
+                .cloned()
+                .collect(),
         })
     }
 }

@@ -15,6 +15,7 @@ pub mod model_files;
 mod notices;
 mod parts;
 mod random;
+mod rearrange;
 mod source;
 mod spec;
 mod stamp;

@@ -9,8 +9,15 @@ pub const TOKENIZER_JSON: &str = "tokenizer.json";
 pub(crate) const TOKENIZER_MODEL: &str = "tokenizer.model";
 pub(super) const SHARD_INDEX: &str = "model.safetensors.index.json";
 pub(super) const ADAPTER_CONFIG: &str = "adapter_config.json";
-/// The one file of a model that lies in a folder of its own.
-pub const POOLING_FILE: &str = "1_Pooling/config.json";
+pub(crate) const POOLING_FILE: &str = "1_Pooling/config.json";
+/// The files of sentence-transformers' modules, which lie in folders of their own.
+const MODULE_FILES: &[&str] = &[
+    POOLING_FILE,
+    "2_Dense/config.json",
+    "2_Dense/model.safetensors",
+    "3_Dense/config.json",
+    "3_Dense/model.safetensors",
+];
 /// The files that the engine reads of a safetensors model, besides the weights.
 const SETTINGS: &[&str] = &[
     "config.json",
@@ -24,7 +31,6 @@ const SETTINGS: &[&str] = &[
     "chat_template.json",
     "modules.json",
     "sentence_bert_config.json",
-    POOLING_FILE,
     SHARD_INDEX,
 ];
 /// Real models have a few dozen parts. The limit keeps a wild name from costing time and a long report.
@@ -42,7 +48,12 @@ pub fn is_safetensors(name: &str) -> bool {
 
 /// Whether the engine may read a file of this name in a model's or an adapter's folder.
 pub(super) fn is_input(name: &str) -> bool {
-    is_safetensors(name) || SETTINGS.contains(&name) || name == ADAPTER_CONFIG
+    is_safetensors(name) || SETTINGS.contains(&name) || MODULE_FILES.contains(&name) || name == ADAPTER_CONFIG
+}
+
+/// Whether a model's folder of this name may hold some of its files.
+pub fn is_module(folder: &str) -> bool {
+    MODULE_FILES.iter().any(|file| file.split('/').next() == Some(folder))
 }
 
 /// Whether a GGUF of this name is a vision projector, which serves the model beside it.
@@ -101,9 +112,10 @@ pub fn safetensors_model<'a>(names: &[&'a str], origin: Origin) -> Option<Vec<&'
     // Mistral's repositories hold the same weights again, as `consolidated.safetensors`.
     let mut weights = select(&|name| name.starts_with("model") && is_safetensors(name));
     if weights.is_empty() && origin == Origin::Folder {
-        weights = select(&is_safetensors);
+        weights = select(&|name| is_safetensors(name) && !MODULE_FILES.contains(&name));
     }
     let settings = select(&|name| match origin {
+        _ if MODULE_FILES.contains(&name) => true,
         Origin::Folder => [".json", ".jinja", TOKENIZER_MODEL].iter().any(|end| name.ends_with(end)),
         Origin::Repository => SETTINGS.contains(&name),
     });
@@ -121,8 +133,7 @@ pub fn list(folder: &Path) -> io::Result<BTreeMap<String, PathBuf>> {
             files.insert(name, entry.path());
         }
     }
-    if folder.join(POOLING_FILE).is_file() {
-        files.insert(POOLING_FILE.into(), folder.join(POOLING_FILE));
-    }
+    let modules = MODULE_FILES.iter().map(|name| (name.to_string(), folder.join(name)));
+    files.extend(modules.filter(|(_, path)| path.is_file()));
     Ok(files)
 }

@@ -1,10 +1,10 @@
-//! The image encoders that some files bundle with a language model. Text never passes through them.
+//! The image and sound encoders that some files bundle with a language model. Text never passes through them.
 
 use std::collections::BTreeMap;
 
 use super::Tensor;
 
-/// What the names of vision tensors start with, in GGUF and in old and new releases of `transformers`.
+/// What the names of their tensors start with, in GGUF and in old and new releases of `transformers`.
 const PREFIXES: &[&str] = &[
     "v.",
     "mm.",
@@ -12,6 +12,12 @@ const PREFIXES: &[&str] = &[
     "multi_modal_projector.",
     "model.vision_tower.",
     "model.multi_modal_projector.",
+    "visual.",
+    "model.visual.",
+    "model.embed_vision.",
+    "a.",
+    "model.audio_tower.",
+    "model.embed_audio.",
 ];
 
 /// Removes their tensors, and says so if there were any.

@@ -1,8 +1,12 @@
 //! One head's attention on the CPU, with how far a device may be from it.
 
+use std::ops::Range;
+
+use keel_core::Token;
+
 use super::budget::{SUBNORMAL, peak};
 use crate::cpu::single::activated;
-use crate::graph::{Activation, Attention};
+use crate::graph::{Activation, Attention, Op};
 
 /// Of the largest value in a head. It covers a Q8 cache, and a device's `sin` and `exp`.
 pub(super) const TOLERANCE: f32 = 1e-2;
@@ -19,12 +23,30 @@ pub(super) struct Attended {
     largest_value: f32,
 }
 
+/// What a head adds to its scores of some positions. The sink goes with the first position that a token sees.
+#[derive(Default)]
+pub(super) struct Offsets {
+    each: Vec<f32>,
+    sink: Option<f32>,
+}
+
+impl Offsets {
+    pub(super) fn of(op: &Op, head: usize, token: Token, positions: Range<usize>) -> Self {
+        let Op::Attention { attention, biases: Some(biases), .. } = op else { return Self::default() };
+        Self {
+            sink: biases.sink(head).filter(|_| positions.start == attention.mask.of(token).start),
+            each: positions.map(|position| biases.at(head, token, position)).collect(),
+        }
+    }
+}
+
 impl Attended {
     pub(super) fn new<Vector: AsRef<[f32]>>(
         query: &[f32],
         keys: impl Iterator<Item = Vector>,
         values: impl Iterator<Item = Vector>,
         Attention { scale, soft_cap, .. }: Attention,
+        offsets: &Offsets,
     ) -> Self {
         let size: f32 = scale.abs() * query.iter().map(|value| value.abs()).sum::<f32>();
         let mut largest_key = 0f32;
@@ -33,8 +55,10 @@ impl Attended {
             let score = scale * query.iter().zip(key.as_ref()).map(|(query, key)| query * key).sum::<f32>();
             soft_cap.map_or(score, |cap| activated(Activation::SoftCap(cap), score))
         });
-        let scores: Vec<f32> = scores.collect();
+        let mut scores: Vec<f32> = scores.collect();
         let capping = soft_cap.map_or(0.0, |_| 1e-3 * peak(&scores));
+        scores.iter_mut().zip(&offsets.each).for_each(|(score, offset)| *score += offset);
+        scores.extend(offsets.sink);
         Self::mix(&scores, values, size * (1e-6 * largest_key + SUBNORMAL) + capping)
     }
 

@@ -15,6 +15,8 @@ pub(crate) fn error_budget(variant: &Variant) -> f32 {
         // A key that lies between two of the cache's values may round either way, and `sin` is approximate.
         (Kernel::Rope | Kernel::Attention | Kernel::Merge | Kernel::Flash, _) => 3e-2,
         (Kernel::Rotate, _) => 3e-3,
+        // The errors of `exp` and `log` add up along a sequence.
+        (Kernel::Scan, _) => 1e-3,
         (_, Rounding::Int8) => 4e-2,
         (_, Rounding::F16) => 4e-3,
         (_, Rounding::Int16) => 4e-4,

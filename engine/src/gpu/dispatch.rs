@@ -51,6 +51,8 @@ pub(super) enum Over {
     Vectors(Scope),
     /// The whole step, in one workgroup.
     Step,
+    /// The tokens of each sequence, together.
+    Runs,
     /// The routes of each expert in use.
     Experts(Routing),
     /// The spans of each token that is decoded.
@@ -133,6 +135,7 @@ impl Dispatch {
         let (down, deep, works, reads) = match over {
             Over::Vectors(scope) => (scope.count_in(batch), 1, scope.count_in(batch), 1),
             Over::Step => (1, 1, 1, 1),
+            Over::Runs => (batch.runs().count(), 1, tokens, batch.runs().count()),
             Over::Experts(Routing { experts, used, .. }) => {
                 (tokens, experts.min(tokens * used), tokens * used, experts.min(tokens * used))
             }

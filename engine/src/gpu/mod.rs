@@ -22,6 +22,7 @@ pub(crate) mod probe;
 mod program;
 mod repack;
 mod requirements;
+mod scanned;
 mod shared;
 mod sheets;
 mod sizes;

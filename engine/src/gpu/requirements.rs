@@ -21,7 +21,7 @@ pub(crate) struct Requirement {
 pub(crate) enum Detail {
     None,
     Weights { format: Format, routed: bool },
-    Heads { size: usize, together: usize, cache: CacheFormat },
+    Heads { size: usize, together: usize, cache: CacheFormat, biased: bool },
 }
 
 impl Requirement {
@@ -41,8 +41,19 @@ impl Requirement {
         Self { kernel, detail: Detail::Weights { format, routed: matches!(scope, Scope::Routes(_)) } }
     }
 
-    pub(crate) fn heads(kernel: Kernel, heads: Heads, cache: CacheFormat) -> Self {
-        Self { kernel, detail: Detail::Heads { size: heads.size, together: heads_together(heads), cache } }
+    pub(crate) fn heads(kernel: Kernel, heads: Heads, cache: CacheFormat, biased: bool) -> Self {
+        Self::of_heads(kernel, [heads.size, heads_together(heads)], cache, biased)
+    }
+
+    /// Biases change only the kernels that compute scores.
+    pub(crate) fn of_heads(
+        kernel: Kernel,
+        [size, together]: [usize; 2],
+        cache: CacheFormat,
+        biased: bool,
+    ) -> Self {
+        let biased = biased && matches!(kernel, Kernel::Attention | Kernel::Flash);
+        Self { kernel, detail: Detail::Heads { size, together, cache, biased } }
     }
 
     /// Everything to choose a variant for in `graph`, each once, with the kernels that prove the others first.
@@ -59,9 +70,9 @@ impl Requirement {
     /// The kernels that it cannot run without. They have one variant each, and its probe proves them too.
     pub(crate) fn companions(self) -> Vec<Self> {
         match self.detail {
-            Detail::Heads { .. } => {
-                [Kernel::Rope, Kernel::Merge].map(|kernel| Self { kernel, ..self }).into()
-            }
+            Detail::Heads { size, together, cache, .. } => [Kernel::Rope, Kernel::Merge]
+                .map(|kernel| Self::of_heads(kernel, [size, together], cache, false))
+                .into(),
             Detail::Weights { routed: true, .. } => ROUTING.map(Self::plain).into(),
             _ => Vec::new(),
         }
@@ -71,16 +82,28 @@ impl Requirement {
     /// in just two formats; embedding covers the other decoders.
     pub(crate) fn sample(thorough: bool) -> Vec<Self> {
         use Kernel::*;
-        let plain =
-            [Receipt, Checksum, Norm, HeadNorm, Rotate, Conv, Elementwise, Activate, Pool, Pick, Prepare]
-                .into_iter()
-                .chain(ROUTING);
+        let plain = [Receipt, Checksum, Norm, HeadNorm, Rotate, Conv, Scan, Elementwise, Select, Activate]
+            .into_iter()
+            .chain([ExpertBias, Pool, Pick, Prepare])
+            .chain(ROUTING);
         let mut needs: Vec<Self> = plain.map(Self::plain).collect();
         let [f32, f16, q8] = [CacheFormat::F32, CacheFormat::F16, CacheFormat::Q8];
-        let shapes = [(128, 4, f16), (64, 3, q8), (64, 1, f32), (80, 1, f16), (256, 2, f16), (512, 8, f16)];
+        let shapes = [
+            (128, 4, f16),
+            (64, 3, q8),
+            (64, 1, f32),
+            (80, 1, f16),
+            (64, 8, f16),
+            (256, 2, f16),
+            (512, 8, f16),
+        ];
         for &(size, together, cache) in &shapes[..if thorough { shapes.len() } else { 1 }] {
-            let detail = Detail::Heads { size, together, cache };
-            needs.extend([Rope, Merge, Attention, Flash].map(|kernel| Self { kernel, detail }));
+            // As gpt-oss has them, with sinks.
+            let biased = (size, together) == (64, 8);
+            needs.extend(
+                [Rope, Merge, Attention, Flash]
+                    .map(|kernel| Self::of_heads(kernel, [size, together], cache, biased)),
+            );
         }
         needs.extend(Format::ALL.iter().map(|&format| Self::weights(Embed, format)));
         for &kernel in products(Scope::Tokens) {
@@ -107,14 +130,19 @@ impl Requirement {
                     |format| products(scope).iter().map(move |&kernel| Self::product(kernel, format, scope));
                 weights.iter().flat_map(|weight| each(weight.format)).collect()
             }
-            Op::Attention { attention, .. } => [Kernel::Attention, Kernel::Flash]
-                .map(|kernel| Self::heads(kernel, attention.heads, cache))
+            Op::Attention { attention, biases, .. } => [Kernel::Attention, Kernel::Flash]
+                .map(|kernel| Self::heads(kernel, attention.heads, cache, biases.is_some()))
                 .into(),
-            Op::TopK(_) | Op::Combine(_) | Op::Receive | Op::Send => Vec::new(),
+            Op::TopK(..) | Op::Combine(_) | Op::Receive | Op::Send => Vec::new(),
             Op::HeadNorm(_) => plain(Kernel::HeadNorm),
             Op::Rope { .. } => plain(Kernel::Rotate),
             Op::Conv1d(_) => plain(Kernel::Conv),
-            Op::Bias(_) | Op::Add | Op::Mul | Op::Slice(_) | Op::Concat => plain(Kernel::Elementwise),
+            Op::Scan(_) => plain(Kernel::Scan),
+            Op::Select(_) => plain(Kernel::Select),
+            Op::ExpertBias(..) => plain(Kernel::ExpertBias),
+            Op::Bias(_) | Op::Scale(_) | Op::Add | Op::Mul | Op::Slice(_) | Op::Concat => {
+                plain(Kernel::Elementwise)
+            }
             Op::Norm(_) => plain(Kernel::Norm),
             Op::Activate { .. } => plain(Kernel::Activate),
             Op::Pool(_) => plain(Kernel::Pool),
@@ -163,8 +191,8 @@ impl Requirement {
             Detail::Weights { format, routed } => {
                 Specialization::Weights { decoder: format.spec().decoder, routed }
             }
-            Detail::Heads { size, together, cache } => {
-                Specialization::Heads { size: size as u32, together: together as u32, cache }
+            Detail::Heads { size, together, cache, biased } => {
+                Specialization::Heads { size: size as u32, together: together as u32, cache, biased }
             }
         }
     }
@@ -194,7 +222,9 @@ impl fmt::Display for Detail {
             Self::Weights { format, routed } => {
                 write!(out, "{}{}", format.spec().name, if routed { " experts" } else { "" })
             }
-            Self::Heads { size, together, cache } => write!(out, "{together}x{size} {cache:?}"),
+            Self::Heads { size, together, cache, biased } => {
+                write!(out, "{together}x{size} {cache:?}{}", if biased { " biased" } else { "" })
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use keel_core::CacheGroup;
 use keel_shaders::CacheFormat;
-use keel_shaders::layout::{self, BAND, CACHE_GROUPS, GROUP, MAX_CANDIDATES, MAX_TAPS, PAGE_TOKENS};
+use keel_shaders::layout::{self, BAND, CACHE_GROUPS, GROUP, MAX_CANDIDATES, PAGE_TOKENS};
 
 use super::adapter::AdapterInfo;
 use super::repack::SlabLayout;
@@ -52,9 +52,7 @@ pub(super) fn cache_planes(shape: CacheShape, capacity: Capacity) -> Vec<usize> 
         CacheShape::KeysAndValues(heads, group) => {
             vec![capacity.pages[group] * PAGE_TOKENS * cached_position(heads, capacity.cache); 2]
         }
-        CacheShape::Convolution(channels) => {
-            vec![capacity.pages[CacheGroup::State] * channels * MAX_TAPS * WORD]
-        }
+        CacheShape::State(size) => vec![capacity.pages[CacheGroup::State] * size * WORD],
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use keel_shaders::layout::MAX_TAPS;
-
+use super::attention::{Attention, Rotary, ScoreBiases};
 use super::node::{Node, Scope, Shape, Value};
-use super::ops::{Activation, Attention, Lookup, Norm, Op, Pooling, Rotary, Routing};
+use super::ops::{Activation, Lookup, Norm, Op, Pooling};
+use super::recurrence::{Convolution, Recurrence};
+use super::routing::{Gating, Routing};
 use super::weights::{Weight, Weights};
 use super::whole::Graph;
 use crate::format::Matrix;
@@ -60,6 +61,10 @@ impl Builder {
         self.push_alike(Op::Bias(bias), &[input])
     }
 
+    pub(crate) fn scale(&mut self, input: Value, factors: Arc<[f32]>) -> Value {
+        self.push_alike(Op::Scale(factors), &[input])
+    }
+
     pub(crate) fn add(&mut self, left: Value, right: Value) -> Value {
         self.push_alike(Op::Add, &[left, right])
     }
@@ -82,22 +87,95 @@ impl Builder {
         self.push(Op::Concat, parts, Shape { width, ..self.shape(parts[0]) })
     }
 
+    /// The values at these places of each token, as one vector.
+    pub(crate) fn select(&mut self, input: Value, places: impl IntoIterator<Item = usize>) -> Value {
+        self.select_into(input, Scope::Tokens, places)
+    }
+
+    /// The same, cut evenly into as many vectors as `scope` gives a token.
+    pub(crate) fn select_into(
+        &mut self,
+        input: Value,
+        scope: Scope,
+        places: impl IntoIterator<Item = usize>,
+    ) -> Value {
+        let places: Arc<[u32]> = places.into_iter().map(|place| place as u32).collect();
+        let shape = Shape { width: places.len() / scope.vectors_each(), scope };
+        self.push(Op::Select(places), &[input], shape)
+    }
+
     pub(crate) fn activate(&mut self, input: Value, function: Activation) -> Value {
         self.push_alike(Op::Activate { function, gated: false }, &[input])
     }
 
+    /// The activation of the input's first half, times its second.
+    pub(crate) fn gate_halves(&mut self, input: Value, function: Activation) -> Value {
+        let shape = Shape { width: self.width(input) / 2, ..self.shape(input) };
+        self.push(Op::Activate { function, gated: true }, &[input], shape)
+    }
+
     pub(crate) fn attention(&mut self, qkv: [Value; 3], attention: Attention) -> Value {
+        self.biased_attention(qkv, attention, None)
+    }
+
+    pub(crate) fn biased_attention(
+        &mut self,
+        qkv: [Value; 3],
+        attention: Attention,
+        biases: Option<Arc<ScoreBiases>>,
+    ) -> Value {
         let shape = self.shape(qkv[0]);
         let joined = self.concat(&qkv);
-        self.push(Op::Attention { attention, norms: None, rotary: Rotary::default() }, &[joined], shape)
+        self.push(
+            Op::Attention { attention, biases, norms: Vec::new(), rotary: Rotary::default() },
+            &[joined],
+            shape,
+        )
     }
 
-    pub(crate) fn conv1d(&mut self, input: Value, taps: Arc<[[f32; MAX_TAPS]]>) -> Value {
-        self.push_alike(Op::Conv1d(taps), &[input])
+    pub(crate) fn conv1d(&mut self, input: Value, convolution: Convolution) -> Value {
+        self.push_alike(Op::Conv1d(convolution.into()), &[input])
     }
 
-    pub(crate) fn top_k(&mut self, scores: Value, routing: Routing) -> Value {
-        self.push(Op::TopK(routing), &[scores], Shape { width: 2 * routing.used, scope: Scope::Tokens })
+    pub(crate) fn scan(&mut self, input: Value, gates: Value, recurrence: Recurrence) -> Value {
+        let shape = Shape { width: recurrence.shape.output_width(), scope: Scope::Tokens };
+        self.push(Op::Scan(recurrence.into()), &[input, gates], shape)
+    }
+
+    pub(crate) fn top_k(&mut self, scores: Value, routing: Routing, gating: Gating) -> Value {
+        self.push(
+            Op::TopK(routing, gating),
+            &[scores],
+            Shape { width: 2 * routing.used, scope: Scope::Tokens },
+        )
+    }
+
+    pub(crate) fn expert_bias(
+        &mut self,
+        input: Value,
+        routes: Value,
+        routing: Routing,
+        biases: Arc<[f32]>,
+    ) -> Value {
+        self.push_alike(Op::ExpertBias(routing, biases), &[input, routes])
+    }
+
+    /// Lets `write` treat heads as experts that every token uses, in order, so that each can have a matrix of its own.
+    /// `any` is any value with at least as many numbers as there are heads.
+    pub(crate) fn by_head(
+        &mut self,
+        any: Value,
+        heads: usize,
+        write: impl FnOnce(&mut Self, Value, Routing) -> Value,
+    ) -> Value {
+        let first = self.graph.nodes.len();
+        let routing = Routing { experts: heads, used: heads, normalised: false };
+        // No share can make up for these.
+        let biases = Some((0..heads).map(|head| -2.0 * head as f32).collect());
+        let routes = self.top_k(any, routing, Gating { is_sigmoid: true, biases, ..Gating::default() });
+        let result = write(self, routes, routing);
+        self.graph.nodes[first..].iter_mut().for_each(|node| node.is_expert = false);
+        result
     }
 
     /// The product for each of a token's routes, with the matrix of that route's expert.
@@ -156,7 +234,8 @@ impl Builder {
 
     fn push(&mut self, op: Op, inputs: &[Value], shape: Shape) -> Value {
         let output = Value(self.graph.shapes.len());
-        let is_expert = matches!(op, Op::TopK(_) | Op::Combine(_)) || matches!(shape.scope, Scope::Routes(_));
+        let is_expert =
+            matches!(op, Op::TopK(..) | Op::Combine(_)) || matches!(shape.scope, Scope::Routes(_));
         self.graph.shapes.push(shape);
         self.graph.nodes.push(Node {
             stage: self.stage,

@@ -33,6 +33,11 @@ impl Scope {
         }
     }
 
+    /// For one token or output.
+    pub(crate) fn vectors_each(self) -> usize {
+        self.count(1, 1)
+    }
+
     pub(crate) fn count_in(self, batch: &Batch) -> usize {
         self.count(batch.tokens.len(), batch.outputs.len())
     }

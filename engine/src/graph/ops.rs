@@ -1,11 +1,10 @@
 //! The operations. A field marked "fused" is set by `fuse.rs` alone.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use keel_core::{CacheGroup, Token};
-use keel_shaders::layout::MAX_TAPS;
-
+use super::attention::{Attention, Rotary, ScoreBiases};
+use super::recurrence::{Convolution, Recurrence};
+use super::routing::{Gating, Routing};
 use super::weights::Weight;
 
 #[derive(Clone)]
@@ -32,28 +31,35 @@ pub(crate) enum Op {
         bias: Option<Arc<[f32]>>,
     },
     Bias(Arc<[f32]>),
+    /// Multiplies by a constant vector.
+    Scale(Arc<[f32]>),
     Add,
     Mul,
     /// The part of each vector from this place on, as wide as the output.
     Slice(usize),
     Concat,
+    /// For each of a token's values, the place that it is copied from. Places count on through all a token's vectors.
+    Select(Arc<[u32]>),
     Activate {
         function: Activation,
-        /// Fused: the result for the input's first half multiplies its second half.
+        /// The result multiplies the second input, or else the second half of the only one.
         gated: bool,
     },
     /// Self-attention over a KV cache of its own, from queries, keys and values side by side.
     Attention {
         attention: Attention,
-        /// Fused: the norms of each query and of each key.
-        norms: Option<[Norm; 2]>,
-        /// Fused: what turns them after that.
+        biases: Option<Arc<ScoreBiases>>,
+        /// Fused: the norms of each query, of each key, and perhaps of each value.
+        norms: Vec<Norm>,
+        /// Fused: what turns queries and keys after that.
         rotary: Rotary,
     },
-    /// A causal convolution of each channel along its sequence. The last tap is for the token itself.
-    Conv1d(Arc<[[f32; MAX_TAPS]]>),
-    /// From a score for each expert to a token's routes: their weights, and then their experts.
-    TopK(Routing),
+    Conv1d(Arc<Convolution>),
+    Scan(Arc<Recurrence>),
+    /// From a score for each expert, at the start of its input, to a token's routes: their weights, and then their experts.
+    TopK(Routing, Gating),
+    /// Adds to each route the row of its expert. Its second input is the routes.
+    ExpertBias(Routing, Arc<[f32]>),
     /// Sums each token's routes by their weights. Its second input is the routes.
     Combine(Routing),
     /// Narrows a value from tokens to outputs.
@@ -73,11 +79,15 @@ impl Op {
             Self::Norm(_) | Self::HeadNorm(_) => "norm",
             Self::Rope { .. } => "rope",
             Self::MatMul { routing: None, .. } => "product",
-            Self::Bias(_) | Self::Add | Self::Mul | Self::Slice(_) | Self::Concat => "elementwise",
+            Self::Bias(_) | Self::Scale(_) | Self::Add | Self::Mul | Self::Slice(_) | Self::Concat => {
+                "elementwise"
+            }
+            Self::Select(_) => "select",
+            Self::Scan(_) => "scan",
             Self::Activate { .. } => "activate",
             Self::Attention { .. } => "attention",
             Self::Conv1d(_) => "conv",
-            Self::TopK(_) | Self::MatMul { .. } | Self::Combine(_) => "experts",
+            Self::TopK(..) | Self::ExpertBias(..) | Self::MatMul { .. } | Self::Combine(_) => "experts",
             Self::Pool(_) => "pool",
             Self::Pick => "pick",
             Self::Receive | Self::Send => "transfer",
@@ -113,6 +123,13 @@ pub(crate) struct Norm {
     pub epsilon: f32,
 }
 
+impl Norm {
+    /// An RMS norm whose result is multiplied by `factor`.
+    pub(crate) fn times(self, factor: f32) -> Self {
+        Self { gain: self.gain.iter().map(|gain| gain * factor).collect(), ..self }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Activation {
     Silu,
@@ -121,15 +138,17 @@ pub(crate) enum Activation {
     Gelu,
     /// `cap * tanh(x / cap)`.
     SoftCap(f32),
+    Sigmoid,
+    ReluSquared,
+    /// gpt-oss's gate, with this limit. It also clamps what it multiplies, and adds one to that.
+    ClampedSwiglu(f32),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Routing {
-    pub experts: usize,
-    /// By each token.
-    pub used: usize,
-    /// Whether a token's weights add up to one, or are its experts' weights among all.
-    pub normalised: bool,
+impl Activation {
+    /// Whether a product's kernel can apply it.
+    pub(super) fn joins_products(self) -> bool {
+        matches!(self, Self::Silu | Self::GeluTanh | Self::Gelu)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,95 +156,4 @@ pub(crate) enum Pooling {
     Last,
     First,
     Mean,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Attention {
-    pub heads: Heads,
-    pub scale: f32,
-    pub soft_cap: Option<f32>,
-    pub mask: Mask,
-}
-
-/// Which positions of its sequence a token attends to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mask {
-    Causal,
-    /// This many, up to its own.
-    Window(usize),
-    /// Later ones too.
-    Whole,
-}
-
-impl Mask {
-    pub(crate) fn group(self) -> CacheGroup {
-        if let Self::Window(_) = self { CacheGroup::Window } else { CacheGroup::Full }
-    }
-
-    pub(crate) fn of(self, token: Token) -> Range<usize> {
-        let end = token.position as usize + 1;
-        match self {
-            Self::Causal => 0..end,
-            Self::Window(window) => end.saturating_sub(window)..end,
-            Self::Whole => 0..token.length as usize,
-        }
-    }
-}
-
-/// The shape of attention.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Heads {
-    pub query: usize,
-    /// Key and value heads. Each serves an equal part of the query heads.
-    pub kv: usize,
-    pub size: usize,
-}
-
-impl Heads {
-    /// The largest head that the attention kernels take.
-    pub(crate) const LARGEST: usize = 512;
-
-    pub(crate) fn group(self) -> usize {
-        self.query / self.kv
-    }
-
-    /// Of queries, keys and values side by side.
-    pub(crate) fn input_width(self) -> usize {
-        (self.query + 2 * self.kv) * self.size
-    }
-}
-
-/// Rotary position embedding. The default turns nothing.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Rotary {
-    /// Radians per position, for each pair that turns. The rest of a head is left as it is.
-    pub frequencies: Arc<[f64]>,
-    /// LongRoPE: those for a sequence of more than this many tokens.
-    pub long: Option<(usize, Arc<[f64]>)>,
-    pub pairing: Pairing,
-    /// Multiplies the pairs that turn.
-    pub magnitude: f32,
-}
-
-impl Default for Rotary {
-    fn default() -> Self {
-        Self { frequencies: Arc::default(), long: None, pairing: Pairing::Halves, magnitude: 1.0 }
-    }
-}
-
-impl Rotary {
-    pub(crate) fn frequencies_for(&self, is_long: bool) -> &[f64] {
-        match &self.long {
-            Some((_, long)) if is_long => long,
-            _ => &self.frequencies,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Pairing {
-    /// Value `2i` with `2i + 1`.
-    Neighbours,
-    /// Value `i` with `i + pairs`.
-    Halves,
 }

@@ -1,9 +1,11 @@
 //! The nodes that one device runs, with their buffers and caches.
 
 use keel_core::CacheGroup;
+use keel_shaders::layout::MAX_TAPS;
 
+use super::attention::{Attention, Heads};
 use super::node::{Node, Shape, Value};
-use super::ops::{Attention, Heads, Mask, Op};
+use super::ops::Op;
 
 pub(crate) struct Subgraph {
     pub nodes: Vec<Node>,
@@ -17,8 +19,8 @@ pub(crate) struct Subgraph {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum CacheShape {
     KeysAndValues(Heads, CacheGroup),
-    /// The latest inputs of a convolution with this many channels.
-    Convolution(usize),
+    /// A recurrent state of this many numbers, such as a convolution's latest inputs.
+    State(usize),
 }
 
 impl Subgraph {
@@ -83,24 +85,25 @@ impl Subgraph {
         }
     }
 
-    /// Attentions over whole sequences keep nothing from step to step, so they share a cache.
+    /// Attentions that look ahead keep nothing from step to step, so they share a cache too.
     fn assign_caches(&mut self) {
-        let mut shared = None;
+        // What the sharers of each cache have in common. None if it has one user.
+        let mut marks = Vec::new();
         for node in &mut self.nodes {
-            let (shape, keeps_nothing) = match &node.op {
-                Op::Attention { attention: Attention { heads, mask, .. }, .. } => {
-                    (CacheShape::KeysAndValues(*heads, mask.group()), *mask == Mask::Whole)
+            let (shape, mark) = match &node.op {
+                Op::Attention { attention: Attention { heads, mask, shared_cache, .. }, .. } => {
+                    let mark = (mask.looks_ahead() || shared_cache.is_some()).then_some(*shared_cache);
+                    (CacheShape::KeysAndValues(*heads, mask.group()), mark)
                 }
-                Op::Conv1d(taps) => (CacheShape::Convolution(taps.len()), false),
+                Op::Conv1d(convolution) => (CacheShape::State(convolution.taps.len() * MAX_TAPS), None),
+                Op::Scan(scan) => (CacheShape::State(scan.heads.len() * scan.shape.head_state()), None),
                 _ => continue,
             };
-            node.cache =
-                shared.filter(|&at| keeps_nothing && self.caches[at] == shape).unwrap_or(self.caches.len());
+            let is_shared = |&at: &usize| mark.is_some() && (self.caches[at], marks[at]) == (shape, mark);
+            node.cache = (0..self.caches.len()).find(is_shared).unwrap_or(self.caches.len());
             if node.cache == self.caches.len() {
                 self.caches.push(shape);
-            }
-            if keeps_nothing {
-                shared = Some(node.cache);
+                marks.push(mark);
             }
         }
     }

@@ -59,7 +59,11 @@ impl Maker {
     }
 
     fn projections<const N: usize>(&mut self, input: Value) -> [Value; N] {
-        match self.random.u8(..5) {
+        match self.random.u8(..6) {
+            5 => [(); N].map(|()| {
+                let places: Vec<_> = (0..WIDTH).map(|_| self.random.usize(..WIDTH)).collect();
+                self.graph.select(input, places)
+            }),
             3 => [(); N].map(|()| self.any()),
             4 => {
                 let weight = self.weight(N * WIDTH, 1);
@@ -81,12 +85,17 @@ impl Maker {
             5 | 6 => self.linear(input, 0),
             7 => {
                 let [gate, up] = self.projections(input);
-                let activated = self.graph.activate(gate, Activation::SoftCap(1.0));
+                let function = if self.random.bool() { Activation::Silu } else { Activation::SoftCap(1.0) };
+                let activated = self.graph.activate(gate, function);
                 let activated = self.keep(activated);
                 self.graph.mul(activated, up)
             }
             8 => {
-                let [mut q, mut k, v] = self.projections(input);
+                let [mut q, mut k, mut v] = self.projections(input);
+                if self.random.bool() {
+                    let gain = self.vector(8);
+                    v = self.graph.head_norm(v, Norm { gain, ..norm.clone() });
+                }
                 for _ in 0..self.random.u8(..4) {
                     let (turns, rate) = (self.random.bool(), self.random.f64());
                     [q, k] = [q, k].map(|value| {
@@ -100,15 +109,21 @@ impl Maker {
                     });
                 }
                 let heads = Heads { query: 2, kv: 2, size: 8 };
-                self.graph
-                    .attention([q, k, v], Attention { heads, scale: 0.2, soft_cap: None, mask: Mask::Causal })
+                self.graph.attention([q, k, v], Attention::new(heads, 0.2, Mask::Causal))
             }
-            9 => self.graph.conv1d(input, [[0.1, 0.2, 0.3, 0.4]; WIDTH].into()),
+            9 => self.graph.conv1d(
+                input,
+                Convolution {
+                    taps: vec![[0.1, 0.2, 0.3, 0.4]; WIDTH],
+                    biases: vec![0.0; WIDTH],
+                    has_silu: false,
+                },
+            ),
             _ => {
                 let routing = Routing { experts: 3, used: 3, normalised: true };
                 let (gate, experts) = (self.weight(3, 1), self.weight(WIDTH, 3));
                 let scores = self.graph.matmul(input, gate);
-                let routes = self.graph.top_k(scores, routing);
+                let routes = self.graph.top_k(scores, routing, Gating::default());
                 let results = self.graph.expert_matmul(input, routes, experts, routing);
                 self.graph.combine(results, routes, routing)
             }

@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use keel_core::{CacheLayout, Traits};
 use serde::{Deserialize, Serialize};
 
+use super::attention::Mask;
 use super::fuse::fuse;
 use super::node::{Node, Shape};
-use super::ops::{Mask, Op, Pooling};
+use super::ops::{Op, Pooling};
 use super::subgraph::Subgraph;
 
 #[derive(Default)]
@@ -39,10 +40,10 @@ impl Graph {
             caches: CacheLayout {
                 has_full: masks().any(|mask| window(mask).is_none()),
                 window: masks().filter_map(window).max(),
-                has_state: ops().any(|op| matches!(op, Op::Conv1d(_))),
+                has_state: ops().any(|op| matches!(op, Op::Conv1d(_) | Op::Scan(_))),
             },
             long_after: ops().find_map(long_after),
-            needs_whole_sequences: masks().any(|mask| mask == Mask::Whole)
+            needs_whole_sequences: masks().any(Mask::looks_ahead)
                 || ops().any(|op| matches!(op, Op::Pool(Pooling::First | Pooling::Mean))),
             max_running,
         }

@@ -95,7 +95,7 @@ impl Model {
         let sequences = documents.iter().map(|document| {
             let framed = framing.around(&[&query, &tokenizer.encode(document.as_ref(), false)]);
             counts.push(framed.len());
-            (framed, self.tells_segments_apart.then_some(second))
+            (framed, (self.tells_segments_apart && framing.reopening.is_none()).then_some(second))
         });
         let scores = self.vectors(sequences)?.into_iter().zip(counts);
         Ok(scores.map(|(scores, tokens)| Relevance { score: scores[0], tokens }).collect())

@@ -37,7 +37,7 @@ pub struct ModelInfo {
     pub weight_bytes: u64,
     /// How many layers it has.
     pub layers: usize,
-    /// The size of its hidden state.
+    /// The size of its hidden state, or of its embeddings if it makes those.
     pub width: usize,
     /// How many token ids it has.
     pub vocabulary: usize,
@@ -75,7 +75,7 @@ impl ModelInfo {
             parameters: weights.values().sum(),
             weight_bytes: checkpoint.tensors.values().map(|tensor| tensor.data.len() as u64).sum(),
             layers: network.settings.layers,
-            width: network.settings.width,
+            width: network.settings.embedding_width.unwrap_or(network.settings.width),
             vocabulary: network.settings.vocabulary,
             trained_context: network.settings.context,
             has_template: prompter.template.is_some(),

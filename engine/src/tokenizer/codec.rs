@@ -35,12 +35,15 @@ pub(crate) struct Framing {
     pub opening: Option<u32>,
     /// Ends the first text of a pair, and counts as part of it.
     pub separator: Option<u32>,
+    /// Starts the second. XLM-RoBERTa has this in place of segments.
+    pub reopening: Option<u32>,
     pub closing: Option<u32>,
 }
 
 impl Framing {
     pub(crate) fn around(self, texts: &[&[u32]]) -> Vec<u32> {
-        [self.opening.as_slice(), &texts.join(self.separator.as_slice()), self.closing.as_slice()].concat()
+        let between = [self.separator.as_slice(), self.reopening.as_slice()].concat();
+        [self.opening.as_slice(), &texts.join(&between[..]), self.closing.as_slice()].concat()
     }
 }
 
@@ -159,7 +162,9 @@ impl Tokenizer {
     }
 
     pub(crate) fn framing(&self) -> Framing {
-        Framing { opening: self.opening, separator: self.closing.or(self.eos), closing: self.closing }
+        let separator = self.closing.or(self.eos);
+        let reopening = separator.filter(|_| matches!(self.scheme, Scheme::Unigram(_)));
+        Framing { opening: self.opening, separator, reopening, closing: self.closing }
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -277,6 +282,7 @@ impl Tokenizer {
             Scheme::Bytes { composes: false, .. } => text.into(),
             Scheme::Bytes { .. } => text.nfc().collect(),
             Scheme::Words(words) => words.normalise(text).into(),
+            Scheme::Unigram(unigram) => unigram.normalise(text).into(),
             Scheme::Characters { prefix } => {
                 let is_absent = !text.starts_with([' ', '▁']);
                 let prefixed = match prefix {
@@ -324,6 +330,10 @@ impl Tokenizer {
                     symbols.collect()
                 };
                 self.merge_into(text.as_bytes(), symbols, may_make, output);
+            }
+            Scheme::Unigram(unigram) => {
+                let scored = |piece: &str| id_of(piece, 0).map(|id| (id, self.tokens[id as usize].score));
+                unigram.encode(text, scored, self.unknown, output);
             }
             Scheme::Words(words) => words.encode(text, |piece| id_of(piece, 0), self.unknown, output),
         }

@@ -11,6 +11,11 @@ pub(super) const GPT2_WORDS: &str =
     r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 const LLAMA3_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 const QWEN2_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const QWEN35_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const DEEPSEEK3_WORDS: &str = concat!(
+    r##"[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"##,
+    "|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+"
+);
 const TEKKEN_WORDS: &str = concat!(
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
@@ -64,9 +69,14 @@ const FAMILIES: &[Family] = &[
         adds_bos: true,
         ..family(&["llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2"], &[LLAMA3_WORDS])
     },
-    family(&["dbrx", "smaug-bpe"], &[LLAMA3_WORDS]),
+    family(&["dbrx", "smaug-bpe", "glm4", "chatglm-bpe"], &[LLAMA3_WORDS]),
     family(&["qwen2", "deepseek-r1-qwen"], &[QWEN2_WORDS]),
-    Family { whole_words: true, adds_bos: true, ..family(&["tekken"], &[TEKKEN_WORDS]) },
+    Family { whole_words: true, adds_bos: true, ..family(&["tekken", "pixtral"], &[TEKKEN_WORDS]) },
+    family(&["qwen35"], &[QWEN35_WORDS]),
+    family(
+        &["deepseek-v3"],
+        &[r"\p{N}{1,3}", "[\u{4e00}-\u{9fa5}\u{3040}-\u{309f}\u{30a0}-\u{30ff}]+", DEEPSEEK3_WORDS],
+    ),
     family(&["gpt-4o"], &[GPT4O_WORDS]),
     family(&["deepseek-coder"], &["[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", DEEPSEEK_ASIAN, r"\p{N}"]),
     family(

@@ -14,6 +14,7 @@ use crate::format::hugging_face::{Folder, missing};
 use crate::format::model_files::{TOKENIZER_JSON, TOKENIZER_MODEL};
 
 const GENERATION: &str = "generation_config.json";
+const ENCODING: &str = "sentence_bert_config.json";
 const SETTINGS: &str = "tokenizer_config.json";
 
 pub(super) fn read(folder: &Folder) -> Result<Vocabulary, Problem> {
@@ -47,6 +48,12 @@ pub(super) fn read(folder: &Folder) -> Result<Vocabulary, Problem> {
         for key in ["bos", "eos", "unk", "pad", "sep"].map(|token| format!("{token}_token_id")) {
             vocabulary.special_ids.extend(ids(&file[&key]).map(|id| (format!("{key} in {name}"), id.into())));
         }
+    }
+    let lowercases = matches!(&vocabulary.scheme, Scheme::Words(words) if words.lowercases);
+    if optional(ENCODING)?["do_lower_case"] == true && !lowercases {
+        return Err(
+            Problem::unsupported("do_lower_case", "tokenizers that do their own lowering").in_file(ENCODING)
+        );
     }
     vocabulary.template = template(folder)?;
     Ok(vocabulary)

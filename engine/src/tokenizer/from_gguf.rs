@@ -1,8 +1,14 @@
 //! Reads a vocabulary from GGUF's `tokenizer.*` keys, and mends what converters are known to leave out.
 
+use std::borrow::Cow;
+
+use base64::prelude::*;
+
+use super::charsmap::Charsmap;
 use super::families::{self, Family, UNNAMED};
 use super::rebuild;
 use super::token::{Token, TokenKind};
+use super::unigram::{Spaces, Unigram};
 use super::vocabulary::{Scheme, SpacePrefix, Vocabulary, needs_tokenizer, split_merge};
 use super::word_piece::WordPiece;
 use crate::error::{Problem, ProblemKind, quoted};
@@ -71,7 +77,7 @@ pub(super) fn read(
     let section = Section(keys);
     let mut vocabulary = match supplied {
         Some(supplied) => adopt(supplied, section.tokens())?,
-        None => read_own(section)?,
+        None => read_own(section, architecture)?,
     };
     vocabulary.template = template(keys).or(vocabulary.template);
     vocabulary.unknown = section.id("unknown_token_id").or(vocabulary.unknown);
@@ -92,17 +98,28 @@ pub(super) fn read(
         vocabulary.opening = framed("add_bos_token", vocabulary.opening, vocabulary.bos);
         vocabulary.closing = framed("add_eos_token", vocabulary.closing, vocabulary.eos);
     }
+    // Gemma 4 needs it, though files leave it to their template.
+    if architecture == "gemma4" && matches!(vocabulary.scheme, Scheme::Characters { .. }) {
+        vocabulary.opening = vocabulary.bos;
+    }
     if architecture == "phi3" && matches!(vocabulary.scheme, Scheme::Characters { .. }) {
         strip_as_phi3(&mut vocabulary.tokens);
     }
     Ok(vocabulary)
 }
 
-fn read_own(section: Section<'_>) -> Result<Vocabulary, Problem> {
+fn read_own(section: Section<'_>, architecture: &str) -> Result<Vocabulary, Problem> {
     let tokens = section.tokens().ok_or_else(|| missing("tokens"))?;
     match &*section.get("model").and_then(Value::as_text).ok_or_else(|| missing("model"))? {
+        "gemma4" => ranked_characters(section, tokens),
+        // Ollama's files for these two name the wrong kind and the wrong pre-tokenizer.
+        "llama" if architecture == "gemma4" && section.get("merges").is_some() => {
+            ranked_characters(section, tokens)
+        }
+        "gpt2" if architecture == "gptoss" => byte_level(section, tokens, Some("gpt-4o".into())),
         "llama" => sentence_piece(section, tokens),
-        "gpt2" => byte_level(section, tokens),
+        "gpt2" => byte_level(section, tokens, section.get("pre").and_then(Value::as_text)),
+        "t5" => unigram(section, tokens),
         "bert" => {
             let id_of = |spelling: &[u8]| (0..).zip(&tokens).find(|(_, token)| token.spelling == spelling);
             let [opening, closing, unknown] =
@@ -112,9 +129,35 @@ fn read_own(section: Section<'_>) -> Result<Vocabulary, Problem> {
         }
         other => Err(Problem::unsupported(
             format!("the tokenizer {}", quoted(other)),
-            "byte-level BPE (gpt2), SentencePiece BPE (llama) and WordPiece (bert)",
+            "byte-level BPE (gpt2), SentencePiece BPE (llama, gemma4), unigram (t5) and WordPiece (bert)",
         )),
     }
+}
+
+fn unigram(section: Section<'_>, tokens: Vec<Token>) -> Result<Vocabulary, Problem> {
+    const CHARSMAP: &str = "precompiled_charsmap";
+    if section.numbers("scores").count() < tokens.len() {
+        return Err(missing("scores"));
+    }
+    let bytes = match section.get(CHARSMAP).and_then(Value::as_strings) {
+        // Ollama's converter leaves it in base64, a letter to an entry.
+        Some(letters) => {
+            BASE64_STANDARD.decode(letters.collect::<Vec<_>>().concat()).map_err(|_| missing(CHARSMAP))?
+        }
+        None => section.numbers(CHARSMAP).map(|byte| byte as i16 as u8).collect(),
+    };
+    let spaces =
+        if section.flag("remove_extra_whitespaces") == Some(true) { Spaces::Trimmed } else { Spaces::Kept };
+    let unigram = Unigram::new(
+        &tokens,
+        Charsmap::new(bytes)?,
+        spaces,
+        section.flag("add_space_prefix") != Some(false),
+    )?;
+    let id_of =
+        |spelling: &[u8]| (0..).zip(&tokens).find(|(_, token)| token.spelling == spelling).map(|(id, _)| id);
+    let [opening, closing, unknown] = ["<s>", "</s>", "<unk>"].map(|spelling| id_of(spelling.as_bytes()));
+    Ok(Vocabulary { opening, closing, unknown, ..Vocabulary::new(tokens, Scheme::Unigram(unigram)) })
 }
 
 fn sentence_piece(section: Section<'_>, tokens: Vec<Token>) -> Result<Vocabulary, Problem> {
@@ -138,8 +181,21 @@ fn sentence_piece(section: Section<'_>, tokens: Vec<Token>) -> Result<Vocabulary
     })
 }
 
-fn byte_level(section: Section<'_>, tokens: Vec<Token>) -> Result<Vocabulary, Problem> {
-    let name = section.get("pre").and_then(Value::as_text).filter(|name| !name.is_empty());
+/// As SentencePiece, but a list of merges decides their order.
+fn ranked_characters(section: Section<'_>, tokens: Vec<Token>) -> Result<Vocabulary, Problem> {
+    let listed = section.get("merges").and_then(Value::as_strings).ok_or_else(|| missing("merges"))?;
+    Ok(Vocabulary {
+        merges: Some(listed.map(split_merge).collect::<Result<_, _>>()?),
+        ..Vocabulary::new(tokens, Scheme::Characters { prefix: SpacePrefix::Never })
+    })
+}
+
+fn byte_level(
+    section: Section<'_>,
+    tokens: Vec<Token>,
+    name: Option<Cow<'_, str>>,
+) -> Result<Vocabulary, Problem> {
+    let name = name.filter(|name| !name.is_empty());
     let listed = section.get("merges").and_then(Value::as_strings).into_iter().flatten();
     let mut merges = listed.map(split_merge).collect::<Result<Vec<_>, _>>()?;
     // Where no token is made by merging, neither the merges nor the split can matter.

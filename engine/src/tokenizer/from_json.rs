@@ -1,16 +1,19 @@
 //! Reads a vocabulary from the `tokenizer.json` that the `tokenizers` library saves.
 
+use base64::prelude::*;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::charsmap::Charsmap;
 use super::families::GPT2_WORDS;
 use super::split::{SPACES, Splitter};
 use super::token::{Matching, Token, TokenKind};
+use super::unigram::{Spaces, Unigram};
 use super::vocabulary::{Scheme, SpacePrefix, Vocabulary, split_merge};
 use super::word_piece::{WORD_START, WordPiece};
 use crate::error::{Problem, quoted};
 
-const SCHEMES: &str = "byte-level BPE, SentencePiece BPE and WordPiece";
+const SCHEMES: &str = "byte-level BPE, SentencePiece BPE, unigram and WordPiece";
 /// Each length up to this is tried at each place in a word.
 const MAX_WORD_CHARS: usize = 1000;
 
@@ -47,6 +50,9 @@ struct Model {
     #[serde(default)]
     merges: Vec<Merge>,
     unk_token: Option<String>,
+    unk_id: Option<u32>,
+    #[serde(default)]
+    byte_fallback: bool,
     #[serde(default)]
     ignore_merges: bool,
     continuing_subword_prefix: Option<String>,
@@ -69,7 +75,7 @@ pub(super) fn read(file: &File) -> Result<Vocabulary, Problem> {
     let scheme = match model.kind.as_deref().unwrap_or(implied) {
         "BPE" if !model.vocab.is_array() => read_bpe(file)?,
         "WordPiece" => Scheme::Words(read_word_piece(file)?),
-        "BPE" => return Err(Problem::unsupported("the tokenizer \"Unigram\"", SCHEMES)),
+        "BPE" | "Unigram" => return read_unigram(file),
         kind => return Err(Problem::unsupported(format!("the tokenizer {}", quoted(kind)), SCHEMES)),
     };
     let merges = model.merges.iter().map(|merge| match merge {
@@ -195,6 +201,51 @@ fn read_word_piece(file: &File) -> Result<WordPiece, Problem> {
         longest_word,
     };
     splits.then_some(words).ok_or_else(unknown_split)
+}
+
+fn read_unigram(file: &File) -> Result<Vocabulary, Problem> {
+    if file.model.byte_fallback {
+        return Err(Problem::unsupported("a unigram tokenizer that falls back to bytes", SCHEMES));
+    }
+    let scored = Vec::<(&str, f32)>::deserialize(&file.model.vocab);
+    let scored =
+        scored.map_err(|_| Problem::damaged("its vocab is not a list of pieces with their scores"))?;
+    let piece = |(spelling, score): (&str, f32)| Token {
+        spelling: spelling.into(),
+        kind: TokenKind::Normal,
+        score,
+        ..Token::default()
+    };
+    let mut tokens: Vec<Token> = scored.into_iter().map(piece).collect();
+
+    let (mut charsmap, mut spaces, mut adds_prefix) = (Charsmap::default(), Spaces::Kept, None);
+    for (kind, step) in all_steps(file) {
+        match kind {
+            "Precompiled" => {
+                let bytes = BASE64_STANDARD.decode(step["precompiled_charsmap"].as_str().unwrap_or_default());
+                charsmap =
+                    Charsmap::new(bytes.map_err(|_| Problem::damaged("its character map is not base64"))?)?;
+            }
+            // The character map has made every other kind of white space a space.
+            "WhitespaceSplit" if !charsmap.bytes.is_empty() => spaces = Spaces::Trimmed,
+            "Strip" if step["strip_right"] == true => spaces = Spaces::Trimmed,
+            "Replace"
+                if step["pattern"]["Regex"] == " {2,}"
+                    && (step["content"] == " " || step["content"] == "▁") =>
+            {
+                spaces = if spaces == Spaces::Kept { Spaces::Collapsed } else { spaces };
+            }
+            "Metaspace" if step["replacement"] == "▁" && step["prepend_scheme"] != "first" => {
+                adds_prefix = Some(step["prepend_scheme"] != "never" && step["add_prefix_space"] != false);
+            }
+            _ => return Err(unknown_step(step)),
+        }
+    }
+    let scheme =
+        Scheme::Unigram(Unigram::new(&tokens, charsmap, spaces, adds_prefix.ok_or_else(unknown_split)?)?);
+    place(&mut tokens, file.added_tokens.iter().map(|added| added.placed(&scheme)).collect())?;
+    let (opening, closing) = framing(&file.post_processor);
+    Ok(Vocabulary { unknown: file.model.unk_id, opening, closing, ..Vocabulary::new(tokens, scheme) })
 }
 
 fn read_bpe(file: &File) -> Result<Scheme, Problem> {

@@ -1,6 +1,7 @@
-//! Text to tokens and back: BPE, SentencePiece and WordPiece, from each kind of file, and their repair.
+//! Text to tokens and back: BPE, SentencePiece, unigram and WordPiece, from each kind of file, and their repair.
 
 mod byte_alphabet;
+mod charsmap;
 mod codec;
 mod controls;
 mod families;
@@ -16,6 +17,7 @@ mod special_ids;
 mod split;
 mod to_gguf;
 mod token;
+mod unigram;
 mod vocabulary;
 mod word_piece;
 

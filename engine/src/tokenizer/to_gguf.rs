@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::families::{self, Family, UNNAMED};
 use super::token::{Token, TokenKind};
+use super::unigram::Spaces;
 use super::vocabulary::{Scheme, SpacePrefix, Vocabulary};
 use super::word_piece::WordPiece;
 use crate::error::Problem;
@@ -45,6 +46,15 @@ impl Vocabulary {
                 set("scores", Value::array(tokens().map(score)));
                 set("add_space_prefix", (*prefix != SpacePrefix::Never).into());
                 ("llama", UNNAMED)
+            }
+            Scheme::Unigram(unigram) => {
+                set("scores", Value::array(tokens().map(|token| token.score)));
+                set("add_space_prefix", unigram.adds_prefix.into());
+                set("remove_extra_whitespaces", (unigram.spaces != Spaces::Kept).into());
+                set("precompiled_charsmap", Value::array(unigram.charsmap.bytes.iter().copied()));
+                self.closing.map(|id| set("seperator_token_id", id.into()));
+                set("add_sep_token", true.into());
+                ("t5", UNNAMED)
             }
             Scheme::Words(words) if *words != WordPiece::implied_by(&self.tokens) => {
                 return Err(Problem::inexpressible("this WordPiece normaliser's settings"));
@@ -93,7 +103,8 @@ impl Vocabulary {
         match token.kind {
             TokenKind::Normal => 1,
             TokenKind::Control
-                if Some(id) == self.unknown && matches!(self.scheme, Scheme::Characters { .. }) =>
+                if Some(id) == self.unknown
+                    && matches!(self.scheme, Scheme::Characters { .. } | Scheme::Unigram(_)) =>
             {
                 2
             }

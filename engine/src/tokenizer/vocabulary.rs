@@ -2,6 +2,7 @@
 
 use super::split::Splitter;
 use super::token::Token;
+use super::unigram::Unigram;
 use super::word_piece::WordPiece;
 use crate::error::{Problem, ProblemKind};
 use crate::format::Notices;
@@ -41,6 +42,7 @@ pub(super) enum Scheme {
     Characters {
         prefix: SpacePrefix,
     },
+    Unigram(Unigram),
     Words(WordPiece),
 }
 

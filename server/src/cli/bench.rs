@@ -17,7 +17,7 @@ pub(super) struct Bench {
     /// A GGUF file, a safetensors folder, hf.co/OWNER/REPO[:QUANT], or a stored model's name
     #[arg(required_unless_present = "shape", conflicts_with = "shape")]
     model: Option<PathBuf>,
-    /// Random weights with the dimensions of smollm2-135m, gemma3-1b, tinyllama, llama3.2-3b, codellama-7b, mistral-7b, llama3.1-8b or qwen2.5-14b
+    /// Random weights with the dimensions of smollm2-135m, qwen3.5-0.8b, gemma3-1b, granite3.1-1b-a400m, tinyllama, llama3.2-3b, codellama-7b, mistral-7b, llama3.1-8b or qwen2.5-14b
     #[arg(long, value_name = "NAME:QUANT")]
     shape: Option<Shape>,
     /// Save those weights as a GGUF file, instead of measuring them

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use keel_engine::tools::model_files::{self, Origin, POOLING_FILE};
+use keel_engine::tools::model_files::{self, Origin};
 use reqwest::blocking::Response;
 use reqwest::header::HeaderMap;
 use serde::Deserialize;
@@ -82,7 +82,7 @@ impl Listed {
 }
 
 impl Hub {
-    /// The files at the top, and in the folders that hold pooling settings or the parts of a large GGUF.
+    /// The files at the top, and in the folders that hold sentence-transformers' modules or the parts of a large GGUF.
     fn list(&self, repository: &str, quantization: Option<&str>) -> Result<Vec<Listed>, String> {
         let tree = format!("api/models/{repository}/tree/main");
         let top: Vec<Listed> = self.json(&tree)?;
@@ -90,8 +90,7 @@ impl Hub {
             top.into_iter().partition(|entry| entry.kind == "directory");
         let tags = quantization.as_ref().map_or(&PREFERRED[..], std::slice::from_ref);
         for Listed { path, .. } in folders {
-            let holds_pooling = POOLING_FILE.split('/').next() == Some(path.as_str());
-            if holds_pooling || tags.iter().any(|tag| is_named_for(&path, tag)) {
+            if model_files::is_module(&path) || tags.iter().any(|tag| is_named_for(&path, tag)) {
                 files.extend(self.json::<Vec<Listed>>(&format!("{tree}/{path}"))?);
             }
         }

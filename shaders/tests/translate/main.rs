@@ -28,8 +28,9 @@ fn specializations(variant: &Variant) -> impl Iterator<Item = Specialization> {
         (256, 1, F16),
         (576, 4, F16),
         (512, layout::MAX_HEADS_TOGETHER as u32, F16),
+        (64, 8, F16),
     ]
-    .map(|(size, together, cache)| Specialization::Heads { size, together, cache });
+    .map(|(size, together, cache)| Specialization::Heads { size, together, cache, biased: size == 64 });
     weights
         .chain(heads)
         .chain([Specialization::None])

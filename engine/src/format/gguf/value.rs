@@ -127,6 +127,8 @@ impl Value {
 
     pub(crate) fn as_numbers(&self) -> Option<impl Iterator<Item = f64>> {
         let (kind, count, mut reader) = self.items()?;
+        // A list of flags counts as ones and zeros.
+        let kind = if kind == Kind::Bool { Kind::U8 } else { kind };
         Some((0..count).map_while(move |_| kind.number(&mut reader)))
     }
 
@@ -155,6 +157,7 @@ macro_rules! items {
 }
 
 items! {
+    u8 => U8, |byte, output| output.push(*byte);
     u32 => U32, |number, output| output.extend(number.to_le_bytes());
     i32 => I32, |number, output| output.extend(number.to_le_bytes());
     f32 => F32, |number, output| output.extend(number.to_le_bytes());

@@ -10,12 +10,12 @@ use keel_shaders::layout::PAGE_TOKENS;
 use keel_shaders::{Kernel, Rounding};
 
 use super::site::{Check, MAX_WORDS, Site, is_close};
-use crate::cpu::single::{normalised, turned};
-use crate::gpu::attended::{Attended, TOLERANCE};
+use crate::cpu::single::prepared_head;
+use crate::gpu::attended::{Attended, Offsets, TOLERANCE};
 use crate::gpu::budget::{SUBNORMAL, peak};
 use crate::gpu::sheets::SheetLayout;
 use crate::gpu::sizes::{octets, stride};
-use crate::graph::{Attention, Op};
+use crate::graph::Attention;
 
 /// One query head of one token of the step.
 #[derive(Clone, Copy)]
@@ -31,6 +31,7 @@ struct Sheets {
     positions: Range<usize>,
     /// The keys and the values of each page.
     pages: Vec<[Range<usize>; 2]>,
+    offsets: Offsets,
 }
 
 pub(super) fn check(site: &mut Site<'_>) -> Option<Check> {
@@ -62,7 +63,7 @@ pub(super) fn check(site: &mut Site<'_>) -> Option<Check> {
 }
 
 fn rope(site: &mut Site<'_>, head: Head) -> Option<Check> {
-    let Op::Attention { norms, rotary, .. } = site.nodes[0].op.clone() else { return None };
+    let op = site.nodes[0].op.clone();
     let heads = head.attention.heads;
     let token = head.token(site);
     let position = token.position as usize;
@@ -71,21 +72,15 @@ fn rope(site: &mut Site<'_>, head: Head) -> Option<Check> {
     let sheets = head.tap_sheets(site, position..position + 1)?;
     Some(Box::new(move |tapped| {
         let kv = heads.query + head.number / heads.group();
-        let part = |number: usize| &tapped[input.start + number * heads.size..][..heads.size];
-        let prepared = |number: usize, which: usize| {
-            let normed =
-                norms.as_ref().map_or(part(number).to_vec(), |norms| normalised(&norms[which], part(number)));
-            turned(&normed, &rotary, heads.size, token)
-        };
         let [key, value] = [0, 1].map(|plane| sheets.read(tapped, plane, position));
-        let pairs = [
-            (tapped[query].to_vec(), prepared(head.number, 0)),
-            (key, prepared(kv, 1)),
-            (value, part(kv + heads.kv).to_vec()),
-        ];
-        pairs
-            .iter()
-            .all(|(found, expected)| are_close(found, expected, TOLERANCE * peak(expected) + SUBNORMAL))
+        [(tapped[query].to_vec(), head.number), (key, kv), (value, kv + heads.kv)].iter().all(
+            |(found, number)| {
+                let expected = prepared_head(&op, &tapped[input.clone()], *number, token);
+                expected.is_some_and(|expected| {
+                    are_close(found, &expected, TOLERANCE * peak(&expected) + SUBNORMAL)
+                })
+            },
+        )
     }))
 }
 
@@ -152,13 +147,14 @@ impl Head {
         let Attention { heads, mask, .. } = self.attention;
         let layout = SheetLayout { heads, format: site.step.capacity.cache };
         let planes = [site.binding(Kernel::Rope, 6)?, site.binding(Kernel::Rope, 7)?];
+        let offsets = Offsets::of(&site.nodes[0].op, self.number, self.token(site), positions.clone());
         let pages = (positions.start / PAGE_TOKENS..positions.end.div_ceil(PAGE_TOKENS)).map(|page| {
             let slot = site.step.batch.slot(mask.group(), self.token(site), page * PAGE_TOKENS);
             planes.map(|plane| {
                 site.tap_after(plane, layout.start(slot, self.number / heads.group()), layout.words())
             })
         });
-        Some(Sheets { layout, pages: pages.collect(), positions })
+        Some(Sheets { layout, pages: pages.collect(), positions, offsets })
     }
 }
 
@@ -171,6 +167,6 @@ impl Sheets {
     fn attend(&self, tapped: &[f32], query: &[f32], attention: Attention) -> Attended {
         let [keys, values] = [0, 1]
             .map(|plane| self.positions.clone().map(move |position| self.read(tapped, plane, position)));
-        Attended::new(query, keys, values, attention)
+        Attended::new(query, keys, values, attention, &self.offsets)
     }
 }

@@ -4,6 +4,7 @@
 //! one token, and does the same work on the CPU before the step's results are handed on.
 
 mod attention;
+mod recurrent;
 mod rows;
 mod site;
 mod vectors;
@@ -130,6 +131,8 @@ fn check_of(site: &mut Site<'_>, rows: &KeptRows) -> Option<Check> {
         Op::Embed { .. } => rows.lookup(site),
         _ if site.nodes.iter().any(|node| matches!(node.op, Op::MatMul { .. })) => rows.product(site),
         Op::Attention { .. } => attention::check(site),
+        Op::Conv1d(convolution) => recurrent::convolution(site, convolution.clone()),
+        Op::Scan(recurrence) => recurrent::scan(site, recurrence.clone()),
         _ => vectors::check(site),
     }
 }
@@ -140,9 +143,9 @@ fn kind(graph: &Subgraph, node: &Node) -> String {
         Op::MatMul { bias, .. } => format!("{}", bias.is_some()),
         Op::Embed { by, .. } => format!("{by:?}"),
         Op::Norm(norm) => format!("{}", norm.bias.is_some()),
-        Op::Activate { function, gated } => format!("{function:?} {gated}"),
-        Op::Attention { attention, norms, rotary } => {
-            format!("{attention:?} {} {}", norms.is_some(), rotary.frequencies.len())
+        Op::Activate { function, gated } => format!("{function:?} {gated} {}", node.inputs.len()),
+        Op::Attention { attention, norms, rotary, .. } => {
+            format!("{attention:?} {} {}", norms.len(), rotary.frequencies.len())
         }
         _ => String::new(),
     };

@@ -1,8 +1,8 @@
-//! Checks the operations that read no matrix and no KV cache.
+//! Checks the operations that read no matrix and no cache.
 
-use keel_core::{CacheGroup, Readback};
+use keel_core::Readback;
 use keel_shaders::Kernel;
-use keel_shaders::layout::{MAX_CANDIDATES, MAX_TAPS, PAGE_TOKENS, Pick, Report};
+use keel_shaders::layout::{MAX_CANDIDATES, Pick, Report};
 
 use super::site::{Check, MAX_WORDS, Site};
 use crate::cpu::single;
@@ -16,63 +16,36 @@ pub(super) fn check(site: &mut Site<'_>) -> Option<Check> {
     match site.nodes[0].op {
         Op::Pick => pick(site),
         Op::Pool(pooling) => pool(site, pooling),
-        Op::Conv1d(_) => convolution(site),
         _ => one_vector(site),
     }
 }
 
-fn tolerance(expected: &[f32]) -> f32 {
+pub(super) fn tolerance(expected: &[f32]) -> f32 {
     TOLERANCE * peak(expected) + 1e-5
 }
 
 fn one_vector(site: &mut Site<'_>) -> Option<Check> {
     let node = &site.nodes[0];
-    let count = site.count(node.output?);
-    let vector = fastrand::usize(..count);
+    let graph = site.step.graph;
+    let shape = graph.shape(node.output?);
+    let vector = fastrand::usize(..site.count(node.output?));
+    let (owner, own) = (vector / shape.scope.vectors_each(), vector % shape.scope.vectors_each());
     let inputs = node.inputs.iter().map(|&input| {
-        let each = site.count(input) / count;
-        site.inputs(input, vector * each..(vector + 1) * each)
+        let each = graph.shape(input).scope.vectors_each();
+        site.inputs(input, owner * each..(owner + 1) * each)
     });
     let inputs: Vec<_> = inputs.collect();
     let outcome = site.outcome(vector)?;
     let op = node.op.clone();
-    let width = site.step.graph.shape(node.output?).width;
-    let tokens = &site.step.batch.tokens;
-    let token = tokens[vector * tokens.len() / count];
+    let token = site.step.batch.tokens[owner];
     Some(Box::new(move |tapped| {
         let inputs: Vec<&[f32]> = inputs.into_iter().map(|input| &tapped[input]).collect();
-        single::apply(&op, &inputs, token, width).is_some_and(|expected| {
-            // Routes are weights up to one, beside the numbers of experts.
-            let tolerance = if let Op::TopK(_) = op { TOLERANCE } else { tolerance(&expected) };
-            outcome.agrees(tapped, &expected, tolerance)
+        single::apply(&op, &inputs, token, shape).is_some_and(|all| {
+            let expected = &all[own * shape.width..][..shape.width];
+            // Routes are weights of about one, beside the numbers of experts.
+            let tolerance = if let Op::TopK(..) = op { TOLERANCE } else { tolerance(expected) };
+            outcome.agrees(tapped, expected, tolerance) || single::is_near_tie(&op, inputs[0])
         })
-    }))
-}
-
-/// A run's tokens, as far as the first that reads nothing of the state before it.
-fn convolution(site: &mut Site<'_>) -> Option<Check> {
-    let node = &site.nodes[0];
-    let Op::Conv1d(taps) = node.op.clone() else { return None };
-    let batch = site.step.batch;
-    let run = fastrand::choice(batch.runs().collect::<Vec<_>>())?;
-    let first = batch.tokens[run.start];
-    let states = site.binding(Kernel::Conv, 5)?;
-    let state = (first.position as usize).checked_sub(1).map(|before| {
-        let page = batch.slot(CacheGroup::State, first, before) / PAGE_TOKENS;
-        site.tap_before(states, page * taps.len() * MAX_TAPS, taps.len() * MAX_TAPS)
-    });
-    let last = fastrand::usize(run.start..run.end.min(run.start + MAX_TAPS));
-    let inputs = site.inputs(node.inputs[0], run.start..last + 1);
-    let outcome = site.outcome(last)?;
-    Some(Box::new(move |tapped| {
-        let expected = taps.iter().enumerate().map(|(channel, taps_of_channel)| {
-            let history =
-                state.iter().flat_map(|state| &tapped[state.start + channel * MAX_TAPS..][..MAX_TAPS]);
-            let latest = history.chain(tapped[inputs.clone()][channel..].iter().step_by(taps.len())).rev();
-            latest.zip(taps_of_channel.iter().rev()).map(|(value, tap)| value * tap).sum()
-        });
-        let expected: Vec<f32> = expected.collect();
-        outcome.agrees(tapped, &expected, tolerance(&expected))
     }))
 }
 

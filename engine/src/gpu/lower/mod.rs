@@ -3,6 +3,8 @@
 mod attention;
 mod lowering;
 mod products;
+mod recurrent;
+mod routing;
 mod slabs;
 mod vectors;
 
@@ -29,9 +31,14 @@ pub(super) fn lower(
         match (product, &group[0].op) {
             (Some(at), _) => lowering.product(group[..at].first(), &group[at], group.get(at + 1)),
             (None, Op::Embed { table, by, scale }) => lowering.embed(&group[0], table, *by, *scale),
-            (None, Op::Attention { attention, norms, rotary }) => {
-                lowering.attention(&group[0], *attention, norms.as_ref(), rotary)
+            (None, Op::Attention { attention, biases, norms, rotary }) => {
+                lowering.attention(&group[0], *attention, biases.as_deref(), norms, rotary)
             }
+            (None, Op::Conv1d(convolution)) => lowering.convolution(&group[0], convolution),
+            (None, Op::Scan(recurrence)) => lowering.scan(&group[0], recurrence),
+            (None, Op::TopK(routing, gating)) => lowering.route(&group[0], *routing, gating),
+            (None, Op::ExpertBias(routing, biases)) => lowering.expert_bias(&group[0], *routing, biases),
+            (None, Op::Combine(routing)) => lowering.combine(&group[0], *routing),
             (None, _) => lowering.vectors(&group[0], 0),
         }?;
     }

@@ -1,16 +1,15 @@
-//! The dispatches of the operations that read no matrix and no KV cache.
+//! The dispatches of the operations that read no matrix, no cache and no routes.
 
 use std::f64::consts::TAU;
 
-use keel_core::{CacheGroup, Fault};
+use keel_core::Fault;
 use keel_shaders::{Kernel, layout};
 
 use super::lowering::{Lowering, Operand};
 use crate::gpu::context::Access::{Read, Write};
 use crate::gpu::dispatch::{Extent, Over};
 use crate::gpu::requirements::Requirement;
-use crate::gpu::sizes::stride;
-use crate::graph::{Activation, Node, Norm, Op, Pairing, Pooling, Rotary, Routing};
+use crate::graph::{Activation, Node, Norm, Op, Pairing, Pooling, Rotary, Scope};
 
 /// The kinds in `elementwise.wgsl`.
 const COPY: u32 = 0;
@@ -67,6 +66,22 @@ impl Lowering<'_> {
                 let bias = Operand { buffer: self.factors(&[bias]), stride: 0, ..*input };
                 self.elementwise(ADD, [input, &bias, output], [0, 0])
             }
+            Op::Scale(factors) => {
+                let factors = Operand { buffer: self.factors(&[factors]), stride: 0, ..*input };
+                self.elementwise(MULTIPLY, [input, &factors, output], [0, 0])
+            }
+            Op::Select(places) => {
+                let padded = |operand: &Operand, place: u32| {
+                    place / operand.width * operand.stride + place % operand.width
+                };
+                let moves = (0..).zip(&**places).map(|(to, &from)| [padded(input, from), padded(output, to)]);
+                let moves = self.constant(&moves.collect::<Vec<_>>());
+                let [input_stride, output_stride] =
+                    [input, output].map(|operand| operand.stride * operand.scope.vectors_each() as u32);
+                let parameters = layout::Select { count: places.len() as u32, input_stride, output_stride };
+                let extent = Extent::new(places.len(), Over::Vectors(Scope::Tokens));
+                self.push(plain(Kernel::Select), parameters, &[(Read, moves), reads, writes], extent)
+            }
             Op::Add => self.elementwise(ADD, [input, &self.operand(node.inputs[1]), output], [0, 0]),
             Op::Mul => self.elementwise(MULTIPLY, [input, &self.operand(node.inputs[1]), output], [0, 0]),
             Op::Slice(start) => self.elementwise(COPY, [input, input, output], [*start as u32, 0]),
@@ -80,6 +95,7 @@ impl Lowering<'_> {
             }
             Op::Activate { function, gated } => {
                 let (kind, cap) = activation(*function);
+                let ups = self.operand(node.inputs[node.inputs.len() - 1]);
                 let parameters = layout::Activate {
                     width: output.width,
                     input_stride: input.stride,
@@ -87,30 +103,15 @@ impl Lowering<'_> {
                     kind,
                     cap,
                     gated: (*gated).into(),
+                    ups_start: ups.width - output.width,
+                    ups_stride: ups.stride,
                 };
-                self.push(plain(Kernel::Activate), parameters, &[reads, writes], each(output.width))
-            }
-            Op::Conv1d(taps) => {
-                let taps = self.constant(taps);
-                let states = self.caches[node.cache][0];
-                let parameters = layout::Conv {
-                    width: input.width,
-                    stride: input.stride,
-                    cache_group: CacheGroup::State as u32,
-                };
-                let operands = [(Read, taps), reads, (Write, states), writes];
-                self.push(plain(Kernel::Conv), parameters, &operands, each(input.width))
-            }
-            Op::TopK(routing) => {
-                let parameters = self.routing(*routing, input);
-                self.push(plain(Kernel::Route), parameters, &[reads, writes], each(1))?;
-                let operands = [(Read, output.buffer), (Write, self.members(*routing))];
-                self.push(plain(Kernel::Gather), parameters, &operands, Extent::new(1, Over::Step))
-            }
-            Op::Combine(routing) => {
-                let parameters = layout::Routing { accumulate, ..self.routing(*routing, input) };
-                let operands = [reads, (Read, self.operand(node.inputs[1]).buffer), writes];
-                self.push(plain(Kernel::Combine), parameters, &operands, each(quads))
+                self.push(
+                    plain(Kernel::Activate),
+                    parameters,
+                    &[reads, (Read, ups.buffer), writes],
+                    each(output.width),
+                )
             }
             Op::Pool(pooling) => {
                 let from_first = (*pooling != Pooling::Last).into();
@@ -128,7 +129,7 @@ impl Lowering<'_> {
                 self.push(plain(Kernel::Pick), parameters, &operands, each(1))
             }
             Op::Receive | Op::Send => Ok(()),
-            Op::Embed { .. } | Op::MatMul { .. } | Op::Attention { .. } => Err(Fault::misunderstood()),
+            _ => Err(Fault::misunderstood()),
         }
     }
 
@@ -156,18 +157,6 @@ impl Lowering<'_> {
             output.extent(parameters.width),
         )
     }
-
-    fn routing(&self, Routing { experts, used, normalised }: Routing, strided: &Operand) -> layout::Routing {
-        layout::Routing {
-            experts: experts as u32,
-            used: used as u32,
-            normalised: normalised.into(),
-            routes_stride: stride(2 * used) as u32,
-            stride: strided.stride,
-            max_tokens: self.capacity.tokens as u32,
-            accumulate: 0,
-        }
-    }
 }
 
 /// Each pair's turn per position as `turn.wgsl` takes it: in a short sequence, and then in a long one.
@@ -183,5 +172,8 @@ pub(super) fn activation(function: Activation) -> (u32, f32) {
         Activation::GeluTanh => (2, 0.0),
         Activation::Gelu => (3, 0.0),
         Activation::SoftCap(cap) => (4, cap),
+        Activation::Sigmoid => (5, 0.0),
+        Activation::ReluSquared => (6, 0.0),
+        Activation::ClampedSwiglu(limit) => (7, limit),
     }
 }

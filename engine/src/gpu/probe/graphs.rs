@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use keel_core::Batch;
 use keel_shaders::Kernel;
+use keel_shaders::layout::MAX_STATE_ROWS;
 
 use super::sizes::Sizes;
 use super::sketch::Sketch;
 use crate::format::Matrix;
 use crate::gpu::requirements::Detail;
 use crate::graph::{
-    Activation, Attention, Builder, Graph, Heads, Lookup, Mask, Norm, Pairing, Pooling, Rotary, Routing,
-    Scope, Shape, Value, Weight, Weights,
+    Activation, Attention, Builder, Convolution, Decay, Gating, Graph, Groups, Heads, Lookup, Mask, Norm,
+    Pairing, Pooling, Recurrence, RecurrentHeads, Rotary, Routing, Scope, ScoreBiases, Shape, Temperature,
+    UpdateRule, Value, Weight, Weights,
 };
 
 const GATES: [Activation; 3] = [Activation::Silu, Activation::GeluTanh, Activation::Gelu];
@@ -46,11 +48,11 @@ impl Subject {
         };
         let values = (step.tokens.len() * sizes.columns) as f64;
         let (outputs, work) = match (requirement.kernel, requirement.detail) {
-            (_, Detail::Heads { size, together, .. }) => {
+            (_, Detail::Heads { size, together, biased, .. }) => {
                 let heads =
                     Heads { query: sizes.kv_heads * sizes.shares * together, kv: sizes.kv_heads, size };
                 let positions: f64 = step.tokens.iter().map(|token| f64::from(token.position) + 1.0).sum();
-                (maker.attention(heads), 2.0 * positions * (heads.query * size) as f64)
+                (maker.attention(heads, biased), 2.0 * positions * (heads.query * size) as f64)
             }
             _ if requirement.has_experts() => {
                 (maker.experts(), values * (sizes.used_experts * sizes.rows) as f64)
@@ -60,6 +62,7 @@ impl Subject {
                     if repeats.is_some() { vec![maker.repeated_product()] } else { maker.products() };
                 (outputs, values * sizes.rows as f64)
             }
+            (Kernel::Scan, _) => (maker.each_form(3, Maker::scan), values * 3.0 * MAX_STATE_ROWS as f64),
             (kernel, _) => (maker.vectors(kernel), values),
         };
         let (graph, weights) = maker.graph.finish(&outputs);
@@ -157,10 +160,31 @@ impl Maker {
             }
             Kernel::Conv => {
                 let input = self.input(columns, Scope::Tokens);
-                self.each_form(1, |maker, _| {
+                self.each_form(2, |maker, form| {
                     let taps =
                         (0..columns).map(|_| std::array::from_fn(|_| maker.random.f32() - 0.5)).collect();
-                    maker.graph.conv1d(input, taps)
+                    let biases = maker.vector(columns).to_vec();
+                    maker.graph.conv1d(input, Convolution { taps, biases, has_silu: form == 0 })
+                })
+            }
+            Kernel::Select => {
+                let scopes = [Scope::Tokens, Scope::Routes(3)];
+                let inputs = scopes.map(|scope| self.input(columns, scope));
+                self.each_form(2, |maker, form| {
+                    let choices = columns * scopes[form].vectors_each();
+                    let places: Vec<_> =
+                        (0..3 * (columns - 5)).map(|_| maker.random.usize(..choices)).collect();
+                    maker.graph.select_into(inputs[form], scopes[1 - form], places)
+                })
+            }
+            // Any numbers serve as routes.
+            Kernel::ExpertBias => {
+                let routing = Routing { experts: 3, used: 2, normalised: true };
+                let input = self.input(columns, Scope::Routes(routing.used));
+                let routes = self.input(2 * routing.used, Scope::Tokens);
+                self.each_form(1, |maker, _| {
+                    let biases = maker.vector(routing.experts * columns);
+                    maker.graph.expert_bias(input, routes, routing, biases)
                 })
             }
             Kernel::Elementwise => {
@@ -180,12 +204,13 @@ impl Maker {
             }
             Kernel::Activate => {
                 let input = self.input(2 * columns, Scope::Tokens);
-                self.each_form(4, |maker, form| match GATES.get(form) {
-                    Some(&function) => {
-                        let halves = maker.graph.split(input, [columns; 2]);
-                        maker.gated(halves, function)
-                    }
-                    None => maker.graph.activate(input, Activation::SoftCap(2.0)),
+                let ups = self.input(2 * columns, Scope::Tokens);
+                self.each_form(7, |maker, form| match form {
+                    0..3 => maker.graph.gate_halves(input, GATES[form]),
+                    3 => maker.graph.gate_halves(input, Activation::ClampedSwiglu(2.0)),
+                    4 => maker.gated([input, ups], Activation::Sigmoid),
+                    5 => maker.graph.activate(input, Activation::ReluSquared),
+                    _ => maker.graph.activate(input, Activation::SoftCap(2.0)),
                 })
             }
             Kernel::Pool => {
@@ -250,7 +275,11 @@ impl Maker {
             self.sketch;
         let routing = Routing { experts, used: used_experts, normalised: seed.is_multiple_of(2) };
         let [input, scores] = [columns, routing.experts].map(|width| self.input(width, Scope::Tokens));
-        let routes = self.graph.top_k(scores, routing);
+        // Their routes are results of their own. Each top_k lists its routes where the last one did.
+        let gatings = if repeats.is_some() { Vec::new() } else { self.gatings(routing) };
+        let mut outputs: Vec<_> =
+            gatings.into_iter().map(|gating| self.graph.top_k(scores, routing, gating)).collect();
+        let routes = self.graph.top_k(scores, routing, Gating::default());
         let matrices = if repeats.is_some() { 1 } else { 3 };
         let weights: Vec<_> = (0..matrices).map(|_| self.weight(rows, experts)).collect();
         let mut sum = None;
@@ -267,24 +296,78 @@ impl Maker {
             let combined = self.graph.combine(results, routes, routing);
             sum = Some(sum.map_or(combined, |sum| self.graph.add(sum, combined)));
         }
-        Vec::from_iter(sum)
+        outputs.extend(sum);
+        outputs
+    }
+
+    /// Biases are far enough apart that no share, however it is rounded, changes a choice.
+    fn gatings(&mut self, Routing { experts, used, .. }: Routing) -> Vec<Gating> {
+        let count = (2..=experts / 2)
+            .find(|&count| experts.is_multiple_of(count) && (count - 1) * (experts / count) >= used);
+        let mut gating = |is_sigmoid: bool| {
+            let mut biases: Vec<f32> = (0..experts).map(|expert| 2.5 * expert as f32).collect();
+            self.random.shuffle(&mut biases);
+            let groups =
+                count.map(|count| Groups { count, used: count - 1, leaders: 1 + usize::from(is_sigmoid) });
+            Gating { is_sigmoid, biases: Some(biases.into()), scales: Some(self.vector(experts)), groups }
+        };
+        vec![gating(true), gating(false)]
+    }
+
+    /// The first form has the largest keys. The others have odd sizes, and each way of sharing key heads.
+    fn scan(&mut self, form: usize) -> Value {
+        let Sketch { sizes: Sizes { columns, .. }, repeats, .. } = self.sketch;
+        let rule = if form == 1 { UpdateRule::Mamba2 } else { UpdateRule::GatedDelta };
+        let (key_heads, key_size, value_size) = match (form, repeats) {
+            (0, Some(_)) => (columns.div_ceil(2 * MAX_STATE_ROWS), MAX_STATE_ROWS, MAX_STATE_ROWS),
+            (0, None) => (1, MAX_STATE_ROWS, columns.div_ceil(128) * 4),
+            _ => (2, 20, 12 + 8 * form),
+        };
+        let shape = RecurrentHeads {
+            rule,
+            key_heads,
+            value_heads: 2 * key_heads,
+            key_size,
+            value_size,
+            is_tiled: form == 2,
+        };
+        let [input, gates] =
+            [shape.input_width(), shape.gates_width()].map(|width| self.input(width, Scope::Tokens));
+        // Mamba's outputs are kept to the size of the others', so that they hide no error in those.
+        let time_bias = if form == 1 { -7.0 } else { -1.0 };
+        let mut decay =
+            |_| Decay { growth: -self.random.f32().powi(3), time_bias, skip: 0.1 * self.random.f32() };
+        let heads = (0..shape.value_heads).map(&mut decay).collect();
+        self.graph.scan(input, gates, Recurrence { shape, heads })
     }
 
     /// The second form has all that the first lacks. Seeds take turns at pairings and masks.
-    fn attention(&mut self, heads: Heads) -> Vec<Value> {
+    fn attention(&mut self, heads: Heads, is_biased: bool) -> Vec<Value> {
         let input = self.input(heads.input_width(), Scope::Tokens);
-        let other_mask = if self.sketch.seed.is_multiple_of(2) { Mask::Window(45) } else { Mask::Whole };
+        let other_mask = [Mask::Window(45), Mask::Whole, Mask::Window(45), Mask::Around(30)]
+            [self.sketch.seed as usize % 4];
         self.each_form(2, |maker, form| {
-            let [q, k, v] =
+            let parts =
                 maker.graph.split(input, [heads.query, heads.kv, heads.kv].map(|count| count * heads.size));
-            let [q, k] = [q, k].map(|value| {
+            let [q, k, v] = parts.map(|value| {
                 let norm = (form == 1).then(|| maker.norm(heads.size, false));
-                let normed = norm.map_or(value, |norm| maker.graph.head_norm(value, norm));
-                maker.graph.rope(normed, &maker.rotary(heads.size, form), heads.size)
+                norm.map_or(value, |norm| maker.graph.head_norm(value, norm))
             });
-            let scale = 0.6 * (heads.size as f32).powf(-0.5);
-            let (soft_cap, mask) = [(None, Mask::Causal), (Some(2.0), other_mask)][form];
-            maker.graph.attention([q, k, v], Attention { heads, scale, soft_cap, mask })
+            let [q, k] =
+                [q, k].map(|value| maker.graph.rope(value, &maker.rotary(heads.size, form), heads.size));
+            let plain = Attention::new(heads, 0.6 * (heads.size as f32).powf(-0.5), Mask::Causal);
+            let temperature = Some(Temperature { growth: 0.1, period: 50 });
+            let attention =
+                [plain, Attention { soft_cap: Some(2.0), mask: other_mask, temperature, ..plain }][form];
+            let mut scores = |count| (0..count).map(|_| 4.0 * maker.random.f32() - 1.0).collect::<Vec<_>>();
+            let biases = is_biased.then(|| match form {
+                0 => ScoreBiases { sinks: scores(heads.query), ..ScoreBiases::default() },
+                _ => ScoreBiases {
+                    relative: (0..heads.query).map(|_| scores(19)).collect(),
+                    ..ScoreBiases::default()
+                },
+            });
+            maker.graph.biased_attention([q, k, v], attention, biases.map(Arc::new))
         })
     }
 }

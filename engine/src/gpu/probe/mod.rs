@@ -37,7 +37,7 @@ pub(crate) struct Timing {
     pub seconds: f64,
     /// Multiply-adds in that problem, or values for a kernel that does little arithmetic.
     pub work: f64,
-    /// How much longer than the best run the worst took, as a fraction of the best.
+    /// How much longer than the best run the median took, as a fraction of the best.
     pub spread: f64,
 }
 
@@ -141,7 +141,7 @@ async fn time(problem: &Problem, backend: &mut impl Backend, runs: Runs) -> Resu
     const BRIEF: Duration = Duration::from_millis(60);
     let (least, most, enough) = match runs {
         Runs::None | Runs::Few => (1, 8, BRIEF),
-        Runs::Several => (3, 8, BRIEF),
+        Runs::Several => (5, 8, BRIEF),
         Runs::For(duration) => (1, usize::MAX, duration),
     };
     let mut times = Vec::new();
@@ -150,7 +150,8 @@ async fn time(problem: &Problem, backend: &mut impl Backend, runs: Runs) -> Resu
         times.push(last_step(problem, backend).await?.as_secs_f64().max(1e-9));
     }
     times.sort_by(f64::total_cmp);
-    let spread = times[times.len() - 1] / times[0] - 1.0;
+    // The worst may have been audited, or have been the first.
+    let spread = times[times.len() / 2] / times[0] - 1.0;
     Ok(Timing { seconds: times[0] / problem.repeats as f64, work: problem.work, spread })
 }
 
@@ -210,7 +211,7 @@ mod tests {
         let shapes = [(2, 1, CacheFormat::F16), (20, 7, CacheFormat::Q8), (96, 2, CacheFormat::F32)];
         let heads = shapes.map(|(size, together, cache)| Requirement {
             kernel: Kernel::Flash,
-            detail: Detail::Heads { size, together, cache },
+            detail: Detail::Heads { size, together, cache, biased: size == 20 },
         });
         let products =
             Requirement::sample(true).into_iter().filter(|requirement| requirement.kernel == Kernel::MatMul);

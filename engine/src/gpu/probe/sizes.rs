@@ -24,6 +24,6 @@ impl Sizes {
 
     pub(crate) fn new(rows: usize, columns: usize) -> Self {
         let [rows, columns] = [rows, columns].map(|side| side.max(Self::LEAST));
-        Self { rows, columns, kv_heads: 2, shares: 1, head_size: 20, experts: 5, used_experts: 2 }
+        Self { rows, columns, kv_heads: 2, shares: 1, head_size: 20, experts: 6, used_experts: 2 }
     }
 }

@@ -19,7 +19,7 @@ type Outcome = Result<Vec<f32>, FaultKind>;
 
 fn attend(builder: &mut Builder, qkv: Value) -> Value {
     let (heads, parts) = (Heads { query: 1, kv: 1, size: 8 }, builder.split(qkv, [8; 3]));
-    builder.attention(parts, Attention { heads, scale: 1.0, soft_cap: None, mask: Mask::Causal })
+    builder.attention(parts, Attention::new(heads, 1.0, Mask::Causal))
 }
 
 async fn run(backend: &mut impl Backend, batch: &Batch, input: (Value, &[f32]), output: Value) -> Outcome {

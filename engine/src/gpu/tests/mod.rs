@@ -116,23 +116,24 @@ fn products_of_experts_match_the_cpu() {
     check(needs, &wgpu::Limits::default());
 }
 
-fn check_attention(shapes: &[(usize, usize, CacheFormat)]) {
+fn check_attention(shapes: &[(usize, usize, CacheFormat)], biased: bool) {
     let needs = shapes.iter().flat_map(|&(size, together, cache)| {
         [Kernel::Attention, Kernel::Flash]
-            .map(|kernel| Requirement { kernel, detail: Detail::Heads { size, together, cache } })
+            .map(|kernel| Requirement { kernel, detail: Detail::Heads { size, together, cache, biased } })
     });
     check(needs, &wgpu::Limits::default());
 }
 
 #[test]
 fn attention_matches_the_cpu() {
-    check_attention(&[(2, 1, F16), (20, 3, Q8), (64, 8, F32), (96, 1, Q8), (136, 2, F16)]);
+    check_attention(&[(2, 1, F16), (20, 3, Q8), (64, 8, F32), (96, 1, Q8), (136, 2, F16)], false);
+    check_attention(&[(24, 2, F16)], true);
 }
 
 #[test]
 #[ignore = "takes minutes to compile on a software adapter"]
 fn attention_with_the_largest_heads_matches_the_cpu() {
-    check_attention(&[(256, 4, F16), (512, 8, F16)]);
+    check_attention(&[(256, 4, F16), (512, 8, F16), (576, 5, F16)], false);
 }
 
 #[test]

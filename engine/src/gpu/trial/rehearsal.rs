@@ -120,7 +120,9 @@ impl<'a> Rehearsal<'a> {
                 })
                 .collect();
             // These leave more than their group's result for later groups.
-            let keeps = |kernel: Kernel| matches!(kernel, Kernel::Rope | Kernel::Gather | Kernel::Conv);
+            let keeps = |kernel: Kernel| {
+                matches!(kernel, Kernel::Rope | Kernel::Gather | Kernel::Conv | Kernel::Scan)
+            };
             let last = launched
                 .iter()
                 .rposition(|(dispatch, _, is_wanted)| *is_wanted || keeps(dispatch.variant.kernel));

@@ -37,7 +37,7 @@ pub(crate) fn rehearse(
         }
     }
     let (requirement, variant) = match variant.kernel {
-        Kernel::Receipt | Kernel::Checksum => return Ok(()),
+        Kernel::Receipt => return Ok(()),
         Kernel::Prepare => (
             Requirement::weights(Kernel::MatMul, Format::Q8_0),
             variant.served().ok_or_else(Fault::misunderstood)?,
@@ -119,13 +119,13 @@ pub(crate) fn model_shapes(
             }
             (_, Op::HeadNorm(norm)) => Sizes { head_size: norm.gain.len(), ..vector },
             (_, &Op::Rope { head_size, .. }) => Sizes { head_size, ..vector },
-            (_, Op::TopK(_)) => Sizes::new(0, 0),
+            (_, Op::TopK(..)) => Sizes::new(0, 0),
             (_, Op::Combine(_)) => Sizes::new(width, 0),
             _ => vector,
         };
         let routing = nodes.iter().find_map(|node| match node.op {
             Op::MatMul { routing, .. } => routing,
-            Op::TopK(routing) | Op::Combine(routing) => Some(routing),
+            Op::TopK(routing, _) | Op::Combine(routing) => Some(routing),
             _ => None,
         });
         let routed = routing.filter(|_| dispatch.requirement.has_experts());

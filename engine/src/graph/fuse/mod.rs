@@ -65,7 +65,9 @@ fn join_around_products(nodes: &mut [Node], values: usize) {
             (Op::Norm(Norm { bias: None, .. }), Op::MatMul { routing: None, .. }) => {
                 taker.onto != Some(maker.inputs[0])
             }
-            (Op::MatMul { bias: None, .. }, Op::Activate { gated: true, .. }) => true,
+            (Op::MatMul { bias: None, .. }, Op::Activate { gated: true, function }) => {
+                function.joins_products() && taker.inputs.len() == 1
+            }
             _ => false,
         };
         nodes[index - 1].joins_next = fits

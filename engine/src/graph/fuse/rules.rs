@@ -1,8 +1,9 @@
 //! The patterns that are rewritten. Each is named for what it matches.
 
 use super::rewrite::{Rewriter, Rule};
+use crate::graph::attention::Rotary;
 use crate::graph::node::{Node, Value};
-use crate::graph::ops::{Op, Rotary};
+use crate::graph::ops::Op;
 
 pub(super) const ALL: &[Rule] = &[
     rejoined_slices,
@@ -11,6 +12,8 @@ pub(super) const ALL: &[Rule] = &[
     joined_sums,
     nested_sum,
     gated_activation,
+    gate_of_two_values,
+    joined_selections,
     attention_after_rope_or_norms,
 ];
 
@@ -96,11 +99,32 @@ fn gated_activation(graph: &mut Rewriter<'_>, node: &Node) -> Option<Vec<Node>> 
     Some(vec![concat, like(node, Op::Activate { function, gated: true }, vec![both])])
 }
 
+/// Where that concatenation did not become a product, the activation reads its parts where they are.
+fn gate_of_two_values(graph: &mut Rewriter<'_>, node: &Node) -> Option<Vec<Node>> {
+    let (Op::Activate { gated: true, .. }, &[both]) = (&node.op, &node.inputs[..]) else { return None };
+    let concat = graph.sole_maker(both).filter(|maker| matches!(maker.op, Op::Concat))?;
+    let &[gate, up] = &concat.inputs[..] else { return None };
+    (graph.shape(gate) == graph.shape(up)).then(|| vec![like(node, node.op.clone(), vec![gate, up])])
+}
+
+/// `concat(select(x), select(x))` is one selection.
+fn joined_selections(graph: &mut Rewriter<'_>, node: &Node) -> Option<Vec<Node>> {
+    let selections = parts(graph, node).filter(|_| graph.shape(node.inputs[0]).scope.vectors_each() == 1)?;
+    let mut all = Vec::new();
+    for selection in &selections {
+        let Op::Select(places) = &selection.op else { return None };
+        (selection.inputs == selections[0].inputs).then(|| all.extend_from_slice(places))?;
+    }
+    Some(vec![like(node, Op::Select(all.into()), selections[0].inputs.clone())])
+}
+
 /// Attention takes in the RoPE of its queries and keys, and then the norms before that.
 fn attention_after_rope_or_norms(graph: &mut Rewriter<'_>, node: &Node) -> Option<Vec<Node>> {
-    let Op::Attention { attention, norms: None, rotary } = &node.op else { return None };
-    let concat = graph.sole_maker(node.inputs[0]).filter(|maker| matches!(maker.op, Op::Concat))?;
-    let &[queries, keys, values] = &concat.inputs[..] else { return None };
+    let Op::Attention { attention, biases, norms, rotary } = &node.op else { return None };
+    let concat = graph
+        .sole_maker(node.inputs[0])
+        .filter(|maker| matches!(maker.op, Op::Concat) && norms.is_empty())?;
+    let &[queries, keys, mut values] = &concat.inputs[..] else { return None };
     let queries = graph.sole_maker(queries)?;
     let keys = graph.sole_maker(keys)?;
     let size = attention.heads.size;
@@ -108,15 +132,27 @@ fn attention_after_rope_or_norms(graph: &mut Rewriter<'_>, node: &Node) -> Optio
         (Op::Rope { rotary: one, head_size: a }, Op::Rope { rotary: other, head_size: b })
             if one == other && [*a, *b] == [size; 2] && *rotary == Rotary::default() =>
         {
-            (None, one.clone())
+            (Vec::new(), one.clone())
         }
-        (Op::HeadNorm(one), Op::HeadNorm(other))
-            if one.epsilon == other.epsilon && [one.gain.len(), other.gain.len()] == [size; 2] =>
-        {
-            (Some([one.clone(), other.clone()]), rotary.clone())
+        (Op::HeadNorm(first), _) => {
+            let norm_of = |maker: &Node| match &maker.op {
+                Op::HeadNorm(norm) if (norm.epsilon, norm.gain.len()) == (first.epsilon, size) => {
+                    Some(norm.clone())
+                }
+                _ => None,
+            };
+            let mut norms = vec![norm_of(queries)?, norm_of(keys)?];
+            if let Some((norm, input)) =
+                graph.sole_maker(values).and_then(|maker| Some((norm_of(maker)?, maker.inputs[0])))
+            {
+                norms.push(norm);
+                values = input;
+            }
+            (norms, rotary.clone())
         }
         _ => return None,
     };
+    let op = Op::Attention { attention: *attention, biases: biases.clone(), norms, rotary };
     let (concat, qkv) = graph.concat(vec![queries.inputs[0], keys.inputs[0], values]);
-    Some(vec![concat, like(node, Op::Attention { attention: *attention, norms, rotary }, vec![qkv])])
+    Some(vec![concat, like(node, op, vec![qkv])])
 }

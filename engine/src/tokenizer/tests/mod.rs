@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Tokenizer, Vocabulary, from_gguf, from_sentence_piece};
 use crate::error::Problem;
-use crate::format::gguf::{Gguf, Keys};
+use crate::format::gguf::{Gguf, Keys, Value};
 use crate::format::{Bytes, Source};
 use crate::testing::{fixture, fixture_json};
 
@@ -72,6 +72,58 @@ fn each_family_tokenizes_alike_from_gguf() {
         "bert-uncased.json" => !text.contains("keels"),
         _ => true,
     });
+}
+
+#[test]
+fn gemma_4s_merges_are_ranked_under_either_name() {
+    let expected = text_fixture_json("ids.json");
+    let source = vocabulary(text_fixture("gemma.json")).unwrap();
+    let merges = source.merges.iter().flatten().map(|(left, right)| [&left[..], right].join(&b' '));
+    for model in ["gemma4", "llama"] {
+        let mut keys = source.to_gguf(600).unwrap();
+        keys.retain(|key, _| !key.ends_with("scores") && !key.ends_with("add_space_prefix"));
+        let changes = [
+            ("merges", Value::array(merges.clone())),
+            ("model", model.into()),
+            ("add_bos_token", false.into()),
+        ];
+        keys.extend(changes.map(|(key, value)| (format!("tokenizer.ggml.{key}"), value)));
+        let tokenizer = from_keys(&keys, "gemma4").and_then(Tokenizer::new).unwrap();
+        for (text, ids) in expected["texts"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .zip(expected["ids"]["gemma.json"].as_array().unwrap())
+        {
+            let found = tokenizer.framing().around(&[&tokenizer.encode(text.as_str().unwrap(), true)]);
+            assert_eq!(&serde_json::Value::from(found), ids, "{model}: {text}");
+        }
+    }
+}
+
+#[test]
+fn a_damaged_character_map_is_refused_or_gives_tokens() {
+    let whole = keys_of(&fixture("encoders/xlm-roberta.gguf"));
+    let key = "tokenizer.ggml.precompiled_charsmap";
+    let bytes: Vec<u8> = whole[key].as_numbers().unwrap().map(|byte| byte as u8).collect();
+    let (mut random, mut refused) = (fastrand::Rng::with_seed(0), 0);
+    for round in 0..200 {
+        let mut damaged =
+            bytes[..if round % 4 == 0 { random.usize(1..bytes.len()) } else { bytes.len() }].to_vec();
+        for _ in 0..damaged.len() / 40 {
+            let at = random.usize(..damaged.len());
+            damaged[at] = random.u8(..);
+        }
+        let mut keys = whole.clone();
+        keys.insert(key.into(), Value::array(damaged));
+        match from_keys(&keys, "bert").and_then(Tokenizer::new) {
+            Ok(tokenizer) => assert!(
+                !tokenizer.encode("\u{ff28}ello,\n the\u{a0}\u{fb01}rst U\u{308}ber", true).is_empty()
+            ),
+            Err(_) => refused += 1,
+        }
+    }
+    assert!((1..200).contains(&refused), "{refused}");
 }
 
 #[test]

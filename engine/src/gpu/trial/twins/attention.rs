@@ -7,8 +7,8 @@ use keel_shaders::{CacheFormat, Kernel, Rounding};
 use rayon::prelude::*;
 
 use super::scene::Scene;
-use crate::cpu::single::{normalised, turned};
-use crate::gpu::attended::{Attended, TOLERANCE};
+use crate::cpu::single::prepared_head;
+use crate::gpu::attended::{Attended, Offsets, TOLERANCE};
 use crate::gpu::budget::{SUBNORMAL, peak};
 use crate::gpu::sheets::SheetLayout;
 use crate::gpu::sizes::{octets, stride};
@@ -29,32 +29,25 @@ fn partial_at(scene: &Scene<'_>, heads: Heads, [single, head, span]: [usize; 3])
 }
 
 pub(super) fn rope(scene: &Scene<'_>) -> Option<Vec<Output>> {
-    let Op::Attention { attention: Attention { heads, mask, .. }, norms, rotary } = &scene.nodes[0].op else {
-        return None;
-    };
-    let layout = SheetLayout { heads: *heads, format: scene.capacity.cache };
+    let op = &scene.nodes[0].op;
+    let Attention { heads, mask, .. } = op.attention()?;
+    let layout = SheetLayout { heads, format: scene.capacity.cache };
     let mut queries =
-        Output { stride: Some(query_at(*heads, 1, 0)), ..Output::new("queries", 5, Number::F32) };
+        Output { stride: Some(query_at(heads, 1, 0)), ..Output::new("queries", 5, Number::F32) };
     let mut planes = [Plane::new(layout, 0, "keys"), Plane::new(layout, 1, "values")];
     let inputs = scene.floats(4).chunks(stride(heads.input_width()));
     for (index, (&token, input)) in scene.batch.tokens.iter().zip(inputs).enumerate() {
         let slot = scene.batch.slot(mask.group(), token, token.position as usize);
-        for (number, head) in input[..heads.input_width()].chunks(heads.size).enumerate() {
+        for number in 0..heads.query + 2 * heads.kv {
             let kv = number.checked_sub(heads.query);
-            let (mut values, error) = if kv.is_some_and(|kv| kv >= heads.kv) {
-                (head.to_vec(), 0.0)
-            } else {
-                let normed = norms
-                    .as_ref()
-                    .map_or(head.to_vec(), |norms| normalised(&norms[usize::from(kv.is_some())], head));
-                let values = turned(&normed, rotary, heads.size, token);
-                let error = TURN_TOLERANCE * peak(&values);
-                (values, error)
-            };
-            values.resize(8 * octets(*heads), 0.0);
+            let mut values = prepared_head(op, input, number, token)?;
+            let is_copied =
+                heads.role(number) == 2 && matches!(op, Op::Attention { norms, .. } if norms.len() < 3);
+            let error = if is_copied { 0.0 } else { TURN_TOLERANCE * peak(&values) };
+            values.resize(8 * octets(heads), 0.0);
             match kv {
                 Some(kv) => planes[kv / heads.kv].push(slot, kv % heads.kv, &values, error),
-                None => (query_at(*heads, index, number)..)
+                None => (query_at(heads, index, number)..)
                     .zip(values)
                     .for_each(|(at, value)| queries.push(at, value, error)),
             }
@@ -128,7 +121,8 @@ struct Job {
 }
 
 pub(super) fn attend(scene: &Scene<'_>) -> Option<Vec<Output>> {
-    let attention = scene.nodes[0].op.attention()?;
+    let (op, tokens) = (&scene.nodes[0].op, &scene.batch.tokens);
+    let attention = op.attention()?;
     let heads = attention.heads;
     let layout = SheetLayout { heads, format: scene.capacity.cache };
     let jobs = jobs(scene, attention);
@@ -162,7 +156,8 @@ pub(super) fn attend(scene: &Scene<'_>) -> Option<Vec<Output>> {
             let query: Vec<f32> =
                 query.map(|&value| if rounds { f16::from_f32(value).into() } else { value }).collect();
             let seen = job.positions.start - first..job.positions.end - first;
-            Attended::new(&query, keys[seen.clone()].iter(), values[seen].iter(), attention)
+            let offsets = Offsets::of(op, job.head, tokens[job.token], job.positions.clone());
+            Attended::new(&query, keys[seen.clone()].iter(), values[seen].iter(), attention, &offsets)
         };
         for (job, attended) in own.iter().zip(own.par_iter().map(attend).collect::<Vec<_>>()) {
             match job.partial {

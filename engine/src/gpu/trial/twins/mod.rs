@@ -5,12 +5,14 @@
 mod attention;
 mod lists;
 mod products;
+mod recurrent;
 mod scene;
 
 use keel_shaders::{Kernel, layout};
 pub(super) use scene::Scene;
 
 use super::outputs::{Number, Output};
+use crate::cpu::single::is_near_tie;
 use crate::gpu::budget::{SUBNORMAL, error_budget, peak};
 use crate::graph::Op;
 
@@ -24,6 +26,7 @@ pub(super) fn outputs(scene: &Scene<'_>) -> Option<Vec<Output>> {
         Kernel::Merge => attention::merge(scene)?,
         Kernel::Gather => lists::gather(scene),
         Kernel::Pick => lists::pick(scene),
+        Kernel::Scan => recurrent::scan(scene)?,
         Kernel::Conv => {
             let states = scene.cpu.states(scene.nodes[0].cache).iter().copied();
             vec![vectors(scene)?, Output::new("states", 5, Number::F32).exactly(0, states)]
@@ -61,8 +64,16 @@ fn vectors(scene: &Scene<'_>) -> Option<Output> {
         _ => 0.0,
     };
     Some(result.output(|vector, values| {
-        // Routes are weights up to one, beside the numbers of experts.
-        let size = if kernel == Kernel::Route { 1.0 } else { root_mean_square(values) };
+        let scores = || {
+            let input = result.node.inputs[0];
+            &scene.cpu.value(input)[vector * scene.graph.shape(input).width..]
+        };
+        let size = match kernel {
+            Kernel::Route if is_near_tie(&result.node.op, scores()) => 1e30,
+            // Routes are weights of about one, beside the numbers of experts.
+            Kernel::Route => 1.0,
+            _ => root_mean_square(values),
+        };
         let each = values[columns.clone()].iter().map(|value| budget * size.max(value.abs()) + floor + 1e-30);
         (columns.start, if is_written(vector) { each.collect() } else { Vec::new() })
     }))

@@ -1,0 +1,103 @@
+"""Regenerates tests/fixtures/ollama: some of the seeded folders as Ollama's converter writes them.
+
+Their answers are those of the folders. Needs tests/requirements.txt, transformers, and Ollama on PATH.
+"""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import convert
+import gguf
+from fixtures import FIXTURES
+from safetensors.numpy import load_file, save_file
+
+FOLDER, SOURCES = FIXTURES / "ollama", FIXTURES / "architectures"
+NAMES = [
+    "qwen3_5_moe_text",
+    "qwen3_next",
+    "gemma4_text",
+    "gemma4_text-experts",
+    "gpt_oss",
+    "glm4_moe_lite",
+    "ministral3",
+    "lfm2_moe",
+    "nemotron_h-experts",
+]
+
+
+def as_published(name: str, folder: Path) -> None:
+    """Ollama reads the settings and names that these models were released with, and not the latest `transformers`'."""
+    shutil.copytree(SOURCES / name, folder)
+    config = convert.read_json(folder / "config.json")
+    rope = config.get("rope_parameters", {})
+    if "rope_theta" in rope:
+        config |= {**rope, "rope_scaling": rope}
+    if name.startswith("qwen3_5"):
+        config["architectures"] = [config["architectures"][0].replace("CausalLM", "ConditionalGeneration")]
+    if name == "gpt_oss":
+        config |= {"experts_per_token": config["num_experts_per_tok"], "initial_context_length": 128}
+    if name.startswith("nemotron"):
+        config |= {"hybrid_override_pattern": "ME*", "num_hidden_layers": 3, "time_step_limit": None}
+    if name.startswith("gemma4"):
+        wide = next(iter(config["per_layer_config"].values()))
+        config |= {"global_head_dim": wide["head_dim"], "num_global_key_value_heads": wide.get("num_key_value_heads")}
+        config["text_config"] = dict(config)
+        tensors = load_file(folder / "model.safetensors")
+        renamed = {name.replace("model.", "model.language_model.", 1): values for name, values in tensors.items()}
+        save_file(renamed, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def with_tokenizer(file: Path, name: str) -> None:
+    """Ollama takes each family's own tokenizer for granted, which the seeded models do not have."""
+    reader = gguf.GGUFReader(file)
+    writer = gguf.GGUFWriter(FOLDER / f"{name}.gguf", reader.fields["general.architecture"].contents())
+    for key, field in reader.fields.items():
+        if not key.startswith(("GGUF.", "tokenizer.", "general.architecture")) and field.contents() != []:
+            writer.add_key_value(key, field.contents(), *field.types[:2])
+    convert.add_vocabulary(writer, SOURCES / name, "gpt-2")
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    convert.finish(writer)
+
+
+def main(home: Path) -> None:
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    FOLDER.mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        host = f"127.0.0.1:{probe.getsockname()[1]}"
+    environment = {**os.environ, "HOME": str(home), "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
+    with subprocess.Popen(
+        ["ollama", "serve"], env=environment, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL
+    ) as server:
+        try:
+            while (
+                server.poll() is None
+                and subprocess.run(["ollama", "list"], env=environment, capture_output=True, check=False).returncode
+            ):
+                time.sleep(0.2)
+            for name in NAMES:
+                as_published(name, home / name)
+                (home / name / "Modelfile").write_text("FROM .")
+                subprocess.run(
+                    ["ollama", "create", name], env=environment, cwd=home / name, check=True, capture_output=True
+                )
+                (manifest,) = home.glob(f".ollama/models/manifests/*/library/{name}/latest")
+                digest = convert.read_json(manifest)["layers"][0]["digest"]
+                with_tokenizer(home / ".ollama/models/blobs" / digest.replace(":", "-"), name)
+        finally:
+            server.terminate()
+    answers = convert.read_json(SOURCES / "answers.json")
+    chosen = {f"{name}.gguf": answers[name] for name in NAMES}
+    (FOLDER / "answers.json").write_text(json.dumps(chosen, ensure_ascii=False, separators=(",", ":")) + "\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))
