@@ -16,6 +16,7 @@ pub fn require_sound_run(options: &LoadOptions, status: &DeviceStatus) -> Result
         let is_in_use = status.kernels.iter().any(is_it) || (status.is_gpu && !pinned.has_rivals());
         if !is_in_use || status.dropped_kernels.iter().any(is_it) {
             let causes = match status.fallbacks.join("; ") {
+                none if none.is_empty() && !status.is_gpu => "the CPU runs no kernels".into(),
                 none if none.is_empty() => {
                     "the model does not need it, or another that is named is faster".into()
                 }

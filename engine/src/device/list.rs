@@ -137,6 +137,6 @@ fn nothing_for(item: &str, adapters: &[AdapterInfo]) -> String {
         _ if adapters.is_empty() => {
             "no GPU adapter was found; install a graphics driver, or use the device `cpu`".into()
         }
-        _ => format!("no adapter matches {}; there are {}", quoted(item), numbered.join(", ")),
+        _ => format!("no adapter matches {}; the adapters are {}", quoted(item), numbered.join(", ")),
     }
 }

@@ -48,6 +48,7 @@ pub struct Selection {
 #[derive(Clone)]
 pub struct Cases {
     pub(super) all: Vec<Case>,
+    /// Whether they have every kernel, and so tell whether an adapter can run models.
     pub(super) is_whole: bool,
 }
 
@@ -62,11 +63,6 @@ impl Cases {
     pub fn among(&self, names: &[String]) -> Self {
         let all = self.all.iter().filter(|case| names.contains(&case.untried().name()));
         Self { all: all.copied().collect(), is_whole: false }
-    }
-
-    /// Whether they have every kernel, and so tell whether an adapter can run models.
-    pub fn is_whole(&self) -> bool {
-        self.is_whole
     }
 }
 
@@ -83,7 +79,9 @@ impl Selection {
         let mut all = Vec::<Case>::new();
         let mut names = std::collections::HashSet::new();
         all.extend(jobs.into_iter().flat_map(variants).filter(|case| names.insert(case.untried().name())));
-        keep(&mut all, "kernel", &self.kernels, |case| vec![case.variant.name.into()])?;
+        keep(&mut all, "kernel", &self.kernels, |case| {
+            vec![case.untried().name(), case.variant.name.into()]
+        })?;
         keep(&mut all, "format", &self.formats, Case::formats)?;
         keep(&mut all, "shape", &self.shapes, Case::shapes)?;
         if let Some([shard, shards]) = self.shard {

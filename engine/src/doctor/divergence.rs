@@ -117,7 +117,12 @@ impl Examiner<'_> {
             self.chart.report.notes.push(note);
             return Ok(());
         };
-        let Site { requirement, variant, stage, operation, .. } = finding.site;
+        let Site { requirement, variant, stage, operation, group } = finding.site;
+        let weights = graph.groups().nth(group).into_iter().flatten().flat_map(|node| node.op.weights());
+        let operation = match weights.map(|weight| &*weight.name).collect::<Vec<_>>().join(" and ") {
+            none if none.is_empty() => operation.into(),
+            names => format!("{operation} with {names}"),
+        };
         let layer = match stage {
             0 => "the embedding".into(),
             _ if stage + 1 == job.graph.stages() => "the head".into(),

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::chart::Observer;
-use super::report::{Outcome, Report};
+use super::report::{KernelReport, Outcome, Report};
 use super::reproduction::Reproduction;
 use super::survey::Doctor;
 use crate::error::Result;
@@ -21,30 +21,35 @@ impl Doctor {
         self.on_each_adapter(observer, |examiner| {
             let started = Instant::now();
             let mut result = reproduction.untried();
-            if examiner.admits(reproduction.origin().needs, &mut result) {
-                let (mut failed, mut failures, mut strain) = (None, 0, 0f64);
-                for attempt in (0..times).map(|_| examiner.subject.attempt(reproduction.trial.clone())) {
-                    if attempt.outcome() == Outcome::Passed {
-                        strain = strain.max(attempt.strain());
-                    } else {
-                        failed.get_or_insert(attempt);
-                        failures += 1;
-                    }
-                }
-                (result.outcome, result.error) = (Outcome::Passed, Some(strain as f32 * result.error_budget));
-                if let Some(attempt) = failed {
-                    attempt.describe(&mut result);
-                    if failures < times {
-                        result.outcome = Outcome::Flaky;
-                        result.cause = result
-                            .cause
-                            .map(|cause| format!("it failed {failures} of {times} times: {cause}"));
-                    }
-                    examiner.reproduce(reproduction.origin(), &attempt, &mut result);
-                }
+            if !examiner.admits(reproduction.origin().needs, &mut result) {
+                examiner.chart.record(result);
+                return Ok(());
             }
-            result.seconds = started.elapsed().as_secs_f64();
-            examiner.chart.record(result);
+            let (mut first_failure, mut failures, mut strain) = (None, 0, 0f64);
+            // The report is kept up to date, since a long hunt is often stopped.
+            for done in 1..=times {
+                let attempt = examiner.subject.attempt(reproduction.trial.clone());
+                if attempt.outcome() == Outcome::Passed {
+                    strain = strain.max(attempt.strain());
+                } else {
+                    failures += 1;
+                    first_failure.get_or_insert_with(|| {
+                        let mut failure = reproduction.untried();
+                        attempt.describe(&mut failure);
+                        examiner.reproduce(reproduction.origin(), &attempt, &mut failure);
+                        failure
+                    });
+                }
+                let error = Some(strain as f32 * result.error_budget);
+                let passed = || KernelReport { outcome: Outcome::Passed, error, ..result.clone() };
+                let mut latest = first_failure.clone().unwrap_or_else(passed);
+                if (1..done).contains(&failures) {
+                    latest.outcome = Outcome::Flaky;
+                    latest.cause =
+                        latest.cause.map(|cause| format!("it failed {failures} of {done} times: {cause}"));
+                }
+                examiner.chart.record(KernelReport { seconds: started.elapsed().as_secs_f64(), ..latest });
+            }
             Ok(())
         })?;
         Ok(self.finish())

@@ -37,6 +37,8 @@ pub struct AdapterReport {
     pub id: String,
     /// Its name, as the driver gives it.
     pub name: String,
+    /// Its place on the PCI bus, where the API tells.
+    pub address: Option<String>,
     /// `Vulkan`, `Metal`, `DX12` or `OpenGL`.
     pub backend: String,
     /// The driver's name and version.
@@ -141,7 +143,7 @@ pub struct KernelReport {
     pub speed: Option<f64>,
     /// Whether Keel would choose it.
     pub is_chosen: bool,
-    /// How much longer than its best run the worst took, as a fraction of the best.
+    /// How much longer than its best run the median took, as a fraction of the best.
     pub spread: Option<f64>,
     /// How long it took to test.
     pub seconds: f64,
@@ -239,6 +241,7 @@ impl AdapterReport {
                 earlier => format!("{} #{}", lasting_name(adapter), earlier + 1),
             },
             name: adapter.name.clone(),
+            address: adapter.address.clone(),
             backend: adapter.api.name().into(),
             driver: adapter.driver.clone(),
             is_software: adapter.is_software(),

@@ -89,6 +89,11 @@ impl Stress<'_, '_> {
                 self.sweep_next()?;
             }
         }
+        let chart = &mut self.examiner.chart;
+        let unreached = self.cases.iter().filter(|case| chart.find(&case.untried().name()).is_none()).count();
+        chart.report.notes.extend(
+            (unreached > 0).then(|| format!("the run was too short to reach {unreached} of the cases")),
+        );
         Ok(())
     }
 
@@ -118,7 +123,14 @@ impl Stress<'_, '_> {
             room => (room / 10 * 9).min(room.saturating_sub(WORKING_BYTES)).max(room / 2),
         };
         *room -= wanted;
-        while (self.blocks as u64) < wanted / Patterns::BLOCK_BYTES && self.tally.elapsed() < time {
+        while (self.blocks as u64) < wanted / Patterns::BLOCK_BYTES {
+            if self.tally.elapsed() >= time {
+                let note = format!(
+                    "the run was too short to fill {} MiB of memory, for which it takes a third of its time",
+                    wanted >> 20
+                );
+                return self.examiner.chart.report.notes.push(note);
+            }
             match self.sweep(self.blocks) {
                 Ok(_) => self.blocks += 1,
                 // Another program may have taken some.
@@ -180,11 +192,12 @@ impl Stress<'_, '_> {
 
     fn solve_next(&mut self) -> Result<(), Fault> {
         let case = self.cases.remove(0);
-        let mut result = case.untried();
+        let (mut result, started) = (case.untried(), Instant::now());
         let dispatches =
             self.examiner.try_alone(case, Sketch::to_stress(case.requirement, self.seed), &mut result)?;
         self.seed = self.seed.wrapping_add(1);
         self.cases.extend(matches!(result.outcome, Outcome::Passed | Outcome::Flaky).then_some(case));
+        result.seconds = started.elapsed().as_secs_f64();
         if dispatches > 0 {
             self.note(Event::Solved);
             if result.outcome.is_failure() {
@@ -202,6 +215,7 @@ impl Stress<'_, '_> {
             Some(earlier) if !result.outcome.is_failure() => {
                 result.error = result.error.into_iter().chain(earlier.error).reduce(f32::max);
                 result.speed = result.speed.or(earlier.speed);
+                result.seconds += earlier.seconds;
             }
             _ => {}
         }

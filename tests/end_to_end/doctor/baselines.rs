@@ -19,7 +19,7 @@ fn changes(report: &Value) -> Vec<String> {
 fn only_what_is_worse_than_the_baseline_fails() {
     let Some(rig) = Rig::new() else { return };
     let path = rig.home.0.path().join("baseline.json");
-    let cases = "--correctness-only --kernel rotate,head_norm,matvec_subgroups";
+    let cases = "--correctness-only --kernel rotate,head_norm_narrow,matvec_subgroups";
     let compare = |disabled| {
         doctor(rig.keel("0").env("KEEL_DISABLE", disabled), &format!("{cases} --baseline {}", path.display()))
     };
@@ -34,7 +34,7 @@ fn only_what_is_worse_than_the_baseline_fails() {
     rig.arm("miscompile:InverseSqrt:Sqrt");
     let (code, report) = compare("subgroups");
     let expected = [
-        "new_failure head_norm",
+        "new_failure head_norm_narrow",
         "lost the kernels matvec_subgroups Q8_0, matvec_subgroups Q4_K",
         "fixed rotate",
     ];
@@ -99,4 +99,52 @@ fn known_failures_pass_until_another_comes() {
         [0, 1, 1, 0]
     );
     with("rotat").failed_with("is no kernel");
+}
+
+#[test]
+fn a_baseline_passes_nothing_that_it_does_not_know() {
+    let Some(rig) = Rig::new() else { return };
+    let path = rig.home.0.path().join("baseline.json");
+    let whole = doctor(&mut rig.keel("0"), "--kernel rotate,pool --correctness-only").1;
+    let compare = |baseline: &Value, cases: &str| {
+        fs::write(&path, baseline.to_string()).unwrap();
+        let (code, report) =
+            doctor(&mut rig.keel("0"), &format!("--kernel {cases} --baseline {}", path.display()));
+        (code, changes(&report).join("; "))
+    };
+    assert_eq!(compare(&whole, "receipt"), (1, "unrelated 1 case(s) that the baseline lacks".into()));
+    let partly =
+        "uncompared 1 case(s) that the baseline lacks; uncompared 1 speed(s) that the baseline lacks";
+    assert_eq!(compare(&whole, "receipt,pool"), (0, partly.into()));
+
+    // The adapter that is left was the second of two.
+    let mut twins = whole.clone();
+    let mut second = whole["adapters"][0].clone();
+    second["id"] = format!("{} #2", second["id"].as_str().unwrap()).into();
+    twins["adapters"][0]["driver"] = "an older one".into();
+    twins["adapters"].as_array_mut().unwrap().push(second);
+    assert_eq!(compare(&twins, "pool --correctness-only"), (0, String::new()));
+
+    let mut flaky = whole;
+    flaky["adapters"][0]["kernels"][0]["outcome"] = "flaky".into();
+    rig.arm("miscompile:Sin:Cos");
+    assert_eq!(compare(&flaky, "rotate"), (1, "new_failure rotate".into()));
+}
+
+#[test]
+fn a_refusal_replaces_an_earlier_pass_and_a_dead_device_is_never_known() {
+    let Some(rig) = Rig::new() else { return };
+    let [junit, list] = ["doctor.xml", "list.txt"].map(|name| rig.home.0.path().join(name));
+    let with = |flag: &str, text: &str| {
+        fs::write(&list, text).unwrap();
+        run(rig.keel("0").args(["doctor", "--kernel", "receipt", flag]).arg(&list).arg("--junit").arg(&junit))
+    };
+    with("--known-failures", "").succeeded();
+    with("--baseline", "[]").failed_with("another program");
+    assert!(fs::read_to_string(&junit).unwrap().contains("another program"));
+    rig.arm("crash");
+    assert_eq!(with("--known-failures", "device\nreceipt").code, Some(1));
+
+    fs::write(&junit, "<?xml version=\"1.0\"?>\n<project/>").unwrap();
+    with("--known-failures", "").failed_with("is not a report");
 }

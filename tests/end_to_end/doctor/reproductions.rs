@@ -17,7 +17,7 @@ const MISCOMPILES: [(&str, u32, Option<u32>, &str); 12] = [
     ("Sin:Cos", EXT_INST, Some(13), "rope"),
     ("Tanh:Atan", EXT_INST, Some(21), "activate"),
     ("Exp:Exp2", EXT_INST, Some(27), "merge"),
-    ("InverseSqrt:Sqrt", EXT_INST, Some(32), "head_norm"),
+    ("InverseSqrt:Sqrt", EXT_INST, Some(32), "head_norm_narrow"),
     ("RoundEven:Floor", EXT_INST, Some(2), "prepare_int8"),
     ("Fma:FMix", EXT_INST, Some(50), "norm_narrow,matfew_rows"),
     ("PackHalf2x16:PackSnorm2x16", EXT_INST, Some(58), "prepare_f16"),
@@ -149,9 +149,12 @@ fn the_first_divergence_of_a_model_is_named_and_reproduced() {
     let Some(rig) = Rig::new() else { return };
     let diverge =
         |model: &str| doctor(&mut rig.keel("0"), &format!("--model {model} --prompt The_harbour_master"));
-    for model in
-        ["llama.gguf", "architectures/gemma2.gguf", "architectures/lfm2.gguf", "architectures/qwen3_moe.gguf"]
-    {
+    for model in [
+        "llama.gguf",
+        "architectures/gemma2.gguf",
+        "architectures/qwen3_next.gguf",
+        "architectures/glm4_moe_lite.gguf",
+    ] {
         let (code, report) = diverge(model);
         assert!(
             code == 0 && report["notes"].to_string().contains("no divergence"),
@@ -171,4 +174,12 @@ fn the_first_divergence_of_a_model_is_named_and_reproduced() {
     assert_eq!(replay(&rig, &folder(kernel)), 1);
     rig.arm("");
     assert_eq!(replay(&rig, &folder(kernel)), 0);
+}
+
+#[test]
+fn a_miscompiled_sum_is_not_blamed_on_the_checksum_that_is_probed_beside_it() {
+    let Some(rig) = Rig::new() else { return };
+    rig.arm("miscompile:OpFAdd:OpFSub");
+    let (_, report) = doctor(&mut rig.keel("0"), "--kernel checksum --correctness-only");
+    assert_eq!(variants(failed(&report)), ["embed"]);
 }

@@ -290,7 +290,9 @@ fn devices_are_found_by_number_and_by_name() {
         ["1", " Sec , cpu", "absent,cpu"].map(|list| chosen(list).unwrap()),
         ["second", "second", "CPU"]
     );
-    assert!(chosen("absent").unwrap_err().contains("no adapter matches \"absent\"; there are 0: first"));
+    assert!(
+        chosen("absent").unwrap_err().contains("no adapter matches \"absent\"; the adapters are 0: first")
+    );
 }
 
 #[test]

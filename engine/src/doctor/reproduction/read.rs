@@ -32,7 +32,7 @@ struct Row {
 }
 
 impl Reproduction {
-    /// Its kernel may have been edited. Nothing else may.
+    /// Its kernel may have been edited, but not its inputs or its expected values.
     pub fn read(folder: &Path) -> Result<Self> {
         Self::read_files(folder)
             .map_err(|cause| Error::Invalid(format!("cannot replay {}: {cause}", folder.display())))
@@ -93,7 +93,12 @@ impl Reproduction {
         let Manifest { adapter, driver, source_sha256, .. } = &self.manifest;
         let is_edited = source_digest(&self.trial.invocation.wgsl) != *source_sha256;
         let edited = is_edited.then(|| format!("its {SOURCE} has been edited"));
-        [format!("the reproduction was written on {adapter} ({driver})")].into_iter().chain(edited).collect()
+        [format!(
+            "the reproduction was written on {adapter} ({driver}); of its shader, only {SOURCE} is read"
+        )]
+        .into_iter()
+        .chain(edited)
+        .collect()
     }
 }
 

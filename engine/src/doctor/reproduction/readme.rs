@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use keel_shaders::Capabilities;
+
 use super::manifest::{Manifest, Origin};
 use crate::doctor::attempt::{Attempt, Comparison};
 use crate::gpu::Access;
@@ -21,7 +23,11 @@ pub(super) fn readme(manifest: &Manifest, translated: Result<&str, String>, atte
         workgroups: [across, down, deep],
         ..
     } = manifest;
-    let Origin { seed, problem, .. } = &manifest.origin;
+    let Origin { seed, problem, needs } = &manifest.origin;
+    let needs = match needs.iter().filter_map(feature).collect::<Vec<_>>().join("; ") {
+        none if none.is_empty() => "no optional feature".into(),
+        features => features,
+    };
     let kernel = format!("{variant} {compiled_for}");
     let seed = seed.map_or("none: the inputs are a model's own".into(), |seed| seed.to_string());
     let facts = [
@@ -32,6 +38,7 @@ pub(super) fn readme(manifest: &Manifest, translated: Result<&str, String>, atte
         ("Failure", failure),
         ("Problem", problem),
         ("Seed", &seed),
+        ("Needs", &needs),
         ("Dispatch", &format!("{across} x {down} x {deep} workgroups of the entry point `main`")),
     ];
     let mut text = String::from(
@@ -46,11 +53,13 @@ pub(super) fn readme(manifest: &Manifest, translated: Result<&str, String>, atte
     text += &differences(attempt);
     text += "## Running it\n\n```sh\nkeel doctor --replay THIS_FOLDER\n```\n\n\
              It exits with 1 if the failure is there, and with 0 if not. `--device` chooses an adapter, and `--repeat 1000` looks \
-             for a failure that comes and goes. `kernel.wgsl` may be edited to narrow it down.\n\n\
+             for a failure that comes and goes. `kernel.wgsl` may be edited to narrow it down: it is translated again, and the \
+             translation here is not read.\n\n\
              Without Keel: make a buffer from each file below, bind them all in one set, dispatch once, and compare with \
              `values.csv`.\n\n## Files\n\n| File | What it is |\n|---|---|\n| `kernel.wgsl` | The shader's source |\n";
     text += &match translated {
-        Ok("spv") => "| `kernel.spv` | The SPIR-V that naga makes of it for the driver |\n".into(),
+        Ok("spv") => "| `kernel.spv` | The SPIR-V that naga makes of it for the driver. `spirv-val` may report \
+                      VUID-StandaloneSpirv-None-10684: naga gives layouts to types that need none, in every wgpu program. |\n".into(),
         Ok(extension) => format!(
             "| `kernel.{extension}` | What naga makes of it for this API. The driver's copy may differ in its language version and slots. |\n"
         ),
@@ -75,6 +84,18 @@ pub(super) fn readme(manifest: &Manifest, translated: Result<&str, String>, atte
             | `reproduction.json` | All this for programs, with the binding and type of each output |\n\n\
             Numbers are little-endian. An index counts numbers of its output's type from the start of its buffer. An output \
             with `is_set` may be in any order, and is compared after sorting.\n"
+}
+
+/// In Vulkan's words, which those of the other APIs resemble.
+fn feature(need: Capabilities) -> Option<&'static str> {
+    let features = [
+        (Capabilities::SUBGROUPS, "subgroup operations, at the driver's own size"),
+        (Capabilities::F16, "shaderFloat16 and 16-bit storage"),
+        (Capabilities::DOT, "shaderIntegerDotProduct"),
+        (Capabilities::MATRIX_8, "cooperativeMatrix, 8x8x8 from f16 to f32, and vulkanMemoryModel"),
+        (Capabilities::MATRIX_16, "cooperativeMatrix, 16x16x16 from f16 to f32, and vulkanMemoryModel"),
+    ];
+    features.into_iter().find(|(known, _)| *known == need).map(|(_, words)| words)
 }
 
 fn differences(attempt: &Attempt) -> String {

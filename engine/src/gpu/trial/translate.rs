@@ -11,7 +11,10 @@ use crate::gpu::adapter::{AdapterInfo, Api};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 pub(crate) fn parse(wgsl: &str) -> Result<(Module, ModuleInfo)> {
-    let module = naga::front::wgsl::parse_str(wgsl)?;
+    let module = naga::front::wgsl::parse_str(wgsl).map_err(|error| {
+        let line = error.location(wgsl).map(|place| format!(" at line {}", place.line_number));
+        format!("{error}{}", line.unwrap_or_default())
+    })?;
     let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module)?;
     module.entry_points.iter().find(|entry| entry.name == "main").ok_or("it has no entry point `main`")?;
     Ok((module, info))

@@ -78,6 +78,12 @@ pub(in crate::cli) struct Arguments {
 }
 
 impl Arguments {
+    pub(super) fn chooses_cases(&self) -> bool {
+        [&self.kernel, &self.format, &self.shape].iter().any(|list| !list.is_empty())
+            || self.shard.is_some()
+            || self.model.is_some()
+    }
+
     /// Only a report that is kept can become a baseline, and needs spreads.
     pub(super) fn speeds(&self) -> Speeds {
         match [&self.json, &self.junit, &self.baseline] {

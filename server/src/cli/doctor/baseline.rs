@@ -32,8 +32,12 @@ pub(super) enum Kind {
     NewFailure,
     Lost,
     Slower,
+    /// The run has no case in common with its baseline.
+    Unrelated,
     Fixed,
     Gained,
+    /// The baseline lacks some cases, or their speeds.
+    Uncompared,
     /// Something that no kernel depends on.
     Other,
 }
@@ -41,7 +45,7 @@ pub(super) enum Kind {
 impl Kind {
     /// New failures count as their own cases.
     pub(super) fn fails(self) -> bool {
-        matches!(self, Self::Lost | Self::Slower)
+        matches!(self, Self::Lost | Self::Slower | Self::Unrelated)
     }
 }
 
@@ -51,6 +55,7 @@ impl std::fmt::Display for Change {
             Kind::NewFailure => "new failure",
             Kind::Lost => "lost",
             Kind::Slower => "slower",
+            Kind::Unrelated | Kind::Uncompared => "not compared",
             Kind::Fixed => "fixed",
             Kind::Gained => "gained",
             Kind::Other => "changed",
@@ -101,8 +106,13 @@ impl Baseline {
         )))
     }
 
+    /// Namesakes are numbered by their order, which changes when one of them goes. So their slots and drivers count first.
     fn earlier(&self, adapter: &AdapterReport) -> Option<&AdapterReport> {
-        self.report.adapters.iter().find(|earlier| earlier.id == adapter.id)
+        let name = |adapter: &AdapterReport| adapter.id.split(" #").next().map(String::from);
+        let namesakes = self.report.adapters.iter().filter(|earlier| name(earlier) == name(adapter));
+        namesakes.max_by_key(|earlier| {
+            [earlier.address == adapter.address, earlier.driver == adapter.driver, earlier.id == adapter.id]
+        })
     }
 
     /// Each of an adapter's results, with the earlier one of its name.
@@ -119,12 +129,12 @@ impl Baseline {
         self.earlier(adapter)?.kernels.iter().find(is_it)
     }
 
-    /// Whether it failed before, in the same way unless it comes and goes.
+    /// Whether it failed before, in the same way or more often.
     pub(super) fn knows(&self, adapter: &AdapterReport, kernel: &KernelReport) -> bool {
         self.earlier_result(adapter, kernel).is_some_and(|earlier| {
             let outcomes = [earlier.outcome, kernel.outcome];
             outcomes.into_iter().all(has_failed)
-                && (outcomes[0] == outcomes[1] || outcomes.contains(&Outcome::Flaky))
+                && (outcomes[0] == outcomes[1] || kernel.outcome == Outcome::Flaky)
         })
     }
 
@@ -147,7 +157,8 @@ impl Baseline {
     /// An adapter that is missing only counts if the run `has_every_adapter` of its machine.
     pub(super) fn changes(&self, report: &Report, has_every_adapter: bool) -> Vec<Change> {
         let is_gone = |earlier: &&AdapterReport| {
-            has_every_adapter && report.adapters.iter().all(|adapter| adapter.id != earlier.id)
+            let mut present = report.adapters.iter().filter_map(|adapter| self.earlier(adapter));
+            has_every_adapter && present.all(|present| present.id != earlier.id)
         };
         let gone = self
             .report
@@ -186,6 +197,7 @@ impl Baseline {
             "",
             kernels(&|kernel, _| has_failed(kernel.outcome) && !self.knows(adapter, kernel)),
         );
+        list(Kind::NewFailure, "the device: ", adapter.failures.iter().take(1).cloned().collect());
         list(Kind::Lost, "the capabilities ", lacking(&adapter.capabilities, &earlier.capabilities));
         list(Kind::Lost, "the kernels ", turned(Outcome::Passed, Outcome::Unsupported));
         for (kernel, before) in self.slower(adapter) {
@@ -200,6 +212,23 @@ impl Baseline {
         );
         list(Kind::Gained, "the capabilities ", lacking(&earlier.capabilities, &adapter.capabilities));
         list(Kind::Gained, "the kernels ", turned(Outcome::Unsupported, Outcome::Passed));
+
+        let new = self.pairs(adapter).filter(|(_, earlier)| earlier.is_none()).count();
+        let is_untimed = |(now, earlier): &(&KernelReport, Option<&KernelReport>)| {
+            now.speed.is_some()
+                && earlier
+                    .is_some_and(|earlier| earlier.outcome == Outcome::Passed && earlier.speed.is_none())
+        };
+        let kind = if new == adapter.kernels.len() { Kind::Unrelated } else { Kind::Uncompared };
+        for (kind, count, what) in
+            [(kind, new, "case"), (Kind::Uncompared, self.pairs(adapter).filter(is_untimed).count(), "speed")]
+        {
+            list(
+                kind,
+                "",
+                Vec::from_iter((count > 0).then(|| format!("{count} {what}(s) that the baseline lacks"))),
+            );
+        }
 
         let driver =
             (earlier.driver != adapter.driver).then(|| format!("{} to {}", earlier.driver, adapter.driver));

@@ -5,7 +5,7 @@ use keel_engine::doctor::{AdapterReport, KernelReport, Outcome, Report};
 use super::baseline::{Baseline, Change, Kind, has_failed};
 use super::known::{DEVICE, KnownFailures};
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Expectations {
     pub baseline: Option<Baseline>,
     pub known: Option<KnownFailures>,
@@ -55,8 +55,12 @@ impl Assessment<'_> {
                 || baseline.iter().any(|baseline| baseline.knows(adapter, kernel)))
     }
 
+    /// An adapter that runs nothing has tested nothing, which no list can excuse.
     pub(super) fn is_device_known(&self, adapter: &AdapterReport) -> bool {
-        self.expectations.lists(adapter, DEVICE)
+        let is_listed = |failure: &String| self.expectations.lists(adapter, &format!("{DEVICE} {failure}"));
+        adapter.is_usable
+            && adapter.kernels.iter().all(|kernel| kernel.outcome != Outcome::NotRun)
+            && adapter.failures.iter().all(is_listed)
     }
 
     /// Why the run has not passed. None if it has.

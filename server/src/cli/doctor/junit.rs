@@ -7,6 +7,9 @@ use keel_engine::doctor::{AdapterReport, KernelReport, Outcome};
 use super::expectations::Assessment;
 use super::known::DEVICE;
 
+pub(super) const START: &str =
+    "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"keel doctor\">";
+
 type Properties = Vec<(&'static str, Option<String>)>;
 
 #[derive(Default)]
@@ -34,7 +37,7 @@ pub(super) fn xml(assessment: &Assessment<'_>) -> String {
     let mut run = vec![Case::failing_for("adapters", &report.failures, false)];
     let cut_short = (!report.is_finished).then(|| ("error", "the run was cut short".into()));
     run.push(Case { name: "finished".into(), verdict: cut_short, ..Case::default() });
-    if assessment.expectations.baseline.is_some() {
+    if assessment.expectations.baseline.is_some() && report.is_finished {
         let worse = assessment.changes.iter().filter(|change| change.kind.fails());
         let worse: Vec<_> = worse.map(|change| format!("{}: {change}", change.adapter)).collect();
         run.push(Case::failing_for("baseline", &worse, false));
@@ -44,9 +47,7 @@ pub(super) fn xml(assessment: &Assessment<'_>) -> String {
     let adapters: String =
         report.adapters.iter().map(|adapter| adapter_suite(assessment, adapter, &properties)).collect();
     let run = suite("run", &properties, &run);
-    format!(
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"keel doctor\">\n{adapters}{run}</testsuites>\n"
-    )
+    format!("{START}\n{adapters}{run}</testsuites>\n")
 }
 
 fn adapter_suite(assessment: &Assessment<'_>, adapter: &AdapterReport, shared: &Properties) -> String {

@@ -8,7 +8,7 @@ use wildmatch::WildMatch;
 use super::saved;
 use crate::cli::Failure;
 
-/// Stands for an adapter's failures that belong to no kernel.
+/// Stands for an adapter's failures that belong to no kernel. Their causes follow it.
 pub(super) const DEVICE: &str = "device";
 
 /// Each line is `[ADAPTER: ]CASE`. Either may stop after any word, or have `*`.

@@ -3,6 +3,7 @@
 mod arguments;
 mod baseline;
 mod expectations;
+mod json;
 mod junit;
 mod known;
 mod outputs;
@@ -28,6 +29,14 @@ use crate::store::Depth;
 const RETIMINGS: usize = 2;
 
 pub(super) fn run(arguments: &Arguments) -> Result<(), Failure> {
+    if arguments.list {
+        return terminal::print(&(selection(arguments)?.0.cases()?.names().join("\n") + "\n"));
+    }
+    let outputs = Outputs::open(arguments)?;
+    outputs.finish(&test(arguments, &outputs).map_err(|failure| outputs.abandon(failure))?)
+}
+
+fn selection(arguments: &Arguments) -> Result<(Selection, LoadOptions), Failure> {
     let options = settings::load_options(arguments.device.clone(), None)?;
     let model =
         arguments.model.as_deref().map(|model| resolve::source(model, Depth::Settings)).transpose()?;
@@ -37,20 +46,22 @@ pub(super) fn run(arguments: &Arguments) -> Result<(), Failure> {
         formats: arguments.format.clone(),
         shapes: arguments.shape.clone(),
         shard: arguments.shard,
-        model: model.clone().map(|source| (source, options.clone())),
+        model: model.map(|source| (source, options.clone())),
     };
+    Ok((selection, options))
+}
+
+fn test(arguments: &Arguments, outputs: &Outputs) -> Result<Report, Failure> {
+    let (selection, options) = selection(arguments)?;
     let cases = selection.cases()?;
-    if arguments.list {
-        return terminal::print(&(cases.names().join("\n") + "\n"));
-    }
+    let model = selection.model.map(|(source, _)| source);
     let reproduction = arguments.replay.as_deref().map(Reproduction::read).transpose()?;
     let expectations = Expectations {
         baseline: arguments.baseline.as_deref().map(Baseline::read).transpose()?,
         known: arguments.known_failures.as_deref().map(KnownFailures::read).transpose()?,
         has_every_adapter: options.device.list.is_none() && tools::variable("KEEL_DEVICE").is_none(),
     };
-    let has_table = !cases.is_whole() && arguments.stress.is_none();
-    let outputs = Outputs::open(arguments, expectations.clone(), has_table)?;
+    outputs.expect(expectations.clone());
 
     let doctor = new_doctor(arguments, &options)?;
     if let Some(baseline) = &expectations.baseline {
@@ -81,7 +92,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<(), Failure> {
         Ok(report)
     });
     bar.finish_and_clear();
-    outputs.finish(&report?)
+    report
 }
 
 fn new_doctor(arguments: &Arguments, options: &LoadOptions) -> Result<Doctor, Failure> {

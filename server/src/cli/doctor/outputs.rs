@@ -7,11 +7,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use keel_engine::doctor::Report;
-use serde_json::json;
 
 use super::arguments::Arguments;
 use super::expectations::{Assessment, Expectations};
-use super::{baseline, junit, text};
+use super::{json, junit, text};
 use crate::cli::signals::signals;
 use crate::cli::{Failure, cannot, terminal};
 
@@ -33,21 +32,17 @@ struct State {
 
 impl Outputs {
     /// A file that cannot be written is found out now, before any test.
-    pub(super) fn open(
-        arguments: &Arguments,
-        expectations: Expectations,
-        has_table: bool,
-    ) -> Result<Self, Failure> {
+    pub(super) fn open(arguments: &Arguments) -> Result<Self, Failure> {
         let kinds = [
-            (&arguments.json, as_json as Render, "{\n  \"adapters\""),
-            (&arguments.junit, junit::xml, "<?xml"),
+            (&arguments.json, json::text as Render, json::START),
+            (&arguments.junit, junit::xml, junit::START),
         ];
         let asked =
             kinds.into_iter().filter_map(|(path, render, start)| Some((path.as_ref()?, render, start)));
         let (printed, saved): (Vec<_>, Vec<_>) = asked.partition(|(path, ..)| *path == "-");
         let printed = match printed[..] {
             [] if arguments.verbose => text::verbose,
-            [] if has_table => text::tabled,
+            [] if arguments.chooses_cases() && arguments.stress.is_none() => text::tabled,
             [] => text::brief,
             [(_, render, _)] => render,
             _ => {
@@ -73,7 +68,7 @@ impl Outputs {
             report: Report::default(),
             is_saved: false,
             is_printed: false,
-            expectations,
+            expectations: Expectations::default(),
             files,
             printed,
         };
@@ -85,6 +80,20 @@ impl Outputs {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn expect(&self, expectations: Expectations) {
+        self.state().expectations = expectations;
+    }
+
+    /// Leaves the cause in the files, where an earlier run's pass would otherwise stand.
+    pub(super) fn abandon(&self, failure: Failure) -> Failure {
+        let mut state = self.state();
+        state.report.failures.push(failure.to_string());
+        // The first failure is the one to report.
+        let _ = state.save(true);
+        state.is_printed = true;
+        failure
     }
 
     pub(super) fn update(&self, report: &Report) {
@@ -152,23 +161,8 @@ impl State {
 
 fn holds_other_data(path: &Path, start: &str) -> bool {
     let mut found = Vec::new();
-    let read = || File::open(path)?.take(64).read_to_end(&mut found);
+    let read = || File::open(path)?.take(256).read_to_end(&mut found);
     path.is_file()
         && { read }().is_ok_and(|length| length > 0)
         && !encoding_rs::UTF_8.decode(&found).0.replace('\r', "").starts_with(start)
-}
-
-fn as_json(assessment: &Assessment<'_>) -> String {
-    let mut json = json!(assessment.report);
-    for (at, adapter) in assessment.report.adapters.iter().enumerate() {
-        for (index, kernel) in adapter.kernels.iter().enumerate() {
-            json["adapters"][at]["kernels"][index]["is_known"] = assessment.is_known(adapter, kernel).into();
-        }
-    }
-    json["changes"] = json!(assessment.changes);
-    json["has_passed"] = assessment.failure().is_none().into();
-    json["format"] = baseline::FORMAT.into();
-    json["keel"] = env!("CARGO_PKG_VERSION").into();
-    json["platform"] = format!("{} {}", std::env::consts::OS, std::env::consts::ARCH).into();
-    format!("{json:#}\n")
 }
