@@ -20,8 +20,8 @@ const SHARED: Files = embed! {
         "subgroup_main" "turn" "weights"
 };
 const FORMATS: Files = embed! {
-    "formats": "bf16" "f16" "f32" "iq4_nl" "iq4_xs" "q2_k" "q3_k" "q4_0" "q4_1" "q4_k" "q5_0" "q5_1" "q5_k" "q6_k"
-        "q8_0"
+    "formats": "bf16" "f16" "f32" "iq4_nl" "iq4_xs" "mxfp4" "q2_k" "q3_k" "q4_0" "q4_1" "q4_k" "q5_0" "q5_1" "q5_k"
+        "q6_k" "q8_0"
 };
 
 pub(crate) fn find(name: &str) -> Option<&'static str> {

@@ -21,6 +21,9 @@ from compilers import COMPILERS, PROJECT, TOOLS, Compiler
 
 # What FXC gets without --all: products in two formats, and every size of head in one cache format.
 FEW = re.compile(r"[a-z0-9_]+(-q4_k|-q8_0|-[14]x\d+-f16|-[14]x64-q8)?")
+# What every compiler gets of the rarer formats without --all: a variant for each way that a decoder is used.
+RARER = re.compile(r"-(iq[123]_|mxfp4)")
+USES = re.compile(r"(embed|matvec_ahead|matvec_dot|matmul_dot|matmul_f16)-[a-z0-9_]+")
 TRANSLATOR = ["shaders/examples/export.rs", "shaders/tests/translate/backends.rs"]
 
 
@@ -73,7 +76,7 @@ def main() -> int:
     names = [compiler.name for compiler in COMPILERS]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help="only modules whose labels contain one of these, such as matvec_rows")
-    parser.add_argument("--all", action="store_true", help="give FXC, which is slow, every module too")
+    parser.add_argument("--all", action="store_true", help="every module, even for FXC, which is slow")
     parser.add_argument("--compiler", action="append", choices=names, help="only this compiler; may be repeated")
     arguments = parser.parse_args()
 
@@ -82,10 +85,13 @@ def main() -> int:
     modules = [module for module in modules if any(part in module.label for part in arguments.parts or [""])]
     if not modules:
         parser.error("no module has such a label; they look like matmul_tiled-q4_k or attention_wide-4x128-f16")
+    is_routine = not arguments.all and not arguments.parts
+    if is_routine:
+        modules = [module for module in modules if not RARER.search(module.label) or USES.fullmatch(module.label)]
     total = rejected = 0
     for compiler in (compiler for compiler in COMPILERS if compiler.name in (arguments.compiler or names)):
         offered = [module for module in modules if compiler.offers.issuperset(module.needs)]
-        if compiler.name == "fxc" and not arguments.all and not arguments.parts:
+        if compiler.name == "fxc" and is_routine:
             offered = [module for module in offered if FEW.fullmatch(module.label)]
         total += len(offered)
         rejected += check(compiler, offered, exporter)

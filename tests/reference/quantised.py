@@ -17,7 +17,7 @@ SCALES = {
     "Q3_K": [108],
     "Q6_K": [208],
 }
-ALL = [*SCALES, "F16", "BF16", "F32"]
+ALL = [*SCALES, "F16", "BF16", "F32", "MXFP4"]
 
 
 def matrix(name: str, rows: int, columns: int, random: np.random.Generator, gain: float = 1) -> np.ndarray:
@@ -43,6 +43,10 @@ def write_blocks(path: Path) -> None:
     writer, random = gguf.GGUFWriter(path, "none"), np.random.default_rng(1)
     for name in ALL:
         data = matrix(name, 2, 512, random)
+        if name == "MXFP4":
+            # A quantiser makes no negative zero, and none of the exponents at either end.
+            data[0] = random.integers(0, 256, data.shape[1], np.uint8)
+            data[0, ::17] = [0, 1, 2, 3, *range(120, 131), 252]
         writer.add_tensor(name, data, raw_dtype=FORMATS[name])
         writer.add_tensor(f"{name}.decoded", gguf.dequantize(data, FORMATS[name]).astype(np.float32))
     convert.finish(writer)

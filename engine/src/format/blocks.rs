@@ -18,6 +18,8 @@ pub(crate) trait Block {
     const RUNS: usize = 1;
     /// If so, no quant is negative.
     const HAS_OFFSETS: bool = false;
+    /// If so, the block starts with a byte for [`powers`], and has no other scale.
+    const HAS_EXPONENT: bool = false;
 
     fn quants<S: Simd>(simd: S, block: &[u8], part: usize) -> i8x32<S>;
 
@@ -43,7 +45,7 @@ pub(crate) use for_each_part;
 /// Evaluates `$body` with `$block` as the format's [`Block`], or `$floats` if it has none.
 macro_rules! with_block {
     ($format:expr, $block:ident => $body:expr, _ => $floats:expr) => {
-        with_block!($format, $block, $body, $floats; Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2K Q3K Q4K Q5K Q6K Iq4Nl Iq4Xs)
+        with_block!($format, $block, $body, $floats; Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2K Q3K Q4K Q5K Q6K Iq4Nl Iq4Xs Mxfp4)
     };
     ($format:expr, $block:ident, $body:expr, $floats:expr; $($name:ident)+) => {
         match $format {
@@ -102,11 +104,21 @@ fn five_bit<S: Simd>(simd: S, bytes: &[u8]) -> u8x32<S> {
     nibbles(simd, &bytes[4..]) | is_set.select(u8x32::splat(simd, 16), u8x32::splat(simd, 0))
 }
 
+const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+/// Twice the values of a 4-bit float, which makes them whole.
+const FP4_LEVELS: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
+
 #[inline(always)]
-fn levels<S: Simd>(simd: S, bytes: &[u8]) -> u8x32<S> {
-    const LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
-    let levels = u8x32::block_splat(u8x16::from_slice(simd, bytemuck::cast_slice(&LEVELS)));
+fn named<S: Simd>(simd: S, levels: &[i8; 16], bytes: &[u8]) -> u8x32<S> {
+    let levels = u8x32::block_splat(u8x16::from_slice(simd, bytemuck::cast_slice(levels)));
     levels.swizzle_dyn_within_blocks(nibbles(simd, bytes))
+}
+
+/// Two to the power of each byte, less 128.
+#[inline(always)]
+pub(crate) fn powers<S: Simd>(bytes: i32x8<S>) -> f32x8<S> {
+    // The second is the larger only for the two powers that are subnormal.
+    ((bytes - 1) << 23).max((bytes + 1) << 21).bitcast()
 }
 
 /// The 6-bit scales of a Q4_K or Q5_K block's eight groups, and then their offsets.
@@ -233,12 +245,12 @@ blocks! {
     }
     Iq4Nl {
         GROUPS: usize = 1, BYTES: usize = 18, BITS: u32 = 8;
-        |simd, block, _| levels(simd, &block[2..]);
+        |simd, block, _| named(simd, &IQ4_LEVELS, &block[2..]);
         |scales, _| scales[0] = half_at(simd, block, 0)
     }
     Iq4Xs {
         GROUPS: usize = 8, BYTES: usize = 136, BITS: u32 = 8;
-        |simd, block, part| levels(simd, &block[8 + 16 * part..]);
+        |simd, block, part| named(simd, &IQ4_LEVELS, &block[8 + 16 * part..]);
         |scales, _| {
             let (low, high) = (bytemuck::pod_read_unaligned::<u32>(&block[4..8]), u16::from_le_bytes([block[2], block[3]]));
             let low = u32x8::splat(simd, low) >> u32x8::from_fn(simd, |run| 4 * run as u32) & 15;
@@ -246,5 +258,10 @@ blocks! {
             let centred: i32x8<S> = ((low | high << 4) - 32).bitcast();
             (centred.to_float::<f32x8<S>>() * half_at(simd, block, 0)).store_slice(scales);
         }
+    }
+    Mxfp4 {
+        GROUPS: usize = 1, BYTES: usize = 17, BITS: u32 = 5, HAS_EXPONENT: bool = true;
+        |simd, block, _| named(simd, &FP4_LEVELS, &block[1..]);
+        |scales, _| scales[0] = powers(i32x8::splat(simd, block[0].into()))[0]
     }
 }

@@ -18,7 +18,7 @@ impl Matrix {
                 let unit = size / unscaled_size(format, random);
                 random.fill(&mut data);
                 // Scales take either sign, so that formats whose quants are all positive still average zero.
-                set_scales(format, &mut data, || {
+                format.set_scales(&mut data, |_| {
                     unit * (0.5 + random.f32()) * if random.bool() { 1.0 } else { -1.0 }
                 });
             }
@@ -32,16 +32,24 @@ fn unscaled_size(format: Format, random: &mut fastrand::Rng) -> f32 {
     let mut values = vec![0.0; 4096];
     let mut blocks = vec![0; format.bytes_for(values.len())];
     random.fill(&mut blocks);
-    set_scales(format, &mut blocks, || 1.0);
+    format.set_scales(&mut blocks, |_| 1.0);
     format.decode(&blocks, &mut values);
     (values.iter().map(|value| value * value).sum::<f32>() / values.len() as f32).sqrt()
 }
 
-fn set_scales(format: Format, blocks: &mut [u8], mut scale: impl FnMut() -> f32) {
-    let spec = format.spec();
-    for block in blocks.chunks_mut(spec.block_bytes) {
-        for &at in spec.halves_at {
-            block[at..at + 2].copy_from_slice(&f16::from_f32(scale()).to_le_bytes());
+impl Format {
+    /// Gives each block's first scale, and its second if it has one, the nearest value that the format can hold.
+    pub(crate) fn set_scales(self, blocks: &mut [u8], mut scale: impl FnMut(usize) -> f32) {
+        let spec = self.spec();
+        for block in blocks.chunks_mut(spec.block_bytes) {
+            match self {
+                Self::Mxfp4 => block[0] = (scale(0).abs().log2().round() + 128.0) as u8,
+                _ => {
+                    for (which, &at) in spec.halves_at.iter().enumerate() {
+                        block[at..at + 2].copy_from_slice(&f16::from_f32(scale(which)).to_le_bytes());
+                    }
+                }
+            }
         }
     }
 }

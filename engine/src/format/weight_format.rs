@@ -35,4 +35,5 @@ formats! {
     Q6K: "Q6_K", "q6_k", [208];
     Iq4Nl: "IQ4_NL", "iq4_nl", [0];
     Iq4Xs: "IQ4_XS", "iq4_xs", [0];
+    Mxfp4: "MXFP4", "mxfp4", [];
 }

@@ -24,22 +24,23 @@ pub(super) struct SlabLayout {
 impl SlabLayout {
     pub(super) fn new(format: Format, rows: usize, columns: usize) -> Self {
         let blocks = columns.next_multiple_of(GROUP) / format.spec().block_weights.max(GROUP);
-        let (vectors, words, halves) = match format {
+        let (vectors, words, bytes) = match format {
             Format::F32 => (8, 0, 0),
             Format::F16 | Format::Bf16 => (4, 0, 0),
-            Format::Q8_0 => (2, 0, 1),
-            Format::Q4_0 | Format::Iq4Nl => (1, 0, 1),
+            Format::Q8_0 => (2, 0, 2),
+            Format::Q4_0 | Format::Iq4Nl => (1, 0, 2),
             Format::Q4_1 => (1, 1, 0),
-            Format::Q5_0 => (1, 1, 1),
+            Format::Q5_0 => (1, 1, 2),
             Format::Q5_1 => (1, 2, 0),
             Format::Q2K => (4, 5, 0),
-            Format::Q3K => (4, 11, 1),
+            Format::Q3K => (4, 11, 2),
             Format::Q4K => (8, 4, 0),
             Format::Q5K => (8, 12, 0),
-            Format::Q6K => (8, 20, 1),
+            Format::Q6K => (8, 20, 2),
             Format::Iq4Xs => (8, 2, 0),
+            Format::Mxfp4 => (1, 0, 1),
         };
-        let row_items = [blocks * vectors, blocks * words, (blocks * halves).div_ceil(2)];
+        let row_items = [blocks * vectors, blocks * words, (blocks * bytes).div_ceil(4)];
         Self { format, rows, columns, row_items }
     }
 
@@ -133,6 +134,7 @@ impl Row {
             Format::Q4_0 | Format::Iq4Nl => blocks.for_each(|block| self.push_as_is::<2, 0, 16>(block)),
             Format::Q4_1 => blocks.for_each(|block| self.push_as_is::<0, 4, 16>(block)),
             Format::Iq4Xs => blocks.for_each(|block| self.push_as_is::<0, 8, 128>(block)),
+            Format::Mxfp4 => blocks.for_each(|block| self.push_as_is::<1, 0, 16>(block)),
             Format::Q5_0 => {
                 for block in blocks {
                     self.halves.extend(&block[..2]);

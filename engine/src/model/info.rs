@@ -17,6 +17,7 @@ const MIXES: &[(u64, &str)] = &[
     (15, "Q4_K_M"),
     (16, "Q5_K_S"),
     (17, "Q5_K_M"),
+    (38, "MXFP4_MOE"),
 ];
 
 /// What a model is.

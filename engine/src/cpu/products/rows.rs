@@ -12,7 +12,7 @@ use super::split::Split;
 use super::task::{PAGE_BYTES, TOGETHER, Task, in_parallel, padded, prefetch};
 use super::together::{Inputs, Together};
 use super::totals::{self, SLICE_GROUPS, TOTALS};
-use crate::format::blocks::{Block, with_block};
+use crate::format::blocks::{Block, powers, with_block};
 use crate::format::floats::{F16, Float};
 
 /// Rows whose results fill a vector, and whose last groups make whole slices between them.
@@ -152,8 +152,10 @@ impl<S: Simd, const N: usize> Slice<'_, S, N> {
     #[inline(always)]
     fn factors<B: Block>(self) -> [[[f32; TOTALS]; 2]; 2] {
         let [mut scales, mut offsets] = [[[0.0; TOTALS]; 2]; 2];
-        if const { B::GROUPS == 1 } {
-            // A block of one group starts with its scale and its least weight, and eight are widened as fast as one.
+        if const { B::HAS_EXPONENT } {
+            scales[0] = *powers(i32x8::from_fn(self.simd, |group| self.blocks[group][0].into()));
+        } else if const { B::GROUPS == 1 } {
+            // Other blocks of one group start with a scale and a least weight, and eight are widened as fast as one.
             scales[0] = *self.halves(0);
             if B::HAS_OFFSETS {
                 offsets[0] = *-self.halves(2);

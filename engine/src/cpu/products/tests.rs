@@ -109,11 +109,7 @@ fn matrices_that_take_different_methods_share_an_output() {
 fn the_largest_quants_and_digits_overflow_nothing() {
     for &format in Format::ALL.iter().filter(|format| format.is_quantised()) {
         let mut data = [0xff, 0x7f, 0x80, 0x00].map(|byte| vec![byte; format.bytes_for(256)]).concat();
-        for block in data.chunks_mut(format.spec().block_bytes) {
-            for (&at, scale) in format.spec().halves_at.iter().zip([half::f16::ONE, half::f16::ZERO]) {
-                block[at..at + 2].copy_from_slice(&scale.to_le_bytes());
-            }
-        }
+        format.set_scales(&mut data, |which| [1.0, 0.0][which]);
         let weights = [Matrix { format, rows: 4, columns: 256, data: data.into() }];
         // The first value sets the unit to one. Then 32,384 has the digits 127 and -128.
         let token = |value: f32| [vec![32_639.0], vec![value; 255]].concat();

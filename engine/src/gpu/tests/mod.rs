@@ -50,14 +50,31 @@ fn contexts(limits: &wgpu::Limits) -> Vec<(AdapterInfo, Arc<Context>)> {
     found
 }
 
+type Case = (Requirement, &'static Variant);
+
+fn cases(needs: impl IntoIterator<Item = Requirement>) -> impl Iterator<Item = Case> {
+    needs
+        .into_iter()
+        .flat_map(|requirement| requirement.variants().map(move |variant| (requirement, variant)))
+}
+
+/// Every pair would take too long, so the rarer formats meet one variant for each way that a decoder is used:
+/// as scaled floats, as plain floats, as bytes, as centred bytes, and as halves.
+fn is_routine((requirement, variant): &Case) -> bool {
+    let is_rarer = ["IQ1", "IQ2", "IQ3", "MXFP4"]
+        .iter()
+        .any(|start| requirement.format().spec().name.starts_with(start));
+    !is_rarer || ["embed", "matvec_ahead", "matvec_dot", "matmul_dot", "matmul_f16"].contains(&variant.name)
+}
+
 fn check(needs: impl IntoIterator<Item = Requirement>, limits: &wgpu::Limits) {
-    let needs: Vec<Requirement> = needs.into_iter().collect();
+    check_cases(&cases(needs).filter(is_routine).collect::<Vec<_>>(), limits);
+}
+
+fn check_cases(cases: &[Case], limits: &wgpu::Limits) {
     for (adapter, context) in contexts(limits) {
-        let cases = needs
-            .iter()
-            .flat_map(|&requirement| requirement.variants().map(move |variant| (requirement, variant)));
-        let (offered, lacking): (Vec<_>, Vec<_>) =
-            cases.partition(|(_, variant)| adapter.advertised.contains(variant.needs));
+        let (offered, lacking): (Vec<Case>, Vec<Case>) =
+            cases.iter().partition(|(_, variant)| adapter.advertised.contains(variant.needs));
         let lacking: BTreeSet<_> = lacking.iter().map(|(_, variant)| variant.name).collect();
         if !lacking.is_empty() {
             skip(&format!("{} does not advertise what {lacking:?} need", adapter.label()));
@@ -107,6 +124,14 @@ fn products_for_a_few_tokens_match_the_cpu() {
 #[test]
 fn mat_mul_matches_the_cpu() {
     check(with_every_format(Kernel::MatMul), &wgpu::Limits::default());
+}
+
+#[test]
+#[ignore = "takes minutes to compile on a software adapter"]
+fn the_rarer_formats_match_the_cpu_in_every_other_variant() {
+    let needs = [Kernel::MatVec, Kernel::MatFew, Kernel::MatMul].into_iter().flat_map(with_every_format);
+    let others: Vec<_> = cases(needs).filter(|case| !is_routine(case)).collect();
+    check_cases(&others, &wgpu::Limits::default());
 }
 
 #[test]
