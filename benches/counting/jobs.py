@@ -7,6 +7,8 @@ from .drivers import Target
 from .keel import Module
 
 FORMATS = ["q4_0", "q4_k", "q6_k", "q8_0"]
+# Of the rarer formats, the commonest, and the one that holds the most in registers.
+RARER = ["mxfp4", "iq3_s"]
 HEAD_SIZE = 128
 PROMPT = 512
 
@@ -45,13 +47,21 @@ def prefill(size: int, group: int) -> Job:
 
 
 PRODUCTS = [("matvec", "MatVec", 1), ("few", "MatFew", 8), ("matmul", "MatMul", PROMPT)]
+
+
+def products(names: list[str]) -> list[Job]:
+    return [
+        Job(f"{name}-{each}", kernel, f"-{each}", tokens, each) for name, kernel, tokens in PRODUCTS for each in names
+    ]
+
+
 COMPARED = [
-    *(Job(f"{name}-{each}", kernel, f"-{each}", tokens, each) for name, kernel, tokens in PRODUCTS for each in FORMATS),
+    *products(FORMATS),
     *(job(HEAD_SIZE, group) for job in (decode, prefill) for group in (1, 4)),
 ]
 # Every job that must not spill.
 HOT = [
-    *(job for job in COMPARED if job.format),
+    *products(FORMATS + RARER),
     *(
         job._replace(name=f"{job.name}-experts", suffix=f"{job.suffix}-experts")
         for job in COMPARED

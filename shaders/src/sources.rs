@@ -15,13 +15,13 @@ const KERNELS: Files = embed! {
         "scan_chunked" "scan_lanes" "select" "spin"
 };
 const SHARED: Files = embed! {
-    "shared": "activation" "attend" "cache" "cached" "floats" "fused" "half_tile" "half_weights" "levels" "linear"
-        "main" "mark" "mask" "matrices" "narrow" "prepared" "quantised" "recurrence" "routing" "runs" "sixteen_bit" "step"
-        "subgroup_main" "turn" "weights"
+    "shared": "activation" "attend" "cache" "cached" "codebook" "floats" "fused" "half_tile" "half_weights" "levels"
+        "linear" "main" "mark" "mask" "matrices" "narrow" "prepared" "quantised" "recurrence" "routing" "runs"
+        "sixteen_bit" "step" "subgroup_main" "turn" "weights"
 };
 const FORMATS: Files = embed! {
-    "formats": "bf16" "f16" "f32" "iq4_nl" "iq4_xs" "mxfp4" "q2_k" "q3_k" "q4_0" "q4_1" "q4_k" "q5_0" "q5_1" "q5_k"
-        "q6_k" "q8_0"
+    "formats": "bf16" "f16" "f32" "iq1_m" "iq1_s" "iq2_s" "iq2_xs" "iq2_xxs" "iq3_s" "iq3_xxs" "iq4_nl"
+        "iq4_xs" "mxfp4" "q2_k" "q3_k" "q4_0" "q4_1" "q4_k" "q5_0" "q5_1" "q5_k" "q6_k" "q8_0"
 };
 
 pub(crate) fn find(name: &str) -> Option<&'static str> {

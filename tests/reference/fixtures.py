@@ -15,6 +15,7 @@ from tokenizers import Tokenizer
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 PROMPTS = [*texts.SHORT[1:], texts.long_prompt(3)]
 STEPS = 3
+MADE_BY_OTHERS = ["adapters", "architectures", "encoders", "files", "long", "store", "text"]
 
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -40,6 +41,14 @@ def write_pair(name: str, model_type: str, **settings: object) -> dict:
     return {file.name: cases, name: seeded.cases(seeded.load(folder), cases)}
 
 
+def write_rarer() -> None:
+    """Its answers are listed apart, since each format takes its own kernels, and every rung runs the others."""
+    file = FIXTURES / "rarer.gguf"
+    mix = ["IQ2_S", "IQ3_S", "IQ2_XXS", "IQ2_XS", "IQ1_S", "IQ1_M", "IQ3_XXS", "MXFP4", "MXFP4"]
+    quantised.write_model(file, mix)
+    write_json("rarer.json", {file.name: llama_cpp.cases(file, PROMPTS, STEPS)})
+
+
 def tokenized() -> dict:
     tokenizer = Tokenizer.from_file(str(FIXTURES / "llama" / "tokenizer.json"))
     found = {"llama": [[text, tokenizer.encode(text).ids] for text in texts.TRICKY]}
@@ -53,7 +62,7 @@ def main() -> None:
     for old in FIXTURES.iterdir():
         if old.is_file():
             old.unlink()
-        elif old.name not in ["architectures", "encoders", "files", "long", "store", "text"]:  # Made by others.
+        elif old.name not in MADE_BY_OTHERS:
             shutil.rmtree(old)
     quantised.write_blocks(FIXTURES / "blocks.gguf")
     answers = write_pair("llama", "llama", tie_word_embeddings=True, rope_parameters=LLAMA3_ROPE)
@@ -61,6 +70,7 @@ def main() -> None:
     quantised.write_model(FIXTURES / "mixed.gguf", mix)
     answers["mixed.gguf"] = llama_cpp.cases(FIXTURES / "mixed.gguf", PROMPTS, STEPS)
     write_json("answers.json", answers)
+    write_rarer()
     write_json("tokens.json", tokenized())
 
 

@@ -16,6 +16,8 @@ SCALES = {
     "Q2_K": [80, 82],
     "Q3_K": [108],
     "Q6_K": [208],
+    **{name: [0] for name in ["IQ1_S", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]},
+    "IQ1_M": [48],
 }
 ALL = [*SCALES, "F16", "BF16", "F32", "MXFP4"]
 
@@ -32,7 +34,12 @@ def matrix(name: str, rows: int, columns: int, random: np.random.Generator, gain
 
     def scaled(unit: float) -> np.ndarray:
         for at, scale in scales.items():
-            blocks[:, at : at + 2] = (scale * unit).astype(np.float16).view(np.uint8)
+            halves = (scale * unit).astype(np.float16)
+            if name == "IQ1_M":  # It is spread over the top nibbles of four halves.
+                nibbles = halves.view(np.uint16) >> np.array([0, 4, 8, 12]) & 15
+                blocks[:, at + 1 :: 2] = blocks[:, at + 1 :: 2] & 15 | nibbles << 4
+            else:
+                blocks[:, at : at + 2] = halves.view(np.uint8)
         return blocks.reshape(rows, -1)
 
     return scaled(size / np.sqrt(np.mean(gguf.dequantize(scaled(1), FORMATS[name]) ** 2)))

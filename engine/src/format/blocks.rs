@@ -2,10 +2,12 @@
 //!
 //! Everything here is inlined so that the CPU backend can compile it for each SIMD level.
 
+use bytemuck::Zeroable;
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, i8x16, i8x32, i16x16, i32x8, u8x16, u8x32, u32x4, u32x8};
+use fearless_simd::{f32x8, i8x16, i8x32, i16x16, i32x8, u8x16, u8x32, u16x8, u32x4, u32x8};
 use keel_shaders::layout::GROUP;
 
+use super::codebooks::{self, Gathered, IQ1_M_UNIT_AT, fields, odd_multiples, signed};
 use super::floats::half_at;
 
 /// A block holds groups of 32 weights. A weight is `quant * scale - offset`.
@@ -21,7 +23,11 @@ pub(crate) trait Block {
     /// If so, the block starts with a byte for [`powers`], and has no other scale.
     const HAS_EXPONENT: bool = false;
 
-    fn quants<S: Simd>(simd: S, block: &[u8], part: usize) -> i8x32<S>;
+    /// It comes before any of the block's quants.
+    #[inline(always)]
+    fn gather<S: Simd>(_: S, _block: &[u8], _: &mut Gathered) {}
+
+    fn quants<S: Simd>(simd: S, block: &[u8], part: usize, gathered: &Gathered) -> i8x32<S>;
 
     /// The scale of each of the block's runs, and their offsets if it has any.
     fn factors<S: Simd>(simd: S, block: &[u8], scales: &mut [f32], offsets: &mut [f32]);
@@ -45,7 +51,8 @@ pub(crate) use for_each_part;
 /// Evaluates `$body` with `$block` as the format's [`Block`], or `$floats` if it has none.
 macro_rules! with_block {
     ($format:expr, $block:ident => $body:expr, _ => $floats:expr) => {
-        with_block!($format, $block, $body, $floats; Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2K Q3K Q4K Q5K Q6K Iq4Nl Iq4Xs Mxfp4)
+        with_block!($format, $block, $body, $floats; Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2K Q3K Q4K Q5K Q6K
+            Iq1S Iq1M Iq2Xxs Iq2Xs Iq2S Iq3Xxs Iq3S Iq4Nl Iq4Xs Mxfp4)
     };
     ($format:expr, $block:ident, $body:expr, $floats:expr; $($name:ident)+) => {
         match $format {
@@ -61,11 +68,13 @@ pub(crate) use with_block;
 
 #[inline(always)]
 pub(super) fn decode<S: Simd, B: Block>(simd: S, bytes: &[u8], values: &mut [f32]) {
+    let mut gathered = Gathered::zeroed();
     for (block, values) in bytes.chunks_exact(B::BYTES).zip(values.chunks_exact_mut(B::GROUPS * GROUP)) {
         let (mut scales, mut offsets) = ([0.0; 16], [0.0; 16]);
         B::factors(simd, block, &mut scales[..B::GROUPS * B::RUNS], &mut offsets[..B::GROUPS * B::RUNS]);
+        B::gather(simd, block, &mut gathered);
         for_each_part!(part in B => {
-            let (low, high) = B::quants(simd, block, part).widen();
+            let (low, high) = B::quants(simd, block, part, &gathered).widen();
             let runs = [part * B::RUNS, (part + 1) * B::RUNS - 1];
             let (first, second) = values[part * GROUP..][..GROUP].split_at_mut(GROUP / 2);
             scale_run(low, scales[runs[0]], offsets[runs[0]], first);
@@ -79,6 +88,42 @@ fn scale_run<S: Simd>(quants: i16x16<S>, scale: f32, offset: f32, values: &mut [
     let (low, high) = quants.widen();
     (low.to_float::<f32x8<S>>() * scale - offset).store_slice(&mut values[..8]);
     (high.to_float::<f32x8<S>>() * scale - offset).store_slice(&mut values[8..]);
+}
+
+#[inline(always)]
+pub(crate) fn word_at(block: &[u8], at: usize) -> u32 {
+    bytemuck::pod_read_unaligned(&block[at..at + 4])
+}
+
+#[inline(always)]
+fn eight_words<S: Simd>(simd: S, block: &[u8], at: usize) -> u32x8<S> {
+    u8x32::from_slice(simd, &block[at..at + 32]).bitcast()
+}
+
+#[inline(always)]
+fn eight_shorts<S: Simd>(simd: S, block: &[u8], at: usize) -> u32x8<S> {
+    let (low, high) = u8x16::from_slice(simd, &block[at..at + 16]).bitcast::<u16x8<S>>().widen();
+    low.combine(high)
+}
+
+/// The second of the two words that each group of IQ2_XXS has: its signs, below its scale.
+#[inline(always)]
+fn second_words<S: Simd>(simd: S, block: &[u8]) -> u32x8<S> {
+    eight_words(simd, block, 2).unzip_high(eight_words(simd, block, 34))
+}
+
+/// The nibbles of the word at `at`, from its low end.
+#[inline(always)]
+fn eight_nibbles<S: Simd>(simd: S, block: &[u8], at: usize) -> u32x8<S> {
+    u32x8::splat(simd, word_at(block, at)) >> u32x8::from_fn(simd, |run| 4 * run as u32) & 15
+}
+
+/// The scales of an IQ2 block that ends in a nibble for each of sixteen runs.
+#[inline(always)]
+fn sixteen_scales<S: Simd>(simd: S, block: &[u8], at: usize, scales: &mut [f32]) {
+    let unit = half_at(simd, block, 0) / 8.0;
+    odd_multiples(eight_nibbles(simd, block, at), unit, &mut scales[..8]);
+    odd_multiples(eight_nibbles(simd, block, at + 4), unit, &mut scales[8..]);
 }
 
 /// From each of the 32 bytes at `at`, the `bits` bits from bit `shift` on.
@@ -164,14 +209,21 @@ fn spread_k_factors<S: Simd>(simd: S, block: &[u8], scales: &mut [f32], offsets:
 
 macro_rules! blocks {
     ($($name:ident { $($constant:ident: $kind:ty = $value:literal),+;
-        |$simd:ident, $block:ident, $part:tt| $quants:expr; |$scales:tt, $offsets:tt| $factors:expr })+) => {$(
+        |$simd:ident, $block:ident, $part:tt| $quants:expr; |$scales:tt, $offsets:tt| $factors:expr
+        $(; |$gathered:ident| $gather:expr)? })+) => {$(
         pub(crate) struct $name;
 
         impl Block for $name {
             $(const $constant: $kind = $value;)+
 
+            $(#[inline(always)]
+            fn gather<S: Simd>($simd: S, $block: &[u8], $gathered: &mut Gathered) {
+                $gather;
+            })?
+
             #[inline(always)]
-            fn quants<S: Simd>($simd: S, $block: &[u8], $part: usize) -> i8x32<S> {
+            fn quants<S: Simd>($simd: S, $block: &[u8], $part: usize, _gathered: &Gathered) -> i8x32<S> {
+                $(let ($gathered, _) = (_gathered, $block);)?
                 let quants: u8x32<S> = $quants;
                 quants.bitcast()
             }
@@ -243,6 +295,69 @@ blocks! {
         };
         |scales, _| spread(u8x16::from_slice(simd, &block[192..208]), [half_at(simd, block, 208); 2], scales.split_at_mut(8))
     }
+    Iq1S {
+        GROUPS: usize = 8, BYTES: usize = 50, BITS: u32 = 5;
+        |simd, block, part| gathered.shifted(codebooks::IQ1.octets(simd, &gathered.names, part), part);
+        |scales, _| odd_multiples(eight_shorts(simd, block, 34) >> 12 & 7, half_at(simd, block, 0) / 8.0, scales);
+        |gathered| {
+            let bits = eight_shorts(simd, block, 34);
+            gathered.set_names(0, &block[2..], fields(bits, 3, 3));
+            gathered.set_shifts(fields(bits >> 15, 1, 0));
+        }
+    }
+    Iq1M {
+        GROUPS: usize = 8, BYTES: usize = 56, BITS: u32 = 5, RUNS: usize = 2;
+        |simd, block, part| gathered.shifted(codebooks::IQ1.octets(simd, &gathered.names, part), part);
+        |scales, _| {
+            let byte = |i: usize| block[IQ1_M_UNIT_AT[i]] >> 4 | block[IQ1_M_UNIT_AT[i + 1]] & 0xf0;
+            let unit = half_at(simd, &[byte(0), byte(2)], 0) / 8.0;
+            let places = u32x8::from_slice(simd, &[0, 3, 6, 9, 16, 19, 22, 25]);
+            odd_multiples(u32x8::splat(simd, word_at(block, 48)) >> places & 7, unit, &mut scales[..8]);
+            odd_multiples(u32x8::splat(simd, word_at(block, 52)) >> places & 7, unit, &mut scales[8..]);
+        };
+        |gathered| {
+            let nibbles = fields(eight_shorts(simd, block, 32), 4, 4);
+            gathered.set_names(0, block, nibbles);
+            gathered.set_shifts(nibbles >> 3 & 0x0101_0101);
+        }
+    }
+    Iq2Xxs {
+        GROUPS: usize = 8, BYTES: usize = 66, BITS: u32 = 7;
+        |simd, block, part| gathered.signed(codebooks::IQ2_XXS.octets(simd, &block[2..], 2 * part), part);
+        |scales, _| odd_multiples(second_words(simd, block) >> 28, half_at(simd, block, 0) / 8.0, scales);
+        |gathered| gathered.set_sevens(fields(second_words(simd, block), 7, 7))
+    }
+    Iq2Xs {
+        GROUPS: usize = 8, BYTES: usize = 74, BITS: u32 = 7, RUNS: usize = 2;
+        |simd, block, part| gathered.signed(codebooks::IQ2_XS.octets(simd, &gathered.names, part), part);
+        |scales, _| sixteen_scales(simd, block, 66, scales);
+        |gathered| {
+            bytemuck::cast_slice_mut(&mut gathered.names[..32]).copy_from_slice(&block[2..66]);
+            let high = u8x32::from_slice(simd, &block[2..34]).unzip_high(u8x32::from_slice(simd, &block[34..66]));
+            gathered.set_sevens(high.bitcast::<u32x8<S>>() >> 1 & 0x7f7f_7f7f);
+        }
+    }
+    Iq2S {
+        GROUPS: usize = 8, BYTES: usize = 82, BITS: u32 = 7, RUNS: usize = 2;
+        |simd, block, part| signed(codebooks::IQ2_S.octets(simd, &gathered.names, part), word_at(block, 34 + 4 * part));
+        |scales, _| sixteen_scales(simd, block, 74, scales);
+        |gathered| gathered.set_names(0, &block[2..], fields(u32x8::from_fn(simd, |part| block[66 + part].into()), 2, 2))
+    }
+    Iq3Xxs {
+        GROUPS: usize = 8, BYTES: usize = 98, BITS: u32 = 7;
+        |simd, block, part| gathered.signed(codebooks::IQ3_XXS.quads(simd, &block[2..], part), part);
+        |scales, _| odd_multiples(eight_words(simd, block, 66) >> 28, half_at(simd, block, 0) / 4.0, scales);
+        |gathered| gathered.set_sevens(fields(eight_words(simd, block, 66), 7, 7))
+    }
+    Iq3S {
+        GROUPS: usize = 8, BYTES: usize = 110, BITS: u32 = 5;
+        |simd, block, part| signed(codebooks::IQ3_S.quads(simd, &gathered.names, part), word_at(block, 74 + 4 * part));
+        |scales, _| odd_multiples(eight_nibbles(simd, block, 106), half_at(simd, block, 0), scales);
+        |gathered| {
+            gathered.set_names(0, &block[2..], fields(eight_nibbles(simd, block, 66), 1, 1));
+            gathered.set_names(32, &block[34..], fields(eight_nibbles(simd, block, 70), 1, 1));
+        }
+    }
     Iq4Nl {
         GROUPS: usize = 1, BYTES: usize = 18, BITS: u32 = 8;
         |simd, block, _| named(simd, &IQ4_LEVELS, &block[2..]);
@@ -252,9 +367,8 @@ blocks! {
         GROUPS: usize = 8, BYTES: usize = 136, BITS: u32 = 8;
         |simd, block, part| named(simd, &IQ4_LEVELS, &block[8 + 16 * part..]);
         |scales, _| {
-            let (low, high) = (bytemuck::pod_read_unaligned::<u32>(&block[4..8]), u16::from_le_bytes([block[2], block[3]]));
-            let low = u32x8::splat(simd, low) >> u32x8::from_fn(simd, |run| 4 * run as u32) & 15;
-            let high = u32x8::splat(simd, high.into()) >> u32x8::from_fn(simd, |run| 2 * run as u32) & 3;
+            let low = eight_nibbles(simd, block, 4);
+            let high = u32x8::splat(simd, word_at(block, 2)) >> u32x8::from_fn(simd, |run| 2 * run as u32) & 3;
             let centred: i32x8<S> = ((low | high << 4) - 32).bitcast();
             (centred.to_float::<f32x8<S>>() * half_at(simd, block, 0)).store_slice(scales);
         }

@@ -4,6 +4,7 @@ mod adapter;
 pub(crate) mod blocks;
 mod bytes;
 mod checkpoint;
+pub(crate) mod codebooks;
 mod finite;
 pub(crate) mod floats;
 mod foreign;

@@ -2,6 +2,7 @@
 
 use half::{bf16, f16};
 
+use super::codebooks::IQ1_M_UNIT_AT;
 use super::{Format, Matrix};
 
 impl Matrix {
@@ -44,6 +45,12 @@ impl Format {
         for block in blocks.chunks_mut(spec.block_bytes) {
             match self {
                 Self::Mxfp4 => block[0] = (scale(0).abs().log2().round() + 128.0) as u8,
+                Self::Iq1M => {
+                    let bits = f16::from_f32(scale(0)).to_bits();
+                    for (nibble, at) in IQ1_M_UNIT_AT.into_iter().enumerate() {
+                        block[at] = block[at] & 15 | ((bits >> (4 * nibble)) as u8) << 4;
+                    }
+                }
                 _ => {
                     for (which, &at) in spec.halves_at.iter().enumerate() {
                         block[at..at + 2].copy_from_slice(&f16::from_f32(scale(which)).to_le_bytes());

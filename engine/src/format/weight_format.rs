@@ -33,6 +33,13 @@ formats! {
     Q4K: "Q4_K", "q4_k", [0, 2];
     Q5K: "Q5_K", "q5_k", [0, 2];
     Q6K: "Q6_K", "q6_k", [208];
+    Iq1S: "IQ1_S", "iq1_s", [0];
+    Iq1M: "IQ1_M", "iq1_m", [];
+    Iq2Xxs: "IQ2_XXS", "iq2_xxs", [0];
+    Iq2Xs: "IQ2_XS", "iq2_xs", [0];
+    Iq2S: "IQ2_S", "iq2_s", [0];
+    Iq3Xxs: "IQ3_XXS", "iq3_xxs", [0];
+    Iq3S: "IQ3_S", "iq3_s", [0];
     Iq4Nl: "IQ4_NL", "iq4_nl", [0];
     Iq4Xs: "IQ4_XS", "iq4_xs", [0];
     Mxfp4: "MXFP4", "mxfp4", [];

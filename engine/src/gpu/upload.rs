@@ -64,7 +64,8 @@ impl Uploader {
         let piece_rows = layout.rows_within(PIECE_BYTES);
         let pieces: Vec<(usize, &[&[u8]])> = (0..).step_by(piece_rows).zip(rows.chunks(piece_rows)).collect();
         let repack = |(&(first_row, rows), planes): (_, &mut Planes)| {
-            repack::repack(layout, rows, planes);
+            let fill = if first_row == 0 { repack::repack } else { repack::repack_rows };
+            fill(layout, rows, planes);
             let sums =
                 (0..).zip(planes).map(|(plane, words)| checksum(layout.word_of(plane, first_row), words));
             sums.fold(0, u32::wrapping_add)

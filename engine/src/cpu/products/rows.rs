@@ -2,6 +2,7 @@
 //!
 //! Four groups are [`transposed`] first, so that a lane takes half of one group, and few sums are left to gather.
 
+use bytemuck::Zeroable;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x8, i32x8};
 
@@ -13,6 +14,7 @@ use super::task::{PAGE_BYTES, TOGETHER, Task, in_parallel, padded, prefetch};
 use super::together::{Inputs, Together};
 use super::totals::{self, SLICE_GROUPS, TOTALS};
 use crate::format::blocks::{Block, powers, with_block};
+use crate::format::codebooks::Gathered;
 use crate::format::floats::{F16, Float};
 
 /// Rows whose results fill a vector, and whose last groups make whole slices between them.
@@ -126,7 +128,9 @@ impl<S: Simd, const N: usize> Slice<'_, S, N> {
     #[inline(always)]
     fn add_to<B: Block>(self, sums: &mut [f32x8<S>; N]) {
         let simd = self.simd;
-        let fours = [self.four::<B>(0), self.four::<B>(4)];
+        let mut gathered = Gathered::zeroed();
+        B::gather(simd, self.blocks[0], &mut gathered);
+        let fours = [self.four::<B>(0, &gathered), self.four::<B>(4, &gathered)];
         let [scales, offsets] = self.factors::<B>();
         for eight in 0..B::RUNS {
             for (token, sum) in sums.iter_mut().enumerate() {
@@ -180,12 +184,12 @@ impl<S: Simd, const N: usize> Slice<'_, S, N> {
 
     /// For each token, the sums of the first halves of four groups, and then those of their second halves.
     #[inline(always)]
-    fn four<B: Block>(self, first: usize) -> [i32x8<S>; N] {
+    fn four<B: Block>(self, first: usize, gathered: &Gathered) -> [i32x8<S>; N] {
         let groups = transposed([
-            self.quants::<B>(first),
-            self.quants::<B>(first + 1),
-            self.quants::<B>(first + 2),
-            self.quants::<B>(first + 3),
+            self.quants::<B>(first, gathered),
+            self.quants::<B>(first + 1, gathered),
+            self.quants::<B>(first + 2, gathered),
+            self.quants::<B>(first + 3, gathered),
         ]);
         let mut sums = [i32x8::splat(self.simd, 0); N];
         for (vector, quants) in groups.iter().enumerate() {
@@ -197,7 +201,8 @@ impl<S: Simd, const N: usize> Slice<'_, S, N> {
     }
 
     #[inline(always)]
-    fn quants<B: Block>(self, group: usize) -> i32x8<S> {
-        (B::quants(self.simd, self.blocks[group], group % B::GROUPS) + self.split.lift::<B>() as i8).bitcast()
+    fn quants<B: Block>(self, group: usize, gathered: &Gathered) -> i32x8<S> {
+        let quants = B::quants(self.simd, self.blocks[group], group % B::GROUPS, gathered);
+        (quants + self.split.lift::<B>() as i8).bitcast()
     }
 }

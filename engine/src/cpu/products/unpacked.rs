@@ -1,5 +1,6 @@
 //! Weights of any quantised format as bytes or shorts, scales and offsets, in the order that a tile reads them.
 
+use bytemuck::Zeroable;
 use fearless_simd::i32x8;
 use fearless_simd::prelude::*;
 
@@ -7,6 +8,7 @@ use super::int8::Int8;
 use super::panel::{BYTE_WORDS, SHORT_WORDS};
 use super::totals::SLICE_GROUPS;
 use crate::format::blocks::{Block, for_each_part};
+use crate::format::codebooks::Gathered;
 
 /// Some columns of a row.
 #[derive(Clone, Copy, bytemuck::Zeroable)]
@@ -48,8 +50,10 @@ impl Line {
         for (index, block) in (0..SLICE_GROUPS / B::GROUPS).zip(bytes.chunks_exact(B::BYTES)) {
             let scales = &mut self.scales[index * runs..][..runs];
             B::factors(simd, block, scales, &mut self.offsets[index * runs..][..runs]);
+            let mut gathered = Gathered::zeroed();
+            B::gather(simd, block, &mut gathered);
             for_each_part!(part in B => {
-                let quants = B::quants(simd, block, part);
+                let quants = B::quants(simd, block, part, &gathered);
                 let words = &mut self.quants[(index * B::GROUPS + part) * WORDS..][..WORDS];
                 if const { WORDS == BYTE_WORDS } {
                     (quants + Int8::lift::<B>() as i8).bitcast::<i32x8<S>>().store_slice(words);
