@@ -80,7 +80,7 @@ impl Folder {
     }
 
     pub(crate) fn json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Problem> {
-        let parsed = self.text(name)?.map(|text| serde_json::from_str(&text)).transpose();
+        let parsed = self.text(name)?.map(|text| super::json::parse(&text)).transpose();
         parsed.map_err(|error| Problem::damaged(error.to_string().escape_debug().to_string()).in_file(name))
     }
 

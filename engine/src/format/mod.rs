@@ -12,6 +12,7 @@ pub(crate) mod gguf;
 mod history;
 mod holes;
 pub(crate) mod hugging_face;
+mod json;
 pub mod model_files;
 mod notices;
 mod parts;

@@ -1,13 +1,16 @@
 //! Weight formats against the `gguf` package and llama.cpp, and the readers against odd or damaged files.
 
+use std::fs;
 use std::time::Duration;
+
+use serde_json::json;
 
 use super::gguf::Gguf;
 use super::{Bytes, Format};
 use crate::bench::{Fixture, TOLERANCE, hold_to_rung, rungs};
 use crate::error::ProblemKind;
 use crate::testing::fixture;
-use crate::{LoadOptions, Model};
+use crate::{LoadOptions, Model, ModelInfo};
 
 #[test]
 fn every_format_decodes_exactly_as_the_gguf_package_does() {
@@ -55,5 +58,35 @@ fn a_model_in_the_rarer_formats_answers_so_on_every_rung() {
         options.device.timeout = Some(Duration::from_secs(300));
         let tolerance = hold_to_rung(rung, &mut options.device);
         check_rarer_formats(&options, tolerance);
+    }
+}
+
+#[test]
+fn pythons_words_for_numbers_are_read_but_not_within_text() {
+    let text = r#"{"limit": [0.0, Infinity, -Infinity], "é\\": NaN, "NaN \" Infinity": 1}"#;
+    let expected = json!({ "limit": [0.0, f64::MAX, f64::MIN], "é\\": "NaN", "NaN \" Infinity": 1 });
+    assert_eq!(super::json::parse::<serde_json::Value>(text).unwrap(), expected);
+    assert!(super::json::parse::<serde_json::Value>("[nan]").is_err());
+}
+
+#[test]
+fn a_folder_may_have_nan_and_infinity_in_any_setting_that_can_bear_them() {
+    let read = |last: &str| {
+        let folder = tempfile::tempdir().unwrap();
+        for entry in fixture("llama").read_dir().unwrap().map(Result::unwrap) {
+            let mut bytes = fs::read(entry.path()).unwrap();
+            if entry.file_name().to_string_lossy().ends_with("config.json") {
+                bytes.truncate(bytes.iter().rposition(|&byte| byte == b'}').unwrap());
+                bytes.extend(format!(", {last}}}").bytes());
+            }
+            fs::write(folder.path().join(entry.file_name()), bytes).unwrap();
+        }
+        ModelInfo::read(folder.path()).map_err(|error| error.to_string())
+    };
+    let harmless = r#""time_step_limit": [0.0, Infinity], "best_loss": NaN, "model_max_length": Infinity"#;
+    assert_eq!(read(harmless), Ok(ModelInfo::read(fixture("llama")).unwrap()));
+    for word in ["NaN", "Infinity", "-Infinity"] {
+        let error = read(&format!(r#""rms_norm_eps": {word}"#)).unwrap_err();
+        assert!(error.contains("rms_norm_eps in config.json must be"), "{error}");
     }
 }
