@@ -37,8 +37,9 @@ impl<'a> Lora<'a> {
         let mut first_row = 0;
         for (name, rows) in parts {
             for (index, adapter) in self.checkpoint.adapters.iter().enumerate() {
-                let Some([down, up]) = self.pair(index, adapter, name, *rows, columns)? else { continue };
-                let scale = adapter.scale(down.rows);
+                let Some(([down, up], scale)) = self.pair(index, adapter, name, *rows, columns)? else {
+                    continue;
+                };
                 let values = up.decoded();
                 let mut up: Vec<Vec<f32>> = values
                     .chunks(down.rows)
@@ -75,6 +76,7 @@ impl<'a> Lora<'a> {
         Ok(Some([Matrix::of_floats(columns, &downs), Matrix::of_floats(rank, &ups)]))
     }
 
+    /// An adapter's two factors for one matrix, and their scale.
     fn pair(
         &mut self,
         index: usize,
@@ -82,7 +84,7 @@ impl<'a> Lora<'a> {
         name: &str,
         rows: usize,
         columns: usize,
-    ) -> Result<Option<[Matrix; 2]>, Problem> {
+    ) -> Result<Option<([Matrix; 2], f32)>, Problem> {
         let spellings: Vec<[String; 2]> = if adapter.is_gguf {
             vec![["a", "b"].map(|side| format!("{name}.lora_{side}"))]
         } else {
@@ -104,7 +106,8 @@ impl<'a> Lora<'a> {
             loader::checked(name, adapter.tensors.get(name), &shape)
                 .map_err(|problem| mismatch(adapter, &problem.cause))
         };
-        Ok(Some([checked(&down, [rank, columns])?, checked(&up, [rows, rank])?]))
+        let factors = [checked(&down, [rank, columns])?, checked(&up, [rows, rank])?];
+        Ok(Some((factors, adapter.scale(&down, rank))))
     }
 
     pub(super) fn unused(&self) -> impl Iterator<Item = Problem> {
@@ -119,6 +122,6 @@ impl<'a> Lora<'a> {
 }
 
 fn mismatch(adapter: &Adapter, cause: &str) -> Problem {
-    let remedy = "use the model that the adapter was trained on, or merge the two with PEFT";
+    let remedy = "use the model that the adapter was trained on, or merge the two with PEFT or MLX";
     Problem::new(ProblemKind::Unsupported, cause, remedy).in_file(&adapter.name)
 }

@@ -9,7 +9,7 @@ use super::gguf::{Gguf, Keys};
 use super::holes::holes;
 use super::hugging_face::Folder;
 use super::source::Layout;
-use super::{Adapter, Location, Notices, Tensor, notices, parts, vision};
+use super::{Adapter, Location, Notices, Tensor, adapter, notices, parts, vision};
 use crate::error::{Problem, ProblemKind};
 
 pub(crate) struct Checkpoint {
@@ -49,10 +49,18 @@ impl Checkpoint {
     /// As much as can be read, and whether that lists every tensor. It is fit to run only if nothing
     /// was added to `problems`.
     pub(crate) fn survey(location: &Location, problems: &mut Vec<Problem>) -> Result<(Self, bool), Problem> {
-        let (checkpoint, is_listed) = Self::survey_base(location, problems)?;
+        let (mut checkpoint, is_listed) = Self::survey_base(location, problems)?;
         let adapters = location.adapters.iter().map(Adapter::open);
-        let adapters =
+        let mut adapters: Vec<_> =
             adapters.filter_map(|adapter| adapter.map_err(|problem| problems.push(problem)).ok()).collect();
+        // After one problem, an adapter's tensors would seem to have no place, and be blamed for it.
+        if problems.is_empty() {
+            let is_gguf = checkpoint.is_gguf();
+            problems.extend(adapter::apply(&mut adapters, &mut checkpoint.tensors, is_gguf).err());
+        }
+        if !problems.is_empty() {
+            adapters.clear();
+        }
         Ok((Self { adapters, ..checkpoint }, is_listed))
     }
 

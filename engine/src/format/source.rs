@@ -51,7 +51,7 @@ impl Source {
         self
     }
 
-    /// The same model with a LoRA adapter applied: a GGUF file, or a folder as PEFT saves it.
+    /// The same model with a LoRA adapter applied: a GGUF file, or a folder as PEFT or MLX saves it.
     /// Several adapters add up.
     #[must_use]
     pub fn with_adapter(mut self, adapter: impl Into<Self>) -> Self {
