@@ -2,6 +2,7 @@
 
 use gotmpl::parse::{ActionNode, BranchNode, CommandNode, Expr, ListNode, Node, PipeNode, Pos};
 
+use super::values::TYPES;
 use crate::chat::marks::Marks;
 
 /// The functions that [`instrument`] adds calls to. No template can spell these names.
@@ -145,6 +146,9 @@ pub(super) fn cut_after_response(list: &mut ListNode) -> bool {
 pub(super) fn instrument(list: &mut ListNode) {
     let count = list.nodes.iter().filter_map(pipe).flat_map(terms).count();
     for node in &mut list.nodes {
+        if let Node::Range(branch) = node {
+            branch.pipe.commands.iter_mut().filter_map(|command| command.args.first_mut()).for_each(as_list);
+        }
         match node {
             Node::Action(ActionNode { pipe, .. }) => {
                 instrument_pipe(pipe);
@@ -166,6 +170,15 @@ pub(super) fn instrument(list: &mut ListNode) {
         .insert(0, Node::Action(ActionNode { pos: NOWHERE, pipe: pipe_of(vec![function(STEP), size]) }));
 }
 
+/// `term` is used as a list, so if it is a property's type, it must be that form of it.
+fn as_list(term: &mut Expr) {
+    if let Expr::Field(_, fields) | Expr::Variable(_, _, fields) | Expr::Chain(_, _, fields) = term
+        && let Some(last) = fields.last_mut().filter(|last| last.as_str() == "Type")
+    {
+        *last = TYPES.into();
+    }
+}
+
 fn instrument_pipe(pipe: &mut PipeNode) {
     fn within(term: &mut Expr) {
         match term {
@@ -176,6 +189,11 @@ fn instrument_pipe(pipe: &mut PipeNode) {
     }
     for (index, mut next) in std::mem::take(&mut pipe.commands).into_iter().enumerate() {
         next.args.iter_mut().for_each(within);
+        if let [Expr::Identifier(_, name), operand, ..] = &mut next.args[..]
+            && ["len", "index"].contains(&name.as_str())
+        {
+            as_list(operand);
+        }
         let printer = match next.args.first() {
             Some(Expr::Identifier(_, name)) => PRINTERS.into_iter().find(|printer| name == printer),
             _ => None,

@@ -9,6 +9,8 @@ use crate::conversation::{Message, Tool, ToolCall};
 
 /// The field in which a record keeps the JSON that it prints as.
 const PRINTED: &str = "keel.json";
+/// In Ollama a property's `Type` is a list that prints as text. This field is that list.
+pub(super) const TYPES: &str = "keel.types";
 /// The order in which Ollama prints a schema's keys. It drops the others; here they follow.
 const PARAMETERS_ORDER: &[&str] = &["type", "$defs", "items", "required", "properties"];
 const PROPERTY_ORDER: &[&str] = &["anyOf", "type", "items", "description", "enum", "properties", "required"];
@@ -90,9 +92,15 @@ pub(super) fn tool(tool: &Tool) -> Value {
 
 fn property(schema: &Json) -> Value {
     let properties = schema["properties"].as_object().into_iter().flatten();
+    // gpt-oss's template takes the first type without asking whether there is one.
+    let types = match &schema["type"] {
+        Json::Array(names) if !names.is_empty() => plain(&schema["type"]),
+        name => list([text(name.as_str().unwrap_or("any"))]),
+    };
     record(
         schema,
         [
+            (TYPES, types),
             ("Type", or_empty(&schema["type"])),
             ("Description", or_empty(&schema["description"])),
             ("Enum", or_none(&schema["enum"])),

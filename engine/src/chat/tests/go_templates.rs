@@ -39,6 +39,19 @@ fn printf_formats_as_gos_does() {
     assert_eq!(render(source, &[Message::user("a")], &[]), "\"a\"|  7|a|<a>");
 }
 
+/// gpt-oss's template counts on this.
+#[test]
+fn a_propertys_type_is_a_list_that_prints_as_text() {
+    let source = "{{ .Messages | len }}{{ range .Tools }}{{ range $it := .Function.Parameters.Properties }} \
+        {{ .Type }}:{{ len $it.Type }}:{{ index .Type 0 }}:{{ range $it.Type }}({{ . }}){{ end }}{{ end }}{{ end }}";
+    let properties = serde_json::json!({ "a": { "type": "string" }, "b": { "type": ["number", "null"] } });
+    let tool = Tool::new("tide", "", serde_json::json!({ "type": "object", "properties": properties }));
+    assert_eq!(
+        render(source, &[Message::user("a")], &[tool]),
+        "1 string:1:string:(string) [number null]:2:number:(number)(null)"
+    );
+}
+
 #[test]
 fn a_template_shows_how_its_model_thinks_and_calls() {
     let dialect = GoTemplate::parse(THINKER).unwrap().dialect;
