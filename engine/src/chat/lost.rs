@@ -21,7 +21,15 @@ pub(super) fn write_all(
     marks: &Marks<'_>,
     render: impl Fn(Conversation<'_>) -> Result<String>,
 ) -> Result<String> {
-    let text = render(conversation)?;
+    let text = match render(conversation) {
+        Ok(text) => text,
+        Err(refusal) => {
+            let Some(messages) = with_one_system(conversation.messages, marker, marks) else {
+                return Err(refusal);
+            };
+            return write_all(Conversation { messages: &messages, ..conversation }, marker, marks, render);
+        }
+    };
     let lost = find(conversation, &render)?;
     if lost.is_empty() {
         return Ok(text);
@@ -35,6 +43,18 @@ pub(super) fn write_all(
             quoted(&messages[at].role)
         ))),
     }
+}
+
+/// Some templates refuse any instructions but one system message at the start. None if there are no others.
+fn with_one_system(messages: &[Message], marker: &str, marks: &Marks<'_>) -> Option<Vec<Message>> {
+    let (first, rest) = messages.split_at(messages.iter().take_while(|message| message.is_system()).count());
+    let later: HashSet<_> = (0..rest.len()).filter(|index| rest[*index].is_system()).collect();
+    if later.is_empty() && first.len() <= 1 && first.iter().all(|message| message.role == "system") {
+        return None;
+    }
+    let texts: Vec<_> = first.iter().map(|message| message.content.as_str()).collect();
+    let system = (!first.is_empty()).then(|| Message::system(texts.join("\n\n")));
+    Some(system.into_iter().chain(folded(rest, &later, marker, marks)).collect())
 }
 
 pub(super) fn result_as_text(result: &Message, marks: &Marks<'_>) -> Message {

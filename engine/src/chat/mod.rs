@@ -3,33 +3,43 @@
 mod calls;
 mod conversation;
 mod dialect;
+mod ends;
 mod exact;
 mod go;
+mod harmony;
 mod jinja;
 mod lost;
 mod marks;
 mod reader;
+mod renderers;
+mod reshape;
+mod sorted;
 mod stream;
+mod template;
 mod writer;
 mod written;
 
-pub(crate) use calls::{Ending, argument_key, punctuation};
+pub(crate) use calls::{Ending, Punctuation};
 pub(crate) use conversation::Conversation;
-pub(crate) use dialect::{Dialect, PLAIN_MARKER};
+pub(crate) use dialect::Dialect;
+pub(crate) use ends::AnswerEnds;
 pub(crate) use exact::repeats_a_field;
 use go::GoTemplate;
 pub(crate) use jinja::ChatTemplate;
 pub(crate) use marks::Marks;
-pub(crate) use reader::{Reader, Sorted};
+pub(crate) use reader::Reader;
+pub(crate) use sorted::Sorted;
 pub(crate) use stream::TextStream;
-pub use writer::Template;
+pub use template::Template;
 pub(crate) use writer::Writer;
 pub(crate) use written::{Written, harmless};
 
 #[cfg(test)]
 mod tests {
     mod authorship;
+    mod families;
     mod go_templates;
+    mod notations;
     mod reading;
     mod templates;
 }

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::calls::{CallSyntax, Ending, Found};
-use crate::conversation::{Tool, ToolCall};
+use super::dialect::Dialect;
+use super::harmony::Harmony;
+use super::sorted::{Sorted, until};
+use crate::conversation::Tool;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
@@ -15,13 +18,15 @@ enum Stage {
 }
 
 pub(crate) struct Reader {
+    /// Present if headers tell the parts of the answer apart, and tags do not.
+    harmony: Option<Harmony>,
     stage: Stage,
     tags: [String; 2],
     /// Present while calls are looked for.
     syntax: Option<CallSyntax>,
     held: String,
-    /// Whether `held` is a call that cannot end without a `}` or a `>`.
-    awaits_closer: bool,
+    /// If there are any, `held` is a call that is not read again until one of these comes.
+    awaited: &'static [&'static str],
     fence: Fence,
     /// Whether the white space that follows a tag is still being dropped.
     trimming: bool,
@@ -46,32 +51,20 @@ impl Fence {
     }
 }
 
-#[derive(Debug, Default, PartialEq)]
-pub(crate) struct Sorted {
-    pub thinking: String,
-    pub content: String,
-    pub calls: Vec<ToolCall>,
-}
-
 impl Reader {
-    pub(crate) fn new(
-        prompt: &str,
-        tags: Option<[String; 2]>,
-        marker: String,
-        tools: Arc<[Tool]>,
-        max_calls: usize,
-    ) -> Self {
-        let stage = match &tags {
-            Some(_) if Self::starts_thinking(prompt, tags.as_ref()) => Stage::Thinking,
+    pub(crate) fn new(prompt: &str, dialect: &Dialect, tools: Arc<[Tool]>, max_calls: usize) -> Self {
+        let stage = match &dialect.thinking {
+            Some(_) if dialect.starts_thinking(prompt) => Stage::Thinking,
             Some(_) => Stage::Undecided,
             None => Stage::Content,
         };
         Self {
+            harmony: dialect.is_harmony().then(|| Harmony::new(prompt, Arc::clone(&tools))),
             stage,
-            tags: tags.unwrap_or_default(),
-            syntax: (!tools.is_empty()).then(|| CallSyntax::new(marker, tools)),
+            tags: dialect.thinking.clone().unwrap_or_default(),
+            syntax: (!tools.is_empty()).then(|| CallSyntax::new(dialect.marker().into(), tools)),
             held: String::new(),
-            awaits_closer: false,
+            awaited: &[],
             fence: Fence::default(),
             trimming: stage == Stage::Thinking,
             calls: 0,
@@ -79,12 +72,8 @@ impl Reader {
         }
     }
 
-    pub(crate) fn starts_thinking(prompt: &str, tags: Option<&[String; 2]>) -> bool {
-        tags.is_some_and(|[open, _]| prompt.trim_end().ends_with(open))
-    }
-
     pub(crate) fn is_thinking(&self) -> bool {
-        self.stage == Stage::Thinking
+        self.harmony.as_ref().map_or(self.stage == Stage::Thinking, Harmony::is_thinking)
     }
 
     pub(crate) fn has_all_calls(&self) -> bool {
@@ -103,6 +92,9 @@ impl Reader {
     /// Whether a control token, which is otherwise no part of the text, is needed here.
     pub(crate) fn needs(&self, piece: &[u8]) -> bool {
         let piece = String::from_utf8_lossy(piece);
+        if self.harmony.is_some() {
+            return Harmony::needs(&piece);
+        }
         let marker = self.syntax.as_ref().map(|syntax| &syntax.marker);
         self.stage == Stage::Calls || self.tags.iter().chain(marker).any(|mark| mark.contains(&*piece))
     }
@@ -112,14 +104,27 @@ impl Reader {
         sorted.content = String::new();
         self.held = String::new();
         self.trimming = true;
+        self.harmony.iter_mut().for_each(Harmony::begin_afresh);
     }
 
     /// After the last text, nothing is held back.
     pub(crate) fn push(&mut self, text: &str, ending: Ending) -> Sorted {
+        if let Some(harmony) = &mut self.harmony {
+            let mut sorted = harmony.push(text, ending);
+            sorted.calls.truncate(self.max_calls - self.calls);
+            self.calls += sorted.calls.len();
+            return sorted;
+        }
+        let earlier = self.held.len();
         self.held += text;
         let mut sorted = Sorted::default();
         let last = ending != Ending::Open;
-        self.awaits_closer &= !last && !text.contains(['}', '>']);
+        let has_come = |mark: &&str| {
+            self.held[self.held.floor_char_boundary(earlier.saturating_sub(mark.len() - 1))..].contains(mark)
+        };
+        if last || self.awaited.iter().any(has_come) {
+            self.awaited = &[];
+        }
         if self.stage == Stage::Undecided {
             let begun = self.held.trim_start();
             if let Some(rest) = begun.strip_prefix(&self.tags[0]) {
@@ -192,10 +197,10 @@ impl Reader {
 
     /// False if it must wait for more.
     fn read_calls(&mut self, ending: Ending, sorted: &mut Sorted) -> bool {
-        let Some(syntax) = self.syntax.as_ref().filter(|_| !self.awaits_closer) else { return false };
+        let Some(syntax) = self.syntax.as_ref().filter(|_| self.awaited.is_empty()) else { return false };
         let read = match syntax.next(&self.held, ending) {
-            Found::Unsettled { awaits_closer } => {
-                self.awaits_closer = awaits_closer;
+            Found::Unsettled { awaited } => {
+                self.awaited = awaited;
                 return false;
             }
             Found::Calls(length, mut calls) => {
@@ -217,13 +222,4 @@ impl Reader {
         self.held.drain(..read);
         true
     }
-}
-
-/// How much of `text` is certain to come before `tag`, and whether the tag follows.
-fn until(text: &str, tag: &str, last: bool) -> (usize, bool) {
-    if let Some(at) = text.find(tag) {
-        return (at, true);
-    }
-    let partial = text.char_indices().map(|(at, _)| at).find(|at| !last && tag.starts_with(&text[*at..]));
-    (partial.unwrap_or(text.len()), false)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 
 use super::breadth::Breadth;
-use crate::chat::{argument_key, punctuation};
+use crate::chat::Punctuation;
 use crate::conversation::Tool;
 use crate::error::{Error, Result, quoted};
 use crate::stack::on_deep_stack;
@@ -24,38 +24,40 @@ const WHITE_SPACE: &str = r"[ \t]|\n[ \t]{0,20}";
 /// The calls that an answer may consist of.
 pub(crate) struct Calls<'a> {
     pub tools: Vec<&'a Tool>,
-    pub marker: &'a str,
     pub several: bool,
 }
 
 pub(crate) fn grammar(
     schema: Option<&Value>,
     calls: Option<Calls<'_>>,
+    marker: &str,
     after_thinking: bool,
     tokenizer: &Tokenizer,
 ) -> Result<String> {
+    let punctuation = Punctuation::of(marker);
     let mut choices = Vec::new();
     let mut rules = String::new();
     if let Some(schema) = schema {
-        choices.push("answer".to_string());
+        choices.push(format!("{} answer", literal(punctuation.before_words, tokenizer)));
         rules += &format!("answer: %json {}\n", prepared(schema.clone(), "the schema")?);
     }
-    if let Some(Calls { tools, marker, several }) = calls {
-        let key = argument_key(marker);
+    if let Some(Calls { tools, several }) = calls {
+        let [before, after] = punctuation.arguments.map(|text| literal(text, tokenizer));
         let mut forms = Vec::new();
         for (index, tool) in tools.iter().enumerate() {
             let schema = arguments(tool)?;
-            let start = format!("{{\"name\": {}, \"{key}\": ", json!(tool.name));
-            forms.push(format!("{} arguments{index} \"}}\"", json!(start)));
+            forms
+                .push(format!("{} {before} arguments{index} {after}", json!(punctuation.naming(&tool.name))));
             rules += &format!("arguments{index}: %json {schema}\n");
         }
         rules += &format!("call: {}\n", forms.join(" | "));
-        let [open, between, close] = punctuation(marker).map(|text| literal(&text, tokenizer));
-        let more = if several { format!("({between} call)*") } else { String::new() };
+        let [open, between, close] = punctuation.list.each_ref().map(|text| literal(text, tokenizer));
+        let more =
+            if several && !punctuation.has_headers { format!("({between} call)*") } else { String::new() };
         choices.push(format!("{open} call {more} {close}"));
     }
     require_room(rules.len())?;
-    let gap = if after_thinking { r"/\n{1,2}/? " } else { "" };
+    let gap = if after_thinking && !punctuation.has_headers { r"/\n{1,2}/? " } else { "" };
     Ok(format!("start: {gap}({})\n{rules}", choices.join(" | ")))
 }
 

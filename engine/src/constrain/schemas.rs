@@ -85,7 +85,7 @@ fn whatever_is_allowed_follows_the_schema() {
     for _ in 0..400 {
         let schema = schema(&mut random, 2);
         let constraint =
-            Constraint::new(&lexicon, grammar(Some(&schema), None, false, &tokenizer).unwrap()).unwrap();
+            Constraint::new(&lexicon, grammar(Some(&schema), None, "{", false, &tokenizer).unwrap()).unwrap();
         let text = String::from_utf8(write(constraint, &tokenizer, &mut random).unwrap()).unwrap();
         match serde_json::from_str(&text) {
             Ok(value) => assert!(follows(&value, &schema), "{text} does not follow {schema}"),
@@ -111,7 +111,7 @@ fn no_damage_to_a_schema_panics() {
         for _ in 0..random.usize(1..3) {
             schema[*random.choice(&keys).unwrap()] = random.choice(values).unwrap().clone();
         }
-        let constraint = grammar(Some(&schema), None, false, &tokenizer)
+        let constraint = grammar(Some(&schema), None, "{", false, &tokenizer)
             .and_then(|rules| Constraint::new(&lexicon, rules));
         written +=
             usize::from(constraint.and_then(|constraint| write(constraint, &tokenizer, &mut random)).is_ok());
@@ -128,7 +128,8 @@ fn a_schema_of_many_optional_properties_is_followed_or_refused_at_once() {
             (0..count).map(|at| (format!("p{at}"), json!({ "type": "integer" }))).collect();
         json!({ "type": "object", "properties": properties })
     };
-    let compile = |schema: &Value| Constraint::new(&lexicon, grammar(Some(schema), None, false, &tokenizer)?);
+    let compile =
+        |schema: &Value| Constraint::new(&lexicon, grammar(Some(schema), None, "{", false, &tokenizer)?);
     for count in [600, MAX_OPEN_KEYS] {
         let mut constraint = compile(&object(count)).unwrap();
         for token in tokenizer.encode(&format!("{{\"p0\": 1, \"p1\":23,\"p{}\": 4}}", count - 1), false) {

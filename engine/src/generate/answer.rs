@@ -12,7 +12,7 @@ use super::contract::cut_short;
 use super::outbox::Outbox;
 use super::rules::Rules;
 use super::{Chunk, Cuts, Event, FinishReason, Request, Summary, TokenLogprob};
-use crate::chat::{Ending, Reader, Sorted, TextStream};
+use crate::chat::{AnswerEnds, Ending, Reader, Sorted, TextStream};
 use crate::constrain::Constraint;
 use crate::error::{Error, Result};
 use crate::tokenizer::Tokenizer;
@@ -35,6 +35,7 @@ pub(crate) struct Prompt {
     pub tokens: Vec<u32>,
     pub truncated: usize,
     pub reader: Reader,
+    pub ends: AnswerEnds,
     pub rules: Arc<Rules>,
     pub cuts: Cuts,
 }
@@ -44,6 +45,7 @@ pub(crate) struct Answer {
     sampler: Sampler,
     stream: TextStream,
     reader: Reader,
+    ends: AnswerEnds,
     /// It holds from the end of the thinking.
     constraint: Option<Constraint>,
     rules: Arc<Rules>,
@@ -79,7 +81,7 @@ pub(crate) struct Answer {
 impl Answer {
     pub(crate) fn new(
         request: Request,
-        Prompt { tokens, truncated, reader, rules, cuts }: Prompt,
+        Prompt { tokens, truncated, reader, ends, rules, cuts }: Prompt,
         tokenizer: Arc<Tokenizer>,
         Extent { context, assured, unlimited }: Extent,
         sink: impl FnMut(Result<Event>) + Send + 'static,
@@ -90,6 +92,7 @@ impl Answer {
             sampler: Sampler::new(request.sampling, fastrand::u64(..)),
             stream: TextStream::new(request.stop),
             reader,
+            ends,
             constraint: rules.constraint.clone(),
             rules,
             written: String::new(),
@@ -129,22 +132,22 @@ impl Answer {
         if let Some(token) = self.dictated.pop_front() {
             return Ok(token);
         }
-        let tokenizer = &self.tokenizer;
+        let ends = &self.ends;
         let Some(constraint) = self.constraint.as_mut().or(self.call_constraint.as_mut()) else {
             return Ok(self.sampler.sample(prediction, window));
         };
         if self.reader.is_thinking() {
             // An answer is still owed, so the end of the turn only ends the thinking.
             let token = self.sampler.sample(prediction, window);
-            if tokenizer.ends_turn(token) {
-                self.dictated = tokenizer.encode(self.reader.closing_tag(), true).into();
+            if ends.has(token) {
+                self.dictated = self.tokenizer.encode(self.reader.closing_tag(), true).into();
             }
             return Ok(self.dictated.pop_front().unwrap_or(token));
         }
         let allowed = constraint.allowed()?;
-        let is_allowed = |token| allowed.has(token) || (allowed.end && tokenizer.ends_turn(token));
+        let is_allowed = |token| if ends.has(token) { allowed.end } else { allowed.has(token) };
         match self.sampler.sample_among(prediction, window, is_allowed) {
-            Some(token) if tokenizer.ends_turn(token) => Ok(token),
+            Some(token) if ends.has(token) => Ok(token),
             Some(token) => constraint.take(token).map(|()| token),
             None => Err(Error::Invalid("the model has no token that the JSON Schema allows next".into())),
         }
@@ -200,7 +203,7 @@ impl Answer {
         let piece = self.tokenizer.piece(token);
         let is_control = self.tokenizer.is_control(token);
         let is_stop = is_control && self.stream.is_stop(piece);
-        let ended = (self.tokenizer.ends_turn(token) && !self.ignore_end) || is_stop;
+        let ended = (self.ends.has(token) && !self.ignore_end) || is_stop;
         let complete = self.constraint.as_ref().is_some_and(Constraint::is_complete);
 
         let is_text = !ended && (!is_control || self.reader.needs(piece));

@@ -106,9 +106,9 @@ impl Rulebook {
             ToolChoice::Named(name) => (offered.filter(|tool| tool.name == *name).collect(), false),
             _ => (offered.collect(), source.parallel_tool_calls),
         };
-        let calls = (!tools.is_empty()).then_some(Calls { tools, marker: &source.marker, several });
+        let calls = (!tools.is_empty()).then_some(Calls { tools, several });
         let schema = source.schema.as_ref().filter(|_| !request.must_call());
-        let grammar = grammar(schema, calls, source.after_thinking, &self.tokenizer)?;
+        let grammar = grammar(schema, calls, &source.marker, source.after_thinking, &self.tokenizer)?;
         Constraint::new(self.lexicon()?, grammar)
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::fit::fit;
 use super::prompt::Prompter;
-use crate::chat::{PLAIN_MARKER, Reader};
+use crate::chat::{AnswerEnds, Reader};
 use crate::error::{Error, Result};
 use crate::generate::{Answer, Event, Extent, Input, Prompt, Request, Rulebook};
 
@@ -13,13 +13,15 @@ const INFILL_ENDS: [&str; 4] = ["<|fim_pad|>", "<|file_sep|>", "<|file_separator
 pub(super) struct AnswerBuilder {
     prompter: Arc<Prompter>,
     rulebook: Rulebook,
+    ends: AnswerEnds,
     /// Rows of the embedding table.
     rows: usize,
 }
 
 impl AnswerBuilder {
     pub(super) fn new(prompter: Arc<Prompter>, rows: usize) -> Self {
-        Self { rulebook: Rulebook::new(Arc::clone(&prompter.tokenizer)), prompter, rows }
+        let ends = AnswerEnds::of(&prompter.tokenizer, rows);
+        Self { rulebook: Rulebook::new(Arc::clone(&prompter.tokenizer)), ends, prompter, rows }
     }
 
     /// The tokens to continue, and the answer that takes the model's predictions.
@@ -41,11 +43,10 @@ impl AnswerBuilder {
         let length = whole.len();
         let (tokens, cuts) = fit(&self.prompter, &request, whole, extent.context)?;
 
-        let marker = self.prompter.writer(&request).dialect().calls.clone().unwrap_or(PLAIN_MARKER.into());
-        let tags = self.prompter.thinking_tags(&request).cloned();
+        let dialect = self.prompter.dialect(&request);
         let max_calls = if request.parallel_tool_calls { usize::MAX } else { 1 };
-        let rules = self.rulebook.rules(&request, &marker, Reader::starts_thinking(&text, tags.as_ref()))?;
-        let reader = Reader::new(&text, tags, marker, rules.tools(), max_calls);
+        let rules = self.rulebook.rules(&request, dialect.marker(), dialect.starts_thinking(&text))?;
+        let reader = Reader::new(&text, &dialect, rules.tools(), max_calls);
         if let Input::Infill { .. } = request.input {
             request.stop.extend(
                 INFILL_ENDS
@@ -58,6 +59,7 @@ impl AnswerBuilder {
             tokens: tokens.clone(),
             truncated: length.saturating_sub(tokens.len()),
             reader,
+            ends: self.ends.clone(),
             rules,
             cuts,
         };

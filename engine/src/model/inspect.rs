@@ -102,7 +102,7 @@ impl Inspection {
                 self.warnings.push(Problem::new(
                     ProblemKind::Template,
                     "there is no chat template, so messages are continued as plain text",
-                    "if the model was taught to chat, give it a TEMPLATE in a Modelfile",
+                    "if the model was taught to chat, give it a TEMPLATE or a RENDERER in a Modelfile",
                 ))
             }
             None => {}

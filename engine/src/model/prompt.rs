@@ -45,29 +45,30 @@ impl Prompter {
     }
 
     pub(super) fn features(&self, template: Option<&Template>) -> Features {
-        let given = template.map(|template| &template.parsed.dialect);
+        let dialect = self.writer(template, false).dialect;
         Features {
-            tools: self.dialect.calls.is_some() || given.is_some_and(|given| given.calls.is_some()),
-            thinking: given.unwrap_or(&self.dialect).thinking.is_some(),
-            infill: self.infill_marks.is_some() || given.is_some_and(|given| given.infills),
+            tools: self.writer(template, true).dialect.calls.is_some(),
+            thinking: dialect.thinks(),
+            infill: self.infill_marks.is_some() || dialect.infills,
         }
     }
 
-    /// The request's own template, unless only the model's can describe the request's tools.
-    pub(super) fn writer<'a>(&'a self, request: &'a Request) -> Writer<'a> {
-        let needs_own = |given: &Dialect| {
-            !request.offered_tools().is_empty() && given.calls.is_none() && self.dialect.calls.is_some()
-        };
-        match (&request.template, &self.template) {
-            (Some(given), _) if !needs_own(&given.parsed.dialect) => Writer::Go(&given.parsed),
-            (_, Some(own)) => Writer::Jinja(own, &self.dialect),
-            (_, None) => Writer::plain(),
+    fn writer<'a>(&'a self, given: Option<&'a Template>, has_tools: bool) -> Writer<'a> {
+        let own = self.template.as_ref().map(|own| Writer::jinja(own, &self.dialect));
+        match given {
+            Some(given) => given.writer(own, has_tools),
+            None => own.unwrap_or_else(Writer::plain),
         }
     }
 
-    /// The tags of the thinking that is to be told from the answer. Some models think though they are asked not to.
-    pub(super) fn thinking_tags<'a>(&'a self, request: &'a Request) -> Option<&'a [String; 2]> {
-        self.writer(request).dialect().thinking.as_ref().filter(|_| matches!(request.input, Input::Chat(_)))
+    fn writer_for<'a>(&'a self, request: &'a Request) -> Writer<'a> {
+        self.writer(request.template.as_ref(), !request.offered_tools().is_empty())
+    }
+
+    /// How the answer is read. It may have thinking whatever was asked, since some models think all the same.
+    pub(super) fn dialect(&self, request: &Request) -> Dialect {
+        let dialect = self.writer_for(request).dialect;
+        if matches!(request.input, Input::Chat(_)) { dialect } else { dialect.unframed() }
     }
 
     fn render(&self, request: &Request) -> Result<Written> {
@@ -97,10 +98,8 @@ impl Prompter {
     }
 
     fn infill(&self, request: &Request, prefix: &str, suffix: &str, marks: &Marks<'_>) -> Result<String> {
-        match (&request.template, self.infill_marks) {
-            (Some(template), _) if template.parsed.dialect.infills => {
-                template.parsed.render_infill(prefix, suffix, marks)
-            }
+        match (request.template.as_ref().and_then(Template::as_go), self.infill_marks) {
+            (Some(template), _) if template.dialect.infills => template.render_infill(prefix, suffix, marks),
             (_, Some(own)) => {
                 let [first, second, third] = own.map(|own| marks.on(own));
                 Ok([&first, prefix, &second, suffix, &third].concat())
@@ -122,14 +121,12 @@ impl Prompter {
         if messages.is_empty() {
             return Err(Error::Invalid("the prompt is empty".into()));
         }
-        let tags = self.thinking_tags(request).filter(|_| request.think.as_ref().is_none_or(Think::is_on));
-        let think = request.think.as_ref().or(tags.map(|_| &Think::On));
-        let mut text = self.writer(request).write(Conversation { messages, tools, think }, marks)?;
-        // A constraint starts where the thinking ends, so there must be some.
-        if let Some([open, _]) =
-            tags.filter(|[open, _]| request.is_constrained() && !text.trim_end().ends_with(open))
-        {
-            text.extend([&marks.on(open), "\n"]);
+        let writer = self.writer_for(request);
+        let thinks = writer.dialect.thinks() && request.think.as_ref().is_none_or(Think::is_on);
+        let think = request.think.as_ref().or(thinks.then_some(&Think::On));
+        let mut text = writer.write(Conversation { messages, tools, think }, marks)?;
+        if request.is_constrained() {
+            text += &marks.on(&writer.dialect.before_constraint(&text, thinks));
         }
         Ok(text)
     }

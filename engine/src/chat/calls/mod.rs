@@ -3,25 +3,40 @@
 //! Nothing is completed, repaired or guessed at. From the first thing that begins as a call and is not one,
 //! all is text: what follows might lie inside its arguments, or count on its having run.
 
+mod gemma;
 mod json;
+mod keyed;
+mod literal;
 mod outcome;
+mod python;
 mod tagged;
+mod types;
 mod write;
 
 use std::sync::Arc;
 
 pub(crate) use outcome::Ending;
 use outcome::{Invocation, Miss, Read};
+pub(crate) use write::Punctuation;
 pub(super) use write::written;
-pub(crate) use write::{argument_key, punctuation};
 
+use super::dialect::{GEMMA_MARKER, LFM_MARKER, PLAIN_MARKER};
 use crate::conversation::{Tool, ToolCall};
 
 const DEEPSEEK_SEPARATOR: &str = "<｜tool▁sep｜>";
 const FENCE: &str = "```";
 /// What the families put before a call, besides their marker.
 const OPENERS: [&str; 5] = ["<tool_call>", "<｜tool▁call▁begin｜>", "<|python_tag|>", "```json", "["];
-const CLOSERS: [&str; 6] = ["</tool_call>", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>", "]", ",", ";"];
+const CLOSERS: [&str; 8] = [
+    "</tool_call>",
+    gemma::CALL_END,
+    python::CALLS_END,
+    "<｜tool▁call▁end｜>",
+    "<｜tool▁calls▁end｜>",
+    "]",
+    ",",
+    ";",
+];
 const MAX_NAME_BYTES: usize = 512;
 
 pub(super) enum Found {
@@ -31,8 +46,8 @@ pub(super) enum Found {
     Words(usize),
     /// All is text from this byte on.
     Broken(usize),
-    /// More must come first. If it awaits a closer, only a `}` or a `>` can settle it.
-    Unsettled { awaits_closer: bool },
+    /// More must come first. If it awaits any marks, only one of them can settle it.
+    Unsettled { awaited: &'static [&'static str] },
 }
 
 /// How one model writes its calls, and the tools that it was given.
@@ -78,11 +93,17 @@ impl CallSyntax {
             marks.any(|mark| mark.len() > rest.len() && mark.starts_with(rest))
         };
         let is_marked = !self.is_bare() && closed[..closed.len() - body.len()].contains(&self.marker);
+        let head = &body[..body.floor_char_boundary(MAX_NAME_BYTES)];
         let read = match body {
             _ if is_closing && ending != Ending::Open && !is_marked => return Found::Words(text.len()),
             _ if is_closing || is_opening(closed.trim_start()) || is_opening(body) => Err(Miss::Undecided),
             _ if body.starts_with('{') => json::calls(body, &self.tools, self.is_bare(), ending),
             _ if body.starts_with(tagged::FUNCTION) => tagged::call(body, &self.tools, ending),
+            _ if is_marked && self.marker == GEMMA_MARKER => gemma::call(body, ending),
+            _ if is_marked && self.marker == LFM_MARKER => python::calls(body, ending),
+            _ if is_marked && self.marker == PLAIN_MARKER && keyed::begins(head) => {
+                keyed::call(body, &self.tools, ending)
+            }
             _ if is_marked || closed.trim_start().starts_with(OPENERS[1]) => named(body, ending),
             _ if self.is_bare() => Err(Miss::Broken),
             _ => return Found::Words(start),
@@ -92,8 +113,9 @@ impl CallSyntax {
             Ok((calls, rest)) if calls.iter().all(is_known) => {
                 Found::Calls(text.len() - rest.len(), calls.into_iter().map(identified).collect())
             }
-            Err(Miss::Unclosed) if ending == Ending::Open => Found::Unsettled { awaits_closer: true },
-            Err(Miss::Undecided) if ending == Ending::Open => Found::Unsettled { awaits_closer: false },
+            Err(Miss::Unclosed) if ending == Ending::Open => Found::Unsettled { awaited: &["}", ">"] },
+            Err(Miss::Undecided) if ending == Ending::Open => Found::Unsettled { awaited: &[] },
+            Err(Miss::Lacks(awaited)) if ending == Ending::Open => Found::Unsettled { awaited },
             _ => Found::Broken(start),
         }
     }
@@ -132,6 +154,12 @@ fn named(body: &str, ending: Ending) -> Read<'_> {
     }
     let (arguments, rest) = json::object(&body[brace..])?;
     json::require_end(rest, ending).map(|()| (vec![(name.into(), arguments)], rest))
+}
+
+/// The call of a tool that has been named apart from its `arguments`, if those are one object in JSON.
+pub(super) fn whole_call(name: &str, arguments: &str) -> Option<ToolCall> {
+    let (arguments, rest) = json::object(arguments).ok()?;
+    rest.trim().is_empty().then(|| identified((name.into(), arguments)))
 }
 
 fn identified((name, arguments): Invocation) -> ToolCall {

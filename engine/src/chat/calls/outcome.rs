@@ -17,9 +17,20 @@ pub(super) enum Miss {
     Unclosed,
     /// The next character may settle it.
     Undecided,
+    /// Only one of these marks can settle it.
+    Lacks(&'static [&'static str]),
 }
 
 /// A tool's name and its arguments.
 pub(super) type Invocation = (String, Map<String, Value>);
 /// The calls that were read, and the text that follows them.
 pub(super) type Read<'a> = Result<(Vec<Invocation>, &'a str), Miss>;
+
+/// The text before the token that ends a call, and the text after it. The end of a whole answer stands for that token.
+pub(super) fn before<'a>(
+    text: &'a str,
+    end: &'static [&'static str; 1],
+    ending: Ending,
+) -> Result<(&'a str, &'a str), Miss> {
+    text.split_once(end[0]).or((ending == Ending::Whole).then_some((text, ""))).ok_or(Miss::Lacks(end))
+}

@@ -14,6 +14,7 @@ use gotmpl::parse::{ListNode, Node, Parser};
 use gotmpl::{TemplateError, Value};
 use values::{list, map, text};
 
+use super::dialect::marker_in;
 use super::marks::Marks;
 use super::{Conversation, Dialect};
 use crate::conversation::{Message, Think};
@@ -80,10 +81,15 @@ impl GoTemplate {
             return Err(Error::Template(format!("line {line}: function {} not defined", quoted(name))));
         }
         let mentions = |name| all().any(|tree| tree::mentions(tree, name));
-        let dialect = Dialect {
+        let shown = Dialect::of_family(source).unwrap_or_else(|| Dialect {
             thinking: all().find_map(tree::thinking_tags),
-            calls: mentions("Tools").then(|| all().find_map(tree::call_marker).unwrap_or("{".into())),
+            calls: all().find_map(tree::call_marker).or_else(|| Some(marker_in(source).into())),
+            ..Dialect::default()
+        });
+        let dialect = Dialect {
+            calls: shown.calls.filter(|_| mentions("Tools")),
             infills: mentions("Suffix"),
+            ..shown
         };
         let takes_messages = mentions("Messages");
         if !takes_messages && !mentions("Response") {

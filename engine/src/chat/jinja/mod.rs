@@ -19,6 +19,7 @@ use minijinja::{AutoEscape, Environment, context};
 use regex::Regex;
 use serde::Serialize;
 use serde_json::Value as Json;
+pub(super) use to_json::dumps;
 use to_json::{as_float, to_json};
 
 use super::marks::Marks;
@@ -53,6 +54,10 @@ impl ChatTemplate {
             format!("{}{}{}", &tag[1], if tag.get(2).is_some() { "endif" } else { "if true" }, &tag[3])
         });
         Self { source: source.into_owned(), markers, turn: Mutex::default() }
+    }
+
+    pub(super) fn mentions(&self, text: &str) -> bool {
+        self.source.contains(text)
     }
 
     /// The conversation as the model's text, ending where the assistant's next turn starts.

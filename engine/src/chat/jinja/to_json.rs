@@ -34,6 +34,13 @@ pub(super) fn to_json(state: &State, value: &Value, options: Kwargs) -> Result<S
     Ok(json.encode_utf16().map(escape).collect())
 }
 
+/// What `tojson` gives with no options.
+pub(in crate::chat) fn dumps(value: &Json) -> String {
+    let mut json = String::new();
+    Layout { indent: None, item: ", ".into(), key: ": ".into() }.write(value, 0, &mut json);
+    json
+}
+
 struct Layout {
     indent: Option<usize>,
     /// What goes between items, and between a key and its value.

@@ -3,6 +3,7 @@
 use regex::Regex;
 use serde_json::json;
 
+use crate::chat::renderers::FAMILIES;
 use crate::chat::{ChatTemplate, Conversation, Dialect, GoTemplate, Marks, Writer, Written, harmless};
 use crate::conversation::{Message, Tool, ToolCall};
 use crate::format::Source;
@@ -11,7 +12,7 @@ use crate::tokenizer::{Tokenizer, Vocabulary};
 
 /// Every tag in the template is a control token, and so are those that templates build from a role.
 fn tokenizer_for(source: &str) -> (Tokenizer, Vec<String>) {
-    let tags = Regex::new(r"<[/|｜]?[\w▁]+[|｜]?>|\[/?[A-Z_]+\]").unwrap();
+    let tags = Regex::new(r#"<[/|｜]?[\w▁"]+[|｜]?>|\[/?g?[A-Z_]+\]"#).unwrap();
     let all = format!("{source}<s></s><|user|><|assistant|><|system|><|im_end|>");
     let mut spellings: Vec<String> = tags.find_iter(&all).map(|tag| tag.as_str().into()).collect();
     spellings.sort();
@@ -50,10 +51,15 @@ fn conversation(text: &str) -> (Vec<Message>, Vec<Tool>) {
 }
 
 fn check(name: &str, source: &str, is_jinja: bool) {
-    let (tokenizer, spellings) = tokenizer_for(source);
     let jinja = (ChatTemplate::new(source, ["<s>".into(), "</s>".into()]), Dialect::of_jinja(source));
     let go = (!is_jinja).then(|| GoTemplate::parse(source).unwrap());
-    let writer = go.as_ref().map_or(Writer::Jinja(&jinja.0, &jinja.1), Writer::Go);
+    let writer = go.as_ref().map_or(Writer::jinja(&jinja.0, &jinja.1), Writer::go);
+    check_writer(name, &writer, source, true);
+}
+
+/// `source` spells the writer's tokens.
+pub(super) fn check_writer(name: &str, writer: &Writer<'_>, source: &str, forges_answers: bool) {
+    let (tokenizer, spellings) = tokenizer_for(source);
     let write = |(messages, tools): &(Vec<Message>, Vec<Tool>), marks: &Marks<'_>| {
         writer.write(Conversation { messages, tools, think: None }, marks)
     };
@@ -62,6 +68,10 @@ fn check(name: &str, source: &str, is_jinja: bool) {
     let written = |text: &str| {
         let mut given = conversation(text);
         given.0.drain(..skipped);
+        for answer in given.0.iter_mut().filter(|message| message.role == "assistant" && !forges_answers) {
+            answer.content = "a".into();
+            answer.thinking.clear();
+        }
         let plain = write(&given, &Marks::default()).unwrap_or_else(|error| panic!("{name}: {error}"));
         let stand_in = harmless(&given.0, &given.1, &tokenizer);
         let written = Written::by_template(
@@ -105,6 +115,19 @@ fn a_published_templates_tokens_are_the_only_ones() {
 }
 
 #[test]
+fn a_built_in_formats_tokens_are_the_only_ones() {
+    // A schema's keys are no tokens, though some formats put them in brackets.
+    let keys = Regex::new("</?(a|enum)>").unwrap();
+    for family in &FAMILIES {
+        let (writer, (messages, tools)) = (Writer::built_in(family), conversation("a"));
+        let shown =
+            writer.write(Conversation { messages: &messages, tools: &tools, think: None }, &Marks::default());
+        let shown = keys.replace_all(&shown.unwrap(), "").into_owned();
+        check_writer(family.name, &writer, &shown, true);
+    }
+}
+
+#[test]
 fn a_template_may_build_escape_or_measure_its_tokens() {
     let turns = [
         "{{ '<|' ~ m.role ~ '|>' }}{{ m.content }}</s>",
@@ -121,7 +144,7 @@ fn a_template_may_build_escape_or_measure_its_tokens() {
     let template = ChatTemplate::new(source, ["<s>".into(), "</s>".into()]);
     let messages = [Message::user("a")];
     let write = |marks: &Marks<'_>| {
-        Writer::Jinja(&template, &Dialect::default())
+        Writer::jinja(&template, &Dialect::default())
             .write(Conversation { messages: &messages, tools: &[], think: None }, marks)
     };
     let written = Written::by_template(write(&Marks::default()).unwrap(), &tokenizer, write, write).unwrap();

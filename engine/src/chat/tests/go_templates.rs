@@ -142,7 +142,7 @@ fn no_damage_to_a_template_panics() {
                 (0..random.usize(..3)).map(|_| words[random.usize(..words.len())]),
             );
         }
-        if let Ok(Template { parsed, .. }) = Template::go(&parts.join(" ")) {
+        if let Some(parsed) = Template::go(&parts.join(" ")).ok().as_ref().and_then(Template::as_go) {
             sound += usize::from(
                 parsed
                     .render(Conversation { messages: &messages, tools: &tools, think: Some(&Think::On) })

@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
+use crate::chat::dialect::{GEMMA_MARKER, GEMMA_TAGS, HARMONY_MARKER, HARMONY_TAGS, THINK_TAGS};
 use crate::chat::{ChatTemplate, Conversation, Dialect, Ending, Marks, Reader, Writer};
 use crate::conversation::{Message, Tool, ToolCall};
 use crate::testing::outside_folder;
 
-fn tools() -> Vec<Tool> {
+pub(super) fn tools() -> Vec<Tool> {
     let properties = json!({
         "port": { "type": "string" },
         "note": { "anyOf": [{ "$ref": "#/$defs/text" }, { "type": "null" }] },
@@ -19,18 +20,17 @@ fn tools() -> Vec<Tool> {
 }
 
 /// The thinking, the content and the calls, with the text cut at random.
-fn read(marker: &str, text: &str, random: &mut fastrand::Rng) -> Value {
+pub(super) fn read(marker: &str, text: &str, random: &mut fastrand::Rng) -> Value {
     read_until(Ending::Whole, marker, text, random)
 }
 
-fn read_until(ending: Ending, marker: &str, text: &str, random: &mut fastrand::Rng) -> Value {
-    let mut reader = Reader::new(
-        "",
-        Some(["<think>".into(), "</think>".into()]),
-        marker.into(),
-        tools().into(),
-        usize::MAX,
-    );
+pub(super) fn read_until(ending: Ending, marker: &str, text: &str, random: &mut fastrand::Rng) -> Value {
+    let tags = match marker {
+        HARMONY_MARKER => HARMONY_TAGS,
+        GEMMA_MARKER => GEMMA_TAGS,
+        _ => THINK_TAGS,
+    };
+    let mut reader = Reader::new("", &Dialect::new(Some(tags), marker), tools().into(), usize::MAX);
     let mut rest = text;
     let mut thinking = String::new();
     let mut content = String::new();
@@ -132,7 +132,7 @@ fn what_follows_a_call_is_never_lost() {
 }
 
 /// Writes random calls as `write` does, and gives how many of them were read back. The others must have stayed text.
-fn round_trips(marker: &str, write: impl Fn(&ToolCall) -> String, rounds: usize) -> usize {
+pub(super) fn round_trips(marker: &str, write: impl Fn(&ToolCall) -> String, rounds: usize) -> usize {
     let parts = "a é \" \\ \n \n { } [ ] , : 3.10 null </parameter> <parameter=days> </function> <tool_call> </tool_call> \
         [TOOL_CALLS] [ARGS] ``` {\"name\":\"tide_table\"} \n</parameter>\n</function>\n</tool_call>";
     let parts: Vec<_> = parts.split(' ').chain([" "]).collect();
@@ -204,7 +204,7 @@ fn any_call_that_a_published_template_writes_is_read_back() {
         let template = ChatTemplate::new(&source, ["<s>".into(), "</s>".into()]);
         let dialect = Dialect::of_jinja(&source);
         let write = |messages: &[Message]| {
-            Writer::Jinja(&template, &dialect)
+            Writer::jinja(&template, &dialect)
                 .write(Conversation { messages, tools: &[], think: None }, &Marks::default())
                 .unwrap()
         };

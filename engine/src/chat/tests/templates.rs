@@ -101,7 +101,7 @@ fn every_published_template_shows_all_of_an_agents_long_conversation() {
         let source = std::fs::read_to_string(entry.path()).unwrap();
         let template = ChatTemplate::new(&source, ["<s>".into(), "</s>".into()]);
         let dialect = Dialect::of_jinja(&source);
-        let text = Writer::Jinja(&template, &dialect)
+        let text = Writer::jinja(&template, &dialect)
             .write(Conversation { messages: &messages, tools: &tools, think: None }, &Marks::default());
         let text = text.unwrap_or_else(|error| panic!("{name:?}: {error}"));
         assert!(
