@@ -12,6 +12,7 @@ mod damage;
 mod doctor;
 mod download;
 mod exactness;
+mod families;
 #[cfg(target_os = "linux")]
 mod faulty_driver;
 mod hybrids;

@@ -103,7 +103,11 @@ impl Ask {
 
     fn into_request(self, entry: &Entry, model: &Model, options: Options) -> Result<Request, ApiError> {
         let template = match self.template.as_str() {
-            "" => entry.recipe.go_template(&entry.config)?,
+            // Raw text needs no format, so one that is unknown does not stop it.
+            "" if matches!(self.prompt, Prompt::Raw(_)) => {
+                entry.recipe.chat_format(&entry.config).unwrap_or_default()
+            }
+            "" => entry.recipe.chat_format(&entry.config)?,
             given => Some(Template::go(given)?),
         };
         self.check_features(entry, model, template.as_ref())?;

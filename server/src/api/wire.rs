@@ -1,5 +1,6 @@
 //! The parts of requests and replies that the protocols spell alike.
 
+use std::collections::{HashMap, VecDeque};
 use std::time::SystemTime;
 
 use keel_engine::{Chunk, FinishReason, Message, Summary, Think, TokenLogprob, Tool, ToolCall, ToolChoice};
@@ -103,11 +104,28 @@ pub(super) fn call(id: &str, name: &str, arguments: &Value) -> Result<ToolCall, 
     Ok(ToolCall::new(id, name, arguments.ok_or_else(invalid)?))
 }
 
-/// Gives each result that lacks it the name of the tool whose call it answers.
+/// Ties each result to its call, by both the id and the name. Ollama's clients may send neither, and then the order does.
 pub(super) fn name_results(mut messages: Vec<Message>) -> Vec<Message> {
-    let mut names = std::collections::HashMap::new();
-    for message in &mut messages {
-        names.extend(message.tool_calls.iter().map(|call| (call.id.clone(), call.name.clone())));
+    let mut names = HashMap::new();
+    // The last calls' ids, all in order and by their tool's name.
+    let mut waiting: HashMap<String, VecDeque<String>> = HashMap::new();
+    for (index, message) in messages.iter_mut().enumerate() {
+        if !message.tool_calls.is_empty() {
+            waiting = HashMap::new();
+        }
+        for (place, call) in message.tool_calls.iter_mut().enumerate() {
+            if call.id.is_empty() {
+                call.id = format!("call_{index}_{place}");
+            }
+            names.insert(call.id.clone(), call.name.clone());
+            for name in [String::new(), call.name.clone()] {
+                waiting.entry(name).or_default().push_back(call.id.clone());
+            }
+        }
+        if message.role == "tool" && message.tool_call_id.is_empty() {
+            message.tool_call_id =
+                waiting.get_mut(&message.tool_name).and_then(VecDeque::pop_front).unwrap_or_default();
+        }
         if message.role == "tool" && message.tool_name.is_empty() {
             message.tool_name = names.get(&message.tool_call_id).cloned().unwrap_or_default();
         }

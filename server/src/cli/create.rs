@@ -83,6 +83,7 @@ impl Create {
             "private": false,
             "license": recipe.licenses,
             "renderer": modelfile.renderer,
+            "parser": modelfile.parser,
             "requires": modelfile.requires,
             "quantize": self.quantize.map(|format| format.to_string()),
         });

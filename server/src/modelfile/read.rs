@@ -38,6 +38,7 @@ pub struct Modelfile {
     pub from: Vec<String>,
     pub adapter: Option<String>,
     pub renderer: String,
+    pub parser: String,
     pub requires: String,
     pub recipe: Recipe,
     pub warnings: Vec<String>,
@@ -52,6 +53,7 @@ struct Exact {
     template: Option<String>,
     system: Option<String>,
     renderer: Option<String>,
+    parser: Option<String>,
     requires: Option<String>,
     license: Option<String>,
     parameters: Map<String, Value>,
@@ -111,8 +113,18 @@ impl Modelfile {
     }
 
     fn take(&mut self, exact: Exact) -> Result<(), String> {
-        let Exact { from, adapter, template, system, renderer, requires, license, parameters, message } =
-            exact;
+        let Exact {
+            from,
+            adapter,
+            template,
+            system,
+            renderer,
+            parser,
+            requires,
+            license,
+            parameters,
+            message,
+        } = exact;
         self.recipe.parameters.extend(parameters);
         self.recipe.messages.extend(message);
         let texts = [
@@ -121,6 +133,7 @@ impl Modelfile {
             ("template", template),
             ("system", system),
             ("renderer", renderer),
+            ("parser", parser),
             ("requires", requires),
             ("license", license),
         ];
@@ -136,6 +149,7 @@ impl Modelfile {
             "template" => self.recipe.template = value,
             "system" => self.recipe.system = value,
             "renderer" => self.renderer = value,
+            "parser" => self.parser = value,
             "requires" => self.requires = value,
             "license" => self.recipe.licenses.push(value),
             "parameter" if is_among(name, RETIRED) => {
@@ -147,7 +161,6 @@ impl Modelfile {
             }
             "message" => return Err(r#"message role must be one of "system", "user", or "assistant""#.into()),
             "draft" => self.warnings.push("DRAFT is skipped, because Keel does not use draft models".into()),
-            // Keel learns how to parse answers from the template.
             _ => {}
         }
         Ok(())

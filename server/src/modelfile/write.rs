@@ -11,6 +11,7 @@ pub fn write(Entry { name, weights, adapter, recipe, config, .. }: &Entry) -> St
         from: vec![weights.as_ref().map_or(name.to_string(), |path| path.display().to_string())],
         adapter: adapter.as_ref().map(|path| path.display().to_string()),
         renderer: config.renderer.clone(),
+        parser: config.parser.clone(),
         requires: config.requires.clone(),
         recipe: recipe.clone(),
         warnings: Vec::new(),
@@ -21,10 +22,15 @@ pub fn write(Entry { name, weights, adapter, recipe, config, .. }: &Entry) -> St
     )
 }
 
-fn instructions(Modelfile { from, adapter, renderer, requires, recipe, .. }: &Modelfile) -> String {
+fn instructions(Modelfile { from, adapter, renderer, parser, requires, recipe, .. }: &Modelfile) -> String {
     let Recipe { template, system, parameters, messages, licenses } = recipe;
-    let singles =
-        [("template", template), ("system", system), ("renderer", renderer), ("requires", requires)];
+    let singles = [
+        ("template", template),
+        ("system", system),
+        ("renderer", renderer),
+        ("parser", parser),
+        ("requires", requires),
+    ];
     let files =
         from.iter().map(|from| ("from", from)).chain(adapter.iter().map(|adapter| ("adapter", adapter)));
     let texts = files.chain(singles).filter(|(_, text)| !text.is_empty());
@@ -128,6 +134,7 @@ mod tests {
             from: vec![format!("{}x{}", any_text(random), any_text(random))],
             adapter: Some(any_text(random)).filter(|path| !path.is_empty()),
             renderer: any_text(random),
+            parser: any_text(random),
             requires: any_text(random),
             recipe: Recipe {
                 template: any_text(random),

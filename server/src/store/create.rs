@@ -25,6 +25,7 @@ pub struct Creation {
     /// Whether its messages and system prompt are someone's own conversation.
     pub is_private: bool,
     pub renderer: String,
+    pub parser: String,
     pub requires: String,
     pub quantization: Option<Quantization>,
 }
@@ -40,6 +41,7 @@ impl Store {
             recipe: newer,
             is_private,
             renderer,
+            parser,
             requires,
             quantization,
         } = creation;
@@ -71,6 +73,10 @@ impl Store {
                 report(Progress::status(format!("using existing layer sha256:{}", layer.digest.hex())))?;
             }
 
+            // A renderer brings its own parser, and would hide a new template.
+            if !parser.is_empty() || !renderer.is_empty() {
+                config.parser = parser;
+            }
             if !renderer.is_empty() || !newer.template.is_empty() {
                 config.renderer = renderer;
             }

@@ -164,6 +164,8 @@ pub struct Config {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub renderer: String,
     #[serde(skip_serializing_if = "String::is_empty")]
+    pub parser: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub requires: String,
 }
 

@@ -77,10 +77,30 @@ impl Recipe {
         self.licenses.extend(newer.licenses);
     }
 
-    /// None where the model's own Jinja is to be used. A `renderer` names code inside Ollama, and leaves
-    /// only a placeholder for a template.
-    pub fn go_template(&self, config: &Config) -> Result<Option<Template>, keel_engine::Error> {
-        let is_placeholder = !config.renderer.is_empty() && !self.template.contains(".Messages");
-        (!self.template.is_empty() && !is_placeholder).then(|| Template::go(&self.template)).transpose()
+    /// Whether the Go template writes chats. Beside a renderer, it is only a placeholder.
+    pub fn uses_template(&self, config: &Config) -> bool {
+        !self.template.is_empty() && config.renderer.is_empty()
     }
+
+    /// None where the model's own Jinja says all.
+    pub fn chat_format(&self, config: &Config) -> Result<Option<Template>, keel_engine::Error> {
+        let written = match renderer(config) {
+            "" => self.uses_template(config).then(|| Template::go(&self.template)).transpose()?,
+            name => Some(Template::renderer(name)?),
+        };
+        match (written, config.parser.as_str()) {
+            (written, "") => Ok(written),
+            (Some(written), parser) => written.with_parser(parser).map(Some),
+            (None, parser) => Template::parser(parser).map(Some),
+        }
+    }
+}
+
+/// Gemma 4's first models name one renderer for two formats, which their size tells apart.
+fn renderer(config: &Config) -> &str {
+    /// The largest small model has 8 billion parameters, and the smallest large one 11.9.
+    const LARGE_BILLIONS: f64 = 10.0;
+    let billions = config.model_type.strip_suffix('B').and_then(|count| count.parse::<f64>().ok());
+    let is_large = config.renderer == "gemma4" && billions.is_some_and(|count| count >= LARGE_BILLIONS);
+    if is_large { "gemma4-large" } else { &config.renderer }
 }

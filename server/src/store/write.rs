@@ -165,7 +165,7 @@ impl Store {
         config: &Config,
         report: Report<'_>,
     ) -> Result<ModelInfo, StoreError> {
-        let template = Recipe::read(&self.own, name, layers)?.go_template(config)?;
+        let template = Recipe::read(&self.own, name, layers)?.chat_format(config)?;
         let mut inspection = Inspection::of(self.own.source(name, layers));
         if template.is_some() {
             inspection = keel_engine::tools::ignoring_template(inspection);

@@ -25,7 +25,7 @@ use crate::api::options::{Given, Options};
 use crate::api::scope::Protocol;
 use crate::api::wire::{self, Texts};
 use crate::api::{Reply, Server, Shared};
-use crate::store::{Creation, Digest, Progress, Pull, Recipe, Report, Store, StoreError, Turn};
+use crate::store::{Config, Creation, Digest, Progress, Pull, Recipe, Report, Store, StoreError, Turn};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -53,6 +53,7 @@ struct Create {
     private: Option<bool>,
     license: Option<Texts>,
     renderer: String,
+    parser: String,
     requires: String,
     quantize: String,
     quantization: String,
@@ -103,11 +104,19 @@ pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
         },
         pull_rate: server.pull_rate,
         renderer: fields.renderer,
+        parser: fields.parser,
         requires: fields.requires,
         quantization: quantization.map(|text| text.parse()).transpose()?,
     };
     with_progress(&server, &body, move |store, report| {
+        // These are tried before any weights are pulled or converted.
         Template::go(&creation.recipe.template)?;
+        let names = Config {
+            renderer: creation.renderer.clone(),
+            parser: creation.parser.clone(),
+            ..Config::default()
+        };
+        Recipe::default().chat_format(&names)?;
         store.create(creation, report)
     })
     .await

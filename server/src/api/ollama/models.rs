@@ -69,19 +69,22 @@ pub(in crate::api) async fn show(State(server): Shared, body: Body) -> Result<Js
 
 fn card(entry: &Entry, verbose: bool) -> Result<Value, ApiError> {
     let recipe = &entry.recipe;
-    let given = entry.recipe.go_template(&entry.config)?;
+    // A model that names an unknown format is still shown, since its Modelfile is what must be mended.
+    let given = match recipe.chat_format(&entry.config) {
+        Err(keel_engine::Error::Invalid(_)) => None,
+        given => given?,
+    };
     let mut card = ModelCard::read(entry.source.clone(), given.as_ref(), verbose)?;
     card.metadata.retain(|key, _| key != "general.name" && key != "tokenizer.chat_template");
     card.metadata.insert("general.parameter_count".into(), card.info.parameters.into());
     card.metadata.sort_keys();
 
     let features = card.features;
-    let template = match given {
-        Some(_) => recipe.template.clone(),
-        None => {
-            let own = card.template.as_deref().unwrap_or("{{ .Prompt }}");
-            format!("{}{own}", if features.infill { INFILL_NOTE } else { "" })
-        }
+    let template = if recipe.uses_template(&entry.config) {
+        recipe.template.clone()
+    } else {
+        let own = card.template.as_deref().filter(|_| entry.config.renderer.is_empty());
+        format!("{}{}", if features.infill { INFILL_NOTE } else { "" }, own.unwrap_or("{{ .Prompt }}"))
     };
     let capabilities = match card.info.task {
         Task::Embed => vec![("embedding", true)],
@@ -111,6 +114,8 @@ fn card(entry: &Entry, verbose: bool) -> Result<Value, ApiError> {
     wire::set(&mut reply, "system", recipe.system.as_str());
     wire::set(&mut reply, "license", recipe.licenses.join("\n"));
     wire::set(&mut reply, "messages", json!(recipe.messages));
+    wire::set(&mut reply, "renderer", entry.config.renderer.as_str());
+    wire::set(&mut reply, "parser", entry.config.parser.as_str());
     wire::set(&mut reply, "requires", entry.config.requires.as_str());
     Ok(reply)
 }
