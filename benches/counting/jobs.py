@@ -68,6 +68,9 @@ HOT = [
         if job.kernel in ("MatVec", "MatMul")
     ),
     Job("prepare", "Prepare", ""),
+    Job("scan", "Scan", ""),
+    Job("decode-sinks", "Attention", "-8x64-f16-biased", group=8),
+    Job("prefill-sinks", "Flash", "-1x64-f16-biased", PROMPT),
     *(decode(size, group) for size in (64, HEAD_SIZE, 256) for group in (1, 4)),
     *(prefill(size, 1) for size in (64, HEAD_SIZE, 256)),
 ]

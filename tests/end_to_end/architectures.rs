@@ -20,7 +20,7 @@ fn copy(from: &Path, to: &Path) {
         if entry.path().is_dir() {
             copy(&entry.path(), &target)
         } else {
-            drop(fs::copy(entry.path(), target).unwrap())
+            fs::copy(entry.path(), target).unwrap();
         }
     }
 }
@@ -93,6 +93,8 @@ fn a_fixture_notices_a_change_to_each_kind_of_tensor() {
 #[test]
 fn a_setting_that_would_change_the_output_is_refused_by_name() {
     let cases = [
+        ("qwen2", json!({ "is_causal": false }), "is_causal"),
+        ("mistral", json!({ "clip_qkv": 8.0 }), "clip_qkv"),
         ("gpt_oss", json!({ "swiglu_alpha": 1.0 }), "swiglu_alpha"),
         ("gemma4_text", json!({ "use_bidirectional_attention": "all" }), "use_bidirectional_attention"),
         ("gemma3_text", json!({ "hidden_activation": "relu" }), "hidden_activation"),
@@ -153,6 +155,16 @@ fn a_long_text_is_cut_where_sentence_transformers_cuts_it() {
         .map(|(at, value): (usize, _)| f64::from(value) * expected["vectors"][0][at].as_f64().unwrap())
         .sum();
     assert!(cosine > 0.9999, "{cosine}");
+}
+
+#[test]
+fn an_embedders_default_prompt_is_not_left_out_in_silence() {
+    let scratch = copy_of("encoders/dense");
+    let settings = json!({ "prompts": { "query": "Ask: " }, "default_prompt_name": "query" });
+    fs::write(scratch.path().join("config_sentence_transformers.json"), settings.to_string()).unwrap();
+    assert!(
+        ModelInfo::read(scratch.path()).unwrap_err().to_string().contains("start each text with \"Ask: \"")
+    );
 }
 
 #[test]

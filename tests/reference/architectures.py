@@ -15,6 +15,7 @@ import convert
 import llama_cpp
 import peft
 import quantised
+import safetensors.torch
 import seeded
 import texts
 import torch
@@ -251,6 +252,27 @@ def write_model(name: str, settings: dict) -> dict:
     return {file.name: answers if compared else cases, name: answers}
 
 
+def write_mxfp4() -> dict:
+    """gpt-oss as it is published, with seeded codes in its experts' blocks. `transformers` decodes them."""
+    source, folder = FOLDER / "gpt_oss", FOLDER / "gpt_oss-mxfp4"
+    shutil.copytree(source, folder, dirs_exist_ok=True)
+    config = {**convert.read_json(source / "config.json"), "quantization_config": {"quant_method": "mxfp4"}}
+    (folder / "config.json").write_text(json.dumps(config, indent=2))
+    for seed in itertools.count():
+        torch.manual_seed(seed)
+        tensors = safetensors.torch.load_file(source / "model.safetensors")
+        for name in [name for name in tensors if name.endswith("_proj")]:
+            experts, columns, rows = tensors.pop(name).shape
+            tensors[f"{name}_blocks"] = torch.randint(256, (experts, rows, columns // 32, 16), dtype=torch.uint8)
+            tensors[f"{name}_scales"] = torch.randint(122, 124, (experts, rows, columns // 32), dtype=torch.uint8)
+        safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+        if routes_clearly(folder):
+            break
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    like = [{"text": text, "tokens": tokenizer.encode(text).ids, "tops": range(STEPS)} for text in PROMPTS]
+    return {folder.name: seeded.cases(seeded.load(folder), like)}
+
+
 def write_adapter() -> dict:
     """Each form of adapter goes with each form of model. The key joins their names with a plus."""
     base, folder, file = FIXTURES / "llama", FOLDER / "lora", FOLDER / "lora.gguf"
@@ -283,7 +305,7 @@ def main(names: list[str]) -> None:
         FOLDER.mkdir()
         answers = write_adapter() | write_formats()
     for name in names or MODELS:
-        answers |= write_model(name, MODELS[name])
+        answers |= write_model(name, MODELS[name]) | (write_mxfp4() if name == "gpt_oss" else {})
     (FOLDER / "answers.json").write_text(json.dumps(answers, ensure_ascii=False, separators=(",", ":")) + "\n")
 
 

@@ -23,7 +23,7 @@ NAMES = [
     "qwen3_next",
     "gemma4_text",
     "gemma4_text-experts",
-    "gpt_oss",
+    "gpt_oss-mxfp4",
     "glm4_moe_lite",
     "ministral3",
     "lfm2_moe",
@@ -40,7 +40,7 @@ def as_published(name: str, folder: Path) -> None:
         config |= {**rope, "rope_scaling": rope}
     if name.startswith("qwen3_5"):
         config["architectures"] = [config["architectures"][0].replace("CausalLM", "ConditionalGeneration")]
-    if name == "gpt_oss":
+    if name.startswith("gpt_oss"):
         config |= {"experts_per_token": config["num_experts_per_tok"], "initial_context_length": 128}
     if name.startswith("nemotron"):
         config |= {"hybrid_override_pattern": "ME*", "num_hidden_layers": 3, "time_step_limit": None}

@@ -45,7 +45,7 @@ def write(
 
 
 def load(folder: Path | str, kind: type = transformers.AutoModelForCausalLM, **settings: object) -> torch.nn.Module:
-    return kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager", **settings)
+    return kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager", **settings).float()
 
 
 def cases(model: torch.nn.Module, like: list[dict]) -> list[dict]:

@@ -1,6 +1,6 @@
 //! What each architecture's file declares, and how that turns a checkpoint into a network.
 
-use super::{Conventions, Net, Network};
+use super::{Conventions, Net, Network, unimplemented};
 use crate::error::Problem;
 use crate::format::Checkpoint;
 
@@ -22,6 +22,8 @@ impl Architecture {
         let mut net = Net::new(checkpoint, &self.conventions);
         net.settings = net.read_settings().map_err(|problem| vec![problem])?;
         (self.forward)(&mut net).map_err(|problem| vec![problem])?;
-        net.finish()
+        let network = net.finish()?;
+        unimplemented::refuse(checkpoint, &network.graph).map_err(|problem| vec![problem])?;
+        Ok(network)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::experts::{Mixture, Router};
 use super::{Architecture, Conventions, Net, rotary};
 use crate::error::Problem;
-use crate::format::{Key, Matrix};
+use crate::format::{Bytes, Key, MXFP4_CODE_BYTES, Matrix};
 use crate::graph::{Activation, Routing, Scope, ScoreBiases, Value, Weight};
 
 pub(super) const GPT_OSS: Architecture = Architecture {
@@ -16,6 +16,10 @@ pub(super) const GPT_OSS: Architecture = Architecture {
             ("post_attention_norm", "layers.#.post_attention_layernorm"),
             ("ffn_gate_inp", "layers.#.mlp.router"),
             ("ffn_gate_up_exps.bias", "layers.#.mlp.experts.gate_up_proj_bias"),
+            ("ffn_gate_up_exps.codes", "layers.#.mlp.experts.gate_up_proj_blocks"),
+            ("ffn_gate_up_exps.exponents", "layers.#.mlp.experts.gate_up_proj_scales"),
+            ("ffn_down_exps.codes", "layers.#.mlp.experts.down_proj_blocks"),
+            ("ffn_down_exps.exponents", "layers.#.mlp.experts.down_proj_scales"),
             ("ffn_down_exps.bias", "layers.#.mlp.experts.down_proj_bias"),
         ],
         spellings: &[
@@ -91,12 +95,29 @@ fn experts(net: &mut Net<'_>, input: Value, mixture: &Mixture, activation: Activ
     net.graph.combine(results, routes, routing)
 }
 
-/// A folder has them transposed.
+/// A folder has them transposed, or else in MXFP4 with the exponents apart.
 fn matrices(net: &mut Net<'_>, name: &str, shape @ [experts, rows, columns]: [usize; 3]) -> Weight {
     if net.checkpoint.is_gguf() {
         return net.expert_matrices(name, shape);
     }
-    let name = format!("{name}_exps.weight");
-    let stack = net.stack(&name, [experts, columns, rows]);
-    net.named(&name, stack.map(|stack| stack.into_iter().map(Matrix::transposed).collect()), shape)
+    let [weight, codes, exponents] =
+        ["weight", "codes", "exponents"].map(|part| format!("{name}_exps.{part}"));
+    let blocks = columns / (2 * MXFP4_CODE_BYTES);
+    let stack = if net.has(&codes) && blocks * 2 * MXFP4_CODE_BYTES == columns {
+        let codes =
+            net.tensors.take_bytes(&net.full_name(&codes), &[experts, rows, blocks, MXFP4_CODE_BYTES]);
+        let exponents = net.tensors.take_bytes(&net.full_name(&exponents), &[experts, rows, blocks]);
+        let part = |all: &Bytes, expert: usize| {
+            all.slice(expert * all.len() / experts..(expert + 1) * all.len() / experts)
+        };
+        codes.zip(exponents).map(|(codes, exponents)| {
+            (0..experts)
+                .map(|expert| Matrix::of_split_mxfp4(columns, part(&codes, expert), part(&exponents, expert)))
+                .collect()
+        })
+    } else {
+        net.stack(&weight, [experts, columns, rows])
+            .map(|stack| stack.into_iter().map(Matrix::transposed).collect())
+    };
+    net.named(&weight, stack, shape)
 }

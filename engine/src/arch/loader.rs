@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use super::{Conventions, names};
 use crate::error::{Echo, Problem, ProblemKind, quoted};
 use crate::format::gguf::CUT_OFF;
-use crate::format::{Checkpoint, Format, Matrix, Tensor};
+use crate::format::{Bytes, Checkpoint, Format, Matrix, Tensor};
 
 /// Tables that follow from the settings, heads that were only for training, and layers that only draft.
 const UNNEEDED: &[&str] = &[
@@ -86,6 +86,20 @@ impl<'a> TensorLoader<'a> {
     pub(super) fn take(&mut self, name: &str, shape: &[usize]) -> Option<Matrix> {
         let name = self.name_in_file(name);
         let checked = checked(&name, self.checkpoint.tensors.get(&name), shape);
+        self.used.insert(name);
+        checked.map_err(|problem| self.note(problem)).ok()
+    }
+
+    /// A tensor of plain bytes.
+    pub(super) fn take_bytes(&mut self, name: &str, shape: &[usize]) -> Option<Bytes> {
+        let name = self.name_in_file(name);
+        let checked = self.checkpoint.tensors.get(&name).ok_or_else(|| missing(&name)).and_then(|tensor| {
+            let is_right =
+                tensor.shape == shape && tensor.format.as_ref().is_err_and(|format| format == "U8");
+            let wrong =
+                || Problem::damaged(format!("tensor {} must be bytes of the shape {shape:?}", quoted(&name)));
+            is_right.then(|| tensor.data.clone()).ok_or_else(wrong)
+        });
         self.used.insert(name);
         checked.map_err(|problem| self.note(problem)).ok()
     }

@@ -30,6 +30,7 @@ mod recurrent;
 mod rotary;
 mod settings;
 mod smollm3;
+mod unimplemented;
 
 use architecture::Architecture;
 use conventions::Conventions;

@@ -39,6 +39,7 @@ impl Net<'_> {
         if let Metadata::HuggingFace(folder) = &self.checkpoint.metadata {
             self.settings.context = self.settings.context.min(longest_text(folder)?.unwrap_or(usize::MAX));
             self.export.key("context_length", self.settings.context as u32);
+            refuse_a_default_prompt(folder)?;
             let modules: Vec<Module> = folder.json(LIST)?.unwrap_or_default();
             for (index, Module { path, class }) in modules.iter().enumerate() {
                 match (index, last_word(class)) {
@@ -77,6 +78,18 @@ impl Net<'_> {
             }
         })
     }
+}
+
+/// The library would put it before every text.
+fn refuse_a_default_prompt(folder: &Folder) -> Result<(), Problem> {
+    const FILE: &str = "config_sentence_transformers.json";
+    let settings = folder.json::<serde_json::Value>(FILE)?.unwrap_or_default();
+    let prompt = settings["default_prompt_name"].as_str().and_then(|name| settings["prompts"][name].as_str());
+    prompt.filter(|prompt| !prompt.is_empty()).map_or(Ok(()), |prompt| {
+        let remedy = format!("set default_prompt_name to null, and start each text with {}", quoted(prompt));
+        Err(Problem::new(ProblemKind::Unsupported, "Keel puts no default prompt before a text", remedy)
+            .in_file(FILE))
+    })
 }
 
 /// In tokens. The library reads no more of a text, and the model was not trained on more.

@@ -36,6 +36,7 @@ pub(crate) use checkpoint::{Checkpoint, Key, Metadata};
 pub(crate) use finite::{non_finite, pieces};
 pub(crate) use model_files::POOLING_FILE;
 pub(crate) use notices::Notices;
+pub(crate) use rearrange::MXFP4_CODE_BYTES;
 pub(crate) use source::Location;
 pub use source::Source;
 pub use stamp::Stamp;

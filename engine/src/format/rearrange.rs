@@ -4,7 +4,26 @@ use half::f16;
 
 use super::{Bytes, Format, Matrix};
 
+/// Of an MXFP4 block, after its exponent.
+pub(crate) const MXFP4_CODE_BYTES: usize = 16;
+
 impl Matrix {
+    /// From MXFP4 as safetensors hold it: the exponents apart, and neighbouring weights in one byte.
+    pub(crate) fn of_split_mxfp4(columns: usize, codes: Bytes, exponents: Bytes) -> Self {
+        let format = Format::Mxfp4;
+        let length = codes.len() + exponents.len();
+        let data = Bytes::deferred(length, move || {
+            let mut joined = Vec::with_capacity(length);
+            for (codes, &exponent) in codes.as_chunks::<MXFP4_CODE_BYTES>().0.iter().zip(&*exponents) {
+                let code = |at: usize| (codes[at / 2] >> (4 * (at % 2))) & 0xf;
+                joined.push(exponent);
+                joined.extend((0..MXFP4_CODE_BYTES).map(|at| code(at) | (code(at + MXFP4_CODE_BYTES) << 4)));
+            }
+            joined
+        });
+        Self { format, rows: length / format.bytes_for(columns), columns, data }
+    }
+
     /// Blocks run along rows, so a quantised matrix becomes F16.
     pub(crate) fn transposed(self) -> Self {
         let Self { rows, columns, .. } = self;

@@ -8,7 +8,6 @@ const TURN_ENDS: &[&str] = &[
     "<|eom_id|>",
     "<|end|>",
     "<end_of_turn>",
-    "<turn|>",
     "<eos>",
     "<|endoftext|>",
     "<|end_of_text|>",

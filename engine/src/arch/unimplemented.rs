@@ -1,0 +1,49 @@
+//! Settings that would change a model's output, and that no architecture here implements.
+
+use crate::error::Problem;
+use crate::format::{Checkpoint, Key};
+use crate::graph::Graph;
+
+const CAUSAL: Key = Key { gguf: "attention.causal", config: &["is_causal", "causal"] };
+const IS_DECODER: Key = Key { gguf: "", config: &["is_decoder"] };
+const LOCAL_SCALING: Key = Key { gguf: "", config: &["rope_parameters.sliding_attention.rope_type"] };
+/// Each does nothing while it is absent or zero.
+const NUMBERS: &[Key] = &[
+    Key { gguf: "attention.clamp_kqv", config: &["clip_qkv"] },
+    Key { gguf: "attention.max_alibi_bias", config: &["alibi_bias_max"] },
+    Key { gguf: "", config: &["rotary_scaling_factor"] },
+    Key { gguf: "", config: &["rotary_emb_scale_base"] },
+];
+/// Each does nothing while it is absent or false.
+const FLAGS: &[Key] = &[
+    Key { gguf: "use_parallel_residual", config: &["parallel_block"] },
+    Key { gguf: "", config: &["rotary_emb_interleaved"] },
+    Key { gguf: "", config: &["prenorm"] },
+    Key { gguf: "", config: &["add_cross_attention"] },
+];
+
+/// `graph` is what the architecture made of the checkpoint.
+pub(super) fn refuse(checkpoint: &Checkpoint, graph: &Graph) -> Result<(), Problem> {
+    let looks_ahead = graph
+        .nodes
+        .iter()
+        .filter_map(|node| node.op.attention())
+        .any(|attention| attention.mask.looks_ahead());
+    let mut found = vec![
+        (CAUSAL, checkpoint.flag(CAUSAL)? == Some(looks_ahead)),
+        (IS_DECODER, looks_ahead && checkpoint.flag(IS_DECODER)? == Some(true)),
+        (LOCAL_SCALING, checkpoint.text(LOCAL_SCALING)?.is_some_and(|kind| kind != "default")),
+    ];
+    for &key in NUMBERS {
+        found.push((key, checkpoint.positive(key)?.is_some()));
+    }
+    for &key in FLAGS {
+        found.push((key, checkpoint.flag(key)? == Some(true)));
+    }
+    found.into_iter().find(|(_, is_set)| *is_set).map_or(Ok(()), |(key, _)| {
+        Err(Problem::unsupported(
+            format!("this value of {}", checkpoint.name_of(key)),
+            "the architecture as it was published",
+        ))
+    })
+}
