@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 use std::path::Path;
 
-use keel_engine::tools::{Fixture, INT8_TOLERANCE, TOLERANCE};
-use keel_engine::{Conversion, EmbedOptions, Model, ModelInfo, Quantization};
+use keel_engine::tools::{Fixture, TOLERANCE};
+use keel_engine::{EmbedOptions, Model, ModelInfo};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -37,11 +37,11 @@ fn header(file: &[u8]) -> (BTreeMap<String, Value>, Range<usize>) {
     (serde_json::from_slice(&file[place.clone()]).unwrap(), place)
 }
 
-/// The bytes of each kind of tensor, in all its layers and experts.
+/// The bytes of each kind of BF16 tensor, in all its layers and experts.
 fn kinds(file: &[u8]) -> BTreeMap<String, Vec<Range<usize>>> {
     let (tensors, place) = header(file);
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
-    for (name, tensor) in tensors.iter().filter(|(name, _)| *name != "__metadata__") {
+    for (name, tensor) in tensors.iter().filter(|(_, tensor)| tensor["dtype"] == "BF16") {
         let [start, end] = [0, 1].map(|at| place.end + tensor["data_offsets"][at].as_u64().unwrap() as usize);
         let words: Vec<_> = name.split('.').filter(|word| word.parse::<u32>().is_err()).collect();
         kinds.entry(words.join(".")).or_default().push(start..end);
@@ -72,7 +72,7 @@ fn a_fixture_notices_a_change_to_each_kind_of_tensor() {
             kinds(&whole).into_iter().filter(|(kind, _)| !is_idle(kind) && seen.insert(kind.clone()))
         {
             let mut changed = whole.clone();
-            // The signs of the first half of its numbers, which are BF16.
+            // The signs of the first half of its numbers.
             for place in places {
                 changed[place.start..place.end - place.len() / 4 * 2]
                     .iter_mut()
@@ -111,18 +111,6 @@ fn a_setting_that_would_change_the_output_is_refused_by_name() {
         fs::write(&config, merged(read_json(&config), change).to_string()).unwrap();
         let message = ModelInfo::read(scratch.path()).unwrap_err().to_string();
         assert!(message.contains(words), "{message}");
-    }
-}
-
-#[test]
-fn a_quantised_hybrid_keeps_its_small_tensors_exact() {
-    let scratch = tempfile::tempdir().unwrap();
-    for name in ["nemotron_h.gguf", "gpt_oss.gguf"] {
-        let (mut expected, output) = (named(name), scratch.path().join(name));
-        let conversion = Conversion::new(expected.source.clone()).unwrap();
-        conversion.write(&output, Some(Quantization::Q8_0), |_| ControlFlow::Continue(())).unwrap();
-        expected.source = output.into();
-        check_one(&expected, &options("cpu", ""), INT8_TOLERANCE);
     }
 }
 

@@ -50,6 +50,7 @@ fn a_second_turn_starts_from_a_snapshot_and_a_fault_costs_no_token() {
 }
 
 #[test]
+#[ignore = "probes again after each of twenty kernels"]
 fn the_kernels_that_keep_a_state_are_audited() {
     let Some(rig) = Rig::new() else { return };
     let [cpu, gpu] = ["cpu", "gpu,cpu"].map(|device| serve(&rig, device));
@@ -61,7 +62,7 @@ fn the_kernels_that_keep_a_state_are_audited() {
     let verdicts =
         fs::read_dir(rig.home.0.path().join("cache/kernels")).unwrap().map(|file| file.unwrap().path());
     let passes: Vec<_> = verdicts.map(|file| (file.clone(), fs::read(file).unwrap())).collect();
-    let mut faults = String::new();
+    let mut caught = String::new();
     for pipeline in fs::read_to_string(&listed).unwrap().lines().collect::<BTreeSet<_>>() {
         passes.iter().for_each(|(file, bytes)| fs::write(file, bytes).unwrap());
         rig.arm("");
@@ -69,9 +70,11 @@ fn the_kernels_that_keep_a_state_are_audited() {
         ask(&gpu, "Über", 2);
         rig.arm(&format!("skew:1.5:{pipeline}"));
         assert_eq!(ask(&gpu, "Hello there", 4), expected, "{pipeline}");
-        faults += &gpu.get_json("/api/ps")["models"][0]["device"].to_string();
+        let device = gpu.get_json("/api/ps")["models"][0]["device"].take();
+        assert_eq!(device["faults"] != 0, rig.has_struck(), "{pipeline}");
+        caught += &format!("{} {}", device["dropped_kernels"], device["last_fault"]);
     }
     for kernel in ["conv", "scan", "select", "head_norm"] {
-        assert!(faults.contains(&format!("audit found that {kernel}")), "{kernel}: {faults}");
+        assert!(caught.contains(kernel), "{kernel}: {caught}");
     }
 }

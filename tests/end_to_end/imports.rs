@@ -129,6 +129,8 @@ fn no_files_import_each_other_in_a_circle() {
         let mut needs: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (module, code) in &files {
             let (imported, rest) = imports(code);
+            // A visibility names a module without needing it.
+            let rest = rest.replace("pub(in crate::", "pub(in ");
             let words: Vec<_> =
                 rest.split(|letter: char| !letter.is_alphanumeric() && !"_:".contains(letter)).collect();
             let names: BTreeSet<_> = words.iter().filter_map(|word| word.split(':').next()).collect();

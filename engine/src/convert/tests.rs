@@ -113,3 +113,22 @@ fn a_source_that_is_written_to_gives_an_error_and_no_file() {
         }
     }
 }
+
+/// llama.cpp reads these only as F32.
+#[test]
+fn a_hybrids_small_tensors_and_the_biases_of_experts_are_not_quantised() {
+    let mut found = 0;
+    for name in ["nemotron_h", "gpt_oss"] {
+        let source = crate::Source::from(crate::testing::fixture(&format!("architectures/{name}.gguf")));
+        let checkpoint = crate::format::Checkpoint::open(&source.0).unwrap();
+        let contents = super::Contents::new(&checkpoint, crate::arch::build(&checkpoint).unwrap()).unwrap();
+        for tensor in super::plan(&contents, Some(super::Quantization::Q8_0)).1 {
+            let is_small = ["ssm_conv1d", "ssm_a", "ssm_d", "ssm_norm", "exps.bias"]
+                .iter()
+                .any(|part| tensor.name.contains(part));
+            assert!(!is_small || tensor.format == Format::F32, "{}", tensor.name);
+            found += usize::from(is_small);
+        }
+    }
+    assert_eq!(found, 12);
+}

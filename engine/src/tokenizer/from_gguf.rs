@@ -112,13 +112,17 @@ fn read_own(section: Section<'_>, architecture: &str) -> Result<Vocabulary, Prob
     let tokens = section.tokens().ok_or_else(|| missing("tokens"))?;
     match &*section.get("model").and_then(Value::as_text).ok_or_else(|| missing("model"))? {
         "gemma4" => ranked_characters(section, tokens),
-        // Ollama's files for these two name the wrong kind and the wrong pre-tokenizer.
+        // Ollama's files name the wrong kind.
         "llama" if architecture == "gemma4" && section.get("merges").is_some() => {
             ranked_characters(section, tokens)
         }
-        "gpt2" if architecture == "gptoss" => byte_level(section, tokens, Some("gpt-4o".into())),
         "llama" => sentence_piece(section, tokens),
-        "gpt2" => byte_level(section, tokens, section.get("pre").and_then(Value::as_text)),
+        "gpt2" => {
+            let name = section.get("pre").and_then(Value::as_text);
+            // Ollama's converter does not know gpt-oss's.
+            let is_implied = architecture == "gptoss" && name.as_deref().is_none_or(|name| name == UNNAMED);
+            byte_level(section, tokens, if is_implied { Some("gpt-4o".into()) } else { name })
+        }
         "t5" => unigram(section, tokens),
         "bert" => {
             let id_of = |spelling: &[u8]| (0..).zip(&tokens).find(|(_, token)| token.spelling == spelling);
