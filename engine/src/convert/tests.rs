@@ -121,8 +121,8 @@ fn a_hybrids_small_tensors_and_the_biases_of_experts_are_not_quantised() {
     for name in ["nemotron_h", "gpt_oss"] {
         let source = crate::Source::from(crate::testing::fixture(&format!("architectures/{name}.gguf")));
         let checkpoint = crate::format::Checkpoint::open(&source.0).unwrap();
-        let contents = super::Contents::new(&checkpoint, crate::arch::build(&checkpoint).unwrap()).unwrap();
-        for tensor in super::plan(&contents, Some(super::Quantization::Q8_0)).1 {
+        let contents = Contents::of(&checkpoint, crate::arch::build(&checkpoint).unwrap()).unwrap();
+        for tensor in mix::plan(&contents, Some(super::Quantization::Q8_0)).1 {
             let is_small = ["ssm_conv1d", "ssm_a", "ssm_d", "ssm_norm", "exps.bias"]
                 .iter()
                 .any(|part| tensor.name.contains(part));
