@@ -97,8 +97,9 @@ impl Harmony {
             return (!may_be_header && !self.held.is_empty()).then_some(Part::Content);
         }
         let Some(length) = self.held.find(MESSAGE).filter(|length| *length <= MAX_HEADER_BYTES) else {
-            // A header that was cut off says nothing.
-            let is_cut = ending == Ending::Cut && self.held.len() < MAX_HEADER_BYTES;
+            // A header that was cut off says nothing, unless it had begun a call.
+            let is_cut =
+                ending == Ending::Cut && self.held.len() < MAX_HEADER_BYTES && !self.held.contains(RECIPIENT);
             return (!may_go_on && !is_cut).then_some(Part::Content);
         };
         let (header, start) = (&self.held[..length], length + MESSAGE.len());

@@ -78,7 +78,7 @@ fn sorted<'a>(fields: impl IntoIterator<Item = (&'a String, &'a Value)>) -> Vec<
     fields
 }
 
-/// Keys are quoted in a schema's values, and bare in a call's unless that would be ambiguous.
+/// Keys are quoted in a schema's values, and bare in a call's. One that would be ambiguous so is in JSON.
 fn literal<'s, 'm>(sheet: &'s mut Sheet<'m>, value: &Value, quotes_keys: bool) -> &'s mut Sheet<'m> {
     match value {
         Value::String(text) => string(sheet, text),
@@ -98,7 +98,11 @@ fn object<'s, 'm>(
     sheet.own("{").each(sorted(fields), ",", |sheet, (key, value)| {
         let is_plain =
             !key.is_empty() && key.trim() == key && !key.contains([':', ',', '{', '}', '[', ']', '"']);
-        let sheet = if quotes_keys || !is_plain { string(sheet, key) } else { sheet.given(key) };
+        let sheet = match (quotes_keys, is_plain) {
+            (true, _) => string(sheet, key),
+            (false, true) => sheet.given(key),
+            (false, false) => sheet.json(&key.as_str().into()),
+        };
         literal(sheet.own(":"), value, quotes_keys)
     });
     sheet.own("}")
