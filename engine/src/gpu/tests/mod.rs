@@ -130,6 +130,10 @@ fn mat_mul_matches_the_cpu() {
 #[ignore = "takes minutes to compile on a software adapter"]
 fn the_rarer_formats_match_the_cpu_in_every_other_variant() {
     let needs = [Kernel::MatVec, Kernel::MatFew, Kernel::MatMul].into_iter().flat_map(with_every_format);
+    let of_experts = [Kernel::MatVec, Kernel::MatMul].into_iter().flat_map(|kernel| {
+        [Format::Mxfp4, Format::Iq2S].map(|format| Requirement::product(kernel, format, Scope::Routes(2)))
+    });
+    check_cases(&cases(of_experts).collect::<Vec<_>>(), &wgpu::Limits::default());
     let others: Vec<_> = cases(needs).filter(|case| !is_routine(case)).collect();
     check_cases(&others, &wgpu::Limits::default());
 }
