@@ -129,11 +129,11 @@ fn a_model_that_only_names_its_format_thinks_and_calls() {
 
 #[test]
 fn a_model_with_its_published_template_thinks_and_calls() {
-    let Some(published) = outside("KEEL_CONFORMANCE").map(|folder| folder.join("chat-families")) else {
+    let Some(published) = outside("KEEL_TEST_MODELS").map(|folder| folder.join("chat-families")) else {
         return;
     };
     if !published.is_dir() {
-        return skip("KEEL_CONFORMANCE has no chat-families");
+        return skip("KEEL_TEST_MODELS has no chat-families");
     }
     let home = Home::new();
     let folders = FAMILIES.map(|(name, script)| {

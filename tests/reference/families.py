@@ -1,6 +1,6 @@
 """Regenerates tests/fixtures/families.json: digests of what each chat family's published template writes.
 
-Needs Jinja2, and KEEL_CONFORMANCE with a folder `chat-families` of templates that are named after their renderers.
+Needs Jinja2, and KEEL_TEST_MODELS with the templates that templates.py fetches.
 """
 
 import hashlib
@@ -114,7 +114,7 @@ def digests(path: Path, is_built_in: bool) -> list[str]:
 
 
 def main() -> None:
-    paths = sorted(Path(os.environ["KEEL_CONFORMANCE"], "chat-families").glob("*.jinja"))
+    paths = sorted(Path(os.environ["KEEL_TEST_MODELS"], "chat-families").glob("*.jinja"))
     fixture = {
         "conversations": CONVERSATIONS,
         "tools": TOOLS,

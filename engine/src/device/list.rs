@@ -6,6 +6,7 @@ use crate::error::quoted;
 use crate::gpu::{AdapterInfo, Api};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "a machine has only a few devices")]
 pub(crate) enum Device {
     Cpu,
     Gpu(AdapterInfo),

@@ -33,7 +33,8 @@ impl Token {
     /// Some files, such as those of DeepSeek's distilled models, do not mark these as special. A user could then open a turn.
     pub(super) fn is_known_start(&self) -> bool {
         const STARTS: &str = "<｜User｜> <｜Assistant｜> <｜System｜> <|user|> <|assistant|> <|system|> <|im_start|> \
-            <|start_header_id|> <|end_header_id|> <start_of_turn>";
+            <|start_header_id|> <|end_header_id|> <start_of_turn> <|turn> <turn|> <|start|> <|channel|> <|message|> \
+            <|observation|> <|start_of_role|> <|end_of_role|>";
         self.kind == TokenKind::Added && STARTS.split(' ').any(|start| start.as_bytes() == self.spelling)
     }
 }

@@ -21,9 +21,9 @@ fn write(writer: &Writer<'_>, messages: &[Message], tools: &[Tool], think: &Thin
 }
 
 fn published_folder() -> Option<PathBuf> {
-    let folder = outside_folder("KEEL_CONFORMANCE")?.join("chat-families");
+    let folder = outside_folder("KEEL_TEST_MODELS")?.join("chat-families");
     if !folder.is_dir() {
-        skip("KEEL_CONFORMANCE has no chat-families");
+        skip("KEEL_TEST_MODELS has no chat-families");
     }
     folder.is_dir().then_some(folder)
 }
