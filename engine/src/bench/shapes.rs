@@ -132,30 +132,40 @@ impl Dimensions {
             _ => &[],
         };
         let others = match self.architecture {
-            "granitemoe" => vec![("logit_scale", 6f32.into())],
+            "granitemoe" => [("logit_scale", 6f32), ("embedding_scale", 12.0), ("residual_scale", 0.22), ("attention.scale", 1.0 / 64.0)].map(|(name, scale)| (name, scale.into())).into(),
             "qwen35" => vec![("rope.dimension_sections", Value::array([11i32, 11, 10, 0]))],
             _ => Vec::new(),
         };
         let settings = settings.iter().chain(own).map(|&(name, count)| (name, Value::from(count as u32)));
         let settings = settings.chain(others).chain([("attention.layer_norm_rms_epsilon", 1e-5f32.into())]);
 
-        // A SentencePiece vocabulary that spells any text in bytes. The numbers are GGUF's token types.
-        let special = [("<unk>", 2), ("<s>", 3), ("</s>", 3)].map(|(text, kind)| (text.to_string(), kind));
-        let bytes = (0..=u8::MAX).map(|byte| (format!("<0x{byte:02X}>"), 6));
-        let words = (0..).map(|number: usize| (format!("▁w{number}"), 1i32));
-        let (tokens, kinds): (Vec<_>, Vec<_>) =
-            special.into_iter().chain(bytes).chain(words).take(self.vocabulary).unzip();
-        let others = [
-            ("general.architecture", self.architecture.into()),
-            ("tokenizer.ggml.model", "llama".into()),
-            ("tokenizer.ggml.bos_token_id", 1u32.into()),
-            ("tokenizer.ggml.eos_token_id", 2u32.into()),
-            ("tokenizer.ggml.scores", Value::array(kinds.iter().map(|_| 0f32))),
-            ("tokenizer.ggml.tokens", Value::array(tokens.into_iter().map(String::into_bytes))),
-            ("tokenizer.ggml.token_type", Value::array(kinds)),
-        ];
         let settings = settings.map(|(name, value)| (format!("{}.{name}", self.architecture), value));
-        settings.chain(others.map(|(name, value)| (name.into(), value))).collect()
+        let tokenizer = self.tokenizer().into_iter().map(|(name, value)| (format!("tokenizer.ggml.{name}"), value));
+        settings.chain(tokenizer).chain([("general.architecture".into(), self.architecture.into())]).collect()
+    }
+
+    /// It spells any text in bytes: as SentencePiece does, or as byte-level BPE where Ollama takes that for granted.
+    fn tokenizer(&self) -> Vec<(&'static str, Value)> {
+        let is_byte_level = self.architecture == "qwen35";
+        // The numbers are GGUF's token types.
+        let special = [("<unk>", 2), ("<s>", 3), ("</s>", 3)].map(|(text, kind)| (text.to_string(), kind));
+        let bytes: Vec<_> = match is_byte_level {
+            true => ('!'..='~').chain('\u{a1}'..='\u{ac}').chain('\u{ae}'..='\u{143}').map(|letter| (letter.into(), 1)).collect(),
+            false => (0..=u8::MAX).map(|byte| (format!("<0x{byte:02X}>"), 6)).collect(),
+        };
+        let words = (0..).map(|number: usize| (format!("{}w{number}", if is_byte_level { "" } else { "▁" }), 1i32));
+        let (tokens, kinds): (Vec<_>, Vec<_>) = special.into_iter().chain(bytes).chain(words).take(self.vocabulary).unzip();
+        let mut keys = match is_byte_level {
+            true => vec![("model", "gpt2".into()), ("pre", "qwen35".into()), ("merges", Value::array([b"w 0".to_vec()]))],
+            false => vec![("model", "llama".into()), ("scores", Value::array(kinds.iter().map(|_| 0f32)))],
+        };
+        keys.extend([
+            ("bos_token_id", 1u32.into()),
+            ("eos_token_id", 2u32.into()),
+            ("tokens", Value::array(tokens.into_iter().map(String::into_bytes))),
+            ("token_type", Value::array(kinds)),
+        ]);
+        keys
     }
 
     fn layer(&self, number: usize) -> Vec<(&'static str, Vec<usize>)> {
