@@ -132,7 +132,14 @@ impl Dimensions {
             _ => &[],
         };
         let others = match self.architecture {
-            "granitemoe" => [("logit_scale", 6f32), ("embedding_scale", 12.0), ("residual_scale", 0.22), ("attention.scale", 1.0 / 64.0)].map(|(name, scale)| (name, scale.into())).into(),
+            "granitemoe" => [
+                ("logit_scale", 6f32),
+                ("embedding_scale", 12.0),
+                ("residual_scale", 0.22),
+                ("attention.scale", 1.0 / 64.0),
+            ]
+            .map(|(name, scale)| (name, scale.into()))
+            .into(),
             "qwen35" => vec![("rope.dimension_sections", Value::array([11i32, 11, 10, 0]))],
             _ => Vec::new(),
         };
@@ -140,7 +147,8 @@ impl Dimensions {
         let settings = settings.chain(others).chain([("attention.layer_norm_rms_epsilon", 1e-5f32.into())]);
 
         let settings = settings.map(|(name, value)| (format!("{}.{name}", self.architecture), value));
-        let tokenizer = self.tokenizer().into_iter().map(|(name, value)| (format!("tokenizer.ggml.{name}"), value));
+        let tokenizer =
+            self.tokenizer().into_iter().map(|(name, value)| (format!("tokenizer.ggml.{name}"), value));
         settings.chain(tokenizer).chain([("general.architecture".into(), self.architecture.into())]).collect()
     }
 
@@ -150,13 +158,23 @@ impl Dimensions {
         // The numbers are GGUF's token types.
         let special = [("<unk>", 2), ("<s>", 3), ("</s>", 3)].map(|(text, kind)| (text.to_string(), kind));
         let bytes: Vec<_> = match is_byte_level {
-            true => ('!'..='~').chain('\u{a1}'..='\u{ac}').chain('\u{ae}'..='\u{143}').map(|letter| (letter.into(), 1)).collect(),
+            true => ('!'..='~')
+                .chain('\u{a1}'..='\u{ac}')
+                .chain('\u{ae}'..='\u{143}')
+                .map(|letter| (letter.into(), 1))
+                .collect(),
             false => (0..=u8::MAX).map(|byte| (format!("<0x{byte:02X}>"), 6)).collect(),
         };
-        let words = (0..).map(|number: usize| (format!("{}w{number}", if is_byte_level { "" } else { "▁" }), 1i32));
-        let (tokens, kinds): (Vec<_>, Vec<_>) = special.into_iter().chain(bytes).chain(words).take(self.vocabulary).unzip();
+        let words =
+            (0..).map(|number: usize| (format!("{}w{number}", if is_byte_level { "" } else { "▁" }), 1i32));
+        let (tokens, kinds): (Vec<_>, Vec<_>) =
+            special.into_iter().chain(bytes).chain(words).take(self.vocabulary).unzip();
         let mut keys = match is_byte_level {
-            true => vec![("model", "gpt2".into()), ("pre", "qwen35".into()), ("merges", Value::array([b"w 0".to_vec()]))],
+            true => vec![
+                ("model", "gpt2".into()),
+                ("pre", "qwen35".into()),
+                ("merges", Value::array([b"w 0".to_vec()])),
+            ],
             false => vec![("model", "llama".into()), ("scores", Value::array(kinds.iter().map(|_| 0f32)))],
         };
         keys.extend([

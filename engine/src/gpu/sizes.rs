@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use keel_core::CacheGroup;
 use keel_shaders::CacheFormat;
-use keel_shaders::layout::{self, BAND, CACHE_GROUPS, GROUP, MAX_CANDIDATES, PAGE_TOKENS};
+use keel_shaders::layout::{self, BAND, CACHE_GROUPS, GROUP, INTERLEAVE, MAX_CANDIDATES, PAGE_TOKENS};
 
 use super::adapter::AdapterInfo;
 use super::repack::SlabLayout;
@@ -87,7 +87,14 @@ pub(super) fn weights(graph: &Subgraph) -> usize {
     let distinct =
         graph.nodes.iter().flat_map(|node| node.op.weights()).filter(|weight| seen.insert(&weight.name));
     distinct
-        .map(|weight| weight.experts * SlabLayout::new(weight.format, weight.rows, weight.columns).bytes())
+        .map(|weight| {
+            SlabLayout::new(
+                weight.format,
+                weight.experts * weight.rows.next_multiple_of(INTERLEAVE),
+                weight.columns,
+            )
+            .bytes()
+        })
         .sum()
 }
 

@@ -11,7 +11,7 @@ use crate::gpu::requirements::Requirement;
 use crate::graph::{Convolution, Node, Recurrence, UpdateRule};
 
 /// Mesa's software driver silently ends a lane's loops after 65,535 turns.
-const MAX_SOFTWARE_RUN: usize = 900;
+const MAX_SOFTWARE_RUN: usize = 6000;
 
 impl Lowering<'_> {
     pub(super) fn convolution(

@@ -288,6 +288,9 @@ impl Maker {
                 let each =
                     if repeats.is_some() { input } else { self.input(columns, Scope::Routes(routing.used)) };
                 self.graph.expert_matmul(each, routes, weights[0].clone(), routing)
+            } else if self.sketch.requirement.kernel == Kernel::MatMul {
+                // It takes in no gate, which would only magnify its rounding.
+                self.graph.expert_matmul(input, routes, weights[1].clone(), routing)
             } else {
                 let both =
                     [1, 2].map(|at| self.graph.expert_matmul(input, routes, weights[at].clone(), routing));

@@ -140,8 +140,9 @@ fn the_rarer_formats_match_the_cpu_in_every_other_variant() {
 
 #[test]
 fn products_of_experts_match_the_cpu() {
-    let needs = [Kernel::MatVec, Kernel::MatMul]
-        .map(|kernel| Requirement::product(kernel, Format::Q8_0, Scope::Routes(2)));
+    let needs =
+        [(Kernel::MatVec, Format::Q8_0), (Kernel::MatMul, Format::Q8_0), (Kernel::MatMul, Format::Q4K)]
+            .map(|(kernel, format)| Requirement::product(kernel, format, Scope::Routes(2)));
     check(needs, &wgpu::Limits::default());
 }
 
