@@ -18,17 +18,17 @@ struct Activate {
 @group(0) @binding(4) var<storage, read> ups: array<f32>;
 @group(0) @binding(5) var<storage, read_write> output: array<f32>; // [vectors][width]
 
+const SIGMOID = 5u;
+const SQUARED_RELU = 6u;
 const CLAMPED_SWIGLU = 7u;
 
-// With the kinds that no product takes in.
+// With the kinds that no product takes in. FXC cannot compile one `switch` that calls another.
 fn activated(x: f32) -> f32 {
     let clamped = min(x, activate.cap);
-    switch activate.kind {
-        case 5u: { return sigmoid(x); }
-        case 6u: { return max(x, 0.0) * x; }
-        case CLAMPED_SWIGLU: { return clamped * sigmoid(1.702 * clamped); }
-        default: { return activation(activate.kind, x, activate.cap); }
-    }
+    var result = activation(activate.kind, x, activate.cap);
+    result = select(result, sigmoid(x), activate.kind == SIGMOID);
+    result = select(result, max(x, 0.0) * x, activate.kind == SQUARED_RELU);
+    return select(result, clamped * sigmoid(1.702 * clamped), activate.kind == CLAMPED_SWIGLU);
 }
 
 const LANES = TILE_WIDTH;

@@ -97,6 +97,10 @@ fn a_setting_that_would_change_the_output_is_refused_by_name() {
         ("mistral", json!({ "clip_qkv": 8.0 }), "clip_qkv"),
         ("gpt_oss", json!({ "swiglu_alpha": 1.0 }), "swiglu_alpha"),
         ("gemma4_text", json!({ "use_bidirectional_attention": "all" }), "use_bidirectional_attention"),
+        ("qwen2", json!({ "use_bidirectional_attention": true }), "use_bidirectional_attention"),
+        ("qwen2", json!({ "causal": false }), " causal in"),
+        ("deepseek_v2", json!({ "rope_scaling": { "llama_4_scaling_beta": 0.1 } }), "llama_4_scaling_beta"),
+        ("gpt_oss-mxfp4", json!({ "quantization_config": { "quant_method": "gptq" } }), "gptq"),
         ("gemma3_text", json!({ "hidden_activation": "relu" }), "hidden_activation"),
         ("nemotron_h", json!({ "mlp_hidden_act": "gelu" }), "mlp_hidden_act"),
         ("nemotron_h", json!({ "time_step_limit": [0.0, 5.0] }), "time_step_limit"),
@@ -126,6 +130,30 @@ fn berts_norms_may_have_tensorflows_names() {
         .replace("Norm.bias", "Norm.beta");
     fs::write(&path, [&whole[..8], renamed.as_bytes(), &whole[place.end..]].concat()).unwrap();
     let mut expected = named("bert");
+    expected.source = scratch.path().into();
+    check_one(&expected, &options("cpu", ""), TOLERANCE);
+}
+
+#[test]
+fn a_qwen35_that_mlx_saved_has_the_one_in_its_gains_already() {
+    let scratch = copy_of("architectures/qwen3_5_text");
+    let path = scratch.path().join("model.safetensors");
+    let whole = fs::read(&path).unwrap();
+    let ((mut tensors, place), mut data) = (header(&whole), Vec::new());
+    tensors.remove("__metadata__");
+    for (name, tensor) in &mut tensors {
+        let [start, end] = [0, 1].map(|at| place.end + tensor["data_offsets"][at].as_u64().unwrap() as usize);
+        let (first, is_gain) = (data.len(), name.ends_with("norm.weight") && !name.contains("linear_attn"));
+        let values = whole[start..end].chunks(2).map(|pair| f32::from_le_bytes([0, 0, pair[0], pair[1]]));
+        data.extend(values.flat_map(|value| (value + f32::from(is_gain)).to_le_bytes()));
+        (tensor["dtype"], tensor["data_offsets"]) = (json!("F32"), json!([first, data.len()]));
+        if name.contains("conv1d") {
+            tensor["shape"].as_array_mut().unwrap().swap(1, 2);
+        }
+    }
+    let header = serde_json::to_vec(&tensors).unwrap();
+    fs::write(&path, [&header.len().to_le_bytes()[..], &header, &data].concat()).unwrap();
+    let mut expected = named("qwen3_5_text");
     expected.source = scratch.path().into();
     check_one(&expected, &options("cpu", ""), TOLERANCE);
 }

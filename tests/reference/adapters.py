@@ -38,6 +38,11 @@ PEFT: dict[str, tuple[list[str], dict]] = {
         ["architectures/qwen2"],
         {"target_modules": ["q_proj"], "bias": "lora_only", "modules_to_save": ["lm_head", "input_layernorm"]},
     ),
+    # The GGUF has its value heads in another order.
+    "delta": (
+        ["architectures/qwen3_5_text", "architectures/qwen3_5_text.gguf"],
+        {"target_modules": ["in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj"]},
+    ),
 }
 
 

@@ -32,7 +32,7 @@ pub(super) const GEMMA3: Architecture = Architecture {
     conventions: Conventions {
         names: NAMES,
         aliases: &["gemma-embedding"],
-        spellings: &[("dense_2", "dense.0"), ("dense_3", "dense.1")],
+        spellings: &[("dense_2", "dense.0"), ("dense_3", "dense.1"), ("output_norm", "norm")],
         gain_offset: 1.0,
         defaults: &[
             ("context_length", 131_072.0),
@@ -57,7 +57,7 @@ pub(super) const LOCAL_BASE: Key = Key {
     config: &["rope_local_base_freq", "rope_parameters.sliding_attention.rope_theta"],
 };
 const OLLAMA_LOCAL_BASE: Key = Key { gguf: "rope.local.freq_base", config: &[] };
-const BIDIRECTIONAL: Key = Key { gguf: "", config: &["use_bidirectional_attention"] };
+pub(super) const BIDIRECTIONAL: Key = Key { gguf: "", config: &["use_bidirectional_attention"] };
 
 fn gemma(net: &mut Net<'_>) -> Result<(), Problem> {
     let rotary = rotary::read(net)?;

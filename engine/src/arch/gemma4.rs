@@ -1,7 +1,7 @@
 //! The text half of Gemma 4: Gemma 3's block, with shared caches, an input for each layer, and perhaps experts.
 
 use super::experts::{Mixture, Router};
-use super::gemma::{ACTIVATION, LOCAL_BASE, LOGIT_CAP};
+use super::gemma::{ACTIVATION, BIDIRECTIONAL, LOCAL_BASE, LOGIT_CAP};
 use super::{Architecture, Conventions, Net, hyperparameters, rotary};
 use crate::error::Problem;
 use crate::format::Key;
@@ -32,7 +32,7 @@ pub(super) const GEMMA4: Architecture = Architecture {
         spellings: &[("ffn_down_exps.scale", "blk.#.ffn_gate_inp.per_expert_scale")],
         measures_heads: true,
         is_exported: false,
-        ..Conventions::new("gemma4", &["gemma4", "gemma4_text"])
+        ..Conventions::new("gemma4", &["gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"])
     },
     forward,
 };
@@ -40,7 +40,6 @@ pub(super) const GEMMA4: Architecture = Architecture {
 const SHARED_LAYERS: Key = Key { gguf: "attention.shared_kv_layers", config: &["num_kv_shared_layers"] };
 const LAYER_INPUT: Key =
     Key { gguf: "embedding_length_per_layer_input", config: &["hidden_size_per_layer_input"] };
-const BIDIRECTIONAL: Key = Key { gguf: "", config: &["use_bidirectional_attention"] };
 const GELU: Activation = Activation::GeluTanh;
 
 fn forward(net: &mut Net<'_>) -> Result<(), Problem> {

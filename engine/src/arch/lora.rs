@@ -5,23 +5,26 @@ use std::collections::BTreeSet;
 use super::{Conventions, loader, names};
 use crate::error::{Problem, ProblemKind, quoted};
 use crate::format::{Adapter, Checkpoint, Matrix};
+use crate::graph::RecurrentHeads;
 
 pub(super) struct Lora<'a> {
     checkpoint: &'a Checkpoint,
     conventions: &'a Conventions,
+    /// A delta net's heads, if GGUF has its value heads in another order than folders do.
+    pub tiled_heads: Option<RecurrentHeads>,
     used: BTreeSet<(usize, String)>,
 }
 
 /// One adapter's change to one matrix: `up · down`.
 struct Change {
     first_row: usize,
-    down: Matrix,
+    down: Vec<Vec<f32>>,
     up: Vec<Vec<f32>>,
 }
 
 impl<'a> Lora<'a> {
     pub(super) fn new(checkpoint: &'a Checkpoint, conventions: &'a Conventions) -> Self {
-        Self { checkpoint, conventions, used: BTreeSet::new() }
+        Self { checkpoint, conventions, tiled_heads: None, used: BTreeSet::new() }
     }
 
     /// The two factors that adapt one product's matrices: every adapter's A stacked, and their Bs
@@ -40,21 +43,15 @@ impl<'a> Lora<'a> {
                 let Some(([down, up], scale)) = self.pair(index, adapter, name, *rows, columns)? else {
                     continue;
                 };
-                let values = up.decoded();
-                let mut up: Vec<Vec<f32>> = values
-                    .chunks(down.rows)
-                    .map(|row| row.iter().map(|value| value * scale).collect())
-                    .collect();
-                if self.conventions.reorders_heads
-                    && names::is_query_or_key(name)
-                    && adapter.is_gguf != self.checkpoint.is_gguf()
-                {
-                    let stored = up.clone();
-                    for (in_gguf, in_folder) in names::reordered_rows(*rows, head_size).enumerate() {
-                        let (to, from) =
-                            if adapter.is_gguf { (in_folder, in_gguf) } else { (in_gguf, in_folder) };
-                        up[to].clone_from(&stored[from]);
-                    }
+                let lines = |factor: &Matrix, scale: f32| -> Vec<Vec<f32>> {
+                    let scaled = |line: &[f32]| line.iter().map(|value| value * scale).collect();
+                    factor.decoded().chunks(factor.columns).map(scaled).collect()
+                };
+                let (mut down, mut up) = (lines(&down, 1.0), lines(&up, scale));
+                if is_sound && adapter.is_gguf != self.checkpoint.is_gguf() {
+                    let [of_rows, of_columns] = self.orders(name, *rows, head_size);
+                    reorder(&mut up, &of_rows, adapter.is_gguf);
+                    down.iter_mut().for_each(|line| reorder(line, &of_columns, adapter.is_gguf));
                 }
                 changes.push(Change { first_row, down, up });
             }
@@ -63,17 +60,40 @@ impl<'a> Lora<'a> {
         if changes.is_empty() || !is_sound {
             return Ok(None);
         }
-        let downs: Vec<f32> = changes.iter().flat_map(|change| change.down.decoded()).collect();
+        let downs: Vec<f32> = changes.iter().flat_map(|change| change.down.concat()).collect();
         let rank = downs.len() / columns;
         let mut first_column = 0;
         let mut ups = vec![0.0; first_row * rank];
         for Change { first_row, down, up } in &changes {
             for (line, values) in ups.chunks_mut(rank).skip(*first_row).zip(up) {
-                line[first_column..][..down.rows].copy_from_slice(values);
+                line[first_column..][..down.len()].copy_from_slice(values);
             }
-            first_column += down.rows;
+            first_column += down.len();
         }
         Ok(Some([Matrix::of_floats(columns, &downs), Matrix::of_floats(rank, &ups)]))
+    }
+
+    /// Where a folder has each of a GGUF matrix's rows, and each of its columns. Empty where the two agree.
+    fn orders(&self, name: &str, rows: usize, head_size: usize) -> [Vec<usize>; 2] {
+        if self.conventions.reorders_heads && names::is_query_or_key(name) {
+            return [names::reordered_rows(rows, head_size).collect(), Vec::new()];
+        }
+        let Some(heads @ RecurrentHeads { key_heads, value_heads, value_size, .. }) = self.tiled_heads else {
+            return Default::default();
+        };
+        let tiled = |start: usize, size: usize| {
+            let first = move |head: usize| {
+                start + (head % key_heads * (value_heads / key_heads) + head / key_heads) * size
+            };
+            (0..start).chain((0..value_heads).map(first).flat_map(move |first| first..first + size)).collect()
+        };
+        match name.split('.').nth(2) {
+            Some("attn_qkv") => [tiled(heads.starts()[2], value_size), Vec::new()],
+            Some("attn_gate") => [tiled(0, value_size), Vec::new()],
+            Some("ssm_alpha" | "ssm_beta") => [tiled(0, 1), Vec::new()],
+            Some("ssm_out") => [Vec::new(), tiled(0, value_size)],
+            _ => Default::default(),
+        }
     }
 
     /// An adapter's two factors for one matrix, and their scale.
@@ -121,7 +141,16 @@ impl<'a> Lora<'a> {
     }
 }
 
+/// Takes `items` from one kind of file's order to the other's.
+fn reorder<T: Clone>(items: &mut [T], order: &[usize], is_from_gguf: bool) {
+    let stored = items.to_vec();
+    for (in_gguf, &in_folder) in order.iter().enumerate() {
+        let (to, from) = if is_from_gguf { (in_folder, in_gguf) } else { (in_gguf, in_folder) };
+        items[to].clone_from(&stored[from]);
+    }
+}
+
 fn mismatch(adapter: &Adapter, cause: &str) -> Problem {
-    let remedy = "use the model that the adapter was trained on, or merge the two with PEFT or MLX";
+    let remedy = "use the model that the adapter was trained on, in the same kind of file, or merge the two with PEFT or MLX";
     Problem::new(ProblemKind::Unsupported, cause, remedy).in_file(&adapter.name)
 }

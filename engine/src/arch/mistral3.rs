@@ -13,7 +13,7 @@ pub(super) const MISTRAL3: Architecture = Architecture {
     forward,
 };
 
-const GROWTH: Key = Key {
+pub(super) const GROWTH: Key = Key {
     gguf: "attention.temperature_scale",
     config: &["rope_parameters.llama_4_scaling_beta", "rope_scaling.llama_4_scaling_beta"],
 };

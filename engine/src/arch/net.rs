@@ -25,7 +25,9 @@ pub(super) struct Net<'a> {
     pub tensors: TensorLoader<'a>,
     pub graph: Builder,
     pub export: Export,
-    lora: Lora<'a>,
+    pub lora: Lora<'a>,
+    /// What the files leave to be added to each gain of a norm.
+    pub gain_offset: f32,
     prefix: String,
 }
 
@@ -39,6 +41,7 @@ impl<'a> Net<'a> {
             graph: Builder::default(),
             export: Export::new(conventions.name, conventions.is_exported),
             lora: Lora::new(checkpoint, conventions),
+            gain_offset: if checkpoint.is_gguf() { 0.0 } else { conventions.gain_offset },
             prefix: String::new(),
         }
     }
@@ -136,9 +139,8 @@ impl<'a> Net<'a> {
     }
 
     pub(super) fn norm(&mut self, name: &str, width: usize) -> Norm {
-        let offset = if self.checkpoint.is_gguf() { 0.0 } else { self.conventions.gain_offset };
         Norm {
-            gain: self.vector(&format!("{name}.weight"), width, offset),
+            gain: self.vector(&format!("{name}.weight"), width, self.gain_offset),
             bias: None,
             epsilon: self.settings.epsilon,
         }

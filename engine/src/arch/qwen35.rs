@@ -53,8 +53,17 @@ fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
     let mixture = net.mixture(Router::SOFTMAX)?;
     let mut space = net.state_space(UpdateRule::GatedDelta)?;
     // Converters reorder the value heads of Qwen3.5, and not of Qwen3-Next, whatever they call it.
-    let is_converted = net.checkpoint.is_gguf() && net.tensors.has("blk.0.ssm_beta.weight");
-    space.heads.is_tiled = net.checkpoint.flag(IS_TILED)?.unwrap_or(is_converted);
+    let is_tiled = net.checkpoint.flag(IS_TILED)?.unwrap_or(net.tensors.has("blk.0.ssm_beta.weight"));
+    space.heads.is_tiled = is_tiled && net.checkpoint.is_gguf();
+    net.lora.tiled_heads = is_tiled.then_some(space.heads);
+    // MLX adds the one to each gain as it saves a model, and turns the filters on their side.
+    if net
+        .tensors
+        .find("blk.0.ssm_conv1d.weight")
+        .is_some_and(|filters| matches!(filters.shape[..], [_, taps, 1] if taps > 1))
+    {
+        net.gain_offset = 0.0;
+    }
 
     let x = net.embed(1.0);
     let x = net.layers(x, |net, _, x| {

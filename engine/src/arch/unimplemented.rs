@@ -1,5 +1,6 @@
 //! Settings that would change a model's output, and that no architecture here implements.
 
+use super::{gemma, mistral3};
 use crate::error::Problem;
 use crate::format::{Checkpoint, Key};
 use crate::graph::Graph;
@@ -24,14 +25,15 @@ const FLAGS: &[Key] = &[
 
 /// `graph` is what the architecture made of the checkpoint.
 pub(super) fn refuse(checkpoint: &Checkpoint, graph: &Graph) -> Result<(), Problem> {
-    let looks_ahead = graph
-        .nodes
-        .iter()
-        .filter_map(|node| node.op.attention())
-        .any(|attention| attention.mask.looks_ahead());
+    let attentions = || graph.nodes.iter().filter_map(|node| node.op.attention());
+    let looks_ahead = attentions().any(|attention| attention.mask.looks_ahead());
+    let has_temperature = attentions().any(|attention| attention.temperature.is_some());
     let mut found = vec![
         (CAUSAL, checkpoint.flag(CAUSAL)? == Some(looks_ahead)),
         (IS_DECODER, looks_ahead && checkpoint.flag(IS_DECODER)? == Some(true)),
+        // Gemma 4 has a word here, and judges it.
+        (gemma::BIDIRECTIONAL, !looks_ahead && checkpoint.flag(gemma::BIDIRECTIONAL) == Ok(Some(true))),
+        (mistral3::GROWTH, !has_temperature && checkpoint.positive(mistral3::GROWTH)?.is_some()),
         (LOCAL_SCALING, checkpoint.text(LOCAL_SCALING)?.is_some_and(|kind| kind != "default")),
     ];
     for &key in NUMBERS {

@@ -10,7 +10,7 @@ use super::holes::holes;
 use super::hugging_face::Folder;
 use super::source::Layout;
 use super::{Adapter, Location, Notices, Tensor, adapter, notices, parts, vision};
-use crate::error::{Problem, ProblemKind};
+use crate::error::{Problem, ProblemKind, quoted};
 
 pub(crate) struct Checkpoint {
     pub architecture: String,
@@ -76,6 +76,10 @@ impl Checkpoint {
             Layout::Folder(files) => {
                 let folder = Folder::open(files)?;
                 let tensors = folder.tensors(problems)?;
+                if let Some(problem) = foreign_quantization(&folder, &tensors).filter(|_| problems.is_empty())
+                {
+                    return Err(problem);
+                }
                 let architecture = folder.config["model_type"].as_str().map(String::from);
                 let architecture =
                     architecture.ok_or_else(|| Problem::damaged("config.json has no model_type"))?;
@@ -137,9 +141,12 @@ impl Checkpoint {
 
     /// The setting's name as this checkpoint's own files spell it.
     pub(crate) fn name_of(&self, key: Key) -> String {
-        match self.metadata {
+        match &self.metadata {
             Metadata::Gguf(_) => format!("{}.{}", self.architecture.escape_debug(), key.gguf),
-            Metadata::HuggingFace(_) => format!("{} in config.json", key.config.first().unwrap_or(&key.gguf)),
+            Metadata::HuggingFace(folder) => {
+                let found = key.config.iter().find(|path| !configured(folder, path).is_null());
+                format!("{} in config.json", found.or(key.config.first()).unwrap_or(&key.gguf))
+            }
         }
     }
 
@@ -198,13 +205,25 @@ impl Checkpoint {
                 Some(scalar.or_else(|| value.as_text().map(Json::from)).or_else(list).unwrap_or_default())
             }
             Metadata::HuggingFace(folder) => {
-                // A model that also sees images keeps its text settings a level down.
-                let root = folder.config.get("text_config").unwrap_or(&folder.config);
-                let at = |path: &&str| path.split('.').fold(root, |value, step| &value[step]);
-                key.config.iter().map(at).find(|value| !value.is_null()).cloned()
+                key.config.iter().map(|path| configured(folder, path)).find(|value| !value.is_null()).cloned()
             }
         }
     }
+}
+
+/// Its tensors would otherwise each be blamed, as missing or as having no place.
+fn foreign_quantization(folder: &Folder, tensors: &BTreeMap<String, Tensor>) -> Option<Problem> {
+    let method =
+        folder.config["quantization_config"]["quant_method"].as_str().filter(|method| *method != "mxfp4")?;
+    let is_packed = tensors.iter().any(|(name, tensor)| tensor.format.is_err() && !name.ends_with("_ids"));
+    let what = format!("the quantization_config {}", quoted(method));
+    is_packed.then(|| Problem::unsupported(what, "unquantised and MXFP4 safetensors, and GGUF"))
+}
+
+fn configured<'a>(folder: &'a Folder, path: &str) -> &'a Json {
+    // A model that also sees images keeps its text settings a level down.
+    let root = folder.config.get("text_config").unwrap_or(&folder.config);
+    path.split('.').fold(root, |value, step| &value[step])
 }
 
 fn whole(value: &Json) -> Option<f64> {

@@ -31,6 +31,7 @@ const SETTINGS: &[&str] = &[
     "chat_template.json",
     "modules.json",
     "sentence_bert_config.json",
+    "config_sentence_transformers.json",
     SHARD_INDEX,
 ];
 /// Real models have a few dozen parts. The limit keeps a wild name from costing time and a long report.

@@ -15,6 +15,8 @@ const PREFIXES: &[&str] = &[
     "visual.",
     "model.visual.",
     "model.embed_vision.",
+    "vision_embedder.",
+    "model.vision_embedder.",
     "a.",
     "model.audio_tower.",
     "model.embed_audio.",

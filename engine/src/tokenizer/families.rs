@@ -62,7 +62,7 @@ const fn family(names: &'static [&'static str], patterns: &'static [&'static str
 }
 
 const FAMILIES: &[Family] = &[
-    family(&["gpt-2", "phi-2"], &[GPT2_WORDS]),
+    family(&["gpt-2", "phi-2", "granite-docling"], &[GPT2_WORDS]),
     family(&["smollm", "starcoder", "refact"], &[r"\p{N}", GPT2_WORDS]),
     Family {
         whole_words: true,

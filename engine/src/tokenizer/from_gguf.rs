@@ -119,9 +119,14 @@ fn read_own(section: Section<'_>, architecture: &str) -> Result<Vocabulary, Prob
         "llama" => sentence_piece(section, tokens),
         "gpt2" => {
             let name = section.get("pre").and_then(Value::as_text);
-            // Ollama's converter does not know gpt-oss's.
-            let is_implied = architecture == "gptoss" && name.as_deref().is_none_or(|name| name == UNNAMED);
-            byte_level(section, tokens, if is_implied { Some("gpt-4o".into()) } else { name })
+            // Ollama's converter does not know these.
+            let implied = match architecture {
+                "gptoss" => Some("gpt-4o"),
+                "lfm2" | "lfm2moe" => Some("lfm2"),
+                _ => None,
+            };
+            let implied = implied.filter(|_| name.as_deref().is_none_or(|name| name == UNNAMED));
+            byte_level(section, tokens, implied.map(Into::into).or(name))
         }
         "t5" => unigram(section, tokens),
         "bert" => {

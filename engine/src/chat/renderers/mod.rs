@@ -36,9 +36,10 @@ pub(super) struct Family {
     marker: &'static str,
 }
 
-pub(super) static FAMILIES: [Family; 15] = [
+pub(super) static FAMILIES: [Family; 16] = [
     Family::new("gemma4", gemma4::small, Some(GEMMA_TAGS), GEMMA_MARKER),
     Family::new("gemma4-large", gemma4::large, Some(GEMMA_TAGS), GEMMA_MARKER),
+    Family::new("gemma4-no-thinking", gemma4::small, None, GEMMA_MARKER),
     Family::new("gemma4-small", gemma4::small, Some(GEMMA_TAGS), GEMMA_MARKER),
     Family::new("glm-4.7", glm::render, Some(THINK_TAGS), PLAIN_MARKER),
     Family::new("harmony", harmony::render, Some(HARMONY_TAGS), HARMONY_MARKER),
