@@ -1,6 +1,6 @@
 """Regenerates tests/fixtures/ollama: some of the seeded folders as Ollama's converter writes them.
 
-Their answers are those of the folders. Needs tests/requirements.txt, transformers, and Ollama on PATH.
+Their answers are those of the folders. Needs tests/requirements.txt, torch, transformers, and Ollama on PATH.
 """
 
 import json
@@ -14,6 +14,7 @@ from pathlib import Path
 
 import convert
 import gguf
+import seeded
 from fixtures import FIXTURES
 from safetensors.numpy import load_file, save_file
 
@@ -93,7 +94,13 @@ def main(home: Path) -> None:
                 with_tokenizer(home / ".ollama/models/blobs" / digest.replace(":", "-"), name)
         finally:
             server.terminate()
+
+
+def write_answers() -> None:
     answers = convert.read_json(SOURCES / "answers.json")
+    # Ollama's files have no groups of experts, as the published GLM-4.7-Flash has none.
+    ungrouped = seeded.load(SOURCES / "glm4_moe_lite", n_group=1, topk_group=1)
+    answers["glm4_moe_lite"] = seeded.cases(ungrouped, answers["glm4_moe_lite"])
     chosen = {f"{name}.gguf": answers[name] for name in NAMES}
     (FOLDER / "answers.json").write_text(json.dumps(chosen, ensure_ascii=False, separators=(",", ":")) + "\n")
 
@@ -101,3 +108,4 @@ def main(home: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch))
+    write_answers()
