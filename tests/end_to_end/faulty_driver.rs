@@ -238,7 +238,9 @@ fn a_lookup_that_goes_wrong_in_mid_answer_is_caught_within_eight_steps() {
         outcome(server.stream(PROMPTS[0], TOKENS));
         rig.has_struck()
     });
-    assert!(caught.is_some() && device(&server)["last_fault"].to_string().contains("audit found that embed"));
+    // The fault may outlast the step, and then the probe's finding is the device's last.
+    assert!(caught.is_some() && device(&server)["last_fault"].to_string().contains("embed"));
+    assert!(server.log.lock().unwrap().contains("audit found that embed"));
 }
 
 /// `KEEL_FUZZ_ROUNDS` faults, each of them in a worker that is then replaced.

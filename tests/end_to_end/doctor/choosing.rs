@@ -14,7 +14,7 @@ fn list(arguments: &str) -> Vec<String> {
 fn filters_narrow_the_list_and_one_that_matches_nothing_is_refused() {
     assert_eq!(list("--kernel matvec_r*,conv"), ["conv", "matvec_rows Q8_0", "matvec_rows Q4_K"]);
     assert_eq!(list("--kernel matvec_rows --format q6_k"), ["matvec_rows Q6_K"]);
-    assert_eq!(list("--kernel rope --shape 64"), ["rope 3x64 Q8", "rope 1x64 F32"]);
+    assert_eq!(list("--kernel rope --shape 64"), ["rope 3x64 Q8", "rope 1x64 F32", "rope 8x64 F16"]);
     assert_eq!(list("--kernel rope --shape 7x96 --format q8_0"), ["rope 7x96 Q8"]);
     assert_eq!(list("--kernel matmul_tiled --shape 100x96"), ["matmul_tiled Q8_0 100x96"]);
     let refusals = [
