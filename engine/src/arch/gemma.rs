@@ -2,6 +2,7 @@
 //! block, and mostly local attention.
 
 use super::blocks::Head;
+use super::unimplemented::BIDIRECTIONAL;
 use super::{Architecture, Conventions, Net, llama, rotary};
 use crate::error::{Problem, ProblemKind};
 use crate::format::Key;
@@ -57,7 +58,6 @@ pub(super) const LOCAL_BASE: Key = Key {
     config: &["rope_local_base_freq", "rope_parameters.sliding_attention.rope_theta"],
 };
 const OLLAMA_LOCAL_BASE: Key = Key { gguf: "rope.local.freq_base", config: &[] };
-pub(super) const BIDIRECTIONAL: Key = Key { gguf: "", config: &["use_bidirectional_attention"] };
 
 fn gemma(net: &mut Net<'_>) -> Result<(), Problem> {
     let rotary = rotary::read(net)?;

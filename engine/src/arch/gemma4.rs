@@ -1,7 +1,8 @@
 //! The text half of Gemma 4: Gemma 3's block, with shared caches, an input for each layer, and perhaps experts.
 
 use super::experts::{Mixture, Router};
-use super::gemma::{ACTIVATION, BIDIRECTIONAL, LOCAL_BASE, LOGIT_CAP};
+use super::gemma::{ACTIVATION, LOCAL_BASE, LOGIT_CAP};
+use super::unimplemented::BIDIRECTIONAL;
 use super::{Architecture, Conventions, Net, hyperparameters, rotary};
 use crate::error::Problem;
 use crate::format::Key;

@@ -1,5 +1,6 @@
 //! The text half of Mistral Small 3 and Ministral 3: Llama's layers, with queries that grow with their position.
 
+use super::unimplemented::GROWTH;
 use super::{Architecture, Conventions, Net, llama, rotary};
 use crate::error::Problem;
 use crate::format::Key;
@@ -13,10 +14,6 @@ pub(super) const MISTRAL3: Architecture = Architecture {
     forward,
 };
 
-pub(super) const GROWTH: Key = Key {
-    gguf: "attention.temperature_scale",
-    config: &["rope_parameters.llama_4_scaling_beta", "rope_scaling.llama_4_scaling_beta"],
-};
 const OLLAMA_GROWTH: Key = Key { gguf: "rope.scaling_beta", config: &[] };
 
 fn forward(net: &mut Net<'_>) -> Result<(), Problem> {

@@ -1,10 +1,14 @@
 //! Settings that would change a model's output, and that no architecture here implements.
 
-use super::{gemma, mistral3};
 use crate::error::Problem;
 use crate::format::{Checkpoint, Key};
 use crate::graph::Graph;
 
+pub(super) const BIDIRECTIONAL: Key = Key { gguf: "", config: &["use_bidirectional_attention"] };
+pub(super) const GROWTH: Key = Key {
+    gguf: "attention.temperature_scale",
+    config: &["rope_parameters.llama_4_scaling_beta", "rope_scaling.llama_4_scaling_beta"],
+};
 const CAUSAL: Key = Key { gguf: "attention.causal", config: &["is_causal", "causal"] };
 const IS_DECODER: Key = Key { gguf: "", config: &["is_decoder"] };
 const LOCAL_SCALING: Key = Key { gguf: "", config: &["rope_parameters.sliding_attention.rope_type"] };
@@ -32,8 +36,8 @@ pub(super) fn refuse(checkpoint: &Checkpoint, graph: &Graph) -> Result<(), Probl
         (CAUSAL, checkpoint.flag(CAUSAL)? == Some(looks_ahead)),
         (IS_DECODER, looks_ahead && checkpoint.flag(IS_DECODER)? == Some(true)),
         // Gemma 4 has a word here, and judges it.
-        (gemma::BIDIRECTIONAL, !looks_ahead && checkpoint.flag(gemma::BIDIRECTIONAL) == Ok(Some(true))),
-        (mistral3::GROWTH, !has_temperature && checkpoint.positive(mistral3::GROWTH)?.is_some()),
+        (BIDIRECTIONAL, !looks_ahead && checkpoint.flag(BIDIRECTIONAL) == Ok(Some(true))),
+        (GROWTH, !has_temperature && checkpoint.positive(GROWTH)?.is_some()),
         (LOCAL_SCALING, checkpoint.text(LOCAL_SCALING)?.is_some_and(|kind| kind != "default")),
     ];
     for &key in NUMBERS {

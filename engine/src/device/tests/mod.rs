@@ -174,20 +174,20 @@ fn a_variant_is_not_compiled_once_a_better_one_of_its_precision_has_passed() {
 }
 
 #[test]
-fn a_race_settles_a_close_call_for_good_and_one_that_fails_costs_nothing() {
-    let mat_vec = |rig: &Rig| {
+fn a_race_settles_a_close_call_for_good_and_one_that_fails_is_only_counted() {
+    let mat_vec = |rig: &Rig, has_faults| {
         let status = rig.load("gpu").unwrap().device();
-        assert_eq!((status.faults, &status.fallbacks[..]), (0, &[][..]));
+        assert_eq!((status.faults > 0, &status.fallbacks[..]), (has_faults, &[][..]));
         status.kernels.into_iter().find(|kernel| kernel.starts_with("matvec")).unwrap()
     };
     for (strike, winner) in [(Strike::WrongResult, "matvec_subgroups F16"), (DRIVER, "matvec_staged F16")] {
         let rig = Rig::new();
         rig.script(move |moment| matches!(moment, Moment::Race(_)).then_some(strike));
-        assert_eq!(mat_vec(&rig), winner);
+        assert_eq!(mat_vec(&rig, matches!(strike, Strike::Fault(_))), winner);
         rig.script(|moment| {
             matches!(moment, Moment::Race(_) | Moment::Probe(_)).then_some(Strike::WrongResult)
         });
-        assert_eq!(mat_vec(&rig), winner);
+        assert_eq!(mat_vec(&rig, false), winner);
     }
 }
 
