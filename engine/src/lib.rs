@@ -48,7 +48,8 @@ pub use device::{
 pub use error::{Error, Problem, ProblemKind, Result};
 pub use format::Source;
 pub use generate::{
-    Chunk, Event, FinishReason, Generation, Input, Overflow, Request, Summary, Ticket, TokenLogprob,
+    CallPiece, Chunk, Event, FinishReason, Generation, Input, Overflow, Prefill, Request, Summary, Ticket,
+    TokenLogprob,
 };
 pub use gpu::SharedDevice;
 pub use keel_core::sample::Sampling;

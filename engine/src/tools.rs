@@ -74,6 +74,11 @@ pub fn render(model: &Model, request: &Request) -> Result<(String, Vec<u32>)> {
     model.render(request)
 }
 
+/// Whether a Jinja template will write the request, so that its variables can have an effect.
+pub fn takes_variables(model: &Model, request: &Request) -> bool {
+    model.takes_variables(request)
+}
+
 /// For a model that will be given another chat template than its own.
 pub fn ignoring_template(inspection: Inspection) -> Inspection {
     inspection.ignoring_template()

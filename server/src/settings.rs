@@ -17,6 +17,7 @@ const DEFAULT_PORT: u16 = 11434;
 /// The three quarters of this that one request may have hold the largest body that is allowed.
 const DEFAULT_REQUEST_MEMORY: usize = 384 << 20;
 const MIN_REQUEST_MEMORY: usize = 16_000_000;
+const DEFAULT_RESPONSE_MEMORY: usize = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SettingError {
@@ -112,6 +113,18 @@ pub fn drain_timeout() -> Result<Duration, SettingError> {
 pub fn client_timeout() -> Result<Duration, SettingError> {
     let given = duration("CLIENT_TIMEOUT")?.map(|time| time.0).filter(|time| !time.is_zero());
     Ok(given.unwrap_or(Duration::from_secs(120)))
+}
+
+/// How long a stream may be silent.
+pub fn heartbeat() -> Result<Duration, SettingError> {
+    let given = duration("HEARTBEAT")?.map(|time| time.0).filter(|time| !time.is_zero());
+    Ok(given.unwrap_or(Duration::from_secs(15)))
+}
+
+/// The bytes that stored responses may hold.
+pub fn response_memory() -> Result<usize, SettingError> {
+    let parse = |text: &str| usize::try_from(text.parse::<ByteSize>().ok()?.as_u64()).ok();
+    Ok(setting("RESPONSE_MEMORY", "a size, such as 256M, or 0", parse)?.unwrap_or(DEFAULT_RESPONSE_MEMORY))
 }
 
 /// The bytes that all requests together may hold.

@@ -125,7 +125,11 @@ COMPARED = {
 }
 
 # Each is in docs/http-api.md, with its reason.
-ADDED = {"device", "keel_version", "truncated_tokens", "stop_sequence"}
+ADDED = {
+    *["device", "keel_version", "truncated_tokens", "stop_sequence"],
+    *["prompt_eval_cached_count", "prompt_eval_cache_write_count", "prompt_tokens_details", "cache_write_tokens"],
+    *["completion_tokens_details", "cache_read_input_tokens", "cache_creation_input_tokens"],
+}
 DIFFERENT = {
     "/api/generate bad template": "500 becomes 400",
     "/api/generate bad format": "500 becomes 400",

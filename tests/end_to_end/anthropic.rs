@@ -32,8 +32,8 @@ fn blocks_come_in_order_streamed_or_not() {
     let blocks = ["content_block_start", "content_block_delta", "content_block_stop"].repeat(4);
     assert_eq!(kinds, [&["message_start"], &blocks[..], &["message_delta", "message_stop"]].concat());
     let counted = server.ok("/v1/messages/count_tokens", request(json!({})));
-    for usage in [&events[0]["message"]["usage"], &counted] {
-        assert_eq!(usage["input_tokens"], whole["usage"]["input_tokens"]);
+    for usage in [&events[0]["message"]["usage"], &whole["usage"]] {
+        assert_eq!(prompt_tokens(usage), counted["input_tokens"]);
     }
 }
 
@@ -53,4 +53,10 @@ fn endings_and_errors_have_anthropics_form() {
     server.refuses(ROUTE, request(json!({ "max_tokens": null })), 400, "max_tokens");
     let reply = server.refuses(ROUTE, request(json!({ "model": "absent" })), 404, "not found");
     assert_eq!([&reply["type"], &reply["error"]["type"]], ["error", "not_found_error"]);
+}
+
+/// The three counts of input add up to the prompt.
+pub fn prompt_tokens(usage: &Value) -> Value {
+    let parts = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+    parts.iter().map(|part| usage[part].as_u64().unwrap()).sum::<u64>().into()
 }

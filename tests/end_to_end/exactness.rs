@@ -97,8 +97,8 @@ fn json_that_runs_out_of_room_is_left_open() {
 
 #[test]
 fn thinking_is_not_ended_to_make_room_for_json() {
-    let server = scripted::serve(&["Hm.", "Hm."]);
-    let reply = ask(&server, json!({ "format": "json", "options": { "num_predict": 400 } }));
+    let server = scripted::serve(&["<think>", "Hm.", "Hm."]);
+    let reply = ask(&server, json!({ "format": "json", "options": { "num_predict": 401 } }));
     assert_eq!([&reply["message"]["thinking"], &reply["done_reason"]], [&"Hm.".repeat(400), "length"]);
 }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::anthropic::prompt_tokens;
 use crate::download::Hub;
 use crate::replies::{chat, tools};
 use crate::scripted::{self, tide};
@@ -111,7 +112,7 @@ fn assert_calls(server: &Server, model: &str, script: &[&str]) {
     let result = json!([{ "type": "tool_result", "tool_use_id": call["id"], "content": "4.5" }]);
     let messages =
         json!([asked, { "role": "assistant", "content": blocks }, { "role": "user", "content": result }]);
-    assert_eq!(anthropic(messages)["usage"]["input_tokens"], count, "{model}");
+    assert_eq!(prompt_tokens(&anthropic(messages)["usage"]), count, "{model}");
 }
 
 #[test]

@@ -2,12 +2,14 @@
 
 #[cfg(target_os = "linux")]
 mod abuse;
+mod agents;
 mod answers;
 mod anthropic;
 mod architectures;
 mod bad_files;
 mod command_line;
 mod context;
+mod conversations;
 mod damage;
 mod doctor;
 mod download;
@@ -35,6 +37,7 @@ mod rig;
 mod scripted;
 mod secrets;
 mod store;
+mod stored_responses;
 #[cfg(target_os = "linux")]
 mod supervision;
 mod support;

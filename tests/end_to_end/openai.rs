@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::anthropic::prompt_tokens;
 use crate::scripted::{self, CALLER, tide};
 use crate::support::{Server, events, merged, outcome};
 
@@ -152,7 +153,7 @@ fn every_protocol_gives_the_template_the_same_round_of_a_tool() {
     let counts = [
         ask(ROUTE, json!({ "messages": messages(&text) }))["usage"]["prompt_tokens"].take(),
         ask("/v1/responses", json!({ "input": items }))["usage"]["input_tokens"].take(),
-        ask("/v1/messages", json!({ "messages": blocks }))["usage"]["input_tokens"].take(),
+        prompt_tokens(&ask("/v1/messages", json!({ "messages": blocks }))["usage"]),
     ];
     assert_eq!(
         counts,

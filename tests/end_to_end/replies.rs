@@ -91,7 +91,7 @@ fn json_ends_though_the_model_wants_only_white_space() {
 #[test]
 fn a_schema_holds_from_the_end_of_the_thinking() {
     let schema = json!({ "type": "object", "properties": { "ok": { "const": true } }, "required": ["ok"] });
-    for script in [&["Hm.", "</think>", "Prose"][..], &["Hm."]] {
+    for script in [&["<think>", "Hm.", "</think>", "Prose"][..], &["<think>", "Hm."]] {
         let message = ask(
             &scripted::serve(script),
             json!({ "format": schema, "options": { "num_predict": 400 } }),

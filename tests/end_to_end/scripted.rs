@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use crate::support::{Home, Server, fixture, read_json};
+use crate::support::{Home, Server, fixture, merged, read_json};
 
 const WIDTH: usize = 64;
 const END: usize = 2;
@@ -45,6 +45,15 @@ pub fn serve_with(script: &[impl AsRef<[u8]>], settings: &[(&str, &str)]) -> Ser
     let home = Home::new();
     let folder = write(home.0.path(), script);
     Server::from(home.keel().arg("serve").arg(folder).envs(settings.iter().copied())).owning(home)
+}
+
+/// `settings` are added to its `tokenizer_config.json`.
+pub fn serve_configured(script: &[impl AsRef<[u8]>], settings: Value) -> Server {
+    let home = Home::new();
+    let folder = write(home.0.path(), script);
+    let file = folder.join("tokenizer_config.json");
+    fs::write(&file, merged(read_json(&file), settings).to_string()).unwrap();
+    Server::from(home.keel().arg("serve").arg(folder)).owning(home)
 }
 
 /// The model ends its turn after the script, unless the last piece is an earlier one, which makes a

@@ -82,6 +82,8 @@ impl Home {
         let settings =
             [("KEEL_DEVICE", "cpu"), ("KEEL_HOST", "127.0.0.1:0"), ("HF_ENDPOINT", "http://127.0.0.1:1")];
         command.envs(settings).env("KEEL_HOME", self.0.path()).env("NO_PROXY", "127.0.0.1");
+        // On a slow machine, a heartbeat would turn an error's status into a stream's last line.
+        command.env("KEEL_HEARTBEAT", "1h");
         command.env("KEEL_REGISTRY", "http://127.0.0.1:1").env("OLLAMA_MODELS", self.0.path().join("ollama"));
         command.current_dir(fixture("")).stdin(Stdio::null());
         command

@@ -98,6 +98,7 @@ impl<C: Client> Scheduler<C> {
             sequence.table = self.caches.resume(is_long, &hit);
             sequence.computed = hit.prefixes.len() * PAGE_TOKENS;
             sequence.is_long = is_long;
+            sequence.client.resume(sequence.computed);
             self.running.push(sequence);
         }
         Ok(true)

@@ -19,6 +19,9 @@ pub trait Client {
     /// Whether an earlier sequence's pages may stand in for this one's.
     fn reuses_prefixes(&self) -> bool;
 
+    /// Hears that it starts, or starts again, with its first `cached` tokens in the caches.
+    fn resume(&mut self, _cached: usize) {}
+
     /// Whether steps may also check a draft of the tokens to come.
     fn speculates(&self) -> bool;
 

@@ -103,17 +103,17 @@ impl Dialect {
         self.thinking.as_ref().is_some_and(|[open, _]| prompt.trim_end().ends_with(open))
     }
 
-    /// What must follow `prompt` for a constraint to hold. That starts where the thinking ends, so a model that
-    /// `thinks` must have begun to.
-    pub(crate) fn before_constraint(&self, prompt: &str, thinks: bool) -> String {
-        match &self.thinking {
-            Some([open, next]) if self.is_harmony() => {
-                let is_in_message = !prompt.trim_end().ends_with(HARMONY_START);
-                [if is_in_message { next.as_str() } else { "" }, if thinks { open } else { "" }].concat()
-            }
-            Some([open, _]) if thinks && !self.starts_thinking(prompt) => format!("{open}\n"),
-            _ => String::new(),
+    /// Many models think although their template shows no tags for it.
+    pub(crate) fn or_usual_tags(self) -> Self {
+        match self.thinking {
+            Some(_) => self,
+            None => Self { thinking: Some(THINK_TAGS.map(String::from)), may_not_think: true, ..self },
         }
+    }
+
+    /// What must follow `prompt` for a constraint to hold. In harmony that starts with a message's header.
+    pub(crate) fn before_constraint(&self, prompt: &str) -> &str {
+        if self.is_harmony() && !prompt.trim_end().ends_with(HARMONY_START) { HARMONY_TAGS[1] } else { "" }
     }
 }
 

@@ -53,6 +53,12 @@ impl Harmony {
         self.part == Part::Thinking
     }
 
+    /// The tool whose call is being written, and all that has come of its arguments.
+    pub(super) fn begun_call(&self) -> Option<(&Tool, &str)> {
+        let Part::Call { tool, start, .. } = self.part else { return None };
+        Some((&self.tools[tool], &self.held[start..]))
+    }
+
     pub(super) fn needs(piece: &str) -> bool {
         TOKENS.contains(&piece)
     }

@@ -14,8 +14,10 @@ mod reader;
 mod renderers;
 mod reshape;
 mod sorted;
+mod spelled;
 mod stream;
 mod template;
+mod unfinished;
 mod writer;
 mod written;
 
@@ -32,7 +34,7 @@ pub(crate) use sorted::Sorted;
 pub(crate) use stream::TextStream;
 pub use template::Template;
 pub(crate) use writer::Writer;
-pub(crate) use written::{Written, harmless};
+pub(crate) use written::{Written, harmless, harmless_value};
 
 #[cfg(test)]
 mod tests {
@@ -40,6 +42,8 @@ mod tests {
     mod families;
     mod go_templates;
     mod notations;
+    mod previews;
     mod reading;
+    mod round_trips;
     mod templates;
 }

@@ -6,11 +6,12 @@ use super::calls::{CallSyntax, Ending, Found};
 use super::dialect::Dialect;
 use super::harmony::Harmony;
 use super::sorted::{Sorted, until};
-use crate::conversation::Tool;
+use super::unfinished;
+use crate::conversation::{Tool, ToolCall};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
-    /// Only white space, or part of the opening tag, has come.
+    /// Only white space, or part of a tag, has come since the start or the last thinking.
     Undecided,
     Thinking,
     Content,
@@ -85,6 +86,26 @@ impl Reader {
         self.syntax.as_ref().filter(|_| self.stage == Stage::Calls)?.begun(&self.held)
     }
 
+    /// How many bytes are held of a call that is being written.
+    pub(crate) fn call_length(&self) -> Option<usize> {
+        match &self.harmony {
+            Some(harmony) => harmony.begun_call().map(|(_, arguments)| arguments.len()),
+            None => (self.stage == Stage::Calls).then_some(self.held.len()),
+        }
+    }
+
+    /// That call, and the start that its arguments must have as compact JSON however it goes on.
+    pub(crate) fn unfinished_call(&self) -> Option<(ToolCall, String)> {
+        match &self.harmony {
+            Some(harmony) => {
+                harmony.begun_call().and_then(|(tool, arguments)| unfinished::named(tool, arguments))
+            }
+            None => {
+                unfinished::marked(self.syntax.as_ref().filter(|_| self.stage == Stage::Calls)?, &self.held)
+            }
+        }
+    }
+
     pub(crate) fn closing_tag(&self) -> &str {
         &self.tags[1]
     }
@@ -125,26 +146,7 @@ impl Reader {
         if last || self.awaited.iter().any(has_come) {
             self.awaited = &[];
         }
-        if self.stage == Stage::Undecided {
-            let begun = self.held.trim_start();
-            if let Some(rest) = begun.strip_prefix(&self.tags[0]) {
-                self.held = rest.into();
-                self.stage = Stage::Thinking;
-                self.trimming = true;
-            } else if last || !self.tags[0].starts_with(begun) {
-                self.stage = Stage::Content;
-            }
-        }
-        if self.stage == Stage::Thinking {
-            self.trim();
-            let (end, found) = until(&self.held, &self.tags[1], last);
-            sorted.thinking = self.held.drain(..end).collect();
-            if found {
-                self.held.drain(..self.tags[1].len());
-                self.stage = Stage::Content;
-                self.trimming = true;
-            }
-        }
+        while self.read_tag(last) || self.read_thinking(last, &mut sorted) {}
         loop {
             if self.stage == Stage::Content {
                 self.trim();
@@ -155,6 +157,40 @@ impl Reader {
             }
         }
         sorted
+    }
+
+    /// True if it has passed a tag. Models that were told not to think may still begin with the closing one.
+    fn read_tag(&mut self, last: bool) -> bool {
+        if self.stage != Stage::Undecided {
+            return false;
+        }
+        let begun = self.held.trim_start();
+        let Some(place) = self.tags.iter().position(|tag| !tag.is_empty() && begun.starts_with(tag)) else {
+            if last || !self.tags.iter().any(|tag| tag.starts_with(begun)) {
+                self.stage = Stage::Content;
+            }
+            return false;
+        };
+        self.held = begun[self.tags[place].len()..].into();
+        self.stage = [Stage::Thinking, Stage::Undecided][place];
+        self.trimming = true;
+        true
+    }
+
+    /// True if it has passed the end of the thinking.
+    fn read_thinking(&mut self, last: bool, sorted: &mut Sorted) -> bool {
+        if self.stage != Stage::Thinking {
+            return false;
+        }
+        self.trim();
+        let (end, found) = until(&self.held, &self.tags[1], last);
+        sorted.thinking.extend(self.held.drain(..end));
+        if found {
+            self.held.drain(..self.tags[1].len());
+            self.stage = Stage::Undecided;
+            self.trimming = true;
+        }
+        found
     }
 
     fn trim(&mut self) {

@@ -15,6 +15,33 @@ pub(super) fn words_as_thinking(messages: &[Message], start: usize) -> Vec<Messa
     messages
 }
 
+/// Neighbours of one role are joined, and the user speaks first.
+pub(super) fn alternating(messages: &[Message]) -> Vec<Message> {
+    let mut joined: Vec<Message> = Vec::new();
+    for message in messages {
+        match joined.last_mut() {
+            Some(last)
+                if last.role == message.role && ["user", "assistant"].contains(&last.role.as_str()) =>
+            {
+                for (text, more) in
+                    [(&mut last.content, &message.content), (&mut last.thinking, &message.thinking)]
+                {
+                    let gap = if text.is_empty() || more.is_empty() { "" } else { "\n\n" };
+                    text.extend([gap, more]);
+                }
+                last.tool_calls.extend_from_slice(&message.tool_calls);
+            }
+            _ => joined.push(message.clone()),
+        }
+    }
+    if let Some(first) = joined.iter().position(|message| !message.is_system())
+        && joined[first].role == "assistant"
+    {
+        joined.insert(first, Message::user(""));
+    }
+    joined
+}
+
 /// Each call becomes a message of its own, which its result follows.
 pub(super) fn one_call_each(messages: &[Message]) -> Vec<Message> {
     let mut reshaped = Vec::new();

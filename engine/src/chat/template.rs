@@ -56,6 +56,10 @@ impl Template {
         Ok(Self { parser: Some(parsed_family(name)?.map(Family::dialect).unwrap_or_default()), ..self })
     }
 
+    pub(crate) fn has_parser(&self) -> bool {
+        self.parser.is_some()
+    }
+
     pub(crate) fn as_go(&self) -> Option<&GoTemplate> {
         if let Author::Go(_, parsed) = &self.author { Some(parsed) } else { None }
     }

@@ -3,19 +3,23 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::conversation::{described, newest_answer};
 use super::dialect::{Dialect, GEMMA_MARKER, HARMONY_ANSWER, MISTRAL_MARKER, MISTRAL_TAGS, PLAIN_MARKER};
+use super::lost::Guarded;
 use super::marks::Marks;
 use super::renderers::Family;
-use super::{ChatTemplate, Conversation, GoTemplate, lost, reshape};
+use super::spelled::Speller;
+use super::{ChatTemplate, Conversation, GoTemplate, reshape};
 use crate::conversation::{Message, Think, ToolCall};
 use crate::error::Result;
 
 pub(crate) struct Writer<'a> {
     author: Author<'a>,
     pub dialect: Dialect,
+    /// A request's own, for a Jinja template.
+    pub variables: Option<&'a Map<String, Value>>,
 }
 
 #[derive(Clone, Copy)]
@@ -27,15 +31,15 @@ enum Author<'a> {
 
 impl<'a> Writer<'a> {
     pub(super) fn go(template: &'a GoTemplate) -> Self {
-        Self { author: Author::Go(template), dialect: template.dialect.clone() }
+        Self { author: Author::Go(template), dialect: template.dialect.clone(), variables: None }
     }
 
     pub(crate) fn jinja(template: &'a ChatTemplate, dialect: &Dialect) -> Self {
-        Self { author: Author::Jinja(template), dialect: dialect.clone() }
+        Self { author: Author::Jinja(template), dialect: dialect.clone(), variables: None }
     }
 
     pub(super) fn built_in(family: &'a Family) -> Self {
-        Self { author: Author::BuiltIn(family), dialect: family.dialect() }
+        Self { author: Author::BuiltIn(family), dialect: family.dialect(), variables: None }
     }
 
     /// The writer for a model with no template. It gives the messages' text as it is.
@@ -45,13 +49,23 @@ impl<'a> Writer<'a> {
         Self::go(&PLAIN)
     }
 
+    pub(crate) fn is_jinja(&self) -> bool {
+        matches!(self.author, Author::Jinja(_))
+    }
+
     /// Every message reaches the model, or this fails.
     pub(crate) fn write(&self, conversation: Conversation<'_>, marks: &Marks<'_>) -> Result<String> {
+        let keeps_order = !conversation.tools.is_empty();
         let has_calls = conversation.messages.iter().any(|message| !message.tool_calls.is_empty());
-        if self.dialect.calls.is_none() && (has_calls || !conversation.tools.is_empty()) {
-            let messages = spelled_out(conversation, marks);
-            return self.write(Conversation { messages: &messages, tools: &[], ..conversation }, marks);
-        }
+        let spelled = (self.dialect.calls.is_none() && (has_calls || keeps_order)).then(|| {
+            let speller = Speller { marker: PLAIN_MARKER, marks };
+            speller.with_tools(speller.all_calls(conversation.messages), conversation.tools)
+        });
+        let conversation = spelled.as_ref().map_or(conversation, |messages| Conversation {
+            messages,
+            tools: &[],
+            ..conversation
+        });
         let effort = self.dialect.is_harmony().then(|| harmony_effort(conversation.think));
         let reshaped = self.reshaped(conversation.messages);
         let conversation = Conversation {
@@ -59,9 +73,9 @@ impl<'a> Writer<'a> {
             think: effort.as_ref().or(conversation.think),
             ..conversation
         };
-        lost::write_all(conversation, self.dialect.marker(), marks, |conversation| {
-            self.render(conversation, marks)
-        })
+        let render = |conversation: Conversation<'_>| self.render(conversation, marks);
+        Guarded { render, speller: Speller { marker: self.dialect.marker(), marks }, keeps_order }
+            .write(conversation)
     }
 
     /// The messages in the shape that the family's format has, if that is another.
@@ -135,6 +149,7 @@ impl<'a> Writer<'a> {
         let mut variables = json!({
             "messages": messages.iter().map(|message| for_jinja(message, short_ids, takes_blocks)).collect::<Value>(),
             "tools": (!tools.is_empty()).then(|| tools.iter().map(described).collect::<Value>()),
+            "documents": null,
         });
         if let Some(think) = think {
             (variables["enable_thinking"], variables["thinking"]) =
@@ -142,6 +157,9 @@ impl<'a> Writer<'a> {
             if let Some(level) = think.level() {
                 variables["reasoning_effort"] = level.into();
             }
+        }
+        for (name, value) in self.variables.into_iter().flatten() {
+            variables[name] = value.clone();
         }
         variables
     }
@@ -184,33 +202,11 @@ fn for_jinja(message: &Message, short_ids: bool, takes_blocks: bool) -> Value {
             |call: &ToolCall| json!({ "id": id(&call.id), "type": "function", "function": invocation(call) });
         value["tool_calls"] = message.tool_calls.iter().map(call).collect();
     }
-    if message.role == "tool" {
+    if message.role == "tool" || !message.tool_name.is_empty() {
         value["name"] = message.tool_name.as_str().into();
+    }
+    if message.role == "tool" {
         value["tool_call_id"] = id(&message.tool_call_id).into();
     }
     value
-}
-
-/// The conversation with its tools, calls and results as plain text, for a template that knows none.
-fn spelled_out(Conversation { messages, tools, .. }: Conversation<'_>, marks: &Marks<'_>) -> Vec<Message> {
-    let mut plain: Vec<Message> = Vec::new();
-    for message in messages {
-        let next = match message.role.as_str() {
-            "tool" => lost::result_as_text(message, marks),
-            _ => lost::calls_as_text(message, PLAIN_MARKER, marks),
-        };
-        match plain.last_mut() {
-            Some(last) if last.role == next.role => last.content.extend(["\n", &next.content]),
-            _ => plain.push(next),
-        }
-    }
-    // Some templates refuse a system message, so the tools go into whichever message is first.
-    if let Some(first) = plain.first_mut().filter(|_| !tools.is_empty()) {
-        let listed: String = tools.iter().map(|tool| format!("{}\n", described(tool)["function"])).collect();
-        let how = marks.on(&format!(
-            "To call one, write:\n{PLAIN_MARKER}\n{{\"name\": NAME, \"arguments\": ARGUMENTS}}\n</tool_call>"
-        ));
-        first.content = format!("These functions are available:\n{listed}\n{how}\n\n{}", first.content);
-    }
-    plain
 }

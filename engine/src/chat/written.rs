@@ -79,6 +79,18 @@ fn built(Unmarked { text, seams, .. }: &Unmarked, tokenizer: &Tokenizer) -> Vec<
     }
 }
 
+/// A template's variable of the same shape, with none of its text.
+pub(crate) fn harmless_value(value: &Value) -> Value {
+    match value {
+        Value::String(text) if !text.is_empty() => HARMLESS.into(),
+        Value::Array(items) => items.iter().map(harmless_value).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, field)| (name.clone(), harmless_value(field))).collect()
+        }
+        _ => value.clone(),
+    }
+}
+
 /// A conversation of the same shape with none of its text. Roles stay, since templates build tokens from them.
 pub(crate) fn harmless(
     messages: &[Message],

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 
 use super::breadth::Breadth;
+use super::patterns;
 use crate::chat::Punctuation;
 use crate::conversation::Tool;
 use crate::error::{Error, Result, quoted};
@@ -148,6 +149,7 @@ fn prepared(mut schema: Value, what: &str) -> Result<Value> {
     if !schema.to_string().contains("\"allOf\"") {
         close_objects(&mut schema);
     }
+    restate(&mut schema);
     // What the grammar cannot enforce, the contract checks.
     schema["x-guidance"] = json!({ "whitespace_pattern": WHITE_SPACE, "lenient": true });
     Ok(schema)
@@ -195,5 +197,36 @@ fn close_objects(schema: &mut Value) {
             ("items" | "additionalProperties", inner) => close_objects(inner),
             _ => {}
         }
+    }
+}
+
+/// Puts what the grammar would refuse or pass over in terms that it follows.
+fn restate(schema: &mut Value) {
+    let Some(fields) = schema.as_object_mut() else { return };
+    for (key, inner) in fields.iter_mut() {
+        match (key.as_str(), inner) {
+            ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(named)) => {
+                named.values_mut().for_each(restate)
+            }
+            ("anyOf" | "oneOf" | "allOf" | "prefixItems" | "items", Value::Array(listed)) => {
+                listed.iter_mut().for_each(restate)
+            }
+            ("items" | "additionalItems" | "additionalProperties", inner) => restate(inner),
+            _ => {}
+        }
+    }
+    let mut conditions = Vec::new();
+    // This is how zod says "never", and so "absent".
+    if fields.get("not").is_some_and(|not| *not == true || *not == json!({})) {
+        conditions.push(false.into());
+    }
+    if let Some(loose) = fields.get("pattern").and_then(Value::as_str).and_then(patterns::loosened) {
+        fields.shift_remove("pattern");
+        conditions.extend(loose.into_iter().map(|pattern| json!({ "pattern": pattern })));
+    }
+    if !conditions.is_empty()
+        && let Value::Array(all) = fields.entry("allOf").or_insert(json!([]))
+    {
+        all.extend(conditions);
     }
 }

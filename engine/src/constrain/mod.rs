@@ -3,6 +3,7 @@
 mod breadth;
 mod constraint;
 mod grammar;
+mod patterns;
 #[cfg(test)]
 mod schemas;
 

@@ -10,8 +10,10 @@ pub(crate) const TOKENIZER_MODEL: &str = "tokenizer.model";
 pub(super) const SHARD_INDEX: &str = "model.safetensors.index.json";
 pub(super) const ADAPTER_CONFIG: &str = "adapter_config.json";
 pub(crate) const POOLING_FILE: &str = "1_Pooling/config.json";
-/// The files of sentence-transformers' modules, which lie in folders of their own.
+pub(crate) const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
+/// The files that lie in folders of their own, as those of sentence-transformers' modules do.
 const MODULE_FILES: &[&str] = &[
+    TOOL_TEMPLATE,
     POOLING_FILE,
     "2_Dense/config.json",
     "2_Dense/model.safetensors",

@@ -7,13 +7,16 @@ use std::time::Instant;
 
 use keel_core::sample::{LogSoftmax, Sampler};
 use keel_core::{Client, Draw, Prediction, Readback};
+use keel_shaders::layout::PAGE_TOKENS;
 
 use super::contract::cut_short;
 use super::outbox::Outbox;
+use super::preview::Preview;
 use super::rules::Rules;
-use super::{Chunk, Cuts, Event, FinishReason, Request, Summary, TokenLogprob};
+use super::{Chunk, Cuts, Event, FinishReason, Opening, Prefill, Request, Summary, TokenLogprob};
 use crate::chat::{AnswerEnds, Ending, Reader, Sorted, TextStream};
 use crate::constrain::Constraint;
+use crate::conversation::ToolCall;
 use crate::error::{Error, Result};
 use crate::tokenizer::Tokenizer;
 
@@ -36,6 +39,7 @@ pub(crate) struct Prompt {
     pub truncated: usize,
     pub reader: Reader,
     pub ends: AnswerEnds,
+    pub opening: Option<Opening>,
     pub rules: Arc<Rules>,
     pub cuts: Cuts,
 }
@@ -48,6 +52,8 @@ pub(crate) struct Answer {
     ends: AnswerEnds,
     /// It holds from the end of the thinking.
     constraint: Option<Constraint>,
+    /// Present while the model may still think before the constraint.
+    opening: Option<Opening>,
     rules: Arc<Rules>,
     /// The answer's text, if the contract covers it.
     written: String,
@@ -57,11 +63,16 @@ pub(crate) struct Answer {
     calls_begun: usize,
     /// Tokens that come next, whatever the model predicts.
     dictated: VecDeque<u32>,
+    preview: Option<Preview>,
     outbox: Outbox,
     pub(super) cancelled: Arc<AtomicBool>,
     /// The prompt and all of the answer so far.
     tokens: Vec<u32>,
     prompt_tokens: usize,
+    /// Absent until the prompt's turn comes.
+    cached_tokens: Option<usize>,
+    thinking_tokens: usize,
+    max_thinking_tokens: usize,
     truncated: usize,
     /// The length of `tokens` at which to stop.
     longest: usize,
@@ -81,7 +92,7 @@ pub(crate) struct Answer {
 impl Answer {
     pub(crate) fn new(
         request: Request,
-        Prompt { tokens, truncated, reader, ends, rules, cuts }: Prompt,
+        Prompt { tokens, truncated, reader, ends, opening, rules, cuts }: Prompt,
         tokenizer: Arc<Tokenizer>,
         Extent { context, assured, unlimited }: Extent,
         sink: impl FnMut(Result<Event>) + Send + 'static,
@@ -94,14 +105,19 @@ impl Answer {
             reader,
             ends,
             constraint: rules.constraint.clone(),
+            opening,
             rules,
             written: String::new(),
             call_constraint: None,
             calls_begun: 0,
             dictated: VecDeque::new(),
+            preview: request.previews.then(Preview::default),
             outbox: Outbox::new(Box::new(sink), Arc::clone(&cancelled)),
             cancelled,
             prompt_tokens: tokens.len(),
+            cached_tokens: None,
+            thinking_tokens: 0,
+            max_thinking_tokens: request.max_thinking_tokens.unwrap_or(usize::MAX),
             truncated,
             longest: tokens.len() + wanted,
             tokens,
@@ -132,25 +148,48 @@ impl Answer {
         if let Some(token) = self.dictated.pop_front() {
             return Ok(token);
         }
-        let ends = &self.ends;
-        let Some(constraint) = self.constraint.as_mut().or(self.call_constraint.as_mut()) else {
-            return Ok(self.sampler.sample(prediction, window));
-        };
         if self.reader.is_thinking() {
-            // An answer is still owed, so the end of the turn only ends the thinking.
+            self.opening = None;
             let token = self.sampler.sample(prediction, window);
-            if ends.has(token) {
+            // Under a constraint an answer is still owed, so the end of the turn only ends the thinking.
+            let is_owed = self.constraint.is_some() && self.ends.has(token);
+            if is_owed || self.thinking_tokens >= self.max_thinking_tokens {
                 self.dictated = self.tokenizer.encode(self.reader.closing_tag(), true).into();
             }
             return Ok(self.dictated.pop_front().unwrap_or(token));
         }
-        let allowed = constraint.allowed()?;
-        let is_allowed = |token| if ends.has(token) { allowed.end } else { allowed.has(token) };
-        match self.sampler.sample_among(prediction, window, is_allowed) {
-            Some(token) if ends.has(token) => Ok(token),
-            Some(token) => constraint.take(token).map(|()| token),
-            None => Err(Error::Invalid("the model has no token that the JSON Schema allows next".into())),
+        let constraint = self.constraint.as_mut().or(self.call_constraint.as_mut());
+        // The reader has yet to see a whole tag while that may be the start of a stop string.
+        let Some(constraint) = constraint.filter(|_| !self.opening.as_ref().is_some_and(Opening::is_whole))
+        else {
+            return Ok(self.sampler.sample(prediction, window));
+        };
+        let (allowed, ends, opening) = (constraint.allowed()?, &self.ends, self.opening.as_ref());
+        let follows = |token| {
+            opening.is_none_or(|opening| !opening.is_certain)
+                && if ends.has(token) { allowed.end } else { allowed.has(token) }
+        };
+        let opens = |token| opening.is_some_and(|opening| opening.goes_on_with(self.tokenizer.piece(token)));
+        let token = self.sampler.sample_among(prediction, window, |token| follows(token) || opens(token));
+        let token = token.ok_or_else(|| {
+            Error::Invalid("the model has no token that the JSON Schema allows next".into())
+        })?;
+        let follows = follows(token);
+        if follows && !ends.has(token) {
+            constraint.take(token)?;
         }
+        self.opening.take_if(|opening| !opening.take(self.tokenizer.piece(token), follows));
+        if self.opening.as_ref().is_some_and(Opening::is_whole) {
+            self.constraint = self.rules.constraint.clone();
+        }
+        Ok(token)
+    }
+
+    /// The prompt's last token is always computed, and only whole pages are kept.
+    fn prefill(&self) -> Prefill {
+        let cached_tokens = self.cached_tokens.unwrap_or(0);
+        let kept = (self.prompt_tokens - 1) / PAGE_TOKENS * PAGE_TOKENS;
+        Prefill { tokens: self.prompt_tokens, cached_tokens, cache_write_tokens: kept - cached_tokens }
     }
 
     /// Begins only once the model has named the tool, so that no call is made of what was not to be one.
@@ -207,6 +246,9 @@ impl Answer {
         let complete = self.constraint.as_ref().is_some_and(Constraint::is_complete);
 
         let is_text = !ended && (!is_control || self.reader.needs(piece));
+        if !is_text && !is_stop {
+            self.stream.push_unseen(piece);
+        }
         let released = self.stream.push(if is_text { piece } else { &[] }, ended || complete || full);
         let ending = match (ended || complete || released.stopped, full) {
             (true, _) => Ending::Whole,
@@ -219,9 +261,17 @@ impl Answer {
         } else {
             self.reader.push(&released.text, ending)
         };
-        if was_thinking && !self.reader.is_thinking() && self.constraint.is_some() {
-            self.reader.begin_afresh(&mut sorted);
+        self.thinking_tokens +=
+            usize::from(was_thinking || self.reader.is_thinking() || !sorted.thinking.is_empty());
+        if was_thinking && !self.reader.is_thinking() {
             self.dictated.clear();
+            if self.constraint.is_some() {
+                self.reader.begin_afresh(&mut sorted);
+            }
+        }
+        let settled = self.preview.as_mut().map(|preview| preview.settle(&mut sorted, &self.reader, ending));
+        if let Some(call) = settled.transpose()?.flatten() {
+            self.send_call(call)?;
         }
         if self.rules.contract.covers_text() {
             self.written += &sorted.content;
@@ -238,21 +288,25 @@ impl Answer {
         if chunk != Chunk::default() {
             self.outbox.send(Ok(Event::Chunk(chunk)));
         }
-        for call in sorted.calls {
-            if self.rules.contract.covers_call(&call.name) {
-                let rules = Arc::clone(&self.rules);
-                self.outbox
-                    .send_checked(move || rules.contract.check_call(&call).map(|()| Event::ToolCall(call)))?;
-            } else {
-                self.outbox.send(Ok(Event::ToolCall(call)));
-            }
-        }
+        sorted.calls.into_iter().try_for_each(|call| self.send_call(call))?;
 
         if ending == Ending::Whole || self.reader.has_all_calls() {
             return Ok(Some(FinishReason::Stop));
         }
+        if let Some(piece) = self.preview.as_mut().and_then(|preview| preview.next_piece(&self.reader)) {
+            self.outbox.send(Ok(Event::CallPiece(piece)));
+        }
         self.constrain_strict_call();
         Ok(full.then_some(FinishReason::Length))
+    }
+
+    fn send_call(&mut self, call: ToolCall) -> Result<()> {
+        if !self.rules.contract.covers_call(&call.name) {
+            self.outbox.send(Ok(Event::ToolCall(call)));
+            return Ok(());
+        }
+        let rules = Arc::clone(&self.rules);
+        self.outbox.send_checked(move || rules.contract.check_call(&call).map(|()| Event::ToolCall(call)))
     }
 }
 
@@ -290,6 +344,20 @@ impl Client for Answer {
         self.reuse_prefix
     }
 
+    fn resume(&mut self, cached: usize) {
+        match self.cached_tokens {
+            // A prompt that is computed again has saved only what it never had to compute.
+            Some(earlier) if self.first_token.is_none() => self.cached_tokens = Some(earlier.min(cached)),
+            Some(_) => {}
+            None => {
+                self.cached_tokens = Some(cached);
+                if self.preview.is_some() {
+                    self.outbox.send(Ok(Event::Prefill(self.prefill())));
+                }
+            }
+        }
+    }
+
     fn advance(&mut self, window: &[u32], prediction: Prediction) -> Option<u32> {
         let token = self.choose(window, &prediction).map_err(|error| self.fail(error)).ok()?;
         let first_token = *self.first_token.get_or_insert_with(Instant::now);
@@ -312,6 +380,8 @@ impl Client for Answer {
             stop: self.stream.matched.take(),
             tokens: std::mem::take(&mut self.tokens),
             prompt_tokens: self.prompt_tokens,
+            prefill: self.prefill(),
+            thinking_tokens: self.thinking_tokens,
             truncated_tokens: self.truncated,
             prompt_time: first_token - self.asked,
             answer_time: first_token.elapsed(),

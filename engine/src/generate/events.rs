@@ -14,6 +14,10 @@ pub enum Event {
     ToolCall(ToolCall),
     /// The answer is complete.
     Done(Summary),
+    /// The prompt's turn has come. It is sent only with [`Request::previews`](crate::Request::previews).
+    Prefill(Prefill),
+    /// More of a call that is being written. It is sent only with [`Request::previews`](crate::Request::previews).
+    CallPiece(CallPiece),
 }
 
 impl Event {
@@ -21,7 +25,7 @@ impl Event {
     pub fn text(&self) -> &str {
         match self {
             Self::Chunk(chunk) => &chunk.text,
-            Self::ToolCall(_) | Self::Done(_) => "",
+            _ => "",
         }
     }
 }
@@ -38,6 +42,32 @@ pub struct Chunk {
     pub token: Option<TokenLogprob>,
     /// The likeliest tokens in its place, best first.
     pub alternatives: Vec<TokenLogprob>,
+}
+
+/// How much of a prompt the prefix cache holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Prefill {
+    /// All of the prompt's tokens.
+    pub tokens: usize,
+    /// Those that earlier requests computed.
+    pub cached_tokens: usize,
+    /// Those that this request computes, and leaves for later ones.
+    pub cache_write_tokens: usize,
+}
+
+/// A part of a call's arguments. The parts join to a start of their compact JSON, and never to all of it.
+///
+/// The [`Event::ToolCall`] with the same id follows, unless the answer runs out of tokens or ends with an error.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CallPiece {
+    /// The call's id.
+    pub id: String,
+    /// The tool's name.
+    pub name: String,
+    /// What follows the earlier parts.
+    pub arguments: String,
 }
 
 /// A token, with the log-probability that the model gave it before any stage of sampling.
@@ -64,6 +94,10 @@ pub struct Summary {
     pub tokens: Vec<u32>,
     /// How many of them are the prompt's.
     pub prompt_tokens: usize,
+    /// How many of the prompt's came from the prefix cache, and how many went into it.
+    pub prefill: Prefill,
+    /// How many of the answer's were thinking, with its tags.
+    pub thinking_tokens: usize,
     /// How many tokens were dropped to fit the context, before the answer or during it.
     pub truncated_tokens: usize,
     /// The time from the request to the first token of the answer, waiting for a turn included.

@@ -1,6 +1,7 @@
 //! What is asked of a model.
 
 use keel_core::sample::Sampling;
+use serde_json::{Map, Value};
 
 use crate::chat::Template;
 use crate::conversation::{Message, Think, Tool, ToolCall, ToolChoice};
@@ -11,6 +12,7 @@ const MAX_STOP_BYTES: usize = 1024;
 const MAX_ALTERNATIVES: usize = 100;
 const MAX_MESSAGES: usize = 10_000;
 const MAX_TOOLS: usize = 1024;
+const OWN_VARIABLES: [&str; 5] = ["messages", "tools", "add_generation_prompt", "bos_token", "eos_token"];
 
 /// What the model is to continue.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,8 +71,10 @@ pub struct Request {
     pub history: Vec<u32>,
     /// Writes a chat in place of the model's own template.
     pub template: Option<Template>,
+    /// More variables for the model's own Jinja template, as `transformers` takes them by keyword.
+    pub template_variables: Map<String, Value>,
     /// A JSON Schema that the answer is constrained to, and checked against. `{"type": "object"}` allows any object.
-    pub schema: Option<serde_json::Value>,
+    pub schema: Option<Value>,
     /// The functions that the model may call.
     pub tools: Vec<Tool>,
     /// Whether it must call one.
@@ -79,6 +83,11 @@ pub struct Request {
     pub parallel_tool_calls: bool,
     /// Whether the model thinks first. By default, one that can think does.
     pub think: Option<Think>,
+    /// The thinking is closed after this many tokens, and the answer begins.
+    pub max_thinking_tokens: Option<usize>,
+    /// Also sends [`Event::Prefill`](crate::Event::Prefill) and [`Event::CallPiece`](crate::Event::CallPiece). A call
+    /// that turns out malformed after its first piece is then an error, where it would have been text.
+    pub previews: bool,
     /// What to do when the context is too small.
     pub overflow: Overflow,
     /// How tokens are chosen.
@@ -108,11 +117,14 @@ impl Request {
             input,
             history: Vec::new(),
             template: None,
+            template_variables: Map::new(),
             schema: None,
             tools: Vec::new(),
             tool_choice: ToolChoice::Auto,
             parallel_tool_calls: true,
             think: None,
+            max_thinking_tokens: None,
+            previews: false,
             overflow: Overflow::Refuse,
             sampling: Sampling::default(),
             max_tokens: None,
@@ -141,7 +153,7 @@ impl Request {
 
     /// The size of the text that a template is given.
     pub(crate) fn input_bytes(&self) -> usize {
-        let json = |value: &serde_json::Value| value.to_string().len();
+        let json = |value: &Value| value.to_string().len();
         let call = |ToolCall { id, name, arguments }: &ToolCall| {
             id.len()
                 + name.len()
@@ -154,7 +166,13 @@ impl Request {
         let tool = |tool: &Tool| tool.name.len() + tool.description.len() + json(&tool.parameters);
         match &self.input {
             Input::Chat(messages) => {
-                messages.iter().map(message).chain(self.offered_tools().iter().map(tool)).sum()
+                let tools = self.offered_tools().iter().map(tool);
+                messages
+                    .iter()
+                    .map(message)
+                    .chain(tools)
+                    .chain(self.template_variables.values().map(json))
+                    .sum()
             }
             Input::Text(text) => text.len(),
             Input::Tokens(_) => 0,
@@ -185,6 +203,10 @@ impl Request {
             self.tools.iter().position(|tool| tool.name.is_empty() || !tool.parameters.is_object())
         {
             format!("tools[{at}] needs a name, and parameters that are a JSON Schema object")
+        } else if let Some(name) =
+            OWN_VARIABLES.iter().find(|name| self.template_variables.contains_key(**name))
+        {
+            format!("the template's variable {name} is Keel's to set; leave it out")
         } else if self.must_call() && self.tools.is_empty() {
             "a tool call is required, and there are no tools".into()
         } else if let ToolChoice::Named(name) = &self.tool_choice

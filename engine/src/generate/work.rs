@@ -38,6 +38,12 @@ impl Client for Work {
         matches!(self, Self::Answer(answer) if answer.reuses_prefixes())
     }
 
+    fn resume(&mut self, cached: usize) {
+        if let Self::Answer(answer) = self {
+            answer.resume(cached);
+        }
+    }
+
     fn speculates(&self) -> bool {
         matches!(self, Self::Answer(answer) if answer.speculates())
     }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::fit::fit;
 use super::prompt::Prompter;
-use crate::chat::{AnswerEnds, Reader};
+use crate::chat::{AnswerEnds, Dialect, Reader};
 use crate::error::{Error, Result};
-use crate::generate::{Answer, Event, Extent, Input, Prompt, Request, Rulebook};
+use crate::generate::{Answer, Event, Extent, Input, Opening, Prompt, Request, Rulebook};
 
 const INFILL_ENDS: [&str; 4] = ["<|fim_pad|>", "<|file_sep|>", "<|file_separator|>", "<file_sep>"];
 
@@ -45,8 +45,11 @@ impl AnswerBuilder {
 
         let dialect = self.prompter.dialect(&request);
         let max_calls = if request.parallel_tool_calls { usize::MAX } else { 1 };
-        let rules = self.rulebook.rules(&request, dialect.marker(), dialect.starts_thinking(&text))?;
-        let reader = Reader::new(&text, &dialect, rules.tools(), max_calls);
+        let shown = open_thinking(&request, &dialect).unwrap_or(&text);
+        let is_thinking = dialect.starts_thinking(shown);
+        let opening = self.prompter.optional_thinking(&request).filter(|_| !is_thinking).map(Opening::new);
+        let rules = self.rulebook.rules(&request, dialect.marker(), is_thinking || opening.is_some())?;
+        let reader = Reader::new(shown, &dialect, rules.tools(), max_calls);
         if let Input::Infill { .. } = request.input {
             request.stop.extend(
                 INFILL_ENDS
@@ -60,9 +63,18 @@ impl AnswerBuilder {
             truncated: length.saturating_sub(tokens.len()),
             reader,
             ends: self.ends.clone(),
+            opening,
             rules,
             cuts,
         };
         Ok((tokens, Answer::new(request, prompt, Arc::clone(&self.prompter.tokenizer), extent, sink)))
     }
+}
+
+/// The opening tag, if the request has begun the assistant's message with thinking that it has not closed.
+fn open_thinking<'a>(request: &Request, dialect: &'a Dialect) -> Option<&'a String> {
+    let Input::Chat(messages) = &request.input else { return None };
+    let begun = messages.last().filter(|last| last.role == "assistant" && !dialect.is_harmony())?;
+    let [open, close] = dialect.thinking.as_ref()?;
+    (begun.content.trim_start().starts_with(open) && !begun.content.contains(close)).then_some(open)
 }

@@ -80,6 +80,10 @@ impl Model {
         self.prompter.features(template)
     }
 
+    pub(crate) fn takes_variables(&self, request: &Request) -> bool {
+        self.prompter.takes_variables(request)
+    }
+
     /// The text that a request's input becomes, and its tokens, before any are dropped to fit the context.
     pub(crate) fn render(&self, request: &Request) -> Result<(String, Vec<u32>)> {
         request.validate()?;

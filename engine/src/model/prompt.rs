@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
+
 use super::Features;
-use crate::chat::{ChatTemplate, Conversation, Dialect, Marks, Template, Writer, Written, harmless};
+use crate::chat::{
+    ChatTemplate, Conversation, Dialect, Marks, Template, Writer, Written, harmless, harmless_value,
+};
 use crate::conversation::{Message, Think, Tool};
 use crate::error::{Error, Problem, Result};
 use crate::format::{Checkpoint, Notices};
@@ -23,22 +27,29 @@ const INFILL_MARKS: [[&str; 3]; 4] = [
 pub(super) struct Prompter {
     pub tokenizer: Arc<Tokenizer>,
     pub notices: Notices,
-    pub template: Option<ChatTemplate>,
-    dialect: Dialect,
+    pub template: Option<(ChatTemplate, Dialect)>,
+    /// It takes that one's place when there are tools.
+    tool_template: Option<(ChatTemplate, Dialect)>,
     pub infill_marks: Option<[&'static str; 3]>,
 }
 
 impl Prompter {
     pub(super) fn new(checkpoint: &Checkpoint) -> Result<Self, Problem> {
         let mut vocabulary = Vocabulary::read(checkpoint)?;
-        let source = vocabulary.template.take();
+        let sources = [vocabulary.template.take(), vocabulary.tool_template.take()];
+        let named_tokens = std::mem::take(&mut vocabulary.named_tokens);
         let notices = std::mem::take(&mut vocabulary.notices);
         let tokenizer = Tokenizer::new(vocabulary)?;
         let is_token = |mark: &&str| tokenizer.encode(mark, true).len() == 1;
+        let [template, tool_template] = sources.map(|source| {
+            let template =
+                ChatTemplate::new(source.as_ref()?, tokenizer.markers()).with_tokens(named_tokens.clone());
+            Some((template, Dialect::of_jinja(&source?)))
+        });
         Ok(Self {
             notices,
-            template: source.as_deref().map(|source| ChatTemplate::new(source, tokenizer.markers())),
-            dialect: Dialect::of_jinja(source.as_deref().unwrap_or_default()),
+            template,
+            tool_template,
             infill_marks: INFILL_MARKS.into_iter().find(|marks| marks.iter().all(is_token)),
             tokenizer: Arc::new(tokenizer),
         })
@@ -54,7 +65,8 @@ impl Prompter {
     }
 
     fn writer<'a>(&'a self, given: Option<&'a Template>, has_tools: bool) -> Writer<'a> {
-        let own = self.template.as_ref().map(|own| Writer::jinja(own, &self.dialect));
+        let own = self.tool_template.as_ref().filter(|_| has_tools).or(self.template.as_ref());
+        let own = own.map(|(template, dialect)| Writer::jinja(template, dialect));
         match given {
             Some(given) => given.writer(own, has_tools),
             None => own.unwrap_or_else(Writer::plain),
@@ -65,10 +77,25 @@ impl Prompter {
         self.writer(request.template.as_ref(), !request.offered_tools().is_empty())
     }
 
+    pub(super) fn takes_variables(&self, request: &Request) -> bool {
+        matches!(request.input, Input::Chat(_)) && self.writer_for(request).is_jinja()
+    }
+
     /// How the answer is read. It may have thinking whatever was asked, since some models think all the same.
     pub(super) fn dialect(&self, request: &Request) -> Dialect {
         let dialect = self.writer_for(request).dialect;
-        if matches!(request.input, Input::Chat(_)) { dialect } else { dialect.unframed() }
+        match request.input {
+            Input::Chat(_) if request.template.as_ref().is_some_and(Template::has_parser) => dialect,
+            Input::Chat(_) => dialect.or_usual_tags(),
+            _ => dialect.unframed(),
+        }
+    }
+
+    /// The tags of the thinking that the model may choose to do before a constrained answer.
+    pub(super) fn optional_thinking(&self, request: &Request) -> Option<[String; 2]> {
+        let is_allowed =
+            matches!(request.input, Input::Chat(_)) && request.think.as_ref().is_none_or(Think::is_on);
+        self.writer_for(request).dialect.thinking.filter(|_| is_allowed && request.is_constrained())
     }
 
     fn render(&self, request: &Request) -> Result<Written> {
@@ -77,14 +104,23 @@ impl Prompter {
             Input::Text(text) => Ok(Written::raw(text.clone())),
             Input::Tokens(tokens) => Ok(Written::raw(self.tokenizer.decode(tokens))),
             Input::Chat(messages) => {
-                let render = |marks: &Marks<'_>| self.write(request, messages, tools, marks);
+                let render = |marks: &Marks<'_>| {
+                    self.write(request, messages, tools, &request.template_variables, marks)
+                };
                 let text = render(&Marks::default())?;
                 if is_bare(&text, messages) {
                     return Ok(Written::raw(text));
                 }
                 Written::by_template(text, &self.tokenizer, render, |marks| {
                     let (messages, tools) = harmless(messages, tools, &self.tokenizer);
-                    self.write(request, &messages, &tools, marks)
+                    let variables = request.template_variables.iter();
+                    let variables =
+                        variables.map(|(name, value)| (name.clone(), harmless_value(value))).collect();
+                    // A template may refuse any value of a variable but those that it knows.
+                    let write = |variables: &Map<String, Value>| {
+                        self.write(request, &messages, &tools, variables, marks)
+                    };
+                    write(&variables).or_else(|_| write(&Map::new()))
                 })
             }
             Input::Infill { prefix, suffix } => {
@@ -116,17 +152,19 @@ impl Prompter {
         request: &Request,
         messages: &[Message],
         tools: &[Tool],
+        variables: &Map<String, Value>,
         marks: &Marks<'_>,
     ) -> Result<String> {
         if messages.is_empty() {
             return Err(Error::Invalid("the prompt is empty".into()));
         }
-        let writer = self.writer_for(request);
+        let mut writer = self.writer_for(request);
+        writer.variables = Some(variables);
         let thinks = writer.dialect.thinks() && request.think.as_ref().is_none_or(Think::is_on);
         let think = request.think.as_ref().or(thinks.then_some(&Think::On));
         let mut text = writer.write(Conversation { messages, tools, think }, marks)?;
         if request.is_constrained() {
-            text += &marks.on(&writer.dialect.before_constraint(&text, thinks));
+            text += &marks.on(writer.dialect.before_constraint(&text));
         }
         Ok(text)
     }

@@ -11,10 +11,11 @@ use super::token::Token;
 use super::vocabulary::{Scheme, SpacePrefix, Vocabulary};
 use crate::error::Problem;
 use crate::format::hugging_face::{Folder, missing};
-use crate::format::model_files::{TOKENIZER_JSON, TOKENIZER_MODEL};
+use crate::format::model_files::{TOKENIZER_JSON, TOKENIZER_MODEL, TOOL_TEMPLATE};
 
 const GENERATION: &str = "generation_config.json";
 const ENCODING: &str = "sentence_bert_config.json";
+const TEMPLATE: &str = "chat_template.jinja";
 const SETTINGS: &str = "tokenizer_config.json";
 
 pub(super) fn read(folder: &Folder) -> Result<Vocabulary, Problem> {
@@ -56,6 +57,13 @@ pub(super) fn read(folder: &Folder) -> Result<Vocabulary, Problem> {
         );
     }
     vocabulary.template = template(folder)?;
+    vocabulary.tool_template = tool_template(folder)?;
+    let listed =
+        [&named, &settings, &settings["extra_special_tokens"]].into_iter().filter_map(Value::as_object);
+    for (name, token) in listed.flatten().filter(|(name, _)| name.ends_with("_token")) {
+        let spelling = token.as_str().or(token["content"].as_str());
+        vocabulary.named_tokens.extend(spelling.map(|spelling| (name.clone(), spelling.into())));
+    }
     Ok(vocabulary)
 }
 
@@ -94,15 +102,25 @@ fn sentence_piece(folder: &Folder, settings: &Value) -> Result<Vocabulary, Probl
 }
 
 pub(super) fn template(folder: &Folder) -> Result<Option<String>, Problem> {
-    if let Some(template) = folder.text("chat_template.jinja")? {
-        return Ok(Some(template));
+    folder
+        .text(TEMPLATE)?
+        .map_or_else(|| template_in_settings(folder, "default"), |template| Ok(Some(template)))
+}
+
+/// As in `transformers`, templates in files of their own replace all of those in the settings.
+fn tool_template(folder: &Folder) -> Result<Option<String>, Problem> {
+    match folder.text(TOOL_TEMPLATE)? {
+        None if folder.text(TEMPLATE)?.is_none() => template_in_settings(folder, "tool_use"),
+        template => Ok(template),
     }
+}
+
+fn template_in_settings(folder: &Folder, name: &str) -> Result<Option<String>, Problem> {
     for file in [SETTINGS, "chat_template.json"] {
         // One template, or a list of named ones.
         let setting = &folder.json::<Value>(file)?.unwrap_or_default()["chat_template"];
-        let default =
-            || setting.as_array()?.iter().find(|named| named["name"] == "default")?["template"].as_str();
-        if let Some(template) = setting.as_str().or_else(default) {
+        let named = || setting.as_array()?.iter().find(|named| named["name"] == name)?["template"].as_str();
+        if let Some(template) = setting.as_str().filter(|_| name == "default").or_else(named) {
             return Ok(Some(template.into()));
         }
     }

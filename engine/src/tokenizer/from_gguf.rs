@@ -9,7 +9,7 @@ use super::families::{self, Family, UNNAMED};
 use super::rebuild;
 use super::token::{Token, TokenKind};
 use super::unigram::{Spaces, Unigram};
-use super::vocabulary::{Scheme, SpacePrefix, Vocabulary, needs_tokenizer, split_merge};
+use super::vocabulary::{NAMED_TOKENS, Scheme, SpacePrefix, Vocabulary, needs_tokenizer, split_merge};
 use super::word_piece::WordPiece;
 use crate::error::{Problem, ProblemKind, quoted};
 use crate::format::Notices;
@@ -80,6 +80,14 @@ pub(super) fn read(
         None => read_own(section, architecture)?,
     };
     vocabulary.template = template(keys).or(vocabulary.template);
+    let tool_template = keys.get("tokenizer.chat_template.tool_use").and_then(Value::as_text);
+    vocabulary.tool_template = tool_template.map(String::from).or(vocabulary.tool_template);
+    for (key, name) in NAMED_TOKENS {
+        let token = section.id(key).and_then(|id| vocabulary.tokens.get(id as usize));
+        vocabulary
+            .named_tokens
+            .extend(token.map(|token| (name.into(), String::from_utf8_lossy(&token.spelling).into())));
+    }
     vocabulary.unknown = section.id("unknown_token_id").or(vocabulary.unknown);
     vocabulary.bos = section.id("bos_token_id").or(vocabulary.bos);
     vocabulary.eos = section.id("eos_token_id").or(vocabulary.eos);

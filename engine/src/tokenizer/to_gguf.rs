@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::families::{self, Family, UNNAMED};
 use super::token::{Token, TokenKind};
 use super::unigram::Spaces;
-use super::vocabulary::{Scheme, SpacePrefix, Vocabulary};
+use super::vocabulary::{NAMED_TOKENS, Scheme, SpacePrefix, Vocabulary};
 use super::word_piece::WordPiece;
 use crate::error::Problem;
 use crate::format::gguf::{Keys, Value};
@@ -79,10 +79,23 @@ impl Vocabulary {
         for (name, id) in [("bos", bos), ("eos", eos), ("unknown", self.unknown)] {
             id.filter(exists).map(|id| set(&format!("{name}_token_id"), id.into()));
         }
+        let templates = [
+            ("tokenizer.chat_template", &self.template),
+            ("tokenizer.chat_template.tool_use", &self.tool_template),
+        ];
+        let is_used =
+            |name: &str| templates.iter().flat_map(|(_, template)| *template).any(|text| text.contains(name));
+        for (key, name) in NAMED_TOKENS.into_iter().filter(|(_, name)| is_used(name)) {
+            let spelling = self.named_tokens.get(name).map(String::as_bytes);
+            let id = self.tokens.iter().rposition(|token| Some(&token.spelling[..]) == spelling);
+            id.map(|id| set(key, (id as u32).into()));
+        }
         set("add_bos_token", self.opening.is_some().into());
         set("add_eos_token", self.closing.is_some().into());
         keys.extend(
-            self.template.as_deref().map(|template| ("tokenizer.chat_template".into(), template.into())),
+            templates
+                .iter()
+                .filter_map(|(key, template)| Some((key.to_string(), template.as_deref()?.into()))),
         );
         Ok(keys)
     }

@@ -1,11 +1,22 @@
 //! What a model's files say about its text, before any tables are built from it.
 
+use std::collections::BTreeMap;
+
 use super::split::Splitter;
 use super::token::Token;
 use super::unigram::Unigram;
 use super::word_piece::WordPiece;
 use crate::error::{Problem, ProblemKind};
 use crate::format::Notices;
+
+/// GGUF's keys for special tokens, and the names that templates know those by.
+pub(super) const NAMED_TOKENS: [(&str, &str); 5] = [
+    ("unknown_token_id", "unk_token"),
+    ("padding_token_id", "pad_token"),
+    ("seperator_token_id", "sep_token"),
+    ("cls_token_id", "cls_token"),
+    ("mask_token_id", "mask_token"),
+];
 
 /// Pairs of spellings, in the order they are joined.
 pub(super) type Merges = Vec<(Vec<u8>, Vec<u8>)>;
@@ -27,6 +38,10 @@ pub(crate) struct Vocabulary {
     /// Each id that the files give to a special token, after the name of the setting that gives it.
     pub(super) special_ids: Vec<(String, u64)>,
     pub template: Option<String>,
+    /// The template named `tool_use`, for chats that have tools.
+    pub tool_template: Option<String>,
+    /// The special tokens that templates know by name, such as `pad_token`.
+    pub named_tokens: BTreeMap<String, String>,
     pub notices: Notices,
 }
 
@@ -69,6 +84,8 @@ impl Vocabulary {
             ends: Vec::new(),
             special_ids: Vec::new(),
             template: None,
+            tool_template: None,
+            named_tokens: BTreeMap::new(),
             notices: Notices::default(),
         }
     }

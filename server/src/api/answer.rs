@@ -1,5 +1,6 @@
 //! The one stream of events that every protocol's reply is made from.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,7 +9,7 @@ use axum::body::Body;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
-use keel_engine::{Chunk, Event, Overflow, Summary, ToolCall};
+use keel_engine::{CallPiece, Chunk, Event, Overflow, Summary, ToolCall};
 
 use super::backlog::{self, Step};
 use super::error::ApiError;
@@ -21,13 +22,22 @@ use super::{Server, lanes};
 const LOGPROB_BYTES: usize = 1024;
 const MAX_UNCHARGED_BYTES: usize = 1 << 20;
 
+#[derive(Clone, Copy)]
+pub(super) enum Delivery {
+    Whole,
+    Streamed,
+}
+
 /// An answer that has begun. Dropping it, as when the client hangs up, cancels the request.
 pub(super) struct Answer {
     pub started: Instant,
     pub load_time: Duration,
     choices: usize,
-    unfinished: usize,
-    first: Option<Step>,
+    /// The numbers of the choices that have yet to end.
+    unfinished: Vec<usize>,
+    /// After this long with no event, an empty chunk keeps the connection alive.
+    heartbeat: Duration,
+    first: VecDeque<Step>,
     steps: backlog::Reader,
     account: Arc<Account>,
 }
@@ -37,6 +47,7 @@ pub(super) struct Answer {
 pub(super) struct Part {
     pub chunks: Vec<Chunk>,
     pub calls: Vec<ToolCall>,
+    pub piece: Option<CallPiece>,
     /// Present at the end.
     pub summary: Option<Summary>,
 }
@@ -55,6 +66,7 @@ impl Part {
                 self.chunks.extend((!is_joined).then_some(chunk));
             }
             Event::ToolCall(call) => self.calls.push(call),
+            Event::CallPiece(piece) => self.piece = Some(piece),
             Event::Done(summary) => self.summary = Some(summary),
             _ => {}
         }
@@ -86,33 +98,55 @@ fn token_bytes(alternatives: usize) -> usize {
 }
 
 impl Answer {
+    /// Returns with the first token or heartbeat, so that an error before that can still have a status of its own.
     pub(super) async fn start(
         server: &Arc<Server>,
         prepared: Prepared,
         choices: usize,
         started: Instant,
+        delivery: Delivery,
     ) -> Result<Self, ApiError> {
         let load_time = started.elapsed();
         let tally = Tally::begin(&server.metrics, &prepared.held.entry.name, started);
         let account = Arc::clone(&prepared.account);
-        let (writer, mut steps) = backlog::open(Arc::clone(&account));
+        let (writer, steps) = backlog::open(Arc::clone(&account));
         // This task holds the model, so that a client that stops reading does not once its answer is made.
         tokio::spawn(prepared.run(Arc::clone(server), choices, tally, writer));
-        let first = Some(Ok(steps.next().await?));
-        Ok(Self { started, load_time, choices, unfinished: choices, first, steps, account })
+        let heartbeat = if let Delivery::Streamed = delivery { server.heartbeat } else { Duration::MAX };
+        let unfinished = (0..choices).collect();
+        let mut answer = Self {
+            started,
+            load_time,
+            choices,
+            unfinished,
+            heartbeat,
+            first: VecDeque::new(),
+            steps,
+            account,
+        };
+        while answer.first.back().is_none_or(|last| matches!(last, Ok((_, Event::Prefill(_))))) {
+            let step = answer.wait().await?;
+            answer.first.push_back(Ok(step));
+        }
+        Ok(answer)
+    }
+
+    async fn wait(&mut self) -> Step {
+        let step = tokio::time::timeout(self.heartbeat, self.steps.next()).await;
+        step.unwrap_or_else(|_| Ok((self.unfinished[0], Event::Chunk(Chunk::default()))))
     }
 
     /// Ends after each choice's [`Event::Done`], or after an error, and never otherwise.
     pub(super) async fn next(&mut self) -> Option<Step> {
-        let step = match self.first.take() {
+        let step = match self.first.pop_front() {
             Some(step) => step,
-            None if self.unfinished == 0 => return None,
-            None => self.steps.next().await,
+            None if self.unfinished.is_empty() => return None,
+            None => self.wait().await,
         };
-        match step {
-            Ok((_, Event::Done(_))) => self.unfinished -= 1,
+        match &step {
+            Ok((index, Event::Done(_))) => self.unfinished.retain(|other| other != index),
             Ok(_) => {}
-            Err(_) => self.unfinished = 0,
+            Err(_) => self.unfinished.clear(),
         }
         Some(step)
     }
@@ -144,10 +178,11 @@ impl Answer {
         let size = self.account.size();
         let steps =
             futures_util::stream::unfold(self, async |mut answer| Some((answer.next().await?, answer)));
-        // The first events and the last may repeat the request.
+        // The first events, the last and a heartbeat may repeat the request.
         let mut is_first = true;
         let body = Body::from_stream(steps.map(move |step| {
-            let is_brief = !std::mem::take(&mut is_first) && matches!(step, Ok((_, Event::Chunk(_))));
+            let is_brief = !std::mem::take(&mut is_first)
+                && matches!(&step, Ok((_, Event::Chunk(chunk))) if *chunk != Chunk::default());
             Ok::<_, Infallible>(if is_brief { write(step) } else { lanes::aside(size, || write(step)) })
         }));
         ([(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-cache")], body).into_response()

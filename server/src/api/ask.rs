@@ -3,20 +3,23 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use keel_engine::{Input, Message, Model, Overflow, Request, Task, Template, Think, Tool, ToolChoice};
-use serde_json::Value;
+use keel_engine::{Input, Message, Model, Overflow, Request, Task, Template, Think, ToolChoice};
+use serde_json::{Map, Value};
 
-use super::answer::{Answer, require_room_for_whole};
+use super::answer::{Answer, Delivery, require_room_for_whole};
 use super::error::ApiError;
 use super::lanes::Pace;
 use super::options::Options;
 use super::prepared::Prepared;
 use super::target::Target;
+use super::toolbox::Toolbox;
 use super::{Server, scope};
 use crate::store::{Entry, Recipe};
 
 const MAX_ALTERNATIVES: usize = 20;
 const MAX_CHOICES: usize = 128;
+/// Claude Code opens its instructions with this line, which is for billing and changes with each request.
+const BILLING_LINE: &str = "x-anthropic-billing-header:";
 
 #[derive(Default)]
 pub(super) struct Ask {
@@ -24,11 +27,14 @@ pub(super) struct Ask {
     pub prompt: Prompt,
     /// A Go template, in place of the model's.
     pub template: String,
+    pub template_variables: Map<String, Value>,
     pub schema: Option<Value>,
-    pub tools: Vec<Tool>,
-    pub tool_choice: ToolChoice,
+    pub toolbox: Toolbox,
+    /// Whether calls are sent as they are written.
+    pub previews: bool,
     pub one_call: bool,
     pub think: Option<Think>,
+    pub max_thinking_tokens: Option<usize>,
     /// Whether a model that cannot think answers all the same when it is asked to.
     pub may_not_think: bool,
     pub logprobs: bool,
@@ -39,12 +45,6 @@ pub(super) struct Ask {
     pub cuts_tokens: bool,
     /// How many answers to give, if not one.
     pub choices: Option<usize>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Delivery {
-    Whole,
-    Streamed,
 }
 
 pub(super) enum Prompt {
@@ -66,7 +66,6 @@ impl Default for Prompt {
 }
 
 impl Ask {
-    /// Returns with the first event, so that an error before it can still have a status of its own.
     pub(super) async fn answer(self, server: &Arc<Server>, delivery: Delivery) -> Result<Answer, ApiError> {
         let started = Instant::now();
         let choices = self.choices.unwrap_or(1);
@@ -77,7 +76,7 @@ impl Ask {
         if let Delivery::Whole = delivery {
             require_room_for_whole(&prepared, choices)?;
         }
-        Answer::start(server, prepared, choices, started).await
+        Answer::start(server, prepared, choices, started, delivery).await
     }
 
     /// The text that the model would be given, and its count of tokens.
@@ -98,7 +97,9 @@ impl Ask {
         let prepare = move || {
             Prepared::new(self.into_request(&held.entry, &held.lease.model, options)?, held, pace, account)
         };
-        server.lanes.run(size, pace, prepare).await
+        let prepared = server.lanes.run(size, pace, prepare).await?;
+        note_left_out(&prepared.request, &prepared.held.lease.model);
+        Ok(prepared)
     }
 
     fn into_request(self, entry: &Entry, model: &Model, options: Options) -> Result<Request, ApiError> {
@@ -115,8 +116,11 @@ impl Ask {
         request.template = template;
         request.schema = self.schema;
         request.think = self.think;
-        request.tools = self.tools;
-        request.tool_choice = self.tool_choice;
+        request.max_thinking_tokens = self.max_thinking_tokens;
+        request.template_variables = self.template_variables;
+        request.previews = self.previews;
+        request.tools = self.toolbox.tools;
+        request.tool_choice = self.toolbox.choice;
         request.parallel_tool_calls = !self.one_call;
         request.logprobs = self.logprobs.then_some(self.top_logprobs);
         request.sampling.logit_bias = self.logit_bias;
@@ -142,7 +146,8 @@ impl Ask {
             Prompt::Turn { suffix, .. } => (false, !suffix.is_empty()),
             Prompt::Raw(_) => (false, false),
         };
-        let is_left_to_call = !self.tools.is_empty() && self.tool_choice == ToolChoice::Auto && !has_called;
+        let is_left_to_call =
+            !self.toolbox.tools.is_empty() && self.toolbox.choice == ToolChoice::Auto && !has_called;
         let must_think = self.think.as_ref().is_some_and(|think| *think != Think::Off) && !self.may_not_think;
         let route = if matches!(self.prompt, Prompt::Chat(_)) { "chat" } else { "generate" };
         let lack = match () {
@@ -162,13 +167,42 @@ impl Ask {
     }
 }
 
+fn note_left_out(request: &Request, model: &Model) {
+    let template = request.template.as_ref();
+    if request.think.as_ref().is_some_and(|think| *think != Think::Off) && !model.features(template).thinking
+    {
+        scope::leave_out("thinking");
+    }
+    if !keel_engine::tools::takes_variables(model, request) {
+        request
+            .template_variables
+            .keys()
+            .for_each(|name| scope::leave_out(&format!("chat_template_kwargs.{name}")));
+    }
+}
+
+/// The line means nothing to a model, and no prefix would be reused after it.
+fn drop_billing_line(messages: &mut Vec<Message>) {
+    let Some(first) = messages
+        .first_mut()
+        .filter(|first| first.role == "system" && first.content.starts_with(BILLING_LINE))
+    else {
+        return;
+    };
+    first.content = first.content.split_once('\n').map_or("", |(_, rest)| rest.trim_start()).into();
+    if first.content.is_empty() {
+        messages.remove(0);
+    }
+}
+
 impl Prompt {
     fn into_request(self, recipe: &Recipe) -> Request {
         let system = |text: &str| Some(text).filter(|text| !text.is_empty()).map(Message::system);
         let stored = recipe.messages.iter().map(|turn| Message::new(&turn.role, &turn.content));
         match self {
             Self::Raw(text) => Request::text(text),
-            Self::Chat(messages) => {
+            Self::Chat(mut messages) => {
+                drop_billing_line(&mut messages);
                 let has_own = messages.first().is_some_and(|first| first.role == "system");
                 Request::chat(
                     system(&recipe.system).filter(|_| !has_own).into_iter().chain(stored).chain(messages),

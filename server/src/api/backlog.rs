@@ -134,6 +134,9 @@ pub(super) fn heap_bytes(event: &Event) -> usize {
             (chunk.text.len() + chunk.thinking.len()).max(ALLOCATION_BYTES) + odds.sum::<usize>()
         }
         Event::ToolCall(call) => serde_json::to_string(&call.arguments).map_or(0, |text| text.len()),
+        Event::CallPiece(piece) => {
+            piece.id.len() + piece.name.len() + piece.arguments.len() + 3 * ALLOCATION_BYTES
+        }
         Event::Done(summary) => size_of_val(&summary.tokens[..]),
         _ => 0,
     }

@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 use std::io::Read;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use axum::extract::{FromRequest, Request};
@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::error::ApiError;
 use super::lanes::Pace;
 use super::memory::Account;
-use super::{Server, scope};
+use super::{Server, field_names, scope};
 
 const MAX_BODY_BYTES: usize = 32 << 20;
 /// Text is there as it came, as a value and as a field; and later as a field, a prompt and tokens.
@@ -31,11 +31,19 @@ const PACKED_BYTES: usize = 1 << 20;
 /// Other servers' ways to constrain an answer, and OpenAI's old way to offer tools.
 const FOREIGN_CONSTRAINTS: &str =
     "grammar json_schema guided_json guided_regex guided_choice guided_grammar structured_outputs functions";
+/// Fields that change no answer, so that nothing is lost when no route reads them.
+const IDLE_FIELDS: &str = "user metadata client_metadata store service_tier safety_identifier prediction cache_control \
+    prompt_cache_key prompt_cache_options prompt_cache_retention stream_options";
 const MAX_MESSAGE_BYTES: usize = 300;
 /// How long an upload may pause.
 pub(super) const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub(super) struct Body(Value);
+/// When it is dropped, the fields that nothing has read are noted as left out.
+pub(super) struct Body {
+    value: Value,
+    /// The fields of each type that has been read from it.
+    read: Mutex<Vec<Option<&'static [&'static str]>>>,
+}
 
 impl FromRequest<Arc<Server>> for Body {
     type Rejection = ApiError;
@@ -74,7 +82,8 @@ impl FromRequest<Arc<Server>> for Body {
             Ok(text)
         };
         let text = server.lanes.run_for(&account, pace, weigh).await?;
-        server.lanes.run_for(&account, Pace::Even, move |_| parse(&text)).await.map(Self)
+        let value = server.lanes.run_for(&account, Pace::Even, move |_| parse(&text)).await?;
+        Ok(Self { value, read: Mutex::default() })
     }
 }
 
@@ -102,22 +111,49 @@ async fn receive(body: axum::body::Body, account: &Account) -> Result<Vec<u8>, A
 impl Body {
     /// To answer without one would pass off free text as what was asked for.
     pub(super) fn refuse_foreign_constraints(&self) -> Result<(), ApiError> {
-        let is_given =
-            |value: &Value| !(value.is_null() || *value == "" || value.as_array().is_some_and(Vec::is_empty));
         FOREIGN_CONSTRAINTS.split(' ').try_for_each(|name| {
-            let is_used = is_given(&self.0[name]) || is_given(&self.0["options"][name]);
+            let is_used = is_given(&self.value[name]) || is_given(&self.value["options"][name]);
             ApiError::refuse_if(is_used, &format!("{name}; use a JSON Schema as the format, or tools"))
+        })
+    }
+
+    /// Refuses the first of these fields that is given.
+    pub(super) fn refuse(&self, names: &[&str]) -> Result<(), ApiError> {
+        names.iter().try_for_each(|name| {
+            ApiError::refuse_if(is_given(&self.value[name]), &format!("{name}; leave it out"))
         })
     }
 
     /// An error names the field that is wrong.
     pub(super) fn fields<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
-        typed(&self.0, "")
+        self.read.lock().unwrap_or_else(PoisonError::into_inner).push(field_names::of::<T>());
+        typed(&self.value, "")
     }
 
     /// A route lets its body go before it waits, since what it has not read of that may be most of it.
     pub(super) fn into_fields<T: DeserializeOwned>(self) -> Result<T, ApiError> {
         self.fields()
+    }
+}
+
+impl Drop for Body {
+    fn drop(&mut self) {
+        let read = self.read.get_mut().unwrap_or_else(PoisonError::into_inner);
+        for (name, value) in self.value.as_object().into_iter().flatten() {
+            let is_read = read.iter().any(|names| names.is_none_or(|names| names.contains(&name.as_str())));
+            if !is_read && is_given(value) && IDLE_FIELDS.split(' ').all(|idle| idle != name) {
+                scope::leave_out(name);
+            }
+        }
+    }
+}
+
+fn is_given(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(false) => false,
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        _ => true,
     }
 }
 
@@ -212,7 +248,8 @@ fn survey(text: &mut [u8]) -> usize {
 
 /// The walk goes only into the protocols' own objects, never into a schema, arguments or options.
 fn normalise(value: &mut Value) {
-    const OWN: [&str; 7] = ["messages", "input", "content", "tools", "tool_calls", "function", "system"];
+    const OWN: [&str; 8] =
+        ["messages", "input", "content", "tools", "tool_calls", "function", "custom", "system"];
     match value {
         Value::Object(fields) => {
             let present = std::mem::take(fields).into_iter().filter(|(_, value)| !value.is_null());

@@ -12,6 +12,7 @@ use super::scope::{self, Protocol};
 use crate::store::StoreError;
 
 const TOO_LONG: &str = "context_length_exceeded";
+const MAX_KIND_BYTES: usize = 64;
 
 pub(super) type Reply = Result<Response, ApiError>;
 
@@ -34,6 +35,18 @@ impl ApiError {
 
     pub(super) fn unsupported(what: &str) -> Self {
         Self::bad_request(format!("not supported: Keel does not support {what}"))
+    }
+
+    /// `kind` is the client's word for one of `things`.
+    pub(super) fn unsupported_kind(things: &str, kind: &str) -> Self {
+        Self::unsupported(&format!(
+            "{things} of the type {:?}",
+            &kind[..kind.floor_char_boundary(MAX_KIND_BYTES)]
+        ))
+    }
+
+    pub(super) fn with_code(self, code: &'static str) -> Self {
+        Self { code: Some(code), ..self }
     }
 
     /// Refuses a field that would change the answer, rather than answer without it.
@@ -64,6 +77,12 @@ impl ApiError {
                 json!({ "error": { "message": message, "type": kind, "param": null, "code": self.code } })
             }
             Protocol::Anthropic => {
+                // Claude Code looks for these words, and then compacts its conversation.
+                let message = if self.code == Some(TOO_LONG) {
+                    &format!("prompt is too long: {message}")
+                } else {
+                    message
+                };
                 json!({ "type": "error", "error": { "type": kind, "message": message }, "request_id": scope::request_id() })
             }
         }
@@ -73,9 +92,7 @@ impl ApiError {
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         match error {
-            Error::PromptTooLong { .. } => {
-                Self { code: Some(TOO_LONG), ..Self::bad_request(error.to_string()) }
-            }
+            Error::PromptTooLong { .. } => Self::bad_request(error.to_string()).with_code(TOO_LONG),
             Error::Invalid(_) | Error::Template(_) => Self::bad_request(error.to_string()),
             Error::Violation(_) => Self::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string()),
             Error::OutOfMemory { .. } => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),

@@ -16,6 +16,7 @@ pub(super) struct Metrics {
     pub requests: By<Counter>,
     pub answers: By<Counter>,
     pub prompt_tokens: By<Counter>,
+    pub cached_tokens: By<Counter>,
     pub generated_tokens: By<Counter>,
     pub truncated_tokens: By<Counter>,
     pub in_flight: Gauge,
@@ -30,6 +31,7 @@ impl Metrics {
             requests: By::default(),
             answers: By::default(),
             prompt_tokens: By::default(),
+            cached_tokens: By::default(),
             generated_tokens: By::default(),
             truncated_tokens: By::default(),
             in_flight: Gauge::default(),
@@ -46,6 +48,7 @@ impl Metrics {
             ("http_requests", "Requests, by route and status", &self.requests),
             ("answers", "Answers, by model and how they ended", &self.answers),
             ("prompt_tokens", "Tokens in the prompts of finished answers", &self.prompt_tokens),
+            ("cached_tokens", "Those of them that came from the prefix cache", &self.cached_tokens),
             ("generated_tokens", "Tokens in finished answers", &self.generated_tokens),
             ("truncated_tokens", "Tokens dropped to fit the context", &self.truncated_tokens),
         ];

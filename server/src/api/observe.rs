@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::Method;
 use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderName, Method};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use log::Level;
@@ -16,6 +16,7 @@ use super::{Reply, Shared, wire};
 use crate::logging;
 
 const ID_HEADER: &str = "x-request-id";
+const LEFT_OUT_HEADER: &str = "keel-left-out";
 
 pub(super) async fn metrics(State(server): Shared) -> Reply {
     let text = server.metrics.encode(&server.pool, &server.memory).map_err(ApiError::internal)?;
@@ -34,8 +35,9 @@ pub(super) async fn observe(State(server): Shared, request: Request, next: Next)
     let protocol = Protocol::of(request.uri().path());
     let started = Instant::now();
 
-    let mut response = scope::within(id.clone(), protocol, next.run(request)).await;
+    let (mut response, left_out) = scope::within(id.clone(), protocol, next.run(request)).await;
     let status = response.status();
+    let left_out = Some(left_out.join(", ")).filter(|names| status.is_success() && !names.is_empty());
     // A refusal may quote the request, so only the server's own failures are logged in words.
     let error = response.extensions().get::<ApiError>().filter(|_| status == 500).map(|error| &error.message);
     let level = match method {
@@ -45,10 +47,14 @@ pub(super) async fn observe(State(server): Shared, request: Request, next: Next)
     };
     let fields = json!({
         "message": "request", "id": id, "method": method.as_str(), "route": route, "status": status.as_u16(),
-        "ms": started.elapsed().as_millis() as u64, "error": error,
+        "ms": started.elapsed().as_millis() as u64, "error": error, "left_out": left_out,
     });
     logging::event(level, &fields);
     server.metrics.requests.get_or_create(&vec![("route", route), ("status", status.as_str().into())]).inc();
-    response.headers_mut().extend(id.parse().map(|id| (axum::http::HeaderName::from_static(ID_HEADER), id)));
+    for (name, value) in [(ID_HEADER, Some(id)), (LEFT_OUT_HEADER, left_out)] {
+        response
+            .headers_mut()
+            .extend(value.and_then(|value| Some((HeaderName::from_static(name), value.parse().ok()?))));
+    }
     response
 }

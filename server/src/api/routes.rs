@@ -63,6 +63,7 @@ pub fn router(server: Arc<Server>) -> Router {
         .route("/v1/embeddings", post(vectors::embeddings))
         .route("/v1/rerank", post(vectors::rerank))
         .route("/v1/responses", post(openai::responses::create))
+        .route("/v1/responses/{id}", get(openai::responses::retrieve).delete(openai::responses::remove))
         .route("/v1/messages", post(anthropic::messages))
         .route("/v1/messages/count_tokens", post(anthropic::count_tokens))
         .fallback(async || (StatusCode::NOT_FOUND, "404 page not found"))

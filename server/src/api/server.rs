@@ -15,6 +15,7 @@ use super::lanes::{Lanes, Pace};
 use super::memory::{Budget, Size};
 use super::metrics::Metrics;
 use super::model_name::name;
+use super::stored::Stored;
 use crate::catalog::Catalog;
 use crate::pool::Pool;
 use crate::settings::{self, SettingError};
@@ -32,6 +33,8 @@ pub struct Server {
     pub(super) lanes: Lanes,
     pub(super) memory: Arc<Budget>,
     pub(super) client_timeout: Duration,
+    pub(super) heartbeat: Duration,
+    pub(super) stored: Stored,
     pub(super) pull_rate: Option<NonZeroU64>,
     /// The tokenizer that was last needed of a model that was not loaded.
     pub(super) tokenizer: Mutex<Option<(Source, Tokenizer)>>,
@@ -54,6 +57,8 @@ impl Server {
             lanes: Lanes::new(),
             memory: Budget::new(settings::request_memory()?),
             client_timeout: settings::client_timeout()?,
+            heartbeat: settings::heartbeat()?,
+            stored: Stored::new(settings::response_memory()?),
             pull_rate: settings::pull_rate()?,
             tokenizer: Default::default(),
         }))

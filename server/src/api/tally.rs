@@ -23,8 +23,8 @@ pub(super) struct Tally {
     has_begun: bool,
     outcome: &'static str,
     error: Option<String>,
-    /// The counts of prompt, generated and truncated tokens.
-    tokens: [u64; 3],
+    /// The counts of prompt, cached, generated and truncated tokens.
+    tokens: [u64; 4],
 }
 
 impl Tally {
@@ -38,17 +38,24 @@ impl Tally {
             has_begun: false,
             outcome: "cancelled",
             error: None,
-            tokens: [0; 3],
+            tokens: [0; 4],
         }
     }
 
     pub(super) fn note(&mut self, step: Result<&Event, &ApiError>) {
-        if step.is_ok() && !std::mem::replace(&mut self.has_begun, true) {
+        if step.is_ok_and(|event| !matches!(event, Event::Prefill(_)))
+            && !std::mem::replace(&mut self.has_begun, true)
+        {
             self.metrics.first_token.observe(self.started.elapsed().as_secs_f64());
         }
         match step {
             Ok(Event::Done(summary)) => {
-                let counts = [summary.prompt_tokens, summary.answer_tokens(), summary.truncated_tokens];
+                let counts = [
+                    summary.prompt_tokens,
+                    summary.prefill.cached_tokens,
+                    summary.answer_tokens(),
+                    summary.truncated_tokens,
+                ];
                 self.tokens.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count as u64);
                 self.outcome = wire::reason(summary);
             }
@@ -66,17 +73,22 @@ impl Drop for Tally {
     fn drop(&mut self) {
         let metrics = &self.metrics;
         let model = ("model", self.model.clone());
-        let counters = [&metrics.prompt_tokens, &metrics.generated_tokens, &metrics.truncated_tokens];
+        let counters = [
+            &metrics.prompt_tokens,
+            &metrics.cached_tokens,
+            &metrics.generated_tokens,
+            &metrics.truncated_tokens,
+        ];
         for (counter, count) in counters.into_iter().zip(self.tokens) {
             counter.get_or_create(&vec![model.clone()]).inc_by(count);
         }
         metrics.answers.get_or_create(&vec![model, ("outcome", self.outcome.into())]).inc();
         metrics.whole_answer.observe(self.started.elapsed().as_secs_f64());
         metrics.in_flight.dec();
-        let [prompt, generated, truncated] = self.tokens;
+        let [prompt, cached, generated, truncated] = self.tokens;
         let fields = json!({
             "message": "answer", "id": self.id, "model": self.model, "outcome": self.outcome, "prompt_tokens": prompt,
-            "generated_tokens": generated, "truncated_tokens": truncated,
+            "cached_tokens": cached, "generated_tokens": generated, "truncated_tokens": truncated,
             "ms": self.started.elapsed().as_millis() as u64, "error": self.error,
         });
         logging::event(if self.error.is_some() { Level::Error } else { Level::Info }, &fields);

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::SystemTime;
 
-use keel_engine::{Chunk, FinishReason, Message, Summary, Think, TokenLogprob, Tool, ToolCall, ToolChoice};
+use keel_engine::{Chunk, FinishReason, Message, Summary, TokenLogprob, ToolCall};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -11,6 +11,7 @@ use super::body::Body;
 use super::error::ApiError;
 use super::options::Given;
 use super::target::Target;
+use super::toolbox;
 use crate::pool::KeepAlive;
 
 pub(super) const EVENT_STREAM: &str = "text/event-stream";
@@ -32,53 +33,12 @@ impl Texts {
     }
 }
 
-/// A function, in a `function` field as Ollama and OpenAI's chat have it, or else flat.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct ToolFields {
-    #[serde(rename = "type")]
-    kind: String,
-    function: Option<Box<ToolFields>>,
-    name: String,
-    description: String,
-    #[serde(alias = "input_schema")]
-    parameters: Value,
-    strict: bool,
-}
-
-/// A provider's own tools, such as its web search, are left out: no model here can run them.
-pub(super) fn tools(given: Vec<ToolFields>) -> Vec<Tool> {
-    let functions = given.into_iter().filter(|tool| {
-        ["", "function"].contains(&tool.kind.as_str())
-            || tool.function.is_some()
-            || !tool.parameters.is_null()
-    });
-    let flat = functions.map(|mut tool| tool.function.take().map_or(tool, |function| *function));
-    let tool = |ToolFields { name, description, parameters, strict, .. }| {
-        let mut tool = Tool::new(name, description, parameters);
-        tool.strict = strict;
-        tool
-    };
-    flat.map(tool).collect()
-}
-
-pub(super) fn tool_choice(choice: &Value) -> Result<ToolChoice, ApiError> {
-    let name = choice["function"]["name"].as_str().or(choice["name"].as_str());
-    match (choice.as_str().or(choice["type"].as_str()), name) {
-        _ if choice.is_null() => Ok(ToolChoice::Auto),
-        (Some("auto" | ""), _) => Ok(ToolChoice::Auto),
-        (Some("none"), _) => Ok(ToolChoice::None),
-        (Some("required" | "any"), _) => Ok(ToolChoice::Required),
-        (_, Some(name)) => Ok(ToolChoice::Named(name.into())),
-        _ => Err(ApiError::bad_request("tool_choice must be auto, none or required, or name a tool")),
-    }
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct CallFields {
     id: String,
     function: Invocation,
+    custom: Option<Invocation>,
 }
 
 #[derive(Default, Deserialize)]
@@ -86,10 +46,15 @@ pub(super) struct CallFields {
 struct Invocation {
     name: String,
     arguments: Value,
+    input: String,
 }
 
 pub(super) fn calls(given: &[CallFields]) -> Result<Vec<ToolCall>, ApiError> {
-    given.iter().map(|CallFields { id, function }| call(id, &function.name, &function.arguments)).collect()
+    let read = |CallFields { id, function, custom }: &CallFields| match custom {
+        Some(custom) => Ok(toolbox::custom_call(id, &custom.name, custom.input.clone())),
+        None => call(id, &function.name, &function.arguments),
+    };
+    given.iter().map(read).collect()
 }
 
 /// Arguments are an object, or the JSON text of one.
@@ -97,7 +62,12 @@ pub(super) fn call(id: &str, name: &str, arguments: &Value) -> Result<ToolCall, 
     let arguments = match arguments {
         Value::Null => Some(Map::new()),
         Value::String(text) if text.trim().is_empty() => Some(Map::new()),
-        Value::String(text) => serde_json::from_str(text).ok(),
+        // A streamed call may have been cut off. To refuse it would end its conversation for good.
+        Value::String(text) => serde_json::from_str(text).ok().or_else(|| {
+            text.trim_start()
+                .starts_with('{')
+                .then(|| Map::from_iter([("malformed_json".into(), text.as_str().into())]))
+        }),
         _ => arguments.as_object().cloned(),
     };
     let invalid = || ApiError::bad_request("invalid tool call arguments: they must be a JSON object");
@@ -133,16 +103,6 @@ pub(super) fn name_results(mut messages: Vec<Message>) -> Vec<Message> {
     messages
 }
 
-pub(super) fn effort(level: &str) -> Result<Think, ApiError> {
-    match level {
-        "none" => Ok(Think::Off),
-        "minimal" => Ok(Think::Level("low".into())),
-        "xhigh" | "ultra" => Ok(Think::Level("max".into())),
-        "low" | "medium" | "high" | "max" => Ok(Think::Level(level.into())),
-        _ => Err(ApiError::bad_request("invalid think level: it must be none, low, medium, high or max")),
-    }
-}
-
 /// The model and the settings of a `/v1` request. Ollama's own can be given too, as extra fields.
 pub(super) fn target(body: &Body, defaults: &[(&str, f64)]) -> Result<Target, ApiError> {
     #[derive(Default, Deserialize)]
@@ -155,6 +115,10 @@ pub(super) fn target(body: &Body, defaults: &[(&str, f64)]) -> Result<Target, Ap
         top_p: Option<f64>,
         top_k: Option<f64>,
         min_p: Option<f64>,
+        typical_p: Option<f64>,
+        repeat_penalty: Option<f64>,
+        repetition_penalty: Option<f64>,
+        repeat_last_n: Option<f64>,
         frequency_penalty: Option<f64>,
         presence_penalty: Option<f64>,
         seed: Option<serde_json::Number>,
@@ -173,6 +137,9 @@ pub(super) fn target(body: &Body, defaults: &[(&str, f64)]) -> Result<Target, Ap
         "top_p": fields.top_p,
         "top_k": fields.top_k,
         "min_p": fields.min_p,
+        "typical_p": fields.typical_p,
+        "repeat_penalty": fields.repeat_penalty.or(fields.repetition_penalty),
+        "repeat_last_n": fields.repeat_last_n,
         "frequency_penalty": fields.frequency_penalty,
         "presence_penalty": fields.presence_penalty,
         "seed": fields.seed,
@@ -216,8 +183,10 @@ pub(super) fn named_event(event: &Value) -> String {
     format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap_or_default())
 }
 
-pub(super) fn id(prefix: &str) -> String {
-    format!("{prefix}{:024x}", fastrand::u128(..) >> 32)
+/// Whoever knows the id of a stored response can read it, so no id can be told from others.
+pub fn id(prefix: &str) -> String {
+    let random = ring::rand::generate::<[u8; 16]>(&ring::rand::SystemRandom::new());
+    format!("{prefix}{}", hex::encode(&random.expect("the system gives random bytes").expose()[..12]))
 }
 
 pub(super) fn unix_time(time: SystemTime) -> u64 {

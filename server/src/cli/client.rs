@@ -31,7 +31,7 @@ pub(super) struct Client {
 }
 
 enum Peer {
-    Running { http: reqwest::Client, url: String },
+    Running { http: reqwest::Client, url: String, key: Option<String> },
     Inside(Router),
 }
 
@@ -43,21 +43,8 @@ impl Client {
     /// None if no Keel answers on this machine. A server that is named elsewhere must answer.
     pub(super) fn running() -> Result<Option<Self>, Failure> {
         let Some(url) = settings::server_url()? else { return Ok(None) };
-        let host = settings::listen_address()?.0;
-        let is_here = host == "localhost"
-            || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified());
-        choose_cryptography();
-        // The key is for this server alone.
-        let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-        if is_here {
-            http = http.no_proxy();
-        }
-        if url.starts_with("http:") {
-            // Reading the system's certificates is slow, and fails in a container that has none.
-            http = http.tls_certs_only([]);
-        }
-        let http = http.build().map_err(|error| Failure::Other(causes(&error)))?;
-        let client = Self { peer: Peer::Running { http, url: url.clone() }, runtime: runtime()? };
+        let is_here = is_this_machine(&settings::listen_address()?.0);
+        let client = Self::at(url.clone(), settings::api_key(), is_here)?;
         let asked = async {
             tokio::time::timeout(TIME_TO_FIND, client.whole(Method::GET, "/api/version", Body::empty())).await
         };
@@ -70,6 +57,26 @@ impl Client {
             Ok(Err(failure)) => Err(failure),
             _ => Err(Failure::Other(format!("no Keel answers at {url}; check KEEL_HOST and OLLAMA_HOST"))),
         }
+    }
+
+    pub(super) fn at(url: String, key: Option<String>, is_here: bool) -> Result<Self, Failure> {
+        choose_cryptography();
+        // The key is for this server alone.
+        let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        if is_here {
+            http = http.no_proxy();
+        }
+        if url.starts_with("http:") {
+            // Reading the system's certificates is slow, and fails in a container that has none.
+            http = http.tls_certs_only([]);
+        }
+        let http = http.build().map_err(|error| Failure::Other(causes(&error)))?;
+        Ok(Self { peer: Peer::Running { http, url, key }, runtime: runtime()? })
+    }
+
+    /// Empty for a server that opens no port.
+    pub(super) fn url(&self) -> &str {
+        if let Peer::Running { url, .. } = &self.peer { url } else { "" }
     }
 
     pub(super) fn inside(given: Vec<Entry>, options: LoadOptions) -> Result<Self, Failure> {
@@ -145,16 +152,12 @@ impl Client {
                 let Ok(response) = router.clone().oneshot(request.expect("routes are valid paths")).await;
                 response
             }
-            Peer::Running { http, url } => {
+            Peer::Running { http, url, key } => {
                 let mut request = http.request(method.clone(), format!("{url}{route}"));
                 if ![Method::GET, Method::HEAD].contains(&method) {
                     request = request.body(reqwest::Body::wrap_stream(body.into_data_stream()));
                 }
-                let sent = settings::api_key()
-                    .iter()
-                    .fold(request, |request, key| request.bearer_auth(key))
-                    .send()
-                    .await;
+                let sent = key.iter().fold(request, |request, key| request.bearer_auth(key)).send().await;
                 let unreachable =
                     |error| Failure::Other(format!("cannot reach the server at {url}: {}", causes(&error)));
                 Response::from(sent.map_err(unreachable)?).map(Body::new)
@@ -169,6 +172,11 @@ impl Client {
             json(body).await?["error"].as_str().map_or(format!("the server answered {status}"), String::from);
         Err(Failure::Refused { status, message })
     }
+}
+
+pub(super) fn is_this_machine(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
+    host == "localhost" || address.is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
 }
 
 fn runtime() -> Result<Runtime, Failure> {

@@ -9,6 +9,7 @@ mod create;
 mod doctor;
 mod failure;
 mod inspect;
+mod launch;
 mod manage;
 mod placement;
 mod profile;
@@ -50,6 +51,8 @@ enum Command {
     /// Serve the Ollama, OpenAI and Anthropic HTTP APIs on KEEL_HOST, else OLLAMA_HOST, else 127.0.0.1:11434
     #[command(alias = "start")]
     Serve(serve::Serve),
+    /// Start a coding agent on a model, and leave its own configuration as it is
+    Launch(launch::Launch),
     /// Download a model, or bring it up to date
     Pull(manage::Pull),
     /// Check and store a model, as a Modelfile describes it
@@ -109,6 +112,10 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(run) => run.run(),
         Command::Serve(serve) => serve.run(),
+        Command::Launch(launch) => match launch.run() {
+            Ok(code) => return code,
+            Err(failure) => Err(failure),
+        },
         Command::Pull(pull) => client::Client::connect().and_then(|client| pull.run(&client)),
         Command::Create(create) => create.run(),
         Command::List { prefix } => manage::list(&prefix.unwrap_or_default()),

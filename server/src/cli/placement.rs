@@ -10,7 +10,7 @@ pub(super) struct Placement {
     /// Devices to try, in order: auto, gpu, cpu, adapter numbers or parts of names [default: KEEL_DEVICE, else auto]
     #[arg(long, value_name = "LIST")]
     pub device: Option<String>,
-    /// The most tokens in a prompt and its answer together [default: KEEL_CONTEXT_LENGTH, else 4096]
+    /// The most tokens in a prompt and its answer together [default: KEEL_CONTEXT_LENGTH, else all that fits]
     #[arg(long, value_name = "TOKENS")]
     pub context: Option<usize>,
 }

@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 pub(crate) use outcome::Ending;
 use outcome::{Invocation, Miss, Read};
+pub(super) use types::is_text;
 pub(crate) use write::Punctuation;
 pub(super) use write::written;
 
@@ -50,11 +51,23 @@ pub(super) enum Found {
     Unsettled { awaited: &'static [&'static str] },
 }
 
+/// The ways to write a call.
+#[derive(Clone, Copy)]
+pub(super) enum Notation {
+    Json,
+    Tagged,
+    Gemma,
+    Python,
+    Keyed,
+    /// A name, and then its arguments in JSON.
+    Named,
+}
+
 /// How one model writes its calls, and the tools that it was given.
 pub(super) struct CallSyntax {
     pub marker: String,
     closers: Vec<String>,
-    tools: Arc<[Tool]>,
+    pub tools: Arc<[Tool]>,
 }
 
 impl CallSyntax {
@@ -83,6 +96,26 @@ impl CallSyntax {
         [closed, skip(closed, self.openers()).trim_start()]
     }
 
+    fn is_marked(&self, [closed, body]: [&str; 2]) -> bool {
+        !self.is_bare() && closed[..closed.len() - body.len()].contains(&self.marker)
+    }
+
+    /// How the call that `text` starts with is written, if that is one.
+    pub(super) fn notation(&self, text: &str) -> Option<Notation> {
+        let [closed, body] = self.unwrap(text);
+        let is_marked = self.is_marked([closed, body]);
+        let head = &body[..body.floor_char_boundary(MAX_NAME_BYTES)];
+        Some(match self.marker.as_str() {
+            _ if body.starts_with('{') => Notation::Json,
+            _ if body.starts_with(tagged::FUNCTION) => Notation::Tagged,
+            GEMMA_MARKER if is_marked => Notation::Gemma,
+            LFM_MARKER if is_marked => Notation::Python,
+            PLAIN_MARKER if is_marked && keyed::begins(head) => Notation::Keyed,
+            _ if is_marked || closed.trim_start().starts_with(OPENERS[1]) => Notation::Named,
+            _ => return None,
+        })
+    }
+
     /// `text` starts with the marker, or else where a call ended.
     pub(super) fn next(&self, text: &str, ending: Ending) -> Found {
         let [closed, body] = self.unwrap(text);
@@ -92,21 +125,18 @@ impl CallSyntax {
             let mut marks = self.openers().chain([tagged::FUNCTION]);
             marks.any(|mark| mark.len() > rest.len() && mark.starts_with(rest))
         };
-        let is_marked = !self.is_bare() && closed[..closed.len() - body.len()].contains(&self.marker);
-        let head = &body[..body.floor_char_boundary(MAX_NAME_BYTES)];
-        let read = match body {
+        let is_marked = self.is_marked([closed, body]);
+        let read = match self.notation(text) {
             _ if is_closing && ending != Ending::Open && !is_marked => return Found::Words(text.len()),
             _ if is_closing || is_opening(closed.trim_start()) || is_opening(body) => Err(Miss::Undecided),
-            _ if body.starts_with('{') => json::calls(body, &self.tools, self.is_bare(), ending),
-            _ if body.starts_with(tagged::FUNCTION) => tagged::call(body, &self.tools, ending),
-            _ if is_marked && self.marker == GEMMA_MARKER => gemma::call(body, ending),
-            _ if is_marked && self.marker == LFM_MARKER => python::calls(body, ending),
-            _ if is_marked && self.marker == PLAIN_MARKER && keyed::begins(head) => {
-                keyed::call(body, &self.tools, ending)
-            }
-            _ if is_marked || closed.trim_start().starts_with(OPENERS[1]) => named(body, ending),
-            _ if self.is_bare() => Err(Miss::Broken),
-            _ => return Found::Words(start),
+            Some(Notation::Json) => json::calls(body, &self.tools, self.is_bare(), ending),
+            Some(Notation::Tagged) => tagged::call(body, &self.tools, ending),
+            Some(Notation::Gemma) => gemma::call(body, ending),
+            Some(Notation::Python) => python::calls(body, ending),
+            Some(Notation::Keyed) => keyed::call(body, &self.tools, ending),
+            Some(Notation::Named) => named(body, ending),
+            None if self.is_bare() => Err(Miss::Broken),
+            None => return Found::Words(start),
         };
         let is_known = |(name, _): &Invocation| self.tools.iter().any(|tool| tool.name == *name);
         match read {

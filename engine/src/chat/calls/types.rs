@@ -28,6 +28,12 @@ pub(super) fn typed(text: &str, key: &str, tool: &Tool) -> Result<Value, Miss> {
     }
 }
 
+/// Whether the parameter's value is a string, whatever it spells.
+pub(in crate::chat) fn is_text(key: &str, tool: &Tool) -> bool {
+    let types = types_of(&tool.parameters["properties"][key], &tool.parameters);
+    !types.is_empty() && types.iter().all(|name| *name == "string")
+}
+
 fn type_name(value: &Value) -> &str {
     match value {
         Value::Null => "null",

@@ -8,13 +8,14 @@ mod marked;
 mod namespace;
 mod to_json;
 
+use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex};
 
 use budget::Budget;
 use errors::{failure, invalid};
 use minijinja::machinery::{self, CodeGenerator, Token};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Serde, Value, ValueKind};
+use minijinja::value::{Serde, Value, ValueKind, merge_maps};
 use minijinja::{AutoEscape, Environment, context};
 use regex::Regex;
 use serde::Serialize;
@@ -36,13 +37,14 @@ const MAX_DATE_FORMAT_BYTES: usize = 256;
 /// It is compiled when it is used, so a template that is faulty or slow costs nothing but its own chats.
 pub(crate) struct ChatTemplate {
     source: String,
-    /// BOS and EOS.
-    markers: [String; 2],
+    /// The spellings of the special tokens, by their variables' names.
+    tokens: BTreeMap<String, String>,
     /// A rendering holds this lock, so that the memory budget is for all requests together.
     turn: Mutex<()>,
 }
 
 impl ChatTemplate {
+    /// `markers` are BOS and EOS.
     pub(crate) fn new(source: &str, markers: [String; 2]) -> Self {
         static GENERATION: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})").expect("the pattern is valid")
@@ -53,7 +55,14 @@ impl ChatTemplate {
         let source = GENERATION.replace_all(&source, |tag: &regex::Captures<'_>| {
             format!("{}{}{}", &tag[1], if tag.get(2).is_some() { "endif" } else { "if true" }, &tag[3])
         });
-        Self { source: source.into_owned(), markers, turn: Mutex::default() }
+        let tokens = ["bos_token", "eos_token"].map(String::from).into_iter().zip(markers).collect();
+        Self { source: source.into_owned(), tokens, turn: Mutex::default() }
+    }
+
+    /// Adds the other special tokens, such as `pad_token`.
+    pub(crate) fn with_tokens(mut self, mut tokens: BTreeMap<String, String>) -> Self {
+        tokens.append(&mut self.tokens);
+        Self { tokens, ..self }
     }
 
     pub(super) fn mentions(&self, text: &str) -> bool {
@@ -84,11 +93,12 @@ impl ChatTemplate {
         let instructions = instrument::instrumented(&instructions)?;
 
         let variables = Value::from(Serde(variables));
-        let [bos, eos] = self.markers.each_ref().map(|marker| marks.on(marker));
+        let tokens: BTreeMap<_, _> =
+            self.tokens.iter().map(|(name, token)| (name, marks.on(token))).collect();
         let mut environment = environment();
         Budget::for_input(&variables)?.impose(&mut environment);
         let variables =
-            context!(add_generation_prompt => true, bos_token => bos, eos_token => eos, ..variables);
+            merge_maps([Value::from(Serde(&tokens)), variables, context!(add_generation_prompt => true)]);
         let mut text = String::new();
         let mut output = machinery::make_string_output(&mut text);
         machinery::eval(&environment, &instructions, variables, &blocks, &mut output, AutoEscape::None)?;

@@ -86,6 +86,8 @@ impl Replier {
             ("total_duration", nanoseconds(self.started.elapsed())),
             ("load_duration", nanoseconds(self.load_time)),
             ("prompt_eval_count", summary.prompt_tokens as u64),
+            ("prompt_eval_cached_count", summary.prefill.cached_tokens as u64),
+            ("prompt_eval_cache_write_count", summary.prefill.cache_write_tokens as u64),
             ("prompt_eval_duration", nanoseconds(summary.prompt_time)),
             ("eval_count", summary.answer_tokens() as u64),
             // Clients divide by it.

@@ -1,18 +1,20 @@
 //! `/v1/chat/completions`
 
 use axum::extract::State;
-use keel_engine::Message;
+use keel_engine::{CallPiece, Message, ToolCall};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Content;
 use super::choices::{Choice, Wording, respond};
+use super::content::{self, Content};
 use crate::api::answer::Part;
 use crate::api::ask::{Ask, Prompt};
 use crate::api::body::Body;
 use crate::api::error::ApiError;
-use crate::api::wire::{self, CallFields, ToolFields};
-use crate::api::{Reply, Shared};
+use crate::api::media::Giver;
+use crate::api::toolbox::{ToolFields, Toolbox, custom_input};
+use crate::api::wire::{self, CallFields};
+use crate::api::{Reply, Shared, common};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -22,9 +24,7 @@ struct Fields {
     top_logprobs: usize,
     tools: Vec<ToolFields>,
     tool_choice: Value,
-    parallel_tool_calls: Option<bool>,
-    reasoning: Value,
-    reasoning_effort: Option<String>,
+    modalities: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -32,6 +32,8 @@ struct Fields {
 struct Turn {
     role: String,
     content: Option<Content>,
+    refusal: String,
+    function_call: Value,
     reasoning: Option<String>,
     reasoning_content: String,
     tool_calls: Vec<CallFields>,
@@ -40,12 +42,21 @@ struct Turn {
 }
 
 impl Turn {
-    fn into_message(self) -> Result<Message, ApiError> {
-        if self.content.is_none() && self.tool_calls.is_empty() {
-            return Err(ApiError::bad_request("a message has neither content nor tool_calls"));
+    fn into_message(self, earlier: Option<&Message>) -> Result<Message, ApiError> {
+        ApiError::refuse_if(!self.function_call.is_null(), "function_call; use tool_calls")?;
+        let mut message = content::message(&self.role, self.refusal);
+        match self.content {
+            Some(content) => {
+                let giver = Giver::of(&message.role, earlier.map(|earlier| earlier.role.as_str()));
+                message.content += &content.into_text(giver)?;
+            }
+            None if ["assistant", "tool"].contains(&message.role.as_str()) => {}
+            None => {
+                return Err(ApiError::bad_request(
+                    "only the assistant's or a tool's message may have no content",
+                ));
+            }
         }
-        let mut message =
-            super::message(&self.role, self.content.map(Content::into_text).transpose()?.unwrap_or_default());
         message.thinking = self.reasoning.unwrap_or(self.reasoning_content);
         message.tool_calls = wire::calls(&self.tool_calls)?;
         message.tool_name = self.name;
@@ -59,30 +70,29 @@ pub(in crate::api) async fn completions(State(server): Shared, body: Body) -> Re
     if fields.messages.is_empty() {
         return Err(ApiError::bad_request("messages must have at least one item"));
     }
-    let messages = fields.messages.into_iter().map(Turn::into_message).collect::<Result<_, _>>()?;
+    ApiError::refuse_if(fields.modalities.iter().any(|kind| kind != "text"), "modalities other than text")?;
+    let mut messages = Vec::new();
+    for turn in fields.messages {
+        messages.push(turn.into_message(messages.last())?);
+    }
     let ask = Ask {
         prompt: Prompt::Chat(wire::name_results(messages)),
-        tools: wire::tools(fields.tools),
-        tool_choice: wire::tool_choice(&fields.tool_choice)?,
-        one_call: fields.parallel_tool_calls == Some(false),
-        think: super::think(&fields.reasoning, fields.reasoning_effort.as_deref())?,
+        toolbox: Toolbox::new(fields.tools, &fields.tool_choice)?,
         logprobs: fields.logprobs,
         top_logprobs: fields.top_logprobs,
-        ..Ask::default()
+        ..common::ask(&body)?
     };
     let wording = Wording { id: "chatcmpl-", objects: ["chat.completion", "chat.completion.chunk"], choice };
     respond(&server, body, ask, wording).await
 }
 
-fn choice(part: &Part, sent: &Choice) -> Value {
+fn choice(part: &Part, sent: &mut Choice) -> Value {
     let mut message = if sent.has_begun { json!({}) } else { json!({ "role": "assistant" }) };
     message["content"] = part.text().into();
     wire::set(&mut message, "reasoning", part.thinking());
-    let calls = (sent.calls..).zip(&part.calls).map(|(index, call)| {
-        let function = json!({ "name": call.name, "arguments": json!(call.arguments).to_string() });
-        json!({ "id": call.id, "index": index, "type": "function", "function": function })
-    });
-    wire::set(&mut message, "tool_calls", calls.collect::<Value>());
+    let mut calls: Vec<_> = part.calls.iter().map(|call| finish_call(call, sent)).collect();
+    calls.extend(part.piece.as_ref().and_then(|piece| add_piece(piece, sent)));
+    wire::set(&mut message, "tool_calls", calls);
     let mut choice = json!({ if sent.is_streamed { "delta" } else { "message" }: message });
     wire::set(
         &mut choice,
@@ -90,4 +100,32 @@ fn choice(part: &Part, sent: &Choice) -> Value {
         wire::logprobs(&part.chunks).map(|tokens| json!({ "content": tokens })),
     );
     choice
+}
+
+/// A custom tool's call is sent whole, since clients know how to join only a function's pieces.
+fn add_piece(piece: &CallPiece, sent: &mut Choice) -> Option<Value> {
+    (!sent.origins.of(&piece.name).is_custom)
+        .then(|| more_arguments(&piece.id, &piece.name, &piece.arguments, sent))
+}
+
+fn finish_call(call: &ToolCall, sent: &mut Choice) -> Value {
+    let written = if sent.origins.of(&call.name).is_custom {
+        let custom = json!({ "name": call.name, "input": custom_input(call) });
+        json!({ "id": call.id, "index": sent.calls, "type": "custom", "custom": custom })
+    } else {
+        let arguments = json!(call.arguments).to_string();
+        more_arguments(&call.id, &call.name, arguments.get(sent.argument_bytes..).unwrap_or_default(), sent)
+    };
+    (sent.calls, sent.argument_bytes) = (sent.calls + 1, 0);
+    written
+}
+
+fn more_arguments(id: &str, name: &str, arguments: &str, sent: &mut Choice) -> Value {
+    let is_first = sent.argument_bytes == 0;
+    sent.argument_bytes += arguments.len();
+    if is_first {
+        json!({ "id": id, "index": sent.calls, "type": "function", "function": { "name": name, "arguments": arguments } })
+    } else {
+        json!({ "index": sent.calls, "function": { "arguments": arguments } })
+    }
 }

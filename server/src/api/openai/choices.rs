@@ -1,20 +1,19 @@
 //! What `/v1/chat/completions` and `/v1/completions` share: settings, and replies that are lists of choices.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use axum::Json;
 use axum::response::IntoResponse;
-use keel_engine::Summary;
+use keel_engine::{Event, Summary};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::answer::Part;
-use crate::api::ask::{Ask, Delivery};
+use crate::api::answer::{Delivery, Part};
+use crate::api::ask::Ask;
 use crate::api::body::Body;
-use crate::api::error::ApiError;
 use crate::api::scope::Protocol;
+use crate::api::toolbox::Origins;
 use crate::api::{Reply, Server, wire};
 
 #[derive(Default, Deserialize)]
@@ -23,8 +22,6 @@ struct Fields {
     stream: bool,
     stream_options: Value,
     n: Option<usize>,
-    logit_bias: BTreeMap<String, f32>,
-    response_format: Value,
 }
 
 /// How one route words its replies.
@@ -32,7 +29,7 @@ pub(super) struct Wording {
     pub id: &'static str,
     /// Whole, and streamed.
     pub objects: [&'static str; 2],
-    pub choice: fn(&Part, &Choice) -> Value,
+    pub choice: fn(&Part, &mut Choice) -> Value,
 }
 
 /// What has been sent of one choice.
@@ -41,21 +38,17 @@ pub(super) struct Choice {
     pub is_streamed: bool,
     pub has_begun: bool,
     pub calls: usize,
+    /// How much of the next call has been sent.
+    pub argument_bytes: usize,
+    pub origins: Origins,
 }
 
 pub(super) async fn respond(server: &Arc<Server>, body: Body, ask: Ask, wording: Wording) -> Reply {
     let fields: Fields = body.fields()?;
-    let bias = |(token, bias): (&String, &f32)| {
-        let token = token.parse().ok().filter(|_| bias.abs() <= 100.0);
-        let invalid = || ApiError::bad_request("logit_bias must map token ids to numbers from -100 to 100");
-        // At its ends the bias bans or compels a token, whatever the logits.
-        token.map(|token| (token, if bias.abs() == 100.0 { bias * 1e4 } else { *bias })).ok_or_else(invalid)
-    };
     let ask = Ask {
         target: wire::target(&body, super::DEFAULTS)?,
-        schema: super::schema(&fields.response_format)?,
-        logit_bias: fields.logit_bias.iter().map(bias).collect::<Result<_, _>>()?,
         choices: fields.n,
+        previews: fields.stream,
         ..ask
     };
     drop(body);
@@ -72,14 +65,15 @@ pub(super) async fn respond(server: &Arc<Server>, body: Body, ask: Ask, wording:
         wire::set(&mut reply, "usage", summaries.map(usage));
         reply
     };
+    let choice =
+        Choice { is_streamed: fields.stream, origins: ask.toolbox.origins.clone(), ..Choice::default() };
     let answer = ask.answer(server, if fields.stream { Delivery::Streamed } else { Delivery::Whole }).await?;
-    let mut choices = vec![Choice { is_streamed: fields.stream, ..Choice::default() }; fields.n.unwrap_or(1)];
+    let mut choices = vec![choice; fields.n.unwrap_or(1)];
     let count = choices.len();
     let mut write = move |index: usize, part: &Part| {
-        let mut written = (wording.choice)(part, &choices[index]);
         let choice = &mut choices[index];
+        let mut written = (wording.choice)(part, choice);
         choice.has_begun = true;
-        choice.calls += part.calls.len();
         let reason = part.summary.as_ref().map(wire::reason);
         written["index"] = index.into();
         written["finish_reason"] =
@@ -96,6 +90,7 @@ pub(super) async fn respond(server: &Arc<Server>, body: Body, ask: Ask, wording:
     let mut summaries = Vec::new();
     Ok(answer.stream(wire::EVENT_STREAM, move |step| {
         let (index, part) = match step {
+            Ok((_, Event::Prefill(_))) => return String::new(),
             Ok((index, event)) => (index, Part::of(event)),
             Err(error) => return format!("data: {}\n\n", error.body(Protocol::OpenAi)),
         };
@@ -111,8 +106,15 @@ pub(super) async fn respond(server: &Arc<Server>, body: Body, ask: Ask, wording:
     }))
 }
 
+/// The prompt counts once, as the choice that had to compute the most of it found it.
 fn usage(summaries: &[Summary]) -> Value {
-    let prompt = summaries.first().map_or(0, |summary| summary.prompt_tokens);
+    let prefills = summaries.iter().map(|summary| summary.prefill);
+    let prompt = prefills.min_by_key(|prefill| prefill.cached_tokens).unwrap_or_default();
     let answers: usize = summaries.iter().map(Summary::answer_tokens).sum();
-    json!({ "prompt_tokens": prompt, "completion_tokens": answers, "total_tokens": prompt + answers })
+    let thinking: usize = summaries.iter().map(|summary| summary.thinking_tokens).sum();
+    json!({
+        "prompt_tokens": prompt.tokens, "completion_tokens": answers, "total_tokens": prompt.tokens + answers,
+        "prompt_tokens_details": { "cached_tokens": prompt.cached_tokens, "cache_write_tokens": prompt.cache_write_tokens },
+        "completion_tokens_details": { "reasoning_tokens": thinking },
+    })
 }

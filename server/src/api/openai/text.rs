@@ -12,7 +12,7 @@ use crate::api::body::Body;
 use crate::api::error::ApiError;
 use crate::api::model_name::require_name;
 use crate::api::wire::Texts;
-use crate::api::{Reply, Shared};
+use crate::api::{Reply, Shared, common};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -38,12 +38,12 @@ pub(in crate::api) async fn completions(State(server): Shared, body: Body) -> Re
         },
         logprobs: logprobs.is_some(),
         top_logprobs: logprobs.unwrap_or(0),
-        ..Ask::default()
+        ..common::ask(&body)?
     };
     respond(&server, body, ask, Wording { id: "cmpl-", objects: ["text_completion"; 2], choice }).await
 }
 
-fn choice(part: &Part, _: &Choice) -> Value {
+fn choice(part: &Part, _: &mut Choice) -> Value {
     let mut choice = json!({ "text": part.text() });
     let pair = |token: &TokenLogprob| (String::from_utf8_lossy(&token.bytes).into_owned(), token.logprob);
     let (tokens, logprobs): (Vec<_>, Vec<_>) =

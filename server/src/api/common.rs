@@ -1,0 +1,144 @@
+//! The options that each protocol spells in its own way. Every route takes every spelling, with the same meaning.
+
+use std::collections::BTreeMap;
+
+use keel_engine::Think;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::ask::Ask;
+use super::body::Body;
+use super::error::ApiError;
+use super::scope::{self, Protocol};
+
+/// They ask for a service or an output that Keel does not have.
+const REFUSED: [&str; 7] =
+    ["audio", "chat_template", "container", "mcp_servers", "moderation", "thread", "web_search_options"];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fields {
+    think: Value,
+    thinking: Value,
+    enable_thinking: Value,
+    reasoning: Value,
+    reasoning_effort: Value,
+    chat_template_kwargs: Map<String, Value>,
+    documents: Option<Value>,
+    format: Value,
+    response_format: Value,
+    text: Value,
+    output_config: Value,
+    output_format: Value,
+    logit_bias: BTreeMap<String, f32>,
+    parallel_tool_calls: Option<bool>,
+    truncate: Option<bool>,
+    truncation: String,
+    shift: Option<bool>,
+}
+
+/// All of an [`Ask`] but its model, its prompt and its tools.
+pub(super) fn ask(body: &Body) -> Result<Ask, ApiError> {
+    body.refuse_foreign_constraints()?;
+    body.refuse(&REFUSED)?;
+    let mut fields: Fields = body.fields()?;
+    let is_ollama = scope::protocol() == Protocol::Ollama;
+    let think = fields.take_think()?;
+    let budget = fields.thinking["budget_tokens"].as_u64().or(fields.reasoning["max_tokens"].as_u64());
+    if fields.text["verbosity"].is_string() {
+        scope::leave_out("text.verbosity");
+    }
+    fields
+        .chat_template_kwargs
+        .extend(fields.documents.take().map(|documents| ("documents".into(), documents)));
+    Ok(Ask {
+        think,
+        max_thinking_tokens: budget.map(|count| count as usize),
+        // Ollama's clients look for the refusal, and agents ask whatever the model.
+        may_not_think: !is_ollama || fields.think.is_null(),
+        schema: fields.schema()?,
+        logit_bias: fields.logit_bias.iter().map(bias).collect::<Result<_, _>>()?,
+        one_call: fields.parallel_tool_calls == Some(false),
+        drops_turns: fields.truncate.unwrap_or(is_ollama || fields.truncation == "auto"),
+        cuts_tokens: fields.truncate == Some(true) && fields.shift != Some(false),
+        template_variables: fields.chat_template_kwargs,
+        ..Ask::default()
+    })
+}
+
+impl Fields {
+    /// A client's default effort often comes beside its user's wish for no thinking, so that wins.
+    fn take_think(&mut self) -> Result<Option<Think>, ApiError> {
+        let variables = &mut self.chat_template_kwargs;
+        // The engine sets both of these, so that they agree with how it reads the answer.
+        let switches = ["enable_thinking", "thinking"].map(|name| {
+            variables.get(name).is_some_and(Value::is_boolean).then(|| variables.shift_remove(name)).flatten()
+        });
+        let switch = |is_on: bool| if is_on { Think::On } else { Think::Off };
+        let mut wishes =
+            Vec::from_iter(variables.get("reasoning_effort").and_then(|level| effort(level).ok()));
+        let levels =
+            [&self.think, &self.reasoning["effort"], &self.reasoning_effort, &self.output_config["effort"]];
+        for level in levels.into_iter().filter(|level| !level.is_null()) {
+            wishes.push(level.as_bool().map_or_else(|| effort(level), |is_on| Ok(switch(is_on)))?);
+        }
+        let flags = [&self.thinking, &self.enable_thinking, &self.reasoning["enabled"]];
+        wishes.extend(
+            flags.into_iter().chain(switches.iter().flatten()).filter_map(Value::as_bool).map(switch),
+        );
+        wishes.extend(self.thinking["type"].as_str().map(|kind| switch(kind != "disabled")));
+        Ok(wishes.into_iter().min_by_key(|wish| (*wish != Think::Off, *wish == Think::On)))
+    }
+
+    fn schema(&self) -> Result<Option<Value>, ApiError> {
+        let mut schemas = Vec::from_iter(match &self.format {
+            Value::Object(_) => Some(self.format.clone()),
+            format if format.is_null() || format == "" => None,
+            format if format == "json" => Some(json!({ "type": "object" })),
+            _ => {
+                return Err(ApiError::bad_request(
+                    "invalid format: expected \"json\" or a JSON Schema object",
+                ));
+            }
+        });
+        for format in
+            [&self.response_format, &self.text["format"], &self.output_config["format"], &self.output_format]
+        {
+            schemas.extend(schema_of(format)?);
+        }
+        schemas.dedup();
+        ApiError::refuse_if(schemas.len() > 1, "two formats in one request; give one")?;
+        Ok(schemas.pop())
+    }
+}
+
+fn schema_of(format: &Value) -> Result<Option<Value>, ApiError> {
+    let given =
+        [&format["json_schema"]["schema"], &format["schema"]].into_iter().find(|schema| !schema.is_null());
+    match (format["type"].as_str(), given) {
+        _ if format.is_null() || *format == json!({}) => Ok(None),
+        (Some("text"), _) => Ok(None),
+        (Some("json_object" | "json_schema") | None, Some(schema)) => Ok(Some(schema.clone())),
+        (Some("json_object"), None) => Ok(Some(json!({ "type": "object" }))),
+        _ => Err(ApiError::bad_request(
+            "the response format must be text, json_object, or json_schema with a schema",
+        )),
+    }
+}
+
+fn effort(level: &Value) -> Result<Think, ApiError> {
+    match level.as_str().unwrap_or_default() {
+        "none" => Ok(Think::Off),
+        "minimal" => Ok(Think::Level("low".into())),
+        "xhigh" | "ultra" => Ok(Think::Level("max".into())),
+        level @ ("low" | "medium" | "high" | "max") => Ok(Think::Level(level.into())),
+        _ => Err(ApiError::bad_request("invalid think level: it must be none, low, medium, high or max")),
+    }
+}
+
+fn bias((token, bias): (&String, &f32)) -> Result<(u32, f32), ApiError> {
+    let token = token.parse().ok().filter(|_| bias.abs() <= 100.0);
+    let invalid = || ApiError::bad_request("logit_bias must map token ids to numbers from -100 to 100");
+    // At its ends the bias bans or compels a token, whatever the logits.
+    token.map(|token| (token, if bias.abs() == 100.0 { bias * 1e4 } else { *bias })).ok_or_else(invalid)
+}
