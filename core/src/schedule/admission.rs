@@ -6,8 +6,11 @@
 
 use keel_shaders::layout::PAGE_TOKENS;
 
+use super::conversation::Conversation;
+use super::prefixes::Prefix;
 use super::sequence::{Client, Sequence};
-use super::{Obstacle, Scheduler};
+use super::{Obstacle, Scheduler, Shortage};
+use crate::cache::CacheGroup;
 
 /// Each one that is passed is weighed again before every step, so a long queue is not searched to its end.
 const MAX_PASSED: usize = 8;
@@ -94,6 +97,7 @@ impl<C: Client> Scheduler<C> {
                 return if self.running.is_empty() { self.turn_away(index, room) } else { Ok(false) };
             }
         }
+        self.keep_conversation(&hit.prefixes, length.div_ceil(PAGE_TOKENS))?;
         if let Some(mut sequence) = self.waiting.remove(index) {
             sequence.table = self.caches.resume(is_long, &hit);
             sequence.computed = hit.prefixes.len() * PAGE_TOKENS;
@@ -102,6 +106,24 @@ impl<C: Client> Scheduler<C> {
             self.running.push(sequence);
         }
         Ok(true)
+    }
+
+    /// Asks for room beside the conversation for a sequence of this many `pages`, unless that carries it on.
+    fn keep_conversation(&mut self, hit: &[Prefix], pages: usize) -> Result<(), Obstacle> {
+        let group = CacheGroup::Full;
+        let other = self.conversation.filter(|conversation| !conversation.is_continued_by(hit));
+        if let Some(other) = other.filter(|_| self.traits.caches.has_full) {
+            let max = self.limits.max_pages[group];
+            let least = max.min(other.pages + pages);
+            if least > self.caches.pools[group].total() {
+                let most = max.min(least + least / 4);
+                return Err(Obstacle::Pages(Shortage { group, least, most, is_optional: true }));
+            }
+        }
+        let longer =
+            Conversation::returning(hit, pages).filter(|_| other.is_none_or(|other| pages > other.pages));
+        self.conversation = longer.or(self.conversation);
+        Ok(())
     }
 
     /// Ends a sequence, unless it is owed its length and no load has yet tried to make room for that.

@@ -4,6 +4,7 @@
 //! When pages run out and there can be no more, the newest sequence gives its own up and is computed again later.
 
 mod admission;
+mod conversation;
 mod lookup;
 mod pages;
 mod prefixes;
@@ -14,6 +15,7 @@ mod tests;
 
 use std::collections::{HashSet, VecDeque};
 
+use conversation::Conversation;
 use keel_shaders::layout::PAGE_TOKENS;
 use lookup::Lookup;
 pub use lookup::MAX_DRAFT_TOKENS;
@@ -77,6 +79,8 @@ pub struct Shortage {
     pub group: CacheGroup,
     pub least: usize,
     pub most: usize,
+    /// Whether the pages would only keep an idle prefix, so that no other model is to make way for them.
+    pub is_optional: bool,
 }
 
 /// Why no step can be planned yet.
@@ -98,6 +102,8 @@ pub(crate) struct Scheduler<C> {
     is_settled: bool,
     /// The smallest pool that memory has lately been refused for.
     refused: PerGroup<Option<usize>>,
+    /// The pool grows to keep it beside other work, until memory is refused for that.
+    conversation: Option<Conversation>,
     arrivals: u64,
     steps: u64,
 }
@@ -113,6 +119,7 @@ impl<C: Client> Scheduler<C> {
             in_flight: VecDeque::new(),
             is_settled: false,
             refused: PerGroup::default(),
+            conversation: None,
             arrivals: 0,
             steps: 0,
         }
@@ -161,6 +168,7 @@ impl<C: Client> Scheduler<C> {
     pub(crate) fn distrust_cache(&mut self) {
         (0..self.running.len()).rev().for_each(|newest| self.preempt(newest));
         self.in_flight.clear();
+        self.conversation = None;
         self.caches = Caches::new(self.traits.caches, self.limits.pages);
     }
 
@@ -172,8 +180,10 @@ impl<C: Client> Scheduler<C> {
         self.waiting.iter_mut().for_each(|sequence| sequence.placed_for = kept);
     }
 
-    pub(crate) fn grow(&mut self, Shortage { group, least, .. }: Shortage, pages: usize) {
-        if pages < least {
+    pub(crate) fn grow(&mut self, Shortage { group, least, is_optional, .. }: Shortage, pages: usize) {
+        if pages < least && is_optional {
+            self.conversation = None;
+        } else if pages < least {
             self.refused[group] = Some(least);
         }
         self.caches.pools[group].grow(pages);
@@ -348,7 +358,7 @@ impl<C: Client> Scheduler<C> {
         if least > max || self.refused[group].is_some_and(|refused| least >= refused) {
             return Ok(());
         }
-        Err(Obstacle::Pages(Shortage { group, least, most: max.min(least + least / 4) }))
+        Err(Obstacle::Pages(Shortage { group, least, most: max.min(least + least / 4), is_optional: false }))
     }
 
     fn preempt(&mut self, index: usize) {

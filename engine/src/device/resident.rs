@@ -87,7 +87,7 @@ impl Resident {
     /// The pages that would end a shortage, if there is memory for them now. Other models may have come since the plan.
     pub(super) fn affordable(
         &self,
-        Shortage { group, least, most }: Shortage,
+        Shortage { group, least, most, .. }: Shortage,
         link: &mut Link,
         policy: &Policy,
     ) -> Result<Option<PerGroup<usize>>, Fault> {

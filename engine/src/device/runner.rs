@@ -146,7 +146,7 @@ impl<C: Client> Runner<C> {
         let devices: Vec<String> = resident.shards.iter().map(|shard| shard.device.label()).collect();
         let affordable = loop {
             let pages = resident.affordable(shortage, &mut self.link, &self.policy)?;
-            if pages.is_some() || !(self.policy.evict)(&devices) {
+            if pages.is_some() || shortage.is_optional || !(self.policy.evict)(&devices) {
                 break pages;
             }
         };

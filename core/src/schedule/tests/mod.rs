@@ -126,6 +126,19 @@ fn a_pool_grows_for_what_is_running_and_not_for_what_has_run() {
 }
 
 #[test]
+fn a_conversation_outlasts_a_side_task_if_memory_allows() {
+    for (memory, computed_pages) in [(usize::MAX, 2), (50, 23)] {
+        let mut rig = Rig::new(FULL, [8, 1000], 128, 4);
+        rig.memory = memory;
+        let steps = [(1, 40), (1, 41), (2, 28), (2, 30), (1, 43)].map(|(token, pages)| {
+            rig.ask(vec![token; pages * PAGE_TOKENS], 1);
+            rig.finish()
+        });
+        assert_eq!(steps[4].iter().sum::<usize>(), computed_pages * PAGE_TOKENS);
+    }
+}
+
+#[test]
 fn a_sequence_that_memory_cannot_hold_ends_alone_and_may_be_tried_again() {
     let mut rig = Rig::new(FULL, [8, 100], 128, 4);
     rig.memory = 8;

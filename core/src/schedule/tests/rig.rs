@@ -230,7 +230,7 @@ impl Rig {
                     self.loads.push(kept);
                     self.core.loaded(limits);
                 }
-                Action::Grow(shortage @ Shortage { group, least, most }) => {
+                Action::Grow(shortage @ Shortage { group, least, most, .. }) => {
                     assert!(least <= most && most <= self.limits.max_pages[group] && self.queued.is_empty());
                     if least <= self.memory {
                         self.resize(group, most.min(self.memory));
