@@ -45,6 +45,15 @@ impl Message {
         ["system", "developer"].contains(&self.role.as_str())
     }
 
+    /// Makes `next` a part of this turn.
+    pub(crate) fn absorb(&mut self, next: &Self) {
+        for (text, more) in [(&mut self.content, &next.content), (&mut self.thinking, &next.thinking)] {
+            let gap = if text.is_empty() || more.is_empty() { "" } else { "\n\n" };
+            text.extend([gap, more]);
+        }
+        self.tool_calls.extend_from_slice(&next.tool_calls);
+    }
+
     /// The result of a call.
     pub fn tool(call: &ToolCall, content: impl Into<String>) -> Self {
         Self { tool_name: call.name.clone(), tool_call_id: call.id.clone(), ..Self::new("tool", content) }

@@ -3,6 +3,7 @@
 pub use crate::bench::*;
 use std::sync::Arc;
 
+use crate::conversation::Message;
 use crate::device::Policy;
 pub use crate::device::withhold_secrets;
 pub use crate::doctor::unstable::*;
@@ -10,8 +11,8 @@ pub use crate::environment::{home, variable};
 use crate::error::{Error, Problem, ProblemKind, Result};
 use crate::format::Source;
 pub use crate::format::{Stamp, model_files, survive_truncation};
-pub use crate::generate::Halt;
 use crate::generate::Request;
+pub use crate::generate::{Halt, MAX_TOOLS};
 pub use crate::model::ModelCard;
 use crate::model::{Inspection, LoadOptions, Model, ModelInfo};
 
@@ -64,6 +65,11 @@ pub fn validate_request(request: &Request) -> Result<()> {
     request.validate()
 }
 
+/// Makes `next` a part of the turn `message`.
+pub fn absorb(message: &mut Message, next: &Message) {
+    message.absorb(next);
+}
+
 /// Whether both are the same files, whatever their names.
 pub fn are_same_files(one: &Source, other: &Source) -> bool {
     one.has_the_files_of(other)
@@ -74,9 +80,9 @@ pub fn render(model: &Model, request: &Request) -> Result<(String, Vec<u32>)> {
     model.render(request)
 }
 
-/// Whether a Jinja template will write the request, so that its variables can have an effect.
-pub fn takes_variables(model: &Model, request: &Request) -> bool {
-    model.takes_variables(request)
+/// Whether the template that will write the request names this variable.
+pub fn template_reads(model: &Model, request: &Request, variable: &str) -> bool {
+    model.reads(request, variable)
 }
 
 /// For a model that will be given another chat template than its own.

@@ -44,9 +44,9 @@ def pieces(step: int, name: str, arguments: dict[str, object]) -> list[str]:
     return [f"<think>Step {step}.</think>" + text[:cut], text[cut:]]
 
 
-def write(folder: Path, calls: list[tuple[str, dict[str, object]]], awaited: list[str]) -> None:
-    """It ends with DONE if the results held each text in `awaited`."""
-    chains = [[f"<|step{step}|>", *pieces(step, *call)] for step, call in enumerate(calls)]
+def write(folder: Path, calls: list[tuple[str, dict[str, object]]], awaited: list[str], is_whole: bool = True) -> None:
+    """It ends with DONE if the results held each text in `awaited`. Unless `is_whole`, calls stop in a value."""
+    chains = [[f"<|step{step}|>", *pieces(step, *call)[: 2 if is_whole else 1]] for step, call in enumerate(calls)]
     chains += [["<|done|>", DONE], ["<|failed|>", FAILED], ["<|aside|>", ASIDE]]
     tokenizer = json.loads((FIXTURES / "llama" / "tokenizer.json").read_text())
     vocabulary = tokenizer["model"]["vocab"]

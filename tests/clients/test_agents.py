@@ -78,6 +78,7 @@ def configuration(agent, command):
             ".config/opencode/opencode.json": {
                 "$schema": "https://opencode.ai/config.json",
                 "model": "other/other",
+                "agent": {"build": {"model": "other/other"}},
                 "mcp": {"harbour": {"type": "local", "command": command}},
             }
         },
@@ -86,6 +87,10 @@ def configuration(agent, command):
                 "$version": 4,
                 "security": {"auth": {"selectedType": "anthropic", "baseUrl": NOWHERE}},
                 "model": {"name": "other"},
+                "fastModel": "other",
+                "modelProviders": {
+                    "openai": [{"id": name, "baseUrl": NOWHERE} for name in ["other", "scripted:latest"]]
+                },
                 "mcpServers": {"harbour": server},
             }
         },
@@ -93,29 +98,44 @@ def configuration(agent, command):
     return {name: json.dumps(contents) for name, contents in files.items()}
 
 
-@pytest.mark.parametrize("agent", ARGUMENTS)
-def test_an_agent_completes_a_task_mostly_from_the_cache(agent, program, tmp_path):
+def launch(agent, program, home, files):
+    """Runs the agent in the folder `project` on the model `scripted`, both in `home`. Gives the server's log."""
     if not shutil.which(agent):
         pytest.skip(f"{agent} is not installed")
-    home, calls = tmp_path / "home", tmp_path / "calls"
-    notes = home / "project" / "notes.txt"
-    files = configuration(agent, [sys.executable, str(Path(__file__).with_name("mcp_server.py")), str(calls)])
-    for name, text in {**files, notes: NOTES}.items():
+    for name, text in {**files, "project/notes.txt": NOTES}.items():
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text(text)
-    scripted.write(tmp_path / "scripted", task(agent, str(notes)), [NOTES.strip(), "High water is at noon.", "1840"])
-
-    with serving([program, "serve", tmp_path / "scripted"], home) as server:
-        # Codex refuses to set itself up in the temporary folder.
-        settings = environment(home, server.address, TMPDIR=str(tmp_path / "scripted"), PWD=str(notes.parent))
+    with serving([program, "serve", home / "scripted"], home) as server:
+        # Codex refuses to set itself up in the temporary folder. Claude Code would obey the switch.
+        more = {"TMPDIR": str(home / "scripted"), "PWD": str(home / "project"), "CLAUDE_CODE_USE_MANTLE": "1"}
         command = [program, "launch", agent, "--model", "scripted", "--", *ARGUMENTS[agent]]
+        settings = environment(home, server.address, **more)
         ran = subprocess.run(
-            command, env=settings, cwd=notes.parent, input="", capture_output=True, text=True, timeout=900
+            command, env=settings, cwd=more["PWD"], input="", capture_output=True, text=True, timeout=900
         )
     log = (home / "server.log").read_text()
     assert ran.returncode == 0 and scripted.DONE in ran.stdout, f"{ran.stdout}\n{ran.stderr}\n{log}"
+    return log
+
+
+@pytest.mark.parametrize("agent", ARGUMENTS)
+def test_an_agent_does_not_run_a_broken_call_and_goes_on(agent, program, tmp_path):
+    shell, arguments = task(agent, "")[-1]
+    scripted.write(
+        tmp_path / "scripted", [(shell, {key: "touch broken # and" for key in arguments})], [], is_whole=False
+    )
+    launch(agent, program, tmp_path, {})
+    assert not (tmp_path / "project" / "broken").exists()
+
+
+@pytest.mark.parametrize("agent", ARGUMENTS)
+def test_an_agent_completes_a_task_mostly_from_the_cache(agent, program, tmp_path):
+    notes, calls = tmp_path / "project" / "notes.txt", tmp_path / "calls"
+    files = configuration(agent, [sys.executable, str(Path(__file__).with_name("mcp_server.py")), str(calls)])
+    scripted.write(tmp_path / "scripted", task(agent, str(notes)), [NOTES.strip(), "High water is at noon.", "1840"])
+    log = launch(agent, program, tmp_path, files)
     assert notes.read_text() == "The ferry leaves at noon.\n" and json.loads(calls.read_text()) == PORT
-    assert {name: (home / name).read_text() for name in files} == files
+    assert {name: (tmp_path / name).read_text() for name in files} == files
     assert not re.search(r"method=POST .* status=[45]|left_out", log), log
 
     counts = [tuple(map(int, found)) for found in re.findall(r"prompt_tokens=(\d+) cached_tokens=(\d+)", log)]

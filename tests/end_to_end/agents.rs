@@ -32,6 +32,14 @@ fn pieces(events: &[Value]) -> Vec<&str> {
     events.iter().filter_map(|event| paths.iter().find_map(|path| event.pointer(path)?.as_str())).collect()
 }
 
+/// The arguments are not JSON, and a client that closes them finds an error where the text was.
+#[track_caller]
+fn assert_retracted(events: &[Value], start: &str) {
+    let sent = pieces(events).concat();
+    assert!(sent.starts_with(start) && serde_json::from_str::<Value>(&sent).is_err(), "{sent}");
+    assert!(serde_json::from_str::<Value>(&(sent + "}")).unwrap()["input"]["error"].is_string());
+}
+
 fn left_out(server: &Server, route: &str, fields: Value) -> String {
     let response = server.post(route, request(route, fields));
     assert_eq!(response.status(), 200);
@@ -56,12 +64,9 @@ fn a_call_that_is_cut_off_stays_open_and_can_be_sent_back() {
         (MESSAGES, "/delta/stop_reason", "max_tokens"),
     ] {
         let events = streamed(&server, route, json!({ "max_tokens": 4 }));
-        assert_eq!(pieces(&events).concat(), r#"{"input":"One \"two\""#, "{route}");
+        assert_retracted(&events, r#"{"input":"One \"two\"""#);
         assert!(events.iter().any(|event| event.pointer(path) == Some(&reason.into())), "{route}");
-        assert!(
-            !json!(events).to_string().contains("<tool_call>")
-                && events.iter().all(|event| event["type"] != "response.output_item.done")
-        );
+        assert!(!json!(events).to_string().contains("<tool_call>"));
     }
     let call = json!({ "id": "c", "function": { "name": "tide", "arguments": "{\"port\":\"Co" } });
     let messages = json!([{ "role": "assistant", "tool_calls": [call] }, tell()]);
@@ -69,11 +74,20 @@ fn a_call_that_is_cut_off_stays_open_and_can_be_sent_back() {
 }
 
 #[test]
-fn a_call_that_turns_out_malformed_ends_its_stream_with_an_error() {
-    let server = scripted::serve(&[WRITER[0], WRITER[1], "\", \"input\": \"twice\"}}\n</tool_call>"]);
-    for route in [CHAT, RESPONSES, MESSAGES] {
+fn a_call_that_turns_out_malformed_is_retracted_or_else_an_error() {
+    let server = scripted::serve(&[WRITER[0], WRITER[1], "\", \"input\": \"twice\"}}\n</tool_call>", "More"]);
+    for (route, path, reason) in [
+        (CHAT, "/choices/0/finish_reason", "tool_calls"),
+        (RESPONSES, "/response/output/0/type", "function_call"),
+        (MESSAGES, "/delta/stop_reason", "tool_use"),
+    ] {
         let events = streamed(&server, route, json!({}));
-        assert_eq!(pieces(&events), [r#"{"input":"One"#]);
+        assert_retracted(&events, r#"{"input":"One""#);
+        assert!(events.iter().any(|event| event.pointer(path) == Some(&reason.into())), "{route}");
+        let tagged =
+            scripted::serve(&["<tool_call>\n<function=files__write>\n<parameter=input>\nOne and", " no end"]);
+        let tools = json!([{ "name": "files__write", "strict": true, "parameters": { "properties": { "input": { "type": "string" } } } }]);
+        let events = streamed(&tagged, route, json!({ "tools": tools }));
         assert!(events.last().unwrap().to_string().contains("files__write\\\" is malformed"), "{events:?}");
     }
 }
@@ -134,7 +148,15 @@ fn nothing_is_dropped_unsaid() {
             400,
             "bash_20250124",
         );
-        server.refuses(route, request(route, json!({ "mcp_servers": [{}] })), 400, "mcp_servers");
+        let unread = json!({ "documents": [{ "text": "Noon" }], "add_generation_prompt": false });
+        assert_eq!(left_out(&server, route, unread), "add_generation_prompt, documents", "{route}");
+        let refused = json!({
+            "mcp_servers": [{}], "enable_thinking": "false", "reasoning": "none", "thinking": { "type": "disable" },
+            "tool_choice": { "type": "allowed_tools", "tools": ["tide"] },
+        });
+        for (name, value) in refused.as_object().unwrap() {
+            server.refuses(route, request(route, json!({ name: value })), 400, "");
+        }
     }
     server.refuses(
         RESPONSES,

@@ -83,6 +83,18 @@ fn a_bare_value_takes_its_type_from_the_schema_however_that_names_it() {
     let reply = ask(&server, json!({ "tools": [{ "function": { "name": "pin", "parameters": schema } }] }));
     let arguments = &reply["message"]["tool_calls"][0]["function"]["arguments"];
     assert_eq!(*arguments, json!({ "a": "3.10", "b": "3.10", "c": "3.10", "d": 3.1 }));
+
+    let server =
+        scripted::serve(&["<tool_call>\n<function=pin>\n<parameter=a>\n12\n</parameter>\n</function>"]);
+    let text = json!({ "type": "string" });
+    for schema in [
+        json!({ "$ref": "#/$defs/all", "$defs": { "all": { "properties": { "a": text } } } }),
+        json!({ "additionalProperties": text }),
+    ] {
+        let reply =
+            ask(&server, json!({ "tools": [{ "function": { "name": "pin", "parameters": schema } }] }));
+        assert_eq!(reply["message"]["tool_calls"][0]["function"]["arguments"], json!({ "a": "12" }));
+    }
 }
 
 #[test]

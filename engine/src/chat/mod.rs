@@ -13,6 +13,7 @@ mod marks;
 mod reader;
 mod renderers;
 mod reshape;
+mod simplify;
 mod sorted;
 mod spelled;
 mod stream;

@@ -94,7 +94,7 @@ impl Reader {
         }
     }
 
-    /// That call, and the start that its arguments must have as compact JSON however it goes on.
+    /// That call as it would be if it ended here, and the start that its arguments must have as compact JSON however it goes on.
     pub(crate) fn unfinished_call(&self) -> Option<(ToolCall, String)> {
         match &self.harmony {
             Some(harmony) => {

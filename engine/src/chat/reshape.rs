@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::spelled::{Speller, is_result};
 use crate::conversation::Message;
 
 /// From the message `start` on, the words that come with calls join the thinking before them.
@@ -15,6 +16,52 @@ pub(super) fn words_as_thinking(messages: &[Message], start: usize) -> Vec<Messa
     messages
 }
 
+/// Some templates refuse any instructions but one system message at the start.
+pub(super) fn with_one_system(messages: &[Message], speller: Speller<'_>) -> Vec<Message> {
+    let (first, rest) = messages.split_at(messages.iter().take_while(|message| message.is_system()).count());
+    let texts: Vec<_> = first.iter().map(|message| message.content.as_str()).collect();
+    let system = (!first.is_empty()).then(|| Message::system(texts.join("\n\n")));
+    system.into_iter().chain(folded(rest, |index| rest[index].is_system(), speller)).collect()
+}
+
+/// Each message that `is_lost` is said in a role that any template shows.
+pub(super) fn folded(
+    messages: &[Message],
+    is_lost: impl Fn(usize) -> bool,
+    speller: Speller<'_>,
+) -> Vec<Message> {
+    let mut folded: Vec<Message> = Vec::new();
+    for (index, message) in messages.iter().enumerate() {
+        let is_instruction = is_lost(index) && message.is_system();
+        let next = match is_lost(index) {
+            _ if is_instruction => Message::user(&message.content),
+            true => speller.message(message),
+            false => message.clone(),
+        };
+        // A user's message after a result would end the assistant's turn, and templates then drop its thinking.
+        let joins = |last: &Message| {
+            next.role == "user" && (last.role == "user" || (is_instruction && is_result(last)))
+        };
+        match folded.last_mut().filter(|last| joins(last)) {
+            Some(last) => last.absorb(&next),
+            None => folded.push(next),
+        }
+    }
+    folded
+}
+
+/// What the user says straight after a result joins that. Mistral's templates want an answer between them.
+pub(super) fn words_in_results(messages: &[Message]) -> Vec<Message> {
+    let mut joined: Vec<Message> = Vec::new();
+    for message in messages {
+        match joined.last_mut().filter(|last| is_result(last) && message.role == "user") {
+            Some(result) => result.absorb(&Message::user(format!("The user says: {}", message.content))),
+            None => joined.push(message.clone()),
+        }
+    }
+    joined
+}
+
 /// Neighbours of one role are joined, and the user speaks first.
 pub(super) fn alternating(messages: &[Message]) -> Vec<Message> {
     let mut joined: Vec<Message> = Vec::new();
@@ -23,13 +70,7 @@ pub(super) fn alternating(messages: &[Message]) -> Vec<Message> {
             Some(last)
                 if last.role == message.role && ["user", "assistant"].contains(&last.role.as_str()) =>
             {
-                for (text, more) in
-                    [(&mut last.content, &message.content), (&mut last.thinking, &message.thinking)]
-                {
-                    let gap = if text.is_empty() || more.is_empty() { "" } else { "\n\n" };
-                    text.extend([gap, more]);
-                }
-                last.tool_calls.extend_from_slice(&message.tool_calls);
+                last.absorb(message);
             }
             _ => joined.push(message.clone()),
         }

@@ -60,9 +60,10 @@ impl Closing {
     }
 
     fn try_on(&self, text: &str, read: impl Fn(&str) -> Option<ToolCall>) -> Option<(ToolCall, String)> {
-        let call = self.endings.iter().find_map(|ending| read(&format!("{text}{CURSOR}{ending}")))?;
+        let mut call = self.endings.iter().find_map(|ending| read(&format!("{text}{CURSOR}{ending}")))?;
         let mut arguments = json!(call.arguments).to_string();
-        arguments.truncate(arguments.rfind(CURSOR)?);
+        let rest = arguments.split_off(arguments.rfind(CURSOR)?);
+        call.arguments = serde_json::from_str(&[&arguments, &rest[CURSOR.len_utf8()..]].concat()).ok()?;
         let length = self.mark.map_or(arguments.len(), |mark| until(&arguments, mark, false).0);
         arguments.truncate(arguments.floor_char_boundary(length.saturating_sub(self.unsure_bytes)));
         (!arguments.is_empty()).then_some((call, arguments))

@@ -7,9 +7,9 @@ use serde_json::{Map, Value, json};
 
 use super::conversation::{described, newest_answer};
 use super::dialect::{Dialect, GEMMA_MARKER, HARMONY_ANSWER, MISTRAL_MARKER, MISTRAL_TAGS, PLAIN_MARKER};
-use super::lost::Guarded;
 use super::marks::Marks;
 use super::renderers::Family;
+use super::simplify::Simplifier;
 use super::spelled::Speller;
 use super::{ChatTemplate, Conversation, GoTemplate, reshape};
 use crate::conversation::{Message, Think, ToolCall};
@@ -49,8 +49,8 @@ impl<'a> Writer<'a> {
         Self::go(&PLAIN)
     }
 
-    pub(crate) fn is_jinja(&self) -> bool {
-        matches!(self.author, Author::Jinja(_))
+    pub(crate) fn reads(&self, variable: &str) -> bool {
+        matches!(self.author, Author::Jinja(template) if template.mentions(variable))
     }
 
     /// Every message reaches the model, or this fails.
@@ -74,7 +74,7 @@ impl<'a> Writer<'a> {
             ..conversation
         };
         let render = |conversation: Conversation<'_>| self.render(conversation, marks);
-        Guarded { render, speller: Speller { marker: self.dialect.marker(), marks }, keeps_order }
+        Simplifier { render, speller: Speller { marker: self.dialect.marker(), marks }, keeps_order }
             .write(conversation)
     }
 

@@ -11,13 +11,13 @@ use keel_shaders::layout::PAGE_TOKENS;
 
 use super::contract::cut_short;
 use super::outbox::Outbox;
-use super::preview::Preview;
+use super::preview::{Preview, Settled};
 use super::rules::Rules;
 use super::{Chunk, Cuts, Event, FinishReason, Opening, Prefill, Request, Summary, TokenLogprob};
 use crate::chat::{AnswerEnds, Ending, Reader, Sorted, TextStream};
 use crate::constrain::Constraint;
 use crate::conversation::ToolCall;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
 use crate::tokenizer::Tokenizer;
 
 /// An answer that shifts its context still ends, after this many contexts.
@@ -166,7 +166,7 @@ impl Answer {
         };
         let (allowed, ends, opening) = (constraint.allowed()?, &self.ends, self.opening.as_ref());
         let follows = |token| {
-            opening.is_none_or(|opening| !opening.is_certain)
+            opening.is_none_or(|opening| !opening.is_committed)
                 && if ends.has(token) { allowed.end } else { allowed.has(token) }
         };
         let opens = |token| opening.is_some_and(|opening| opening.goes_on_with(self.tokenizer.piece(token)));
@@ -269,9 +269,20 @@ impl Answer {
                 self.reader.begin_afresh(&mut sorted);
             }
         }
-        let settled = self.preview.as_mut().map(|preview| preview.settle(&mut sorted, &self.reader, ending));
-        if let Some(call) = settled.transpose()?.flatten() {
-            self.send_call(call)?;
+        let mut is_retracted = false;
+        match self.preview.as_mut().and_then(|preview| preview.settle(&mut sorted, &self.reader, ending)) {
+            Some(Settled::Whole(call)) => self.send_call(call)?,
+            Some(Settled::Retracted(piece)) => {
+                let violation =
+                    format!("its call of the tool {} is malformed; ask again", quoted(&piece.name));
+                let is_promised = self.rules.contract.covers_call(&piece.name) && ending != Ending::Cut;
+                self.outbox.send(Ok(Event::CallPiece(piece)));
+                if is_promised {
+                    return Err(Error::Violation(violation));
+                }
+                is_retracted = true;
+            }
+            None => {}
         }
         if self.rules.contract.covers_text() {
             self.written += &sorted.content;
@@ -290,7 +301,7 @@ impl Answer {
         }
         sorted.calls.into_iter().try_for_each(|call| self.send_call(call))?;
 
-        if ending == Ending::Whole || self.reader.has_all_calls() {
+        if ending == Ending::Whole || self.reader.has_all_calls() || (is_retracted && !full) {
             return Ok(Some(FinishReason::Stop));
         }
         if let Some(piece) = self.preview.as_mut().and_then(|preview| preview.next_piece(&self.reader)) {

@@ -58,7 +58,7 @@ pub struct Prefill {
 
 /// A part of a call's arguments. The parts join to a start of their compact JSON, and never to all of it.
 ///
-/// The [`Event::ToolCall`] with the same id follows, unless the answer runs out of tokens or ends with an error.
+/// The [`Event::ToolCall`] with the same id follows, unless a part retracts the call or the answer ends with an error.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CallPiece {
@@ -68,6 +68,9 @@ pub struct CallPiece {
     pub name: String,
     /// What follows the earlier parts.
     pub arguments: String,
+    /// The call was cut off or is malformed, and the answer ends here. This part gives each argument again as an
+    /// error, and leaves the JSON open, so that not even a client that repairs it can run the call.
+    pub retracts: bool,
 }
 
 /// A token, with the log-probability that the model gave it before any stage of sampling.

@@ -22,6 +22,6 @@ pub use events::{CallPiece, Chunk, Event, FinishReason, Prefill, Summary, TokenL
 pub use halt::Halt;
 pub use handles::{Generation, Ticket};
 pub(crate) use opening::Opening;
-pub use request::{Input, Overflow, Request};
+pub use request::{Input, MAX_TOOLS, Overflow, Request};
 pub(crate) use rules::Rulebook;
 pub(crate) use work::Work;

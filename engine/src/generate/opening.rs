@@ -5,12 +5,12 @@ pub(crate) struct Opening {
     /// How many bytes of the opening tag have been written.
     written: usize,
     /// Whether the grammar has ruled out what has been written, so that only the tag can go on.
-    pub(super) is_certain: bool,
+    pub(super) is_committed: bool,
 }
 
 impl Opening {
     pub(crate) fn new(tags: [String; 2]) -> Self {
-        Self { tags, written: 0, is_certain: false }
+        Self { tags, written: 0, is_committed: false }
     }
 
     pub(super) fn is_whole(&self) -> bool {
@@ -29,7 +29,7 @@ impl Opening {
         let length = self.trimmed(piece).len();
         let goes_on = length == 0 || self.goes_on_with(piece);
         self.written += length;
-        self.is_certain |= !follows_grammar;
+        self.is_committed |= !follows_grammar;
         goes_on
     }
 

@@ -11,7 +11,8 @@ const MAX_STOPS: usize = 256;
 const MAX_STOP_BYTES: usize = 1024;
 const MAX_ALTERNATIVES: usize = 100;
 const MAX_MESSAGES: usize = 10_000;
-const MAX_TOOLS: usize = 1024;
+/// The most tools that a request may have.
+pub const MAX_TOOLS: usize = 1024;
 const OWN_VARIABLES: [&str; 5] = ["messages", "tools", "add_generation_prompt", "bos_token", "eos_token"];
 
 /// What the model is to continue.
@@ -86,7 +87,7 @@ pub struct Request {
     /// The thinking is closed after this many tokens, and the answer begins.
     pub max_thinking_tokens: Option<usize>,
     /// Also sends [`Event::Prefill`](crate::Event::Prefill) and [`Event::CallPiece`](crate::Event::CallPiece). A call
-    /// that turns out malformed after its first piece is then an error, where it would have been text.
+    /// that turns out malformed after its first piece is then retracted, where it would have been text.
     pub previews: bool,
     /// What to do when the context is too small.
     pub overflow: Overflow,

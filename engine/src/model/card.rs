@@ -80,8 +80,8 @@ impl Model {
         self.prompter.features(template)
     }
 
-    pub(crate) fn takes_variables(&self, request: &Request) -> bool {
-        self.prompter.takes_variables(request)
+    pub(crate) fn reads(&self, request: &Request, variable: &str) -> bool {
+        self.prompter.reads(request, variable)
     }
 
     /// The text that a request's input becomes, and its tokens, before any are dropped to fit the context.

@@ -77,8 +77,8 @@ impl Prompter {
         self.writer(request.template.as_ref(), !request.offered_tools().is_empty())
     }
 
-    pub(super) fn takes_variables(&self, request: &Request) -> bool {
-        matches!(request.input, Input::Chat(_)) && self.writer_for(request).is_jinja()
+    pub(super) fn reads(&self, request: &Request, variable: &str) -> bool {
+        matches!(request.input, Input::Chat(_)) && self.writer_for(request).reads(variable)
     }
 
     /// How the answer is read. It may have thinking whatever was asked, since some models think all the same.

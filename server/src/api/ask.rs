@@ -18,6 +18,7 @@ use crate::store::{Entry, Recipe};
 
 const MAX_ALTERNATIVES: usize = 20;
 const MAX_CHOICES: usize = 128;
+const MAX_CHECKED_VARIABLES: usize = 64;
 /// Claude Code opens its instructions with this line, which is for billing and changes with each request.
 const BILLING_LINE: &str = "x-anthropic-billing-header:";
 
@@ -36,7 +37,7 @@ pub(super) struct Ask {
     pub think: Option<Think>,
     pub max_thinking_tokens: Option<usize>,
     /// Whether a model that cannot think answers all the same when it is asked to.
-    pub may_not_think: bool,
+    pub thinking_is_optional: bool,
     pub logprobs: bool,
     pub top_logprobs: usize,
     pub logit_bias: Vec<(u32, f32)>,
@@ -148,7 +149,8 @@ impl Ask {
         };
         let is_left_to_call =
             !self.toolbox.tools.is_empty() && self.toolbox.choice == ToolChoice::Auto && !has_called;
-        let must_think = self.think.as_ref().is_some_and(|think| *think != Think::Off) && !self.may_not_think;
+        let must_think =
+            self.think.as_ref().is_some_and(|think| *think != Think::Off) && !self.thinking_is_optional;
         let route = if matches!(self.prompt, Prompt::Chat(_)) { "chat" } else { "generate" };
         let lack = match () {
             () if model.info().task != Task::Generate => {
@@ -173,11 +175,11 @@ fn note_left_out(request: &Request, model: &Model) {
     {
         scope::leave_out("thinking");
     }
-    if !keel_engine::tools::takes_variables(model, request) {
-        request
-            .template_variables
-            .keys()
-            .for_each(|name| scope::leave_out(&format!("chat_template_kwargs.{name}")));
+    // Each is looked for in the whole template.
+    for name in request.template_variables.keys().take(MAX_CHECKED_VARIABLES) {
+        if !keel_engine::tools::template_reads(model, request, name) {
+            scope::leave_out(name);
+        }
     }
 }
 

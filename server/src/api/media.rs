@@ -5,14 +5,14 @@ use super::scope;
 
 /// Who gave a part of a message.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Giver {
+pub(super) enum Sender {
     /// To answer a question about it unseen would be to make the answer up, so it is refused.
     User,
     /// The model asked for it, and can go on in another way once it is told.
     Tool,
 }
 
-impl Giver {
+impl Sender {
     /// Some protocols allow only text in a result, so agents put its images into a user's message that follows it.
     pub(super) fn of(role: &str, earlier_role: Option<&str>) -> Self {
         if role == "tool" || (role == "user" && earlier_role == Some("tool")) {

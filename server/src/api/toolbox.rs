@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use keel_engine::tools::MAX_TOOLS;
 use keel_engine::{Tool, ToolCall, ToolChoice};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -22,8 +23,6 @@ const HOSTED: [&str; 7] = [
     "code_execution",
     "image_generation",
 ];
-/// The engine takes no more, and work that grows faster than their count is refused as early.
-pub(super) const MAX_TOOLS: usize = 1024;
 
 /// A tool is flat, or else inside `function` or `custom`, as Ollama and OpenAI's chat have it.
 #[derive(Default, Deserialize)]
@@ -112,8 +111,8 @@ impl Toolbox {
         let name = flat_name(namespace, &origin.name);
         let mut tool =
             Tool::new(&name, description, if origin.is_custom { free_text(&format) } else { parameters });
-        tool.strict =
-            strict || tool.parameters["properties"][INPUT]["pattern"].is_string() && origin.is_custom;
+        // Free text has no way to be marked as broken, so a call that is must be an error.
+        tool.strict = strict || origin.is_custom;
         if Arc::make_mut(&mut self.origins.0)
             .insert(name, origin.clone())
             .is_some_and(|other| other != origin)
@@ -135,8 +134,22 @@ impl Toolbox {
             (Some("required" | "any"), _) => ToolChoice::Required,
             (Some("allowed_tools"), _) => {
                 let allowed = choice.get("allowed_tools").unwrap_or(choice);
-                self.keep_only(allowed["tools"].as_array().map_or(&[], Vec::as_slice))?;
-                if allowed["mode"] == "required" { ToolChoice::Required } else { ToolChoice::Auto }
+                let invalid = || {
+                    ApiError::bad_request(
+                        "allowed_tools needs a list of tools, and the mode auto or required",
+                    )
+                };
+                self.keep_only(
+                    allowed["tools"]
+                        .as_array()
+                        .filter(|tools| tools.iter().all(Value::is_object))
+                        .ok_or_else(invalid)?,
+                )?;
+                match allowed["mode"].as_str() {
+                    Some("required") => ToolChoice::Required,
+                    Some("auto") | None => ToolChoice::Auto,
+                    _ => return Err(invalid()),
+                }
             }
             (_, Some(name)) => ToolChoice::Named(name),
             _ => {
@@ -211,10 +224,6 @@ pub(super) fn custom_call(id: &str, name: &str, input: String) -> ToolCall {
     ToolCall::new(id, name, Map::from_iter([(INPUT.into(), input.into())]))
 }
 
-/// A model that ignored the schema has its arguments passed on as JSON, for the tool to refuse.
 pub(super) fn custom_input(call: &ToolCall) -> String {
-    call.arguments
-        .get(INPUT)
-        .and_then(Value::as_str)
-        .map_or_else(|| json!(call.arguments).to_string(), String::from)
+    call.arguments.get(INPUT).and_then(Value::as_str).unwrap_or_default().into()
 }

@@ -10,7 +10,7 @@ use crate::conversation::Tool;
 const MAX_SCHEMAS: usize = 256;
 
 pub(super) fn typed(text: &str, key: &str, tool: &Tool) -> Result<Value, Miss> {
-    let types = types_of(&tool.parameters["properties"][key], &tool.parameters);
+    let types = types_of(key, &tool.parameters);
     let parsed = match text.trim() {
         "True" | "False" => Some(Value::Bool(text.trim() == "True")),
         "None" => Some(Value::Null),
@@ -30,7 +30,7 @@ pub(super) fn typed(text: &str, key: &str, tool: &Tool) -> Result<Value, Miss> {
 
 /// Whether the parameter's value is a string, whatever it spells.
 pub(in crate::chat) fn is_text(key: &str, tool: &Tool) -> bool {
-    let types = types_of(&tool.parameters["properties"][key], &tool.parameters);
+    let types = types_of(key, &tool.parameters);
     !types.is_empty() && types.iter().all(|name| *name == "string")
 }
 
@@ -45,18 +45,33 @@ fn type_name(value: &Value) -> &str {
     }
 }
 
-/// The types that `schema` names, through its branches and its references into `root`.
-fn types_of<'a>(schema: &'a Value, root: &'a Value) -> Vec<&'a str> {
-    let listed = |value: &'a Value| value.as_array().into_iter().flatten();
-    let mut waiting = vec![schema];
+fn listed(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// The types that `root` names for its property `key`.
+fn types_of<'a>(key: &str, root: &'a Value) -> Vec<&'a str> {
+    let objects = with_branches(vec![root], root);
+    let mut schemas: Vec<_> = objects.iter().filter_map(|object| object["properties"].get(key)).collect();
+    if schemas.is_empty() {
+        schemas.extend(objects.iter().filter_map(|object| object.get("additionalProperties")));
+    }
     let mut types = Vec::new();
-    for _ in 0..MAX_SCHEMAS {
-        let Some(schema) = waiting.pop() else { break };
+    for schema in with_branches(schemas, root) {
         let named = listed(&schema["type"]).chain([&schema["type"]]).filter_map(Value::as_str);
         types.extend(named.map(|name| if name == "integer" { "number" } else { name }));
         types.extend(listed(&schema["enum"]).chain(schema.get("const")).map(type_name));
-        waiting.extend(["anyOf", "oneOf", "allOf"].into_iter().flat_map(|key| listed(&schema[key])));
-        waiting.extend(schema["$ref"].as_str().and_then(|to| root.pointer(to.strip_prefix('#')?)));
     }
     types
+}
+
+/// These schemas, with their branches and what they refer to in `root`.
+fn with_branches<'a>(mut schemas: Vec<&'a Value>, root: &'a Value) -> Vec<&'a Value> {
+    for at in 0..MAX_SCHEMAS {
+        let Some(&schema) = schemas.get(at) else { break };
+        let branches = ["anyOf", "oneOf", "allOf"].into_iter().flat_map(|key| listed(&schema[key]));
+        let referred = schema["$ref"].as_str().and_then(|to| root.pointer(to.strip_prefix('#')?));
+        schemas.extend(branches.chain(referred).take(MAX_SCHEMAS.saturating_sub(schemas.len())));
+    }
+    schemas
 }

@@ -19,7 +19,7 @@ const SHAPES: [&str; 14] = [
     "ucr",
     "uCrr",
     "uCrrau",
-    "ucru",
+    "sucru",
     "suscrscrs",
     "uasu",
     "ucu",
@@ -73,6 +73,14 @@ fn check(name: &str, writer: &Writer<'_>) {
             let text = text.unwrap_or_else(|error| panic!("{name} refuses {shape}: {error}"));
             for wanted in texts.iter().chain(tools.iter().map(|tool| &tool.name)) {
                 assert!(text.contains(wanted), "{name} leaves {wanted} out of {shape}: {text}");
+            }
+            // What the user adds after a result changes no earlier call.
+            if shape == "sucru" {
+                let earlier = Conversation { messages: &messages[..4], tools, think: Some(&think) };
+                let earlier = writer.write(earlier, &Marks::default()).unwrap();
+                let count =
+                    |text: &str| ["<tool_response>", "[TOOL_RESULTS]"].map(|tag| text.matches(tag).count());
+                assert_eq!(count(&earlier), count(&text), "{name}: {text}");
             }
             // Instructions that come later stay later, or else no prefix would be reused.
             if shape == "suscrscrs" && !tools.is_empty() {

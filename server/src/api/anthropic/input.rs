@@ -1,12 +1,13 @@
 //! Anthropic's turns and blocks as a conversation.
 
 use keel_engine::Message;
+use keel_engine::tools::MAX_TOOLS;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::api::error::ApiError;
-use crate::api::media::Giver;
-use crate::api::toolbox::{MAX_TOOLS, ToolFields};
+use crate::api::media::Sender;
+use crate::api::toolbox::ToolFields;
 use crate::api::{body, scope, wire};
 
 #[derive(Deserialize)]
@@ -63,6 +64,8 @@ impl Conversation {
     pub(super) fn add(&mut self, role: &str, content: Content) -> Result<(), ApiError> {
         let blocks = content.into_blocks();
         let has_results = blocks.iter().any(|block| block.kind == "tool_result");
+        let earlier_role = self.messages.last().map(|last| last.role.as_str());
+        let sender = if has_results { Sender::Tool } else { Sender::of(role, earlier_role) };
         let mut message = Message::new(role, "");
         let mut texts = Vec::new();
         for block in blocks {
@@ -70,7 +73,7 @@ impl Conversation {
                 "thinking" => message.thinking += &block.thinking,
                 "tool_use" => message.tool_calls.push(wire::call(&block.id, &block.name, &block.input)?),
                 "tool_result" => {
-                    let text = text_of(&block.content, Giver::Tool)?;
+                    let text = text_of(&block.content, Sender::Tool)?;
                     let mut result =
                         Message::new("tool", if block.is_error { format!("Error: {text}") } else { text });
                     result.tool_call_id = block.tool_use_id;
@@ -84,7 +87,7 @@ impl Conversation {
                 {
                     scope::leave_out(kind);
                 }
-                _ => texts.push(block.into_text(if has_results { Giver::Tool } else { Giver::User })?),
+                _ => texts.push(block.into_text(sender)?),
             }
         }
         message.content = texts.join("\n\n");
@@ -112,21 +115,21 @@ impl Conversation {
 }
 
 impl Block {
-    fn into_text(self, giver: Giver) -> Result<String, ApiError> {
+    fn into_text(self, sender: Sender) -> Result<String, ApiError> {
         let body = match (self.kind.as_str(), self.source["type"].as_str()) {
             ("text", _) => return Ok(self.text),
             ("tool_reference", _) => return Ok(format!("The tool {} can now be called.", self.tool_name)),
-            ("document", Some("text")) => text_of(&self.source["data"], giver)?,
-            ("document", Some("content")) => text_of(&self.source["content"], giver)?,
-            ("search_result", _) => text_of(&self.content, giver)?,
-            (kind, _) => return giver.stand_in(kind),
+            ("document", Some("text")) => text_of(&self.source["data"], sender)?,
+            ("document", Some("content")) => text_of(&self.source["content"], sender)?,
+            ("search_result", _) => text_of(&self.content, sender)?,
+            (kind, _) => return sender.stand_in(kind),
         };
         let parts = [&self.title, self.source.as_str().unwrap_or_default(), &self.context, &body];
         Ok(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n"))
     }
 }
 
-fn text_of(content: &Value, giver: Giver) -> Result<String, ApiError> {
+fn text_of(content: &Value, sender: Sender) -> Result<String, ApiError> {
     let blocks = body::typed::<Option<Content>>(content, "content: ")?.unwrap_or_default().into_blocks();
-    Ok(blocks.into_iter().map(|block| block.into_text(giver)).collect::<Result<Vec<_>, _>>()?.join("\n\n"))
+    Ok(blocks.into_iter().map(|block| block.into_text(sender)).collect::<Result<Vec<_>, _>>()?.join("\n\n"))
 }

@@ -16,7 +16,7 @@ use super::ask::{Ask, Prompt};
 use super::body::Body;
 use super::error::ApiError;
 use super::toolbox::{ToolFields, Toolbox};
-use super::{Reply, Shared, common, scope, wire};
+use super::{Reply, Shared, scope, shared_options, wire};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -49,14 +49,14 @@ fn ask(body: Body, fields: Fields) -> Result<Ask, ApiError> {
     for Turn { role, content } in fields.messages {
         conversation.add(&role.to_lowercase(), content)?;
     }
-    let common = common::ask(&body)?;
+    let shared = shared_options::ask(&body)?;
     Ok(Ask {
         target: wire::target(&body, &[])?,
         prompt: Prompt::Chat(wire::name_results(conversation.messages)),
         toolbox: Toolbox::new(conversation.tools, &fields.tool_choice)?,
-        one_call: common.one_call || fields.tool_choice["disable_parallel_tool_use"] == true,
+        one_call: shared.one_call || fields.tool_choice["disable_parallel_tool_use"] == true,
         previews: fields.stream,
-        ..common
+        ..shared
     })
 }
 

@@ -17,12 +17,12 @@ use super::answer::Delivery;
 use super::ask::{Ask, Prompt};
 use super::body::Body;
 use super::error::ApiError;
-use super::media::Giver;
+use super::media::Sender;
 use super::model_name::require_name;
 use super::options::Given;
 use super::target::Target;
 use super::toolbox::{ToolFields, Toolbox};
-use super::{Reply, Server, Shared, common, wire};
+use super::{Reply, Server, Shared, shared_options, wire};
 use crate::pool::KeepAlive;
 
 /// The fields of both routes.
@@ -75,8 +75,8 @@ impl Turn {
     fn into_message(mut self, earlier: Option<&Message>) -> Result<Message, ApiError> {
         let role = self.role.to_lowercase();
         if !self.images.is_empty() {
-            let giver = Giver::of(&role, earlier.map(|earlier| earlier.role.as_str()));
-            self.content = format!("{}\n\n{}", self.content, giver.stand_in("image")?);
+            let sender = Sender::of(&role, earlier.map(|earlier| earlier.role.as_str()));
+            self.content = format!("{}\n\n{}", self.content, sender.stand_in("image")?);
         }
         let mut message = Message::new(role, self.content);
         message.thinking = self.thinking;
@@ -91,7 +91,7 @@ pub(super) async fn generate(State(server): Shared, body: Body) -> Reply {
     let Generate { prompt: text, system, context: history, raw, template, suffix, images, tools } =
         body.fields()?;
     let fields: Fields = body.fields()?;
-    let common = common::ask(&body)?;
+    let shared = shared_options::ask(&body)?;
     drop(body);
     require_name(&fields.model)?;
     if raw && !(template.is_empty() && system.is_empty() && history.is_empty()) {
@@ -101,7 +101,7 @@ pub(super) async fn generate(State(server): Shared, body: Body) -> Reply {
     ApiError::refuse_if(!tools.is_empty(), "tools on this route; use /api/chat")?;
     let ask = (!text.is_empty() || !suffix.is_empty()).then(|| {
         let prompt = if raw { Prompt::Raw(text) } else { Prompt::Turn { system, text, suffix, history } };
-        Ask { prompt, template, ..common }
+        Ask { prompt, template, ..shared }
     });
     respond(&server, fields, ask, Form::Generate { returns_context: !raw }).await
 }
@@ -114,7 +114,8 @@ pub(super) async fn chat(State(server): Shared, body: Body) -> Reply {
     }
     let is_asking = !messages.is_empty();
     let toolbox = Toolbox::new(tools, &tool_choice)?;
-    let ask = Ask { prompt: Prompt::Chat(wire::name_results(messages)), toolbox, ..common::ask(&body)? };
+    let ask =
+        Ask { prompt: Prompt::Chat(wire::name_results(messages)), toolbox, ..shared_options::ask(&body)? };
     respond(&server, body.into_fields()?, is_asking.then_some(ask), Form::Chat).await
 }
 

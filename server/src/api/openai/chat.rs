@@ -11,10 +11,10 @@ use crate::api::answer::Part;
 use crate::api::ask::{Ask, Prompt};
 use crate::api::body::Body;
 use crate::api::error::ApiError;
-use crate::api::media::Giver;
+use crate::api::media::Sender;
 use crate::api::toolbox::{ToolFields, Toolbox, custom_input};
 use crate::api::wire::{self, CallFields};
-use crate::api::{Reply, Shared, common};
+use crate::api::{Reply, Shared, shared_options};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -34,6 +34,8 @@ struct Turn {
     content: Option<Content>,
     refusal: String,
     function_call: Value,
+    audio: Value,
+    images: Vec<Value>,
     reasoning: Option<String>,
     reasoning_content: String,
     tool_calls: Vec<CallFields>,
@@ -44,11 +46,13 @@ struct Turn {
 impl Turn {
     fn into_message(self, earlier: Option<&Message>) -> Result<Message, ApiError> {
         ApiError::refuse_if(!self.function_call.is_null(), "function_call; use tool_calls")?;
+        ApiError::refuse_if(!self.audio.is_null(), "audio")?;
+        ApiError::refuse_if(!self.images.is_empty(), "images")?;
         let mut message = content::message(&self.role, self.refusal);
         match self.content {
             Some(content) => {
-                let giver = Giver::of(&message.role, earlier.map(|earlier| earlier.role.as_str()));
-                message.content += &content.into_text(giver)?;
+                let sender = Sender::of(&message.role, earlier.map(|earlier| earlier.role.as_str()));
+                message.content += &content.into_text(sender)?;
             }
             None if ["assistant", "tool"].contains(&message.role.as_str()) => {}
             None => {
@@ -80,7 +84,7 @@ pub(in crate::api) async fn completions(State(server): Shared, body: Body) -> Re
         toolbox: Toolbox::new(fields.tools, &fields.tool_choice)?,
         logprobs: fields.logprobs,
         top_logprobs: fields.top_logprobs,
-        ..common::ask(&body)?
+        ..shared_options::ask(&body)?
     };
     let wording = Wording { id: "chatcmpl-", objects: ["chat.completion", "chat.completion.chunk"], choice };
     respond(&server, body, ask, wording).await
@@ -104,8 +108,13 @@ fn choice(part: &Part, sent: &mut Choice) -> Value {
 
 /// A custom tool's call is sent whole, since clients know how to join only a function's pieces.
 fn add_piece(piece: &CallPiece, sent: &mut Choice) -> Option<Value> {
-    (!sent.origins.of(&piece.name).is_custom)
-        .then(|| more_arguments(&piece.id, &piece.name, &piece.arguments, sent))
+    if sent.origins.of(&piece.name).is_custom {
+        return None;
+    }
+    let written = more_arguments(&piece.id, &piece.name, &piece.arguments, sent);
+    // The client then tells the model that its arguments could not be read.
+    sent.calls += usize::from(piece.retracts);
+    Some(written)
 }
 
 fn finish_call(call: &ToolCall, sent: &mut Choice) -> Value {

@@ -4,7 +4,7 @@ use keel_engine::Message;
 use serde::Deserialize;
 
 use crate::api::error::ApiError;
-use crate::api::media::Giver;
+use crate::api::media::Sender;
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a string or a list of parts")]
@@ -22,12 +22,14 @@ pub(super) struct ContentPart {
 }
 
 impl Content {
-    pub(super) fn into_text(self, giver: Giver) -> Result<String, ApiError> {
+    pub(super) fn into_text(self, sender: Sender) -> Result<String, ApiError> {
         match self {
             Self::Text(text) => Ok(text),
             Self::Parts(parts) => {
-                let texts =
-                    parts.into_iter().map(|part| part.text.map_or_else(|| giver.stand_in(&part.kind), Ok));
+                let texts = parts.into_iter().map(|ContentPart { kind, text }| {
+                    let is_text = kind.is_empty() || kind.ends_with("text") || kind == "refusal";
+                    text.filter(|_| is_text).map_or_else(|| sender.stand_in(&kind), Ok)
+                });
                 Ok(texts.collect::<Result<Vec<_>, _>>()?.join("\n\n"))
             }
         }

@@ -12,7 +12,7 @@ use crate::api::body::Body;
 use crate::api::error::ApiError;
 use crate::api::model_name::require_name;
 use crate::api::wire::Texts;
-use crate::api::{Reply, Shared, common};
+use crate::api::{Reply, Shared, shared_options};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -38,7 +38,7 @@ pub(in crate::api) async fn completions(State(server): Shared, body: Body) -> Re
         },
         logprobs: logprobs.is_some(),
         top_logprobs: logprobs.unwrap_or(0),
-        ..common::ask(&body)?
+        ..shared_options::ask(&body)?
     };
     respond(&server, body, ask, Wording { id: "cmpl-", objects: ["text_completion"; 2], choice }).await
 }

@@ -1,11 +1,11 @@
-//! How each agent is pointed at a server: by its arguments and its environment, which outrank its own settings.
+//! How each agent is pointed at a server: in whichever way outranks the user's own settings, and changes no file.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use clap::ValueEnum;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// An answer gets at most a quarter of the context, and no more than agents ask of their usual models.
 const MAX_ANSWER_TOKENS: u64 = 32_000;
@@ -55,7 +55,7 @@ impl Agent {
         match self {
             Self::Claude => claude(command, endpoint),
             Self::Codex => codex(command, endpoint),
-            Self::Opencode => opencode(command, endpoint),
+            Self::Opencode => opencode(command, endpoint)?,
             Self::Qwen => qwen(command, endpoint, scratch)?,
         }
         Ok(())
@@ -73,8 +73,12 @@ fn claude(command: &mut Command, endpoint: &Endpoint) {
     for name in tiers.iter().map(String::as_str).chain(["ANTHROPIC_MODEL", "CLAUDE_CODE_SUBAGENT_MODEL"]) {
         command.env(name, &endpoint.model);
     }
-    for cloud in ["BEDROCK", "VERTEX", "FOUNDRY", "ANTHROPIC_AWS", "GATEWAY"] {
-        command.env_remove(format!("CLAUDE_CODE_USE_{cloud}"));
+    // Each of the other such switches chooses a cloud, and new ones keep coming.
+    for (name, _) in std::env::vars_os() {
+        let switch = name.to_str().and_then(|name| name.strip_prefix("CLAUDE_CODE_USE_"));
+        if switch.is_some_and(|switch| !["POWERSHELL_TOOL", "NATIVE_FILE_SEARCH"].contains(&switch)) {
+            command.env_remove(name);
+        }
     }
     command.env_remove("ANTHROPIC_API_KEY").envs([
         ("ANTHROPIC_BASE_URL", endpoint.url.as_str()),
@@ -107,7 +111,8 @@ fn codex(command: &mut Command, Endpoint { url, key, model, context }: &Endpoint
         .args(settings.iter().flat_map(|(name, value)| ["-c".into(), format!("{name}={value}")]));
 }
 
-fn opencode(command: &mut Command, endpoint: &Endpoint) {
+fn opencode(command: &mut Command, endpoint: &Endpoint) -> io::Result<()> {
+    const SETTINGS: &str = "OPENCODE_CONFIG_CONTENT";
     let Endpoint { url, key, model, context } = endpoint;
     let provider = json!({
         "npm": "@ai-sdk/openai-compatible", "name": "Keel",
@@ -115,26 +120,69 @@ fn opencode(command: &mut Command, endpoint: &Endpoint) {
         "models": { model: { "limit": { "context": context, "output": endpoint.answer_tokens() } } },
     });
     let model = format!("keel/{model}");
+    let agents = ["build", "plan", "general", "explore", "title", "summary", "compaction"];
+    let agents: Value = agents.into_iter().map(|name| (name, json!({ "model": model }))).collect();
     // With no other provider, no agent or command of the user's sends the work elsewhere.
-    let settings = json!({ "model": model, "small_model": model, "provider": { "keel": provider }, "enabled_providers": ["keel"] });
-    command.env("KEEL_API_KEY", key).env("OPENCODE_CONFIG_CONTENT", settings.to_string());
+    let settings = json!({
+        "model": model, "small_model": model, "agent": agents, "provider": { "keel": provider }, "enabled_providers": ["keel"],
+    });
+    command
+        .env("KEEL_API_KEY", key)
+        .env(SETTINGS, laid_over(std::env::var(SETTINGS).ok(), SETTINGS, settings)?);
+    Ok(())
 }
 
+/// Only the system's settings outrank the user's, so the agent gets a copy of those with Keel's on top.
 fn qwen(command: &mut Command, endpoint: &Endpoint, scratch: &Path) -> io::Result<()> {
+    const SETTINGS: &str = "QWEN_CODE_SYSTEM_SETTINGS_PATH";
+    const DEFAULTS: &str = "QWEN_CODE_SYSTEM_DEFAULTS_PATH";
     let Endpoint { url, key, model, context } = endpoint;
     let url = format!("{url}/v1");
-    let defaults = scratch.join("defaults.json");
-    std::fs::write(
-        &defaults,
-        json!({ "model": { "generationConfig": { "contextWindowSize": context } } }).to_string(),
-    )?;
+    let entry = json!({ "id": model, "baseUrl": url, "envKey": "KEEL_API_KEY", "generationConfig": { "contextWindowSize": context } });
+    let settings = json!({
+        "modelProviders": { "openai": [entry], "anthropic": [], "gemini": [], "vertex-ai": [] },
+        // Each of these is then the main model.
+        "fastModel": "", "advisorModel": "", "compactionModel": "", "visionModel": "", "modelFallbacks": "",
+        "agents": { "builtin": { "exploreModel": "inherit" } },
+    });
+    let usual = match std::env::consts::OS {
+        "macos" => "/Library/Application Support/QwenCode/settings.json",
+        "windows" => r"C:\ProgramData\qwen-code\settings.json",
+        _ => "/etc/qwen-code/settings.json",
+    };
+    let system = PathBuf::from(std::env::var_os(SETTINGS).unwrap_or(usual.into()));
+    let own = system.try_exists()?.then(|| std::fs::read_to_string(&system)).transpose()?;
+    let copy = scratch.join("settings.json");
+    std::fs::write(&copy, laid_over(own, &system.to_string_lossy(), settings)?)?;
+    command.env(
+        DEFAULTS,
+        std::env::var_os(DEFAULTS).unwrap_or(system.with_file_name("system-defaults.json").into()),
+    );
     command.args(["--auth-type", "openai", "--openai-base-url", &url, "--model", model]);
-    command.env("QWEN_CODE_SYSTEM_DEFAULTS_PATH", defaults).envs([
-        ("OPENAI_API_KEY", key.as_str()),
-        ("OPENAI_BASE_URL", &url),
-        ("OPENAI_MODEL", model),
+    command.env(SETTINGS, copy).envs([
+        ("KEEL_API_KEY", key.as_str()),
+        ("OPENAI_API_KEY", key),
         ("QWEN_CODE_MAX_OUTPUT_TOKENS", &endpoint.answer_tokens().to_string()),
         ("QWEN_CODE_API_TIMEOUT_MS", PATIENCE_MS),
     ]);
     Ok(())
+}
+
+/// The JSON of `settings`, with all else that `earlier` has, which comes from `place`.
+fn laid_over(earlier: Option<String>, place: &str, settings: Value) -> io::Result<String> {
+    let earlier =
+        serde_json::from_str(earlier.as_deref().filter(|text| !text.trim().is_empty()).unwrap_or("{}"));
+    let mut all =
+        earlier.map_err(|cause| io::Error::other(format!("{place} is not plain JSON: {cause}; mend it")))?;
+    merge(&mut all, settings);
+    Ok(all.to_string())
+}
+
+fn merge(under: &mut Value, over: Value) {
+    match (under, over) {
+        (Value::Object(under), Value::Object(over)) => {
+            over.into_iter().for_each(|(name, value)| merge(under.entry(name).or_insert(Value::Null), value));
+        }
+        (under, over) => *under = over,
+    }
 }

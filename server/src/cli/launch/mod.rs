@@ -69,9 +69,7 @@ impl Launch {
 
         let scratch = tempfile::tempdir().map_err(cannot("make a temporary folder"))?;
         let mut command = Command::new(program);
-        self.agent
-            .configure(&mut command, &endpoint, scratch.path())
-            .map_err(cannot("write the agent's settings"))?;
+        self.agent.configure(&mut command, &endpoint, scratch.path()).map_err(cannot("set the agent up"))?;
         bypass_proxy(&mut command, &endpoint.url);
         // The terminal is the agent's from here on, and each failure reaches it in a reply.
         log::set_max_level(log::LevelFilter::Off);

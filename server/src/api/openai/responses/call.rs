@@ -22,20 +22,25 @@ impl OpenCall {
         Self { id, call_id: call_id.into(), origin, json: String::new(), sent: String::new() }
     }
 
-    /// The stem of its events, and the field that they fill.
-    pub(super) fn names(&self) -> [&'static str; 2] {
-        if self.origin.is_custom {
-            ["custom_tool_call_input", "input"]
-        } else {
-            ["function_call_arguments", "arguments"]
-        }
+    pub(super) fn is_custom(&self) -> bool {
+        self.origin.is_custom
+    }
+
+    /// The stem of its events' names.
+    pub(super) fn events(&self) -> &'static str {
+        if self.is_custom() { "custom_tool_call_input" } else { "function_call_arguments" }
+    }
+
+    /// The field that they fill.
+    pub(super) fn field(&self) -> &'static str {
+        if self.is_custom() { "input" } else { "arguments" }
     }
 
     pub(super) fn item(&self, status: &str) -> Value {
         let kind = if self.origin.is_custom { "custom_tool_call" } else { "function_call" };
         let mut item = json!({
             "id": self.id, "type": kind, "status": status, "call_id": self.call_id, "name": self.origin.name,
-            self.names()[1]: self.sent,
+            self.field(): self.sent,
         });
         wire::set(&mut item, "namespace", self.origin.namespace.as_str());
         item

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::api::error::ApiError;
-use crate::api::media::Giver;
+use crate::api::media::Sender;
 use crate::api::openai::content::{Content, message};
 use crate::api::stored::{Item, Stored};
 use crate::api::toolbox::{custom_call, flat_name};
@@ -38,18 +38,18 @@ impl ItemFields {
     }
 
     pub(super) fn into_message(self, earlier_role: Option<&str>) -> Result<Message, ApiError> {
-        let text = |content: Option<Content>, giver| {
-            content.map_or(Ok(String::new()), |content| content.into_text(giver))
+        let text = |content: Option<Content>, sender| {
+            content.map_or(Ok(String::new()), |content| content.into_text(sender))
         };
         let name = flat_name(&self.namespace, &self.name);
         let mut read = Message::assistant("");
         match (self.kind.as_str(), self.input) {
             ("" | "message", _) => {
-                read = message(&self.role, text(self.content, Giver::of(&self.role, earlier_role))?)
+                read = message(&self.role, text(self.content, Sender::of(&self.role, earlier_role))?)
             }
             ("reasoning", _) => {
-                let whole = text(self.content, Giver::User)?;
-                read.thinking = if whole.is_empty() { text(self.summary, Giver::User)? } else { whole };
+                let whole = text(self.content, Sender::User)?;
+                read.thinking = if whole.is_empty() { text(self.summary, Sender::User)? } else { whole };
             }
             ("function_call", _) => read.tool_calls.push(wire::call(&self.call_id, &name, &self.arguments)?),
             ("custom_tool_call", Value::String(input)) => {
@@ -59,7 +59,7 @@ impl ItemFields {
                 return Err(ApiError::bad_request("a custom_tool_call's input must be a string"));
             }
             ("function_call_output" | "custom_tool_call_output", _) => {
-                read = Message::new("tool", text(self.output, Giver::Tool)?);
+                read = Message::new("tool", text(self.output, Sender::Tool)?);
                 read.tool_call_id = self.call_id;
             }
             (kind, _) => return Err(ApiError::unsupported_kind("input items", kind)),
@@ -121,12 +121,7 @@ pub(super) fn conversation(instructions: Option<&str>, items: &[Item]) -> Vec<Me
     for next in items.iter().map(|item| &item.value) {
         match messages.last_mut() {
             Some(last) if last.role == "assistant" && next.role == "assistant" => {
-                for (text, more) in [(&mut last.content, &next.content), (&mut last.thinking, &next.thinking)]
-                {
-                    let gap = if text.is_empty() || more.is_empty() { "" } else { "\n\n" };
-                    text.extend([gap, more]);
-                }
-                last.tool_calls.extend_from_slice(&next.tool_calls);
+                keel_engine::tools::absorb(last, next);
             }
             _ => messages.push(next.clone()),
         }

@@ -23,7 +23,7 @@ use crate::api::body::{self, Body};
 use crate::api::error::ApiError;
 use crate::api::stored::Item;
 use crate::api::toolbox::Toolbox;
-use crate::api::{Reply, Server, Shared, common, wire};
+use crate::api::{Reply, Server, Shared, shared_options, wire};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -47,8 +47,11 @@ pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
     let fields: Fields = body.fields()?;
     let has_logprobs = fields.include.iter().any(|name| name.ends_with("logprobs"));
     ApiError::refuse_if(has_logprobs, "logprobs on this route; use /v1/chat/completions")?;
-    let ask =
-        Ask { target: wire::target(&body, super::DEFAULTS)?, previews: fields.stream, ..common::ask(&body)? };
+    let ask = Ask {
+        target: wire::target(&body, super::DEFAULTS)?,
+        previews: fields.stream,
+        ..shared_options::ask(&body)?
+    };
     drop(body);
     let or = |value: &Value, default: Value| if value.is_null() { default } else { value.clone() };
     let started = Instant::now();

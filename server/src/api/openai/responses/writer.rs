@@ -89,6 +89,7 @@ impl Writer {
             Ok(_) => {}
             Err(error) => {
                 self.response["status"] = "failed".into();
+                self.response["store"] = false.into();
                 self.response["error"] = json!({ "code": "server_error", "message": error.message });
                 self.tell("failed");
             }
@@ -134,7 +135,7 @@ impl Writer {
     fn tell_of_arguments(&mut self, call: &OpenCall, more: &str) {
         if !more.is_empty() {
             self.tell_of_item(
-                &format!("{}.delta", call.names()[0]),
+                &format!("{}.delta", call.events()),
                 json!({ "item_id": call.id, "delta": more }),
             );
         }
@@ -144,7 +145,11 @@ impl Writer {
         let mut call = self.open_call(&whole.id, &whole.name);
         let rest = call.finish(whole);
         self.tell_of_arguments(&call, &rest);
-        let ([events, field], item) = (call.names(), call.item("completed"));
+        self.close_call(&call, "completed");
+    }
+
+    fn close_call(&mut self, call: &OpenCall, status: &str) {
+        let (events, field, item) = (call.events(), call.field(), call.item(status));
         self.tell_of_item(
             &format!("{events}.done"),
             json!({ "item_id": call.id, "name": item["name"], field: item[field] }),
@@ -160,8 +165,12 @@ impl Writer {
     fn finish(&mut self, summary: &Summary) {
         let is_cut = summary.reason == FinishReason::Length;
         let status = if is_cut { "incomplete" } else { "completed" };
-        // Clients run a call when its item is done, and any start of free text looks whole. So one that was cut off is dropped.
-        if self.call.take().is_none() && self.output.is_empty() && self.open.is_none() {
+        let retracted = self.call.take();
+        // Any start of free text looks whole, so a custom tool's item is never done.
+        if let Some(call) = retracted.as_ref().filter(|call| !call.is_custom()) {
+            self.close_call(call, status);
+        }
+        if retracted.is_none() && self.output.is_empty() && self.open.is_none() {
             self.add(false, "");
         }
         self.close(status);

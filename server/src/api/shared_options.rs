@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::ask::Ask;
-use super::body::Body;
+use super::body::{self, Body};
 use super::error::ApiError;
 use super::scope::{self, Protocol};
 
@@ -20,8 +20,8 @@ const REFUSED: [&str; 7] =
 struct Fields {
     think: Value,
     thinking: Value,
-    enable_thinking: Value,
-    reasoning: Value,
+    enable_thinking: Option<bool>,
+    reasoning: Reasoning,
     reasoning_effort: Value,
     chat_template_kwargs: Map<String, Value>,
     documents: Option<Value>,
@@ -35,6 +35,17 @@ struct Fields {
     truncate: Option<bool>,
     truncation: String,
     shift: Option<bool>,
+    add_generation_prompt: Option<bool>,
+    continue_final_message: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reasoning {
+    effort: Value,
+    enabled: Option<bool>,
+    max_tokens: Option<u64>,
+    exclude: Option<bool>,
 }
 
 /// All of an [`Ask`] but its model, its prompt and its tools.
@@ -44,10 +55,18 @@ pub(super) fn ask(body: &Body) -> Result<Ask, ApiError> {
     let mut fields: Fields = body.fields()?;
     let is_ollama = scope::protocol() == Protocol::Ollama;
     let think = fields.take_think()?;
-    let budget = fields.thinking["budget_tokens"].as_u64().or(fields.reasoning["max_tokens"].as_u64());
-    if fields.text["verbosity"].is_string() {
-        scope::leave_out("text.verbosity");
-    }
+    let budget = fields.thinking["budget_tokens"].as_u64().or(fields.reasoning.max_tokens);
+    let formats = [&fields.response_format["json_schema"], &fields.text["format"]];
+    let ignored = [
+        ("text.verbosity", fields.text["verbosity"].is_string()),
+        ("format.description", formats.iter().any(|format| format["description"].is_string())),
+        ("reasoning.exclude", fields.reasoning.exclude == Some(true)),
+        (
+            "add_generation_prompt",
+            fields.add_generation_prompt == Some(false) && !fields.continue_final_message,
+        ),
+    ];
+    ignored.into_iter().filter(|(_, is_given)| *is_given).for_each(|(name, _)| scope::leave_out(name));
     fields
         .chat_template_kwargs
         .extend(fields.documents.take().map(|documents| ("documents".into(), documents)));
@@ -55,7 +74,7 @@ pub(super) fn ask(body: &Body) -> Result<Ask, ApiError> {
         think,
         max_thinking_tokens: budget.map(|count| count as usize),
         // Ollama's clients look for the refusal, and agents ask whatever the model.
-        may_not_think: !is_ollama || fields.think.is_null(),
+        thinking_is_optional: !is_ollama || fields.think.is_null(),
         schema: fields.schema()?,
         logit_bias: fields.logit_bias.iter().map(bias).collect::<Result<_, _>>()?,
         one_call: fields.parallel_tool_calls == Some(false),
@@ -71,22 +90,26 @@ impl Fields {
     fn take_think(&mut self) -> Result<Option<Think>, ApiError> {
         let variables = &mut self.chat_template_kwargs;
         // The engine sets both of these, so that they agree with how it reads the answer.
-        let switches = ["enable_thinking", "thinking"].map(|name| {
-            variables.get(name).is_some_and(Value::is_boolean).then(|| variables.shift_remove(name)).flatten()
+        let mut flags = vec![self.enable_thinking, self.reasoning.enabled, self.thinking.as_bool()];
+        for name in ["enable_thinking", "thinking"] {
+            let flag = variables.shift_remove(name).unwrap_or_default();
+            flags.push(body::typed(&flag, &format!("chat_template_kwargs.{name}: "))?);
+        }
+        flags.push(match self.thinking["type"].as_str() {
+            Some("disabled") => Some(false),
+            Some("enabled" | "adaptive" | "between_tools") => Some(true),
+            None if !self.thinking.is_string() => None,
+            _ => return Err(ApiError::bad_request("thinking.type must be enabled, adaptive or disabled")),
         });
         let switch = |is_on: bool| if is_on { Think::On } else { Think::Off };
         let mut wishes =
             Vec::from_iter(variables.get("reasoning_effort").and_then(|level| effort(level).ok()));
         let levels =
-            [&self.think, &self.reasoning["effort"], &self.reasoning_effort, &self.output_config["effort"]];
+            [&self.think, &self.reasoning.effort, &self.reasoning_effort, &self.output_config["effort"]];
         for level in levels.into_iter().filter(|level| !level.is_null()) {
             wishes.push(level.as_bool().map_or_else(|| effort(level), |is_on| Ok(switch(is_on)))?);
         }
-        let flags = [&self.thinking, &self.enable_thinking, &self.reasoning["enabled"]];
-        wishes.extend(
-            flags.into_iter().chain(switches.iter().flatten()).filter_map(Value::as_bool).map(switch),
-        );
-        wishes.extend(self.thinking["type"].as_str().map(|kind| switch(kind != "disabled")));
+        wishes.extend(flags.into_iter().flatten().map(switch));
         Ok(wishes.into_iter().min_by_key(|wish| (*wish != Think::Off, *wish == Think::On)))
     }
 
