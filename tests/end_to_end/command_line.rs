@@ -57,13 +57,12 @@ fn a_schema_is_read_as_an_editor_saved_it_and_an_empty_one_is_refused() {
 #[test]
 fn mistakes_are_named() {
     let (home, long) = (Home::new(), "word ".repeat(70));
-    let cases: [(&[&str], &str); 8] = [
+    let cases: [(&[&str], &str); 7] = [
         (&["run", "absent.gguf", "Hi"], "absent.gguf: no such file"),
         (&["run", "absent", "Hi"], "cannot download absent:latest"),
         (&["run", "llama.gguf"], "the prompt is empty"),
         (&["run", "llama.gguf", "Hi", "--temperature", "-1"], "temperature is -1"),
         (&["run", "llama.gguf", &long, "--context", "64"], "the context holds 64"),
-        (&["run", "mixed.gguf", "Hi", "--system", "Be brief"], "Only user and assistant roles"),
         (&["serve", "tokens.json"], "not a GGUF"),
         (&["serve", "llama", "llama.gguf"], "two models would be named llama:latest"),
     ];

@@ -86,7 +86,8 @@ fn the_key_guards_every_described_route_but_health_and_the_page() {
         .map(|request| request.send().unwrap().status().as_u16());
         let unknown = if path == "/" || path.starts_with("/health") { 200 } else { 401 };
         assert_eq!([none, wrong], [unknown; 2], "{path}");
-        assert!([200, 400].contains(&bearer) && header == bearer, "{path}: {bearer}");
+        let usual = if path.ends_with("{id}") { [404; 2] } else { [200, 400] };
+        assert!(usual.contains(&bearer) && header == bearer, "{path}: {bearer}");
     }
     assert!(paths.len() > 25);
     assert_eq!(server.get_json("/health"), json!({ "status": "ok" }));
