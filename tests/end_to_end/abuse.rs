@@ -178,7 +178,9 @@ fn a_reader_that_pauses_gets_all_and_one_that_falls_far_behind_gets_an_error() {
     let server = scripted::serve(&[&piece, &piece]);
     let ask = |tokens: usize| {
         let options = json!({ "num_ctx": 100_000, "num_predict": tokens });
-        server.post("/api/generate", endless(json!({ "options": options })))
+        // The system gives a connection that has been read quickly buffers of many megabytes.
+        let request = server.request(reqwest::Method::POST, "/api/generate").header("connection", "close");
+        request.json(&endless(json!({ "options": options }))).send().unwrap()
     };
     let paused = ask(3000);
     eventually("its answer is made", || metric(&server, "outcome=\"length\"") == 1.0);
