@@ -18,4 +18,4 @@ pub use fault::{Fault, FaultKind};
 pub use ladder::{Candidate, Ladder};
 pub use machine::{Action, Core};
 pub use recovery::{Exhaustion, Incident, Recovery};
-pub use schedule::{Client, Limits, MAX_DRAFT_TOKENS, Shortage, StepBudget, Traits};
+pub use schedule::{Client, Limits, Shortage, StepBudget, Traits};

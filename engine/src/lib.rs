@@ -48,12 +48,12 @@ pub use device::{
 pub use error::{Error, Problem, ProblemKind, Result};
 pub use format::Source;
 pub use generate::{
-    CallPiece, Chunk, Event, FinishReason, Generation, Input, Overflow, Prefill, Request, Summary, Ticket,
-    TokenLogprob,
+    CallPiece, Chunk, Event, FinishReason, Generation, Input, Overflow, Prefill, PromptToken, Request,
+    Summary, Ticket, TokenLogprob,
 };
 pub use gpu::SharedDevice;
-pub use keel_core::sample::Sampling;
+pub use keel_core::sample::{Dry, Mirostat, Sampling, Stage};
 pub use model::{
     EmbedOptions, Embedding, Features, Inspection, KvCache, LoadOptions, Model, ModelInfo, Relevance,
-    TokenizeOptions, Tokenizer,
+    RerankOptions, TokenizeOptions, Tokenizer,
 };

@@ -10,11 +10,11 @@ pub use crate::doctor::unstable::*;
 pub use crate::environment::{home, variable};
 use crate::error::{Error, Problem, ProblemKind, Result};
 use crate::format::Source;
-pub use crate::format::{Stamp, model_files, survive_truncation};
+pub use crate::format::{Stamp, has_header, model_files, survive_truncation};
 use crate::generate::Request;
 pub use crate::generate::{Halt, MAX_TOOLS};
 pub use crate::model::ModelCard;
-use crate::model::{Inspection, LoadOptions, Model, ModelInfo};
+use crate::model::{Inspection, LoadOptions, Model, ModelInfo, Tokenizer};
 
 /// Checks the options and their environment variables, as loading would, and touches no device.
 pub fn validate(options: &LoadOptions) -> Result<()> {
@@ -78,6 +78,21 @@ pub fn are_same_files(one: &Source, other: &Source) -> bool {
 /// The text that a request's input becomes, and its tokens, before any are dropped to fit the context.
 pub fn render(model: &Model, request: &Request) -> Result<(String, Vec<u32>)> {
     model.render(request)
+}
+
+/// The tokens that end an answer.
+pub fn end_tokens(model: &Model) -> &[u32] {
+    model.end_tokens()
+}
+
+/// How a template spells the BOS and EOS tokens.
+pub fn markers(tokenizer: &Tokenizer) -> [String; 2] {
+    tokenizer.inner().markers()
+}
+
+/// Checks what can be checked of a model whose files of weights each [hold their header](has_header), and perhaps no more.
+pub fn check_headers(source: Source) -> Result<()> {
+    ModelInfo::read(source.headers_only()).map(drop)
 }
 
 /// Whether the template that will write the request names this variable.

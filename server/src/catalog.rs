@@ -11,6 +11,8 @@ use crate::store::{Config, Digest, Entry, Integrity, Name, Recipe, Store, StoreE
 pub struct Catalog {
     pub store: Store,
     pub given: Vec<Entry>,
+    /// The alias of the one model that is given, if the server is to show no other.
+    pub only: Option<String>,
 }
 
 impl Catalog {
@@ -18,6 +20,7 @@ impl Catalog {
     pub fn find(&self, name: &Name) -> Result<Option<Entry>, StoreError> {
         let found = match self.given.iter().find(|entry| entry.name == *name) {
             Some(entry) => Some(entry.clone()),
+            None if self.only.is_some() => None,
             None => self.store.find(name)?,
         };
         Ok(found.map(|entry| Entry { source: tools::stamped(entry.source), ..entry }))
@@ -36,7 +39,7 @@ impl Catalog {
 
     /// Newest first.
     pub fn list(&self) -> Vec<Entry> {
-        let mut entries = self.store.list();
+        let mut entries = if self.only.is_some() { Vec::new() } else { self.store.list() };
         entries.retain(|stored| self.given.iter().all(|given| given.name != stored.name));
         entries.extend(self.given.iter().cloned());
         entries.sort_by_key(|entry| Reverse(entry.modified));

@@ -78,16 +78,18 @@ pub fn api_key() -> Option<String> {
 /// Who may use a server, and change its store.
 #[derive(Default)]
 pub struct Access {
-    pub key: Option<String>,
+    pub keys: Vec<String>,
     pub allows_remote_changes: bool,
 }
 
-pub fn access() -> Result<Access, SettingError> {
-    match (api_key(), switch("KEEL_REQUIRE_API_KEY")?) {
+/// `keys` are those of the command line, beside which the variable's holds too.
+pub fn access(mut keys: Vec<String>) -> Result<Access, SettingError> {
+    keys.extend(api_key());
+    match (keys.is_empty(), switch("KEEL_REQUIRE_API_KEY")?) {
         // The key is empty when a shell or a secret store had nothing to put there.
-        (None, _) if std::env::var_os("KEEL_API_KEY").is_some() => Err(SettingError::EmptyKey),
-        (None, true) => Err(SettingError::NoKey),
-        (key, _) => Ok(Access { key, allows_remote_changes: switch("KEEL_ALLOW_REMOTE_CHANGES")? }),
+        (true, _) if std::env::var_os("KEEL_API_KEY").is_some() => Err(SettingError::EmptyKey),
+        (true, true) => Err(SettingError::NoKey),
+        _ => Ok(Access { keys, allows_remote_changes: switch("KEEL_ALLOW_REMOTE_CHANGES")? }),
     }
 }
 
@@ -182,8 +184,8 @@ fn duration(suffix: &str) -> Result<Option<KeepAlive>, SettingError> {
     setting(suffix, "seconds, or a duration such as 5m", parse)
 }
 
-pub fn keep_alive() -> Result<KeepAlive, SettingError> {
-    Ok(duration("KEEP_ALIVE")?.unwrap_or_default())
+pub fn keep_alive() -> Result<Option<KeepAlive>, SettingError> {
+    duration("KEEP_ALIVE")
 }
 
 /// Where a client finds the server. None for port 0, which only asks for any free port.
@@ -202,8 +204,13 @@ pub fn server_url() -> Result<Option<String>, SettingError> {
 }
 
 pub fn listen_address() -> Result<(String, u16), SettingError> {
+    listen_address_or(DEFAULT_PORT)
+}
+
+/// `port` is for when no variable names an address.
+pub fn listen_address_or(port: u16) -> Result<(String, u16), SettingError> {
     let address = setting("HOST", "an address such as 127.0.0.1:11434", parse_address)?;
-    Ok(address.unwrap_or((DEFAULT_HOST.into(), DEFAULT_PORT)))
+    Ok(address.unwrap_or((DEFAULT_HOST.into(), port)))
 }
 
 /// `[scheme://]host[:port][/path]`

@@ -11,6 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
+OWN = ("KEEL_", "OLLAMA_", "HF_", "LLAMA_")
 NOWHERE = "http://127.0.0.1:1"
 
 
@@ -28,7 +29,7 @@ def eventually(what: str, condition: Callable[[], object]) -> None:
 
 def environment(home: Path, address: str, **settings: str) -> dict[str, str]:
     """None of the user's settings, and no way to a registry or a cloud."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("KEEL_", "OLLAMA_", "HF_"))}
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(OWN)}
     closed = {"OLLAMA_NO_CLOUD": "1", "KEEL_REGISTRY": NOWHERE, "HF_ENDPOINT": NOWHERE, "HTTPS_PROXY": NOWHERE}
     return {**kept, **closed, "HOME": str(home), "OLLAMA_HOST": address, "KEEL_DEVICE": "cpu", **settings}
 
@@ -62,9 +63,10 @@ class Server:
 
 @contextlib.contextmanager
 def serving(command: Sequence[str | Path], home: Path, **settings: str) -> Iterator[Server]:
-    """The program finds its address in OLLAMA_HOST."""
+    """The program finds its address in OLLAMA_HOST, or its port where the command has PORT."""
     home.mkdir(parents=True, exist_ok=True)
     address = free_address()
+    command = [address.split(":")[1] if word == "PORT" else word for word in command]
     with (home / "server.log").open("w") as log:
         process = subprocess.Popen(command, env=environment(home, address, **settings), stdout=log, stderr=log)
     try:

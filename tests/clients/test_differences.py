@@ -1,9 +1,8 @@
 """Sends the same requests to Ollama and to Keel, and compares statuses, types and the shapes of replies."""
 
-import json
-
 import httpx
 import pytest
+from shapes import Comparison, assert_differences
 
 FEW = {"temperature": 0, "num_predict": 4}
 HI = [{"role": "user", "content": "Hi"}]
@@ -126,7 +125,7 @@ COMPARED = {
 
 # Each is in docs/http-api.md, with its reason.
 ADDED = {
-    *["device", "keel_version", "truncated_tokens", "stop_sequence"],
+    *["device", "keel_version", "truncated_tokens", "stop_sequence", "timings"],
     *["prompt_eval_cached_count", "prompt_eval_cache_write_count", "prompt_tokens_details", "cache_write_tokens"],
     *["completion_tokens_details", "cache_read_input_tokens", "cache_creation_input_tokens"],
 }
@@ -173,41 +172,8 @@ def requests():
             yield f"{method} from {value}", {"method": method, "url": "/api/tags", "headers": {header: value}}
 
 
-def shape(value, path=""):
-    """Each path in a reply, with its type, or its value where that is compared."""
-    if isinstance(value, dict):
-        return {path + "{}"}.union(*(shape(inner, f"{path}.{key}") for key, inner in value.items() if key not in ADDED))
-    if isinstance(value, list):
-        return {path + "[]"}.union(*(shape(item, path) for item in value))
-    if path == ".parameters":  # Ollama lists them in any order.
-        value = sorted(value.splitlines())
-    kind = "number" if type(value) in (int, float) else type(value).__name__
-    return {f"{path}={value!r}" if path.rsplit(".")[-1] in COMPARED else f"{path}:{kind}"}
-
-
-def observe(server, request):
-    with httpx.Client(base_url=server.url, timeout=40) as client:
-        response = client.request(**request)
-    kind = response.headers.get("content-type", "").split(";")[0] if response.content else ""
-    # Keel marks bytes that make no character, where Ollama drops them.
-    lines = [line.removeprefix("data: ") for line in response.text.replace("\ufffd", "").split("\n")]
-    values = [json.loads(line) for line in lines if line.startswith("{")]
-    return response.status_code, {f"as {kind}"}.union(*map(shape, values))
-
-
 def test_replies_differ_only_as_documented(keel, real):
-    found = {}
-    for name, request in requests():
-        (their_status, theirs), (status, ours) = observe(real, request), observe(keel, request)
-        if status != their_status:
-            found[name] = f"{their_status} becomes {status}"
-        elif ours != theirs:
-            found[name] = " ".join(
-                sorted([f"-{path}" for path in theirs - ours] + [f"+{path}" for path in ours - theirs])
-            )
-    assert found == DIFFERENT, "\n".join(
-        f"{name}: {what}" for name, what in found.items() if DIFFERENT.get(name) != what
-    )
+    assert_differences(real, keel, requests(), Comparison(COMPARED, ADDED), DIFFERENT)
 
 
 def test_embeddings_are_ollamas(keel, real):

@@ -282,7 +282,12 @@ fn another_servers_way_to_constrain_an_answer_is_refused() {
     let idle = json!({ "grammar": "", "best_of": 1, "max_tokens": 1, "options": { "mirostat": 0, "num_thread": 2, "num_predict": 1 } });
     for route in ["/api/chat", "/v1/chat/completions"] {
         server.ok(route, chat("llama", idle.clone()));
-        server.refuses(route, chat("llama", json!({ "grammar": "root ::= \"a\"" })), 400, "grammar");
+        server.refuses(
+            route,
+            chat("llama", json!({ "options": { "grammar": "root ::= \"a\"" } })),
+            400,
+            "grammar",
+        );
         server.refuses(route, chat("llama", json!({ "guided_choice": ["a"] })), 400, "guided_choice");
     }
 }

@@ -17,11 +17,13 @@ mod exactness;
 mod families;
 #[cfg(target_os = "linux")]
 mod faulty_driver;
+mod hub;
 mod hybrids;
 mod imports;
 mod keeping;
 #[cfg(target_os = "linux")]
 mod limits;
+mod llama_server;
 mod loading;
 mod long_context;
 mod model_files;
@@ -34,6 +36,7 @@ mod replies;
 #[cfg(unix)]
 mod report;
 mod rig;
+mod scoring;
 mod scripted;
 mod secrets;
 mod store;

@@ -84,7 +84,7 @@ fn the_key_guards_every_described_route_but_health_and_the_page() {
             request().header("x-api-key", "sesame"),
         ]
         .map(|request| request.send().unwrap().status().as_u16());
-        let unknown = if path == "/" || path.starts_with("/health") { 200 } else { 401 };
+        let unknown = if path == "/" || path.contains("/health") { 200 } else { 401 };
         assert_eq!([none, wrong], [unknown; 2], "{path}");
         let usual = if path.ends_with("{id}") { [404; 2] } else { [200, 400] };
         assert!(usual.contains(&bearer) && header == bearer, "{path}: {bearer}");

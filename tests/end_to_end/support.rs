@@ -75,7 +75,10 @@ impl Home {
 
     pub fn configured(&self, mut command: Command) -> Command {
         for (name, _) in std::env::vars_os() {
-            if ["KEEL_", "OLLAMA_", "HF_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            if ["KEEL_", "OLLAMA_", "HF_", "LLAMA_"]
+                .iter()
+                .any(|prefix| name.to_string_lossy().starts_with(prefix))
+            {
                 command.env_remove(name);
             }
         }
@@ -85,6 +88,7 @@ impl Home {
         // On a slow machine, a heartbeat would turn an error's status into a stream's last line.
         command.env("KEEL_HEARTBEAT", "1h");
         command.env("KEEL_REGISTRY", "http://127.0.0.1:1").env("OLLAMA_MODELS", self.0.path().join("ollama"));
+        command.env("HF_HOME", self.0.path().join("huggingface"));
         command.current_dir(fixture("")).stdin(Stdio::null());
         command
     }

@@ -100,3 +100,36 @@ fn what_cannot_be_embedded_is_refused_and_what_is_cut_is_counted() {
     );
     assert_eq!(server.ok("/api/show", json!({ "model": "bert" }))["capabilities"], json!(["embedding"]));
 }
+
+#[test]
+fn a_long_document_gets_its_best_chunks_score_and_what_is_cut_is_said() {
+    let server = serve().0;
+    let ask = |route, query: &str, documents: &[&str], more| {
+        server.ok(route, merged(json!({ "model": "reranker", "query": query, "documents": documents }), more))
+    };
+    let best = |reply: &Value| reply["results"][0]["relevance_score"].as_f64().unwrap();
+    // With a query of one token and three around the pair, a chunk has 508.
+    let chunks = ["! ".repeat(508), "? ".repeat(508), ", ".repeat(90)];
+    let chunks = chunks.each_ref().map(String::as_str);
+    let whole = chunks.concat();
+    for route in ["/v1/rerank", "/v2/rerank"] {
+        let reply = ask(route, ".", &[&whole], json!({}));
+        assert!((best(&reply) - best(&ask(route, ".", &chunks, json!({})))).abs() < 1e-4);
+        assert_eq!(reply["meta"]["warnings"], Value::Null);
+    }
+    let cut = ask("/v2/rerank", ".", &[&whole], json!({ "max_tokens_per_doc": 508 }));
+    assert!((best(&cut) - best(&ask("/v2/rerank", ".", &chunks[..1], json!({})))).abs() < 1e-4);
+    assert_eq!(cut["results"][0]["truncated_tokens"], 598);
+    assert_eq!(cut["meta"]["warnings"], json!(["the last 598 tokens of document 0 were cut"]));
+    assert_eq!(
+        ask("/v2/rerank", &whole, &["!"], json!({}))["results"][0]["truncated_query_tokens"],
+        1106 - 254
+    );
+
+    let long = json!({ "model": "reranker", "query": ".", "documents": [whole] });
+    server.refuses("/rerank", &long, 400, "exceed_context_size_error");
+    assert!(
+        server.refuses("/v2/rerank", merged(long, json!({ "documents": [] })), 400, "documents")["message"]
+            .is_string()
+    );
+}

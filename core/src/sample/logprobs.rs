@@ -1,6 +1,6 @@
 //! The model's own log-probabilities, before any stage of sampling.
 
-use super::{Candidate, keep_best};
+use super::candidates::{Candidate, keep_best};
 
 pub struct LogSoftmax<'a> {
     logits: &'a [f32],

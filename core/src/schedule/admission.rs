@@ -67,9 +67,8 @@ impl<C: Client> Scheduler<C> {
     /// Whether `sequence` could reuse the page that `running` computes next.
     fn awaits(&self, sequence: &Sequence<C>, running: &Sequence<C>) -> bool {
         let end = (running.computed + 1).next_multiple_of(PAGE_TOKENS);
-        sequence.client.reuses_prefixes()
+        end <= sequence.reusable()
             && running.is_long == self.is_long(sequence.tokens.len())
-            && end < sequence.tokens.len()
             && running.tokens.starts_with(&sequence.tokens[..end])
     }
 
@@ -81,10 +80,8 @@ impl<C: Client> Scheduler<C> {
         if length > self.limits.context {
             return self.turn_away(index, self.limits.context);
         }
-        // The last token is always computed, for its logits.
-        let reusable = if sequence.client.reuses_prefixes() { length - 1 } else { 0 };
         let is_long = self.is_long(length);
-        let hit = self.caches.longest_hit(is_long, &sequence.tokens[..reusable]);
+        let hit = self.caches.longest_hit(is_long, &sequence.tokens[..sequence.reusable()]);
         for group in self.traits.caches.groups() {
             let promised = (self.running.iter())
                 .map(|other| self.caches.demand_of(group, &other.table, other.tokens.len(), prefill));

@@ -5,7 +5,7 @@
 use rustc_hash::FxHashMap;
 
 /// With the token before them, they fill one tile of the kernels for a few tokens.
-pub const MAX_DRAFT_TOKENS: usize = 3;
+pub(super) const MAX_DRAFT_TOKENS: usize = 3;
 /// How much of the rate of hits is due to the latest draft.
 const FORGETTING: f32 = 0.2;
 

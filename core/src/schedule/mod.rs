@@ -17,8 +17,7 @@ use std::collections::{HashSet, VecDeque};
 
 use conversation::Conversation;
 use keel_shaders::layout::PAGE_TOKENS;
-use lookup::Lookup;
-pub use lookup::MAX_DRAFT_TOKENS;
+use lookup::{Lookup, MAX_DRAFT_TOKENS};
 pub use sequence::Client;
 use sequence::Sequence;
 use tables::{Caches, Table};
@@ -41,6 +40,13 @@ pub struct Traits {
     /// Whether each sequence must come in one step.
     pub needs_whole_sequences: bool,
     pub max_running: usize,
+}
+
+impl Traits {
+    /// The most predictions in one step.
+    pub fn max_outputs(&self) -> usize {
+        self.max_running.max(1 + MAX_DRAFT_TOKENS)
+    }
 }
 
 /// What is so of a model where it is loaded now.
@@ -264,7 +270,8 @@ impl<C: Client> Scheduler<C> {
                     room.min(sequence.tokens.len().next_multiple_of(PAGE_TOKENS) - sequence.tokens.len());
                 draft.extend(sequence.lookup.draft(&sequence.tokens, cost).iter().take(room));
             }
-            let outputs = if count == sequence.pending() { 1 + draft.len() } else { 0 };
+            let outputs =
+                (sequence.computed + count).saturating_sub(sequence.first_predicted()) + draft.len();
             let ids = sequence.tokens[sequence.computed..][..count].to_vec();
             sequence.join(&mut batch, &ids, &draft, sequence.computed, outputs);
         }
@@ -306,9 +313,10 @@ impl<C: Client> Scheduler<C> {
 
     /// How many tokens each running sequence gets. The oldest prompt gets a quarter of the chunk whatever else there is.
     fn divide(&self) -> Vec<usize> {
-        let pending = |index: usize| self.running[index].pending();
+        let max_counts = self.max_counts();
+        let pending = |index: usize| max_counts[index];
         let mut counts: Vec<usize> =
-            (0..self.running.len()).map(|index| (pending(index) == 1).into()).collect();
+            self.running.iter().map(|sequence| (sequence.pending() == 1).into()).collect();
         // Smaller chunks keep the answers flowing.
         let is_shared = counts.contains(&1) && !self.traits.needs_whole_sequences;
         let mut left = self.limits.budget.prefill.div_ceil(if is_shared { 4 } else { 1 });
@@ -332,6 +340,17 @@ impl<C: Client> Scheduler<C> {
             }
         }
         counts
+    }
+
+    /// The most tokens that each can take. All have room for one prediction, and prompts that are scored share the rest.
+    fn max_counts(&self) -> Vec<usize> {
+        let mut spare = self.traits.max_outputs() - self.running.len();
+        let max_count = |sequence: &Sequence<C>| {
+            let more = spare.min(sequence.tokens.len() - 1 - sequence.first_predicted());
+            spare -= more;
+            sequence.first_predicted() + 1 + more - sequence.computed
+        };
+        self.running.iter().map(max_count).collect()
     }
 
     /// None unless one sequence is running, and it allows drafts.

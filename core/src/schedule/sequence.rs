@@ -13,6 +13,14 @@ pub trait Client {
     /// Takes the prediction after `tokens`. Gives the token to go on with, or none to finish.
     fn advance(&mut self, tokens: &[u32], prediction: Prediction) -> Option<u32>;
 
+    /// The next position in the prompt, before its last, whose prediction it wants.
+    fn next_scored(&self) -> Option<usize> {
+        None
+    }
+
+    /// Takes the prediction at that position of `tokens`.
+    fn score(&mut self, _tokens: &[u32], _prediction: Prediction) {}
+
     /// Hears that its sequence of `tokens` ends here, because there is memory for only `room`.
     fn run_out(&mut self, tokens: usize, room: usize);
 
@@ -80,6 +88,8 @@ pub(super) struct Scheduled {
     pub draft: Vec<u32>,
     /// Its outputs in that step.
     pub outputs: std::ops::Range<usize>,
+    /// How many of those, from the first, are for a prompt's own tokens.
+    pub scored: usize,
     pub readback: Readback,
     pub has_draw: bool,
 }
@@ -107,6 +117,16 @@ impl<C: Client> Sequence<C> {
         self.tokens.len() - self.computed
     }
 
+    /// The first position whose prediction is still wanted, which no cache can stand in for.
+    pub(super) fn first_predicted(&self) -> usize {
+        self.client.next_scored().unwrap_or(self.tokens.len() - 1)
+    }
+
+    /// How many of its tokens may come from the caches.
+    pub(super) fn reusable(&self) -> usize {
+        if self.client.reuses_prefixes() { self.first_predicted() } else { 0 }
+    }
+
     /// Its length and a quarter more, as far as it is owed that.
     pub(super) fn context_in_use(&self) -> usize {
         self.owed.min((self.tokens.len() + self.tokens.len() / 4).next_multiple_of(PAGE_TOKENS))
@@ -132,12 +152,15 @@ impl<C: Client> Sequence<C> {
         }
         let readback = self.client.readback();
         batch.push_outputs(outputs, readback);
-        let draw = self.client.draw(self.in_flight.len()).filter(|_| outputs == 1 && ids.len() == 1);
+        let scored = (start + ids.len()).min(self.tokens.len() - 1).saturating_sub(self.first_predicted());
+        let draw =
+            self.client.draw(self.in_flight.len()).filter(|_| (outputs, ids.len(), scored) == (1, 1, 0));
         batch.outputs[first_output..].iter_mut().for_each(|output| output.draw = draw);
         self.in_flight.push(Scheduled {
             tokens: ids.len(),
             draft: draft.into(),
             outputs: first_output..batch.outputs.len(),
+            scored,
             readback,
             has_draw: draw.is_some(),
         });
@@ -148,11 +171,13 @@ impl<C: Client> Sequence<C> {
         if self.in_flight.is_empty() {
             return true;
         }
-        let Scheduled { tokens, draft, outputs, readback, .. } = self.in_flight.remove(0);
+        let Scheduled { tokens, draft, outputs, scored, readback, .. } = self.in_flight.remove(0);
         let mut written = self.computed + tokens + draft.len();
         self.computed += tokens;
         let mut is_foreseen = true;
-        for (index, prediction) in all[outputs].iter_mut().map(std::mem::take).enumerate() {
+        let mut predictions = all[outputs].iter_mut().map(std::mem::take);
+        predictions.by_ref().take(scored).for_each(|prediction| self.client.score(&self.tokens, prediction));
+        for (index, prediction) in predictions.enumerate() {
             if matches!(readback, Readback::Candidates(_)) && prediction.candidates.is_empty() {
                 (self.may_follow, is_foreseen) = (false, false);
                 self.computed -= 1;

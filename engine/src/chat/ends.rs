@@ -24,6 +24,10 @@ impl AnswerEnds {
         Self(ids().filter(is_end).collect())
     }
 
+    pub(crate) fn all(&self) -> &[u32] {
+        &self.0
+    }
+
     pub(crate) fn has(&self, token: u32) -> bool {
         self.0.contains(&token)
     }

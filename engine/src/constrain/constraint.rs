@@ -6,6 +6,7 @@ use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{SimpleVob, TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
 use llguidance::{Matcher, ParserFactory};
 
+use super::gbnf::{self, Automaton};
 use super::grammar::MAX_OPEN_KEYS;
 use crate::error::{Error, Result};
 use crate::stack::on_deep_stack;
@@ -58,8 +59,14 @@ impl Lexicon {
 /// A clone goes on from the same place by itself, and shares the compiled grammar.
 #[derive(Clone)]
 pub(crate) struct Constraint {
-    matcher: Matcher,
+    follower: Follower,
     pieces: TokEnv,
+}
+
+#[derive(Clone)]
+enum Follower {
+    Lark(Box<Matcher>),
+    Gbnf(Box<Automaton>),
 }
 
 /// The tokens that may come next.
@@ -80,13 +87,30 @@ impl Constraint {
         let compile = || Matcher::new(lexicon.0.create_parser(TopLevelGrammar::from_lark(grammar)));
         let mut matcher = on_deep_stack(compile).map_err(failure)?;
         matcher.compute_mask().map_err(failure)?;
-        Ok(Self { matcher, pieces: lexicon.0.tok_env().clone() })
+        Ok(Self { follower: Follower::Lark(Box::new(matcher)), pieces: lexicon.0.tok_env().clone() })
+    }
+
+    /// The tokens of `opening` come before the grammar's text.
+    pub(crate) fn of_gbnf(
+        lexicon: &Lexicon,
+        source: &str,
+        opening: &[u32],
+        tokenizer: &Tokenizer,
+    ) -> Result<Self> {
+        let automaton = Automaton::new(gbnf::parse(source, opening, tokenizer)?)?;
+        Ok(Self { follower: Follower::Gbnf(Box::new(automaton)), pieces: lexicon.0.tok_env().clone() })
     }
 
     pub(crate) fn allowed(&mut self) -> Result<Allowed> {
-        let mut tokens = self.matcher.compute_mask().map_err(failure)?;
         let trie = self.pieces.tok_trie();
-        let end = tokens.is_allowed(trie.eos_token());
+        let (mut tokens, end) = match &mut self.follower {
+            Follower::Lark(matcher) => {
+                let tokens = matcher.compute_mask().map_err(failure)?;
+                let end = tokens.is_allowed(trie.eos_token());
+                (tokens, end)
+            }
+            Follower::Gbnf(automaton) => (automaton.allowed(trie)?, automaton.may_end()),
+        };
         if tokens.len() != trie.vocab_size() {
             tokens =
                 SimpleVob::from_slice(&(0..trie.vocab_size()).map(|id| tokens.get(id)).collect::<Vec<_>>());
@@ -95,17 +119,27 @@ impl Constraint {
     }
 
     pub(crate) fn take(&mut self, token: u32) -> Result<()> {
-        self.matcher.consume_token(token).map_err(failure)
+        match &mut self.follower {
+            Follower::Lark(matcher) => matcher.consume_token(token).map_err(failure),
+            Follower::Gbnf(automaton) => automaton.take(token, self.pieces.tok_trie().token(token)),
+        }
     }
 
     /// Catches up with text that was written before the constraint began.
     pub(crate) fn take_text(&mut self, text: &str) -> Result<()> {
-        self.matcher.consume_tokens(&self.pieces.tok_trie().greedy_tokenize(text.as_bytes())).map_err(failure)
+        self.pieces
+            .tok_trie()
+            .greedy_tokenize(text.as_bytes())
+            .into_iter()
+            .try_for_each(|token| self.take(token))
     }
 
     /// Whether nothing can follow.
     pub(crate) fn is_complete(&self) -> bool {
-        self.matcher.is_stopped()
+        match &self.follower {
+            Follower::Lark(matcher) => matcher.is_stopped(),
+            Follower::Gbnf(automaton) => automaton.is_complete(),
+        }
     }
 }
 

@@ -1,7 +1,8 @@
-//! Keeps an answer to a JSON Schema, or to a tool's call.
+//! Keeps an answer to a JSON Schema, a tool's call or a grammar.
 
 mod breadth;
 mod constraint;
+mod gbnf;
 mod grammar;
 mod patterns;
 #[cfg(test)]

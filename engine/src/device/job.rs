@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keel_core::{MAX_DRAFT_TOKENS, StepBudget, Traits};
+use keel_core::{StepBudget, Traits};
 use keel_shaders::CacheFormat;
 use keel_shaders::layout::PAGE_TOKENS;
 
@@ -40,7 +40,7 @@ impl Job {
     pub(crate) fn capacity(&self, budget: StepBudget, cache: CacheFormat, tokens: usize) -> Capacity {
         let prefill = self.budget(budget).prefill;
         let sequences = self.traits.max_running;
-        let outputs = sequences.max(1 + MAX_DRAFT_TOKENS);
+        let outputs = self.traits.max_outputs();
         let context = tokens.min(self.max_context);
         let pages = self.traits.caches.pages(tokens, context, prefill, sequences);
         Capacity { tokens: prefill + outputs, outputs, context, pages, cache }

@@ -67,7 +67,7 @@ impl Checkpoint {
     fn survey_base(location: &Location, problems: &mut Vec<Problem>) -> Result<(Self, bool), Problem> {
         match location.layout()? {
             Layout::Gguf(parts) => {
-                let (gguf, is_listed) = parts::read(&parts, problems)?;
+                let (gguf, is_listed) = parts::read(&parts, location.extent, problems)?;
                 problems.extend(malformed_template(&gguf.keys));
                 let supplied_tokenizer =
                     location.supplied_tokenizer()?.map(Folder::without_weights).transpose()?;
@@ -75,7 +75,7 @@ impl Checkpoint {
             }
             Layout::Folder(files) => {
                 let folder = Folder::open(files)?;
-                let tensors = folder.tensors(problems)?;
+                let tensors = folder.tensors(location.extent, problems)?;
                 if let Some(problem) = foreign_quantization(&folder, &tensors).filter(|_| problems.is_empty())
                 {
                     return Err(problem);
@@ -98,6 +98,14 @@ impl Checkpoint {
             ));
         }
         let architecture = keys.get("general.architecture").and_then(|value| value.as_text());
+        if let Some(what) = accessory(&keys, architecture.as_deref().unwrap_or_default(), &tensors) {
+            let cause = format!("this is {what}, not a whole model");
+            return Err(Problem::new(
+                ProblemKind::NotAModel,
+                cause,
+                "give the GGUF that it was published beside",
+            ));
+        }
         let architecture = architecture.ok_or_else(|| Problem::damaged("general.architecture is missing"))?;
         Ok(Self::new(architecture.into_owned(), Metadata::Gguf(keys), tensors))
     }
@@ -208,6 +216,20 @@ impl Checkpoint {
                 key.config.iter().map(|path| configured(folder, path)).find(|value| !value.is_null()).cloned()
             }
         }
+    }
+}
+
+/// What a GGUF is, if it only serves a model.
+fn accessory(keys: &Keys, architecture: &str, tensors: &BTreeMap<String, Tensor>) -> Option<&'static str> {
+    let kind = keys.get("general.type").and_then(|value| value.as_text()).unwrap_or_default();
+    let has = |part: &str| tensors.keys().any(|name| name.contains(part));
+    let drafts =
+        ["eagle", "dflash", "dspark", "assistant", "mtp"].iter().any(|word| architecture.contains(word));
+    match () {
+        () if kind == "imatrix" => Some("an importance matrix"),
+        () if kind == "mmproj" || architecture == "clip" => Some("a projector"),
+        () if drafts || (has(".nextn.") && !has("blk.0.")) => Some("a draft head"),
+        () => None,
     }
 }
 

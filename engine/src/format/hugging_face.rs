@@ -7,6 +7,7 @@ use safetensors::{SafeTensorError, SafeTensors};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::headers::{Extent, placeholder};
 use super::model_files::{SHARD_INDEX, is_safetensors};
 use super::source::{Layout, tokenizer_files};
 use super::{Bytes, Format, Location, Tensor, foreign};
@@ -85,11 +86,16 @@ impl Folder {
     }
 
     /// The tensors of the shards that can be read. What is wrong with the others goes to `problems`.
-    pub(super) fn tensors(&self, problems: &mut Vec<Problem>) -> Result<BTreeMap<String, Tensor>, Problem> {
+    pub(super) fn tensors(
+        &self,
+        extent: Extent,
+        problems: &mut Vec<Problem>,
+    ) -> Result<BTreeMap<String, Tensor>, Problem> {
         let mut tensors = BTreeMap::new();
         for shard in self.shards()? {
             let file = self.bytes(&shard).and_then(|file| file.ok_or_else(|| missing(&shard)));
-            let listed = file.and_then(|file| parse(&file).map_err(|problem| problem.in_file(&shard)));
+            let listed =
+                file.and_then(|file| parse(&file, extent).map_err(|problem| problem.in_file(&shard)));
             for (name, tensor) in listed.map_err(|problem| problems.push(problem)).unwrap_or_default() {
                 if tensors.insert(name.clone(), tensor).is_some() {
                     return Err(Problem::damaged(format!("tensor {} is in two files", quoted(&name))));
@@ -103,7 +109,7 @@ impl Folder {
             };
             let listed = self
                 .bytes(file)?
-                .map(|bytes| parse(&bytes).map_err(|problem| problem.in_file(file)))
+                .map(|bytes| parse(&bytes, extent).map_err(|problem| problem.in_file(file)))
                 .transpose()?;
             tensors.extend(
                 listed.into_iter().flatten().map(|(name, tensor)| (format!("{module}{name}"), tensor)),
@@ -137,14 +143,24 @@ pub(crate) fn missing(name: &str) -> Problem {
     Problem::new(ProblemKind::Unreadable, cause, "copy it from the model's repository into the folder")
 }
 
-fn parse(file: &Bytes) -> Result<Vec<(String, Tensor)>, Problem> {
-    let (header, metadata) = SafeTensors::read_metadata(file).map_err(|error| explain(file, &error))?;
-    let start = size_of::<u64>() + header;
+fn parse(file: &Bytes, extent: Extent) -> Result<Vec<(String, Tensor)>, Problem> {
+    let (start, metadata) = match SafeTensors::read_metadata(file) {
+        Ok((header, metadata)) => (Some(size_of::<u64>() + header), metadata),
+        Err(error) => {
+            (None, header(file).filter(|_| extent == Extent::Headers).ok_or_else(|| explain(file, &error))?)
+        }
+    };
     let tensors = metadata.tensors().into_iter().map(|(name, info)| {
-        let data = file.slice(start + info.data_offsets.0..start + info.data_offsets.1);
+        let (from, to) = info.data_offsets;
+        let data = start.map_or_else(|| placeholder(to - from), |start| file.slice(start + from..start + to));
         (name, Tensor { shape: info.shape.clone(), format: Format::named(info.dtype.to_string()), data })
     });
     Ok(tensors.collect())
+}
+
+fn header(file: &[u8]) -> Option<safetensors::tensor::Metadata> {
+    let (length, rest) = file.split_first_chunk()?;
+    serde_json::from_slice(rest.get(..u64::from_le_bytes(*length) as usize)?).ok()
 }
 
 /// The library's errors do not tell a short file from a damaged one, nor give the sizes.
@@ -156,10 +172,7 @@ fn explain(file: &[u8], error: &SafeTensorError) -> Problem {
         return Problem::new(ProblemKind::NotAModel, "this is not a safetensors file", "download it again");
     }
     let length = u64::from_le_bytes(*length);
-    let header = rest.get(..length as usize);
-    let metadata =
-        header.and_then(|header| serde_json::from_slice::<safetensors::tensor::Metadata>(header).ok());
-    let data = metadata.map_or(0, |metadata| metadata.data_len());
+    let data = header(file).map_or(0, |metadata| metadata.data_len());
     let needed = size_of::<u64>() as u128 + u128::from(length) + data as u128;
     if needed > file.len() as u128 {
         return Problem::truncated(file.len(), needed);

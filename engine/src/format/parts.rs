@@ -1,16 +1,21 @@
 //! A GGUF in one file, or split into `NAME-00001-of-00003.gguf` and its fellows.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Bytes;
 use super::gguf::{Gguf, Value};
+use super::headers::Extent;
 use crate::error::{Problem, ProblemKind, quoted};
 
 /// A part's name, and its path if it is there.
 pub(super) type Part = (String, Option<PathBuf>);
 
 /// The parts as one, and whether every tensor is listed. What does not stop the reading goes to `problems`.
-pub(super) fn read(parts: &[Part], problems: &mut Vec<Problem>) -> Result<(Gguf, bool), Problem> {
+pub(super) fn read(
+    parts: &[Part],
+    extent: Extent,
+    problems: &mut Vec<Problem>,
+) -> Result<(Gguf, bool), Problem> {
     let open = |index: usize, problems: &mut Vec<Problem>| {
         let (name, path) = &parts[index];
         let named = |problem: Problem| if parts.len() > 1 { problem.in_file(name) } else { problem };
@@ -18,7 +23,8 @@ pub(super) fn read(parts: &[Part], problems: &mut Vec<Problem>) -> Result<(Gguf,
             let cause = format!("{}, part {} of {}, is missing", quoted(name), index + 1, parts.len());
             Problem::new(ProblemKind::Unreadable, cause, "put every part in one folder")
         })?;
-        let (part, truncation) = Bytes::map(path).and_then(|file| Gguf::survey(&file)).map_err(named)?;
+        let (part, truncation) =
+            Bytes::map(path).and_then(|file| Gguf::survey(&file, extent)).map_err(named)?;
         problems.extend(truncation.map(named));
         Ok::<_, Problem>(part)
     };
@@ -65,4 +71,17 @@ pub(super) fn read(parts: &[Part], problems: &mut Vec<Problem>) -> Result<(Gguf,
 
 fn mixed(cause: String) -> Problem {
     Problem::new(ProblemKind::Damaged, cause, "download all the parts again, from one release")
+}
+
+/// Whether the start of a GGUF or safetensors file holds all of its header, or shows that it has none.
+pub fn has_header(path: &Path) -> bool {
+    let Ok(file) = Bytes::map(path) else { return true };
+    match file.split_first_chunk() {
+        Some((length, rest)) if !file.starts_with(b"GGUF") && rest.starts_with(b"{") => {
+            u64::from_le_bytes(*length) <= rest.len() as u64
+        }
+        _ => {
+            !Gguf::survey(&file, Extent::Headers).is_err_and(|problem| problem.kind == ProblemKind::Truncated)
+        }
+    }
 }

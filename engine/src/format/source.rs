@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Stamp;
 use super::bytes::unreadable;
+use super::headers::Extent;
 use super::model_files::{
     TOKENIZER_JSON, TOKENIZER_MODEL, is_gguf, is_gguf_model, is_input, is_safetensors, list, part_names,
 };
@@ -27,6 +28,7 @@ pub(crate) struct Location {
     pub(super) adapters: Vec<Location>,
     /// What the stamps of its [inputs](Self::inputs) must be, if only one state of them is meant.
     pub(super) stamps: Option<Vec<Stamp>>,
+    pub(super) extent: Extent,
 }
 
 pub(super) enum Layout {
@@ -60,6 +62,10 @@ impl Source {
         self
     }
 
+    pub(crate) fn headers_only(self) -> Self {
+        Self(Location { extent: Extent::Headers, ..self.0 })
+    }
+
     /// The files as they are now, and in no later state. Files that are gone have no state to tell apart.
     pub(crate) fn stamped(mut self) -> Self {
         let stamps = self.0.inputs().iter().map(|path| Stamp::at(path).ok()).collect::<Option<Vec<_>>>();
@@ -69,7 +75,7 @@ impl Source {
 
     /// Whether both are the same files in the same state, whatever their names.
     pub(crate) fn has_the_files_of(&self, Self(other): &Self) -> bool {
-        let Location { path, files, tokenizer, adapters, stamps } = &self.0;
+        let Location { path, files, tokenizer, adapters, stamps, .. } = &self.0;
         (files, tokenizer, adapters) == (&other.files, &other.tokenizer, &other.adapters)
             && (files.is_some() || *path == other.path)
             && stamps
@@ -177,6 +183,7 @@ impl<P: AsRef<Path>> From<P> for Source {
             tokenizer: None,
             adapters: Vec::new(),
             stamps: None,
+            extent: Extent::Whole,
         })
     }
 }

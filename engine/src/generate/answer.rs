@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use keel_core::sample::{LogSoftmax, Sampler};
+use keel_core::sample::Sampler;
 use keel_core::{Client, Draw, Prediction, Readback};
 use keel_shaders::layout::PAGE_TOKENS;
 
@@ -13,7 +13,7 @@ use super::contract::cut_short;
 use super::outbox::Outbox;
 use super::preview::{Preview, Settled};
 use super::rules::Rules;
-use super::{Chunk, Cuts, Event, FinishReason, Opening, Prefill, Request, Summary, TokenLogprob};
+use super::{Chunk, Cuts, Event, FinishReason, Opening, Prefill, Request, Summary, scores};
 use crate::chat::{AnswerEnds, Ending, Reader, Sorted, TextStream};
 use crate::constrain::Constraint;
 use crate::conversation::ToolCall;
@@ -81,6 +81,9 @@ pub(crate) struct Answer {
     cuts: Cuts,
     shifted: Option<Vec<u32>>,
     logprobs: Option<usize>,
+    /// How many of the prompt's tokens have been reported, if they are to be.
+    scored: Option<usize>,
+    token_ids: bool,
     ignore_end: bool,
     reuse_prefix: bool,
     speculate: bool,
@@ -100,7 +103,7 @@ impl Answer {
         let wanted = request.max_tokens.unwrap_or(unlimited * MAX_CONTEXTS).min(context * MAX_CONTEXTS);
         let cancelled = Arc::<AtomicBool>::default();
         Self {
-            sampler: Sampler::new(request.sampling, fastrand::u64(..)),
+            sampler: Sampler::new(request.sampling, fastrand::u64(..), Arc::clone(&tokenizer) as _),
             stream: TextStream::new(request.stop),
             reader,
             ends,
@@ -126,6 +129,8 @@ impl Answer {
             cuts,
             shifted: None,
             logprobs: request.logprobs,
+            scored: (request.score_prompt && request.logprobs.is_some()).then_some(0),
+            token_ids: request.token_ids,
             ignore_end: request.ignore_end,
             reuse_prefix: request.reuse_prefix,
             speculate: request.speculate,
@@ -172,7 +177,7 @@ impl Answer {
         let opens = |token| opening.is_some_and(|opening| opening.goes_on_with(self.tokenizer.piece(token)));
         let token = self.sampler.sample_among(prediction, window, |token| follows(token) || opens(token));
         let token = token.ok_or_else(|| {
-            Error::Invalid("the model has no token that the JSON Schema allows next".into())
+            Error::Invalid("the model has no token that the schema or the grammar allows next".into())
         })?;
         let follows = follows(token);
         if follows && !ends.has(token) {
@@ -223,8 +228,27 @@ impl Answer {
         Ok(sorted)
     }
 
+    /// Sends the prompt's next token, of which `logits` are the prediction.
+    fn send_prompt_token(&mut self, logits: Option<&[f32]>) {
+        let (Some(at), Some(count)) = (self.scored, self.logprobs) else { return };
+        self.scored = Some(at + 1);
+        let token = scores::prompt_token(self.tokens[at], logits, count, &self.tokenizer);
+        self.outbox.send(Ok(Event::PromptToken(token)));
+    }
+
     /// Sends the last event. An answer that has stopped must first pass for all that the contract covers.
-    fn finish(&mut self, summary: Summary) -> Result<()> {
+    fn finish(&mut self, reason: FinishReason, first_token: Instant) -> Result<()> {
+        let summary = Summary {
+            reason,
+            stop: self.stream.matched.take(),
+            tokens: std::mem::take(&mut self.tokens),
+            prompt_tokens: self.prompt_tokens,
+            prefill: self.prefill(),
+            thinking_tokens: self.thinking_tokens,
+            truncated_tokens: self.truncated,
+            prompt_time: first_token - self.asked,
+            answer_time: first_token.elapsed(),
+        };
         if summary.reason != FinishReason::Stop || !self.rules.contract.covers_text() {
             self.outbox.send(Ok(Event::Done(summary)));
             return Ok(());
@@ -289,13 +313,11 @@ impl Answer {
         }
 
         let mut chunk = Chunk { text: sorted.content, thinking: sorted.thinking, ..Chunk::default() };
-        if let Some(count) = self.logprobs.filter(|_| !ended) {
-            let softmax = LogSoftmax::new(logits);
-            let describe =
-                |id| TokenLogprob { id, bytes: self.tokenizer.piece(id).into(), logprob: softmax.of(id) };
-            chunk.token = Some(describe(token));
-            chunk.alternatives = softmax.likeliest(count).map(describe).collect();
+        if let Some(count) = self.logprobs.filter(|_| !ended || self.scored.is_some()) {
+            let (own, alternatives) = scores::score(token, logits, count, &self.tokenizer);
+            (chunk.token, chunk.alternatives) = (Some(own), alternatives);
         }
+        chunk.ids.extend(self.token_ids.then_some(token));
         if chunk != Chunk::default() {
             self.outbox.send(Ok(Event::Chunk(chunk)));
         }
@@ -365,11 +387,27 @@ impl Client for Answer {
                 if self.preview.is_some() {
                     self.outbox.send(Ok(Event::Prefill(self.prefill())));
                 }
+                self.send_prompt_token(None);
             }
         }
     }
 
+    fn next_scored(&self) -> Option<usize> {
+        self.scored
+            .map(|count| count.max(1))
+            .filter(|count| *count < self.prompt_tokens)
+            .map(|count| count - 1)
+    }
+
+    fn score(&mut self, _: &[u32], prediction: Prediction) {
+        self.send_prompt_token(Some(&prediction.logits));
+    }
+
     fn advance(&mut self, window: &[u32], prediction: Prediction) -> Option<u32> {
+        if self.longest == self.prompt_tokens {
+            self.finish(FinishReason::Length, Instant::now()).unwrap_or_else(|error| self.fail(error));
+            return None;
+        }
         let token = self.choose(window, &prediction).map_err(|error| self.fail(error)).ok()?;
         let first_token = *self.first_token.get_or_insert_with(Instant::now);
         self.tokens.push(token);
@@ -386,18 +424,7 @@ impl Client for Answer {
             self.shifted = Some(shifted);
             return None;
         };
-        let summary = Summary {
-            reason,
-            stop: self.stream.matched.take(),
-            tokens: std::mem::take(&mut self.tokens),
-            prompt_tokens: self.prompt_tokens,
-            prefill: self.prefill(),
-            thinking_tokens: self.thinking_tokens,
-            truncated_tokens: self.truncated,
-            prompt_time: first_token - self.asked,
-            answer_time: first_token.elapsed(),
-        };
-        self.finish(summary).unwrap_or_else(|error| self.fail(error));
+        self.finish(reason, first_token).unwrap_or_else(|error| self.fail(error));
         None
     }
 

@@ -18,6 +18,8 @@ pub enum Event {
     Prefill(Prefill),
     /// More of a call that is being written. It is sent only with [`Request::previews`](crate::Request::previews).
     CallPiece(CallPiece),
+    /// The prompt's next token. It is sent only with [`Request::score_prompt`](crate::Request::score_prompt).
+    PromptToken(PromptToken),
 }
 
 impl Event {
@@ -40,6 +42,22 @@ pub struct Chunk {
     pub thinking: String,
     /// The token just generated, if log-probabilities were asked for.
     pub token: Option<TokenLogprob>,
+    /// The likeliest tokens in its place, best first.
+    pub alternatives: Vec<TokenLogprob>,
+    /// The tokens generated since the last chunk, with [`Request::token_ids`](crate::Request::token_ids).
+    pub ids: Vec<u32>,
+}
+
+/// A token of the prompt, and how likely the model found it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct PromptToken {
+    /// Its id.
+    pub id: u32,
+    /// Its bytes, which may be only part of a character.
+    pub bytes: Vec<u8>,
+    /// The natural logarithm of its probability. The first has none, since nothing comes before it.
+    pub logprob: Option<f32>,
     /// The likeliest tokens in its place, best first.
     pub alternatives: Vec<TokenLogprob>,
 }

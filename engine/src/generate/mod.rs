@@ -12,13 +12,14 @@ mod outbox;
 mod preview;
 mod request;
 mod rules;
+mod scores;
 mod work;
 
 pub(crate) use answer::{Answer, Extent, Prompt};
 use contract::Contract;
 pub(crate) use cuts::Cuts;
 pub(crate) use engine::Engine;
-pub use events::{CallPiece, Chunk, Event, FinishReason, Prefill, Summary, TokenLogprob};
+pub use events::{CallPiece, Chunk, Event, FinishReason, Prefill, PromptToken, Summary, TokenLogprob};
 pub use halt::Halt;
 pub use handles::{Generation, Ticket};
 pub(crate) use opening::Opening;

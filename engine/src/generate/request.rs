@@ -76,6 +76,8 @@ pub struct Request {
     pub template_variables: Map<String, Value>,
     /// A JSON Schema that the answer is constrained to, and checked against. `{"type": "object"}` allows any object.
     pub schema: Option<Value>,
+    /// A grammar in llama.cpp's GBNF that the answer is constrained to. There can then be no schema and no tools.
+    pub grammar: Option<String>,
     /// The functions that the model may call.
     pub tools: Vec<Tool>,
     /// Whether it must call one.
@@ -94,12 +96,16 @@ pub struct Request {
     /// How tokens are chosen.
     pub sampling: Sampling,
     /// The most tokens to generate. With none, the answer may fill the context, but ends after ten times
-    /// the context that was asked for, or else ten times 4,096.
+    /// the context that was asked for, or else ten times 4,096. With 0, only the prompt is computed.
     pub max_tokens: Option<usize>,
     /// The answer ends before the first of these, which is not sent.
     pub stop: Vec<String>,
     /// Reports each token's log-probability, with those of this many of the likeliest tokens.
     pub logprobs: Option<usize>,
+    /// With `logprobs`, also reports those of the prompt's tokens, and of the token that ends the answer.
+    pub score_prompt: bool,
+    /// Sends a chunk for every token, with its id.
+    pub token_ids: bool,
     /// Goes on past the model's end of turn. For benchmarks.
     pub ignore_end: bool,
     /// Skips the work for a prefix that an earlier request computed. Default true.
@@ -120,6 +126,7 @@ impl Request {
             template: None,
             template_variables: Map::new(),
             schema: None,
+            grammar: None,
             tools: Vec::new(),
             tool_choice: ToolChoice::Auto,
             parallel_tool_calls: true,
@@ -131,6 +138,8 @@ impl Request {
             max_tokens: None,
             stop: Vec::new(),
             logprobs: None,
+            score_prompt: false,
+            token_ids: false,
             ignore_end: false,
             reuse_prefix: true,
             speculate: true,
@@ -186,12 +195,13 @@ impl Request {
     }
 
     pub(crate) fn is_constrained(&self) -> bool {
-        self.schema.is_some() || self.must_call()
+        self.schema.is_some() || self.grammar.is_some() || self.must_call()
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
-        let problem = if self.max_tokens == Some(0) {
-            "the most tokens to generate must be 1 or more".into()
+        let problem = if self.grammar.is_some() && (self.schema.is_some() || !self.offered_tools().is_empty())
+        {
+            "a grammar cannot hold together with a schema or tools; give one of them".into()
         } else if self.stop.len() > MAX_STOPS || self.stop.iter().any(|stop| stop.len() > MAX_STOP_BYTES) {
             format!("there can be at most {MAX_STOPS} stop strings, of up to {MAX_STOP_BYTES} bytes each")
         } else if self.logprobs.is_some_and(|count| count > MAX_ALTERNATIVES) {

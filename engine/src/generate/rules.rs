@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use serde_json::Value;
 
 use super::{Contract, Request};
+use crate::chat::Punctuation;
 use crate::constrain::{Calls, Constraint, Lexicon, grammar, require_room, rest_of_call};
 use crate::conversation::{Tool, ToolChoice};
 use crate::error::Result;
@@ -25,6 +26,7 @@ pub(crate) struct Rules {
 struct Source {
     group: Option<u64>,
     schema: Option<Value>,
+    grammar: Option<String>,
     tools: Arc<[Tool]>,
     tool_choice: ToolChoice,
     parallel_tool_calls: bool,
@@ -64,6 +66,7 @@ impl Rulebook {
         let source = Source {
             group: request.group,
             schema: request.schema.clone(),
+            grammar: request.grammar.clone(),
             tools: request.offered_tools().into(),
             tool_choice: request.tool_choice.clone(),
             parallel_tool_calls: request.parallel_tool_calls,
@@ -101,6 +104,10 @@ impl Rulebook {
     }
 
     fn constraint(&self, request: &Request, source: &Source) -> Result<Constraint> {
+        if let Some(gbnf) = &source.grammar {
+            let opening = self.tokenizer.encode(Punctuation::of(&source.marker).before_words, true);
+            return Constraint::of_gbnf(self.lexicon()?, gbnf, &opening, &self.tokenizer);
+        }
         let offered = source.tools.iter();
         let (tools, several): (Vec<_>, _) = match &source.tool_choice {
             ToolChoice::Named(name) => (offered.filter(|tool| tool.name == *name).collect(), false),

@@ -1,6 +1,7 @@
-//! What the engine computes a sequence for: an answer, or one vector.
+//! What the engine computes a sequence for: an answer, one vector, or the logits at its positions.
 
-use std::sync::mpsc::Sender;
+use std::ops::Range;
+use std::sync::mpsc::{Sender, SyncSender};
 
 use keel_core::{Client, Draw, Prediction, Readback};
 
@@ -14,6 +15,11 @@ pub(crate) enum Work {
         second: Option<usize>,
         result: Sender<Result<Vec<f32>>>,
     },
+    /// The logits at each of these positions, which end with the sequence. The engine waits for their reader.
+    Logits {
+        positions: Range<usize>,
+        rows: SyncSender<Result<Vec<f32>>>,
+    },
 }
 
 impl Work {
@@ -25,6 +31,7 @@ impl Work {
         match self {
             Self::Answer(answer) => answer.fail(error),
             Self::Vector { result, .. } => drop(result.send(Err(error))),
+            Self::Logits { rows, .. } => drop(rows.send(Err(error))),
         }
     }
 }
@@ -72,10 +79,30 @@ impl Client for Work {
         if let Self::Answer(answer) = self { answer.sequel() } else { None }
     }
 
+    fn next_scored(&self) -> Option<usize> {
+        match self {
+            Self::Answer(answer) => answer.next_scored(),
+            Self::Vector { .. } => None,
+            Self::Logits { positions, .. } => (positions.len() > 1).then_some(positions.start),
+        }
+    }
+
+    fn score(&mut self, tokens: &[u32], prediction: Prediction) {
+        match self {
+            Self::Answer(answer) => answer.score(tokens, prediction),
+            Self::Vector { .. } => {}
+            Self::Logits { positions, rows } => {
+                positions.start += 1;
+                drop(rows.send(Ok(prediction.logits)));
+            }
+        }
+    }
+
     fn advance(&mut self, tokens: &[u32], prediction: Prediction) -> Option<u32> {
         match self {
             Self::Answer(answer) => answer.advance(tokens, prediction),
             Self::Vector { result, .. } => result.send(Ok(prediction.logits)).ok().and(None),
+            Self::Logits { rows, .. } => rows.send(Ok(prediction.logits)).ok().and(None),
         }
     }
 }

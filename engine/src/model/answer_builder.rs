@@ -13,7 +13,7 @@ const INFILL_ENDS: [&str; 4] = ["<|fim_pad|>", "<|file_sep|>", "<|file_separator
 pub(super) struct AnswerBuilder {
     prompter: Arc<Prompter>,
     rulebook: Rulebook,
-    ends: AnswerEnds,
+    pub ends: AnswerEnds,
     /// Rows of the embedding table.
     rows: usize,
 }

@@ -80,6 +80,10 @@ impl Model {
         self.prompter.features(template)
     }
 
+    pub(crate) fn end_tokens(&self) -> &[u32] {
+        self.answers.ends.all()
+    }
+
     pub(crate) fn reads(&self, request: &Request, variable: &str) -> bool {
         self.prompter.reads(request, variable)
     }

@@ -1,4 +1,4 @@
-//! Embeddings, and the relevance of documents to a query.
+//! Embeddings, and the results that the engine gives for whole sequences.
 
 use std::collections::VecDeque;
 use std::sync::mpsc;
@@ -41,16 +41,6 @@ pub struct Embedding {
     pub truncated_tokens: usize,
 }
 
-/// How well one document answers a query.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Relevance {
-    /// The model's logit: higher is better.
-    pub score: f32,
-    /// How many tokens the model read, the query's included.
-    pub tokens: usize,
-}
-
 impl Model {
     /// A vector for each text, in order. The model's [`Task`] must be to embed.
     pub fn embed(&self, texts: &[impl AsRef<str>], options: &EmbedOptions) -> Result<Vec<Embedding>> {
@@ -83,24 +73,6 @@ impl Model {
         Ok(embeddings.collect())
     }
 
-    /// A score for each document, in order. The model's [`Task`] must be to rerank.
-    pub fn rerank(&self, query: &str, documents: &[impl AsRef<str>]) -> Result<Vec<Relevance>> {
-        self.require(Task::Rerank)?;
-        let tokenizer = &self.prompter.tokenizer;
-        let mut counts = Vec::new();
-        let framing = tokenizer.framing();
-        // Separators frame the pair, so neither text may bring its own.
-        let query = tokenizer.encode(query, false);
-        let second = query.len() + framing.opening.iter().chain(&framing.separator).count();
-        let sequences = documents.iter().map(|document| {
-            let framed = framing.around(&[&query, &tokenizer.encode(document.as_ref(), false)]);
-            counts.push(framed.len());
-            (framed, (self.tells_segments_apart && framing.reopening.is_none()).then_some(second))
-        });
-        let scores = self.vectors(sequences)?.into_iter().zip(counts);
-        Ok(scores.map(|(scores, tokens)| Relevance { score: scores[0], tokens }).collect())
-    }
-
     pub(super) fn require(&self, wanted: Task) -> Result<()> {
         let [made_for, asked] = [self.info.task, wanted].map(|task| match task {
             Task::Generate => "write text",
@@ -112,17 +84,39 @@ impl Model {
         (self.info.task == wanted).then_some(()).ok_or_else(mismatch)
     }
 
-    fn vectors(&self, sequences: impl Iterator<Item = (Vec<u32>, Option<usize>)>) -> Result<Vec<Vec<f32>>> {
+    /// The logits after each of `tokens` from the one at `first` on. The engine keeps only a few ahead of the reader.
+    pub(crate) fn logits(
+        &self,
+        tokens: &[u32],
+        first: usize,
+    ) -> Result<impl Iterator<Item = Result<Vec<f32>>> + use<>> {
+        self.require(Task::Generate)?;
+        self.require_computable(tokens)?;
+        let (rows, reader) = mpsc::sync_channel(MAX_QUEUED);
+        let positions = first..tokens.len();
+        self.engine.send(tokens.into(), Work::Logits { positions: positions.clone(), rows })?;
+        Ok(positions.map(move |_| reader.recv().unwrap_or(Err(Error::Stopped))))
+    }
+
+    fn require_computable(&self, tokens: &[u32]) -> Result<()> {
+        if tokens.len() > self.context() {
+            return Err(Error::PromptTooLong { tokens: tokens.len(), context: self.context() });
+        }
+        if tokens.is_empty() || tokens.iter().any(|&id| id as usize >= self.info.vocabulary) {
+            return Err(Error::Invalid("a text is empty, or has a token that the model lacks".into()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn vectors(
+        &self,
+        sequences: impl Iterator<Item = (Vec<u32>, Option<usize>)>,
+    ) -> Result<Vec<Vec<f32>>> {
         let mut queued = VecDeque::new();
         let mut vectors = Vec::new();
         let wait = |vector: mpsc::Receiver<_>| vector.recv().unwrap_or(Err(Error::Stopped));
         for (tokens, second) in sequences {
-            if tokens.len() > self.context() {
-                return Err(Error::PromptTooLong { tokens: tokens.len(), context: self.context() });
-            }
-            if tokens.is_empty() || tokens.iter().any(|&id| id as usize >= self.info.vocabulary) {
-                return Err(Error::Invalid("a text is empty, or has a token that the model lacks".into()));
-            }
+            self.require_computable(&tokens)?;
             let (result, vector) = mpsc::channel();
             self.engine.send(tokens, Work::Vector { second, result })?;
             queued.push_back(vector);

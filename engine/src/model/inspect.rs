@@ -112,8 +112,7 @@ impl Inspection {
 }
 
 fn try_template(source: &str) -> Option<Problem> {
-    let template = ChatTemplate::new(source, ["<s>".into(), "</s>".into()]);
-    let error = template.render(&serde_json::json!([{ "role": "user", "content": "Hello" }]), None).err()?;
+    let error = ChatTemplate::try_out(source).err()?;
     let remedy = "mend the template, or replace it with a TEMPLATE in a Modelfile";
     Some(Problem::new(ProblemKind::Template, error.to_string(), remedy))
 }

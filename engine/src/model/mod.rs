@@ -10,6 +10,7 @@ mod inspect;
 mod opened;
 mod options;
 mod prompt;
+mod rerank;
 mod scan;
 mod tokens;
 
@@ -17,7 +18,7 @@ use std::sync::{Arc, mpsc};
 
 use answer_builder::AnswerBuilder;
 pub use card::ModelCard;
-pub use embed::{EmbedOptions, Embedding, Relevance};
+pub use embed::{EmbedOptions, Embedding};
 pub use features::Features;
 pub use info::ModelInfo;
 pub use inspect::Inspection;
@@ -26,6 +27,7 @@ use keel_core::StepBudget;
 use opened::Opened;
 pub use options::{KvCache, LoadOptions};
 use prompt::Prompter;
+pub use rerank::{Relevance, RerankOptions};
 pub use tokens::{TokenizeOptions, Tokenizer};
 
 use crate::arch::Task;
@@ -103,8 +105,9 @@ impl Model {
     }
 
     pub(crate) fn load_under(location: Location, options: &LoadOptions, policy: Policy) -> Result<Self> {
-        let (job, info, prompter, tells_segments_apart) = Opened::with(&location, |opened, watch| {
+        let (job, info, prompter, tells_segments_apart) = Opened::with(&location, |mut opened, watch| {
             watch.keep_history();
+            options.chat_template.iter().for_each(|source| opened.prompter.replace_template(source));
             let info = ModelInfo::of(&opened);
             let Opened { checkpoint, network, prompter } = opened;
             let tells_segments_apart = network.settings.segments > 1;

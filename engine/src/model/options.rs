@@ -5,6 +5,7 @@ use std::sync::Arc;
 use keel_shaders::CacheFormat;
 
 use crate::arch::Network;
+use crate::chat::ChatTemplate;
 use crate::device::{DeviceOptions, Job, Policy};
 use crate::error::{Error, Result};
 use crate::format::{Checkpoint, Location, Watch};
@@ -33,6 +34,8 @@ pub struct LoadOptions {
     pub gpu_layers: Option<usize>,
     /// How the KV cache holds its values.
     pub kv_cache: KvCache,
+    /// A Jinja chat template, in place of the model's own.
+    pub chat_template: Option<String>,
 }
 
 /// How the KV cache holds its values.
@@ -67,6 +70,9 @@ impl LoadOptions {
 
     /// Checks the options and their environment variables, as loading would, and touches no device.
     pub(crate) fn validate(&self) -> Result<()> {
+        if let Some(source) = &self.chat_template {
+            ChatTemplate::try_out(source)?;
+        }
         self.sizes().and(Policy::new(&self.device)).map(drop)
     }
 

@@ -1,5 +1,6 @@
 //! Renders a request as the text and the tokens that the model sees.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
@@ -30,6 +31,7 @@ pub(super) struct Prompter {
     pub template: Option<(ChatTemplate, Dialect)>,
     /// It takes that one's place when there are tools.
     tool_template: Option<(ChatTemplate, Dialect)>,
+    named_tokens: BTreeMap<String, String>,
     pub infill_marks: Option<[&'static str; 3]>,
 }
 
@@ -50,9 +52,17 @@ impl Prompter {
             notices,
             template,
             tool_template,
+            named_tokens,
             infill_marks: INFILL_MARKS.into_iter().find(|marks| marks.iter().all(is_token)),
             tokenizer: Arc::new(tokenizer),
         })
+    }
+
+    /// Writes every chat with this Jinja template.
+    pub(super) fn replace_template(&mut self, source: &str) {
+        let template =
+            ChatTemplate::new(source, self.tokenizer.markers()).with_tokens(self.named_tokens.clone());
+        (self.template, self.tool_template) = (Some((template, Dialect::of_jinja(source))), None);
     }
 
     pub(super) fn features(&self, template: Option<&Template>) -> Features {

@@ -38,6 +38,15 @@ impl Tokenizer {
         if options.add_special { self.0.framing().around(&[&ids]) } else { ids }
     }
 
+    /// The bytes of one token, which may be only part of a character. An id that there is no token for has none.
+    pub fn piece(&self, id: u32) -> &[u8] {
+        self.0.piece(id)
+    }
+
+    pub(crate) fn inner(&self) -> &tokenizer::Tokenizer {
+        &self.0
+    }
+
     /// The text of `ids`, special tokens included. Bytes that make no character become U+FFFD.
     pub fn detokenize(&self, ids: &[u32]) -> Result<String> {
         let count = self.0.count();

@@ -26,3 +26,9 @@ mod tests;
 
 pub(crate) use codec::Tokenizer;
 pub(crate) use vocabulary::Vocabulary;
+
+impl keel_core::sample::Spelling for Tokenizer {
+    fn piece(&self, token: u32) -> &[u8] {
+        Self::piece(self, token)
+    }
+}

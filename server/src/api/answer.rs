@@ -9,7 +9,7 @@ use axum::body::Body;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
-use keel_engine::{CallPiece, Chunk, Event, Overflow, Summary, ToolCall};
+use keel_engine::{CallPiece, Chunk, Event, Overflow, PromptToken, Request, Summary, Tokenizer, ToolCall};
 
 use super::backlog::{self, Step};
 use super::error::ApiError;
@@ -32,7 +32,9 @@ pub(super) enum Delivery {
 pub(super) struct Answer {
     pub started: Instant,
     pub load_time: Duration,
-    choices: usize,
+    pub request: Arc<Request>,
+    pub tokenizer: Tokenizer,
+    pub choices: usize,
     /// The numbers of the choices that have yet to end.
     unfinished: Vec<usize>,
     /// After this long with no event, an empty chunk keeps the connection alive.
@@ -45,6 +47,7 @@ pub(super) struct Answer {
 /// Some of an answer, or all of it.
 #[derive(Clone, Default)]
 pub(super) struct Part {
+    pub prompt: Vec<PromptToken>,
     pub chunks: Vec<Chunk>,
     pub calls: Vec<ToolCall>,
     pub piece: Option<CallPiece>,
@@ -65,6 +68,7 @@ impl Part {
                 let is_joined = self.chunks.last_mut().is_some_and(|last| backlog::append(last, &chunk));
                 self.chunks.extend((!is_joined).then_some(chunk));
             }
+            Event::PromptToken(token) => self.prompt.push(token),
             Event::ToolCall(call) => self.calls.push(call),
             Event::CallPiece(piece) => self.piece = Some(piece),
             Event::Done(summary) => self.summary = Some(summary),
@@ -109,6 +113,7 @@ impl Answer {
         let load_time = started.elapsed();
         let tally = Tally::begin(&server.metrics, &prepared.held.entry.name, started);
         let account = Arc::clone(&prepared.account);
+        let (request, tokenizer) = (Arc::clone(&prepared.request), prepared.held.lease.model.tokenizer());
         let (writer, steps) = backlog::open(Arc::clone(&account));
         // This task holds the model, so that a client that stops reading does not once its answer is made.
         tokio::spawn(prepared.run(Arc::clone(server), choices, tally, writer));
@@ -117,6 +122,8 @@ impl Answer {
         let mut answer = Self {
             started,
             load_time,
+            request,
+            tokenizer,
             choices,
             unfinished,
             heartbeat,
@@ -158,6 +165,7 @@ impl Answer {
         while let Some((index, event)) = self.next().await.transpose()? {
             uncharged += match &event {
                 Event::Chunk(chunk) if chunk.token.is_some() => token_bytes(chunk.alternatives.len()),
+                Event::PromptToken(token) => token_bytes(token.alternatives.len()),
                 _ => backlog::heap_bytes(&event),
             };
             // An answer of a usual length is not thrown away because the server has since filled up.

@@ -3,21 +3,28 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use keel_engine::{Input, Message, Model, Overflow, Request, Task, Template, Think, ToolChoice};
+use keel_engine::{Input, Message, Model, Overflow, Request, Task, Template, Think, Tokenizer, ToolChoice};
 use serde_json::{Map, Value};
 
 use super::answer::{Answer, Delivery, require_room_for_whole};
 use super::error::ApiError;
+use super::infill::Infill;
 use super::lanes::Pace;
 use super::options::Options;
+use super::pieces::Pieces;
 use super::prepared::Prepared;
-use super::target::Target;
+use super::target::{Held, Target};
 use super::toolbox::Toolbox;
 use super::{Server, scope};
 use crate::store::{Entry, Recipe};
 
 const MAX_ALTERNATIVES: usize = 20;
 const MAX_CHOICES: usize = 128;
+/// Of all the prompts of one request.
+const MAX_ANSWERS: usize = 2048;
+const MAX_BIASES: usize = 1 << 18;
+/// No logit outweighs a bias of this size.
+pub(super) const BAN: f32 = -1e6;
 const MAX_CHECKED_VARIABLES: usize = 64;
 /// Claude Code opens its instructions with this line, which is for billing and changes with each request.
 const BILLING_LINE: &str = "x-anthropic-billing-header:";
@@ -30,6 +37,8 @@ pub(super) struct Ask {
     pub template: String,
     pub template_variables: Map<String, Value>,
     pub schema: Option<Value>,
+    /// In GBNF.
+    pub grammar: Option<String>,
     pub toolbox: Toolbox,
     /// Whether calls are sent as they are written.
     pub previews: bool,
@@ -40,11 +49,18 @@ pub(super) struct Ask {
     pub thinking_is_optional: bool,
     pub logprobs: bool,
     pub top_logprobs: usize,
-    pub logit_bias: Vec<(u32, f32)>,
+    pub scores_prompt: bool,
+    pub token_ids: bool,
+    pub logit_bias: Vec<(Pieces, f32)>,
+    /// Whether the tokens that end an answer are banned.
+    pub never_ends: bool,
+    pub recomputes_prompt: bool,
+    /// Whether a limit of zero tokens means that, and not that there is none.
+    pub may_ask_for_nothing: bool,
     /// What may be done to fit the context.
     pub drops_turns: bool,
     pub cuts_tokens: bool,
-    /// How many answers to give, if not one.
+    /// How many answers to give to each prompt, if not one.
     pub choices: Option<usize>,
 }
 
@@ -57,7 +73,9 @@ pub(super) enum Prompt {
         suffix: String,
         history: Vec<u32>,
     },
-    Raw(String),
+    /// Each is answered by itself, with no template around it.
+    Raw(Vec<Pieces>),
+    Infill(Infill),
 }
 
 impl Default for Prompt {
@@ -73,11 +91,15 @@ impl Ask {
         if !(1..=MAX_CHOICES).contains(&choices) {
             return Err(ApiError::bad_request(format!("n must be between 1 and {MAX_CHOICES}")));
         }
+        let answers = choices * if let Prompt::Raw(prompts) = &self.prompt { prompts.len() } else { 1 };
+        if answers > MAX_ANSWERS {
+            return Err(ApiError::bad_request(format!("the prompts may have {MAX_ANSWERS} answers in all")));
+        }
         let prepared = self.prepare(server).await?;
         if let Delivery::Whole = delivery {
-            require_room_for_whole(&prepared, choices)?;
+            require_room_for_whole(&prepared, answers)?;
         }
-        Answer::start(server, prepared, choices, started, delivery).await
+        Answer::start(server, prepared, answers, started, delivery).await
     }
 
     /// The text that the model would be given, and its count of tokens.
@@ -95,16 +117,29 @@ impl Ask {
         let account = scope::account();
         let pace = if self.template.is_empty() { Pace::Even } else { Pace::Unknown };
         let size = account.size();
+        if options.names_unknown_sampler() {
+            scope::leave_out("samplers");
+        }
+        let has_own_template = server.pool.defaults.chat_template.is_some();
         let prepare = move || {
-            Prepared::new(self.into_request(&held.entry, &held.lease.model, options)?, held, pace, account)
+            let (request, inputs) = self.into_request(&held, options, has_own_template)?;
+            Prepared::new(request, inputs, held, pace, account)
         };
         let prepared = server.lanes.run(size, pace, prepare).await?;
         note_left_out(&prepared.request, &prepared.held.lease.model);
         Ok(prepared)
     }
 
-    fn into_request(self, entry: &Entry, model: &Model, options: Options) -> Result<Request, ApiError> {
+    /// With several prompts, the request has none, and their inputs follow it.
+    fn into_request(
+        self,
+        Held { entry, lease, .. }: &Held,
+        options: Options,
+        has_own_template: bool,
+    ) -> Result<(Request, Vec<Input>), ApiError> {
+        let model = &lease.model;
         let template = match self.template.as_str() {
+            "" if has_own_template => None,
             // Raw text needs no format, so one that is unknown does not stop it.
             "" if matches!(self.prompt, Prompt::Raw(_)) => {
                 entry.recipe.chat_format(&entry.config).unwrap_or_default()
@@ -113,9 +148,10 @@ impl Ask {
             given => Some(Template::go(given)?),
         };
         self.check_features(entry, model, template.as_ref())?;
-        let mut request = self.prompt.into_request(&entry.recipe);
+        let (mut request, inputs) = self.prompt.into_request(&entry.recipe, &model.tokenizer())?;
         request.template = template;
         request.schema = self.schema;
+        request.grammar = self.grammar;
         request.think = self.think;
         request.max_thinking_tokens = self.max_thinking_tokens;
         request.template_variables = self.template_variables;
@@ -124,14 +160,19 @@ impl Ask {
         request.tool_choice = self.toolbox.choice;
         request.parallel_tool_calls = !self.one_call;
         request.logprobs = self.logprobs.then_some(self.top_logprobs);
-        request.sampling.logit_bias = self.logit_bias;
+        request.score_prompt = self.scores_prompt;
+        request.token_ids = self.token_ids;
+        request.reuse_prefix = !self.recomputes_prompt;
+        request.sampling.logit_bias = biases(&self.logit_bias, self.never_ends, model)?;
         request.overflow = match (self.drops_turns, self.cuts_tokens) {
             (_, true) => Overflow::shift(options.kept()),
             (true, false) => Overflow::DropMessages,
             (false, false) => Overflow::Refuse,
         };
+        let asks_for_nothing = self.may_ask_for_nothing && options.asks_for_no_tokens();
         options.apply(&mut request);
-        Ok(request)
+        request.max_tokens = request.max_tokens.or(asks_for_nothing.then_some(0));
+        Ok((request, inputs))
     }
 
     /// A refusal is in Ollama's words, which clients look for in order to ask again without the feature.
@@ -146,6 +187,7 @@ impl Ask {
             Prompt::Chat(messages) => (messages.iter().any(|message| !message.tool_calls.is_empty()), false),
             Prompt::Turn { suffix, .. } => (false, !suffix.is_empty()),
             Prompt::Raw(_) => (false, false),
+            Prompt::Infill(_) => (false, true),
         };
         let is_left_to_call =
             !self.toolbox.tools.is_empty() && self.toolbox.choice == ToolChoice::Auto && !has_called;
@@ -165,8 +207,21 @@ impl Ask {
             }
             () => return Ok(()),
         };
-        Err(ApiError::bad_request(lack))
+        Err(ApiError::unable(lack))
     }
+}
+
+fn biases(given: &[(Pieces, f32)], never_ends: bool, model: &Model) -> Result<Vec<(u32, f32)>, ApiError> {
+    let ends = keel_engine::tools::end_tokens(model).iter().filter(|_| never_ends);
+    let mut biases: Vec<_> = ends.map(|end| (*end, BAN)).collect();
+    for (pieces, bias) in given {
+        biases
+            .extend(pieces.tokens(&model.tokenizer(), Default::default())?.into_iter().map(|id| (id, *bias)));
+        if biases.len() > MAX_BIASES {
+            return Err(ApiError::bad_request(format!("logit_bias can have at most {MAX_BIASES} tokens")));
+        }
+    }
+    Ok(biases)
 }
 
 fn note_left_out(request: &Request, model: &Model) {
@@ -198,11 +253,18 @@ fn drop_billing_line(messages: &mut Vec<Message>) {
 }
 
 impl Prompt {
-    fn into_request(self, recipe: &Recipe) -> Request {
+    fn into_request(self, recipe: &Recipe, tokenizer: &Tokenizer) -> Result<(Request, Vec<Input>), ApiError> {
         let system = |text: &str| Some(text).filter(|text| !text.is_empty()).map(Message::system);
         let stored = recipe.messages.iter().map(|turn| Message::new(&turn.role, &turn.content));
-        match self {
-            Self::Raw(text) => Request::text(text),
+        let request = match self {
+            Self::Raw(prompts) => {
+                let inputs = prompts.into_iter().map(|prompt| prompt.into_input(tokenizer));
+                match <[Input; 1]>::try_from(inputs.collect::<Result<Vec<_>, _>>()?) {
+                    Ok([only]) => Request::new(only),
+                    Err(several) => return Ok((Request::text(""), several)),
+                }
+            }
+            Self::Infill(infill) => infill.into_request(tokenizer)?,
             Self::Chat(mut messages) => {
                 drop_billing_line(&mut messages);
                 let has_own = messages.first().is_some_and(|first| first.role == "system");
@@ -220,6 +282,7 @@ impl Prompt {
                 request.history = history;
                 request
             }
-        }
+        };
+        Ok((request, Vec::new()))
     }
 }

@@ -100,7 +100,7 @@ impl Queue {
         let last =
             self.steps.iter_mut().rfind(|(step, _)| step.as_ref().is_ok_and(|step| step.0 == *choice))?;
         let (Ok((_, Event::Chunk(last))), charged) = last else { return None };
-        let bytes = chunk.text.len() + chunk.thinking.len();
+        let bytes = chunk.text.len() + chunk.thinking.len() + size_of_val(&chunk.ids[..]);
         (*charged + bytes <= MAX_JOINED_BYTES && append(last, chunk)).then(|| {
             *charged += bytes;
             bytes
@@ -122,17 +122,20 @@ pub(super) fn append(chunk: &mut Chunk, next: &Chunk) -> bool {
     if can {
         chunk.thinking += &next.thinking;
         chunk.text += &next.text;
+        chunk.ids.extend(&next.ids);
     }
     can
 }
 
 pub(super) fn heap_bytes(event: &Event) -> usize {
+    let odds = |token: &TokenLogprob| size_of::<TokenLogprob>() + token.bytes.len().max(ALLOCATION_BYTES);
     match event {
         Event::Chunk(chunk) => {
-            let odds = chunk.token.iter().chain(&chunk.alternatives);
-            let odds = odds.map(|token| size_of::<TokenLogprob>() + token.bytes.len().max(ALLOCATION_BYTES));
-            (chunk.text.len() + chunk.thinking.len()).max(ALLOCATION_BYTES) + odds.sum::<usize>()
+            let odds: usize = chunk.token.iter().chain(&chunk.alternatives).map(odds).sum();
+            (chunk.text.len() + chunk.thinking.len() + size_of_val(&chunk.ids[..])).max(ALLOCATION_BYTES)
+                + odds
         }
+        Event::PromptToken(token) => ALLOCATION_BYTES + token.alternatives.iter().map(odds).sum::<usize>(),
         Event::ToolCall(call) => serde_json::to_string(&call.arguments).map_or(0, |text| text.len()),
         Event::CallPiece(piece) => {
             piece.id.len() + piece.name.len() + piece.arguments.len() + 3 * ALLOCATION_BYTES

@@ -16,6 +16,9 @@ use serde_json::Value;
 use super::error::ApiError;
 use super::lanes::Pace;
 use super::memory::Account;
+use super::presets::Presets;
+use super::scope::Protocol;
+use super::typed::typed;
 use super::{Server, field_names, scope};
 
 const MAX_BODY_BYTES: usize = 32 << 20;
@@ -30,17 +33,19 @@ const VALUES_IN_A_CONTAINER: usize = 5;
 const PACKED_BYTES: usize = 1 << 20;
 /// Other servers' ways to constrain an answer, and OpenAI's old way to offer tools.
 const FOREIGN_CONSTRAINTS: &str =
-    "grammar json_schema guided_json guided_regex guided_choice guided_grammar structured_outputs functions";
+    "guided_json guided_regex guided_choice guided_grammar structured_outputs functions";
 /// Fields that change no answer, so that nothing is lost when no route reads them.
 const IDLE_FIELDS: &str = "user metadata client_metadata store service_tier safety_identifier prediction cache_control \
-    prompt_cache_key prompt_cache_options prompt_cache_retention stream_options";
-const MAX_MESSAGE_BYTES: usize = 300;
+    prompt_cache_key prompt_cache_options prompt_cache_retention stream_options id_slot n_cache_reuse priority";
 /// How long an upload may pause.
 pub(super) const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// When it is dropped, the fields that nothing has read are noted as left out.
 pub(super) struct Body {
     value: Value,
+    /// Whether its client named the model.
+    pub names_model: bool,
+    presets: Arc<Presets>,
     /// The fields of each type that has been read from it.
     read: Mutex<Vec<Option<&'static [&'static str]>>>,
 }
@@ -82,8 +87,15 @@ impl FromRequest<Arc<Server>> for Body {
             Ok(text)
         };
         let text = server.lanes.run_for(&account, pace, weigh).await?;
-        let value = server.lanes.run_for(&account, Pace::Even, move |_| parse(&text)).await?;
-        Ok(Self { value, read: Mutex::default() })
+        let mut value = server.lanes.run_for(&account, Pace::Even, move |_| parse(&text)).await?;
+        let names_model = is_given(&value["model"]);
+        if scope::protocol() != Protocol::Ollama
+            && let Some(model) = server.implied_model(names_model).await?
+        {
+            value["model"] = model.into();
+        }
+        server.presets.fill(&mut value);
+        Ok(Self { value, names_model, presets: Arc::clone(&server.presets), read: Mutex::default() })
     }
 }
 
@@ -111,10 +123,19 @@ async fn receive(body: axum::body::Body, account: &Account) -> Result<Vec<u8>, A
 impl Body {
     /// To answer without one would pass off free text as what was asked for.
     pub(super) fn refuse_foreign_constraints(&self) -> Result<(), ApiError> {
-        FOREIGN_CONSTRAINTS.split(' ').try_for_each(|name| {
-            let is_used = is_given(&self.value[name]) || is_given(&self.value["options"][name]);
-            ApiError::refuse_if(is_used, &format!("{name}; use a JSON Schema as the format, or tools"))
-        })
+        let foreign = || FOREIGN_CONSTRAINTS.split(' ');
+        let among_options =
+            foreign().chain(["grammar", "json_schema"]).find(|name| is_given(&self.value["options"][name]));
+        match foreign().find(|name| is_given(&self.value[name])) {
+            Some(name) => Err(ApiError::unsupported(&format!(
+                "{name}; use a JSON Schema as the format, a grammar, or tools"
+            ))),
+            None => among_options.map_or(Ok(()), |name| {
+                Err(ApiError::unsupported(&format!(
+                    "{name} among the options; give a format or a grammar beside them"
+                )))
+            }),
+        }
     }
 
     /// Refuses the first of these fields that is given.
@@ -141,7 +162,9 @@ impl Drop for Body {
         let read = self.read.get_mut().unwrap_or_else(PoisonError::into_inner);
         for (name, value) in self.value.as_object().into_iter().flatten() {
             let is_read = read.iter().any(|names| names.is_none_or(|names| names.contains(&name.as_str())));
-            if !is_read && is_given(value) && IDLE_FIELDS.split(' ').all(|idle| idle != name) {
+            let is_idle = IDLE_FIELDS.split(' ').any(|idle| idle == name)
+                || self.presets.fields.get(name) == Some(value);
+            if !is_read && !is_idle && is_given(value) {
                 scope::leave_out(name);
             }
         }
@@ -155,16 +178,6 @@ fn is_given(value: &Value) -> bool {
         Value::Array(items) => !items.is_empty(),
         _ => true,
     }
-}
-
-/// `within` is the path to `value`, for errors.
-pub(super) fn typed<T: DeserializeOwned>(value: &Value, within: &str) -> Result<T, ApiError> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        // The error quotes the value, which may be as long as the body.
-        let mut message = format!("{within}{error}");
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        ApiError::bad_request(message)
-    })
 }
 
 fn too_large() -> ApiError {

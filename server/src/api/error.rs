@@ -12,6 +12,8 @@ use super::scope::{self, Protocol};
 use crate::store::StoreError;
 
 const TOO_LONG: &str = "context_length_exceeded";
+/// The model was not made for the request.
+const UNABLE: &str = "not_supported";
 const MAX_KIND_BYTES: usize = 64;
 
 pub(super) type Reply = Result<Response, ApiError>;
@@ -22,11 +24,13 @@ pub(super) struct ApiError {
     pub message: String,
     /// OpenAI's name for the cause, where clients act on it.
     code: Option<&'static str>,
+    /// The tokens of a prompt that is too long, and of the context.
+    lengths: Option<[usize; 2]>,
 }
 
 impl ApiError {
     pub(super) fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), code: None }
+        Self { status, message: message.into(), code: None, lengths: None }
     }
 
     pub(super) fn bad_request(message: impl Into<String>) -> Self {
@@ -35,6 +39,11 @@ impl ApiError {
 
     pub(super) fn unsupported(what: &str) -> Self {
         Self::bad_request(format!("not supported: Keel does not support {what}"))
+    }
+
+    /// For what this model cannot do, and another could.
+    pub(super) fn unable(message: String) -> Self {
+        Self::bad_request(message).with_code(UNABLE)
     }
 
     /// `kind` is the client's word for one of `things`.
@@ -76,6 +85,21 @@ impl ApiError {
             Protocol::OpenAi => {
                 json!({ "error": { "message": message, "type": kind, "param": null, "code": self.code } })
             }
+            Protocol::Cohere => json!({ "id": scope::request_id(), "message": message }),
+            Protocol::Llama => {
+                let kind = match self.status.as_u16() {
+                    _ if self.lengths.is_some() => "exceed_context_size_error",
+                    501 => "not_supported_error",
+                    503 => "unavailable_error",
+                    500.. => "server_error",
+                    _ => kind,
+                };
+                let mut error = json!({ "code": self.status.as_u16(), "message": message, "type": kind });
+                if let Some([tokens, context]) = self.lengths {
+                    (error["n_prompt_tokens"], error["n_ctx"]) = (tokens.into(), context.into());
+                }
+                json!({ "error": error })
+            }
             Protocol::Anthropic => {
                 // Claude Code looks for these words, and then compacts its conversation.
                 let message = if self.code == Some(TOO_LONG) {
@@ -92,7 +116,10 @@ impl ApiError {
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         match error {
-            Error::PromptTooLong { .. } => Self::bad_request(error.to_string()).with_code(TOO_LONG),
+            Error::PromptTooLong { tokens, context, .. } => Self {
+                lengths: Some([tokens, context]),
+                ..Self::bad_request(error.to_string()).with_code(TOO_LONG)
+            },
             Error::Invalid(_) | Error::Template(_) => Self::bad_request(error.to_string()),
             Error::Violation(_) => Self::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string()),
             Error::OutOfMemory { .. } => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
@@ -128,7 +155,10 @@ impl From<StoreError> for ApiError {
 }
 
 impl IntoResponse for ApiError {
-    fn into_response(self) -> Response {
+    fn into_response(mut self) -> Response {
+        if self.code == Some(UNABLE) && scope::protocol() == Protocol::Llama {
+            self.status = StatusCode::NOT_IMPLEMENTED;
+        }
         let advice = match self.status {
             StatusCode::SERVICE_UNAVAILABLE => Some([(RETRY_AFTER, "1")]),
             StatusCode::UNAUTHORIZED => Some([(WWW_AUTHENTICATE, "Bearer")]),

@@ -29,17 +29,17 @@ pub struct Guard {
     is_on_loopback: bool,
     allows_remote_changes: bool,
     /// Digests are compared, so that the time taken says nothing of the key.
-    key: Option<Digest>,
+    keys: Vec<Digest>,
 }
 
 impl Guard {
-    pub fn new(address: IpAddr, Access { key, allows_remote_changes }: Access) -> Self {
+    pub fn new(address: IpAddr, Access { keys, allows_remote_changes }: Access) -> Self {
         Self {
             origins: settings::origins(),
             own_name: gethostname::gethostname().to_string_lossy().to_lowercase(),
             is_on_loopback: address.is_loopback(),
             allows_remote_changes,
-            key: key.map(|key| Digest::of(key.as_bytes())),
+            keys: keys.iter().map(|key| Digest::of(key.as_bytes())).collect(),
         }
     }
 
@@ -48,7 +48,7 @@ impl Guard {
         let bearer =
             bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key.trim());
         let mut given = bearer.into_iter().chain(text(headers, "x-api-key"));
-        self.key.as_ref().is_none_or(|key| given.any(|given| Digest::of(given.as_bytes()) == *key))
+        self.keys.is_empty() || given.any(|given| self.keys.contains(&Digest::of(given.as_bytes())))
     }
 
     fn allows_origin(&self, origin: &str, host: &str) -> bool {
@@ -69,7 +69,7 @@ impl Guard {
         let is_local = peer.is_none_or(is_this_machine)
             && !PROXY_HEADERS.iter().any(|name| headers.contains_key(*name))
             && self.is_local_name(&text(headers, header::HOST).unwrap_or_default().to_lowercase());
-        is_local || self.key.is_some() || self.allows_remote_changes
+        is_local || !self.keys.is_empty() || self.allows_remote_changes
     }
 
     fn is_local_name(&self, host: &str) -> bool {
@@ -115,7 +115,8 @@ pub(super) async fn admit(State(guard): State<Arc<Guard>>, request: Request, nex
         return StatusCode::FORBIDDEN.into_response();
     }
     let path = request.uri().path();
-    let is_public = path == "/" || path.starts_with("/assets/") || path.starts_with("/health");
+    let is_public =
+        ["/", "/v1/health"].contains(&path) || path.starts_with("/assets/") || path.starts_with("/health");
     let mut response = if request.method() == Method::OPTIONS {
         // The origin is trusted, so it may send whichever headers its client library likes.
         let asked = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
@@ -159,7 +160,7 @@ mod tests {
         assert!(["127.0.0.9", "::1", "::ffff:127.0.0.1"].iter().all(|peer| allows(Access::default(), peer)));
         // This range is for documentation, so no machine has it.
         assert!(!allows(Access::default(), "203.0.113.7"));
-        assert!(allows(Access { key: Some("k".into()), ..Access::default() }, "203.0.113.7"));
-        assert!(allows(Access { allows_remote_changes: true, key: None }, "203.0.113.7"));
+        assert!(allows(Access { keys: vec!["k".into()], ..Access::default() }, "203.0.113.7"));
+        assert!(allows(Access { allows_remote_changes: true, keys: Vec::new() }, "203.0.113.7"));
     }
 }

@@ -1,10 +1,10 @@
 //! Ollama's `options`, which the other protocols' settings are also turned into.
 
-use keel_engine::{LoadOptions, Request};
+use keel_engine::{LoadOptions, Mirostat, Request, Sampling, Stage};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::body;
+use super::typed::typed;
 use super::error::ApiError;
 
 /// Options as a request or a Modelfile gives them.
@@ -29,6 +29,58 @@ pub(super) struct Options {
     stop: Option<Vec<String>>,
     num_ctx: Option<f64>,
     num_gpu: Option<f64>,
+    dry_multiplier: Option<f32>,
+    dry_base: Option<f32>,
+    dry_allowed_length: Option<f64>,
+    dry_penalty_last_n: Option<f64>,
+    dry_sequence_breakers: Option<Vec<String>>,
+    xtc_probability: Option<f32>,
+    xtc_threshold: Option<f32>,
+    top_n_sigma: Option<f32>,
+    dynatemp_range: Option<f32>,
+    dynatemp_exponent: Option<f32>,
+    /// Ollama's own `mirostat` has no effect there, and stays in many Modelfiles.
+    mirostat_mode: Option<u8>,
+    mirostat_tau: Option<f32>,
+    mirostat_eta: Option<f32>,
+    samplers: Option<Order>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "expected a list of names, or a letter for each")]
+enum Order {
+    Letters(String),
+    Names(Vec<String>),
+}
+
+/// llama.cpp's letter and names for each stage. The first name is the one that it reports.
+pub(super) const STAGES: [(Stage, char, &[&str]); 9] = [
+    (Stage::Penalties, 'e', &["penalties"]),
+    (Stage::Dry, 'd', &["dry"]),
+    (Stage::TopNSigma, 's', &["top_n_sigma", "top-n-sigma"]),
+    (Stage::TopK, 'k', &["top_k", "top-k"]),
+    (Stage::TypicalP, 'y', &["typ_p", "typ-p", "typ", "typical", "typical_p", "typical-p"]),
+    (Stage::TopP, 'p', &["top_p", "top-p", "nucleus"]),
+    (Stage::MinP, 'm', &["min_p", "min-p"]),
+    (Stage::Xtc, 'x', &["xtc"]),
+    (Stage::Temperature, 't', &["temperature", "temp"]),
+];
+
+impl Order {
+    /// None for each that Keel lacks.
+    fn stages(&self) -> Vec<Option<Stage>> {
+        let found = |is_it: &dyn Fn(char, &[&str]) -> bool| {
+            STAGES.into_iter().find(|(_, letter, names)| is_it(*letter, names)).map(|(stage, ..)| stage)
+        };
+        match self {
+            Self::Letters(letters) => {
+                letters.chars().map(|given| found(&|letter, _| letter == given)).collect()
+            }
+            Self::Names(names) => {
+                names.iter().map(|given| found(&|_, names| names.contains(&&**given))).collect()
+            }
+        }
+    }
 }
 
 const SMALLEST_CONTEXT: usize = 4;
@@ -37,13 +89,14 @@ impl Options {
     /// Later layers override earlier ones.
     pub(super) fn merge<const LAYERS: usize>(layers: [&Given; LAYERS]) -> Result<Self, ApiError> {
         let given = layers.into_iter().flatten().filter(|(_, value)| !value.is_null());
-        body::typed(&given.map(|(name, value)| (name.clone(), value.clone())).collect(), "options.")
+        typed(&given.map(|(name, value)| (name.clone(), value.clone())).collect(), "options.")
     }
 
     pub(super) fn for_loading(&self, defaults: &LoadOptions) -> LoadOptions {
         let mut options = defaults.clone();
         options.context = positive(self.num_ctx).map(|size| size.max(SMALLEST_CONTEXT)).or(options.context);
-        options.gpu_layers = self.num_gpu.filter(|count| *count >= 0.0).map(|count| count as usize);
+        options.gpu_layers =
+            self.num_gpu.filter(|count| *count >= 0.0).map(|count| count as usize).or(options.gpu_layers);
         options
     }
 
@@ -52,9 +105,19 @@ impl Options {
         self.num_keep.map_or(4, all_if_negative)
     }
 
+    /// Ollama takes this for no limit.
+    pub(super) fn asks_for_no_tokens(&self) -> bool {
+        self.num_predict == Some(0.0)
+    }
+
+    pub(super) fn names_unknown_sampler(&self) -> bool {
+        self.samplers.as_ref().is_some_and(|order| order.stages().contains(&None))
+    }
+
     /// Ollama checks no range, so a value beyond one counts as its nearest end.
-    pub(super) fn apply(self, request: &mut Request) {
+    pub(super) fn apply(mut self, request: &mut Request) {
         let sampling = &mut request.sampling;
+        self.apply_llamas(sampling);
         let floats = [
             (self.temperature, &mut sampling.temperature, 0.0, f32::MAX),
             (self.typical_p, &mut sampling.typical_p, 0.0, 1.0),
@@ -79,6 +142,36 @@ impl Options {
         sampling.seed = seed.filter(|seed| *seed != -1).map(|seed| seed as u64);
         request.max_tokens = positive(self.num_predict);
         request.stop = self.stop.unwrap_or_default();
+    }
+
+    /// The samplers that only llama.cpp has. A negative value turns one off.
+    fn apply_llamas(&mut self, sampling: &mut Sampling) {
+        let mut mirostat = Mirostat::default();
+        let dry = &mut sampling.dry;
+        let floats = [
+            (self.dry_multiplier, &mut dry.multiplier),
+            (self.dry_base.filter(|base| *base >= 1.0), &mut dry.base),
+            (self.xtc_probability, &mut sampling.xtc_probability),
+            (self.xtc_threshold, &mut sampling.xtc_threshold),
+            (self.top_n_sigma, &mut sampling.top_n_sigma),
+            (self.dynatemp_range, &mut sampling.dynatemp_range),
+            (self.dynatemp_exponent, &mut sampling.dynatemp_exponent),
+            (self.mirostat_tau, &mut mirostat.tau),
+            (self.mirostat_eta, &mut mirostat.eta),
+        ];
+        for (given, setting) in floats {
+            *setting = given.map_or(*setting, |given| given.clamp(0.0, f32::MAX));
+        }
+        dry.allowed_length = self.dry_allowed_length.map_or(dry.allowed_length, |count| count as usize);
+        dry.window = self.dry_penalty_last_n.map_or(dry.window, all_if_negative);
+        if let Some(breakers) = self.dry_sequence_breakers.take() {
+            dry.breakers = breakers;
+        }
+        if let Some(order) = &self.samplers {
+            sampling.order = order.stages().into_iter().flatten().collect();
+        }
+        mirostat.fits_zipf = self.mirostat_mode == Some(1);
+        sampling.mirostat = self.mirostat_mode.filter(|mode| *mode > 0).map(|_| mirostat);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::pending;
-use keel_engine::{Event, Request, ToolChoice};
+use keel_engine::{Event, Input, Request, ToolChoice};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::unbounded_channel;
@@ -20,11 +20,15 @@ use super::target::Held;
 const GRAMMAR_FACTOR: usize = 100;
 /// Prose makes no grammar, and is only copied along with its schema.
 const PROSE_FACTOR: usize = 8;
+/// What following a GBNF grammar usually remembers, whatever the length of its text.
+const GBNF_BYTES: usize = 2 << 20;
 /// The engine refuses more before it compiles any.
 const MAX_SCHEMA_BYTES: usize = 1 << 20;
 
 pub(super) struct Prepared {
     pub request: Arc<Request>,
+    /// If there are any, each takes the place of the request's own for its share of the choices.
+    inputs: Arc<[Input]>,
     pub held: Arc<Held>,
     pace: Pace,
     pub account: Arc<Account>,
@@ -34,6 +38,7 @@ impl Prepared {
     /// Charges for the request's grammar. `pace` is that of its template.
     pub(super) fn new(
         request: Request,
+        inputs: Vec<Input>,
         held: Held,
         pace: Pace,
         account: Arc<Account>,
@@ -46,8 +51,9 @@ impl Prepared {
         let prose: usize = schemas.map(prose_bytes).sum();
         let charge = (bytes - prose).min(MAX_SCHEMA_BYTES) * GRAMMAR_FACTOR;
         account.charge(charge + prose.min(MAX_SCHEMA_BYTES) * PROSE_FACTOR)?;
-        let pace = if bytes > 0 { Pace::Unknown } else { pace };
-        Ok(Self { request: Arc::new(request), held: Arc::new(held), pace, account })
+        account.charge(if request.grammar.is_some() { GBNF_BYTES } else { 0 })?;
+        let pace = if bytes > 0 || request.grammar.is_some() { Pace::Unknown } else { pace };
+        Ok(Self { request: Arc::new(request), inputs: inputs.into(), held: Arc::new(held), pace, account })
     }
 
     /// The text that the model would be given, and its count of tokens.
@@ -62,7 +68,8 @@ impl Prepared {
     /// Writes the events of every choice, until the last one, an error or a hang-up. A choice is prepared only when
     /// there is a place for it to run in, and it takes its own turn in its lane.
     pub(super) async fn run(self, server: Arc<Server>, choices: usize, mut tally: Tally, backlog: Writer) {
-        let Self { request, held, pace, account } = self;
+        let Self { request, inputs, held, pace, account } = self;
+        let share = choices / inputs.len().max(1);
         let size = account.size();
         let choice_bytes = account.bytes();
         let max_places = choices.min(keel_engine::tools::max_running(&server.pool.defaults));
@@ -78,13 +85,18 @@ impl Prepared {
                 place.forget();
                 let held = Arc::clone(&held);
                 let account = Arc::clone(&account);
+                let inputs = Arc::clone(&inputs);
                 let sender = from_engine.clone();
                 let submit = move || {
                     // A hang-up does not stop this, so it is charged for until it ends.
                     let _account = account;
                     let mut request = Arc::unwrap_or_clone(request);
+                    if let Some(input) = inputs.get(index / share) {
+                        request.input = input.clone();
+                    }
                     request.group = group;
-                    request.sampling.seed = request.sampling.seed.map(|seed| seed.wrapping_add(index as u64));
+                    request.sampling.seed =
+                        request.sampling.seed.map(|seed| seed.wrapping_add((index % share) as u64));
                     let sink = move |event: keel_engine::Result<Event>| {
                         drop(sender.send(event.map(|event| (index, event)).map_err(ApiError::from)));
                     };

@@ -8,7 +8,9 @@ use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{any, delete, get, head, post};
 
 use super::error::ApiError;
-use super::{Server, anthropic, guard, health, meter, observe, ollama, openai, vectors, web};
+use super::{
+    Server, anthropic, guard, health, llama, meter, observe, ollama, openai, rerank, tokens, vectors, web,
+};
 
 pub fn router(server: Arc<Server>) -> Router {
     let unsupported = |what: &'static str| {
@@ -28,6 +30,7 @@ pub fn router(server: Arc<Server>) -> Router {
                 .post(ollama::manage::put_blob)
                 .route_layer(from_fn(meter::meter_upload)),
         )
+        .route_layer(from_fn_with_state(Arc::clone(&server), ollama::manage::require_store))
         .route_layer(from_fn_with_state(Arc::clone(&server.guard), guard::admit_change));
     Router::new()
         .route("/", get(web::home))
@@ -46,8 +49,8 @@ pub fn router(server: Arc<Server>) -> Router {
         .route("/api/chat", post(ollama::chat))
         .route("/api/embed", post(vectors::embed))
         .route("/api/embeddings", post(vectors::embed_one))
-        .route("/api/tokenize", post(ollama::tokens::tokenize))
-        .route("/api/detokenize", post(ollama::tokens::detokenize))
+        .route("/api/tokenize", post(tokens::tokenize))
+        .route("/api/detokenize", post(tokens::detokenize))
         .merge(changes)
         .route("/api/push", unsupported("pushing a model"))
         .route("/api/me", unsupported("signing in to a cloud"))
@@ -61,11 +64,33 @@ pub fn router(server: Arc<Server>) -> Router {
         .route("/v1/chat/completions", post(openai::chat::completions))
         .route("/v1/completions", post(openai::text::completions))
         .route("/v1/embeddings", post(vectors::embeddings))
-        .route("/v1/rerank", post(vectors::rerank))
+        .route("/v1/health", get(health::health))
+        .route("/v1/rerank", post(rerank::rerank))
+        .route("/v1/reranking", post(rerank::rerank))
+        .route("/v2/rerank", post(rerank::rerank))
         .route("/v1/responses", post(openai::responses::create))
         .route("/v1/responses/{id}", get(openai::responses::retrieve).delete(openai::responses::remove))
         .route("/v1/messages", post(anthropic::messages))
         .route("/v1/messages/count_tokens", post(anthropic::count_tokens))
+        .route("/completion", post(llama::completion::complete))
+        .route("/completions", post(llama::completion::either))
+        .route("/infill", post(llama::completion::infill))
+        .route("/tokenize", post(tokens::tokenize))
+        .route("/detokenize", post(tokens::detokenize))
+        .route("/apply-template", post(llama::apply_template))
+        .route("/embedding", post(vectors::embedding))
+        .route("/embeddings", post(vectors::either))
+        .route("/rerank", post(rerank::rerank))
+        .route("/reranking", post(rerank::rerank))
+        .route("/props", get(llama::props))
+        .route("/models", get(openai::models))
+        .route("/models/{*name}", get(openai::model))
+        .route("/chat/completions", post(openai::chat::completions))
+        .route("/responses", post(openai::responses::create))
+        .route("/responses/{id}", get(openai::responses::retrieve).delete(openai::responses::remove))
+        .route("/slots", unsupported("showing slots"))
+        .route("/slots/{id}", unsupported("saving a slot"))
+        .route("/lora-adapters", unsupported("changing adapters while serving"))
         .fallback(async || (StatusCode::NOT_FOUND, "404 page not found"))
         .method_not_allowed_fallback(async || (StatusCode::METHOD_NOT_ALLOWED, "405 method not allowed"))
         .layer(from_fn_with_state(Arc::clone(&server), meter::meter))

@@ -8,12 +8,16 @@ use super::memory::Account;
 
 const MAX_LEFT_OUT: usize = 16;
 const MAX_NAME_BYTES: usize = 64;
+const LLAMA_ROUTES: &str = "completion completions infill tokenize detokenize apply-template embedding embeddings \
+    rerank reranking props slots lora-adapters";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Protocol {
     Ollama,
     OpenAi,
     Anthropic,
+    Llama,
+    Cohere,
 }
 
 tokio::task_local! {
@@ -25,10 +29,12 @@ tokio::task_local! {
 
 impl Protocol {
     pub(super) fn of(path: &str) -> Self {
-        match path.strip_prefix("/v1/") {
-            Some(rest) if rest.starts_with("messages") => Self::Anthropic,
-            Some(_) => Self::OpenAi,
-            None => Self::Ollama,
+        match path.split('/').nth(1).unwrap_or_default() {
+            "v1" if path.starts_with("/v1/messages") => Self::Anthropic,
+            "v1" | "chat" | "models" | "responses" => Self::OpenAi,
+            "v2" => Self::Cohere,
+            first if LLAMA_ROUTES.split(' ').any(|route| route == first) => Self::Llama,
+            _ => Self::Ollama,
         }
     }
 }

@@ -15,9 +15,10 @@ use super::lanes::{Lanes, Pace};
 use super::memory::{Budget, Size};
 use super::metrics::Metrics;
 use super::model_name::name;
+use super::presets::Presets;
 use super::stored::Stored;
 use crate::catalog::Catalog;
-use crate::pool::Pool;
+use crate::pool::{KeepAlive, Pool};
 use crate::settings::{self, SettingError};
 use crate::store::{Entry, StoreError};
 
@@ -25,6 +26,7 @@ pub struct Server {
     pub catalog: Catalog,
     pub is_draining: AtomicBool,
     pub(super) pool: Arc<Pool>,
+    pub(super) presets: Arc<Presets>,
     pub(super) guard: Arc<Guard>,
     pub(super) metrics: Arc<Metrics>,
     /// A permit for each request that is running or waiting to.
@@ -44,12 +46,24 @@ pub(super) type Shared = axum::extract::State<Arc<Server>>;
 
 impl Server {
     /// The caller must be inside the runtime.
-    pub fn new(catalog: Catalog, options: LoadOptions, guard: Guard) -> Result<Arc<Self>, SettingError> {
+    pub fn new(
+        catalog: Catalog,
+        options: LoadOptions,
+        guard: Guard,
+        presets: Presets,
+    ) -> Result<Arc<Self>, SettingError> {
         let max_requests = settings::max_requests(&options)?;
+        let keep_alive =
+            if catalog.only.is_some() { KeepAlive::from_seconds(-1.0) } else { KeepAlive::default() };
         Ok(Arc::new(Self {
             catalog,
+            presets: Arc::new(presets),
             is_draining: AtomicBool::new(false),
-            pool: Pool::start(options, settings::keep_alive()?, settings::max_loaded_models()?),
+            pool: Pool::start(
+                options,
+                settings::keep_alive()?.unwrap_or(keep_alive),
+                settings::max_loaded_models()?,
+            ),
             guard: Arc::new(guard),
             metrics: Arc::new(Metrics::new()),
             permits: Arc::new(Semaphore::new(max_requests.min(Semaphore::MAX_PERMITS))),
@@ -83,9 +97,32 @@ impl Server {
     }
 
     pub(super) async fn entry(self: &Arc<Self>, model: &str) -> Result<Entry, ApiError> {
-        let name = name(model)?;
+        let name = match (&self.catalog.only, &self.catalog.given[..]) {
+            (Some(alias), [only]) if alias == model => only.name.clone(),
+            _ => name(model)?,
+        };
         let found = self.briefly(move |server| Ok(server.catalog.find(&name)?)).await?;
         Ok(found.ok_or_else(|| StoreError::Absent(model.into()))?)
+    }
+
+    /// The model for a request that names none. As in llama-server, one that was started with `-m` answers to any name.
+    pub(super) async fn implied_model(self: &Arc<Self>, is_named: bool) -> Result<Option<String>, ApiError> {
+        let sole = |entries: &[Entry]| if let [only] = entries { Some(only.name.to_string()) } else { None };
+        match &self.catalog.only {
+            Some(alias) => Ok(Some(alias.clone())),
+            None if is_named => Ok(None),
+            None if !self.catalog.given.is_empty() => Ok(sole(&self.catalog.given)),
+            None => self.briefly(move |server| Ok(sole(&server.catalog.list()))).await,
+        }
+    }
+
+    /// Loads the model of `-m`, so that a server that cannot run it does not start.
+    pub async fn load_only_model(self: &Arc<Self>) -> Result<(), keel_engine::Error> {
+        for entry in self.catalog.given.iter().filter(|_| self.catalog.only.is_some()) {
+            let entry = Entry { source: keel_engine::tools::stamped(entry.source.clone()), ..entry.clone() };
+            self.pool.lease(entry, self.pool.defaults.clone(), None).await?;
+        }
+        Ok(())
     }
 
     pub(super) fn acquire_permit(&self) -> Result<OwnedSemaphorePermit, ApiError> {

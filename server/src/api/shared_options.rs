@@ -1,19 +1,28 @@
 //! The options that each protocol spells in its own way. Every route takes every spelling, with the same meaning.
 
-use std::collections::BTreeMap;
-
 use keel_engine::Think;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::ask::Ask;
-use super::body::{self, Body};
+use super::ask::{Ask, BAN};
+use super::body::Body;
+use super::typed::typed;
 use super::error::ApiError;
+use super::pieces::Pieces;
 use super::scope::{self, Protocol};
 
 /// They ask for a service or an output that Keel does not have.
-const REFUSED: [&str; 7] =
-    ["audio", "chat_template", "container", "mcp_servers", "moderation", "thread", "web_search_options"];
+const REFUSED: [&str; 9] = [
+    "audio",
+    "chat_template",
+    "container",
+    "lora",
+    "post_sampling_probs",
+    "mcp_servers",
+    "moderation",
+    "thread",
+    "web_search_options",
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -30,7 +39,13 @@ struct Fields {
     text: Value,
     output_config: Value,
     output_format: Value,
-    logit_bias: BTreeMap<String, f32>,
+    json_schema: Option<Map<String, Value>>,
+    grammar: String,
+    grammar_lazy: bool,
+    logit_bias: Value,
+    ignore_eos: bool,
+    cache_prompt: Option<bool>,
+    thinking_budget_tokens: Option<i64>,
     parallel_tool_calls: Option<bool>,
     truncate: Option<bool>,
     truncation: String,
@@ -56,6 +71,8 @@ pub(super) fn ask(body: &Body) -> Result<Ask, ApiError> {
     let is_ollama = scope::protocol() == Protocol::Ollama;
     let think = fields.take_think()?;
     let budget = fields.thinking["budget_tokens"].as_u64().or(fields.reasoning.max_tokens);
+    let budget = budget.or(fields.thinking_budget_tokens.and_then(|count| count.try_into().ok()));
+    ApiError::refuse_if(fields.grammar_lazy && !fields.grammar.is_empty(), "grammar_lazy; use tools")?;
     let formats = [&fields.response_format["json_schema"], &fields.text["format"]];
     let ignored = [
         ("text.verbosity", fields.text["verbosity"].is_string()),
@@ -76,7 +93,10 @@ pub(super) fn ask(body: &Body) -> Result<Ask, ApiError> {
         // Ollama's clients look for the refusal, and agents ask whatever the model.
         thinking_is_optional: !is_ollama || fields.think.is_null(),
         schema: fields.schema()?,
-        logit_bias: fields.logit_bias.iter().map(bias).collect::<Result<_, _>>()?,
+        grammar: Some(fields.grammar).filter(|grammar| !grammar.trim().is_empty()),
+        logit_bias: biases(fields.logit_bias)?,
+        never_ends: fields.ignore_eos,
+        recomputes_prompt: fields.cache_prompt == Some(false),
         one_call: fields.parallel_tool_calls == Some(false),
         drops_turns: fields.truncate.unwrap_or(is_ollama || fields.truncation == "auto"),
         cuts_tokens: fields.truncate == Some(true) && fields.shift != Some(false),
@@ -93,7 +113,7 @@ impl Fields {
         let mut flags = vec![self.enable_thinking, self.reasoning.enabled, self.thinking.as_bool()];
         for name in ["enable_thinking", "thinking"] {
             let flag = variables.shift_remove(name).unwrap_or_default();
-            flags.push(body::typed(&flag, &format!("chat_template_kwargs.{name}: "))?);
+            flags.push(typed(&flag, &format!("chat_template_kwargs.{name}: "))?);
         }
         flags.push(match self.thinking["type"].as_str() {
             Some("disabled") => Some(false),
@@ -129,6 +149,7 @@ impl Fields {
         {
             schemas.extend(schema_of(format)?);
         }
+        schemas.extend(self.json_schema.clone().map(Value::Object));
         schemas.dedup();
         ApiError::refuse_if(schemas.len() > 1, "two formats in one request; give one")?;
         Ok(schemas.pop())
@@ -159,9 +180,29 @@ fn effort(level: &Value) -> Result<Think, ApiError> {
     }
 }
 
-fn bias((token, bias): (&String, &f32)) -> Result<(u32, f32), ApiError> {
-    let token = token.parse().ok().filter(|_| bias.abs() <= 100.0);
-    let invalid = || ApiError::bad_request("logit_bias must map token ids to numbers from -100 to 100");
-    // At its ends the bias bans or compels a token, whatever the logits.
-    token.map(|token| (token, if bias.abs() == 100.0 { bias * 1e4 } else { *bias })).ok_or_else(invalid)
+/// OpenAI's object, or llama-server's pairs. A text stands for each of its tokens, and `false` bans.
+fn biases(given: Value) -> Result<Vec<(Pieces, f32)>, ApiError> {
+    let invalid = || {
+        ApiError::bad_request(
+            "logit_bias must map token ids or texts to numbers from -100 to 100, or to false",
+        )
+    };
+    let by_key = |(key, bias): (String, Value)| {
+        let is_in_range = bias.as_f64().is_none_or(|bias| bias.abs() <= 100.0);
+        is_in_range.then(|| [key.parse::<i64>().map_or(key.into(), Value::from), bias])
+    };
+    let pairs: Option<Vec<[Value; 2]>> = match given {
+        Value::Null => Some(Vec::new()),
+        Value::Object(biases) => biases.into_iter().map(by_key).collect(),
+        listed => serde_json::from_value(listed).ok(),
+    };
+    let read = |[tokens, bias]: [Value; 2]| {
+        let bias = bias.as_f64().or((bias == false).then_some(-100.0)).ok_or_else(invalid)? as f32;
+        // At its ends the bias bans or compels a token, whatever the logits.
+        Ok((
+            Pieces::read(tokens, "a key of logit_bias")?,
+            if bias.abs() >= 100.0 { BAN.copysign(bias) } else { bias },
+        ))
+    };
+    pairs.ok_or_else(invalid)?.into_iter().map(read).collect()
 }

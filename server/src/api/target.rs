@@ -30,7 +30,12 @@ pub(super) struct Held {
 impl Target {
     pub(super) async fn hold(&self, server: &Arc<Server>) -> Result<(Held, Options), ApiError> {
         let entry = server.entry(&self.model).await?;
-        let options = Options::merge([&self.defaults, &entry.recipe.parameters, &self.options])?;
+        let options = Options::merge([
+            &self.defaults,
+            &entry.recipe.parameters,
+            &server.presets.options,
+            &self.options,
+        ])?;
         let mut permit = server.acquire_permit()?;
         // Loading checks too, but a long hash there would hold up every other model's load.
         if server.pool.peek(&entry).is_none() {

@@ -1,4 +1,4 @@
-//! Embeddings and reranking, in each protocol that has them.
+//! Embeddings, in each protocol that has them, and the running of texts that reranking shares.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,7 +22,7 @@ use super::wire::{self, Texts};
 use super::{Reply, Server, Shared, scope};
 
 const MAX_TEXTS: usize = 16_384;
-const MAX_TEXT_BYTES: usize = 4 << 20;
+pub(super) const MAX_TEXT_BYTES: usize = 4 << 20;
 /// A client that hangs up is noticed after this many texts.
 const TEXTS_AT_ONCE: usize = 16;
 
@@ -50,7 +50,7 @@ fn with<T>(name: &'static str, value: T, rest: Value) -> With<T> {
 }
 
 /// A result for each text, and how long the model took to load. `work` reads `query_bytes` more with each text.
-async fn compute<T: Send + 'static>(
+pub(super) async fn compute<T: Send + 'static>(
     server: &Arc<Server>,
     target: &Target,
     task: Task,
@@ -74,7 +74,7 @@ async fn compute<T: Send + 'static>(
     let load_time = started.elapsed();
     if held.lease.model.info().task != task {
         let what = if task == Task::Embed { "embeddings" } else { "reranking" };
-        return Err(ApiError::bad_request(format!(
+        return Err(ApiError::unable(format!(
             "{:?} does not support {what}; use a model that was made for that",
             target.model
         )));
@@ -164,27 +164,16 @@ pub(super) async fn embed_one(State(server): Shared, body: Body) -> Reply {
 
 /// `/v1/embeddings`
 pub(super) async fn embeddings(State(server): Shared, body: Body) -> Reply {
-    #[derive(Deserialize)]
-    struct Tokens {
-        #[serde(default)]
-        input: Value,
-    }
     #[derive(Serialize)]
     #[serde(untagged)]
     enum Encoded {
         Floats(Vec<f32>),
         Base64(String),
     }
-    let Tokens { input } = body.fields()?;
-    if input[0].is_number() || input[0].is_array() {
-        return Err(ApiError::bad_request(
-            "input has token ids, which belong to some other model's vocabulary; send text \
-             (in LangChain, set check_embedding_ctx_length=False)",
-        ));
-    }
+    refuse_token_ids(&body)?;
     let fields: Fields = body.fields()?;
     let target = wire::target(&body, &[])?;
-    drop((input, body));
+    drop(body);
     let texts = fields.input.map(Texts::into_vec).unwrap_or_default();
     if texts.is_empty() {
         return Err(ApiError::bad_request("input must have at least one text"));
@@ -212,45 +201,70 @@ pub(super) async fn embeddings(State(server): Shared, body: Body) -> Reply {
     Ok(Json(with("data", data.collect::<Vec<_>>(), reply)).into_response())
 }
 
-/// `/v1/rerank`, as Cohere and Jina have it.
-pub(super) async fn rerank(State(server): Shared, body: Body) -> Reply {
+fn refuse_token_ids(body: &Body) -> Result<(), ApiError> {
     #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a string, or an object with text")]
-    enum Document {
-        Bare(String),
-        Wrapped { text: String },
+    struct Tokens {
+        #[serde(default, alias = "content")]
+        input: Value,
     }
+    let Tokens { input } = body.fields()?;
+    if input[0].is_number() || input[0].is_array() {
+        return Err(ApiError::bad_request(
+            "input has token ids, which belong to some other model's vocabulary; send text \
+             (in LangChain, set check_embedding_ctx_length=False)",
+        ));
+    }
+    Ok(())
+}
+
+/// `/embeddings` is OpenAI's route for a client that names a model, as all of those must, and llama-server's for any other.
+pub(super) async fn either(server: Shared, body: Body) -> Reply {
+    if body.names_model { embeddings(server, body).await } else { embedding(server, body).await }
+}
+
+/// llama-server's `/embedding`
+pub(super) async fn embedding(State(server): Shared, body: Body) -> Reply {
     #[derive(Deserialize)]
-    struct Fields {
-        query: String,
-        documents: Vec<Document>,
-        top_n: Option<usize>,
-        return_documents: Option<bool>,
+    struct Own {
+        #[serde(alias = "content")]
+        input: Option<Texts>,
+        embd_normalize: Option<i32>,
+        #[serde(default)]
+        truncate: bool,
     }
-    let Fields { query, documents, top_n, return_documents } = body.fields()?;
+    refuse_token_ids(&body)?;
+    let Own { input, embd_normalize, truncate } = body.fields()?;
     let target = wire::target(&body, &[])?;
     drop(body);
-    let query_bytes = query.len();
-    if query_bytes > MAX_TEXT_BYTES {
-        return Err(ApiError::bad_request(format!("query can have at most {MAX_TEXT_BYTES} bytes")));
-    }
-    let texts: Vec<_> =
-        documents.into_iter().map(|(Document::Bare(text) | Document::Wrapped { text })| text).collect();
-    let work = move |model: &Model, texts: &[String]| model.rerank(&query, texts);
-    let scores = compute(&server, &target, Task::Rerank, texts.clone(), query_bytes, work).await?.0;
-    let mut order: Vec<usize> = (0..scores.len()).collect();
-    order.sort_by(|a, b| scores[*b].score.total_cmp(&scores[*a].score));
-    let results = order.into_iter().take(top_n.unwrap_or(usize::MAX)).map(|index| {
-        let odds_against = (-f64::from(scores[index].score)).exp();
-        let mut result = json!({ "index": index, "relevance_score": 1.0 / (1.0 + odds_against) });
-        wire::set(
-            &mut result,
-            "document",
-            (return_documents != Some(false)).then(|| json!({ "text": texts[index] })),
-        );
-        result
+    let texts = input.map(Texts::into_vec).filter(|texts| !texts.is_empty());
+    let texts = texts.ok_or_else(|| ApiError::bad_request("content or input must have at least one text"))?;
+    let mut options = EmbedOptions::default();
+    (options.truncate, options.normalize) = (truncate, false);
+    let work = move |model: &Model, texts: &[String]| model.embed(texts, &options);
+    let embeddings = compute(&server, &target, Task::Embed, texts, 0, work).await?.0;
+    let listed = embeddings.into_iter().enumerate().map(|(index, embedding)| {
+        let mut item = json!({ "index": index });
+        note_truncation(&mut item, std::slice::from_ref(&embedding));
+        with("embedding", [normalised(embedding.values, embd_normalize.unwrap_or(2))], item)
     });
-    let tokens: usize = scores.iter().map(|score| score.tokens).sum();
-    let usage = json!({ "prompt_tokens": tokens, "total_tokens": tokens });
-    Ok(Json(json!({ "object": "list", "model": target.model, "results": results.collect::<Value>(), "usage": usage })).into_response())
+    Ok(Json(listed.collect::<Vec<_>>()).into_response())
+}
+
+/// Scales to a length of one in the norm of this power. 0 fits the values to 16 bits, and a negative power leaves them.
+fn normalised(values: Vec<f32>, power: i32) -> Vec<f32> {
+    let sizes = || values.iter().map(|value| f64::from(value.abs()));
+    let largest = sizes().fold(1e-12, f64::max);
+    let length = match power {
+        ..0 => 1.0,
+        0 => largest / 32760.0,
+        _ => {
+            largest
+                * sizes()
+                    .map(|size| (size / largest).powi(power))
+                    .sum::<f64>()
+                    .max(1.0)
+                    .powf(1.0 / f64::from(power))
+        }
+    };
+    values.iter().map(|value| (f64::from(*value) / length) as f32).collect()
 }

@@ -1,10 +1,10 @@
 //! The parts of requests and replies that the protocols spell alike.
 
 use std::collections::{HashMap, VecDeque};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use keel_engine::{Chunk, FinishReason, Message, Summary, TokenLogprob, ToolCall};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::body::Body;
@@ -103,7 +103,32 @@ pub(super) fn name_results(mut messages: Vec<Message>) -> Vec<Message> {
     messages
 }
 
-/// The model and the settings of a `/v1` request. Ollama's own can be given too, as extra fields.
+/// llama-server's fields, which are written under their options' names.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+struct LlamaFields {
+    dry_multiplier: Option<f64>,
+    dry_base: Option<f64>,
+    dry_allowed_length: Option<f64>,
+    dry_penalty_last_n: Option<f64>,
+    dry_sequence_breakers: Option<Vec<String>>,
+    xtc_probability: Option<f64>,
+    xtc_threshold: Option<f64>,
+    top_n_sigma: Option<f64>,
+    dynatemp_range: Option<f64>,
+    dynatemp_exponent: Option<f64>,
+    #[serde(rename(serialize = "mirostat_mode"))]
+    mirostat: Option<u8>,
+    mirostat_tau: Option<f64>,
+    mirostat_eta: Option<f64>,
+    samplers: Value,
+    #[serde(rename(serialize = "num_predict"))]
+    n_predict: Option<i64>,
+    #[serde(rename(serialize = "num_keep"))]
+    n_keep: Option<i64>,
+}
+
+/// The model and the settings of a request in any protocol but Ollama's, whose own can be given too.
 pub(super) fn target(body: &Body, defaults: &[(&str, f64)]) -> Result<Target, ApiError> {
     #[derive(Default, Deserialize)]
     #[serde(default)]
@@ -147,19 +172,52 @@ pub(super) fn target(body: &Body, defaults: &[(&str, f64)]) -> Result<Target, Ap
         "stop": fields.stop.or(fields.stop_sequences).map(Texts::into_vec),
         "num_ctx": fields.num_ctx,
     });
-    let defaults = defaults.iter().map(|(name, value)| (name.to_string(), json!(value))).collect();
-    let options = fields.options.into_iter().chain(given.as_object().cloned().unwrap_or_default());
+    let given = [given, json!(body.fields::<LlamaFields>()?)].map(|given| given.as_object().cloned());
+    let options = fields.options.into_iter().chain(given.into_iter().flatten().flatten());
     let options = options.filter(|(_, value)| !value.is_null()).collect();
-    Ok(Target { model: fields.model, options, defaults, keep_alive: fields.keep_alive })
+    Ok(Target { model: fields.model, options, defaults: as_options(defaults), keep_alive: fields.keep_alive })
+}
+
+pub fn as_options(numbers: &[(&str, f64)]) -> Given {
+    numbers.iter().map(|(name, value)| (name.to_string(), json!(value))).collect()
 }
 
 pub(super) fn reason(summary: &Summary) -> &'static str {
     if summary.reason == FinishReason::Length { "length" } else { "stop" }
 }
 
+/// llama-server's report of speed. Each of its pairs is a count of tokens, and the time that they took.
+pub(super) fn timings(cached: usize, prompt: (usize, Duration), answer: (usize, Duration)) -> Value {
+    let mut timings = json!({ "cache_n": cached });
+    for (name, (tokens, time)) in [("prompt", prompt), ("predicted", answer)] {
+        let ms = (time.as_secs_f64() * 1e3).max(1e-3);
+        timings[format!("{name}_n")] = tokens.into();
+        timings[format!("{name}_ms")] = ms.into();
+        timings[format!("{name}_per_token_ms")] = (ms / tokens.max(1) as f64).into();
+        timings[format!("{name}_per_second")] = (1e3 * tokens as f64 / ms).into();
+    }
+    timings
+}
+
+pub(super) fn timings_of(summary: &Summary) -> Value {
+    let cached = summary.prefill.cached_tokens;
+    timings(
+        cached,
+        (summary.prompt_tokens - cached, summary.prompt_time),
+        (summary.answer_tokens(), summary.answer_time),
+    )
+}
+
 /// A list with an item for each token, or none if they were not asked for.
 pub(super) fn logprobs(chunks: &[Chunk]) -> Option<Value> {
-    let describe = |token: &TokenLogprob| json!({ "token": String::from_utf8_lossy(&token.bytes), "logprob": token.logprob, "bytes": token.bytes });
+    logprobs_as(chunks, describe)
+}
+
+pub(super) fn describe(token: &TokenLogprob) -> Value {
+    json!({ "token": String::from_utf8_lossy(&token.bytes), "logprob": token.logprob, "bytes": token.bytes })
+}
+
+pub(super) fn logprobs_as(chunks: &[Chunk], describe: fn(&TokenLogprob) -> Value) -> Option<Value> {
     let item = |chunk: &Chunk| {
         let mut item = describe(chunk.token.as_ref()?);
         item["top_logprobs"] = chunk.alternatives.iter().map(describe).collect();

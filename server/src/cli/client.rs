@@ -81,9 +81,10 @@ impl Client {
 
     pub(super) fn inside(given: Vec<Entry>, options: LoadOptions) -> Result<Self, Failure> {
         let runtime = runtime()?;
-        let catalog = Catalog { store: settings::store()?, given };
+        let catalog = Catalog { store: settings::store()?, given, only: None };
         catalog.store.close_conversations();
-        let server = runtime.block_on(async { Server::new(catalog, options, Guard::default()) })?;
+        let server = runtime
+            .block_on(async { Server::new(catalog, options, Guard::default(), Default::default()) })?;
         Ok(Self { peer: Peer::Inside(api::router(server)), runtime })
     }
 

@@ -11,6 +11,7 @@ mod failure;
 mod inspect;
 mod launch;
 mod manage;
+mod perplexity;
 mod placement;
 mod profile;
 mod prune;
@@ -24,6 +25,7 @@ mod show;
 mod signals;
 mod speeds;
 mod terminal;
+mod text_file;
 mod tokenize;
 
 use std::io::{self, Write};
@@ -48,9 +50,9 @@ struct Arguments {
 enum Command {
     /// Answer a prompt, or chat if none is given
     Run(Box<run::Run>),
-    /// Serve the Ollama, OpenAI and Anthropic HTTP APIs on KEEL_HOST, else OLLAMA_HOST, else 127.0.0.1:11434
+    /// Serve the Ollama, OpenAI, Anthropic and llama-server HTTP APIs on KEEL_HOST, else OLLAMA_HOST, else 127.0.0.1:11434
     #[command(alias = "start")]
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     /// Start a coding agent on a model, and leave its own configuration as it is
     Launch(launch::Launch),
     /// Download a model, or bring it up to date
@@ -80,6 +82,8 @@ enum Command {
     Prune(prune::Prune),
     /// Measure a model's prefill and decode speed
     Bench(bench::Bench),
+    /// Measure how well a model predicts a text, and how far it is from a reference
+    Perplexity(perplexity::Measure),
     /// Show what a model is, whether it will run, and everything that is wrong with it
     Inspect(inspect::Inspect),
     /// Write a mended copy of a GGUF file
@@ -104,14 +108,17 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let command = Arguments::parse().command;
+    let mut translation = serve::Translation::of(std::env::args_os()).unwrap_or_else(|mistake| {
+        Arguments::command().error(clap::error::ErrorKind::InvalidValue, terminal::harmless(&mistake)).exit()
+    });
+    let command = Arguments::parse_from(std::mem::take(&mut translation.arguments)).command;
     if !matches!(command, Command::Worker) {
         crate::logging::start(matches!(command, Command::Serve(_)));
         keel_engine::tools::survive_truncation();
     }
     let outcome = match command {
         Command::Run(run) => run.run(),
-        Command::Serve(serve) => serve.run(),
+        Command::Serve(serve) => serve.run(translation),
         Command::Launch(launch) => match launch.run() {
             Ok(code) => return code,
             Err(failure) => Err(failure),
@@ -134,6 +141,7 @@ pub fn main() -> ExitCode {
             Err(Failure::Other("pushing and signing in are not supported by Keel".into()))
         }
         Command::Bench(bench) => bench.run(),
+        Command::Perplexity(measure) => measure.run(),
         Command::Inspect(inspect) => inspect.run(),
         Command::Repair(repair) => repair.run(),
         Command::Convert(convert) => convert.run(),

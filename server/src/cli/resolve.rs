@@ -8,7 +8,7 @@ use keel_engine::Source;
 use super::Failure;
 use super::bars::Bars;
 use crate::settings;
-use crate::store::{Depth, Entry, Integrity, Name, Pull};
+use crate::store::{Depth, Entry, Integrity, Name, Pull, StoreError};
 
 /// `--tokenizer`, for each command that reads a model.
 #[derive(Args)]
@@ -40,23 +40,31 @@ pub(super) fn name(argument: &Path) -> Option<Name> {
 /// The stored model that `argument` names, or none if it is meant as a path.
 pub(super) fn stored(argument: &Path) -> Result<Option<Entry>, Failure> {
     let Some(name) = name(argument) else { return Ok(None) };
-    let store = settings::store()?;
-    match store.find(&name)? {
+    if name.hub_repository().is_some() {
+        return from_hub(name, None).map(Some);
+    }
+    match settings::store()?.find(&name)? {
         Some(entry) => Ok(Some(entry)),
-        None if name.hub_repository().is_some() => {
-            let pull = Pull { name, insecure: false, rate: settings::pull_rate()? };
-            let mut bars = Bars::default();
-            store.pull(&pull, &mut |progress| {
-                bars.show(progress);
-                Ok(())
-            })?;
-            Ok(store.find(&pull.name)?)
-        }
         None => Err(Failure::Other(format!(
             "{} is not found as a file, a folder or a stored model; give a path, or get it with `keel pull`",
             argument.display()
         ))),
     }
+}
+
+/// Pulls it, unless it is stored.
+pub(super) fn from_hub(name: Name, token: Option<String>) -> Result<Entry, Failure> {
+    let store = settings::store()?;
+    if let Some(entry) = store.find(&name)? {
+        return Ok(entry);
+    }
+    let pull = Pull { name, insecure: false, token, rate: settings::pull_rate()? };
+    let mut bars = Bars::default();
+    store.pull(&pull, &mut |progress| {
+        bars.show(progress);
+        Ok(())
+    })?;
+    Ok(store.find(&pull.name)?.ok_or_else(|| StoreError::Absent(pull.name.to_string()))?)
 }
 
 /// The files that `argument` means, and what they must hash to.

@@ -24,6 +24,9 @@ pub enum StoreError {
     Full { folder: PathBuf, needed: u64, free: u64, reserve: u64 },
     #[error("cannot download {what}: {cause}")]
     Download { what: String, cause: String },
+    /// A token might help.
+    #[error("cannot download {what}: {cause}")]
+    Denied { what: String, cause: String },
     /// Clients look for the first words.
     #[error("pull model manifest: file does not exist; {0} is not found in its registry, so check the name")]
     NotInRegistry(String),

@@ -135,6 +135,11 @@ impl Layer {
         self.kind() == Some(kind)
     }
 
+    /// The name that it would have in the model's folder, if it holds weights.
+    pub(super) fn file_name(&self) -> String {
+        self.name.clone().unwrap_or("model.gguf".into())
+    }
+
     pub(super) fn holds_weights(&self) -> bool {
         self.is(Kind::Model) || self.is(Kind::File)
     }

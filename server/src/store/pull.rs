@@ -8,6 +8,8 @@ pub struct Pull {
     pub name: Name,
     /// Whether the registry is reached over plain HTTP.
     pub insecure: bool,
+    /// For Hugging Face, in place of the environment's.
+    pub token: Option<String>,
     /// The limit, in bytes a second.
     pub rate: Option<NonZeroU64>,
 }
@@ -15,11 +17,14 @@ pub struct Pull {
 impl Store {
     pub fn pull(&self, pull: &Pull, report: Report<'_>) -> Result<(), StoreError> {
         report(Progress::status("pulling manifest"))?;
-        let Pull { name, insecure, rate } = pull;
+        let Pull { name, insecure, token, rate } = pull;
         self.changing(|| match name.hub_repository() {
-            Some((repository, quantization)) => {
-                hub::pull(self, name, &repository, quantization, *rate, report)
-            }
+            Some((repository, tag)) => hub::pull(
+                self,
+                hub::Wanted { name, repository: &repository, tag, rate: *rate },
+                token.clone(),
+                report,
+            ),
             None => registry::pull(self, name, *insecure, *rate, report),
         })
     }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
+use reqwest::Url;
 use reqwest::blocking::{Client, Response};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, LOCATION};
 use reqwest::redirect::Policy;
-use reqwest::{StatusCode, Url};
 
 use crate::environment::variable;
 use crate::http::{OLLAMA_VERSION, causes, choose_cryptography};
@@ -65,6 +65,10 @@ impl Remote {
         url
     }
 
+    pub(super) fn has_secret(&self) -> bool {
+        self.authorization.is_some()
+    }
+
     pub(super) fn owns(&self, url: &Url) -> bool {
         url.origin() == self.base.origin()
     }
@@ -91,9 +95,18 @@ impl Remote {
     }
 }
 
-pub(super) fn refusal(status: StatusCode) -> String {
+pub(super) const GATED: &str = "the repository is gated; accept its terms on its page at huggingface.co, \
+    and log in with `hf auth login` or set HF_TOKEN";
+
+pub(super) fn refusal(response: &Response) -> String {
+    let status = response.status();
     let advice = match status.as_u16() {
-        401 | 403 => "; check the name, and for a private or gated Hugging Face repository set HF_TOKEN",
+        _ if response.headers().get("x-error-code").is_some_and(|code| code == "GatedRepo") => {
+            return GATED.into();
+        }
+        401 | 403 => {
+            "; check the name, and for a private or gated Hugging Face repository use `hf auth login` or HF_TOKEN"
+        }
         404 => "; check the name",
         412 => "; the model needs a newer Ollama than Keel stands in for",
         _ => "",

@@ -156,8 +156,7 @@ impl Shelf {
     }
 
     pub(super) fn source(&self, name: &Name, layers: &[Layer]) -> Source {
-        let file =
-            |layer: &Layer| (layer.name.clone().unwrap_or("model.gguf".into()), self.blob(&layer.digest));
+        let file = |layer: &Layer| (layer.file_name(), self.blob(&layer.digest));
         let files: Vec<_> = layers.iter().filter(|layer| layer.holds_weights()).map(file).collect();
         let is_gguf = layers.iter().any(|layer| layer.is(Kind::Model));
         let tokenizer =

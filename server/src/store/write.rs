@@ -92,17 +92,23 @@ impl Store {
             let absent = || format!("the blob sha256:{} is not in the store; upload it first", digest.hex());
             let found = found.ok_or_else(|| StoreError::Invalid(absent()))?;
             found.verify_if_changed()?;
-            let original = File::open(&found.path).map_err(disk(&found.path))?;
-            create_parent(&path)?;
-            if found.path.is_symlink() || std::fs::hard_link(&found.path, &path).is_err() {
-                self.put_checked(digest, original)?;
-            } else {
-                // The link has moved the times of both names.
-                [found, self.own.unnamed(digest)].iter().for_each(|blob| blob.vouch(&original));
-            }
+            // The link has moved the times of both names.
+            self.link_or_copy(&found.path, digest)?.inspect(|original| found.vouch(original));
         }
         self.own.unnamed(digest).verify_if_changed()?;
         Ok(path.metadata().map_err(disk(&path))?.len())
+    }
+
+    /// Stores a file that is known to have this digest. Gives the file, if the blob is only another name for it.
+    pub(super) fn link_or_copy(&self, source: &Path, digest: &Digest) -> Result<Option<File>, StoreError> {
+        let path = self.own.blob(digest);
+        let original = File::open(source).map_err(disk(source))?;
+        create_parent(&path)?;
+        if source.is_symlink() || std::fs::hard_link(source, &path).is_err() {
+            return self.put_checked(digest, original).map(|()| None);
+        }
+        self.own.unnamed(digest).vouch(&original);
+        Ok(Some(original))
     }
 
     /// A blob that is already there gains no readers, and only a conversation loses any.

@@ -29,9 +29,15 @@ fn every_sequence_sees_its_own_tokens_whatever_befalls_it() {
             assert!(step < 200_000, "seed {seed} made no progress");
             if added < 20 && random.u8(..pace) == 0 {
                 let shared = std::iter::repeat_n(random.u32(..2), random.usize(..300));
-                let prompt = shared.chain((0..random.usize(1..60)).map(|_| random.u32(..3))).collect();
+                let prompt: Vec<_> =
+                    shared.chain((0..random.usize(1..60)).map(|_| random.u32(..3))).collect();
                 let (group, speculates) = (random.u64(..3).checked_sub(1), random.bool());
-                rig.core.add(prompt, Checker { group, speculates, ..rig.checker(random.usize(1..120)) });
+                let unscored =
+                    if random.u8(..4) == 0 { random.usize(..prompt.len())..prompt.len() - 1 } else { 0..0 };
+                rig.core.add(
+                    prompt,
+                    Checker { group, speculates, unscored, ..rig.checker(random.usize(1..120)) },
+                );
                 added += 1;
             }
             rig.core.retain(|_| {

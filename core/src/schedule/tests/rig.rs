@@ -63,16 +63,14 @@ pub(super) struct Checker {
     pub group: Option<u64>,
     pub speculates: bool,
     pub assured: usize,
+    /// The positions of the prompt whose predictions it has yet to get.
+    pub unscored: std::ops::Range<usize>,
     pub outcomes: Rc<RefCell<Vec<Result<usize, usize>>>>,
 }
 
-impl Client for Checker {
-    fn readback(&self) -> Readback {
-        Readback::Candidates(1)
-    }
-
-    fn advance(&mut self, tokens: &[u32], prediction: Prediction) -> Option<u32> {
-        let is_long = self.traits.long_after.is_some_and(|longest| tokens.len() > longest);
+impl Checker {
+    fn check(&self, tokens: &[u32], length: usize, prediction: &Prediction) {
+        let is_long = self.traits.long_after.is_some_and(|longest| length > longest);
         let entries: Vec<u32> = tokens.iter().enumerate().map(|(at, &id)| entry(id, at, is_long)).collect();
         let seen = self.traits.caches.groups().map(|group| {
             let count =
@@ -80,6 +78,26 @@ impl Client for Checker {
             entries[entries.len().saturating_sub(count)..].iter().copied().fold(0, absorb) as f32
         });
         assert_eq!(prediction.logits, seen.collect::<Vec<_>>(), "the caches held the wrong tokens");
+    }
+}
+
+impl Client for Checker {
+    fn next_scored(&self) -> Option<usize> {
+        self.unscored.clone().next()
+    }
+
+    fn score(&mut self, tokens: &[u32], prediction: Prediction) {
+        let position = self.unscored.next().unwrap();
+        self.check(&tokens[..=position], tokens.len(), &prediction);
+    }
+
+    fn readback(&self) -> Readback {
+        Readback::Candidates(1)
+    }
+
+    fn advance(&mut self, tokens: &[u32], prediction: Prediction) -> Option<u32> {
+        self.check(tokens, tokens.len(), &prediction);
+        assert!(self.unscored.is_empty(), "a position was not scored");
         self.left -= 1;
         if self.left == 0 {
             self.outcomes.borrow_mut().push(Ok(tokens.len()));
@@ -157,6 +175,7 @@ impl Rig {
             group: None,
             speculates: true,
             assured: 0,
+            unscored: 0..0,
             outcomes: Rc::clone(&self.outcomes),
         }
     }
@@ -187,6 +206,7 @@ impl Rig {
                 }
             }
         }
+        assert!(batch.outputs.len() <= self.traits.max_outputs());
         let mut predictions = Vec::new();
         for output in &batch.outputs {
             let token = batch.tokens[output.token as usize];

@@ -59,6 +59,12 @@ impl ChatTemplate {
         Self { source: source.into_owned(), tokens, turn: Mutex::default() }
     }
 
+    /// Whether `source` renders the simplest of chats.
+    pub(crate) fn try_out(source: &str) -> Result<()> {
+        let template = Self::new(source, ["<s>".into(), "</s>".into()]);
+        template.render(&serde_json::json!([{ "role": "user", "content": "Hello" }]), None).map(drop)
+    }
+
     /// Adds the other special tokens, such as `pad_token`.
     pub(crate) fn with_tokens(mut self, mut tokens: BTreeMap<String, String>) -> Self {
         tokens.append(&mut self.tokens);

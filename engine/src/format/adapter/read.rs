@@ -36,7 +36,7 @@ impl Adapter {
     fn read(name: String, location: &Location, problems: &mut Vec<Problem>) -> Result<Self, Problem> {
         match location.layout()? {
             Layout::Gguf(files) => {
-                let (gguf, _) = parts::read(&files, problems)?;
+                let (gguf, _) = parts::read(&files, location.extent, problems)?;
                 if gguf.keys.get("adapter.type").and_then(|kind| kind.as_text()).as_deref() != Some("lora") {
                     let remedy =
                         "give the file that llama.cpp's convert_lora_to_gguf.py wrote, or PEFT's folder";
@@ -55,7 +55,7 @@ impl Adapter {
                 let config: Json = folder.json(ADAPTER_CONFIG)?.ok_or_else(|| missing(ADAPTER_CONFIG))?;
                 let is_mlx = config["peft_type"].is_null() && config["lora_parameters"].is_object();
                 let scaling = if is_mlx { Scaling::of_mlx(&config) } else { Scaling::of_peft(&config) }?;
-                let tensors = folder.tensors(problems)?.into_iter();
+                let tensors = folder.tensors(location.extent, problems)?.into_iter();
                 let mut tensors: BTreeMap<_, _> =
                     tensors.filter_map(|(name, tensor)| Some(from_mlx(plain_name(&name)?, tensor))).collect();
                 if tensors.is_empty() && has_pickle {

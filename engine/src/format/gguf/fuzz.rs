@@ -81,7 +81,8 @@ fn measured<T>(max_bytes: u64, work: impl FnOnce() -> T) -> T {
 /// How many of the reader, the tokenizer and the architecture take the file.
 fn stages_passed(file: &Bytes, header: usize) -> usize {
     let warranted = BYTES_PER_BYTE * header.min(file.len()) as u64;
-    let surveyed = measured(warranted + READER_OVERHEAD, || Gguf::survey(file));
+    let surveyed =
+        measured(warranted + READER_OVERHEAD, || Gguf::survey(file, crate::format::headers::Extent::Whole));
     let Ok(checkpoint) = surveyed.and_then(|(gguf, _)| Checkpoint::from_gguf(gguf)) else { return 0 };
     measured(warranted + MODEL_OVERHEAD, || {
         let tokenizer = Vocabulary::read(&checkpoint).and_then(Tokenizer::new);

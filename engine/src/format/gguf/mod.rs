@@ -20,6 +20,7 @@ use reader::{Reader, bounded};
 pub(crate) use value::{Keys, Value};
 pub(crate) use writer::{Planned, Writer};
 
+use super::headers::{Extent, placeholder};
 use super::{Bytes, Format, Tensor, foreign};
 use crate::error::{Problem, ProblemKind, quoted};
 
@@ -46,12 +47,12 @@ struct Entry {
 impl Gguf {
     #[cfg(test)]
     pub(crate) fn parse(file: &Bytes) -> Result<Self, Problem> {
-        let (gguf, truncation) = Self::survey(file)?;
+        let (gguf, truncation) = Self::survey(file, Extent::Whole)?;
         truncation.map_or(Ok(gguf), Err)
     }
 
     /// Reads a file whose header is whole even if its weights are not, and then gives that problem too.
-    pub(super) fn survey(file: &Bytes) -> Result<(Self, Option<Problem>), Problem> {
+    pub(super) fn survey(file: &Bytes, extent: Extent) -> Result<(Self, Option<Problem>), Problem> {
         if !file.starts_with(MAGIC) {
             return Err(foreign::recognise(file).unwrap_or_else(|| {
                 let cause = format!(
@@ -90,7 +91,8 @@ impl Gguf {
         let data_start = (reader.position() as u128).next_multiple_of(alignment.into());
         let start_of = |entry: &Entry| data_start + u128::from(entry.offset);
         let end = entries.iter().map(|entry| start_of(entry) + entry.size).max().unwrap_or(0);
-        let truncation = (end > file.len() as u128).then(|| Problem::truncated(file.len(), end));
+        let truncation = (end > file.len() as u128 && extent == Extent::Whole)
+            .then(|| Problem::truncated(file.len(), end));
 
         // If tensors could overlap, a small file could hold a model of any size.
         entries.sort_by_key(|entry| (entry.offset, entry.size));
@@ -104,16 +106,12 @@ impl Gguf {
         let mut tensors = BTreeMap::new();
         for entry in entries {
             let (start, end) = (start_of(&entry), start_of(&entry) + entry.size);
-            let (format, range) = if end > file.len() as u128 {
-                (Err(CUT_OFF.into()), 0..0)
-            } else {
-                (entry.format, start as usize..end as usize)
+            let (format, data) = match usize::try_from(entry.size) {
+                _ if end <= file.len() as u128 => (entry.format, file.slice(start as usize..end as usize)),
+                Ok(size) if extent == Extent::Headers => (entry.format, placeholder(size)),
+                _ => (Err(CUT_OFF.into()), file.slice(0..0)),
             };
-            insert_once(
-                &mut tensors,
-                entry.name,
-                Tensor { shape: entry.shape, format, data: file.slice(range) },
-            )?;
+            insert_once(&mut tensors, entry.name, Tensor { shape: entry.shape, format, data })?;
         }
         Ok((Self { keys, tensors }, truncation))
     }

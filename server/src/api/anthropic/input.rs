@@ -8,7 +8,8 @@ use serde_json::Value;
 use crate::api::error::ApiError;
 use crate::api::media::Sender;
 use crate::api::toolbox::ToolFields;
-use crate::api::{body, scope, wire};
+use crate::api::typed::typed;
+use crate::api::{scope, wire};
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a string or a list of blocks")]
@@ -99,7 +100,7 @@ impl Conversation {
 
     /// Gives the words that tell the model of the change.
     fn change_tools(&mut self, Block { kind, tool, .. }: &Block) -> Result<String, ApiError> {
-        let definition: Option<ToolFields> = body::typed(&tool["definition"], "tool.definition")?;
+        let definition: Option<ToolFields> = typed(&tool["definition"], "tool.definition")?;
         let name = definition
             .as_ref()
             .map_or(tool["name"].as_str().unwrap_or_default(), |tool| &tool.name)
@@ -130,6 +131,6 @@ impl Block {
 }
 
 fn text_of(content: &Value, sender: Sender) -> Result<String, ApiError> {
-    let blocks = body::typed::<Option<Content>>(content, "content: ")?.unwrap_or_default().into_blocks();
+    let blocks = typed::<Option<Content>>(content, "content: ")?.unwrap_or_default().into_blocks();
     Ok(blocks.into_iter().map(|block| block.into_text(sender)).collect::<Result<Vec<_>, _>>()?.join("\n\n"))
 }

@@ -10,6 +10,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
+use axum::middleware::Next;
 use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
 use keel_engine::{Message, Request, Template, tools};
@@ -122,11 +123,25 @@ pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
     .await
 }
 
+pub(in crate::api) async fn require_store(
+    State(server): Shared,
+    request: axum::extract::Request,
+    next: Next,
+) -> Reply {
+    match &server.catalog.only {
+        Some(alias) => {
+            Err(ApiError::bad_request(format!("this server has only {alias}; start one without -m or -hf")))
+        }
+        None => Ok(next.run(request).await),
+    }
+}
+
 pub(in crate::api) async fn pull(State(server): Shared, body: Body) -> Reply {
     let Fields { insecure, rate_limit, .. } = body.fields()?;
     let pull = Pull {
         name: name(&model(&body)?)?,
         insecure,
+        token: None,
         rate: rate_limit.into_iter().chain(server.pull_rate).min(),
     };
     with_progress(&server, &body, move |store, report| store.pull(&pull, report)).await

@@ -3,7 +3,6 @@
 pub(super) mod manage;
 pub(super) mod models;
 mod reply;
-pub(super) mod tokens;
 
 use std::sync::Arc;
 
@@ -20,6 +19,7 @@ use super::error::ApiError;
 use super::media::Sender;
 use super::model_name::require_name;
 use super::options::Given;
+use super::pieces::Pieces;
 use super::target::Target;
 use super::toolbox::{ToolFields, Toolbox};
 use super::{Reply, Server, Shared, shared_options, wire};
@@ -100,7 +100,11 @@ pub(super) async fn generate(State(server): Shared, body: Body) -> Reply {
     ApiError::refuse_if(!images.is_empty(), "images")?;
     ApiError::refuse_if(!tools.is_empty(), "tools on this route; use /api/chat")?;
     let ask = (!text.is_empty() || !suffix.is_empty()).then(|| {
-        let prompt = if raw { Prompt::Raw(text) } else { Prompt::Turn { system, text, suffix, history } };
+        let prompt = if raw {
+            Prompt::Raw(vec![Pieces::text(text)])
+        } else {
+            Prompt::Turn { system, text, suffix, history }
+        };
         Ask { prompt, template, ..shared }
     });
     respond(&server, fields, ask, Form::Generate { returns_context: !raw }).await

@@ -70,6 +70,13 @@ impl Turn {
 }
 
 pub(in crate::api) async fn completions(State(server): Shared, body: Body) -> Reply {
+    let ask = ask(&body)?;
+    let objects = ["chat.completion", "chat.completion.chunk"];
+    respond(&server, body, ask, Wording { id: "chatcmpl-", objects, choice, echoed: Vec::new() }).await
+}
+
+/// All of it but its model.
+pub(in crate::api) fn ask(body: &Body) -> Result<Ask, ApiError> {
     let fields: Fields = body.fields()?;
     if fields.messages.is_empty() {
         return Err(ApiError::bad_request("messages must have at least one item"));
@@ -79,21 +86,19 @@ pub(in crate::api) async fn completions(State(server): Shared, body: Body) -> Re
     for turn in fields.messages {
         messages.push(turn.into_message(messages.last())?);
     }
-    let ask = Ask {
+    Ok(Ask {
         prompt: Prompt::Chat(wire::name_results(messages)),
         toolbox: Toolbox::new(fields.tools, &fields.tool_choice)?,
         logprobs: fields.logprobs,
         top_logprobs: fields.top_logprobs,
-        ..shared_options::ask(&body)?
-    };
-    let wording = Wording { id: "chatcmpl-", objects: ["chat.completion", "chat.completion.chunk"], choice };
-    respond(&server, body, ask, wording).await
+        ..shared_options::ask(body)?
+    })
 }
 
 fn choice(part: &Part, sent: &mut Choice) -> Value {
     let mut message = if sent.has_begun { json!({}) } else { json!({ "role": "assistant" }) };
     message["content"] = part.text().into();
-    wire::set(&mut message, "reasoning", part.thinking());
+    wire::set(&mut message, sent.thinking_field, part.thinking());
     let mut calls: Vec<_> = part.calls.iter().map(|call| finish_call(call, sent)).collect();
     calls.extend(part.piece.as_ref().and_then(|piece| add_piece(piece, sent)));
     wire::set(&mut message, "tool_calls", calls);

@@ -19,7 +19,12 @@ const DEFAULTS: &[(&str, f64)] = &[("temperature", 1.0), ("top_p", 1.0)];
 
 pub(super) async fn models(State(server): Shared) -> Result<Json<Value>, ApiError> {
     let entries = server.blocking(|server| Ok(server.catalog.list())).await?;
-    let listed = entries.iter().map(|entry| describe(&entry.name.to_string(), entry));
+    let listed = entries.iter().map(|entry| {
+        let Some(alias) = &server.catalog.only else { return describe(&entry.name.to_string(), entry) };
+        let mut described = describe(alias, entry);
+        wire::set(&mut described, "meta", server.pool.peek(entry).as_ref().map(meta));
+        described
+    });
     Ok(Json(json!({ "object": "list", "data": listed.collect::<Value>() })))
 }
 
@@ -29,4 +34,13 @@ pub(super) async fn model(State(server): Shared, Path(name): Path<String>) -> Re
 
 fn describe(id: &str, Entry { name, modified, .. }: &Entry) -> Value {
     json!({ "id": id, "object": "model", "created": wire::unix_time(*modified), "owned_by": name.namespace() })
+}
+
+/// What llama-server adds, and its clients size their prompts by.
+fn meta(model: &keel_engine::Model) -> Value {
+    let info = model.info();
+    json!({
+        "n_vocab": info.vocabulary, "n_ctx": model.context(), "n_ctx_train": info.trained_context,
+        "n_embd": info.width, "n_params": info.parameters, "size": info.weight_bytes,
+    })
 }

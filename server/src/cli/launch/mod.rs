@@ -84,11 +84,11 @@ impl Launch {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(cannot("listen"))?;
         let address = listener.local_addr().map_err(cannot("listen"))?;
         let key = api::id("keel_");
-        let guard = Guard::new(address.ip(), Access { key: Some(key.clone()), ..Access::default() });
+        let guard = Guard::new(address.ip(), Access { keys: vec![key.clone()], ..Access::default() });
         let _inside = runtime.enter();
-        let catalog = Catalog { store: settings::store()?, given };
+        let catalog = Catalog { store: settings::store()?, given, only: None };
         catalog.store.close_conversations();
-        let server = Server::new(catalog, self.placement.load_options()?, guard)?;
+        let server = Server::new(catalog, self.placement.load_options()?, guard, Default::default())?;
         let connections = Connections::new(listener, Arc::clone(&server)).map_err(cannot("serve"))?;
         runtime.spawn(connections.serve(CancellationToken::new()));
         Ok((Client::at(format!("http://{address}"), Some(key.clone()), true)?, key))

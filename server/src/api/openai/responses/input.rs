@@ -9,6 +9,7 @@ use crate::api::media::Sender;
 use crate::api::openai::content::{Content, message};
 use crate::api::stored::{Item, Stored};
 use crate::api::toolbox::{custom_call, flat_name};
+use crate::api::typed::typed;
 use crate::api::{body, scope, wire};
 
 /// What the tools that a provider runs itself leave in a conversation.
@@ -85,7 +86,7 @@ pub(super) fn items(stored: &Stored, previous: Option<&str>, input: &Value) -> R
                 ..ItemFields::default()
             }]
         }
-        Value::Array(_) => body::typed(input, "input")?,
+        Value::Array(_) => typed(input, "input")?,
         _ => Vec::new(),
     };
     if given.is_empty() && (items.is_empty() || !(input.is_null() || input.is_array())) {

@@ -19,7 +19,8 @@ use writer::{Keeper, Writer};
 
 use crate::api::answer::{Answer, Delivery};
 use crate::api::ask::{Ask, Prompt};
-use crate::api::body::{self, Body};
+use crate::api::body::Body;
+use crate::api::typed::typed;
 use crate::api::error::ApiError;
 use crate::api::stored::Item;
 use crate::api::toolbox::Toolbox;
@@ -72,7 +73,7 @@ pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
     let items = input::items(&server.stored, fields.previous_response_id.as_deref(), &fields.input)?;
     let ask = Ask {
         prompt: Prompt::Chat(input::conversation(fields.instructions.as_deref(), &items)),
-        toolbox: Toolbox::new(body::typed(&response["tools"], "tools")?, &fields.tool_choice)?,
+        toolbox: Toolbox::new(typed(&response["tools"], "tools")?, &fields.tool_choice)?,
         ..ask
     };
     let (origins, keeper) =
@@ -101,7 +102,7 @@ fn keeper(server: &Arc<Server>, items: Vec<Item>) -> Keeper {
     let server = Arc::clone(server);
     Box::new(move |response| {
         let read = |item: ItemFields| Ok((item.id.clone(), item.into_message(None)?));
-        let output = body::typed::<Vec<_>>(&response["output"], "")
+        let output = typed::<Vec<_>>(&response["output"], "")
             .and_then(|output| output.into_iter().map(read).collect());
         let id = response["id"].as_str().unwrap_or_default();
         output.is_ok_and(|output| server.stored.keep(id, response.to_string(), items, output))

@@ -1,5 +1,9 @@
 //! `keel serve`
 
+mod flags;
+mod llama;
+mod llama_tables;
+
 use std::io::{self, ErrorKind};
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -8,11 +12,13 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use clap::Args;
+use flags::Flags;
+pub(super) use llama::Translation;
 use tokio_util::sync::CancellationToken;
 
 use super::signals::signals;
 use super::{Failure, Placement, cannot, resolve};
-use crate::api::{Connections, Guard, Server};
+use crate::api::{Connections, Guard, Presets, Server};
 use crate::catalog::{self, Catalog};
 use crate::store::Entry;
 use crate::{logging, settings};
@@ -20,16 +26,24 @@ use crate::{logging, settings};
 const SPARE_THREADS: usize = 64;
 
 #[derive(Args)]
+#[command(
+    args_override_self = true,
+    after_help = "llama-server's other flags work too, such as -c, -hf, -ngl, -np, -ctk and --temp."
+)]
 pub(super) struct Serve {
     /// Models to serve besides the stored ones. A file or folder is served under its own name, less .gguf
+    #[arg(conflicts_with = "only")]
     models: Vec<PathBuf>,
     #[command(flatten)]
     placement: Placement,
+    #[command(flatten)]
+    flags: Flags,
 }
 
 impl Serve {
-    pub(super) fn run(self) -> Result<(), Failure> {
-        let served = self.serve();
+    pub(super) fn run(self, Translation { presets, notices, .. }: Translation) -> Result<(), Failure> {
+        notices.iter().for_each(|notice| log::warn!("{notice}"));
+        let served = self.serve(presets);
         if !logging::flush() && served.is_err() {
             // Nobody reads standard error, so to write the failure there would never end.
             std::process::exit(1);
@@ -37,24 +51,32 @@ impl Serve {
         served
     }
 
-    fn serve(self) -> Result<(), Failure> {
-        let options = self.placement.load_options()?;
+    fn serve(self, presets: Presets) -> Result<(), Failure> {
+        let options = self.flags.amend(self.placement.load_options()?)?;
         let drain = settings::drain_timeout()?;
         keel_engine::tools::validate(&options)?;
-        let access = settings::access()?;
-        let listener = listen()?;
+        let access = settings::access(self.flags.keys()?)?;
+        let listener = listen(self.flags.address()?)?;
         let guard = Guard::new(listener.local_addr().map_err(cannot("listen"))?.ip(), access);
-        let catalog = Catalog { store: settings::store()?, given: self.entries()? };
-        catalog.store.tidy();
-        catalog.store.close_conversations();
-        catalog.store.announce();
+        let (given, only) = match self.flags.only_model()? {
+            Some((entry, alias)) => (vec![entry], Some(alias)),
+            None => (self.entries()?, None),
+        };
+        let catalog = Catalog { store: settings::store()?, given, only };
+        if catalog.only.is_none() {
+            catalog.store.tidy();
+            catalog.store.close_conversations();
+            catalog.store.announce();
+        }
         // Every request in the queue may be holding a thread, as an upload does.
         let threads = settings::max_requests(&options)?.saturating_add(SPARE_THREADS).min(1 << 20);
         let runtime =
             tokio::runtime::Builder::new_multi_thread().max_blocking_threads(threads).enable_all().build();
         let runtime = runtime.map_err(cannot("start the server"))?;
         let served = runtime.block_on(async {
-            serve(listener, Server::new(catalog, options, guard)?, drain).await.map_err(cannot("serve"))
+            let server = Server::new(catalog, options, guard, presets)?;
+            server.load_only_model().await?;
+            serve(listener, server, drain).await.map_err(cannot("serve"))
         });
         // A pull or a load may be at work, and neither leaves anything half done.
         runtime.shutdown_timeout(Duration::from_secs(1));
@@ -83,12 +105,13 @@ impl Serve {
     }
 }
 
-fn listen() -> Result<TcpListener, Failure> {
-    let (host, port) = settings::listen_address()?;
+fn listen((host, port): (String, u16)) -> Result<TcpListener, Failure> {
     TcpListener::bind((host.as_str(), port)).map_err(|cause| {
         let advice = match cause.kind() {
-            ErrorKind::AddrInUse => "Ollama or another Keel probably holds it: stop that, or set KEEL_HOST",
-            _ => "check KEEL_HOST and OLLAMA_HOST",
+            ErrorKind::AddrInUse => {
+                "Ollama or another Keel probably holds it: stop that, or set KEEL_HOST or --port"
+            }
+            _ => "check --host, KEEL_HOST and OLLAMA_HOST",
         };
         Failure::Other(format!("cannot listen on {host}:{port}: {cause}; {advice}"))
     })
