@@ -204,19 +204,22 @@ pub fn server_url() -> Result<Option<String>, SettingError> {
 }
 
 pub fn listen_address() -> Result<(String, u16), SettingError> {
-    listen_address_or(DEFAULT_PORT)
+    let address =
+        setting("HOST", "an address such as 127.0.0.1:11434", |text| parse_address(text, DEFAULT_PORT))?;
+    Ok(address.unwrap_or((DEFAULT_HOST.into(), DEFAULT_PORT)))
 }
 
-/// `port` is for when no variable names an address.
-pub fn listen_address_or(port: u16) -> Result<(String, u16), SettingError> {
-    let address = setting("HOST", "an address such as 127.0.0.1:11434", parse_address)?;
-    Ok(address.unwrap_or((DEFAULT_HOST.into(), port)))
+/// For a server that does not stand in for Ollama, and so is not opened to the network by `OLLAMA_HOST`.
+pub fn own_address(port: u16) -> Result<(String, u16), SettingError> {
+    let given = variable("KEEL_HOST")
+        .map(|_| setting("HOST", "an address such as 127.0.0.1:8080", |text| parse_address(text, port)));
+    Ok(given.transpose()?.flatten().unwrap_or((DEFAULT_HOST.into(), port)))
 }
 
 /// `[scheme://]host[:port][/path]`
-fn parse_address(text: &str) -> Option<(String, u16)> {
+fn parse_address(text: &str, usual_port: u16) -> Option<(String, u16)> {
     let (default_port, rest) = match text.split_once("://") {
-        None => (DEFAULT_PORT, text),
+        None => (usual_port, text),
         Some(("http", rest)) => (80, rest),
         Some(("https", rest)) => (443, rest),
         Some(_) => return None,
@@ -253,8 +256,11 @@ mod tests {
             ("::1", "::1", 11434),
         ];
         for (text, host, port) in cases {
-            assert_eq!(parse_address(text), Some((host.into(), port)), "{text}");
+            assert_eq!(parse_address(text, DEFAULT_PORT), Some((host.into(), port)), "{text}");
         }
-        assert_eq!(["host:99999", "host:http", "ftp://host"].map(parse_address), [None, None, None]);
+        assert_eq!(
+            ["host:99999", "host:http", "ftp://host"].map(|text| parse_address(text, 1)),
+            [None, None, None]
+        );
     }
 }

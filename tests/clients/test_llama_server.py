@@ -124,7 +124,9 @@ DIFFERENT = {
     "writer": {
         "GET /props": f"{SETTINGS}.dry_sequence_breakers:str {SETTINGS}.dry_sequence_breakers[] {SETTINGS}.stop[]",
         "GET /slots": "200 becomes 501",
-        "/completion grammar": "+.timings.predicted_n=1 +.tokens_predicted=1 -.timings.predicted_n=2 -.tokens_predicted=2",
+        "/completion grammar": (
+            "+.timings.predicted_n=1 +.tokens_predicted=1 -.timings.predicted_n=2 -.tokens_predicted=2"
+        ),
         "/completion schema": "+.stop_type='eos' -.stop_type='limit'",
         "/completion bad grammar": "200 becomes 400",
         "/completion two constraints": "200 becomes 400",

@@ -184,6 +184,30 @@ fn an_importance_matrix_under_a_models_name_is_passed_over() {
 }
 
 #[test]
+fn llama_servers_flags_take_the_very_file_and_a_gguf_before_safetensors() {
+    let files = [
+        ("a/m.gguf", "llama.gguf"),
+        ("b+/m.gguf", "mixed.gguf"),
+        ("model.safetensors", "llama/model.safetensors"),
+    ];
+    let hub = Hub::start(files.map(|(name, file)| padded(name, file, 0)).into(), |_| None);
+    let home = Home::new();
+    let serve = |flags: &str| {
+        let mut command = home.keel();
+        command.args(["serve", "-hf", "me/m"]).args(flags.split_terminator(' ')).env("HF_ENDPOINT", &hub.url);
+        command
+    };
+    run(&mut serve("--offline")).failed_with("without --offline");
+    run(&mut serve("-hff c/m.gguf")).failed_with("b+/m.gguf");
+    for flags in ["-hff b+/m.gguf", "", "--offline"] {
+        Server::from(&mut serve(flags));
+    }
+    let asked: Vec<_> =
+        hub.downloads().iter().map(|head| head.split(' ').nth(1).unwrap().to_string()).collect();
+    assert_eq!(asked, ["/me/m/resolve/main/b+/m.gguf", "/me/m/resolve/main/a/m.gguf"]);
+}
+
+#[test]
 fn a_gated_repository_is_called_that_and_opens_to_the_saved_token() {
     let files = vec![padded("m.gguf", "llama.gguf", 0)];
     let mut masked = listing(&files);

@@ -62,6 +62,8 @@ fn a_flag_that_cannot_be_honoured_is_named() {
     idle.failed_with("no q4_0 KV cache, and uses q8_0");
     serve("-m llama.gguf --api-key=").failed_with("an API key is empty");
     serve("-m llama.gguf --chat-template {%if").failed_with("template");
+    serve("-m llama.gguf --grammar root::=(").failed_with("the grammar cannot be followed");
+    serve("-m llama.gguf -l 9999-inf").failed_with("the model has only");
     serve("-m encoders/bert.gguf --embedding --pooling last").failed_with("the model's files call for");
     let mistakes = [
         ("--ssl-key-file key.pem", "a proxy with TLS"),
@@ -96,6 +98,28 @@ fn llama_servers_own_key_and_adapters_hold() {
         found["id"] == expected[0]
             && (found["logprob"].as_f64().unwrap() - expected[1].as_f64().unwrap()).abs() < 0.05
     );
+}
+
+#[test]
+fn a_preset_gives_way_to_the_request_and_ollamas_address_is_not_taken() {
+    let home = Home::new();
+    let mut command = home.keel();
+    command.args(["serve", "-m", "llama.gguf", "--port", "0", "--grammar", "root::=\"yes\""]);
+    let server = Server::from(command.env_remove("KEEL_HOST").env("OLLAMA_HOST", "127.0.0.2"));
+    assert!(server.url.starts_with("http://127.0.0.1:"));
+    assert_eq!(server.ok("/completion", json!({ "prompt": "a" }))["content"], "yes");
+    let own = server.ok("/completion", json!({ "prompt": "a", "json_schema": { "const": true } }));
+    assert_eq!(own["content"], "true");
+    assert_eq!(
+        server.ok("/chat/completions", hello(json!({ "n_predict": 0 })))["usage"]["completion_tokens"],
+        0
+    );
+
+    let raw =
+        serve("-m encoders/bert.gguf --embd-normalize 0").ok("/v1/embeddings", json!({ "input": "hi" }));
+    let sizes =
+        raw["data"][0]["embedding"].as_array().unwrap().iter().map(|value| value.as_f64().unwrap().abs());
+    assert_eq!(sizes.fold(0.0, f64::max), 32760.0);
 }
 
 #[test]
@@ -191,6 +215,11 @@ fn the_limits_hold_in_llama_servers_words() {
             400
         );
     }
+    // The score of a part would pass for the score of the whole.
+    let scored = json!({ "prompt": vec![50; 70], "echo": true, "logprobs": 0, "truncate": true });
+    server.refuses("/v1/completions", scored, 400, "context_length_exceeded");
+    let filled = server.post("/completion", json!({ "prompt": vec![50; 60], "ignore_eos": true }));
+    assert_eq!(filled.json::<Value>().unwrap()["truncated"], true);
     server.refuses(
         "/infill",
         json!({ "input_prefix": "a", "input_suffix": "b" }),

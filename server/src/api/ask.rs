@@ -110,7 +110,7 @@ impl Ask {
     pub(super) async fn prepare(self, server: &Arc<Server>) -> Result<Prepared, ApiError> {
         if self.top_logprobs > MAX_ALTERNATIVES {
             return Err(ApiError::bad_request(format!(
-                "top_logprobs must be between 0 and {MAX_ALTERNATIVES}"
+                "top_logprobs must be between 0 and {MAX_ALTERNATIVES}, as must n_probs"
             )));
         }
         let (held, options) = self.target.hold(server).await?;
@@ -165,6 +165,8 @@ impl Ask {
         request.reuse_prefix = !self.recomputes_prompt;
         request.sampling.logit_bias = biases(&self.logit_bias, self.never_ends, model)?;
         request.overflow = match (self.drops_turns, self.cuts_tokens) {
+            // The scores would not be those of the prompt that is echoed.
+            _ if self.scores_prompt => Overflow::Refuse,
             (_, true) => Overflow::shift(options.kept()),
             (true, false) => Overflow::DropMessages,
             (false, false) => Overflow::Refuse,

@@ -4,8 +4,8 @@ use keel_engine::{LoadOptions, Mirostat, Request, Sampling, Stage};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::typed::typed;
 use super::error::ApiError;
+use super::typed::typed;
 
 /// Options as a request or a Modelfile gives them.
 pub(super) type Given = Map<String, Value>;

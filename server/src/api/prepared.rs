@@ -20,8 +20,8 @@ use super::target::Held;
 const GRAMMAR_FACTOR: usize = 100;
 /// Prose makes no grammar, and is only copied along with its schema.
 const PROSE_FACTOR: usize = 8;
-/// What following a GBNF grammar usually remembers, whatever the length of its text.
-const GBNF_BYTES: usize = 2 << 20;
+/// The most that following a GBNF grammar takes, whatever the length of its text.
+const GBNF_BYTES: usize = 8 << 20;
 /// The engine refuses more before it compiles any.
 const MAX_SCHEMA_BYTES: usize = 1 << 20;
 

@@ -37,6 +37,7 @@ struct Fields {
     max_tokens_per_doc: Option<std::num::NonZeroUsize>,
     max_chunks_per_doc: Option<std::num::NonZeroUsize>,
     truncate: Option<bool>,
+    raw_scores: Option<bool>,
 }
 
 impl Fields {
@@ -61,7 +62,7 @@ pub(super) async fn rerank(State(server): Shared, body: Body) -> Reply {
     drop(body);
     let protocol = scope::protocol();
     let options = fields.options(protocol);
-    let Fields { query, documents, texts, top_n, return_documents, .. } = fields;
+    let Fields { query, documents, texts, top_n, return_documents, raw_scores, .. } = fields;
     let query_bytes = query.len();
     if query_bytes > MAX_TEXT_BYTES {
         return Err(ApiError::bad_request(format!("query can have at most {MAX_TEXT_BYTES} bytes")));
@@ -81,8 +82,11 @@ pub(super) async fn rerank(State(server): Shared, body: Body) -> Reply {
     let returns_texts = return_documents.unwrap_or(protocol == Protocol::OpenAi && !is_tei);
     let results = order.into_iter().take(top_n.unwrap_or(usize::MAX)).map(|index| {
         let Relevance { score, truncated_tokens, truncated_query_tokens, .. } = scores[index];
-        let score =
-            if protocol == Protocol::Llama { score.into() } else { 1.0 / (1.0 + (-f64::from(score)).exp()) };
+        let score = if raw_scores.unwrap_or(protocol == Protocol::Llama) {
+            score.into()
+        } else {
+            1.0 / (1.0 + (-f64::from(score)).exp())
+        };
         let mut result = json!({ "index": index, if is_tei { "score" } else { "relevance_score" }: score });
         match &texts[index] {
             text if returns_texts && is_tei => result["text"] = json!(text),

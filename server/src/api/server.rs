@@ -116,11 +116,12 @@ impl Server {
         }
     }
 
-    /// Loads the model of `-m`, so that a server that cannot run it does not start.
+    /// Loads the model of `-m`, so that a server that cannot run it as its flags ask does not start.
     pub async fn load_only_model(self: &Arc<Self>) -> Result<(), keel_engine::Error> {
         for entry in self.catalog.given.iter().filter(|_| self.catalog.only.is_some()) {
             let entry = Entry { source: keel_engine::tools::stamped(entry.source.clone()), ..entry.clone() };
-            self.pool.lease(entry, self.pool.defaults.clone(), None).await?;
+            let lease = self.pool.lease(entry, self.pool.defaults.clone(), None).await?;
+            self.presets.trial().map(|request| lease.model.generate(request)).transpose()?;
         }
         Ok(())
     }

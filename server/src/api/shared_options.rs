@@ -6,10 +6,10 @@ use serde_json::{Map, Value, json};
 
 use super::ask::{Ask, BAN};
 use super::body::Body;
-use super::typed::typed;
 use super::error::ApiError;
 use super::pieces::Pieces;
 use super::scope::{self, Protocol};
+use super::typed::typed;
 
 /// They ask for a service or an output that Keel does not have.
 const REFUSED: [&str; 9] = [
@@ -182,26 +182,19 @@ fn effort(level: &Value) -> Result<Think, ApiError> {
 
 /// OpenAI's object, or llama-server's pairs. A text stands for each of its tokens, and `false` bans.
 fn biases(given: Value) -> Result<Vec<(Pieces, f32)>, ApiError> {
-    let invalid = || {
-        ApiError::bad_request(
-            "logit_bias must map token ids or texts to numbers from -100 to 100, or to false",
-        )
-    };
-    let by_key = |(key, bias): (String, Value)| {
-        let is_in_range = bias.as_f64().is_none_or(|bias| bias.abs() <= 100.0);
-        is_in_range.then(|| [key.parse::<i64>().map_or(key.into(), Value::from), bias])
-    };
+    let invalid = || ApiError::bad_request("logit_bias must map token ids or texts to numbers, or to false");
+    let by_key = |(key, bias): (String, Value)| [key.parse::<i64>().map_or(key.into(), Value::from), bias];
     let pairs: Option<Vec<[Value; 2]>> = match given {
         Value::Null => Some(Vec::new()),
-        Value::Object(biases) => biases.into_iter().map(by_key).collect(),
+        Value::Object(biases) => Some(biases.into_iter().map(by_key).collect()),
         listed => serde_json::from_value(listed).ok(),
     };
     let read = |[tokens, bias]: [Value; 2]| {
         let bias = bias.as_f64().or((bias == false).then_some(-100.0)).ok_or_else(invalid)? as f32;
-        // At its ends the bias bans or compels a token, whatever the logits.
+        // From 100 on, the bias bans or compels a token, whatever the logits.
         Ok((
             Pieces::read(tokens, "a key of logit_bias")?,
-            if bias.abs() >= 100.0 { BAN.copysign(bias) } else { bias },
+            if bias.abs() >= 100.0 { bias.clamp(-1e6, 1e6) * (BAN / -100.0) } else { bias },
         ))
     };
     pairs.ok_or_else(invalid)?.into_iter().map(read).collect()

@@ -34,6 +34,7 @@ struct Fields {
     truncate: bool,
     dimensions: Option<usize>,
     encoding_format: String,
+    embd_normalize: Option<i32>,
 }
 
 /// A reply with a field that is written as it is: in a [`Value`], each f32 would get seventeen digits.
@@ -102,13 +103,18 @@ pub(super) async fn compute<T: Send + 'static>(
 fn embedder(
     truncate: bool,
     dimensions: Option<usize>,
+    power: Option<i32>,
 ) -> impl Fn(&Model, &[String]) -> keel_engine::Result<Vec<Embedding>> + Clone {
     move |model, texts| {
         let mut options = EmbedOptions::default();
         // As in Ollama, a count that would not shorten the vector leaves it whole.
         options.dimensions = dimensions.filter(|count| (1..model.info().width).contains(count));
-        options.truncate = truncate;
-        model.embed(texts, &options)
+        (options.truncate, options.normalize) = (truncate, power.is_none());
+        let mut embeddings = model.embed(texts, &options)?;
+        if let Some(power) = power {
+            embeddings.iter_mut().for_each(|embedding| normalise(&mut embedding.values, power));
+        }
+        Ok(embeddings)
     }
 }
 
@@ -128,7 +134,7 @@ pub(super) async fn embed(State(server): Shared, body: Body) -> Reply {
         Some(Texts::One(text)) if text.is_empty() => Vec::new(),
         input => input.map(Texts::into_vec).unwrap_or_default(),
     };
-    let work = embedder(fields.truncate, fields.dimensions);
+    let work = embedder(fields.truncate, fields.dimensions, fields.embd_normalize);
     let (embeddings, load_time) = compute(&server, &target, Task::Embed, texts, 0, work).await?;
     let mut reply = json!({ "model": target.model });
     if !embeddings.is_empty() {
@@ -184,7 +190,7 @@ pub(super) async fn embeddings(State(server): Shared, body: Body) -> Reply {
         "base64" => true,
         _ => return Err(ApiError::bad_request("encoding_format must be float or base64")),
     };
-    let work = embedder(fields.truncate, fields.dimensions);
+    let work = embedder(fields.truncate, fields.dimensions, fields.embd_normalize);
     let embeddings = compute(&server, &target, Task::Embed, texts, 0, work).await?.0;
     let tokens: usize = embeddings.iter().map(|embedding| embedding.tokens).sum();
     let mut reply = json!({ "object": "list", "model": target.model, "usage": { "prompt_tokens": tokens, "total_tokens": tokens } });
@@ -238,20 +244,18 @@ pub(super) async fn embedding(State(server): Shared, body: Body) -> Reply {
     drop(body);
     let texts = input.map(Texts::into_vec).filter(|texts| !texts.is_empty());
     let texts = texts.ok_or_else(|| ApiError::bad_request("content or input must have at least one text"))?;
-    let mut options = EmbedOptions::default();
-    (options.truncate, options.normalize) = (truncate, false);
-    let work = move |model: &Model, texts: &[String]| model.embed(texts, &options);
+    let work = embedder(truncate, None, embd_normalize);
     let embeddings = compute(&server, &target, Task::Embed, texts, 0, work).await?.0;
     let listed = embeddings.into_iter().enumerate().map(|(index, embedding)| {
         let mut item = json!({ "index": index });
         note_truncation(&mut item, std::slice::from_ref(&embedding));
-        with("embedding", [normalised(embedding.values, embd_normalize.unwrap_or(2))], item)
+        with("embedding", [embedding.values], item)
     });
     Ok(Json(listed.collect::<Vec<_>>()).into_response())
 }
 
 /// Scales to a length of one in the norm of this power. 0 fits the values to 16 bits, and a negative power leaves them.
-fn normalised(values: Vec<f32>, power: i32) -> Vec<f32> {
+fn normalise(values: &mut [f32], power: i32) {
     let sizes = || values.iter().map(|value| f64::from(value.abs()));
     let largest = sizes().fold(1e-12, f64::max);
     let length = match power {
@@ -266,5 +270,5 @@ fn normalised(values: Vec<f32>, power: i32) -> Vec<f32> {
                     .powf(1.0 / f64::from(power))
         }
     };
-    values.iter().map(|value| (f64::from(*value) / length) as f32).collect()
+    values.iter_mut().for_each(|value| *value = (f64::from(*value) / length) as f32);
 }

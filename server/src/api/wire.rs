@@ -15,6 +15,8 @@ use super::toolbox;
 use crate::pool::KeepAlive;
 
 pub(super) const EVENT_STREAM: &str = "text/event-stream";
+/// llama-server's seed for a random one.
+pub(super) const NO_SEED: u64 = u32::MAX as u64;
 pub(super) const LINES: &str = "application/x-ndjson";
 
 #[derive(Deserialize)]
@@ -123,7 +125,7 @@ struct LlamaFields {
     mirostat_eta: Option<f64>,
     samplers: Value,
     #[serde(rename(serialize = "num_predict"))]
-    n_predict: Option<i64>,
+    n_predict: Option<f64>,
     #[serde(rename(serialize = "num_keep"))]
     n_keep: Option<i64>,
 }
@@ -167,7 +169,7 @@ pub(super) fn target(body: &Body, defaults: &[(&str, f64)]) -> Result<Target, Ap
         "repeat_last_n": fields.repeat_last_n,
         "frequency_penalty": fields.frequency_penalty,
         "presence_penalty": fields.presence_penalty,
-        "seed": fields.seed,
+        "seed": fields.seed.filter(|seed| seed.as_u64() != Some(NO_SEED)),
         "num_predict": fields.max_completion_tokens.or(fields.max_output_tokens).or(fields.max_tokens),
         "stop": fields.stop.or(fields.stop_sequences).map(Texts::into_vec),
         "num_ctx": fields.num_ctx,

@@ -8,7 +8,7 @@ use keel_engine::Source;
 use super::Failure;
 use super::bars::Bars;
 use crate::settings;
-use crate::store::{Depth, Entry, Integrity, Name, Pull, StoreError};
+use crate::store::{Depth, Entry, HubOptions, Integrity, Name, Pull, StoreError};
 
 /// `--tokenizer`, for each command that reads a model.
 #[derive(Args)]
@@ -41,7 +41,7 @@ pub(super) fn name(argument: &Path) -> Option<Name> {
 pub(super) fn stored(argument: &Path) -> Result<Option<Entry>, Failure> {
     let Some(name) = name(argument) else { return Ok(None) };
     if name.hub_repository().is_some() {
-        return from_hub(name, None).map(Some);
+        return from_hub(name, HubOptions::default()).map(Some);
     }
     match settings::store()?.find(&name)? {
         Some(entry) => Ok(Some(entry)),
@@ -53,12 +53,12 @@ pub(super) fn stored(argument: &Path) -> Result<Option<Entry>, Failure> {
 }
 
 /// Pulls it, unless it is stored.
-pub(super) fn from_hub(name: Name, token: Option<String>) -> Result<Entry, Failure> {
+pub(super) fn from_hub(name: Name, hub: HubOptions) -> Result<Entry, Failure> {
     let store = settings::store()?;
     if let Some(entry) = store.find(&name)? {
         return Ok(entry);
     }
-    let pull = Pull { name, insecure: false, token, rate: settings::pull_rate()? };
+    let pull = Pull { name, insecure: false, hub, rate: settings::pull_rate()? };
     let mut bars = Bars::default();
     store.pull(&pull, &mut |progress| {
         bars.show(progress);

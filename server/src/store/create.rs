@@ -46,7 +46,10 @@ impl Store {
             quantization,
         } = creation;
         if let Some(from) = from.as_ref().filter(|from| self.locate(from).is_none()) {
-            self.pull(&Pull { name: from.clone(), insecure: false, token: None, rate: pull_rate }, report)?;
+            self.pull(
+                &Pull { name: from.clone(), insecure: false, hub: Default::default(), rate: pull_rate },
+                report,
+            )?;
         }
         self.changing(|| {
             let (mut layers, mut recipe, mut config) = match &from {

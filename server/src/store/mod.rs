@@ -40,6 +40,7 @@ pub use create::Creation;
 pub use entry::Entry;
 pub use error::StoreError;
 use error::disk;
+pub use hub::HubOptions;
 pub use integrity::{Depth, Integrity};
 pub use lookup::Store;
 pub use manifest::{Config, Digest};

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::folder;
+use super::manifest::Digest;
 
 const DEFAULT_HOST: &str = "registry.ollama.ai";
 const DEFAULT_NAMESPACE: &str = "library";
@@ -66,6 +67,15 @@ impl Name {
             model: if model.is_empty() { "model".into() } else { model },
             tag: DEFAULT_TAG.into(),
         }
+    }
+
+    /// The same model, with a tag that stands for the file at `path` in its repository.
+    pub fn tagged_for(&self, path: &str) -> Self {
+        let [host, namespace, model, _] = self.parts();
+        Self::from_parts([host, namespace, model, path]).unwrap_or_else(|| {
+            let ending = format!("-{}", &Digest::of(path.as_bytes()).hex()[..8]);
+            Self { tag: Self::from_stem(path).model, ..self.clone() }.ending_in(&ending)
+        })
     }
 
     /// The same model, with `ending` after its tag.

@@ -12,8 +12,10 @@ use crate::error::{Error, Result, quoted};
 
 /// The work for one token, which bounds how long it holds up the engine.
 const MAX_STEPS: usize = 1 << 22;
+/// With the next, these bound its memory at about 8 MiB.
+const MAX_FRAMES: usize = 1 << 18;
 /// With more frames, stacks and moves than this, what the present state does not need is forgotten.
-const MAX_REMEMBERED: usize = 1 << 18;
+const MAX_REMEMBERED: usize = 1 << 17;
 
 /// An index into `frames`.
 type Stack = u32;
@@ -32,11 +34,13 @@ struct Frame {
 #[derive(Clone)]
 pub(crate) struct Automaton {
     rules: Arc<Rules>,
+    byte_classes: [u8; 256],
     frames: Vec<Frame>,
     stacks: FxHashMap<Frame, Stack>,
-    /// Each is in order, and its stacks are empty or have a byte or a token on top.
+    /// Each is in order, and its stacks are empty or have no rule on top.
     states: Vec<Arc<[Stack]>>,
     known: FxHashMap<Arc<[Stack]>, State>,
+    /// By the first byte of a class.
     moves: FxHashMap<(State, u8), Option<State>>,
     state_sizes: usize,
     state: State,
@@ -45,20 +49,30 @@ pub(crate) struct Automaton {
 
 impl Automaton {
     pub(crate) fn new(rules: Rules) -> Result<Self> {
-        let mut automaton = Self::empty(Arc::new(rules));
-        let rules = Arc::clone(&automaton.rules);
+        let (byte_classes, rules) = (rules.byte_classes(), Arc::new(rules));
+        let mut automaton = Self::empty(Arc::clone(&rules), byte_classes);
         // Recursion on the left would otherwise be found in the middle of an answer.
-        for rule in rules.names.iter().map(|(rule, _)| *rule).chain([rules.root]) {
-            let starts = rules.starts[rule].iter().map(|&start| automaton.push(start, EMPTY)).collect();
-            automaton.state = automaton.settle(starts)?;
+        let mut visited = FxHashSet::default();
+        for starts in rules.names.iter().map(|(rule, _)| &rules.starts[*rule]) {
+            if !starts.iter().all(|start| visited.contains(&(*start as u32))) {
+                let steps = automaton.steps;
+                automaton = Self { steps, ..Self::empty(Arc::clone(&rules), byte_classes) };
+                automaton.begin(starts)?;
+                visited.extend(automaton.frames.iter().map(|frame| frame.next));
+            }
         }
-        automaton.forget();
+        let mut automaton = Self::empty(Arc::clone(&rules), byte_classes);
+        automaton.begin(&rules.starts[rules.root])?;
+        if automaton.states[automaton.state as usize].is_empty() {
+            return Err(failure("it allows no text at all"));
+        }
         Ok(automaton)
     }
 
-    fn empty(rules: Arc<Rules>) -> Self {
+    fn empty(rules: Arc<Rules>, byte_classes: [u8; 256]) -> Self {
         Self {
             rules,
+            byte_classes,
             frames: vec![Frame { next: u32::MAX, below: EMPTY }],
             stacks: FxHashMap::default(),
             states: Vec::new(),
@@ -68,6 +82,11 @@ impl Automaton {
             state: 0,
             steps: 0,
         }
+    }
+
+    fn begin(&mut self, starts: &[usize]) -> Result<()> {
+        let stacks = starts.iter().map(|&start| self.push(start, EMPTY)).collect();
+        self.settle(stacks).map(|state| self.state = state)
     }
 
     pub(crate) fn may_end(&self) -> bool {
@@ -98,7 +117,7 @@ impl Automaton {
                 ranges.iter().flat_map(|range| *range.start()..count.min(range.end().saturating_add(1)))
             {
                 self.steps += set.ranges.len();
-                require_steps(self.steps)?;
+                self.require_room()?;
                 if set.has(token) {
                     tokens.allow_token(token);
                 }
@@ -123,14 +142,22 @@ impl Automaton {
     }
 
     fn after_byte(&mut self, state: State, byte: u8) -> Result<Option<State>> {
+        let byte = self.byte_classes[usize::from(byte)];
         if let Some(&next) = self.moves.get(&(state, byte)) {
             return Ok(next);
         }
-        let stacks = self.past(
-            state,
-            |symbol| matches!(symbol, Symbol::Byte(first, last) if (first..=last).contains(&byte)),
-        );
-        require_steps(self.steps)?;
+        let is_met = |symbol| matches!(symbol, Symbol::Byte(first, last) if (first..=last).contains(&byte));
+        let mut stacks = self.past(state, is_met);
+        let rules = Arc::clone(&self.rules);
+        for &stack in Arc::clone(&self.states[state as usize]).iter() {
+            let Symbol::Character(rule) = self.top(stack) else { continue };
+            self.steps += rules.starts[rule].len() / 16;
+            for &start in rules.starts[rule].iter().filter(|start| is_met(rules.symbols[**start])) {
+                let rest = self.popped(stack);
+                stacks.push(self.push(start + 1, rest));
+            }
+        }
+        self.require_room()?;
         let next = (!stacks.is_empty()).then(|| self.settle(stacks)).transpose()?;
         self.moves.insert((state, byte), next);
         Ok(next)
@@ -145,14 +172,14 @@ impl Automaton {
         met.into_iter().map(|&stack| self.popped(stack)).collect()
     }
 
-    /// Replaces each rule on top of a stack with its alternatives, until only bytes and tokens are on top.
+    /// Replaces each rule on top of a stack with its alternatives, until none has one.
     fn settle(&mut self, stacks: Vec<Stack>) -> Result<State> {
         let rules = Arc::clone(&self.rules);
         let mut waiting: Vec<_> = stacks.into_iter().map(|stack| (stack, 0)).collect();
         let (mut seen, mut settled) = (FxHashSet::default(), Vec::new());
         while let Some((stack, growth)) = waiting.pop() {
-            self.steps += 4;
-            require_steps(self.steps)?;
+            self.steps += 1;
+            self.require_room()?;
             match self.top(stack) {
                 _ if !seen.insert(stack) => {}
                 Symbol::Rule(_) if growth > rules.starts.len() => return Err(self.left_recursion(stack)),
@@ -201,7 +228,7 @@ impl Automaton {
 
     /// Keeps only the present state.
     fn forget(&mut self) {
-        let old = std::mem::replace(self, Self::empty(Arc::clone(&self.rules)));
+        let old = std::mem::replace(self, Self::empty(Arc::clone(&self.rules), self.byte_classes));
         let stacks = &old.states[old.state as usize];
         let mut is_needed = vec![false; old.frames.len()];
         stacks.iter().for_each(|&stack| is_needed[stack as usize] = true);
@@ -214,6 +241,13 @@ impl Automaton {
             moved[index] = self.push(frame.next as usize, moved[frame.below as usize]);
         }
         self.state = self.intern(stacks.iter().map(|&stack| moved[stack as usize]).collect());
+    }
+
+    fn require_room(&self) -> Result<()> {
+        if self.steps <= MAX_STEPS && self.frames.len() + self.state_sizes / 8 <= MAX_FRAMES {
+            return Ok(());
+        }
+        Err(failure("it can read one text in too many ways; make its alternatives start differently"))
     }
 
     /// Names the nearest rule that `stack` is inside of.
@@ -229,13 +263,6 @@ impl Automaton {
         });
         let name = later.min().map_or("root", |(_, name)| name);
         failure(format!("the rule {} can begin with itself; write that with * or +", quoted(name)))
-    }
-}
-
-fn require_steps(steps: usize) -> Result<()> {
-    match steps {
-        ..=MAX_STEPS => Ok(()),
-        _ => Err(failure("it can read one text in too many ways; make its alternatives start differently")),
     }
 }
 

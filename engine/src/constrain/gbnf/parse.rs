@@ -183,6 +183,8 @@ impl<'a> Parser<'a> {
         let rest = letters.as_str();
         let coded = |digits: usize| {
             let code = u32::from_str_radix(rest.get(..digits)?, 16).ok()?;
+            // No text has a surrogate, and the code point before them is unassigned.
+            let code = if (0xd800..0xe000).contains(&code) { 0xd7ff } else { code };
             Some((char::from_u32(code)?, &rest[digits..]))
         };
         let read = match letter {

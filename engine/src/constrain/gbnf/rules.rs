@@ -17,6 +17,8 @@ pub(super) enum Symbol {
     /// One token of the set with this number.
     Token(usize),
     Rule(usize),
+    /// A rule that spells one character. It is entered only once its first byte is known, which keeps the stacks few.
+    Character(usize),
     /// It ends each alternative.
     End,
 }
@@ -60,6 +62,11 @@ impl Rules {
     }
 
     pub(super) fn any_of(&mut self, alternatives: Vec<Vec<Symbol>>) -> Symbol {
+        if let [only] = &alternatives[..]
+            && let [symbol] = only[..]
+        {
+            return symbol;
+        }
         let rule = self.declare();
         self.define(rule, alternatives)
     }
@@ -68,12 +75,29 @@ impl Rules {
         let sequences = class.iter().flat_map(|range| Utf8Sequences::new(range.start(), range.end()));
         let spelled =
             sequences.map(|bytes| bytes.as_slice().iter().map(|it| Symbol::Byte(it.start, it.end)).collect());
-        self.any_of(spelled.collect())
+        let rule = self.declare();
+        self.define(rule, spelled.collect());
+        Symbol::Character(rule)
     }
 
     pub(super) fn token_in(&mut self, ranges: Vec<RangeInclusive<u32>>, is_negated: bool) -> Symbol {
         self.token_sets.push(TokenSet { ranges, is_negated });
         Symbol::Token(self.token_sets.len() - 1)
+    }
+
+    /// For each byte, the first that no symbol tells from it.
+    pub(super) fn byte_classes(&self) -> [u8; 256] {
+        let mut starts_class = [false; 257];
+        for symbol in &self.symbols {
+            if let Symbol::Byte(first, last) = *symbol {
+                (starts_class[usize::from(first)], starts_class[usize::from(last) + 1]) = (true, true);
+            }
+        }
+        let mut class = 0;
+        std::array::from_fn(|byte| {
+            class = if starts_class[byte] { byte as u8 } else { class };
+            class
+        })
     }
 
     /// Each optional turn lies inside the one before, so that a text has only one way to be counted.

@@ -97,6 +97,16 @@ fn a_long_answer_outlasts_what_is_forgotten() {
 }
 
 #[test]
+fn counts_that_overlap_and_long_chains_of_rules_are_followed() {
+    let bench = Bench::new();
+    let lines = bench.compile(r#"root ::= ([^\n\uD800-\uDFFF]{1,80} "\n"?){1,10}"#).unwrap();
+    assert!(bench.accepts(&lines, &"The harbour master kept a log. ".repeat(5)).unwrap());
+    let chain: String = (0..3000).map(|rule| format!("r{rule} ::= \"k{rule}\" | r{}\n", rule + 1)).collect();
+    let chain = bench.compile(&format!("root ::= r0\n{chain}r3000 ::= \"z\"")).unwrap();
+    assert!(bench.accepts(&chain, "k2999").unwrap());
+}
+
+#[test]
 fn what_cannot_be_followed_is_refused_with_its_cause() {
     let bench = Bench::new();
     let deep = format!("root ::= {}", "(".repeat(100_000));
@@ -111,6 +121,7 @@ fn what_cannot_be_followed_is_refused_with_its_cause() {
         ("root ::= <not one token>", "one token"),
         ("root ::= \"a\"{99999999999999999999999}", "symbols"),
         ("root ::= \"=\" sum\nsum ::= \"1\" | (\"-\"? sum \"+1\")", "\"sum\" can begin with itself"),
+        ("root ::= root", "allows no text"),
         (&deep, "nests"),
     ];
     for (grammar, cause) in cases {

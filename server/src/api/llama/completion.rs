@@ -10,7 +10,7 @@ use keel_engine::{Event, FinishReason, Prefill, Summary, TokenLogprob, Tokenizer
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::settings::{self, DEFAULTS, NO_SEED};
+use super::settings::{self, DEFAULTS};
 use crate::api::answer::{Delivery, Part};
 use crate::api::ask::{Ask, Prompt};
 use crate::api::body::{Body, TEXT_FACTOR};
@@ -27,8 +27,8 @@ const MAX_RESPONSE_FIELDS: usize = 64;
 struct Fields {
     stream: bool,
     n_probs: usize,
-    #[serde(alias = "n")]
     n_cmpl: Option<usize>,
+    n: Option<usize>,
     return_tokens: bool,
     timings_per_token: bool,
     response_fields: Vec<String>,
@@ -74,10 +74,10 @@ async fn respond(server: &Arc<Server>, body: Body, prompt: Prompt) -> Reply {
             "response_fields can have at most {MAX_RESPONSE_FIELDS} items"
         )));
     }
-    let mut ask = Ask {
+    let ask = Ask {
         target: wire::target(&body, DEFAULTS)?,
         prompt,
-        choices: fields.n_cmpl,
+        choices: fields.n_cmpl.or(fields.n),
         logprobs: fields.n_probs > 0,
         top_logprobs: fields.n_probs,
         previews: fields.stream,
@@ -86,7 +86,6 @@ async fn respond(server: &Arc<Server>, body: Body, prompt: Prompt) -> Reply {
         ..shared_options::ask(&body)?
     };
     drop(body);
-    ask.target.options.retain(|name, value| name != "seed" || *value != NO_SEED);
     let model = ask.target.model.clone();
     let answer = ask.answer(server, if fields.stream { Delivery::Streamed } else { Delivery::Whole }).await?;
     let mut writer = Writer {
@@ -163,6 +162,8 @@ impl Writer {
             _ if summary.stop.is_some() => "word",
             _ => "eos",
         };
+        let is_at_limit = self.settings["n_predict"] == answer.len();
+        let filled_context = summary.reason == FinishReason::Length && !is_at_limit;
         let more = [
             ("stop", true.into()),
             ("tokens", if self.fields.return_tokens && !self.fields.stream { answer } else { &[] }.into()),
@@ -172,7 +173,7 @@ impl Writer {
             ("generation_settings", self.settings.clone()),
             ("prompt", spelled(prompt, &self.tokenizer).into()),
             ("has_new_line", self.choices[index].has_new_line.into()),
-            ("truncated", (summary.truncated_tokens > 0).into()),
+            ("truncated", (summary.truncated_tokens > 0 || filled_context).into()),
             ("stop_type", stop_type.into()),
             ("stopping_word", summary.stop.clone().unwrap_or_default().into()),
             ("tokens_cached", (prompt.len() + answer.len().saturating_sub(1)).into()),

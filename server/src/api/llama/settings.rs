@@ -4,12 +4,11 @@ use keel_engine::{Overflow, Request};
 use serde_json::{Value, json};
 
 use crate::api::options::STAGES;
+use crate::api::wire::NO_SEED;
 
 /// Those that differ from Ollama's.
 pub const DEFAULTS: &[(&str, f64)] =
     &[("temperature", 0.8), ("top_p", 0.95), ("min_p", 0.05), ("num_keep", 0.0)];
-/// The seed that asks for a random one.
-pub(super) const NO_SEED: u64 = u32::MAX as u64;
 
 pub(super) fn of(request: &Request) -> Value {
     let sampling = &request.sampling;

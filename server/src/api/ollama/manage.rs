@@ -141,7 +141,7 @@ pub(in crate::api) async fn pull(State(server): Shared, body: Body) -> Reply {
     let pull = Pull {
         name: name(&model(&body)?)?,
         insecure,
-        token: None,
+        hub: Default::default(),
         rate: rate_limit.into_iter().chain(server.pull_rate).min(),
     };
     with_progress(&server, &body, move |store, report| store.pull(&pull, report)).await

@@ -25,6 +25,7 @@ struct Fields {
     stream_options: Value,
     n: Option<usize>,
     n_probs: usize,
+    n_predict: Option<f64>,
 }
 
 /// How one route words its replies.
@@ -60,6 +61,7 @@ pub(super) async fn respond(server: &Arc<Server>, body: Body, ask: Ask, wording:
         target: wire::target(&body, super::DEFAULTS)?,
         choices: fields.n,
         previews: fields.stream,
+        may_ask_for_nothing: ask.may_ask_for_nothing || fields.n_predict.is_some(),
         logprobs: ask.logprobs || fields.n_probs > 0,
         top_logprobs: ask.top_logprobs.max(fields.n_probs),
         ..ask

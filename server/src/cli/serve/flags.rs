@@ -9,7 +9,7 @@ use keel_engine::{KvCache, LoadOptions, ModelInfo, Task};
 use crate::api::{LLAMA_DEFAULTS, as_options};
 use crate::cli::{Failure, resolve, text_file};
 use crate::environment::variable;
-use crate::store::{Entry, Name};
+use crate::store::{Entry, HubOptions, Name};
 use crate::{catalog, settings};
 
 const LLAMA_PORT: u16 = 8080;
@@ -33,6 +33,9 @@ pub(super) struct Flags {
     /// The token for it [default: HF_TOKEN, else the one that `hf auth login` saved]
     #[arg(long, value_name = "TOKEN")]
     hf_token: Option<String>,
+    /// Download nothing
+    #[arg(long)]
+    offline: bool,
     /// The name that replies give that model
     #[arg(short, long, value_name = "NAME", requires = "only")]
     alias: Option<String>,
@@ -49,7 +52,7 @@ pub(super) struct Flags {
     #[arg(long)]
     port: Option<u16>,
     /// Keys that clients must send one of. Other users can see a command line, and not KEEL_API_KEY
-    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    #[arg(long, value_name = "KEY", value_delimiter = ',', allow_hyphen_values = true)]
     api_key: Vec<String>,
     /// A file with one such key on each line
     #[arg(long, value_name = "FILE")]
@@ -89,7 +92,7 @@ impl Flags {
 
     pub(super) fn address(&self) -> Result<(String, u16), Failure> {
         let (host, port) = if self.has_only_model() {
-            settings::listen_address_or(LLAMA_PORT)?
+            settings::own_address(LLAMA_PORT)?
         } else {
             settings::listen_address()?
         };
@@ -156,18 +159,18 @@ impl Flags {
     }
 
     fn pulled(&self, repository: &str) -> Result<Entry, Failure> {
-        let named = match &self.hf_file {
-            Some(file) => format!(
-                "hf.co/{}:{}",
-                repository.split(':').next().unwrap_or_default(),
-                file_name(file.as_ref())
-            ),
-            None => format!("hf.co/{repository}"),
-        };
-        let name = Name::parse(&named).filter(|name| name.hub_repository().is_some());
-        let name = name
-            .ok_or_else(|| Failure::Other(format!("{named:?} is not a name; give -hf OWNER/REPO[:QUANT]")))?;
-        resolve::from_hub(name, self.hf_token.clone())
+        let name = Name::parse(&format!("hf.co/{repository}")).filter(|name| name.hub_repository().is_some());
+        let name = name.ok_or_else(|| {
+            Failure::Other(format!("{repository:?} is not a name; give -hf OWNER/REPO[:QUANT]"))
+        })?;
+        let name = self.hf_file.as_ref().map_or(name.clone(), |file| name.tagged_for(file));
+        if self.offline && settings::store()?.find(&name)?.is_none() {
+            return Err(Failure::Other(format!("{name} is not stored; start once without --offline")));
+        }
+        resolve::from_hub(
+            name,
+            HubOptions { token: self.hf_token.clone(), file: self.hf_file.clone(), prefers_gguf: true },
+        )
     }
 }
 

@@ -37,7 +37,6 @@ pub(super) const SWITCHES: &[(&str, &str, bool)] = &[
     ("--ignore-eos", "ignore_eos", true),
     ("--cache-prompt", "cache_prompt", true),
     ("--no-cache-prompt", "cache_prompt", false),
-    ("--context-shift", "truncate", true),
 ];
 
 /// Flags with a value that would change answers or who can read them, and what to do instead.
@@ -52,14 +51,14 @@ pub(super) const REFUSED: &[(&str, &str)] = &[
     ("--lora-init-without-apply --spm-infill", "leave it out"),
 ];
 
-/// Flags that ask for what Keel does anyway, or that change no answer.
+/// Flags that ask for what Keel does anyway, or without which the model answers as its own files say.
 pub(super) const IDLE_SWITCHES: &str = "--jinja --no-jinja --embedding --embeddings --rerank --reranking --metrics --props \
     --slots --no-slots --swa-full --perf --no-perf -e --escape --no-escape -kvo --kv-offload -nkvo --no-kv-offload \
     --repack -nr --no-repack --no-host --mlock --mmap --no-mmap -dio --direct-io -ndio --no-direct-io -cmoe --cpu-moe \
     -cmoed --cpu-moe-draft --spec-draft-cpu-moe --spec-default --spec-draft-backend-sampling --no-spec-* --check-tensors \
     --op-offload --no-op-offload --log-disable -v --verbose --log-verbose --verbose-prompt --log-prefix --no-log-prefix \
-    --log-timestamps --no-log-timestamps --offline -bs --backend-sampling -kvu --kv-unified -no-kvu --no-kv-unified \
-    --cache-idle-slots --no-cache-idle-slots --no-context-shift -sp --special --warmup --no-warmup -cb --cont-batching \
+    --log-timestamps --no-log-timestamps -bs --backend-sampling -kvu --kv-unified -no-kvu --no-kv-unified \
+    --cache-idle-slots --no-cache-idle-slots --context-shift --no-context-shift -sp --special --warmup --no-warmup -cb --cont-batching \
     -nocb --no-cont-batching --mmproj-auto --no-mmproj* --mmproj-offload --reuse-port --webui --ui --no-webui* --no-ui* \
     --webui-mcp-proxy --ui-mcp-proxy -ag --agent -no-ag --no-agent --connect --models-autoload --no-models-autoload \
     --skip-chat-parsing --no-skip-chat-parsing --prefill-assistant --no-prefill-assistant --reasoning-preserve \
@@ -68,7 +67,7 @@ pub(super) const IDLE_SWITCHES: &str = "--jinja --no-jinja --embedding --embeddi
 /// The same, with a value.
 pub(super) const IDLE_VALUES: &str = "-t -tb -td -tbd --threads* -C -Cb -Cd -Cbd -Cr -Crb -Crd --cpu-* --prio* --poll* \
     -b --batch-size -ub --ubatch-size --rope-* --yarn-* -ctv --cache-type-v -ctkd -ctvd --cache-type-*-draft -dt \
-    --defrag-thold --numa --load-mode -devd --device-draft -ot -otd --override-tensor* -ncmoe -ncmoed --n-cpu-moe* \
+    --defrag-thold --numa --rpc --load-mode -devd --device-draft -ot -otd --override-tensor* -ncmoe -ncmoed --n-cpu-moe* \
     -sm --split-mode -ts --tensor-split -mg --main-gpu -fitt -fitc --fit-* --log-file --log-prompts-dir -lv --verbosity \
     --log-verbosity --adaptive-* -md --model-draft -hfd -hfrd --hf-repo-draft -ngld --gpu-layers-draft \
     --n-gpu-layers-draft -cd --ctx-size-draft --spec-* --draft* -lcs -lcd --lookup-cache-* -ctxcp --ctx-checkpoints \

@@ -7,53 +7,90 @@ use super::listing::Listed;
 /// For a repository of GGUF files, when the name has no tag.
 const PREFERRED: [&str; 3] = ["Q4_K_M", "Q4_0", "Q8_0"];
 /// A draft head's name or folder starts with one of these. A model's may have one further on, to say that it has the head too.
-const DRAFTS: [&str; 7] = ["mtp", "eagle", "eagle3", "dflash", "dspark", "draft", "drafter"];
+const DRAFTS: [&str; 6] = ["mtp", "eagle3", "dflash", "dspark", "draft", "drafter"];
 /// Any of these after a tag makes it another.
-const SIZES: [&str; 9] = ["s", "m", "l", "xs", "xl", "xxs", "xxl", "nl", "k"];
+const SIZES: [&str; 11] = ["4", "8", "s", "m", "l", "xs", "xl", "xxs", "xxl", "nl", "k"];
 /// A header is read of at most this many files.
 const MAX_TRIED: usize = 4;
 
-pub(super) fn is_promising(folder: &str, tag: Option<&str>) -> bool {
-    let tags = tag.as_ref().map_or(&PREFERRED[..], std::slice::from_ref);
-    model_files::is_module(folder) || tags.iter().any(|tag| fit(folder, tag).is_some())
+#[derive(Clone, Copy)]
+pub(super) enum Wish<'a> {
+    /// The safetensors, or else a GGUF.
+    Any,
+    /// A GGUF, or else the safetensors.
+    Gguf,
+    Tag(&'a str),
+    File(&'a str),
 }
 
-/// The files of each model that may be meant, likeliest first: the safetensors, or GGUFs of the quantisation asked for.
-pub(super) fn models<'a>(listing: &'a [Listed], tag: Option<&str>) -> Result<Vec<Vec<&'a Listed>>, String> {
+impl Wish<'_> {
+    pub(super) fn is_promising(self, folder: &str) -> bool {
+        match self {
+            Self::File(path) => path.strip_prefix(folder).is_some_and(|rest| rest.starts_with('/')),
+            Self::Tag(tag) => fit(folder, tag).is_some(),
+            _ => model_files::is_module(folder) || PREFERRED.iter().any(|tag| fit(folder, tag).is_some()),
+        }
+    }
+
+    /// Whether no folder could hold a better model than these files have.
+    pub(super) fn is_met(self, listing: &[Listed]) -> bool {
+        match self {
+            Self::Any if safetensors(listing).is_some() => true,
+            Self::Any | Self::Gguf => Self::Tag(PREFERRED[0]).is_met(listing),
+            _ => self.models(listing).is_ok(),
+        }
+    }
+
+    /// The files of each model that may be meant, likeliest first.
+    pub(super) fn models(self, listing: &[Listed]) -> Result<Vec<Vec<&Listed>>, String> {
+        let paths = listing.iter().map(|file| file.path.as_str());
+        let mut ggufs: Vec<&str> = paths.filter(|path| model_files::is_gguf_model(path)).collect();
+        let takes_safetensors = matches!(self, Self::Any) || matches!(self, Self::Gguf if ggufs.is_empty());
+        if let Some(files) = safetensors(listing).filter(|_| takes_safetensors) {
+            return Ok(vec![files]);
+        }
+        ggufs.dedup_by(|later, earlier| model_files::are_one_gguf(later, earlier));
+        let has_models = !ggufs.iter().all(|path| is_accessory(path));
+        let mut ranked: Vec<_> = ggufs.iter().filter_map(|path| Some((self.rank(path)?, *path))).collect();
+        ranked.retain(|((_, fit), path)| !(has_models && is_accessory(path)) || *fit == 0);
+        // The shortest name is the plainest: `Q4_K_M` means `m-Q4_K_M` before `m-UD-Q4_K_M`.
+        let length = |place: usize, path| if place < PREFERRED.len() { stem(path).len() } else { 0 };
+        ranked.sort_by_key(|&((place, fit), path)| {
+            (fit > 0 && may_be_accessory(path), place, fit, length(place, path))
+        });
+        let parts =
+            |found| listing.iter().filter(|file| model_files::are_one_gguf(&file.path, found)).collect();
+        match (self, &ggufs[..]) {
+            _ if !ranked.is_empty() => {
+                Ok(ranked.into_iter().take(MAX_TRIED).map(|(_, path)| parts(path)).collect())
+            }
+            (Self::Any | Self::Gguf, _) => Err("the repository has no GGUF or safetensors weights".into()),
+            (_, []) => {
+                Err("the repository has no GGUF files; leave the tag off to use its safetensors".into())
+            }
+            (Self::Tag(wish) | Self::File(wish), _) => {
+                Err(format!("no model's file is named for {wish}; the repository has {ggufs:?}"))
+            }
+        }
+    }
+
+    /// The place among the tags that would do, and the fit to that one.
+    fn rank(self, path: &str) -> Option<(usize, u8)> {
+        match self {
+            Self::File(file) => model_files::are_one_gguf(path, file).then_some((0, 0)),
+            Self::Tag(tag) => Some((0, fit(path, tag)?)),
+            _ => (0..)
+                .zip(PREFERRED)
+                .find_map(|(place, tag)| Some((place, fit(path, tag)?)))
+                .or(Some((PREFERRED.len(), 1))),
+        }
+    }
+}
+
+fn safetensors(listing: &[Listed]) -> Option<Vec<&Listed>> {
     let paths: Vec<&str> = listing.iter().map(|file| file.path.as_str()).collect();
-    if let Some(chosen) = model_files::safetensors_model(&paths, Origin::Repository).filter(|_| tag.is_none())
-    {
-        return Ok(vec![
-            chosen.into_iter().filter_map(|path| listing.iter().find(|file| file.path == path)).collect(),
-        ]);
-    }
-    let mut ggufs: Vec<&str> = paths.into_iter().filter(|path| model_files::is_gguf_model(path)).collect();
-    ggufs.dedup_by(|later, earlier| model_files::are_one_gguf(later, earlier));
-    let is_named_in_full = |path: &str| tag.is_some_and(|tag| fit(path, tag) == Some(0));
-    if !ggufs.iter().all(|path| is_accessory(path)) {
-        ggufs.retain(|path| !is_accessory(path) || is_named_in_full(path));
-    }
-    let rank = |path: &str| match tag {
-        Some(tag) => fit(path, tag).map(|fit| (0, fit)),
-        None => (0..)
-            .zip(PREFERRED)
-            .find_map(|(place, tag)| Some((place, fit(path, tag)?)))
-            .or(Some((usize::MAX, 0))),
-    };
-    // The shortest name is the plainest: `Q4_K_M` means `m-Q4_K_M` before `m-UD-Q4_K_M`.
-    let mut ranked: Vec<_> = ggufs.iter().filter_map(|path| Some((rank(path)?, *path))).collect();
-    ranked.sort_by_key(|(rank, path)| (*rank, if rank.0 == usize::MAX { 0 } else { stem(path).len() }));
-    let parts = |found| listing.iter().filter(|file| model_files::are_one_gguf(&file.path, found)).collect();
-    match (tag, &ggufs[..]) {
-        _ if !ranked.is_empty() => {
-            Ok(ranked.into_iter().take(MAX_TRIED).map(|(_, path)| parts(path)).collect())
-        }
-        (None, _) => Err("the repository has no GGUF or safetensors weights".into()),
-        (Some(_), []) => {
-            Err("the repository has no GGUF files; leave the tag off to use its safetensors".into())
-        }
-        (Some(tag), _) => Err(format!("no file is named for {tag}; the repository has {ggufs:?}")),
-    }
+    let chosen = model_files::safetensors_model(&paths, Origin::Repository)?;
+    Some(chosen.into_iter().filter_map(|path| listing.iter().find(|file| file.path == path)).collect())
 }
 
 /// A file's name, less its folder, the number of its part and its extension.
@@ -90,13 +127,19 @@ fn is_accessory(path: &str) -> bool {
     let opens_with_draft =
         |part: &str| part.split(['-', '_', '.']).next().is_some_and(|word| DRAFTS.contains(&word));
     let is_quantisation = |word: &str| {
-        word.trim_start_matches(['i', 't'])
-            .strip_prefix('q')
-            .is_some_and(|rest| rest.starts_with(char::is_numeric))
+        let size = word.trim_start_matches(['b', 'i', 't']).strip_prefix(['q', 'f']);
+        size.is_some_and(|size| size.starts_with(char::is_numeric))
     };
     let words = || path.split(['-', '_', '.', '/']);
     path.split('/').any(opens_with_draft)
         || (words().any(|word| word == "imatrix") && !words().any(is_quantisation))
+}
+
+/// Such a name is a model's as often as not, so it only comes last.
+fn may_be_accessory(path: &str) -> bool {
+    let is_telling =
+        |word: &str| DRAFTS.iter().chain(&["eagle", "imatrix"]).any(|known| word.eq_ignore_ascii_case(known));
+    path.split(['-', '_', '.', '/']).any(is_telling)
 }
 
 #[cfg(test)]
@@ -106,7 +149,11 @@ mod tests {
     fn chosen(paths: &str, tag: Option<&str>) -> Result<String, String> {
         let listing: Vec<_> =
             paths.split(' ').map(|path| Listed { path: path.into(), ..Listed::default() }).collect();
-        Ok(models(&listing, tag)?[0].iter().map(|file| file.path.clone()).collect::<Vec<_>>().join(" "))
+        Ok(tag.map_or(Wish::Any, Wish::Tag).models(&listing)?[0]
+            .iter()
+            .map(|file| file.path.clone())
+            .collect::<Vec<_>>()
+            .join(" "))
     }
 
     #[test]
@@ -138,6 +185,12 @@ mod tests {
             assert_eq!(chosen(&files, None).unwrap(), model);
             assert!(chosen(&files, Some("Q8_0")).is_err());
         }
+        assert_eq!(
+            chosen("m-0.6B-draft-Q8_0.gguf m-32B-Instruct-Q8_0.gguf", Some("Q8_0")).unwrap(),
+            "m-32B-Instruct-Q8_0.gguf"
+        );
+        assert_eq!(chosen("m-Q4_0_4_4.gguf m-imatrix-F16.gguf", Some("F16")).unwrap(), "m-imatrix-F16.gguf");
+        assert_eq!(chosen("m-Q4_0_4_4.gguf m-Q8_0.gguf", None).unwrap(), "m-Q8_0.gguf");
         assert_eq!(chosen("Draft-1B-Q8_0.gguf", None).unwrap(), "Draft-1B-Q8_0.gguf");
     }
 

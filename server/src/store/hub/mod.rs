@@ -6,6 +6,7 @@ mod listing;
 
 use std::num::NonZeroU64;
 
+use choose::Wish;
 use keel_engine::tools::model_files;
 use keel_engine::{Error, ProblemKind};
 use listing::{Listed, Listing};
@@ -20,6 +21,17 @@ use crate::environment::variable;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 
+/// What llama-server's flags add to a name.
+#[derive(Default)]
+pub struct HubOptions {
+    /// In place of the environment's.
+    pub token: Option<String>,
+    /// The path of the GGUF to take, whatever the tag.
+    pub file: Option<String>,
+    /// Whether a name with no tag means a GGUF, even beside safetensors.
+    pub prefers_gguf: bool,
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Wanted<'a> {
     pub name: &'a Name,
@@ -27,6 +39,7 @@ pub(super) struct Wanted<'a> {
     pub repository: &'a str,
     pub tag: Option<&'a str>,
     pub rate: Option<NonZeroU64>,
+    pub options: &'a HubOptions,
 }
 
 impl Origin for Remote {
@@ -40,15 +53,11 @@ impl Origin for Remote {
 }
 
 /// The token that `hf auth login` saved was not given to Keel, so it is sent only once a pull has been denied.
-pub(super) fn pull(
-    store: &Store,
-    wanted: Wanted<'_>,
-    token: Option<String>,
-    report: Report<'_>,
-) -> Result<(), StoreError> {
+pub(super) fn pull(store: &Store, wanted: Wanted<'_>, report: Report<'_>) -> Result<(), StoreError> {
     let remote = Remote::named_by("HF_ENDPOINT", DEFAULT_ENDPOINT).map_err(|cause| wanted.failed(cause))?;
     let with = |token: String| remote.with("Bearer", &token).map_err(|cause| wanted.failed(cause));
-    let hub = token.or_else(|| variable("HF_TOKEN")).map_or(Ok(remote.clone()), with)?;
+    let hub =
+        wanted.options.token.clone().or_else(|| variable("HF_TOKEN")).map_or(Ok(remote.clone()), with)?;
     match wanted.pull_from(&hub, store, report) {
         Err(StoreError::Denied { .. })
             if let Some(saved) = home::saved_token().filter(|_| !hub.has_secret()) =>
@@ -66,12 +75,18 @@ impl Wanted<'_> {
 
     fn pull_from(&self, hub: &Remote, store: &Store, report: Report<'_>) -> Result<(), StoreError> {
         let mut listing = Listing::new(hub, self.name, self.repository, report)?;
-        listing.open(|folder| choose::is_promising(folder, self.tag), report)?;
-        if choose::models(&listing.files, self.tag).is_err() {
+        let wish = match (&self.options.file, self.tag) {
+            (Some(path), _) => Wish::File(path),
+            (None, Some(tag)) => Wish::Tag(tag),
+            (None, None) if self.options.prefers_gguf => Wish::Gguf,
+            (None, None) => Wish::Any,
+        };
+        listing.open(|folder| wish.is_promising(folder), report)?;
+        if !wish.is_met(&listing.files) {
             listing.open(|_| true, report)?;
         }
         let mut outcome = Ok(());
-        for files in choose::models(&listing.files, self.tag).map_err(|cause| self.failed(cause))? {
+        for files in wish.models(&listing.files).map_err(|cause| self.failed(cause))? {
             outcome = self.store_files(&files, hub, store, report);
             // Only its header tells a file that serves a model, if its name does not.
             let is_no_model = matches!(&outcome, Err(StoreError::Model(Error::Model { problems, .. }))

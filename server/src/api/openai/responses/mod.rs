@@ -20,10 +20,10 @@ use writer::{Keeper, Writer};
 use crate::api::answer::{Answer, Delivery};
 use crate::api::ask::{Ask, Prompt};
 use crate::api::body::Body;
-use crate::api::typed::typed;
 use crate::api::error::ApiError;
 use crate::api::stored::Item;
 use crate::api::toolbox::Toolbox;
+use crate::api::typed::typed;
 use crate::api::{Reply, Server, Shared, shared_options, wire};
 
 #[derive(Default, Deserialize)]
