@@ -24,14 +24,17 @@ pub fn validate(options: &LoadOptions) -> Result<()> {
 /// Loads a model that shares its devices with others.
 ///
 /// When its KV cache cannot grow, `evict` is given the devices' names in [`Placement`](crate::Placement). It unloads
-/// another model from one of them, and says whether there was one.
+/// another model from one of them, and says whether there was one. `on_fault` is told the cause of each fault, those of
+/// the load too.
 pub fn load_among_others(
     source: Source,
     options: &LoadOptions,
     evict: impl Fn(&[String]) -> bool + Send + Sync + 'static,
+    on_fault: impl Fn(&str) + Send + Sync + 'static,
 ) -> Result<Model> {
     let mut policy = Policy::new(&options.device)?;
     policy.evict = Arc::new(evict);
+    policy.on_fault = Arc::new(on_fault);
     Model::load_under(source.0, options, policy)
 }
 

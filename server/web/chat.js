@@ -1,156 +1,304 @@
-// The home page: a chat over /api/chat, and the state of the devices from /health.
+// A conversation. Its messages form a tree, so that an edit, another answer or another tab adds a branch and replaces nothing.
 
-import { element, render } from "./markdown.js";
+import * as store from "./records.js";
+import { Signal } from "./signal.js";
 
-const HEALTH_INTERVAL = 3000;
-const page = Object.fromEntries([...document.querySelectorAll("[id]")].map((node) => [node.id, node]));
-const styled = (className, node) => Object.assign(node, { className });
-let messages = [];
-let answering = null;
+/**
+ * @typedef {{name: string, text: string}} Attachment
+ * @typedef {{tokens?: number, rate?: number, promptTokens?: number, promptRate?: number, context?: number}} Figures
+ * @typedef {object} Message
+ * @property {string} id
+ * @property {string | null} parent
+ * @property {"user" | "assistant"} role
+ * @property {string} content
+ * @property {number} time When it was begun
+ * @property {Attachment[]} [files]
+ * @property {string} [thinking]
+ * @property {string} [model]
+ * @property {"writing" | "stopped" | "interrupted" | "failed" | "too_long" | "cut_short" | "edited"} [state]
+ * @property {number} [beat] When the tab that writes it last showed life
+ * @property {string} [error]
+ * @property {string[]} [unseen] The first and the last of the messages that the model was not given
+ * @property {Figures} [figures]
+ * @typedef {{label: string, time: number}} Summary
+ * @typedef {{content: string, detached: number[]}} Edit
+ */
 
-function ask(route, options = {}) {
-  const key = sessionStorage.getItem("key");
-  return fetch(route, { ...options, headers: key ? { Authorization: `Bearer ${key}` } : {} });
+const MAX_LABEL_LETTERS = 80;
+/** An answer whose tab has been silent for longer has lost that tab. */
+export const SILENCE_MS = 6000;
+
+/** `crypto.randomUUID` is missing on a page that came over plain HTTP from another machine. */
+export function newId() {
+  return [...crypto.getRandomValues(new Uint8Array(10))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
-async function listModels() {
-  const response = await ask("api/tags");
-  // Encoders cannot chat.
-  const models = ((await response.json()).models ?? []).filter(({ details }) => !details.family.endsWith("bert"));
-  const chosen = page.model.value || localStorage.getItem("model");
-  page.model.replaceChildren(...models.map(({ name }) => new Option(name, name, false, name === chosen)));
-  page.unlock.hidden = response.status !== 401;
-  page.empty.hidden = !response.ok || models.length > 0;
-  page.ready.hidden = page.model.hidden = page.send.disabled = models.length === 0;
-  if (response.ok) page.version.textContent = `Keel ${(await (await ask("api/version")).json()).keel_version}`;
+/** @param {string} text */
+export function isId(text) {
+  return /^[0-9a-f]{20}$/.test(text);
 }
 
-function describe({ name, device, error }) {
-  const facts = error ? [["Error", error]] : [
-    ["Device", device.name],
-    ["Backend", device.is_gpu && device.backend],
-    ["Driver", device.driver],
-    ["Capabilities", device.is_gpu && (device.capabilities.join(", ") || "core only")],
-    ["Layers", device.placement.length > 1 && device.placement.map((part) => `${part.layers} on ${part.device}`).join("\n")],
-    ["Memory", `${Math.ceil(device.placement.reduce((sum, { memory }) => sum + memory.weights + memory.cache + memory.scratch, 0) / 1e6)} MB`],
-    ["Faults", device.faults ? `${device.faults}, ${device.is_working ? "recovered" : "not recovered"}` : "none"],
-    ["Last fault", device.last_fault],
-    ["Fallbacks", device.fallbacks.join("\n")],
-  ];
-  const rows = facts.filter(([, value]) => value).flatMap(([term, value]) => [element("dt", term), element("dd", value)]);
-  return element("section", element("h3", name), element("dl", rows));
-}
+/** @type {Map<string, Chat>} */
+const opened = new Map();
 
-async function showHealth() {
-  const { status, models = [] } = await ask("health").then((response) => response.json()).catch(() => ({}));
-  const recovered = models.some(({ device }) => device?.faults > 0);
-  const states = { ok: recovered ? "Recovered from a fault" : "Ready", failing: "A device is failing", draining: "Shutting down" };
-  page.state.textContent = states[status] ?? "The server is not answering";
-  document.body.dataset.health = status !== "ok" ? "bad" : recovered ? "wary" : "good";
-  const shown = element("div", models.length ? models.map(describe) : element("p", "A model's device is shown here once it is loaded."));
-  // Replacing it needlessly would drop the reader's selection.
-  if (!page.devices.firstChild?.isEqualNode(shown)) page.devices.replaceChildren(shown);
-}
+export class Chat {
+  /** @type {Signal<Chat>} */
+  static changed = new Signal();
+  /** @type {Signal<{chat: Chat, isKept: boolean}>} Another tab has deleted it. */
+  static removed = new Signal();
+  /** @type {Chat} Holds the settings that a new conversation starts with. */
+  static defaults;
 
-async function* lines(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let pending = "";
-  for (let piece; !(piece = await reader.read()).done; ) {
-    const whole = (pending + piece.value).split("\n");
-    pending = whole.pop();
-    yield* whole.map((line) => JSON.parse(line));
+  /** @type {Map<string, any>} A deleted record stays as undefined, so that a read that began earlier does not bring it back. */
+  #values = new Map();
+  /** @type {Map<string | null, Message[]> | null} */
+  #children = null;
+  /** @type {Promise<unknown>} */
+  #loaded;
+  /** @type {AbortController | null} Set while this tab writes an answer. */
+  answering = null;
+
+  /** @param {string} id */
+  constructor(id) {
+    this.id = id;
+    this.#loaded = store.ofChat(id).then((found) => this.#apply(found.filter(({ key }) => !this.#values.has(key))));
   }
-  if (pending) yield JSON.parse(pending);
-}
 
-function figures(last) {
-  // The first token comes out of the prompt's last step.
-  const rate = last.eval_count > 1 && `${(((last.eval_count - 1) * 1e9) / last.eval_duration).toFixed(1)} tokens/s`;
-  const cut = last.done_reason === "length" && "cut short";
-  const dropped = last.truncated_tokens && `${last.truncated_tokens} earlier tokens did not fit`;
-  return [rate, `${last.eval_count} token${last.eval_count === 1 ? "" : "s"}`, last.model, cut, dropped].filter(Boolean).join(" · ");
-}
-
-/** Runs a change, and keeps the end of the chat in view unless the reader has scrolled away from it. */
-function following(change) {
-  const { scrollHeight, scrollTop, clientHeight } = page.scroller;
-  change();
-  if (scrollHeight - scrollTop - clientHeight < 60) page.scroller.scrollTop = page.scroller.scrollHeight;
-}
-
-async function answer(conversation) {
-  const thought = Object.assign(element("details", element("summary", "Thinking")), { hidden: true });
-  const [body, note] = ["body", "figures"].map((name) => styled(name, element("div")));
-  const article = styled("assistant busy", element("article", thought, body, note));
-  page.turns.append(article);
-  page.scroller.scrollTop = page.scroller.scrollHeight;
-  let [text, count, began, frame] = ["", 0, 0, 0];
-  const draw = () => following(() => body.replaceChildren(...render(text)));
-  try {
-    const request = JSON.stringify({ model: page.model.value, messages: conversation });
-    for await (const line of lines(await ask("api/chat", { method: "POST", body: request, signal: answering.signal }))) {
-      if (line.error) throw new Error(line.error);
-      if (line.message.thinking) Object.assign(thought, { hidden: false }).append(line.message.thinking);
-      text += line.message.content;
-      began ||= performance.now();
-      count += 1;
-      if (line.done) note.textContent = figures(line);
-      else if (count > 4) note.textContent = `${(((count - 1) * 1000) / Math.max(performance.now() - began, 1)).toFixed(1)} tokens/s`;
-      cancelAnimationFrame(frame);
-      frame = requestAnimationFrame(draw);
-    }
-  } catch (error) {
-    if (error.name === "AbortError") note.textContent = "Stopped";
-    else note.replaceChildren(styled("error", element("span", error.message)));
+  /** @param {string} id */
+  static async open(id) {
+    const chat = opened.get(id) ?? new Chat(id);
+    opened.set(id, chat);
+    await chat.#loaded;
+    return chat;
   }
-  draw();
-  article.classList.remove("busy");
-  return text;
-}
 
-function fitPrompt() {
-  page.prompt.style.height = "auto";
-  page.prompt.style.height = `${page.prompt.scrollHeight}px`;
-}
-
-page.composer.onsubmit = async (event) => {
-  event.preventDefault();
-  const said = { role: "user", content: page.prompt.value.trim() };
-  if (!said.content || answering || page.send.disabled) return;
-  page.prompt.value = "";
-  fitPrompt();
-  page.turns.append(styled("user", element("article", said.content)));
-  [answering, page.send.hidden, page.stop.hidden] = [new AbortController(), true, false];
-  // A new chat may be begun before this answer ends.
-  const conversation = messages;
-  const content = await answer([...conversation, said]);
-  if (content) conversation.push(said, { role: "assistant", content });
-  [answering, page.send.hidden, page.stop.hidden] = [null, false, true];
-  showHealth();
-};
-page.prompt.oninput = fitPrompt;
-page.prompt.onkeydown = (event) => {
-  if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
-    event.preventDefault();
-    page.composer.requestSubmit();
+  static async start() {
+    store.records.changed.on(({ changes, removed }) => {
+      if (removed) opened.get(removed)?.loseRecords();
+      for (const [id, own] of Map.groupBy(changes, ({ chat }) => chat)) {
+        const chat = opened.get(id);
+        if (chat) chat.#apply(own);
+      }
+    });
+    Chat.defaults = await Chat.open("defaults");
   }
-};
-page.stop.onclick = () => answering?.abort();
-page.clear.onclick = () => {
-  answering?.abort();
-  messages = [];
-  page.turns.replaceChildren();
-  page.prompt.focus();
-};
-page.model.onchange = () => localStorage.setItem("model", page.model.value);
-page.toggle.onclick = () => page.toggle.setAttribute("aria-expanded", page.toggle.getAttribute("aria-expanded") !== "true");
-page.unlock.onsubmit = (event) => {
-  event.preventDefault();
-  sessionStorage.setItem("key", page.key.value.trim());
-  page.key.value = "";
-  listModels().then(showHealth);
-};
-window.onfocus = listModels;
-setInterval(() => document.hidden || showHealth(), HEALTH_INTERVAL);
-listModels();
-showHealth();
+
+  /** @param {store.Change[]} changes */
+  #apply(changes) {
+    for (const { key, value } of changes) this.#values.set(key, value);
+    if (changes.some(({ key }) => key.startsWith("message:"))) this.#children = null;
+    Chat.changed.emit(this);
+  }
+
+  /** An answer that is still being written is newer than the wish to delete, so it is stored again with all that it follows. */
+  loseRecords() {
+    if (!this.isStored) return;
+    const isKept = this.answering !== null;
+    if (isKept) this.#write(this.records);
+    else this.#forget();
+    Chat.removed.emit({ chat: this, isKept });
+  }
+
+  #forget() {
+    this.#apply([...this.#values.keys()].map((key) => ({ chat: this.id, key })));
+  }
+
+  remove() {
+    this.answering?.abort();
+    this.#forget();
+    store.remove(this.id);
+  }
+
+  /** @param {Record<string, unknown>} values */
+  #write(values) {
+    store.write(Object.entries(values).map(([key, value]) => ({ chat: this.id, key, value })));
+  }
+
+  /**
+   * A conversation is stored from its first word on, with the settings that it had until then.
+   * @param {Record<string, unknown>} values
+   * @param {string} [words] What names it, if no message does
+   */
+  #save(values, words) {
+    const first = this.path[0];
+    const label = (first ? first.content || first.files?.[0]?.name : words) ?? this.summary?.label ?? "";
+    const brief = [...label.trim().slice(0, 4 * MAX_LABEL_LETTERS).replace(/\s+/g, " ")].slice(0, MAX_LABEL_LETTERS).join("");
+    const inherited = this.isStored ? {} : Chat.defaults.records;
+    this.#write({ ...inherited, ...values, summary: { label: brief, time: Date.now() } });
+  }
+
+  /** @returns {Record<string, unknown>} */
+  get records() {
+    return Object.fromEntries([...this.#values].filter(([, value]) => value !== undefined));
+  }
+
+  /** @returns {Summary | undefined} */
+  get summary() {
+    return this.#values.get("summary");
+  }
+
+  get isStored() {
+    return this.summary !== undefined;
+  }
+
+  /** @returns {string} */
+  get title() {
+    return this.#values.get("title") || this.summary?.label || "New chat";
+  }
+
+  /** @param {string} title */
+  rename(title) {
+    this.#write({ title: title.trim() || undefined });
+  }
+
+  /**
+   * @param {string} name
+   * @returns {string}
+   */
+  setting(name) {
+    return (this.isStored ? this : Chat.defaults).#values.get(`setting:${name}`) ?? "";
+  }
+
+  /** @param {Record<string, string>} settings */
+  configure(settings) {
+    const values = Object.fromEntries(Object.entries(settings).map(([name, value]) => [`setting:${name}`, value || undefined]));
+    if (this.isStored) this.#write(values);
+    Chat.defaults.#write(values);
+  }
+
+  /** @param {string} name */
+  setModel(name) {
+    this.#write({ "setting:model": name });
+  }
+
+  /** @returns {string} */
+  get draft() {
+    return this.#values.get("draft") ?? "";
+  }
+
+  /** @returns {Attachment[]} */
+  get files() {
+    return this.#values.get("files") ?? [];
+  }
+
+  /** @param {{draft?: string, files?: Attachment[]}} change */
+  compose(change) {
+    const { draft = this.draft, files = this.files } = change;
+    const isEmpty = !draft && files.length === 0 && this.#tree.size === 0 && !this.#values.get("title");
+    if (isEmpty) this.remove();
+    else this.#save(change, draft || files[0]?.name);
+  }
+
+  get #tree() {
+    if (this.#children) return this.#children;
+    /** @type {Message[]} */
+    const messages = [...this.#values].filter(([key, value]) => value && key.startsWith("message:")).map(([, value]) => value);
+    messages.sort((one, other) => one.time - other.time);
+    return (this.#children = Map.groupBy(messages, (message) => this.#parentOf(message)?.id ?? null));
+  }
+
+  /**
+   * @param {string | null} id
+   * @returns {Message | undefined}
+   */
+  message(id) {
+    return this.#values.get(`message:${id}`);
+  }
+
+  /**
+   * One whose parent was never stored counts as a first message, so that it can still be reached.
+   * @param {Message} message
+   */
+  #parentOf(message) {
+    return this.message(message.parent);
+  }
+
+  /** @param {Message} message */
+  versionsOf(message) {
+    return this.#tree.get(this.#parentOf(message)?.id ?? null) ?? [];
+  }
+
+  /** @param {Message} message */
+  repliesTo(message) {
+    return this.#tree.get(message.id) ?? [];
+  }
+
+  /**
+   * The message and those that lead to it, oldest first.
+   * @param {string | null} id
+   */
+  pathTo(id) {
+    const path = [];
+    for (let message = this.message(id); message; message = this.#parentOf(message)) path.push(message);
+    return path.reverse();
+  }
+
+  /** The messages that are shown: those up to the chosen one, and the newest after it. */
+  get path() {
+    const path = this.pathTo(this.#values.get("chosen"));
+    for (let next; (next = this.#tree.get(path.at(-1)?.id ?? null)?.at(-1)); ) path.push(next);
+    return path;
+  }
+
+  /** @param {Message} message */
+  choose(message) {
+    this.#write({ chosen: message.id });
+  }
+
+  /**
+   * Stores and shows messages, along with the records that they take the place of.
+   * @param {Message[]} messages
+   * @param {Record<string, unknown>} values
+   */
+  add(messages, values = {}) {
+    const added = Object.fromEntries(messages.map((message) => [`message:${message.id}`, message]));
+    this.#save({ ...values, ...added, chosen: messages.at(-1)?.id }, messages[0].content || messages[0].files?.[0]?.name);
+  }
+
+  /** @param {Message} message */
+  update(message) {
+    if (this.isStored) this.#write({ [`message:${message.id}`]: message });
+  }
+
+  /**
+   * Deletes a message and all that follows it.
+   * @param {Message} message
+   */
+  prune(message) {
+    const doomed = [message];
+    for (const each of doomed) doomed.push(...this.repliesTo(each));
+    const keys = doomed.flatMap(({ id }) => [`message:${id}`, `edit:${id}`]);
+    this.#write({ ...Object.fromEntries(keys.map((key) => [key, undefined])), chosen: message.parent ?? undefined });
+    // The name in the list may have come from it.
+    if (this.#tree.size === 0) this.compose({ draft: this.draft });
+    else this.#save({});
+  }
+
+  /**
+   * @param {Message} message
+   * @returns {Edit | undefined}
+   */
+  editOf(message) {
+    return this.#values.get(`edit:${message.id}`);
+  }
+
+  /**
+   * @param {Message} message
+   * @param {Edit} [edit]
+   */
+  setEdit(message, edit) {
+    this.#write({ [`edit:${message.id}`]: edit });
+  }
+
+  /**
+   * Whether this tab or another is writing it now.
+   * @param {Message} message
+   */
+  isWriting(message) {
+    return message.state === "writing" && (this.answering !== null || Date.now() - (message.beat ?? 0) < SILENCE_MS);
+  }
+
+  get isBusy() {
+    return this.answering !== null || this.path.some((message) => this.isWriting(message));
+  }
+}

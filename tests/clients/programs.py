@@ -65,7 +65,7 @@ class Server:
 def serving(command: Sequence[str | Path], home: Path, **settings: str) -> Iterator[Server]:
     """The program finds its address in OLLAMA_HOST, or its port where the command has PORT."""
     home.mkdir(parents=True, exist_ok=True)
-    address = free_address()
+    address = settings.get("OLLAMA_HOST") or free_address()
     command = [address.split(":")[1] if word == "PORT" else word for word in command]
     with (home / "server.log").open("w") as log:
         process = subprocess.Popen(command, env=environment(home, address, **settings), stdout=log, stderr=log)

@@ -125,7 +125,7 @@ COMPARED = {
 
 # Each is in docs/http-api.md, with its reason.
 ADDED = {
-    *["device", "keel_version", "truncated_tokens", "stop_sequence", "timings"],
+    *["device", "keel_version", "truncated_tokens", "truncated_messages", "stop_sequence", "timings"],
     *["prompt_eval_cached_count", "prompt_eval_cache_write_count", "prompt_tokens_details", "cache_write_tokens"],
     *["completion_tokens_details", "cache_read_input_tokens", "cache_creation_input_tokens"],
 }

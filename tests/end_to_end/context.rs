@@ -31,9 +31,13 @@ fn old_turns_are_dropped_whole() {
         (&short["prompt_eval_count"], None)
     );
 
+    assert_eq!((&cut["truncated_messages"], short.get("truncated_messages")), (&json!(2), None));
+
     let whole = count(&cut, "prompt_eval_count") + count(&cut, "truncated_tokens");
     let counts = format!("has {whole} tokens and the context holds 256");
-    server.refuses("/api/chat", merged(long.clone(), json!({ "truncate": false })), 400, &counts);
+    let refusal =
+        server.refuses("/api/chat", merged(long.clone(), json!({ "truncate": false })), 400, &counts);
+    assert_eq!([&refusal["prompt_tokens"], &refusal["context_length"]], [whole, 256]);
     for route in ["/v1/chat/completions", "/v1/messages"] {
         server.refuses(route, merged(long.clone(), json!({ "max_tokens": 3 })), 400, &counts);
     }
@@ -106,6 +110,7 @@ fn an_answer_that_fills_the_context_ends_unless_something_may_be_dropped() {
     let after_others = ask(&server, json!({ "messages": messages, "options": options }));
     assert_eq!(after_others["message"], alone["message"]);
     assert!(count(&after_others, "truncated_tokens") > 40);
+    assert_eq!(after_others["truncated_messages"], 2);
 
     let shifted = ask(&server, json!({ "truncate": true, "options": { "num_ctx": 48, "num_predict": 200 } }));
     assert_eq!(shifted["message"]["content"], "tick tock ".repeat(100));

@@ -188,7 +188,7 @@ fn llama_servers_flags_take_the_very_file_and_a_gguf_before_safetensors() {
     let files = [
         ("a/m.gguf", "llama.gguf"),
         ("b+/m.gguf", "mixed.gguf"),
-        ("model.safetensors", "llama/model.safetensors"),
+        ("model.safetensors", "llama/model-00001-of-00003.safetensors"),
     ];
     let hub = Hub::start(files.map(|(name, file)| padded(name, file, 0)).into(), |_| None);
     let home = Home::new();

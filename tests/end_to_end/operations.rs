@@ -90,7 +90,24 @@ fn the_key_guards_every_described_route_but_health_and_the_page() {
         assert!(usual.contains(&bearer) && header == bearer, "{path}: {bearer}");
     }
     assert!(paths.len() > 25);
+    for route in ["/page/markdown", "/page/highlight", "/page/doctor"] {
+        server.refuses(route, json!({ "text": "" }), 401, "API key");
+    }
     assert_eq!(server.get_json("/health"), json!({ "status": "ok" }));
+}
+
+#[test]
+fn the_pages_routes_have_limits() {
+    let server = Server::start();
+    server.refuses(
+        "/page/markdown",
+        json!({ "text": "a".repeat((1 << 20) + 1) }),
+        413,
+        "at most 1048576 bytes",
+    );
+    let proxied =
+        |method| server.request(method, "/page/doctor").header("via", "proxy").send().unwrap().status();
+    assert_eq!([proxied(Method::POST), proxied(Method::GET)], [403, 200]);
 }
 
 #[test]

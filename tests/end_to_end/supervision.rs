@@ -3,6 +3,8 @@
 use std::fs;
 use std::process::Command;
 
+use serde_json::json;
+
 use crate::support::{Home, Server, eventually, outcome};
 
 pub fn workers(server: &Server) -> Vec<u32> {
@@ -35,6 +37,15 @@ fn a_frozen_worker_is_replaced() {
     signal("STOP", frozen);
     assert_eq!(outcome(server.stream("Hello", 20)), expected);
     assert_eq!((faults(&server), figure(frozen, "State:")), (1, None));
+
+    let cause = server.get_json("/health")["models"][0]["device"]["last_fault"].take();
+    server.ok("/api/generate", json!({ "model": "llama", "keep_alive": 0 }));
+    eventually("it is unloaded", || server.get_json("/health")["models"] == json!([]));
+    let remembered = server.get_json("/health")["faults"].take();
+    assert_eq!(
+        [&remembered[0]["cause"], &remembered[0]["model"], &remembered[1]],
+        [&cause, &json!("llama:latest"), &json!(null)]
+    );
 }
 
 #[test]

@@ -52,6 +52,8 @@ pub struct DeviceOptions {
 
 /// Unloads another model from one of the devices with these labels. False if there is none that can go.
 pub(crate) type Evict = Arc<dyn Fn(&[String]) -> bool + Send + Sync>;
+/// Is told the cause of each fault.
+pub(crate) type OnFault = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// [`DeviceOptions`], checked and complete.
 #[derive(Clone)]
@@ -65,6 +67,7 @@ pub(crate) struct Policy {
     pub(crate) memory: Option<MemoryLimit>,
     pub(super) ledger: Ledger,
     pub(crate) evict: Evict,
+    pub(crate) on_fault: OnFault,
     pub(crate) host: Arc<dyn Fn() -> Host + Send + Sync>,
     pub(crate) cache: Option<PathBuf>,
     pub(super) launcher: Launcher,
@@ -104,6 +107,7 @@ impl Policy {
             },
             ledger: Ledger::of_this_process(),
             evict: Arc::new(|_| false),
+            on_fault: Arc::new(|_| ()),
             host: Arc::new(Host::now),
             cache: options.cache.clone().or_else(|| Some(home()?.join("cache"))),
             launcher: match (options.worker.clone(), options.shared.clone()) {

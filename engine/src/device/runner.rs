@@ -211,6 +211,7 @@ impl<C: Client> Runner<C> {
     }
 
     fn count_fault(&self, cause: String) {
+        (self.policy.on_fault)(&cause);
         let mut status = self.status();
         status.faults += 1;
         status.last_fault = Some(cause);

@@ -74,6 +74,7 @@ pub(crate) struct Answer {
     thinking_tokens: usize,
     max_thinking_tokens: usize,
     truncated: usize,
+    truncated_messages: usize,
     /// The length of `tokens` at which to stop.
     longest: usize,
     context: usize,
@@ -122,6 +123,7 @@ impl Answer {
             thinking_tokens: 0,
             max_thinking_tokens: request.max_thinking_tokens.unwrap_or(usize::MAX),
             truncated,
+            truncated_messages: cuts.dropped_messages,
             longest: tokens.len() + wanted,
             tokens,
             context,
@@ -246,6 +248,7 @@ impl Answer {
             prefill: self.prefill(),
             thinking_tokens: self.thinking_tokens,
             truncated_tokens: self.truncated,
+            truncated_messages: self.truncated_messages,
             prompt_time: first_token - self.asked,
             answer_time: first_token.elapsed(),
         };
@@ -319,6 +322,7 @@ impl Answer {
         }
         chunk.ids.extend(self.token_ids.then_some(token));
         if chunk != Chunk::default() {
+            chunk.truncated_messages = self.truncated_messages;
             self.outbox.send(Ok(Event::Chunk(chunk)));
         }
         sorted.calls.into_iter().try_for_each(|call| self.send_call(call))?;
@@ -421,6 +425,7 @@ impl Client for Answer {
         let Some(reason) = sent else {
             let Some(shifted) = shifted else { return Some(token) };
             self.truncated += window.len() + 1 - shifted.len();
+            self.truncated_messages = self.cuts.dropped_messages;
             self.shifted = Some(shifted);
             return None;
         };

@@ -7,8 +7,10 @@ const MIN_CUT_TOKENS: usize = 8;
 pub(crate) struct Cuts {
     /// How many of the tokens in the context are the prompt's.
     pub prompt_tokens: usize,
-    /// The prompt with fewer and fewer of its old turns, shortest first.
-    pub shorter_prompts: Vec<Vec<u32>>,
+    /// How many of the chat's messages the context lacks.
+    pub dropped_messages: usize,
+    /// The prompt with fewer and fewer of its old turns, shortest first, each with the count of messages that it lacks.
+    pub shorter_prompts: Vec<(Vec<u32>, usize)>,
     /// How many leading tokens outlast a cut of tokens, if the request allows one.
     pub kept: Option<usize>,
     /// JSON that has lost its beginning is not worth finishing.
@@ -18,7 +20,8 @@ pub(crate) struct Cuts {
 impl Cuts {
     /// A shorter `window`, for an answer that has `written` tokens and may have `wanted` more.
     pub(super) fn make_room(&mut self, window: &[u32], written: usize, wanted: usize) -> Option<Vec<u32>> {
-        if let Some(shorter) = self.shorter_prompts.pop() {
+        if let Some((shorter, dropped_messages)) = self.shorter_prompts.pop() {
+            self.dropped_messages = dropped_messages;
             let answer = &window[std::mem::replace(&mut self.prompt_tokens, shorter.len())..];
             return Some([&shorter, answer].concat());
         }

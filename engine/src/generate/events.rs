@@ -46,6 +46,8 @@ pub struct Chunk {
     pub alternatives: Vec<TokenLogprob>,
     /// The tokens generated since the last chunk, with [`Request::token_ids`](crate::Request::token_ids).
     pub ids: Vec<u32>,
+    /// [`Summary::truncated_messages`] so far, for an answer that is stopped before its summary.
+    pub truncated_messages: usize,
 }
 
 /// A token of the prompt, and how likely the model found it.
@@ -121,6 +123,8 @@ pub struct Summary {
     pub thinking_tokens: usize,
     /// How many tokens were dropped to fit the context, before the answer or during it.
     pub truncated_tokens: usize,
+    /// How many of a chat's oldest messages went whole with them. System messages stay, and do not count.
+    pub truncated_messages: usize,
     /// The time from the request to the first token of the answer, waiting for a turn included.
     pub prompt_time: Duration,
     /// The time from the first token of the answer to the last.

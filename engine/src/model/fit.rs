@@ -40,14 +40,16 @@ pub(super) fn fit(
         _ => {}
     }
     let fitter = Fitter::new(prompter, request, context);
-    let mut first = 0;
+    let (mut first, mut dropped_messages) = (0, 0);
     let newest = fitter.starts.len() - 1;
     if tokens.len() >= context {
         let max_tokens = context - wanted.min(context / 4).max(1);
         let is_long =
             |start: &Start| fitter.tokens_from(*start).is_some_and(|tokens| tokens.len() > max_tokens);
         first = fitter.starts[..newest].partition_point(is_long);
-        tokens = fitter.tokens_from(fitter.starts[first]).unwrap_or(tokens);
+        if let Some(shorter) = fitter.tokens_from(fitter.starts[first]) {
+            (tokens, dropped_messages) = (shorter, fitter.messages_before(fitter.starts[first]));
+        }
     }
     let kept = fitter.kept();
     if tokens.len() >= context {
@@ -56,12 +58,14 @@ pub(super) fn fit(
         tokens.shrink_to_fit();
     }
     let later = [newest, first.midpoint(newest)].into_iter().filter(|later| *later > first);
-    let mut shorter_prompts: Vec<_> =
-        later.filter_map(|later| fitter.tokens_from(fitter.starts[later])).collect();
-    shorter_prompts.retain(|shorter| shorter.len() < tokens.len());
-    shorter_prompts.dedup_by(|longer, shorter| longer.len() <= shorter.len());
-    let cuts =
-        Cuts { prompt_tokens: tokens.len(), shorter_prompts, kept, spares_answer: request.is_constrained() };
+    let starts = later.map(|later| fitter.starts[later]);
+    let mut shorter_prompts: Vec<_> = starts
+        .filter_map(|start| Some((fitter.tokens_from(start)?, fitter.messages_before(start))))
+        .collect();
+    shorter_prompts.retain(|(shorter, _)| shorter.len() < tokens.len());
+    shorter_prompts.dedup_by(|(longer, _), (shorter, _)| longer.len() <= shorter.len());
+    let spares_answer = request.is_constrained();
+    let cuts = Cuts { prompt_tokens: tokens.len(), dropped_messages, shorter_prompts, kept, spares_answer };
     Ok((tokens, cuts))
 }
 
@@ -83,6 +87,11 @@ impl<'a> Fitter<'a> {
 
     fn tokens_from(&self, start: Start) -> Option<Vec<u32>> {
         self.tokens_of(&self.request_from(start))
+    }
+
+    fn messages_before(&self, start: Start) -> usize {
+        let Input::Chat(messages) = &self.request.input else { return 0 };
+        messages[..start.message].iter().filter(|message| !message.is_system()).count()
     }
 
     fn tokens_of(&self, request: &Request) -> Option<Vec<u32>> {

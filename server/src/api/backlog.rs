@@ -123,6 +123,7 @@ pub(super) fn append(chunk: &mut Chunk, next: &Chunk) -> bool {
         chunk.thinking += &next.thinking;
         chunk.text += &next.text;
         chunk.ids.extend(&next.ids);
+        chunk.truncated_messages = next.truncated_messages;
     }
     can
 }

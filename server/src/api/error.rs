@@ -79,7 +79,11 @@ impl ApiError {
         let message = &self.message;
         match protocol {
             Protocol::Ollama if self.code == Some(TOO_LONG) => {
-                json!({ "error": format!("{message}, or set truncate, and leave shift on, to have it cut") })
+                let mut reply = json!({ "error": format!("{message}, or set truncate, and leave shift on, to have it cut") });
+                if let Some([tokens, context]) = self.lengths {
+                    (reply["prompt_tokens"], reply["context_length"]) = (tokens.into(), context.into());
+                }
+                reply
             }
             Protocol::Ollama => json!({ "error": message }),
             Protocol::OpenAi => {

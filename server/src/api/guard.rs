@@ -137,13 +137,13 @@ pub(super) async fn admit(State(guard): State<Arc<Guard>>, request: Request, nex
     response
 }
 
-/// Guards the routes that change the store.
+/// Guards the routes that change the store or start the doctor.
 pub(super) async fn admit_change(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
     let peer = request.extensions().get::<ConnectInfo<SocketAddr>>().map(|peer| peer.0.ip());
     if guard.allows_change(peer, request.headers()) {
         return next.run(request).await;
     }
-    let message = "another host cannot change this server's models, because it has no key; \
+    let message = "another host cannot change this server's models or test its GPU, because it has no key; \
         start it with KEEL_API_KEY and send that, or with KEEL_ALLOW_REMOTE_CHANGES=1";
     ApiError::new(StatusCode::FORBIDDEN, message).into_response()
 }

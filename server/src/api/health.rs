@@ -31,6 +31,7 @@ pub(super) async fn health(State(server): Shared, headers: HeaderMap) -> (Status
         let loaded = loaded.into_iter().map(|(name, device)| json!({ "name": name, "device": device }));
         let failed = failures.into_iter().map(|(name, error)| json!({ "name": name, "error": error }));
         reply["models"] = loaded.chain(failed).collect();
+        reply["faults"] = json!(server.pool.faults.recent());
     }
     (code, Json(reply))
 }

@@ -43,6 +43,8 @@ pub(super) async fn observe(State(server): Shared, request: Request, next: Next)
     let level = match method {
         _ if error.is_some() => Level::Error,
         Method::GET | Method::HEAD if status.is_success() => Level::Debug,
+        // The page renders an answer many times a second.
+        _ if status.is_success() && route.starts_with("/page/") => Level::Debug,
         _ => Level::Info,
     };
     let fields = json!({

@@ -9,7 +9,7 @@ use axum::routing::{any, delete, get, head, post};
 
 use super::error::ApiError;
 use super::{
-    Server, anthropic, guard, health, llama, meter, observe, ollama, openai, rerank, tokens, vectors, web,
+    Server, anthropic, guard, health, llama, meter, observe, ollama, openai, page, rerank, tokens, vectors,
 };
 
 pub fn router(server: Arc<Server>) -> Router {
@@ -18,6 +18,7 @@ pub fn router(server: Arc<Server>) -> Router {
             ApiError::new(StatusCode::NOT_IMPLEMENTED, format!("{what} is not supported by Keel"))
         })
     };
+    let admit_change = from_fn_with_state(Arc::clone(&server.guard), guard::admit_change);
     let changes = Router::new()
         .route("/api/create", post(ollama::manage::create))
         .route("/api/pull", post(ollama::manage::pull))
@@ -31,11 +32,14 @@ pub fn router(server: Arc<Server>) -> Router {
                 .route_layer(from_fn(meter::meter_upload)),
         )
         .route_layer(from_fn_with_state(Arc::clone(&server), ollama::manage::require_store))
-        .route_layer(from_fn_with_state(Arc::clone(&server.guard), guard::admit_change));
+        .route_layer(admit_change.clone());
     Router::new()
-        .route("/", get(web::home))
-        .route("/assets/{file}", get(web::asset))
-        .route("/openapi.json", get(web::description))
+        .route("/", get(page::files::home))
+        .route("/assets/{file}", get(page::files::asset))
+        .route("/page/markdown", post(page::markdown))
+        .route("/page/highlight", post(page::highlight))
+        .route("/page/doctor", post(page::start_checkup).route_layer(admit_change).get(page::checkup))
+        .route("/openapi.json", get(page::files::description))
         .route("/health", get(health::health))
         .route("/health/ready", get(health::health))
         .route("/health/live", get(health::live))
@@ -120,8 +124,8 @@ mod tests {
             assert!(!methods.is_empty(), "{path} has no method");
             routed.extend(methods.into_iter().map(|method| operation(method, path)));
         }
-        // The home page's files are no part of the API.
-        routed.remove("get /assets/");
+        // What only the chat page uses is no part of the API.
+        routed.retain(|operation| !operation.contains(" /assets/") && !operation.contains(" /page/"));
 
         let description: serde_json::Value =
             serde_json::from_str(include_str!("../../web/openapi.json")).unwrap();

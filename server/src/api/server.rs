@@ -9,6 +9,7 @@ use axum::http::StatusCode;
 use keel_engine::{LoadOptions, Source, Tokenizer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::checkup::Checkup;
 use super::error::ApiError;
 use super::guard::Guard;
 use super::lanes::{Lanes, Pace};
@@ -37,6 +38,7 @@ pub struct Server {
     pub(super) client_timeout: Duration,
     pub(super) heartbeat: Duration,
     pub(super) stored: Stored,
+    pub(super) checkup: Arc<Checkup>,
     pub(super) pull_rate: Option<NonZeroU64>,
     /// The tokenizer that was last needed of a model that was not loaded.
     pub(super) tokenizer: Mutex<Option<(Source, Tokenizer)>>,
@@ -73,6 +75,7 @@ impl Server {
             client_timeout: settings::client_timeout()?,
             heartbeat: settings::heartbeat()?,
             stored: Stored::new(settings::response_memory()?),
+            checkup: Arc::default(),
             pull_rate: settings::pull_rate()?,
             tokenizer: Default::default(),
         }))

@@ -1,11 +1,13 @@
 //! The server's loaded models. Each is loaded on demand, and unloaded when it has been idle long enough.
 
+mod faults;
 mod keep_alive;
 mod state;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
+use faults::Faults;
 use keel_engine::{Error, LoadOptions, Model, tools};
 pub use keep_alive::KeepAlive;
 pub use state::Loaded;
@@ -22,6 +24,7 @@ const FAILURE_MEMORY: Duration = Duration::from_secs(60);
 
 pub struct Pool {
     pub defaults: LoadOptions,
+    pub faults: Arc<Faults>,
     keep_alive: KeepAlive,
     max_loaded: usize,
     state: Mutex<State>,
@@ -64,6 +67,7 @@ impl Pool {
     pub fn start(defaults: LoadOptions, keep_alive: KeepAlive, max_loaded: usize) -> Arc<Self> {
         let pool = Arc::new(Self {
             defaults,
+            faults: Arc::default(),
             keep_alive,
             max_loaded,
             state: Mutex::default(),
@@ -163,10 +167,12 @@ impl Pool {
             let id = waiter.id;
             let evict =
                 move |devices: &[String]| pool.upgrade().is_some_and(|pool| pool.evict_for(id, devices));
+            let (faults, name) = (Arc::clone(&self.faults), waiter.entry.name.to_string());
+            let on_fault = move |cause: &str| faults.record(&name, cause);
             let integrity = waiter.entry.integrity.clone();
             let load = move || {
                 integrity.check(Depth::Settings)?;
-                tools::load_among_others(source, &options, evict)
+                tools::load_among_others(source, &options, evict, on_fault)
             };
             let model = spawn_blocking(load).await.unwrap_or(Err(Error::Stopped));
             // It may have lacked only the memory that another model holds.

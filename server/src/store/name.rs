@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use sha2::{Digest, Sha256};
+
 use super::folder;
-use super::manifest::Digest;
 
 const DEFAULT_HOST: &str = "registry.ollama.ai";
 const DEFAULT_NAMESPACE: &str = "library";
@@ -73,7 +74,7 @@ impl Name {
     pub fn tagged_for(&self, path: &str) -> Self {
         let [host, namespace, model, _] = self.parts();
         Self::from_parts([host, namespace, model, path]).unwrap_or_else(|| {
-            let ending = format!("-{}", &Digest::of(path.as_bytes()).hex()[..8]);
+            let ending = format!("-{}", hex::encode(&Sha256::digest(path)[..4]));
             Self { tag: Self::from_stem(path).model, ..self.clone() }.ending_in(&ending)
         })
     }

@@ -75,6 +75,9 @@ impl Replier {
         }
         reply["done"] = part.summary.is_some().into();
         wire::set(&mut reply, "logprobs", wire::logprobs(&part.chunks));
+        let so_far = part.chunks.last().map(|chunk| chunk.truncated_messages);
+        let dropped = part.summary.as_ref().map(|summary| summary.truncated_messages).or(so_far);
+        wire::set(&mut reply, "truncated_messages", dropped.filter(|count| *count > 0));
         let Some(summary) = &part.summary else { return reply };
 
         reply["done_reason"] = wire::reason(summary).into();

@@ -1,0 +1,168 @@
+// The browser's store of conversations. docs/chat-page.md has its format.
+//
+// Each message, setting and draft is a record that is written whole, and never read first. Two tabs therefore cannot undo
+// each other's messages, and a write that begins as the page closes still ends.
+
+import { Signal } from "./signal.js";
+
+/**
+ * @typedef {{chat: string, key: string, value?: unknown}} Change With no value, the record is deleted.
+ * @typedef {{changes: Change[], removed?: string}} News `removed` is a conversation that is gone.
+ */
+
+export const FORMAT = 1;
+const [DATABASE, STORE] = ["keel", "records"];
+const RETRY_MS = 2000;
+
+const otherTabs = new BroadcastChannel(DATABASE);
+/** @type {Map<string, Change>} Changes that the store does not have yet. */
+const pending = new Map();
+/** @type {IDBDatabase | null} */
+let database = null;
+let retry = 0;
+
+export const records = {
+  /** @type {Signal<News>} It tells of other tabs' changes too. */
+  changed: new Signal(),
+  /** @type {Error | null} Why changes are not being stored. */
+  trouble: null,
+  /** @type {Signal} */
+  troubled: new Signal(),
+  get hasUnsaved() {
+    return this.trouble !== null && pending.size > 0;
+  },
+};
+
+/** @param {Change} change */
+const address = ({ chat, key }) => `${chat} ${key}`;
+/** @param {string} chat */
+const rangeOf = (chat) => IDBKeyRange.bound([chat], [chat, []]);
+
+/**
+ * @template T
+ * @param {IDBRequest<T>} request
+ * @returns {Promise<T>}
+ */
+function result(request) {
+  return new Promise((resolve, reject) => {
+    request.onsuccess = () => resolve(request.result);
+    request.onerror = () => reject(request.error);
+  });
+}
+
+/** @param {unknown} trouble */
+function report(trouble) {
+  if (trouble === records.trouble) return;
+  records.trouble = /** @type {Error | null} */ (trouble);
+  records.troubled.emit();
+}
+
+export async function open() {
+  otherTabs.onmessage = ({ data }) => hear(data);
+  try {
+    const opening = indexedDB.open(DATABASE, FORMAT);
+    opening.onupgradeneeded = () => opening.result.createObjectStore(STORE, { keyPath: ["chat", "key"] }).createIndex("key", "key");
+    database = await result(opening);
+    database.onversionchange = () => lose(new DOMException("", "VersionError"));
+    database.onclose = () => lose(new Error("the browser closed its store"));
+  } catch (error) {
+    report(error);
+  }
+}
+
+/** @param {Error} trouble */
+function lose(trouble) {
+  database?.close();
+  database = null;
+  report(trouble);
+}
+
+/** @param {News} news */
+function hear(news) {
+  for (const change of news.changes) pending.delete(address(change));
+  if (news.removed) for (const [at, { chat }] of pending) if (chat === news.removed) pending.delete(at);
+  records.changed.emit(news);
+  // It has made room.
+  if (news.removed && records.trouble) flush();
+}
+
+/** @param {(store: IDBObjectStore) => void} work */
+function transact(work) {
+  return new Promise((resolve, reject) => {
+    if (!database) throw records.trouble;
+    const transaction = database.transaction(STORE, "readwrite");
+    transaction.oncomplete = resolve;
+    // After `commit`, Firefox tells the cause only to the request that failed.
+    transaction.onerror = ({ target }) => reject(/** @type {IDBRequest} */ (target).error);
+    transaction.onabort = () => reject(transaction.error ?? new Error("the browser gave up a write"));
+    work(transaction.objectStore(STORE));
+    transaction.commit();
+  });
+}
+
+/**
+ * What takes a record's place is stored before that is deleted. One transaction would not do, since Firefox commits the rest
+ * of one in which a write found no room.
+ * @param {Change[]} changes
+ */
+async function flush(changes = [...pending.values()]) {
+  const latest = () => changes.filter((change) => pending.get(address(change)) === change);
+  try {
+    const written = changes.filter(({ value }) => value !== undefined);
+    if (written.length > 0) await transact((store) => written.forEach((change) => store.put(change)));
+    const deleted = latest().filter(({ value }) => value === undefined);
+    if (deleted.length > 0) await transact((store) => deleted.forEach(({ chat, key }) => store.delete([chat, key])));
+    for (const change of latest()) pending.delete(address(change));
+    if (pending.size === 0 && database) report(null);
+  } catch (error) {
+    if (!records.trouble) report(error);
+    retry ||= setTimeout(() => {
+      retry = 0;
+      if (database) flush();
+    }, RETRY_MS);
+  }
+}
+
+/**
+ * Changes that cannot be stored stay in memory, and are tried again.
+ * @param {Change[]} changes
+ */
+export function write(changes) {
+  for (const change of changes) pending.set(address(change), change);
+  if (!records.trouble) flush(changes);
+  otherTabs.postMessage({ changes });
+  records.changed.emit({ changes });
+}
+
+/** @param {string} chat */
+export function remove(chat) {
+  transact((store) => store.delete(rangeOf(chat))).catch((error) => {
+    report(error);
+    flush();
+  });
+  const news = { changes: [], removed: chat };
+  otherTabs.postMessage(news);
+  hear(news);
+}
+
+/**
+ * @param {(store: IDBObjectStore) => IDBRequest<Change[]>} query
+ * @param {(change: Change) => boolean} isMeant
+ */
+async function read(query, isMeant) {
+  const unsaved = () => [...pending.values()].filter(isMeant);
+  const early = unsaved();
+  const stored = database ? await result(query(database.transaction(STORE).objectStore(STORE))) : [];
+  const latest = new Map([...stored, ...early, ...unsaved()].map((change) => [address(change), change]));
+  return [...latest.values()].filter(({ value }) => value !== undefined);
+}
+
+/** @param {string} id */
+export function ofChat(id) {
+  return read((store) => store.getAll(rangeOf(id)), ({ chat }) => chat === id);
+}
+
+/** @param {string} name */
+export function withKey(name) {
+  return read((store) => store.index("key").getAll(name), ({ key }) => key === name);
+}
