@@ -12,14 +12,13 @@ import { Signal } from "./signal.js";
 
 export const FORMAT = 1;
 const [DATABASE, STORE] = ["keel", "records"];
-const RETRY_MS = 2000;
+const RETRY_MS = 1500;
 
 const otherTabs = new BroadcastChannel(DATABASE);
 /** @type {Map<string, Change>} Changes that the store does not have yet. */
 const pending = new Map();
 /** @type {IDBDatabase | null} */
 let database = null;
-let retry = 0;
 
 export const records = {
   /** @type {Signal<News>} It tells of other tabs' changes too. */
@@ -35,6 +34,8 @@ export const records = {
 
 /** @param {Change} change */
 const address = ({ chat, key }) => `${chat} ${key}`;
+/** @param {Change} change */
+const isPending = (change) => pending.get(address(change)) === change;
 /** @param {string} chat */
 const rangeOf = (chat) => IDBKeyRange.bound([chat], [chat, []]);
 
@@ -82,8 +83,6 @@ function hear(news) {
   for (const change of news.changes) pending.delete(address(change));
   if (news.removed) for (const [at, { chat }] of pending) if (chat === news.removed) pending.delete(at);
   records.changed.emit(news);
-  // It has made room.
-  if (news.removed && records.trouble) flush();
 }
 
 /** @param {(store: IDBObjectStore) => void} work */
@@ -96,8 +95,18 @@ function transact(work) {
     transaction.onerror = ({ target }) => reject(/** @type {IDBRequest} */ (target).error);
     transaction.onabort = () => reject(transaction.error ?? new Error("the browser gave up a write"));
     work(transaction.objectStore(STORE));
-    transaction.commit();
+    // It lets a write outlive the page. But Firefox frees what was deleted only after a write has failed without it.
+    if (!records.trouble) transaction.commit();
   });
+}
+
+/** @param {Change[]} changes */
+async function commit(changes) {
+  if (changes.length === 0) return;
+  await transact((store) => {
+    for (const change of changes) change.value === undefined ? store.delete([change.chat, change.key]) : store.put(change);
+  });
+  for (const change of changes.filter(isPending)) pending.delete(address(change));
 }
 
 /**
@@ -105,22 +114,27 @@ function transact(work) {
  * of one in which a write found no room.
  * @param {Change[]} changes
  */
-async function flush(changes = [...pending.values()]) {
-  const latest = () => changes.filter((change) => pending.get(address(change)) === change);
-  try {
-    const written = changes.filter(({ value }) => value !== undefined);
-    if (written.length > 0) await transact((store) => written.forEach((change) => store.put(change)));
-    const deleted = latest().filter(({ value }) => value === undefined);
-    if (deleted.length > 0) await transact((store) => deleted.forEach(({ chat, key }) => store.delete([chat, key])));
-    for (const change of latest()) pending.delete(address(change));
-    if (pending.size === 0 && database) report(null);
-  } catch (error) {
-    if (!records.trouble) report(error);
-    retry ||= setTimeout(() => {
-      retry = 0;
-      if (database) flush();
-    }, RETRY_MS);
-  }
+async function flush(changes) {
+  await commit(changes.filter(({ value }) => value !== undefined));
+  await commit(changes.filter((change) => change.value === undefined && isPending(change)));
+}
+
+/**
+ * Tries again until all is stored, since room may be made in any tab, and a browser frees it in its own time.
+ * @param {unknown} error
+ */
+async function recover(error) {
+  if (records.trouble) return;
+  report(error);
+  let hasRoom;
+  do {
+    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    hasRoom = await flush([...pending.values()]).then(() => true, () => false);
+  } while (database && !hasRoom);
+  if (!database) return;
+  report(null);
+  // These came meanwhile.
+  flush([...pending.values()]).catch(recover);
 }
 
 /**
@@ -129,17 +143,14 @@ async function flush(changes = [...pending.values()]) {
  */
 export function write(changes) {
   for (const change of changes) pending.set(address(change), change);
-  if (!records.trouble) flush(changes);
+  if (!records.trouble) flush(changes).catch(recover);
   otherTabs.postMessage({ changes });
   records.changed.emit({ changes });
 }
 
 /** @param {string} chat */
 export function remove(chat) {
-  transact((store) => store.delete(rangeOf(chat))).catch((error) => {
-    report(error);
-    flush();
-  });
+  if (database) transact((store) => store.delete(rangeOf(chat))).catch(recover);
   const news = { changes: [], removed: chat };
   otherTabs.postMessage(news);
   hear(news);

@@ -1,6 +1,5 @@
 """Conversations in the browser's store, and as files."""
 
-import base64
 import json
 import random
 from pathlib import Path
@@ -125,9 +124,10 @@ def test_a_full_store_says_so_and_saves_the_rest_once_there_is_room(launch, rela
     if browser.browser_type.name == "chromium":
         limit = {"origin": relay.url, "quotaSize": 4_000_000}
         page.context.new_cdp_session(page).send("Storage.overrideQuotaForOrigin", limit)
-    # The first fits twice, as a draft and as a message, and the second only alone.
-    for name, size in [("Old", 1_700_000), ("New", 2_700_000)]:
-        (tmp_path / name).write_bytes(base64.b64encode(random.Random(size).randbytes(size * 3 // 4)))
+    # The first fits twice, as a draft and as a message, and the second only alone. Each letter takes two bytes.
+    for name, letters in [("Old", 850_000), ("New", 1_350_000)]:
+        text = "".join(map(chr, random.Random(letters).choices(range(0x4E00, 0x9FFF), k=letters)))
+        (tmp_path / name).write_text(text, encoding="utf-8")
         press(page, "New chat")
         shows(page)
         page.set_input_files("#picker", tmp_path / name)
