@@ -27,12 +27,12 @@ def scored(keel: str, rung: str, *arguments: str) -> dict:
     settings = os.environ | {"KEEL_DEVICE": "gpu"} | RUNGS[rung]
     ran = subprocess.run([keel, "perplexity", "--json", *arguments], env=settings, capture_output=True, text=True)
     found: dict = json.loads(ran.stdout) if ran.returncode == 0 else {}
-    print(rung, arguments[0], found.get("device") or ran.stderr.strip(), file=sys.stderr)
+    print(rung, arguments[0], found.get("device", {}).get("kernels") or ran.stderr.strip(), file=sys.stderr)
     return found
 
 
 def cell(found: dict) -> str:
-    return f"{found['perplexity']:.3f} / {found['divergence']['mean_divergence']:.5f}" if found else "Did not run"
+    return f"{found['perplexity']:.3f} / {found['mean_divergence']:.5f}" if found else "Did not run"
 
 
 if __name__ == "__main__":

@@ -3,14 +3,18 @@
 import { attached } from "./attachments.js";
 import { cardOf, modelOf } from "./catalog.js";
 import { Chat, newId, SILENCE_MS } from "./chat.js";
-import { json, lines, poll, Refusal, request } from "./connection.js";
-import { announce, causeOf } from "./notices.js";
+import { json, lines, poll, Refusal, request, server } from "./connection.js";
+import { announce, causeOf, tell, withdraw } from "./notices.js";
 import { optionsOf } from "./options.js";
+import { sendable } from "./tree.js";
 
-/** @typedef {import("./chat.js").Message} Message */
+/** @typedef {import("./tree.js").Message} Message */
 
 /** An answer is shown as it is stored, so nothing is seen that a reload would lose. */
 const SAVE_MS = 60;
+/** A browser opens six connections to a server, and the page needs some for itself. */
+const MAX_ANSWERS = 3;
+let answers = 0;
 
 /**
  * Adds the user's message, and answers it.
@@ -33,7 +37,8 @@ export function say(chat, said, spent) {
  */
 export function answerAgain(chat, message) {
   if (message.role === "user") return write(chat, blank(message.id));
-  const isVoid = !message.content && !message.thinking && chat.repliesTo(message).length === 0;
+  // A tab that has fallen silent may yet write to its answer.
+  const isVoid = !message.content && !message.thinking && message.state !== "writing" && chat.tree.repliesTo(message).length === 0;
   return write(chat, { ...blank(message.parent), ...(isVoid && { id: message.id }) });
 }
 
@@ -42,7 +47,7 @@ export function answerAgain(chat, message) {
  * @param {Message} answer
  */
 export function carryOn(chat, answer) {
-  return write(chat, { ...answer, error: undefined, unseen: undefined, figures: undefined });
+  return write(chat, answer.state === "writing" ? { ...answer, id: newId(), state: "interrupted", time: Date.now() } : answer);
 }
 
 /**
@@ -54,39 +59,63 @@ function blank(parent) {
 }
 
 /**
+ * Why no answer can begin after this message.
+ * @param {Chat} chat
+ * @param {string | null} id
+ */
+function obstacle(chat, id) {
+  if (chat.answering) return "An answer is being written. Stop it, or wait for its end.";
+  if (chat.isBusy) return "Another tab is writing an answer here. Stop it there, or wait for its end.";
+  if (answers >= MAX_ANSWERS) return `This tab is writing ${MAX_ANSWERS} answers. Stop one, or wait for its end.`;
+  if (!modelOf(chat)) return server.state === "locked" ? "Enter the server's API key first." : "There is no model to chat with yet. Pull one under Models.";
+  // The model would get the words that the editor hides.
+  if (chat.tree.pathTo(id).some((message) => chat.editOf(message))) return "An earlier message is being edited. Save or cancel that first.";
+}
+
+/**
  * @param {Chat} chat
  * @param {Message} begun
  * @param {Message[]} before
  * @param {Record<string, unknown>} spent
  */
 async function write(chat, begun, before = [], spent = {}) {
-  if (chat.isBusy) return;
-  const { signal } = (chat.answering = new AbortController());
+  const refusal = obstacle(chat, (before[0] ?? begun).parent);
+  if (refusal) return tell(refusal);
+  withdraw("news");
+  const [model, controller] = [modelOf(chat), new AbortController()];
+  const { signal } = controller;
+  const writers = new Set([...(begun.state === "edited" ? ["you"] : (begun.model?.split(" and ") ?? [])), model]);
+  const cleared = { error: undefined, unseen: undefined, figures: undefined };
   /** @type {Message} */
-  const answer = { ...begun, model: modelOf(chat), state: "writing", beat: Date.now() };
-  chat.add([...before, { ...answer }], { ...spent, "setting:model": answer.model });
+  let answer = { ...begun, ...cleared, model: [...writers].join(" and "), state: "writing", beat: Date.now() };
+  chat.answering = { id: answer.id, stop: () => controller.abort() };
+  answers += 1;
+  chat.add([...before, { ...answer }], { ...spent, "setting:model": model });
 
   let timer = 0;
   const save = () => {
     clearTimeout(timer);
     timer = 0;
-    if (chat.message(answer.id)) chat.update({ ...answer, beat: answer.state === "writing" ? Date.now() : undefined });
+    if (chat.tree.message(answer.id)) chat.update({ ...answer, beat: answer.state === "writing" ? Date.now() : undefined });
   };
   const pulse = setInterval(save, SILENCE_MS / 3);
   const leave = () => {
     answer.state = "interrupted";
     save();
-    chat.answering?.abort();
+    controller.abort();
   };
   addEventListener("pagehide", leave);
   try {
-    await stream(chat, answer, signal, () => (timer ||= setTimeout(save, SAVE_MS)));
+    await stream(chat, model, answer, signal, () => (timer ||= setTimeout(save, SAVE_MS)));
   } catch (error) {
     if (answer.state === "writing") Object.assign(answer, signal.aborted ? { state: "stopped" } : failure(error, chat, answer));
+    // An attempt to go on that added nothing has changed nothing.
+    if (begun.content && answer.content === begun.content) answer = { ...begun, error: answer.error ?? begun.error };
   }
   clearInterval(pulse);
   removeEventListener("pagehide", leave);
   chat.answering = null;
+  answers -= 1;
   save();
   Chat.changed.emit(chat);
   announce(answer.error ?? (answer.state === "stopped" ? "Stopped" : answer.content));
@@ -95,14 +124,13 @@ async function write(chat, begun, before = [], spent = {}) {
 
 /**
  * @param {Chat} chat
+ * @param {string} model
  * @param {Message} answer It is changed in place
  * @param {AbortSignal} signal
  * @param {() => void} onChange
  */
-async function stream(chat, answer, signal, onChange) {
-  const model = answer.model ?? "";
-  // An answer that never began shows no words, and so gives the model none.
-  const shown = chat.pathTo(answer.id).filter(({ role, content }) => role === "user" || content);
+async function stream(chat, model, answer, signal, onChange) {
+  const shown = sendable(chat.tree.pathTo(answer.id));
   const system = chat.setting("system").trim() ? [{ role: "system", content: chat.setting("system") }] : [];
   const messages = shown.map(({ role, content, files, thinking }) => ({ role, content: attached(content, files), thinking }));
   const body = { model, messages: [...system, ...messages], options: optionsOf(chat), think: thinkOf(chat, model) };
@@ -151,7 +179,7 @@ async function contextOf(model) {
 
 /**
  * @param {Record<string, number>} last
- * @returns {import("./chat.js").Figures}
+ * @returns {import("./tree.js").Figures}
  */
 function figuresOf(last) {
   const computed = last.prompt_eval_count - last.prompt_eval_cached_count;
@@ -176,10 +204,10 @@ function failure(error, chat, answer) {
     const lengths = `With the system prompt it takes ${needed} tokens, and the context holds ${held}.`;
     if (answer.content) return { state: "cut_short", error: `The answer cannot go on. ${lengths}` };
     // The user's messages since the last answer are one turn, which is never cut.
-    const path = chat.pathTo(answer.parent);
-    const turn = path.slice(path.findLastIndex(({ role, content }) => role === "assistant" && content) + 1);
-    const way = "Shorten or delete what is marked, or allow more context.";
-    return { state: "too_long", error: `The model saw none of this message. ${lengths} ${way}`, unseen: [turn[0].id, answer.parent ?? ""] };
+    const path = sendable(chat.tree.pathTo(answer.parent));
+    const turn = path.slice(path.findLastIndex(({ role }) => role === "assistant") + 1);
+    const way = "Shorten it or allow more context, or go on without it.";
+    return { state: "too_long", error: `The model saw none of this message. ${lengths} ${way}`, unseen: [turn[0]?.id ?? "", answer.parent ?? ""] };
   }
   // This is how `fetch` and its stream say that the connection failed.
   if (!(error instanceof TypeError || error instanceof DOMException)) return { state: "failed", error: causeOf(error) };

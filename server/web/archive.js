@@ -1,9 +1,10 @@
 // Conversations as files: JSON that holds all and can be imported, and Markdown of what is shown.
 
 import { attached, textOf } from "./attachments.js";
-import { isId, newId } from "./chat.js";
+import { Chat, isId, newId } from "./chat.js";
 import { element } from "./dom.js";
 import * as store from "./records.js";
+import { Tree } from "./tree.js";
 
 /**
  * @typedef {{id: string, records: Record<string, any>}} Conversation
@@ -43,25 +44,18 @@ function download(name, text) {
 const fileName = (title) => title.replace(/[^\p{L}\p{N}]+/gu, " ").trim().slice(0, 50) || "Chat";
 
 /**
- * @param {string} id
- * @returns {Promise<Conversation>}
- */
-async function stored(id) {
-  return { id, records: Object.fromEntries((await store.ofChat(id)).map(({ key, value }) => [key, value])) };
-}
-
-/**
  * @param {string} title
- * @param {string[]} [ids] All, if none are given
+ * @param {string[]} ids
  */
 export async function exportJson(title, ids) {
-  const conversations = await Promise.all((ids ?? (await store.withKey("summary")).map(({ chat }) => chat)).map(stored));
+  const conversations = await Promise.all(ids.map(async (id) => ({ id, records: await Chat.recordsOf(id) })));
   download(`${fileName(title)}.json`, JSON.stringify({ format: KIND, version: store.FORMAT, conversations }, null, 1));
 }
 
 /** @param {import("./chat.js").Chat} chat */
 export function exportMarkdown(chat) {
-  const turns = chat.path.map(({ role, model, content, files }) => [role === "user" ? "You" : model, attached(content, files)]);
+  const turns = chat.path.flatMap(({ role, model, thinking, content, files }) =>
+    [[`${model}, thinking`, thinking], [role === "user" ? "You" : model, attached(content, files)]]);
   const parts = [["System prompt", chat.setting("system")], ...turns, ["Unsent", attached(chat.draft, chat.files)]];
   const sections = parts.filter(([, text]) => text).map(([speaker, text]) => `## ${speaker}\n\n${text}\n`);
   download(`${fileName(chat.title)}.md`, [`# ${chat.title}\n`, ...sections].join("\n"));
@@ -90,14 +84,12 @@ function isSound({ id, records }) {
   const messages = entries.filter(([key]) => kindOf(key) === "message").map(([, message]) => message);
   if (!messages.every((message) => records[`message:${message.id}`] === message && ["user", "assistant"].includes(message.role))) return false;
   // Messages that follow each other in a circle cannot be reached from a first one.
-  const replies = Map.groupBy(messages, ({ parent }) => (records[`message:${parent}`] ? parent : null));
-  const reached = new Set(replies.get(null));
-  for (const message of reached) replies.get(message.id)?.forEach((reply) => reached.add(reply));
-  return reached.size === messages.length;
+  const tree = new Tree(messages);
+  return tree.branches(tree.repliesTo()).length === messages.length;
 }
 
 /**
- * One that differs from the stored conversation with its id is added beside that.
+ * One that holds something that the stored conversation with its id lacks is added beside that.
  * @param {File} file
  */
 export async function importJson(file) {
@@ -111,14 +103,14 @@ export async function importJson(file) {
   const conversations = archive.conversations;
   if (!fits(conversations, [{ id: "string", records: "object" }]) || !conversations.every(isSound)) throw refusal("is damaged");
 
-  const text = (/** @type {Conversation} */ { records }) => JSON.stringify(Object.keys(records).sort().map((key) => [key, records[key]]));
-  let added = 0;
-  for (const conversation of conversations) {
-    const held = await stored(conversation.id);
-    if (text(held) === text(conversation)) continue;
-    const chat = Object.keys(held.records).length > 0 ? newId() : conversation.id;
-    store.write(Object.entries(conversation.records).map(([key, value]) => ({ chat, key, value })));
-    added += 1;
-  }
+  const held = await Promise.all(conversations.map(({ id }) => Chat.recordsOf(id)));
+  const changes = conversations.map(({ id, records }, at) => {
+    const isHeld = (/** @type {string} */ key) => JSON.stringify(records[key]) === JSON.stringify(held[at][key]);
+    if (held[at].summary && Object.keys(records).every((key) => key === "summary" || key === "chosen" || isHeld(key))) return [];
+    const chat = Object.keys(held[at]).length > 0 ? newId() : id;
+    return Object.entries(records).map(([key, value]) => ({ chat, key, value }));
+  });
+  store.write(changes.flat());
+  const added = changes.filter(({ length }) => length > 0).length;
   return { added, known: conversations.length - added };
 }

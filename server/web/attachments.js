@@ -1,6 +1,6 @@
 // Text files that go with a message.
 
-/** @typedef {import("./chat.js").Attachment} Attachment */
+/** @typedef {import("./tree.js").Attachment} Attachment */
 
 const MAX_FILE_BYTES = 4 << 20;
 export const MAX_FILES = 32;

@@ -1,30 +1,18 @@
-// A conversation. Its messages form a tree, so that an edit, another answer or another tab adds a branch and replaces nothing.
+// A conversation as its records have it: messages, settings and what is not sent yet.
 
 import * as store from "./records.js";
 import { Signal } from "./signal.js";
+import { Tree } from "./tree.js";
 
 /**
- * @typedef {{name: string, text: string}} Attachment
- * @typedef {{tokens?: number, rate?: number, promptTokens?: number, promptRate?: number, context?: number}} Figures
- * @typedef {object} Message
- * @property {string} id
- * @property {string | null} parent
- * @property {"user" | "assistant"} role
- * @property {string} content
- * @property {number} time When it was begun
- * @property {Attachment[]} [files]
- * @property {string} [thinking]
- * @property {string} [model]
- * @property {"writing" | "stopped" | "interrupted" | "failed" | "too_long" | "cut_short" | "edited"} [state]
- * @property {number} [beat] When the tab that writes it last showed life
- * @property {string} [error]
- * @property {string[]} [unseen] The first and the last of the messages that the model was not given
- * @property {Figures} [figures]
+ * @typedef {import("./tree.js").Attachment} Attachment
+ * @typedef {import("./tree.js").Message} Message
  * @typedef {{label: string, time: number}} Summary
  * @typedef {{content: string, detached: number[]}} Edit
  */
 
 const MAX_LABEL_LETTERS = 80;
+const RECENT_MS = 60_000;
 /** An answer whose tab has been silent for longer has lost that tab. */
 export const SILENCE_MS = 6000;
 
@@ -51,11 +39,11 @@ export class Chat {
 
   /** @type {Map<string, any>} A deleted record stays as undefined, so that a read that began earlier does not bring it back. */
   #values = new Map();
-  /** @type {Map<string | null, Message[]> | null} */
-  #children = null;
+  /** @type {Tree | null} */
+  #tree = null;
   /** @type {Promise<unknown>} */
   #loaded;
-  /** @type {AbortController | null} Set while this tab writes an answer. */
+  /** @type {{id: string, stop: () => void} | null} The answer that this tab is writing. */
   answering = null;
 
   /** @param {string} id */
@@ -72,6 +60,16 @@ export class Chat {
     return chat;
   }
 
+  /**
+   * What this tab holds counts too, since the browser may have cleared its store.
+   * @param {string} id
+   * @returns {Promise<Record<string, any>>}
+   */
+  static async recordsOf(id) {
+    if (opened.has(id)) return (await Chat.open(id)).records;
+    return Object.fromEntries((await store.ofChat(id)).map(({ key, value }) => [key, value]));
+  }
+
   static async start() {
     store.records.changed.on(({ changes, removed }) => {
       if (removed) opened.get(removed)?.loseRecords();
@@ -86,7 +84,7 @@ export class Chat {
   /** @param {store.Change[]} changes */
   #apply(changes) {
     for (const { key, value } of changes) this.#values.set(key, value);
-    if (changes.some(({ key }) => key.startsWith("message:"))) this.#children = null;
+    if (changes.some(({ key }) => key.startsWith("message:"))) this.#tree = null;
     Chat.changed.emit(this);
   }
 
@@ -104,7 +102,7 @@ export class Chat {
   }
 
   remove() {
-    this.answering?.abort();
+    this.answering?.stop();
     this.#forget();
     store.remove(this.id);
   }
@@ -124,7 +122,9 @@ export class Chat {
     const label = (first ? first.content || first.files?.[0]?.name : words) ?? this.summary?.label ?? "";
     const brief = [...label.trim().slice(0, 4 * MAX_LABEL_LETTERS).replace(/\s+/g, " ")].slice(0, MAX_LABEL_LETTERS).join("");
     const inherited = this.isStored ? {} : Chat.defaults.records;
-    this.#write({ ...inherited, ...values, summary: { label: brief, time: Date.now() } });
+    // Each keystroke would otherwise have every tab draw its list again.
+    const isListed = "draft" in values && !("chosen" in values) && brief === this.summary?.label && Date.now() - this.summary.time < RECENT_MS;
+    this.#write({ ...inherited, ...values, ...(!isListed && { summary: { label: brief, time: Date.now() } }) });
   }
 
   /** @returns {Record<string, unknown>} */
@@ -184,65 +184,30 @@ export class Chat {
   /** @param {{draft?: string, files?: Attachment[]}} change */
   compose(change) {
     const { draft = this.draft, files = this.files } = change;
-    const isEmpty = !draft && files.length === 0 && this.#tree.size === 0 && !this.#values.get("title");
-    if (isEmpty) this.remove();
-    else this.#save(change, draft || files[0]?.name);
+    this.#save(change, draft || files[0]?.name || "");
+    this.#removeIfBlank();
   }
 
-  get #tree() {
-    if (this.#children) return this.#children;
-    /** @type {Message[]} */
-    const messages = [...this.#values].filter(([key, value]) => value && key.startsWith("message:")).map(([, value]) => value);
-    messages.sort((one, other) => one.time - other.time);
-    return (this.#children = Map.groupBy(messages, (message) => this.#parentOf(message)?.id ?? null));
+  #removeIfBlank() {
+    if (!this.draft && this.files.length === 0 && this.tree.size === 0 && !this.#values.get("title")) this.remove();
   }
 
-  /**
-   * @param {string | null} id
-   * @returns {Message | undefined}
-   */
-  message(id) {
-    return this.#values.get(`message:${id}`);
+  get tree() {
+    const messages = () => [...this.#values].filter(([key, value]) => value && key.startsWith("message:")).map(([, value]) => value);
+    return (this.#tree ??= new Tree(messages()));
+  }
+
+  /** The messages that are shown. */
+  get path() {
+    return this.tree.pathThrough(this.#values.get("chosen") ?? null);
   }
 
   /**
-   * One whose parent was never stored counts as a first message, so that it can still be reached.
+   * Shows it, with the branch after it that was last added to.
    * @param {Message} message
    */
-  #parentOf(message) {
-    return this.message(message.parent);
-  }
-
-  /** @param {Message} message */
-  versionsOf(message) {
-    return this.#tree.get(this.#parentOf(message)?.id ?? null) ?? [];
-  }
-
-  /** @param {Message} message */
-  repliesTo(message) {
-    return this.#tree.get(message.id) ?? [];
-  }
-
-  /**
-   * The message and those that lead to it, oldest first.
-   * @param {string | null} id
-   */
-  pathTo(id) {
-    const path = [];
-    for (let message = this.message(id); message; message = this.#parentOf(message)) path.push(message);
-    return path.reverse();
-  }
-
-  /** The messages that are shown: those up to the chosen one, and the newest after it. */
-  get path() {
-    const path = this.pathTo(this.#values.get("chosen"));
-    for (let next; (next = this.#tree.get(path.at(-1)?.id ?? null)?.at(-1)); ) path.push(next);
-    return path;
-  }
-
-  /** @param {Message} message */
   choose(message) {
-    this.#write({ chosen: message.id });
+    this.#write({ chosen: this.tree.branches([message]).reduce((newest, other) => (other.time >= newest.time ? other : newest)).id });
   }
 
   /**
@@ -265,13 +230,11 @@ export class Chat {
    * @param {Message} message
    */
   prune(message) {
-    const doomed = [message];
-    for (const each of doomed) doomed.push(...this.repliesTo(each));
-    const keys = doomed.flatMap(({ id }) => [`message:${id}`, `edit:${id}`]);
+    const keys = this.tree.branches([message]).flatMap(({ id }) => [`message:${id}`, `edit:${id}`]);
     this.#write({ ...Object.fromEntries(keys.map((key) => [key, undefined])), chosen: message.parent ?? undefined });
     // The name in the list may have come from it.
-    if (this.#tree.size === 0) this.compose({ draft: this.draft });
-    else this.#save({});
+    this.#save({}, this.draft);
+    this.#removeIfBlank();
   }
 
   /**
@@ -295,7 +258,7 @@ export class Chat {
    * @param {Message} message
    */
   isWriting(message) {
-    return message.state === "writing" && (this.answering !== null || Date.now() - (message.beat ?? 0) < SILENCE_MS);
+    return message.state === "writing" && (this.answering?.id === message.id || Date.now() - (message.beat ?? 0) < SILENCE_MS);
   }
 
   get isBusy() {

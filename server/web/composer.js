@@ -2,12 +2,10 @@
 
 import { say } from "./answer.js";
 import { MAX_FILES, read } from "./attachments.js";
-import { modelOf } from "./catalog.js";
-import { server } from "./connection.js";
 import { button, byId, element, fitHeight, isSendKey, isTouched, onSingleClick } from "./dom.js";
 import { trimmed } from "./editor.js";
 import { bytes } from "./figures.js";
-import { causeOf, tell, withdraw } from "./notices.js";
+import { causeOf, tell } from "./notices.js";
 import { patch } from "./patch.js";
 
 const [prompt, sender, picker] = [byId("prompt", HTMLTextAreaElement), byId("send"), byId("picker", HTMLInputElement)];
@@ -41,12 +39,7 @@ export function show(shown) {
 
 function send() {
   const [content, files] = [trimmed(prompt.value), chat.files];
-  if ((!content && files.length === 0) || chat.answering) return;
-  if (chat.isBusy) return tell("Another tab is writing an answer here. Stop it there, or wait for its end.");
-  if (!modelOf(chat)) {
-    return tell(server.state === "locked" ? "Enter the server's API key first." : "There is no model to chat with yet. Pull one under Models.");
-  }
-  withdraw("news");
+  if (!content && files.length === 0) return;
   say(chat, { parent: chat.path.at(-1)?.id ?? null, content, files }, { draft: undefined, files: undefined });
 }
 
@@ -76,7 +69,7 @@ export function start(first) {
     send();
   };
   onSingleClick(sender, ({ detail: clicks }) => {
-    if (chat.answering) chat.answering.abort();
+    if (chat.answering) chat.answering.stop();
     else send();
     if (clicks > 0) focus();
   });

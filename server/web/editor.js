@@ -20,7 +20,7 @@ export class Editor {
 
   /**
    * @param {import("./chat.js").Chat} chat
-   * @param {import("./chat.js").Message} message
+   * @param {import("./tree.js").Message} message
    * @param {import("./chat.js").Edit} edit
    * @param {(isSaved: boolean) => void} onEnd
    */

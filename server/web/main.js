@@ -39,9 +39,9 @@ function showTrouble() {
   warn("store", `${cause} What you write now is not saved, and lasts only while this tab is open.`, { "Export all": sidebar.exportAll });
 }
 
-/** With no conversation in the address, it is the latest. */
+/** With no conversation in the address, it is a new one. */
 async function addressed() {
-  if (!isId(location.hash.slice(1))) history.replaceState(null, "", `#${sidebar.ids()[0] ?? newId()}`);
+  if (!isId(location.hash.slice(1))) history.replaceState(null, "", `#${newId()}`);
   return Chat.open(location.hash.slice(1));
 }
 

@@ -74,7 +74,8 @@ async function download(model, signal) {
 
 async function pull() {
   // Model pages offer a whole command to copy.
-  const model = field.value.trim().replace(/^(keel|ollama)\s+(run|pull)\s+/, "") || field.placeholder;
+  const model = field.value.trim().replace(/^(keel|ollama)\s+(run|pull)\s+/, "");
+  if (!model) return report("Type a model's name first.", true);
   const { signal } = (pulling = new AbortController());
   puller.textContent = "Cancel";
   outcome.textContent = "";
@@ -95,10 +96,15 @@ async function pull() {
 
 export function start() {
   catalog.changed.on(draw);
-  byId("open-manager").onclick = byId("first-model").onclick = () => {
+  byId("open-manager").onclick = () => {
     dialog.showModal();
     refresh();
   };
+  byId("first-model").onclick = () => {
+    field.value ||= field.placeholder;
+    dialog.showModal();
+    field.select();
+  };
   onSingleClick(puller, () => (pulling ? pulling.abort() : pull()));
-  field.addEventListener("keydown", ({ key }) => key === "Enter" && !pulling && pull());
+  field.addEventListener("keydown", ({ key, repeat }) => key === "Enter" && !repeat && !pulling && pull());
 }

@@ -13,10 +13,12 @@ import { hasSelection } from "./selection.js";
 
 /**
  * @typedef {import("./chat.js").Chat} Chat
- * @typedef {import("./chat.js").Message} Message
+ * @typedef {import("./tree.js").Message} Message
  * @typedef {{isLast: boolean, isBusy: boolean, isUnseen: boolean, unseenCount: number}} Standing
  */
 
+/** A longer message scrolls by itself. */
+const LONG_LETTERS = 2000;
 /** @type {Record<string, string>} */
 const ENDINGS = {
   // Only an answer that no tab is writing any more is described.
@@ -55,7 +57,7 @@ export class MessageView {
    */
   show(message, standing) {
     const chat = this.#chat;
-    const [edit, versions, isWriting] = [chat.editOf(message), chat.versionsOf(message), chat.isWriting(message)];
+    const [edit, versions, isWriting] = [chat.editOf(message), chat.tree.versionsOf(message), chat.isWriting(message)];
     const sources = [message, edit, versions.map(({ id }) => id).join(), isWriting, ...Object.values(standing)];
     if (sources.every((source, at) => source === this.#drawn[at])) return;
     this.#drawn = sources;
@@ -63,13 +65,14 @@ export class MessageView {
     const { role, content, files = [], thinking = "" } = message;
     this.element.className = [role, isWriting && "busy", standing.isUnseen && "unseen"].filter(Boolean).join(" ");
     this.element.ariaBusy = String(isWriting);
-    const attachment = (/** @type {import("./chat.js").Attachment} */ { name, text }) =>
+    const attachment = (/** @type {import("./tree.js").Attachment} */ { name, text }) =>
       element("details", { class: "file" }, element("summary", {}, name), element("pre", { tabindex: 0 }, text));
+    const words = element("p", { class: "verbatim", tabindex: content.length > LONG_LETTERS && 0 }, content);
     patch(
       this.#head,
       element("h2", { class: "unshown" }, role === "user" ? "You" : "The model"),
       standing.isUnseen && element("p", { class: "tag", "data-key": "unseen" }, "Not seen by the model"),
-      role === "user" && !edit && element("div", { class: "said" }, files.map(attachment), element("p", { class: "verbatim" }, content)),
+      role === "user" && !edit && element("div", { class: "said" }, files.map(attachment), words),
     );
     this.#showThinking(thinking, isWriting && !content);
     if (role === "assistant") this.text.show(content, isWriting);

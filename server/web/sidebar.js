@@ -14,11 +14,13 @@ const [list, search, picker] = [byId("chats"), byId("search", HTMLInputElement),
 const summaries = new Map();
 /** @type {Map<string, string>} */
 const titles = new Map();
+const MORE_ROWS = 50;
+let rows = MORE_ROWS;
 let current = "";
 let isStale = false;
 
 /** Newest first. */
-export function ids() {
+function ids() {
   return [...summaries].sort(([, one], [, other]) => other.time - one.time).map(([id]) => id);
 }
 
@@ -38,7 +40,11 @@ function draw() {
   isStale = false;
   const titled = ids().map((id) => [id, titles.get(id) || summaries.get(id)?.label || "New chat"]);
   const found = titled.filter(([, title]) => title.toLowerCase().includes(search.value.trim().toLowerCase()));
-  patch(list, found.map(([id, title]) => row(id, title)));
+  const more = button("Show more", () => {
+    rows += MORE_ROWS;
+    redraw();
+  });
+  patch(list, found.slice(0, rows).map(([id, title]) => row(id, title)), found.length > rows && element("li", { "data-key": "more" }, more));
   byId("no-chats").textContent = found.length > 0 ? "" : titled.length > 0 ? "No name has those words." : "Conversations are kept in this browser.";
 }
 
@@ -84,7 +90,7 @@ function hear({ changes, removed }) {
 }
 
 export function exportAll() {
-  return exportJson("Keel conversations");
+  return exportJson("Keel conversations", ids());
 }
 
 export async function start() {

@@ -6,6 +6,7 @@ import { byId, element } from "./dom.js";
 import { MessageView } from "./message.js";
 import { patch } from "./patch.js";
 import { hasSelection } from "./selection.js";
+import { hasWords, sendable, unseenBy } from "./tree.js";
 
 /** @typedef {import("./chat.js").Chat} Chat */
 
@@ -20,9 +21,9 @@ let isFollowing = true;
 /** @param {Chat} chat */
 export function show(chat) {
   const { path, isBusy } = chat;
-  const places = new Map(path.map(({ id }, at) => [id, at]));
+  const ids = new Set(path.map(({ id }) => id));
   for (const [id, view] of views) {
-    if (chat === shown && places.has(id)) continue;
+    if (chat === shown && ids.has(id)) continue;
     if (view.element.contains(document.activeElement)) scroller.focus();
     view.element.remove();
     views.delete(id);
@@ -31,17 +32,14 @@ export function show(chat) {
   isFollowing ||= chat !== shown || Boolean(chat.answering && last && !views.has(last.id));
   shown = chat;
 
-  /** @param {import("./chat.js").Message | undefined} answer */
-  const unseenBy = (answer) => {
-    const [first = 0, end = -1] = (answer?.unseen ?? []).map((id) => places.get(id));
-    return path.slice(first, end + 1).filter(({ role, content }) => role === "user" || content);
-  };
-  const unseen = new Set(unseenBy(path.findLast(({ role }) => role === "assistant")));
+  const sent = new Set(sendable(path));
+  const latest = path.findLast(({ role }) => role === "assistant");
+  const unseen = new Set([...(latest ? unseenBy(latest, path) : []), ...path.filter((message) => hasWords(message) && !sent.has(message))]);
   for (const [at, message] of path.entries()) {
     const view = views.get(message.id) ?? new MessageView(chat, (id, control) => views.get(id)?.focus(control));
     if (!views.has(message.id)) turns.insertBefore(view.element, turns.children[at] ?? null);
     views.set(message.id, view);
-    view.show(message, { isLast: message === last, isBusy, isUnseen: unseen.has(message), unseenCount: unseenBy(message).length });
+    view.show(message, { isLast: message === last, isBusy, isUnseen: unseen.has(message), unseenCount: unseenBy(message, path).length });
   }
   showPreamble(chat);
   byId("welcome").hidden = path.length > 0;

@@ -101,7 +101,7 @@ COMPARED = {
     *["bos_token", "eos_token", "has_new_line", "samplers", "top_k", "n_predict"],
 }
 # Each is in docs/llama-server.md, with its reason.
-ONLY_KEEL = {"cache_write_tokens", "completion_tokens_details", "model", "logprobs"}
+ONLY_KEEL = {"cache_write_tokens", "completion_tokens_details", "model", "logprobs", "faults"}
 ONLY_LLAMA = {
     *["n_discard", "ignore_eos", "stream", "logit_bias", "min_keep", "grammar", "grammar_lazy", "grammar_triggers"],
     *["preserved_tokens", "chat_format", "reasoning_format", "reasoning_in_content", "generation_prompt", "lora"],

@@ -94,8 +94,8 @@ fn a_call_that_turns_out_malformed_is_retracted_or_else_an_error() {
 
 #[test]
 fn a_namespaces_custom_tool_is_called_by_its_own_name_with_free_text() {
-    // A custom tool's call is constrained, and no token may reach past the end of that.
-    let server = scripted::serve(&[&WRITER[..4], &["\"}}", "\n</tool_call>"]].concat());
+    // A custom tool's call is constrained, and its last token reaches past the end of that.
+    let server = scripted::serve(&WRITER);
     let tools = json!([{ "type": "namespace", "name": "files", "description": "", "tools": [{ "type": "custom", "name": "write" }] }]);
     let events = streamed(&server, RESPONSES, json!({ "tools": tools }));
     assert_eq!(pieces(&events), ["One", " \"two\"", " three"]);

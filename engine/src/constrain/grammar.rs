@@ -72,7 +72,9 @@ pub(crate) fn require_room(bytes: usize) -> Result<()> {
 
 /// The rest of a call that has named `tool` and come to its arguments.
 pub(crate) fn rest_of_call(tool: &Tool) -> Result<String> {
-    Ok(format!("start: /{WHITE_SPACE}/? arguments \"}}\"\narguments: %json {}\n", arguments(tool)?))
+    // The token that closes it may hold more, as Qwen's `"}}\n` does.
+    let end = r"END: /\}(?s:.{0,32})/";
+    Ok(format!("start: /{WHITE_SPACE}/? arguments END\n{end}\narguments: %json {}\n", arguments(tool)?))
 }
 
 fn arguments(tool: &Tool) -> Result<Value> {

@@ -165,6 +165,7 @@ impl Answer {
             }
             return Ok(self.dictated.pop_front().unwrap_or(token));
         }
+        let is_in_call = self.constraint.is_none();
         let constraint = self.constraint.as_mut().or(self.call_constraint.as_mut());
         // The reader has yet to see a whole tag while that may be the start of a stop string.
         let Some(constraint) = constraint.filter(|_| !self.opening.as_ref().is_some_and(Opening::is_whole))
@@ -172,6 +173,10 @@ impl Answer {
             return Ok(self.sampler.sample(prediction, window));
         };
         let (allowed, ends, opening) = (constraint.allowed()?, &self.ends, self.opening.as_ref());
+        if allowed.end && is_in_call {
+            self.call_constraint = None;
+            return Ok(self.sampler.sample(prediction, window));
+        }
         let follows = |token| {
             opening.is_none_or(|opening| !opening.is_committed)
                 && if ends.has(token) { allowed.end } else { allowed.has(token) }

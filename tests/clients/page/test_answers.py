@@ -143,6 +143,8 @@ def test_an_edit_or_another_answer_keeps_the_earlier_one(page, relay):
     press(page.locator(".user").first, "Edit")
     page.keyboard.type(" more")
     reload(page)
+    send(page, "Three")
+    expect(page.locator("#banners")).to_contain_text("is being edited")
     press(page, "Save and send")
     shows(page, "One more", "Answer 4")
     assert relay.given == ["One more"]
@@ -153,6 +155,9 @@ def test_an_edit_or_another_answer_keeps_the_earlier_one(page, relay):
     reload(page)
     converse(page, "Three")
     assert relay.given == ["One", "Answer 1", "Two", "Answer 2", "Three"]
+    press(page.locator(".user").first, "Next version")
+    press(page.locator(".user").first, "Previous version")
+    shows(page, "One", "Answer 1", "Two", "Answer 2", "Three", "Answer 5")
 
     press(page.locator(".user").nth(1), "Delete")
     press(page.locator("#question"), "Delete")
@@ -218,8 +223,11 @@ def test_it_is_plain_what_the_model_did_not_see(small, visit):
     expect(unseen).to_have_count(1)
     keep(page, "too-long")
 
-    press(page, "Edit")
-    page.fill(".user textarea", "~" * 200)
+    expect(converse(page, "Hi")).to_contain_text("This answer is cut short")
+    expect(unseen).to_have_count(1)
+
+    press(unseen, "Edit")
+    page.fill(".user textarea:visible", "~" * 200)
     press(page, "Save and send")
     expect(page.locator(".assistant:not(.busy)")).to_contain_text("This answer is cut short")
     expect(unseen).to_have_count(0)

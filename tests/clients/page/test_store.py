@@ -77,7 +77,10 @@ def test_conversations_are_listed_renamed_found_and_deleted(page, relay, visit):
     menu(page, "Winds", "Delete")
     press(page.locator("#question"), "Delete")
     expect(titles).to_have_text(["Moon"])
-    shows(visit(relay.url), "<i>Tides</i>", "Written meanwhile")
+    other = visit(relay.url)
+    shows(other)
+    other.get_by_role("link", name="Moon").click()
+    shows(other, "<i>Tides</i>", "Written meanwhile")
 
 
 def test_two_tabs_show_the_same_and_lose_nothing(page, relay, visit):
@@ -148,6 +151,7 @@ def test_a_full_store_says_so_and_saves_the_rest_once_there_is_room(launch, rela
 def test_a_store_of_a_newer_keel_is_left_alone(page):
     converse(page, "One")
     page.evaluate(WRITE_RECORDS, [2, []])
+    assert "Answer 1" in exported(page, lambda: press(page.locator("#banners"), "Export all"))
     reload(page)
     expect(page.locator("#banners")).to_contain_text("A newer Keel")
     expect(converse(page, "Two")).to_contain_text("Answer 2")
@@ -186,6 +190,8 @@ def test_exports_hold_everything_and_imports_replace_nothing(page, tmp_path):
     assert markdown.startswith("# Tides\n") and "## llama:latest\n\nAt **noon**.\n" in markdown
     import_file(text.encode("utf-8-sig"), "Imported 0")
     assert_it_is_the_released_conversation(page)
+    import_file(text.encode(), "Imported 0")
+    page.fill("#prompt", "Another draft")
     import_file(text.encode(), "Imported 1")
 
     damaged = {

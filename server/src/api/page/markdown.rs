@@ -7,10 +7,14 @@ use ammonia::{Builder, UrlRelative};
 use linkify::{LinkFinder, LinkKind};
 use pulldown_cmark::{Alignment, CowStr, Event, LinkType, Options, Parser, Tag, TagEnd, TextMergeWithOffset};
 
+use super::escapes::escaped;
+
 /// Sanitising takes time for each open element, so tags below this depth are left out.
 const MAX_DEPTH: usize = 32;
 /// Each cell of a table looks back for its line's start, which must not take longer as the line grows.
 const MAX_INDENT_BYTES: usize = 256;
+/// Thai, which the scripts of East Asia follow.
+const FIRST_UNSPACED: char = '\u{E00}';
 const TAGS: &str =
     "p br hr h2 h3 h4 h5 h6 blockquote ul ol li pre code em strong del a span table thead tbody tr th td";
 const SCHEMES: [&str; 3] = ["http", "https", "mailto"];
@@ -18,7 +22,8 @@ const SCHEMES: [&str; 3] = ["http", "https", "mailto"];
 static SANITISER: LazyLock<Builder<'_>> = LazyLock::new(|| {
     let attributes = [
         ("a", "href"),
-        ("ol", "start"),
+        ("li", "value"),
+        ("ul", "class"),
         ("code", "class"),
         ("span", "class"),
         ("p", "class"),
@@ -35,7 +40,9 @@ static SANITISER: LazyLock<Builder<'_>> = LazyLock::new(|| {
 });
 
 pub(super) fn html(text: &str) -> String {
-    let parser = Parser::new_ext(text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH);
+    let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH;
+    let text = &escaped(text, options);
+    let parser = Parser::new_ext(text, options);
     let mut rewriter = Rewriter { source: text, ..Rewriter::default() };
     TextMergeWithOffset::new(parser.into_offset_iter())
         .for_each(|(event, range)| rewriter.push(event, range));
@@ -56,6 +63,7 @@ struct Rewriter<'a> {
     margin: Option<usize>,
     starts_line: bool,
     in_table_head: bool,
+    in_cell: bool,
     alignments: Vec<Alignment>,
     cells: usize,
 }
@@ -72,8 +80,13 @@ impl<'a> Rewriter<'a> {
                 self.endings.push(is_shown.then_some(end));
             }
             Event::End(tag) => {
+                self.in_cell &= tag != TagEnd::TableCell;
                 self.unlinked -= usize::from(holds_no_links(tag));
                 self.events.extend(self.endings.pop().flatten());
+            }
+            // A cell has no other way to start a line.
+            Event::InlineHtml(tag) if self.in_cell && ["<br>", "<br/>", "<br />"].contains(&&*tag) => {
+                self.events.push(Event::HardBreak);
             }
             Event::Html(text) | Event::InlineHtml(text) => self.events.push(Event::Text(text)),
             // Poems and addresses have one line ending between their lines.
@@ -107,6 +120,16 @@ impl<'a> Rewriter<'a> {
                 }
             }
             Tag::HtmlBlock => markup("<p class=\"verbatim\">".into(), "</p>".into()),
+            // A countdown keeps its numbers, and a sum or a diff its signs.
+            Tag::Item => {
+                match self.source[range].trim_start().split(['.', ')', ' ']).next().map(str::parse::<u32>) {
+                    Some(Ok(number)) => markup(format!("<li value=\"{number}\">"), "</li>".into()),
+                    _ => as_it_is(tag),
+                }
+            }
+            Tag::List(None) if self.source[range.clone()].trim_start().starts_with('+') => {
+                markup("<ul class=\"plus\">".into(), "</ul>".into())
+            }
             // The page has its own first level.
             Tag::Heading { level, .. } => {
                 let level = (level as usize + 1).min(6);
@@ -120,7 +143,7 @@ impl<'a> Rewriter<'a> {
                     Some(Alignment::Right) => " class=\"right\"",
                     _ => "",
                 };
-                self.cells += 1;
+                (self.cells, self.in_cell) = (self.cells + 1, true);
                 markup(format!("<{name}{class}>"), format!("</{name}>"))
             }
             Tag::TableHead | Tag::TableRow => {
@@ -135,19 +158,23 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    /// The mark of a span that is arithmetic, a name or a range, as in `2*3*4`, `__init__` and `5~10 or 20~30`.
+    /// The mark of a span that is arithmetic, a pattern, a name or a range, as in `2*3*4`, `a/*/b/*`, `__init__` and `5~10 or 20~30`.
     fn literal_mark(&self, tag: &Tag<'_>, range: Range<usize>) -> Option<&'a str> {
         let span = &self.source[range.clone()];
+        let words = span.trim_start_matches('*');
         let before = &self.source[..range.start];
         let before = before.strip_suffix('*').unwrap_or(before);
-        let follows_term =
-            before.ends_with(|letter: char| letter.is_ascii_alphanumeric() || ")]".contains(letter));
-        let is_name = || span.chars().all(|letter| letter.is_ascii_lowercase() || letter == '_');
+        // Scripts without spaces have emphasis in mid-line.
+        let follows_term = before.ends_with(|letter: char| {
+            (letter.is_alphanumeric() && letter < FIRST_UNSPACED) || ")]".contains(letter)
+        });
+        let is_wildcard = words.starts_with(')') || (before.ends_with('/') && words.starts_with(['/', '.']));
+        let is_name = || span.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
         let (is_literal, length) = match tag {
             Tag::Strikethrough => (!span.starts_with("~~"), 1),
             Tag::Strong if span.starts_with('_') => (is_name(), 2),
-            Tag::Strong => (follows_term, 2),
-            _ => (follows_term && span.starts_with('*'), 1),
+            Tag::Strong => (is_wildcard || (follows_term && !words.starts_with(char::is_uppercase)), 2),
+            _ => (span.starts_with('*') && (follows_term || is_wildcard), 1),
         };
         span.get(..length).filter(|_| is_literal)
     }
@@ -166,6 +193,7 @@ impl<'a> Rewriter<'a> {
         } else if starts_line || self.margin.is_none() {
             let near = &self.source[self.source.floor_char_boundary(at.saturating_sub(MAX_INDENT_BYTES))..at];
             let before = near.rsplit(['\n', '\r']).next().unwrap_or_default();
+            let before = before.strip_suffix('\\').unwrap_or(before);
             let column = width(before);
             let spaces = column.saturating_sub(*self.margin.get_or_insert(column));
             if spaces > 0 && before.ends_with([' ', '\t']) {
@@ -245,6 +273,57 @@ mod tests {
     }
 
     #[test]
+    fn formulas_paths_patterns_and_definitions_stay() {
+        let lines = r"\(\pi r^2\) and \[ A = \{x\} \]
+            $\mathbf{a}_{i} + \mathbf{b}_{j}$, $x^*$ and $y^*$
+            C:\Users\me\.ssh or \\server\share\_a_
+            COUNT(*) and then COUNT(*)
+            src/*/test/*.py and a/**/b/**/c
+            π*r*r, __FILE__ and __base64__
+            [Answer]: 42";
+        for text in lines.lines().map(str::trim) {
+            assert_eq!(shown(text), format!("<p>{text}</p>"));
+        }
+        assert_eq!(shown("$$\nx\n=\n- y\n$$"), "<p>$$<br>x<br>=<br>- y<br>$$</p>");
+        assert_eq!(shown("A[^1]\n\n[^1]: Book"), "<p>A[^1]</p><p>[^1]: Book</p>");
+        assert_eq!(shown("[a][1]\n\n[1]: http://a.test"), "<p><a href=\"http://a.test\">a</a></p>");
+        assert_eq!(
+            shown(r"**$5** or **$6**, \*a\* `\(b_\)`"),
+            r"<p><strong>$5</strong> or <strong>$6</strong>, *a* <code>\(b_\)</code></p>"
+        );
+        assert_eq!(shown("3. a\n2. b"), "<ol start=\"3\"><li value=\"3\">a</li><li value=\"2\">b</li></ol>");
+    }
+
+    #[test]
+    fn no_cell_is_lost() {
+        let body = |row: &str| {
+            shown(&format!("a | b\n--|--\n{row}")).split("<tbody>").last().unwrap().replace("</td>", "")
+        };
+        let cases = [
+            ("| `x || y` | or<br>else |", "<td><code>x || y</code><td>or<br>else"),
+            ("| 1 | 2 | 3 | 4", "<td>1<td>2 | 3 | 4"),
+            ("é | $|x|$ é", "<td>é<td>$|x|$ é"),
+        ];
+        for (row, cells) in cases {
+            assert_eq!(body(row), format!("<tr>{cells}</tr></tbody></table>"));
+        }
+    }
+
+    #[test]
+    fn no_mixture_of_marks_loses_a_word() {
+        let marks = r"* ** _ __ ~ ` ``` $ $$ \ \( \) [ ] ]: ( ) < > | - + 1. # ! é http://a.test/".split(' ');
+        let pieces: Vec<_> = marks.chain([" ", " ", "\n", "\n", "\n\n", "\t", "\na|b\n-|-\n"]).collect();
+        let mut random = fastrand::Rng::with_seed(20);
+        for _ in 0..5000 {
+            let [before, after] =
+                [(); 2].map(|()| (0..7).map(|_| *random.choice(&pieces).unwrap()).collect::<String>());
+            let text = format!("{before} keel {after}");
+            // A fence's own line names a language.
+            assert!(html(&text).contains("keel") || before.contains("```"), "{text:?}");
+        }
+    }
+
+    #[test]
     fn lines_and_indentation_stay() {
         let indent = |spaces| format!("<br><span class=\"verbatim\">{:spaces$}</span>", "");
         assert_eq!(
@@ -253,7 +332,7 @@ mod tests {
         );
         assert_eq!(
             shown("> 1. a\r\n>    b\r\n>      c"),
-            format!("<blockquote><ol><li>a<br>b{}c</li></ol></blockquote>", indent(2))
+            format!("<blockquote><ol><li value=\"1\">a<br>b{}c</li></ol></blockquote>", indent(2))
         );
         assert_eq!(shown("    a\n      b"), "<pre><code>a\n  b</code></pre>");
         assert_eq!(shown("```c\n\ta *b* c\n```"), "<pre><code class=\"language-c\">\ta *b* c\n</code></pre>");
@@ -261,7 +340,7 @@ mod tests {
 
     #[test]
     fn links_keep_their_whole_address() {
-        let address = "https://example.test/Keel_(ship)?a_b=c_d";
+        let address = "https://example.test/Keel_(ship)/__main__?a_b=c_d";
         assert_eq!(shown(&format!("[a]({address})")), format!("<p><a href=\"{address}\">a</a></p>"));
         assert_eq!(
             shown(&format!("See {address}.")),

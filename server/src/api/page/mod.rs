@@ -1,5 +1,6 @@
 //! The chat page: its files, and the routes that only it uses, which may change in any release.
 
+mod escapes;
 pub(super) mod files;
 mod highlight;
 mod markdown;
