@@ -51,8 +51,21 @@ fn check(fixtures: &[Fixture], options: &LoadOptions, tolerance: f32) {
     }
 }
 
-fn check_fixtures(device: &str, kernels: &[&str], tolerance: f32) {
-    check_fixtures_with(&options(device, &kernels.join(",")), tolerance);
+/// With `KEEL_TEST_BRIEF`, the rungs take turns at the architectures, so that each of those still meets two.
+fn fixtures_of(turn: usize) -> Vec<Fixture> {
+    let folder = fixture("architectures");
+    let architectures = Fixture::listed(&folder, &folder.join("answers.json")).unwrap();
+    let mut fixtures = Fixture::all_in(&fixture("")).unwrap();
+    if std::env::var_os("KEEL_TEST_BRIEF").is_some() {
+        skip("KEEL_TEST_BRIEF leaves two thirds of the architectures to other rungs");
+        let place = |name: &str| architectures.iter().position(|architecture| architecture.name == name);
+        fixtures.retain(|fixture| place(&fixture.name).is_none_or(|place| place % 3 == turn % 3));
+    }
+    fixtures
+}
+
+fn check_rung(turn: usize, kernels: &[&str], tolerance: f32) {
+    check(&fixtures_of(turn), &options("gpu", &kernels.join(",")), tolerance);
 }
 
 fn check_fixtures_with(options: &LoadOptions, tolerance: f32) {
@@ -74,7 +87,7 @@ const WIDE: &str = "norm_wide,head_norm_wide,scan_chunked,attention_wide,flash_t
 
 #[test]
 fn on_the_cpu() {
-    check_fixtures("cpu", &[], TOLERANCE);
+    check_fixtures_with(&options("cpu", ""), TOLERANCE);
 }
 
 #[test]
@@ -88,33 +101,33 @@ fn on_the_cpu_at_other_precisions() {
 
 #[test]
 fn on_core_kernels_for_software() {
-    check_fixtures("gpu", &[NARROW, "matmul_registers"], TOLERANCE);
+    check_rung(0, &[NARROW, "matmul_registers"], TOLERANCE);
 }
 
 #[test]
 fn on_core_kernels_for_hardware() {
-    check_fixtures("gpu", &[WIDE, "matvec_split,matfew_split,matmul_tiled"], TOLERANCE);
+    check_rung(1, &[WIDE, "matvec_split,matfew_split,matmul_tiled"], TOLERANCE);
 }
 
 #[test]
 fn on_subgroups_and_f16() {
-    check_fixtures("gpu", &[WIDE, "matvec_staged,matfew_subgroups,matmul_f16"], TOLERANCE);
+    check_rung(2, &[WIDE, "matvec_staged,matfew_subgroups,matmul_f16"], TOLERANCE);
 }
 
 #[test]
 fn on_int8_dot_products() {
-    check_fixtures("gpu", &[NARROW, "matmul_dot"], INT8_TOLERANCE);
+    check_rung(0, &[NARROW, "matmul_dot"], INT8_TOLERANCE);
 }
 
 #[test]
 fn on_dot_products_of_two_digits() {
-    check_fixtures("gpu", &[WIDE, "matvec_dot,matfew_dot,matmul_registers"], TOLERANCE);
+    check_rung(1, &[WIDE, "matvec_dot,matfew_dot,matmul_registers"], TOLERANCE);
 }
 
 #[test]
 fn on_cooperative_matrices() {
-    check_fixtures(
-        "gpu",
+    check_rung(
+        2,
         &["norm_narrow,attention_narrow,matvec_rows,matfew_matrix8,matmul_matrix8,flash_matrix8"],
         TOLERANCE,
     );
@@ -125,7 +138,7 @@ fn with_each_operation_run_as_it_was_written() {
     for device in ["cpu", "gpu"] {
         let mut options = options(device, "");
         options.device.disable = Some("fusion".into());
-        for fixture in Fixture::all_in(&fixture("")).unwrap() {
+        for fixture in if device == "gpu" { fixtures_of(0) } else { Fixture::all_in(&fixture("")).unwrap() } {
             let Some(model) = check_one(&fixture, &options, TOLERANCE) else { return };
             assert_eq!(model.device().fallbacks, ["fusion is turned off by KEEL_DISABLE"]);
         }

@@ -57,7 +57,6 @@ def pasted(page):
 
 
 def keep(page, name):
-    """KEEL_TEST_SCREENSHOTS names a folder for pictures of the page."""
-    if folder := os.environ.get("KEEL_TEST_SCREENSHOTS"):
-        # Hiding the caret takes a style, which the page's policy refuses.
-        page.screenshot(path=Path(folder, f"{page.context.browser.browser_type.name}-{name}.png"), caret="initial")
+    """KEEL_TEST_SCREENSHOTS names a folder for pictures. In Firefox, taking one breaks the page's policy on styles."""
+    if (folder := os.environ.get("KEEL_TEST_SCREENSHOTS")) and page.context.browser.browser_type.name == "chromium":
+        page.screenshot(path=Path(folder, f"{name}.png"))
