@@ -17,6 +17,8 @@ const RETRY_MS = 1500;
 const otherTabs = new BroadcastChannel(DATABASE);
 /** @type {Map<string, Change>} Changes that the store does not have yet. */
 const pending = new Map();
+/** @type {Set<string>} Conversations that the store has failed to delete. */
+const undeleted = new Set();
 /** @type {IDBDatabase | null} */
 let database = null;
 
@@ -80,7 +82,10 @@ function lose(trouble) {
 
 /** @param {News} news */
 function hear(news) {
-  for (const change of news.changes) pending.delete(address(change));
+  for (const change of news.changes) {
+    pending.delete(address(change));
+    undeleted.delete(change.chat);
+  }
   if (news.removed) for (const [at, { chat }] of pending) if (chat === news.removed) pending.delete(at);
   records.changed.emit(news);
 }
@@ -119,6 +124,17 @@ async function flush(changes) {
   await commit(changes.filter((change) => change.value === undefined && isPending(change)));
 }
 
+async function makeRoom() {
+  const chats = [...undeleted];
+  await transact((store) => chats.forEach((chat) => store.delete(rangeOf(chat))));
+  chats.forEach((chat) => undeleted.delete(chat));
+  // Chromium counts a write that failed half-way as used space, until another has succeeded.
+  await transact((store) => {
+    store.put({ chat: "", key: "" });
+    store.delete(["", ""]);
+  }).catch(() => {});
+}
+
 /**
  * Tries again until all is stored, since room may be made in any tab, and a browser frees it in its own time.
  * @param {unknown} error
@@ -129,7 +145,7 @@ async function recover(error) {
   let hasRoom;
   do {
     await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
-    hasRoom = await flush([...pending.values()]).then(() => true, () => false);
+    hasRoom = await makeRoom().then(() => flush([...pending.values()])).then(() => true, () => false);
   } while (database && !hasRoom);
   if (!database) return;
   report(null);
@@ -150,7 +166,10 @@ export function write(changes) {
 
 /** @param {string} chat */
 export function remove(chat) {
-  if (database) transact((store) => store.delete(rangeOf(chat))).catch(recover);
+  transact((store) => store.delete(rangeOf(chat))).catch((error) => {
+    undeleted.add(chat);
+    recover(error);
+  });
   const news = { changes: [], removed: chat };
   otherTabs.postMessage(news);
   hear(news);

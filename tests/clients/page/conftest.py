@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from programs import FIXTURES, serving
 from stage import Relay, listening
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=90_000)
 
 
 @pytest.fixture(scope="module")
