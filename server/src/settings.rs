@@ -203,6 +203,11 @@ pub fn server_url() -> Result<Option<String>, SettingError> {
     Ok((port != 0).then(|| format!("{scheme}://{host}:{port}{path}")))
 }
 
+/// Where the doctor gives each failure a folder, unless it is told otherwise.
+pub fn reproductions() -> Option<PathBuf> {
+    Some(keel_engine::tools::home()?.join("reproductions"))
+}
+
 pub fn listen_address() -> Result<(String, u16), SettingError> {
     let address =
         setting("HOST", "an address such as 127.0.0.1:11434", |text| parse_address(text, DEFAULT_PORT))?;

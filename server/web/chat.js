@@ -26,14 +26,22 @@ export function isId(text) {
   return /^[0-9a-f]{20}$/.test(text);
 }
 
+/**
+ * @param {string | undefined} given
+ * @param {Summary | undefined} summary
+ */
+export function titleOf(given, summary) {
+  return given || summary?.label || "New chat";
+}
+
 /** @type {Map<string, Chat>} */
 const opened = new Map();
 
 export class Chat {
   /** @type {Signal<Chat>} */
   static changed = new Signal();
-  /** @type {Signal<{chat: Chat, isKept: boolean}>} Another tab has deleted it. */
-  static removed = new Signal();
+  /** @type {Signal<Chat>} Another tab has deleted it, and this one has stored it again. */
+  static kept = new Signal();
   /** @type {Chat} Holds the settings that a new conversation starts with. */
   static defaults;
 
@@ -72,7 +80,8 @@ export class Chat {
 
   static async start() {
     store.records.changed.on(({ changes, removed }) => {
-      if (removed) opened.get(removed)?.loseRecords();
+      const gone = removed && opened.get(removed);
+      if (gone) gone.#loseRecords();
       for (const [id, own] of Map.groupBy(changes, ({ chat }) => chat)) {
         const chat = opened.get(id);
         if (chat) chat.#apply(own);
@@ -89,12 +98,11 @@ export class Chat {
   }
 
   /** An answer that is still being written is newer than the wish to delete, so it is stored again with all that it follows. */
-  loseRecords() {
+  #loseRecords() {
     if (!this.isStored) return;
-    const isKept = this.answering !== null;
-    if (isKept) this.#write(this.records);
-    else this.#forget();
-    Chat.removed.emit({ chat: this, isKept });
+    if (!this.answering) return this.#forget();
+    this.#write(this.records);
+    Chat.kept.emit(this);
   }
 
   #forget() {
@@ -143,7 +151,7 @@ export class Chat {
 
   /** @returns {string} */
   get title() {
-    return this.#values.get("title") || this.summary?.label || "New chat";
+    return titleOf(this.#values.get("title"), this.summary);
   }
 
   /** @param {string} title */

@@ -1,6 +1,6 @@
 // Where each loaded model's layers and memory are, and what has gone wrong lately.
 
-import { poll, request, server } from "./connection.js";
+import { json, poll, request, server } from "./connection.js";
 import { button, byId, element } from "./dom.js";
 import { bytes, counted, moment } from "./figures.js";
 import { causeOf, tell } from "./notices.js";
@@ -79,7 +79,7 @@ function draw() {
 export function start() {
   server.polled.on(draw);
   server.returned.on(async () => {
-    const version = await request("api/version").then((response) => response.json(), () => null);
+    const version = await json("api/version").catch(() => null);
     if (version) byId("version").textContent = `Keel ${version.keel_version}`;
   });
 }

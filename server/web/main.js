@@ -69,9 +69,7 @@ composer.start(first);
 show(first);
 
 Chat.changed.on((chat) => (chat === current || chat === Chat.defaults) && draw());
-Chat.removed.on(({ chat, isKept }) => {
-  if (isKept) tell(`Another tab deleted “${chat.title}” while this one was answering in it, so it is kept.`);
-});
+Chat.kept.on(({ title }) => tell(`Another tab deleted “${title}” while this one was answering in it, so it is kept.`));
 models.catalog.changed.on(draw);
 // An answer that another tab was writing is given up when that tab falls silent.
 connection.server.polled.on(draw);

@@ -75,7 +75,8 @@ export class RichText {
     fresh.innerHTML = html;
     const codes = [...fresh.querySelectorAll("pre > code")];
     // Colouring a block at each of its tokens would take time from the model.
-    const growing = this.#isGrowing && codes.find((code) => fresh.lastElementChild?.contains(code) && code === codes.at(-1));
+    const lastCode = codes.at(-1) ?? null;
+    const growing = this.#isGrowing && fresh.lastElementChild?.contains(lastCode) && lastCode;
     for (const code of codes) this.#frame(code, code !== growing);
     for (const table of fresh.querySelectorAll("table")) table.tabIndex = 0;
     for (const link of fresh.querySelectorAll("a")) link.title = link.href;

@@ -1,7 +1,7 @@
 // The list of conversations, and what is done to a whole one.
 
 import { exportJson, exportMarkdown, importJson } from "./archive.js";
-import { Chat } from "./chat.js";
+import { Chat, titleOf } from "./chat.js";
 import { ask } from "./dialogs.js";
 import { button, byId, element } from "./dom.js";
 import { counted } from "./figures.js";
@@ -38,7 +38,7 @@ function redraw() {
 
 function draw() {
   isStale = false;
-  const titled = ids().map((id) => [id, titles.get(id) || summaries.get(id)?.label || "New chat"]);
+  const titled = ids().map((id) => [id, titleOf(titles.get(id), summaries.get(id))]);
   const found = titled.filter(([, title]) => title.toLowerCase().includes(search.value.trim().toLowerCase()));
   const more = button("Show more", () => {
     rows += MORE_ROWS;

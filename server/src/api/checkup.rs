@@ -4,8 +4,10 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use keel_engine::doctor::Report;
-use keel_engine::tools::{self, Doctor, Selection, Speeds};
+use keel_engine::tools::{Doctor, Selection, Speeds};
 use keel_engine::{DeviceOptions, Error};
+
+use crate::settings;
 
 /// The report of the latest run, which is going on unless that is finished.
 #[derive(Default)]
@@ -31,9 +33,9 @@ impl Checkup {
 
     /// Nothing is timed, since models may be using the device.
     fn examine(&self, options: &DeviceOptions) -> Result<Report, Error> {
-        let reproductions = tools::home().map(|home| home.join("reproductions"));
+        let doctor = Doctor::new(options, settings::reproductions())?;
         let observer = &mut |report: &Report, _: Option<(&_, &_)>| *self.report() = Some(report.clone());
-        Doctor::new(options, reproductions)?.examine(&Selection::default().cases()?, Speeds::None, observer)
+        doctor.examine(&Selection::default().cases()?, Speeds::None, observer)
     }
 
     fn end(&self, outcome: Result<Report, Error>) {

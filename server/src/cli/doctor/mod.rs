@@ -96,8 +96,7 @@ fn test(arguments: &Arguments, outputs: &Outputs) -> Result<Report, Failure> {
 }
 
 fn new_doctor(arguments: &Arguments, options: &LoadOptions) -> Result<Doctor, Failure> {
-    let reproductions =
-        arguments.reproductions.clone().or_else(|| Some(tools::home()?.join("reproductions")));
+    let reproductions = arguments.reproductions.clone().or_else(settings::reproductions);
     Ok(Doctor::new(&options.device, reproductions)?)
 }
 
