@@ -1,4 +1,6 @@
-"""Prepares the folder that KEEL_TEST_MODELS names: SmolLM2 in five forms, with llama.cpp's answers, and 4 encoders.
+"""Prepares the folder that KEEL_TEST_MODELS names.
+
+It gets SmolLM2 in five forms, with llama.cpp's answers, 4 encoders, and SmolVLM as a folder and as GGUF.
 
 usage: real.py FOLDER
 """
@@ -10,6 +12,7 @@ from pathlib import Path
 import convert
 import llama_cpp
 import numpy as np
+import projectors
 import texts
 from huggingface_hub import hf_hub_download
 
@@ -28,7 +31,17 @@ PROMPTS = [
 ]
 
 
+def write_smolvlm(root: Path) -> None:
+    folder, half = root / "smolvlm", root / "smolvlm-F16.gguf"
+    for file in [*FILES, "chat_template.json", "preprocessor_config.json", "processor_config.json"]:
+        hf_hub_download("HuggingFaceTB/SmolVLM-256M-Instruct", file, local_dir=folder)
+    projectors.convert_text(folder, half, "smollm")
+    llama_cpp.quantize(half, root / "smolvlm-Q8_0.gguf", "Q8_0")
+    projectors.convert_tower(folder, root / "mmproj-smolvlm-F16.gguf")
+
+
 def main(root: Path) -> None:
+    write_smolvlm(root)
     for name, (repository, files) in ENCODERS.items():
         for file in ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors", *files]:
             hf_hub_download(repository, file, local_dir=root / name)
