@@ -22,6 +22,7 @@ ARCHITECTURES = {
     "qwen3_moe": "qwen3moe",
     "gemma3_text": "gemma3",
     "ministral3": "mistral3",
+    "qwen3_vl_text": "qwen3vl",
     "qwen3_5_text": "qwen35",
     "qwen3_5_moe_text": "qwen35moe",
     "qwen3_next": "qwen3next",
@@ -152,6 +153,7 @@ def add_settings(writer: gguf.GGUFWriter, config: dict) -> None:
         "residual_multiplier": writer.add_residual_scale,
         "attention_multiplier": writer.add_attention_scale,
         "logits_scaling": writer.add_logit_scale,
+        "deepstack_layers": writer.add_num_deepstack_layers,
     }
     for name, add in optional.items():
         if config.get(name):
@@ -166,6 +168,8 @@ def add_rope(writer: gguf.GGUFWriter, config: dict) -> None:
     scaling = rope(config)
     writer.add_rope_dimension_count(int(head_size(config) * scaling.get("partial_rotary_factor", 1)))
     writer.add_rope_freq_base(scaling["rope_theta"])
+    if "mrope_section" in scaling:
+        writer.add_rope_dimension_sections([*scaling["mrope_section"], 0])
     kind, original = scaling.get("rope_type"), scaling.get("original_max_position_embeddings", 0)
     if kind in ["linear", "yarn"]:
         writer.add_rope_scaling_type(gguf.RopeScalingType(kind))

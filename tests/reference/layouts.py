@@ -65,7 +65,7 @@ def delta_net(writer: gguf.GGUFWriter, config: dict, tensors: Tensors) -> Tensor
         else:
             start = 2 * groups * size if part in ["in_proj_qkv", "conv1d"] else 0
             found[name] = tiled(values, start, (len(values) - start) // heads)
-    if writer.arch != "qwen3next":
+    if writer.arch != "qwen3next" and "mrope_section" not in config["rope_parameters"]:
         writer.add_rope_dimension_sections([1, 1, 0, 0])
     return recurrent(found, groups)
 

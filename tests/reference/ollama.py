@@ -3,6 +3,7 @@
 Their answers are those of the folders. Needs tests/requirements.txt, torch, transformers, and Ollama on PATH.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import convert
@@ -55,25 +57,33 @@ def as_published(name: str, folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(config))
 
 
-def with_tokenizer(file: Path, name: str) -> None:
+def with_tokenizer(file: Path, source: Path, output: Path) -> None:
     """Ollama takes each family's own tokenizer for granted, which the seeded models do not have."""
     reader = gguf.GGUFReader(file)
-    writer = gguf.GGUFWriter(FOLDER / f"{name}.gguf", reader.fields["general.architecture"].contents())
+    writer = gguf.GGUFWriter(output, reader.fields["general.architecture"].contents())
     for key, field in reader.fields.items():
         if not key.startswith(("GGUF.", "tokenizer.", "general.architecture")) and field.contents() != []:
             writer.add_key_value(key, field.contents(), *field.types[:2])
-    convert.add_vocabulary(writer, SOURCES / name, "gpt-2")
+    convert.add_vocabulary(writer, source, "gpt-2")
     for tensor in reader.tensors:
         writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
     convert.finish(writer)
 
 
-def main(home: Path) -> None:
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    FOLDER.mkdir()
+@contextlib.contextmanager
+def converter(home: Path) -> Iterator[Callable[[str], Path]]:
+    """Gives a function from the name of a folder in `home` to the file that Ollama makes of it."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         host = f"127.0.0.1:{probe.getsockname()[1]}"
     environment = {**os.environ, "HOME": str(home), "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
+
+    def create(name: str) -> Path:
+        (home / name / "Modelfile").write_text("FROM .")
+        subprocess.run(["ollama", "create", name], env=environment, cwd=home / name, check=True, capture_output=True)
+        (manifest,) = home.glob(f".ollama/models/manifests/*/library/{name}/latest")
+        digest = convert.read_json(manifest)["layers"][0]["digest"]
+        return home / ".ollama/models/blobs" / digest.replace(":", "-")
+
     with subprocess.Popen(
         ["ollama", "serve"], env=environment, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL
     ) as server:
@@ -83,17 +93,18 @@ def main(home: Path) -> None:
                 and subprocess.run(["ollama", "list"], env=environment, capture_output=True, check=False).returncode
             ):
                 time.sleep(0.2)
-            for name in NAMES:
-                as_published(name, home / name)
-                (home / name / "Modelfile").write_text("FROM .")
-                subprocess.run(
-                    ["ollama", "create", name], env=environment, cwd=home / name, check=True, capture_output=True
-                )
-                (manifest,) = home.glob(f".ollama/models/manifests/*/library/{name}/latest")
-                digest = convert.read_json(manifest)["layers"][0]["digest"]
-                with_tokenizer(home / ".ollama/models/blobs" / digest.replace(":", "-"), name)
+            yield create
         finally:
             server.terminate()
+
+
+def main(home: Path) -> None:
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    FOLDER.mkdir()
+    with converter(home) as create:
+        for name in NAMES:
+            as_published(name, home / name)
+            with_tokenizer(create(name), SOURCES / name, FOLDER / f"{name}.gguf")
 
 
 def write_answers() -> None:
