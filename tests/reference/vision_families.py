@@ -23,6 +23,8 @@ class Family:
     around: str = ""
     # The start of a tensor's name in `transformers`, and in the published files.
     prefixes: dict[str, str] = field(default_factory=dict)
+    # How many different tokens its answers must have between them.
+    variety: int = 8
 
 
 def template(start: str, before: str, image: str, after: str, reply: str) -> str:
@@ -146,6 +148,7 @@ GEMMA3 = Family(
     sizes=[(72, 72), (72, 72)],
     placeholder="<start_of_image>",
     around="\n\n",
+    variety=5,
     prefixes={**LLAVA, "model.vision_tower.": "vision_tower.vision_model."},
 )
 

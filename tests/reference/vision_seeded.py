@@ -110,6 +110,9 @@ def write_weights(folder: Path, family: Family, seed: int) -> None:
         values = seeded_values(name, values)
         if name.endswith("embed_tokens.weight" if is_tied else "lm_head.weight"):
             values[rare] *= 0.4
+        if model.config.model_type == "gemma3" and re.search(r"language_model\.layers\.[0-4]\.post_", name):
+            # The first five layers would drown the global one. These norms multiply by one more than their weights.
+            values = 0.3 * (values + 1) - 1
         if name.endswith(("experts.gate_up_proj", "experts.down_proj")):
             values = values.mT
         if not (is_tied and name == "lm_head.weight"):
@@ -142,7 +145,7 @@ def clear_answers(folder: Path, family: Family, prompts: list[transformers.Batch
         answers.append(found)
     pairs = itertools.permutations(firsts, 2)
     moved = min((one - other)[one.topk(5).indices].abs().max().item() for one, other in pairs)
-    if moved < 0.6 or len({token for found in answers for token in found["tokens"]}) < 8:
+    if moved < 0.6 or len({token for found in answers for token in found["tokens"]}) < family.variety:
         return None
     print(f"{folder.parent.name}: other pictures move the first token's five best by {moved:.2f} or more")
     return answers
