@@ -1,11 +1,11 @@
 // Asks the model, and stores its answer as it comes.
 
-import { attached } from "./attachments.js";
 import { cardOf, modelOf } from "./catalog.js";
 import { Chat, newId, SILENCE_MS } from "./chat.js";
 import { json, lines, poll, Refusal, request, server } from "./connection.js";
 import { announce, causeOf, tell, withdraw } from "./notices.js";
 import { optionsOf } from "./options.js";
+import { imageObstacle, imagesOf, isBlind, messagesOf } from "./prompt.js";
 import { sendable } from "./tree.js";
 
 /** @typedef {import("./tree.js").Message} Message */
@@ -19,7 +19,7 @@ let answers = 0;
 /**
  * Adds the user's message, and answers it.
  * @param {Chat} chat
- * @param {Pick<Message, "parent" | "content" | "files">} said
+ * @param {Pick<Message, "parent" | "content" | "files" | "images">} said
  * @param {Record<string, unknown>} spent The records that held its draft
  */
 export function say(chat, said, spent) {
@@ -62,14 +62,16 @@ function blank(parent) {
  * Why no answer can begin after this message.
  * @param {Chat} chat
  * @param {string | null} id
+ * @param {Message[]} added Those that come between
  */
-function obstacle(chat, id) {
+function obstacle(chat, id, added) {
   if (chat.answering) return "An answer is being written. Stop it, or wait for its end.";
   if (chat.isBusy) return "Another tab is writing an answer here. Stop it there, or wait for its end.";
   if (answers >= MAX_ANSWERS) return `This tab is writing ${MAX_ANSWERS} answers. Stop one, or wait for its end.`;
   if (!modelOf(chat)) return server.state === "locked" ? "Enter the server's API key first." : "There is no model to chat with yet. Pull one under Models.";
   // The model would get the words that the editor hides.
   if (chat.tree.pathTo(id).some((message) => chat.editOf(message))) return "An earlier message is being edited. Save or cancel that first.";
+  return imageObstacle(chat, modelOf(chat), [...sendable(chat.tree.pathTo(id)), ...added]);
 }
 
 /**
@@ -79,13 +81,13 @@ function obstacle(chat, id) {
  * @param {Record<string, unknown>} spent
  */
 async function write(chat, begun, before = [], spent = {}) {
-  const refusal = obstacle(chat, (before[0] ?? begun).parent);
+  const refusal = obstacle(chat, (before[0] ?? begun).parent, before);
   if (refusal) return tell(refusal);
   withdraw("news");
   const [model, controller] = [modelOf(chat), new AbortController()];
   const { signal } = controller;
   const writers = new Set([...(begun.state === "edited" ? ["you"] : (begun.model?.split(" and ") ?? [])), model]);
-  const cleared = { error: undefined, unseen: undefined, figures: undefined };
+  const cleared = { error: undefined, unseen: undefined, unseenImages: undefined, figures: undefined };
   /** @type {Message} */
   let answer = { ...begun, ...cleared, model: [...writers].join(" and "), state: "writing", beat: Date.now() };
   chat.answering = { id: answer.id, stop: () => controller.abort() };
@@ -131,9 +133,8 @@ async function write(chat, begun, before = [], spent = {}) {
  */
 async function stream(chat, model, answer, signal, onChange) {
   const shown = sendable(chat.tree.pathTo(answer.id));
-  const system = chat.setting("system").trim() ? [{ role: "system", content: chat.setting("system") }] : [];
-  const messages = shown.map(({ role, content, files, thinking }) => ({ role, content: attached(content, files), thinking }));
-  const body = { model, messages: [...system, ...messages], options: optionsOf(chat), think: thinkOf(chat, model) };
+  if (isBlind(model)) answer.unseenImages = imagesOf(shown).length || undefined;
+  const body = { model, messages: messagesOf(chat, shown, !isBlind(model)), options: optionsOf(chat), think: thinkOf(chat, model) };
   const response = await request("api/chat", body, { signal });
 
   const context = contextOf(model);

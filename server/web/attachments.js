@@ -1,5 +1,7 @@
 // Text files that go with a message.
 
+import { FORMATS } from "./images.js";
+
 /** @typedef {import("./tree.js").Attachment} Attachment */
 
 const MAX_FILE_BYTES = 4 << 20;
@@ -27,7 +29,8 @@ export async function read(file) {
   const { name, size } = file;
   if (size > MAX_FILE_BYTES) throw new Error(`“${name}” is over the ${MAX_FILE_BYTES >> 20} MiB that a file may have. Attach a part of it.`);
   const text = await textOf(file);
-  if (text.includes("\0") || text.startsWith("%PDF-")) throw new Error(`“${name}” is not a text file. Save its text in one, and attach that.`);
+  const isBinary = text.includes("\0") || text.startsWith("%PDF-");
+  if (isBinary) throw new Error(`“${name}” is not a text file. Attach its text in one, or an image of it as ${FORMATS}.`);
   if (text.includes("\uFFFD")) throw new Error(`“${name}” is not text in UTF-8. Save it as UTF-8, and attach it again.`);
   if (!text.trim()) throw new Error(`“${name}” is empty.`);
   return { name, text: text.replace(/\r\n?/g, "\n") };

@@ -7,8 +7,9 @@ import { Tree } from "./tree.js";
 /**
  * @typedef {import("./tree.js").Attachment} Attachment
  * @typedef {import("./tree.js").Message} Message
+ * @typedef {import("./tree.js").Picture} Picture
  * @typedef {{label: string, time: number}} Summary
- * @typedef {{content: string, detached: number[]}} Edit
+ * @typedef {{content: string, detached: number[]}} Edit `detached` counts through the files, and then the images
  */
 
 const MAX_LABEL_LETTERS = 80;
@@ -32,6 +33,11 @@ export function isId(text) {
  */
 export function titleOf(given, summary) {
   return given || summary?.label || "New chat";
+}
+
+/** @param {Pick<Message, "content" | "files" | "images">} message */
+function labelOf({ content, files, images }) {
+  return content || files?.[0]?.name || images?.[0]?.name;
 }
 
 /** @type {Map<string, Chat>} */
@@ -127,7 +133,7 @@ export class Chat {
    */
   #save(values, words) {
     const first = this.path[0];
-    const label = (first ? first.content || first.files?.[0]?.name : words) ?? this.summary?.label ?? "";
+    const label = (first ? labelOf(first) : words) ?? this.summary?.label ?? "";
     const brief = [...label.trim().slice(0, 4 * MAX_LABEL_LETTERS).replace(/\s+/g, " ")].slice(0, MAX_LABEL_LETTERS).join("");
     const inherited = this.isStored ? {} : Chat.defaults.records;
     // Each keystroke would otherwise have every tab draw its list again.
@@ -189,15 +195,46 @@ export class Chat {
     return this.#values.get("files") ?? [];
   }
 
-  /** @param {{draft?: string, files?: Attachment[]}} change */
-  compose(change) {
-    const { draft = this.draft, files = this.files } = change;
-    this.#save(change, draft || files[0]?.name || "");
+  /** @returns {Picture[]} */
+  get images() {
+    return this.#values.get("images") ?? [];
+  }
+
+  /**
+   * An image's bytes in base64, or none if the store has lost them.
+   * @param {{id: string}} image
+   * @returns {string}
+   */
+  dataOf({ id }) {
+    return this.#values.get(`image:${id}`) ?? "";
+  }
+
+  /**
+   * @param {{draft?: string, files?: Attachment[], images?: Picture[]}} change
+   * @param {Record<string, string>} data The bytes of new images, by id. They are written once, and messages only name them.
+   */
+  compose(change, data = {}) {
+    const { draft = this.draft, files = this.files, images = this.images } = change;
+    const dropped = this.images.filter((image) => !images.includes(image));
+    const added = Object.fromEntries(Object.entries(data).map(([id, bytes]) => [`image:${id}`, bytes]));
+    this.#save({ ...added, ...change }, labelOf({ content: draft, files, images }) ?? "");
+    this.#release(dropped);
     this.#removeIfBlank();
   }
 
+  /**
+   * Deletes the bytes of those that neither the draft nor any version of a message still has.
+   * @param {Picture[]} images
+   */
+  #release(images) {
+    if (images.length === 0) return;
+    const holders = [this, ...this.tree.branches(this.tree.repliesTo())];
+    const held = new Set(holders.flatMap((holder) => holder.images ?? []).map(({ id }) => id));
+    this.#write(Object.fromEntries(images.filter(({ id }) => !held.has(id)).map(({ id }) => [`image:${id}`, undefined])));
+  }
+
   #removeIfBlank() {
-    if (!this.draft && this.files.length === 0 && this.tree.size === 0 && !this.#values.get("title")) this.remove();
+    if (!this.draft && this.files.length + this.images.length === 0 && this.tree.size === 0 && !this.#values.get("title")) this.remove();
   }
 
   get tree() {
@@ -225,7 +262,7 @@ export class Chat {
    */
   add(messages, values = {}) {
     const added = Object.fromEntries(messages.map((message) => [`message:${message.id}`, message]));
-    this.#save({ ...values, ...added, chosen: messages.at(-1)?.id }, messages[0].content || messages[0].files?.[0]?.name);
+    this.#save({ ...values, ...added, chosen: messages.at(-1)?.id }, labelOf(messages[0]));
   }
 
   /** @param {Message} message */
@@ -238,10 +275,12 @@ export class Chat {
    * @param {Message} message
    */
   prune(message) {
-    const keys = this.tree.branches([message]).flatMap(({ id }) => [`message:${id}`, `edit:${id}`]);
+    const gone = this.tree.branches([message]);
+    const keys = gone.flatMap(({ id }) => [`message:${id}`, `edit:${id}`]);
     this.#write({ ...Object.fromEntries(keys.map((key) => [key, undefined])), chosen: message.parent ?? undefined });
+    this.#release(gone.flatMap(({ images = [] }) => images));
     // The name in the list may have come from it.
-    this.#save({}, this.draft);
+    this.#save({}, labelOf({ content: this.draft, files: this.files, images: this.images }) ?? "");
     this.#removeIfBlank();
   }
 

@@ -4,6 +4,7 @@ import { say } from "./answer.js";
 import { newId } from "./chat.js";
 import { button, element, fill, fitHeight, isSendKey } from "./dom.js";
 import { patch } from "./patch.js";
+import { gallery, paint } from "./pictures.js";
 
 /**
  * Spaces before the first word may be code's indentation.
@@ -16,7 +17,8 @@ export function trimmed(typed) {
 export class Editor {
   field = element("textarea", { "aria-label": "Edited message" });
   #controls = element("div", { class: "actions" });
-  element = element("div", { class: "editor" }, this.field, this.#controls);
+  #pictures = element("div");
+  element = element("div", { class: "editor" }, this.#pictures, this.field, this.#controls);
 
   /**
    * @param {import("./chat.js").Chat} chat
@@ -27,11 +29,13 @@ export class Editor {
   show(chat, message, edit, onEnd) {
     const { parent, role, model, thinking } = message;
     const content = trimmed(edit.content);
-    const kept = (message.files ?? []).map((file, at) => ({ file, at })).filter(({ at }) => !edit.detached.includes(at));
+    const kept = [...(message.files ?? []), ...(message.images ?? [])].map((file, at) => ({ file, at })).filter(({ at }) => !edit.detached.includes(at));
+    const files = kept.flatMap(({ file }) => ("text" in file ? file : []));
+    const images = kept.flatMap(({ file }) => ("text" in file ? [] : file));
     const isOff = chat.isBusy || (!content && kept.length === 0);
     const save = () => {
       const spent = { [`edit:${message.id}`]: undefined };
-      if (role === "user") say(chat, { parent, content, files: kept.map(({ file }) => file) }, spent);
+      if (role === "user") say(chat, { parent, content, files, images }, spent);
       else chat.add([{ id: newId(), parent, role, model, thinking, content, time: Date.now(), state: "edited" }], spent);
       onEnd(true);
     };
@@ -44,6 +48,8 @@ export class Editor {
       this.field.focus();
     }));
     patch(this.#controls, detachers, button("Cancel", cancel), button(role === "user" ? "Save and send" : "Save", save, { isOff }));
+    patch(this.#pictures, gallery(chat, images));
+    paint(this.#pictures, chat);
     fill(this.field, edit.content);
     requestAnimationFrame(() => fitHeight(this.field));
     this.field.oninput = () => chat.setEdit(message, { ...edit, content: this.field.value });

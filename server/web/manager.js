@@ -11,7 +11,7 @@ import { patch } from "./patch.js";
 const [dialog, field, bar] = [byId("manager", HTMLDialogElement), byId("pull-name", HTMLInputElement), byId("pull-bar", HTMLProgressElement)];
 const [puller, outcome] = [byId("pull"), byId("outcome")];
 /** @type {Record<string, string>} */
-const USES = { completion: "chat", embedding: "embeddings", rerank: "reranking", insert: "infill" };
+const USES = { completion: "chat", vision: "images", embedding: "embeddings", rerank: "reranking", insert: "infill" };
 /** @type {AbortController | null} */
 let pulling = null;
 

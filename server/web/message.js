@@ -8,6 +8,7 @@ import { button, element } from "./dom.js";
 import { Editor } from "./editor.js";
 import { counted } from "./figures.js";
 import { patch } from "./patch.js";
+import { gallery, paint } from "./pictures.js";
 import { RichText } from "./rich-text.js";
 import { hasSelection } from "./selection.js";
 
@@ -62,7 +63,7 @@ export class MessageView {
     if (sources.every((source, at) => source === this.#drawn[at])) return;
     this.#drawn = sources;
 
-    const { role, content, files = [], thinking = "" } = message;
+    const { role, content, files = [], images = [], thinking = "" } = message;
     this.element.className = [role, isWriting && "busy", standing.isUnseen && "unseen"].filter(Boolean).join(" ");
     this.element.ariaBusy = String(isWriting);
     const attachment = (/** @type {import("./tree.js").Attachment} */ { name, text }) =>
@@ -72,8 +73,9 @@ export class MessageView {
       this.#head,
       element("h2", { class: "unshown" }, role === "user" ? "You" : "The model"),
       standing.isUnseen && element("p", { class: "tag", "data-key": "unseen" }, "Not seen by the model"),
-      role === "user" && !edit && element("div", { class: "said" }, files.map(attachment), words),
+      role === "user" && !edit && element("div", { class: "said" }, gallery(chat, images), files.map(attachment), words),
     );
+    paint(this.#head, chat);
     this.#showThinking(thinking, isWriting && !content);
     if (role === "assistant") this.text.show(content, isWriting);
     this.text.element.hidden = role === "user" || Boolean(edit);
@@ -107,12 +109,13 @@ export class MessageView {
    * @param {boolean} isWriting
    * @param {Standing} standing
    */
-  #notes({ role, state, error, content }, isWriting, { unseenCount }) {
+  #notes({ role, state, error, content, unseenImages = 0 }, isWriting, { unseenCount }) {
     const isSilent = role === "assistant" && !content && !state;
     const ending = !isWriting && (error ?? ENDINGS[state ?? ""] ?? (isSilent && "The model ended its turn without a word."));
     const leftOut = `The model did not see the first ${counted(unseenCount, "message")}: the context was too short for them.`;
     return [
       unseenCount > 0 && state !== "too_long" && element("p", { class: "note", "data-key": "left out" }, leftOut),
+      unseenImages > 0 && element("p", { class: "note", "data-key": "blind" }, `The model cannot see, so it was not given ${counted(unseenImages, "image")}.`),
       ending && element("p", { class: error ? "note error" : "note", "data-key": "ending" }, ending),
     ];
   }

@@ -10,11 +10,12 @@ import { Signal } from "./signal.js";
  * @typedef {{changes: Change[], removed?: string}} News `removed` is a conversation that is gone.
  */
 
-export const FORMAT = 1;
+export const FORMAT = 2;
 const [DATABASE, STORE] = ["keel", "records"];
 const RETRY_MS = 1500;
 
-const otherTabs = new BroadcastChannel(DATABASE);
+/** A tab of another format would misread this one's records, and what it writes is not stored. */
+const otherTabs = new BroadcastChannel(`${DATABASE} ${FORMAT}`);
 /** @type {Map<string, Change>} Changes that the store does not have yet. */
 const pending = new Map();
 /** @type {Set<string>} Conversations that the store has failed to delete. */
@@ -64,7 +65,10 @@ export async function open() {
   otherTabs.onmessage = ({ data }) => hear(data);
   try {
     const opening = indexedDB.open(DATABASE, FORMAT);
-    opening.onupgradeneeded = () => opening.result.createObjectStore(STORE, { keyPath: ["chat", "key"] }).createIndex("key", "key");
+    opening.onupgradeneeded = ({ oldVersion }) => {
+      // Format 2 only adds kinds of record, so those of format 1 stay as they are.
+      if (oldVersion === 0) opening.result.createObjectStore(STORE, { keyPath: ["chat", "key"] }).createIndex("key", "key");
+    };
     database = await result(opening);
     database.onversionchange = () => lose(new DOMException("", "VersionError"));
     database.onclose = () => lose(new Error("the browser closed its store"));

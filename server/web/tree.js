@@ -2,6 +2,7 @@
 
 /**
  * @typedef {{name: string, text: string}} Attachment
+ * @typedef {{id: string, name: string, type: string, size: number, width: number, height: number}} Picture Its bytes are a record of their own
  * @typedef {{tokens?: number, rate?: number, promptTokens?: number, promptRate?: number, context?: number}} Figures
  * @typedef {object} Message
  * @property {string} id
@@ -10,12 +11,14 @@
  * @property {string} content
  * @property {number} time When it was begun
  * @property {Attachment[]} [files]
+ * @property {Picture[]} [images]
  * @property {string} [thinking]
  * @property {string} [model] Who wrote it
  * @property {"writing" | "stopped" | "interrupted" | "failed" | "too_long" | "cut_short" | "edited"} [state]
  * @property {number} [beat] When the tab that writes it last showed life
  * @property {string} [error]
  * @property {string[]} [unseen] The first and the last of the messages that the model was not given
+ * @property {number} [unseenImages] How many were left out, for a model that does not see
  * @property {Figures} [figures]
  */
 

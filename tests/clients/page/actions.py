@@ -1,9 +1,26 @@
 """What a user does on the page."""
 
+import base64
+import mimetypes
 import os
+import struct
+import zlib
 from pathlib import Path
 
 from playwright.sync_api import expect
+from programs import eventually
+
+HAND_OVER = """([kind, files, text]) => {
+  const data = new DataTransfer();
+  for (const [name, type, bytes] of files) {
+    data.items.add(new File([Uint8Array.from(atob(bytes), (letter) => letter.charCodeAt(0))], name, { type }));
+  }
+  if (text) data.setData("text/plain", text);
+  // Firefox leaves the files out of an event that is made with them.
+  const event = new Event(kind, { bubbles: true, cancelable: true });
+  document.querySelector("#prompt").dispatchEvent(Object.assign(event, { clipboardData: data, dataTransfer: data }));
+}"""
+PIXEL = "(canvas) => [...canvas.getContext('2d').getImageData(0, 0, 1, 1).data]"
 
 
 def press(scope, name):
@@ -54,6 +71,30 @@ def pasted(page):
     page.fill("#prompt", "")
     page.press("#prompt", "Control+v")
     return page.locator("#prompt")
+
+
+def encoded(contents):
+    return base64.b64encode(contents).decode()
+
+
+def hand_over(page, kind, files, text=""):
+    """A `drop` or a `paste` of files, by their names."""
+    given = [[name, mimetypes.guess_type(name)[0] or "", encoded(contents)] for name, contents in files.items()]
+    page.evaluate(HAND_OVER, [kind, given, text])
+
+
+def png(colour, width=64, height=48):
+    def chunk(contents):
+        return struct.pack(">I", len(contents) - 4) + contents + struct.pack(">I", zlib.crc32(contents))
+
+    head = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
+    rows = b"IDAT" + zlib.compress((b"\0" + bytes(colour) * width) * height)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [head, rows, b"IEND"]))
+
+
+def shows_image(scope, name, colour):
+    canvas = scope.get_by_role("img", name=name, exact=True)
+    eventually(f"{name} is drawn", lambda: canvas.evaluate(PIXEL) == [*colour, 255])
 
 
 def keep(page, name):

@@ -43,14 +43,14 @@ def visit(browser):
     """Opens a tab, which must raise no error and ask nothing of another address. A test's tabs share a store."""
     contexts, wrongs = {}, []
 
-    def go(url, within=browser, is_locked=False):
+    def go(url, within=browser, is_locked=False, path=""):
         if within not in contexts:
             contexts[within] = within.new_context(viewport={"width": 1200, "height": 720})
         page = contexts[within].new_page()
         origin = url.split("/#")[0]
         page.on("pageerror", lambda error: wrongs.append(error))
         page.on("request", lambda request: origin in request.url or wrongs.append(request.url))
-        page.goto(url)
+        page.goto(url + path)
         return page if is_locked else ready(page)
 
     yield go

@@ -1,7 +1,7 @@
 """How answers are asked for and shown."""
 
 import httpx
-from actions import choose, converse, keep, pasted, press, reload, send, shows
+from actions import choose, converse, hand_over, keep, pasted, press, reload, send, shows
 from playwright.sync_api import expect
 from programs import eventually
 
@@ -73,7 +73,7 @@ def test_markdown_is_rendered_and_markup_stays_text(page, relay):
     for words in ["2*3*4", "if deep:\n    dive()", "<script>window.struck = 1</script>", "[trap](javascript:a)", CODE]:
         assert words in body.inner_text()
     expect(page.locator(".said")).to_have_text("<b>Hi</b>")
-    assert page.locator("#turns :is(img, script, b, [href^=javascript])").count() == 0
+    assert page.locator("#turns :is(img, canvas, script, b, [href^=javascript])").count() == 0
     assert page.evaluate("window.struck") is None
     keep(page, "markdown")
 
@@ -194,19 +194,27 @@ def test_files_as_people_save_them_are_attached_or_refused_by_name(page, relay, 
         "notepad.txt": text.replace("\n", "\r\n").encode("utf-8-sig"),
         "powershell.txt": text.encode("utf-16"),
         "old.txt": text.encode("cp1252"),
-        "photo.png": b"\x89PNG\r\n\x1a\n\0\0",
+        "book.zip": b"PK\x03\x04\0\0",
         "huge.log": b"a" * (5 << 20),
     }
     for name, contents in saved.items():
         (tmp_path / name).write_bytes(contents)
     page.set_input_files("#picker", [tmp_path / name for name in saved])
-    for cause in ["“old.txt” is not text in UTF-8", "“photo.png” is not a text file", "“huge.log” is over the 4 MiB"]:
+    for cause in ["“old.txt” is not text in UTF-8", "“book.zip” is not a text file", "“huge.log” is over the 4 MiB"]:
         expect(page.locator("#banners")).to_contain_text(cause)
     reload(page)
     expect(page.locator("#files li")).to_have_count(3)
     converse(page, "Compare")
     assert relay.given == ["".join(f"{name}\n````\n{text}````\n\n" for name in [*saved][:3]) + "Compare"]
     expect(page.locator(".user summary:visible")).to_have_text([*saved][:3])
+
+
+def test_text_files_are_dropped_and_pasted(page, relay):
+    hand_over(page, "drop", {"a.txt": b"Ebb"})
+    hand_over(page, "paste", {"picture of the text.txt": b"No"}, text="Copied words")
+    hand_over(page, "paste", {"b.svg": b"<svg/>"})
+    converse(page, "Compare")
+    assert relay.given == ["a.txt\n```\nEbb\n```\n\nb.svg\n```\n<svg/>\n```\n\nCompare"]
 
 
 def test_it_is_plain_what_the_model_did_not_see(small, visit):

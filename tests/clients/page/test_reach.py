@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from actions import converse, keep, press, send, shows
+from actions import converse, hand_over, keep, png, press, send, shows
 from playwright.sync_api import expect
 from test_answers import MARKDOWN
 
@@ -87,7 +87,13 @@ def test_axe_finds_nothing_and_no_control_is_cut_off(page, relay, width, scheme)
     relay.end({"error": "every device has failed"})
     expect(page.locator(".keyword").first).to_be_visible()
     press(page.locator(".user").first, "Edit")
+    hand_over(page, "drop", {f"{'wide' * 20}.png": png((0, 0, 255), 3000, 20), "tall.png": png((255, 0, 0), 20, 3000)})
+    expect(page.locator("#sight")).to_contain_text("cannot see")
+    expect(page.locator("#files canvas")).to_have_count(2)
     check("chat")
+    press(page, "View tall.png")
+    check("viewer")
+    page.keyboard.press("Escape")
     openers = ["open-settings", "open-manager", *(["toggle-sidebar", "toggle-panel"] if width < 760 else [])]
     for opener in openers:
         page.click(f"#{opener}")

@@ -4,13 +4,16 @@ import json
 import random
 from pathlib import Path
 
-from actions import converse, menu, press, ready, reload, send, shows
+import pytest
+from actions import converse, menu, press, ready, reload, send, shows, shows_image
 from playwright.sync_api import expect
 from programs import FIXTURES
 
-RELEASED = FIXTURES / "conversations" / "format-1.json"
+RELEASED = {version: FIXTURES / "conversations" / f"format-{version}.json" for version in [1, 2]}
 WRITE_RECORDS = """([version, records]) => new Promise((resolve) => {
   const opening = indexedDB.open("keel", version);
+  opening.onupgradeneeded = ({ oldVersion }) =>
+    oldVersion || opening.result.createObjectStore("records", { keyPath: ["chat", "key"] }).createIndex("key", "key");
   opening.onsuccess = () => {
     const transaction = opening.result.transaction("records", "readwrite");
     records.forEach((record) => transaction.objectStore("records").put(record));
@@ -150,30 +153,37 @@ def test_a_full_store_says_so_and_saves_the_rest_once_there_is_room(launch, rela
 
 def test_a_store_of_a_newer_keel_is_left_alone(page):
     converse(page, "One")
-    page.evaluate(WRITE_RECORDS, [2, []])
+    page.evaluate(WRITE_RECORDS, [3, []])
     assert "Answer 1" in exported(page, lambda: press(page.locator("#banners"), "Export all"))
     reload(page)
     expect(page.locator("#banners")).to_contain_text("A newer Keel")
     expect(converse(page, "Two")).to_contain_text("Answer 2")
-    assert page.evaluate("indexedDB.databases()") == [{"name": "keel", "version": 2}]
+    assert page.evaluate("indexedDB.databases()") == [{"name": "keel", "version": 3}]
 
 
-def assert_it_is_the_released_conversation(page):
+def assert_it_is_the_released_conversation(page, version):
     page.get_by_role("link", name="Tides").click()
     shows(page, "When is high water?", "At noon.")
     expect(page.locator("#prompt")).to_have_value("And low water?")
     expect(page.locator("#preamble")).to_contain_text("Be brief")
     expect(page.locator(".file")).to_contain_text("Brest 12:00")
+    if version >= 2:
+        shows_image(page.locator(".said"), "harbour.png", (0, 0, 255))
+        shows_image(page.locator("#files"), "sand.png", (255, 255, 0))
     press(page, "Next version")
     shows(page, "When is high water?", "At twelve")
 
 
-def test_a_store_of_format_1_opens(page):
-    (conversation,) = json.loads(RELEASED.read_text())["conversations"]
+@pytest.mark.parametrize("version", RELEASED)
+def test_a_store_of_each_format_opens(relay, visit, version):
+    # The store is made before the page has ever run.
+    page = visit(relay.url, is_locked=True, path="/assets/icon.svg")
+    (conversation,) = json.loads(RELEASED[version].read_text())["conversations"]
     records = [{"chat": conversation["id"], "key": key, "value": it} for key, it in conversation["records"].items()]
-    page.evaluate(WRITE_RECORDS, [1, records])
-    reload(page)
-    assert_it_is_the_released_conversation(ready(page))
+    page.evaluate(WRITE_RECORDS, [version, records])
+    page.goto(relay.url)
+    assert_it_is_the_released_conversation(ready(page), version)
+    assert page.evaluate("indexedDB.databases()") == [{"name": "keel", "version": max(RELEASED)}]
 
 
 def test_exports_hold_everything_and_imports_replace_nothing(page, tmp_path):
@@ -183,21 +193,24 @@ def test_exports_hold_everything_and_imports_replace_nothing(page, tmp_path):
         expect(page.locator("#banners")).to_contain_text(words)
         press(page, "Dismiss")
 
-    text = RELEASED.read_text()
+    text = RELEASED[2].read_text()
     import_file(text.replace("\n", "\r\n").encode("utf-16"), "Imported 1 conversation.")
     assert json.loads(exported(page, lambda: menu(page, "Tides", "Export JSON"))) == json.loads(text)
     markdown = exported(page, lambda: menu(page, "Tides", "Export Markdown"))
     assert markdown.startswith("# Tides\n") and "## llama:latest\n\nAt **noon**.\n" in markdown
+    assert "![harbour.png][00000000000000000005]" in markdown
+    assert "\n[00000000000000000005]: data:image/png;base64,iVBOR" in markdown
     import_file(text.encode("utf-8-sig"), "Imported 0")
-    assert_it_is_the_released_conversation(page)
+    assert_it_is_the_released_conversation(page, 2)
     import_file(text.encode(), "Imported 0")
     page.fill("#prompt", "Another draft")
-    import_file(text.encode(), "Imported 1")
+    import_file(RELEASED[1].read_bytes(), "Imported 1")
 
     damaged = {
         text[:-20]: "is not whole JSON",
         "[]": "is not an export",
-        text.replace('"version": 1', '"version": 2'): "newer Keel",
+        text.replace('"version": 2', '"version": 3'): "newer Keel",
+        text.replace("iVBOR", "<VBOR"): "is damaged",
         text.replace('"At twelve"', "12"): "is damaged",
         text.replace('"parent": null', '"parent": "00000000000000000003"'): "is damaged",
     }

@@ -17,10 +17,10 @@ macro_rules! assets {
 
 const ASSETS: &[(&str, &str)] = assets! {
     "access.js" "answer.js" "archive.js" "attachments.js" "catalog.js" "chat.js" "clipboard.js" "composer.js"
-    "connection.js" "devices.js" "dialogs.js" "doctor.js" "dom.js" "editor.js" "figures.js" "main.js"
-    "manager.js" "memory.js" "message.js" "notices.js" "options.js" "panes.js" "patch.js" "records.js"
-    "rich-text.js" "selection.js" "settings.js" "sidebar.js" "signal.js" "transcript.js" "tree.js" "base.css"
-    "layout.css" "messages.css" "panels.css" "icon.svg"
+    "connection.js" "devices.js" "dialogs.js" "doctor.js" "dom.js" "editor.js" "figures.js" "images.js"
+    "main.js" "manager.js" "memory.js" "message.js" "notices.js" "options.js" "panes.js" "patch.js" "pictures.js"
+    "prompt.js" "records.js" "rich-text.js" "selection.js" "settings.js" "sidebar.js" "signal.js" "transcript.js"
+    "tree.js" "base.css" "layout.css" "messages.css" "panels.css" "icon.svg"
 };
 
 fn file(content_type: &'static str, text: &'static str) -> Response {
