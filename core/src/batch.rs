@@ -16,6 +16,8 @@ pub struct Batch {
     pub outputs: Vec<Output>,
     /// The tokens whose ids the step before this one draws.
     pub follows: Vec<Follow>,
+    /// For each token that an image's vector stands for, in order.
+    pub images: Vec<ImageVector>,
     /// Whether a prompt starts or ends in it. Each kernel is then audited when it next runs.
     pub needs_audit: bool,
 }
@@ -26,6 +28,14 @@ pub struct Follow {
     pub token: u32,
     /// An index into the outputs of the step before.
     pub output: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImageVector {
+    /// An index into [`Batch::tokens`].
+    pub token: u32,
+    /// What takes the place of its embedding, and then what is added to it after each of the first layers.
+    pub values: Vec<f32>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -40,6 +50,10 @@ pub struct Token {
     pub table: u32,
     /// Whether its sequence is long enough for LongRoPE's second set of factors.
     pub is_long: bool,
+    /// Where RoPE takes it to be, in time, down and across. Until an image comes, each is its position.
+    pub axes: [u32; 3],
+    /// How many later tokens it sees that its layer's mask would hide: with a full cache, and with a window.
+    pub ahead: [u32; 2],
 }
 
 /// A token whose successor is to be predicted.
@@ -115,7 +129,16 @@ impl Batch {
         let table = self.pages.len() as u32;
         let length = (start + ids.len()) as u32;
         self.pages.extend(&pages[..(length as usize).div_ceil(PAGE_TOKENS)]);
-        let token = |(&id, position)| Token { id, position, segment: 0, length, table, is_long: false };
+        let token = |(&id, position)| Token {
+            id,
+            position,
+            segment: 0,
+            length,
+            table,
+            is_long: false,
+            axes: [position; 3],
+            ahead: [0; 2],
+        };
         self.tokens.extend(ids.iter().zip(start as u32..).map(token));
     }
 
@@ -140,11 +163,21 @@ impl Batch {
         }
     }
 
+    /// A place near its middle at which it can be split. There is none between tokens that see each other.
+    pub fn middle(&self) -> Option<usize> {
+        let places = (1..self.tokens.len()).filter(|&at| self.tokens[at - 1].ahead == [0; 2]);
+        places.min_by_key(|at| at.abs_diff(self.tokens.len().next_power_of_two() / 2))
+    }
+
     /// Two batches that, run in turn, do what this one does once it is resolved.
     pub fn split_at(&self, at: usize) -> [Self; 2] {
         [0..at, at..self.tokens.len()].map(|range| {
             let outputs = self.outputs.iter().filter(|output| range.contains(&(output.token as usize)));
+            let images = self.images.iter().filter(|image| range.contains(&(image.token as usize)));
             Self {
+                images: images
+                    .map(|image| ImageVector { token: image.token - range.start as u32, ..image.clone() })
+                    .collect(),
                 outputs: outputs
                     .map(|&output| Output { token: output.token - range.start as u32, ..output })
                     .collect(),

@@ -6,15 +6,17 @@
 mod batch;
 mod cache;
 mod fault;
+mod image;
 mod ladder;
 mod machine;
 mod recovery;
 pub mod sample;
 mod schedule;
 
-pub use batch::{Batch, Draw, Follow, Output, Prediction, Readback, Token};
+pub use batch::{Batch, Draw, Follow, ImageVector, Output, Prediction, Readback, Token};
 pub use cache::{CacheGroup, CacheLayout, PerGroup};
 pub use fault::{Fault, FaultKind};
+pub use image::{Digest, ImageToken, ImageTraits, Pixels, Tile};
 pub use ladder::{Candidate, Ladder};
 pub use machine::{Action, Core};
 pub use recovery::{Exhaustion, Incident, Recovery};

@@ -6,6 +6,7 @@ use keel_shaders::Capabilities;
 
 use crate::batch::{Batch, Prediction};
 use crate::fault::Fault;
+use crate::image::{Digest, Tile};
 use crate::ladder::Candidate;
 use crate::recovery::{Exhaustion, Incident, Recovery};
 use crate::schedule::{Client, Limits, Obstacle, Scheduler, Shortage, Traits};
@@ -21,6 +22,8 @@ pub enum Action {
     },
     /// Give a group more pages if there is memory for them, and tell [`Core::grown`].
     Grow(Shortage),
+    /// Give this tile's vectors to [`Core::encoded`], or tell [`Core::unencodable`] why it can have none.
+    Encode(Tile),
     /// Submit these steps, and give the predictions of the oldest that is in flight to [`Core::completed`].
     Step(Vec<Batch>),
     /// Every device is spent, so fail every request. The next one starts afresh.
@@ -97,6 +100,7 @@ impl<C: Client, Device: Candidate> Core<C, Device> {
                 Ok(_) if self.scheduler.is_idle() => self.next(now),
                 Ok(batches) => Action::Step(batches),
                 Err(Obstacle::Pages(shortage)) => Action::Grow(shortage),
+                Err(Obstacle::Tile(tile)) => Action::Encode(tile),
                 Err(Obstacle::Placement) => {
                     self.recovery.record_setback(now);
                     self.unload();
@@ -123,6 +127,23 @@ impl<C: Client, Device: Candidate> Core<C, Device> {
         self.scheduler.grow(shortage, pages);
     }
 
+    /// An error is to be passed to [`Core::failed`].
+    pub fn encoded(&mut self, tile: &Tile, vectors: Vec<f32>) -> Result<(), Fault> {
+        self.recovery.record_step(false);
+        self.scheduler.encoded(tile, vectors)
+    }
+
+    /// Ends the requests that have this tile.
+    pub fn unencodable(&mut self, digest: Digest, cause: &str) {
+        self.retain(|client| {
+            let has_it = client.tiles().iter().any(|tile| tile.digest == digest);
+            if has_it {
+                client.cannot_see(cause);
+            }
+            !has_it
+        });
+    }
+
     /// Hands each prediction to its client. An error is to be passed to [`Core::failed`].
     pub fn completed(&mut self, predictions: Vec<Prediction>) -> Result<(), Fault> {
         if Some(predictions.len()) != self.scheduler.outputs_due() {
@@ -139,7 +160,8 @@ impl<C: Client, Device: Candidate> Core<C, Device> {
         self.recovery.record_fault(fault, in_use, now)
     }
 
-    fn unload(&mut self) {
+    /// The model is no longer loaded, whether or not it was at fault.
+    pub fn unload(&mut self) {
         self.scheduler.distrust_cache();
         self.scheduler.owe_context();
         self.phase = Phase::Loading;

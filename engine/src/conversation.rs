@@ -1,6 +1,9 @@
 //! What a conversation is made of. It imports nothing of the engine's.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
 
 /// One turn of a conversation.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -10,6 +13,8 @@ pub struct Message {
     pub role: String,
     /// What was said.
     pub content: String,
+    /// What was shown. Each comes before the content, unless it is [placed](Image::at) in it.
+    pub images: Vec<Image>,
     /// What the assistant thought first.
     pub thinking: String,
     /// The calls that the assistant made.
@@ -41,6 +46,13 @@ impl Message {
         Self::new("assistant", content)
     }
 
+    /// The same message with one more image.
+    #[must_use]
+    pub fn with_image(mut self, image: Image) -> Self {
+        self.images.push(image);
+        self
+    }
+
     pub(crate) fn is_system(&self) -> bool {
         ["system", "developer"].contains(&self.role.as_str())
     }
@@ -52,11 +64,57 @@ impl Message {
             text.extend([gap, more]);
         }
         self.tool_calls.extend_from_slice(&next.tool_calls);
+        let start = self.content.len() - next.content.len();
+        self.images
+            .extend(next.images.iter().map(|image| image.clone().at(start.saturating_add(image.offset))));
     }
 
     /// The result of a call.
     pub fn tool(call: &ToolCall, content: impl Into<String>) -> Self {
         Self { tool_name: call.name.clone(), tool_call_id: call.id.clone(), ..Self::new("tool", content) }
+    }
+}
+
+/// A picture, as the bytes of a PNG, JPEG, WebP or GIF file. Clones share them.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Image {
+    pub(crate) digest: [u8; 32],
+    pub(crate) name: String,
+    pub(crate) offset: usize,
+    bytes: Arc<Vec<u8>>,
+}
+
+impl Image {
+    /// The most bytes that an image's file may have.
+    pub const MAX_BYTES: usize = 64 << 20;
+
+    /// The bytes are not checked until a request shows them to a model.
+    pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
+        let bytes = Arc::new(bytes.into());
+        Self { digest: Sha256::digest(&*bytes).into(), name: String::new(), offset: 0, bytes }
+    }
+
+    /// What errors call it, such as its file's name. The model is not told.
+    #[must_use]
+    pub fn named(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Places it after this many bytes of its message's content, or at the end if there are fewer.
+    #[must_use]
+    pub fn at(self, offset: usize) -> Self {
+        Self { offset, ..self }
+    }
+
+    /// The bytes of its file.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl std::fmt::Debug for Image {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "Image({:?}, {} bytes, at {})", self.name, self.bytes.len(), self.offset)
     }
 }
 

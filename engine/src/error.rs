@@ -35,6 +35,15 @@ pub enum Error {
     /// An option or a request has a value that is not allowed.
     #[error("{0}")]
     Invalid(String),
+    /// An image is damaged, in another format, or beyond a limit.
+    #[error("cannot read {name}: {cause}")]
+    #[non_exhaustive]
+    Image {
+        /// Its [name](crate::Image::named), or else its number in the request.
+        name: String,
+        /// What is wrong with it, and what to do.
+        cause: String,
+    },
     /// The prompt leaves no room for an answer.
     #[error(
         "the prompt has {tokens} tokens and the context holds {context}, answer included; \

@@ -30,6 +30,7 @@ mod format;
 mod generate;
 mod gpu;
 mod graph;
+mod imaging;
 mod model;
 mod stack;
 #[cfg(test)]
@@ -39,7 +40,7 @@ pub mod tools;
 
 pub use arch::Task;
 pub use chat::Template;
-pub use conversation::{Message, Think, Tool, ToolCall, ToolChoice};
+pub use conversation::{Image, Message, Think, Tool, ToolCall, ToolChoice};
 pub use convert::{Conversion, Quantization, Written};
 pub use cpu::CpuPrecision;
 pub use device::{

@@ -3,14 +3,14 @@
 pub use crate::bench::*;
 use std::sync::Arc;
 
-use crate::conversation::Message;
+use crate::conversation::{Image, Message};
 use crate::device::Policy;
 pub use crate::device::withhold_secrets;
 pub use crate::doctor::unstable::*;
 pub use crate::environment::{home, variable};
 use crate::error::{Error, Problem, ProblemKind, Result};
 use crate::format::Source;
-pub use crate::format::{Stamp, has_header, model_files, survive_truncation};
+pub use crate::format::{Stamp, has_header, holds_a_projector, model_files, survive_truncation};
 use crate::generate::Request;
 pub use crate::generate::{Halt, MAX_TOOLS};
 pub use crate::model::ModelCard;
@@ -71,6 +71,19 @@ pub fn validate_request(request: &Request) -> Result<()> {
 /// Makes `next` a part of the turn `message`.
 pub fn absorb(message: &mut Message, next: &Message) {
     message.absorb(next);
+}
+
+/// Where an image is [placed](Image::at).
+pub fn offset(image: &Image) -> usize {
+    image.offset
+}
+
+/// Decodes an image, to find what a model would refuse it for.
+pub fn check_image(image: &Image) -> Result<()> {
+    let name = image.name.escape_debug().to_string();
+    crate::imaging::decode(image.bytes())
+        .map(drop)
+        .map_err(|cause| Error::Image { name, cause: cause.to_string() })
 }
 
 /// Whether both are the same files, whatever their names.

@@ -162,6 +162,7 @@ pub fn load_options(list: Option<String>, context: Option<usize>) -> Result<Load
     options.device = device_options(list)?;
     options.context = context.or(count("CONTEXT_LENGTH")?);
     options.parallel = count("NUM_PARALLEL")?;
+    options.max_image_tokens = count("MAX_IMAGE_TOKENS")?;
     options.kv_cache = setting("KV_CACHE_TYPE", "f16 or q8_0", parse_cache)?.unwrap_or_default();
     Ok(options)
 }

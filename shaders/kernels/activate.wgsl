@@ -8,6 +8,7 @@ struct Activate {
     output_stride: u32,
     kind: u32,
     cap: f32,
+    floor: f32,
     gated: u32,
     ups_start: u32,
     ups_stride: u32,
@@ -21,6 +22,7 @@ struct Activate {
 const SIGMOID = 5u;
 const SQUARED_RELU = 6u;
 const CLAMPED_SWIGLU = 7u;
+const CLAMP = 8u;
 
 // With the kinds that no product takes in. FXC cannot compile one `switch` that calls another.
 fn activated(x: f32) -> f32 {
@@ -28,6 +30,7 @@ fn activated(x: f32) -> f32 {
     var result = activation(activate.kind, x, activate.cap);
     result = select(result, sigmoid(x), activate.kind == SIGMOID);
     result = select(result, max(x, 0.0) * x, activate.kind == SQUARED_RELU);
+    result = select(result, max(clamped, activate.floor), activate.kind == CLAMP);
     return select(result, clamped * sigmoid(1.702 * clamped), activate.kind == CLAMPED_SWIGLU);
 }
 

@@ -6,8 +6,8 @@
 #import cache
 #import turn
 
-// Each pair's rate of turning in a short sequence and in a long one. Then the bits of the norms' gains.
-@group(0) @binding(3) var<storage, read> constants: array<u32>; // [pairs, pairs, query gain, key gain, value gain]
+// Each pair's rate of turning in a short sequence and in a long one, and its axis. Then the bits of the norms' gains.
+@group(0) @binding(3) var<storage, read> constants: array<u32>; // [pairs, pairs, pairs, query gain, key gain, value gain]
 @group(0) @binding(4) var<storage, read> input: array<f32>; // [tokens][queries, keys, values]
 @group(0) @binding(5) var<storage, read_write> queries: array<vec4<f32>>; // [tokens][heads][2 * OCTETS]
 @group(0) @binding(6) var<storage, read_write> keys: array<Stored>;
@@ -30,13 +30,14 @@ fn normed(head: Head, i: u32) -> f32 {
     return input[head.start + i] * select(gain, 1.0, head.factor == 0.0);
 }
 
-fn turned(head: Head, wanted: u32, position: u32) -> f32 {
+fn turned(head: Head, wanted: u32, axes: vec3<u32>) -> f32 {
     let i = min(wanted, HEAD_SIZE - 1u);
     let own = normed(head, i);
     let turns = i < 2u * head.pairs;
     let place = paired(i, head.pairs, heads.paired_by_halves != 0u);
     let partner = normed(head, select(i, place.partner, turns)) * place.sign;
     let rate = constants[select(0u, head.rates_at + place.pair, turns)];
+    let position = along(axes, constants[select(0u, 2u * heads.pairs + place.pair, turns)]);
     let result = select(own, turn(own, partner, position, rate) * heads.magnitude, turns);
     return select(0.0, result, wanted < HEAD_SIZE);
 }
@@ -99,15 +100,16 @@ fn run(group: vec3<u32>, lane: u32) {
             total += squares[min(lane - octet + other, TILE_WIDTH - 1u)];
         }
         let is_normed = number < heads.normed_heads;
-        head.gain_at = 2u * heads.pairs + HEAD_SIZE * (u32(!is_query) + u32(is_value & is_normed));
+        head.gain_at = 3u * heads.pairs + HEAD_SIZE * (u32(!is_query) + u32(is_value & is_normed));
         head.factor = select(0.0, norm_factor(total / f32(HEAD_SIZE), heads.epsilon), is_normed);
     }
 
     let position = token_position(token);
+    let axes = token_axes(token);
     var result: Octet;
     #unroll i 4
-    result.low[i] = turned(head, 8u * octet + i, position);
-    result.high[i] = turned(head, 8u * octet + 4u + i, position);
+    result.low[i] = turned(head, 8u * octet + i, axes);
+    result.high[i] = turned(head, 8u * octet + 4u + i, axes);
     #end
 #if CACHE_Q8
     let scale = block_scale(lane, octet, result);

@@ -12,7 +12,7 @@ struct Rotate {
 }
 
 @group(0) @binding(0) var<uniform> rotate: Rotate;
-@group(0) @binding(3) var<storage, read> rates: array<u32>; // [short sequence, long sequence][pairs]
+@group(0) @binding(3) var<storage, read> rates: array<u32>; // [short sequence, long sequence, axis][pairs]
 @group(0) @binding(4) var<storage, read> input: array<f32>; // [tokens][heads][head_size]
 @group(0) @binding(5) var<storage, read_write> output: array<f32>;
 
@@ -28,7 +28,8 @@ fn run(group: vec3<u32>, lane: u32) {
             let place = paired(i, rotate.pairs, rotate.paired_by_halves != 0u);
             let rate = rates[token_word(group.y, 5u) * rotate.pairs + place.pair];
             let partner = input[at - i + place.partner] * place.sign;
-            result = turn(result, partner, token_position(group.y), rate) * rotate.magnitude;
+            let position = along(token_axes(group.y), rates[2u * rotate.pairs + place.pair]);
+            result = turn(result, partner, position, rate) * rotate.magnitude;
         }
         output[at] = result;
     }

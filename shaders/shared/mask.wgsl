@@ -5,7 +5,8 @@
 // The first position that it sees, and the one after the last.
 fn visible_range(token: u32) -> vec2<u32> {
     let end = token_position(token) + 1u;
-    return vec2(end - min(end, heads.window), min(end + heads.ahead, token_word(token, 3u)));
+    let ahead = max(heads.ahead, token_word(token, 9u + heads.cache_group));
+    return vec2(end - min(end, heads.window), min(end + ahead, token_word(token, 3u)));
 }
 
 // Decode cuts those positions into spans, and gives each to a workgroup.

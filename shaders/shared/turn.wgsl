@@ -17,6 +17,10 @@ fn paired(i: u32, pairs: u32, by_halves: bool) -> Paired {
     return Paired(select(first / 2u, first, by_halves), select(first + gap, first, second), select(-1.0, 1.0, second));
 }
 
+fn along(axes: vec3<u32>, axis: u32) -> u32 {
+    return select(select(axes.x, axes.y, axis == 1u), axes.z, axis == 2u);
+}
+
 // `rate` is the turn per position, in units of 2^-32 of a circle. The product wraps at a full circle,
 // which keeps the angle where `sin` and `cos` are accurate.
 fn turn(own: f32, signed_partner: f32, position: u32, rate: u32) -> f32 {

@@ -63,6 +63,7 @@ pub const VARIANTS: &[Variant] = variants! {
     "scan_chunked": Scan in "scan_chunked", Hardware, needs [], tile 1 x 1;
     "scan_lanes": Scan in "scan_lanes", Software, needs [], tile 1 x 1;
     "select": Select in "select", Any, needs [], tile 128 x 1;
+    "splice": Splice in "splice", Any, needs [], tile 128 x 1;
     "expert_bias": ExpertBias in "expert_bias", Any, needs [], tile 64 x 1;
     "elementwise": Elementwise in "elementwise", Any, needs [], tile 128 x 1;
     "activate": Activate in "activate", Any, needs [], tile 128 x 1;

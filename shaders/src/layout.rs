@@ -29,7 +29,7 @@ pub const MAX_STATE_ROWS: usize = 128;
 /// How many columns of a recurrent state lie side by side in memory.
 pub const STRIP: usize = 16;
 /// The words that the step buffer has for each token; see `step.wgsl`.
-pub const TOKEN_WORDS: usize = 6;
+pub const TOKEN_WORDS: usize = 12;
 /// The same for each output.
 pub const OUTPUT_WORDS: usize = 8;
 /// The most outputs that a step can have.
@@ -151,6 +151,7 @@ shared_structs! {
         output_stride: u32,
         kind: u32,
         cap: f32,
+        floor: f32,
         gated: u32,
         ups_start: u32,
         ups_stride: u32,
@@ -169,6 +170,8 @@ shared_structs! {
         output_start: u32,
         output_stride: u32,
     }
+    /// Parameters of `splice.wgsl`.
+    Splice { width: u32, stride: u32, plane: u32 }
     /// Parameters of `conv.wgsl`.
     Conv { width: u32, stride: u32, cache_group: u32, has_silu: u32 }
     /// Parameters of `pool.wgsl`.

@@ -12,7 +12,7 @@ const KERNELS: Files = embed! {
     "kernels": "activate" "attention" "checksum" "combine" "conv" "elementwise" "embed" "expert_bias" "flash_lanes"
         "flash_matrix" "flash_tiled" "gather" "head_norm" "matfew_matrix" "matmul_dot" "matmul_matrix" "matmul_tiled"
         "matvec" "matvec_staged" "merge" "norm" "patterns" "pick" "pool" "prepare" "receipt" "rope" "rotate" "route"
-        "scan_chunked" "scan_lanes" "select" "spin"
+        "scan_chunked" "scan_lanes" "select" "spin" "splice"
 };
 const SHARED: Files = embed! {
     "shared": "activation" "attend" "cache" "cached" "codebook" "floats" "fused" "half_tile" "half_weights" "levels"

@@ -35,6 +35,8 @@ pub enum Kernel {
     /// A linear recurrence.
     Scan,
     Select,
+    /// Puts images' vectors among those of a step's text.
+    Splice,
     ExpertBias,
     Elementwise,
     Activate,

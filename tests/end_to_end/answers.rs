@@ -81,9 +81,9 @@ fn check_real_models(device: &str) {
 }
 
 /// The geometries made for each kind of adapter.
-const NARROW: &str =
+pub const NARROW: &str =
     "norm_narrow,head_norm_narrow,scan_lanes,attention_narrow,flash_lanes,matvec_rows,matfew_rows";
-const WIDE: &str = "norm_wide,head_norm_wide,scan_chunked,attention_wide,flash_tiled";
+pub const WIDE: &str = "norm_wide,head_norm_wide,scan_chunked,attention_wide,flash_tiled";
 
 #[test]
 fn on_the_cpu() {

@@ -48,7 +48,7 @@ fn endings_and_errors_have_anthropics_form() {
     assert_eq!(ending(json!({ "max_tokens": 1 })), json!(["one ", "max_tokens", null]));
     assert_eq!(ending(json!({ "stop_sequences": ["thr"] })), json!(["one two ", "stop_sequence", "thr"]));
 
-    let image = json!([{ "role": "user", "content": [{ "type": "image" }] }]);
+    let image = json!([{ "role": "user", "content": [{ "type": "image", "source": { "data": "AAAA" } }] }]);
     server.refuses(ROUTE, request(json!({ "messages": image })), 400, "does not support images");
     server.refuses(ROUTE, request(json!({ "max_tokens": null })), 400, "max_tokens");
     let reply = server.refuses(ROUTE, request(json!({ "model": "absent" })), 404, "not found");

@@ -117,6 +117,27 @@ fn a_server_that_allows_one_connection_or_no_ranges_still_gives_the_file() {
 }
 
 #[test]
+fn a_pull_fetches_the_projector_and_a_second_pull_adds_one_that_was_missing() {
+    let home = Home::new();
+    let file = |name: &str, source: &str| {
+        (name.to_string(), fs::read(crate::support::fixture("vision/gemma3").join(source)).unwrap())
+    };
+    let model = file("m-Q8_0.gguf", "model.gguf");
+    let sees = || run(home.keel().args(["show", "hf.co/me/m"])).succeeded().contains("vision");
+    Hub::start(vec![model.clone()], |_| None).pull(&home, "hf.co/me/m").succeeded();
+    assert!(!sees());
+    let projectors =
+        ["mmproj-BF16.gguf", "mmproj-F16.gguf", "mmproj-F32.gguf"].map(|name| file(name, "mmproj.gguf"));
+    let hub = Hub::start([model].into_iter().chain(projectors).collect(), |_| None);
+    hub.pull(&home, "hf.co/me/m").succeeded();
+    assert!(
+        sees() && hub.downloads().iter().all(|head| head.contains("mmproj-F16.gguf")),
+        "{:?}",
+        hub.downloads()
+    );
+}
+
+#[test]
 fn a_model_that_cannot_run_is_refused_from_its_header() {
     let home = Home::new();
     let hub = Hub::start(vec![padded("m-Q8_0.gguf", "blocks.gguf", 9 << 20)], |_| None);

@@ -19,6 +19,8 @@ mod families;
 mod faulty_driver;
 mod hub;
 mod hybrids;
+mod image_requests;
+mod images;
 mod imports;
 mod keeping;
 #[cfg(target_os = "linux")]

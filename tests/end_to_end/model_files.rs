@@ -118,12 +118,12 @@ fn a_tokenizer_supplies_what_cannot_be_inferred() {
 }
 
 #[test]
-fn bundled_vision_tensors_are_skipped_and_left_out() {
+fn an_image_encoder_of_an_unknown_kind_leaves_a_model_that_takes_text() {
     let home = Home::new();
     let bundled = edited(&home, &[("rope_freqs.weight", "v.position.weight")]);
-    assert!(answer(&home, &bundled, &[]).errors.contains("skipped 1 bundled vision tensor"));
+    assert!(answer(&home, &bundled, &[]).errors.contains("the model takes text only: its image encoder"));
     let (_, mended) = write(&home, "repair", &bundled, &[]);
-    assert_eq!(inspect(&home, &mended)["repairs"], json!([]));
+    assert_eq!(inspect(&home, &mended)["warnings"], json!([]));
 }
 
 #[test]

@@ -11,6 +11,7 @@ use super::prefixes::Prefix;
 use super::sequence::{Client, Sequence};
 use super::{Obstacle, Scheduler, Shortage};
 use crate::cache::CacheGroup;
+use crate::image::digests;
 
 /// Each one that is passed is weighed again before every step, so a long queue is not searched to its end.
 const MAX_PASSED: usize = 8;
@@ -67,21 +68,24 @@ impl<C: Client> Scheduler<C> {
     /// Whether `sequence` could reuse the page that `running` computes next.
     fn awaits(&self, sequence: &Sequence<C>, running: &Sequence<C>) -> bool {
         let end = (running.computed + 1).next_multiple_of(PAGE_TOKENS);
+        let tiles_of = |one: &Sequence<C>| digests(&one.tokens[..end], one.client.tiles());
         end <= sequence.reusable()
             && running.is_long == self.is_long(sequence.tokens.len())
             && running.tokens.starts_with(&sequence.tokens[..end])
+            && tiles_of(sequence) == tiles_of(running)
     }
 
     /// False if it has to wait for pages. One that could never have them is ended.
     fn admit(&mut self, index: usize) -> Result<bool, Obstacle> {
         let sequence = &self.waiting[index];
-        let prefill = self.limits.budget.prefill;
+        let prefill = self.traits.longest_chunk(self.limits.budget.prefill);
         let length = sequence.tokens.len();
         if length > self.limits.context {
             return self.turn_away(index, self.limits.context);
         }
         let is_long = self.is_long(length);
-        let hit = self.caches.longest_hit(is_long, &sequence.tokens[..sequence.reusable()]);
+        let reusable = &sequence.tokens[..sequence.reusable()];
+        let hit = self.caches.longest_hit(is_long, reusable, sequence.client.tiles());
         for group in self.traits.caches.groups() {
             let promised = (self.running.iter())
                 .map(|other| self.caches.demand_of(group, &other.table, other.tokens.len(), prefill));

@@ -5,6 +5,8 @@
 
 mod admission;
 mod conversation;
+mod gallery;
+mod images;
 mod lookup;
 mod pages;
 mod prefixes;
@@ -16,14 +18,17 @@ mod tests;
 use std::collections::{HashSet, VecDeque};
 
 use conversation::Conversation;
+use gallery::Gallery;
 use keel_shaders::layout::PAGE_TOKENS;
-use lookup::{Lookup, MAX_DRAFT_TOKENS};
+use lookup::MAX_DRAFT_TOKENS;
 pub use sequence::Client;
 use sequence::Sequence;
 use tables::{Caches, Table};
 
 use crate::batch::{Batch, Follow, Prediction};
 use crate::cache::{CacheGroup, CacheLayout, PerGroup};
+use crate::fault::Fault;
+use crate::image::{ImageToken, ImageTraits, Tile};
 
 /// A draft that misses has a recurrent state computed again from its snapshot, so only near-certain ones pay.
 const STATE_DRAFT_COST: f32 = 2.5;
@@ -40,12 +45,18 @@ pub struct Traits {
     /// Whether each sequence must come in one step.
     pub needs_whole_sequences: bool,
     pub max_running: usize,
+    pub images: ImageTraits,
 }
 
 impl Traits {
     /// The most predictions in one step.
     pub fn max_outputs(&self) -> usize {
         self.max_running.max(1 + MAX_DRAFT_TOKENS)
+    }
+
+    /// The most tokens of prompts in one step, where the budget for them is `prefill`.
+    pub fn longest_chunk(&self, prefill: usize) -> usize {
+        prefill.max(self.images.longest_whole())
     }
 }
 
@@ -92,6 +103,8 @@ pub struct Shortage {
 /// Why no step can be planned yet.
 pub(crate) enum Obstacle {
     Pages(Shortage),
+    /// It has yet to be encoded.
+    Tile(Tile),
     /// A sequence is owed more context than there is room for where the model is.
     Placement,
 }
@@ -110,6 +123,9 @@ pub(crate) struct Scheduler<C> {
     refused: PerGroup<Option<usize>>,
     /// The pool grows to keep it beside other work, until memory is refused for that.
     conversation: Option<Conversation>,
+    gallery: Gallery,
+    /// Whether a tile has been encoded since the last step. Answers that are under way then get their turn.
+    has_encoded: bool,
     arrivals: u64,
     steps: u64,
 }
@@ -126,6 +142,8 @@ impl<C: Client> Scheduler<C> {
             is_settled: false,
             refused: PerGroup::default(),
             conversation: None,
+            gallery: Gallery::default(),
+            has_encoded: false,
             arrivals: 0,
             steps: 0,
         }
@@ -175,6 +193,7 @@ impl<C: Client> Scheduler<C> {
         (0..self.running.len()).rev().for_each(|newest| self.preempt(newest));
         self.in_flight.clear();
         self.conversation = None;
+        self.gallery = Gallery::default();
         self.caches = Caches::new(self.traits.caches, self.limits.pages);
     }
 
@@ -193,6 +212,15 @@ impl<C: Client> Scheduler<C> {
             self.refused[group] = Some(least);
         }
         self.caches.pools[group].grow(pages);
+    }
+
+    pub(crate) fn encoded(&mut self, tile: &Tile, vectors: Vec<f32>) -> Result<(), Fault> {
+        if vectors.len() != tile.grid[0] * tile.grid[1] * self.traits.images.width {
+            return Err(Fault::misunderstood());
+        }
+        self.gallery.add(tile.digest, vectors.into());
+        self.has_encoded = true;
+        Ok(())
     }
 
     /// The steps to submit before the oldest in flight is waited for.
@@ -220,13 +248,14 @@ impl<C: Client> Scheduler<C> {
             self.caches.commit(
                 &mut sequence.table,
                 &sequence.tokens[..sequence.computed],
+                sequence.client.tiles(),
                 sequence.prompt_tokens,
             );
             let sequel = if goes_on { None } else { sequence.client.sequel() };
             let length = sequence.tokens.len();
             let was_long = sequence.is_long;
             if let Some(tokens) = sequel {
-                (sequence.tokens, sequence.lookup) = (tokens, Lookup::default());
+                sequence.start_over(tokens);
                 self.preempt(index);
             } else if !goes_on {
                 self.caches.release(self.running.remove(index).table);
@@ -244,6 +273,7 @@ impl<C: Client> Scheduler<C> {
     fn plan_step(&mut self) -> Result<Option<Batch>, Obstacle> {
         self.admit_waiting()?;
         let counts = loop {
+            self.gather_tiles()?;
             let counts = self.divide();
             let mut runs = self.running.iter_mut().zip(&counts);
             match runs.try_for_each(|(sequence, count)| {
@@ -257,7 +287,7 @@ impl<C: Client> Scheduler<C> {
                 self.admit_waiting()?;
             }
         };
-        self.is_settled = true;
+        (self.is_settled, self.has_encoded) = (true, false);
 
         let mut batch = Batch::default();
         let draft_cost = self.draft_cost();
@@ -268,12 +298,13 @@ impl<C: Client> Scheduler<C> {
             if let Some(cost) = draft_cost.filter(|_| sequence.pending() == 1) {
                 let room =
                     room.min(sequence.tokens.len().next_multiple_of(PAGE_TOKENS) - sequence.tokens.len());
-                draft.extend(sequence.lookup.draft(&sequence.tokens, cost).iter().take(room));
+                let drafted = sequence.lookup.draft(&sequence.tokens, cost).iter().take(room);
+                draft.extend(drafted.take_while(|id| ImageToken::of(**id).is_none()));
             }
             let outputs =
                 (sequence.computed + count).saturating_sub(sequence.first_predicted()) + draft.len();
             let ids = sequence.tokens[sequence.computed..][..count].to_vec();
-            sequence.join(&mut batch, &ids, &draft, sequence.computed, outputs);
+            sequence.join(&mut batch, self.traits.images, [&ids, &draft], sequence.computed, outputs);
         }
         Ok((!batch.tokens.is_empty()).then(|| self.send(batch)))
     }
@@ -301,9 +332,24 @@ impl<C: Client> Scheduler<C> {
         for sequence in &mut self.running {
             let output = sequence.in_flight[0].outputs.start as u32;
             batch.follows.push(Follow { token: batch.tokens.len() as u32, output });
-            sequence.join(&mut batch, &[0], &[], sequence.tokens.len(), 1);
+            sequence.join(&mut batch, self.traits.images, [&[0], &[]], sequence.tokens.len(), 1);
         }
         Some(self.send(batch))
+    }
+
+    /// Has each prompt take hold of the vectors for its next chunk. A tile that has none is encoded before the step.
+    fn gather_tiles(&mut self) -> Result<(), Obstacle> {
+        let mut lacking = Vec::new();
+        for Sequence { images, client, computed, .. } in &mut self.running {
+            let chunk = *computed..*computed + self.limits.budget.prefill;
+            lacking.extend(images.gather(chunk, client.tiles(), &mut self.gallery));
+        }
+        let is_others_turn = self.has_encoded && lacking.len() < self.running.len();
+        lacking
+            .into_iter()
+            .next()
+            .filter(|_| !is_others_turn)
+            .map_or(Ok(()), |tile| Err(Obstacle::Tile(tile)))
     }
 
     fn send(&mut self, batch: Batch) -> Batch {
@@ -339,7 +385,28 @@ impl<C: Client> Scheduler<C> {
                 left -= more;
             }
         }
+        if self.traits.images.longest_whole() > 0 {
+            self.keep_tiles_whole(&mut counts);
+        }
         counts
+    }
+
+    /// A run stops before a tile that it cannot finish. The oldest that starts with one has the step's chunk to itself.
+    fn keep_tiles_whole(&self, counts: &mut [usize]) {
+        for (index, Sequence { images, computed, .. }) in self.running.iter().enumerate() {
+            let Some(tile) = images.cut_by(computed + counts[index]).filter(|_| counts[index] > 0) else {
+                continue;
+            };
+            if tile.start > *computed {
+                counts[index] = tile.start - computed;
+                continue;
+            }
+            for (count, other) in counts.iter_mut().zip(&self.running) {
+                *count = (other.pending() == 1).into();
+            }
+            counts[index] = tile.end - computed;
+            return;
+        }
     }
 
     /// The most tokens that each can take. All have room for one prediction, and prompts that are scored share the rest.
@@ -348,7 +415,7 @@ impl<C: Client> Scheduler<C> {
         let max_count = |sequence: &Sequence<C>| {
             let more = spare.min(sequence.tokens.len() - 1 - sequence.first_predicted());
             spare -= more;
-            sequence.first_predicted() + 1 + more - sequence.computed
+            sequence.images.ready().min(sequence.first_predicted() + 1 + more) - sequence.computed
         };
         self.running.iter().map(max_count).collect()
     }
@@ -384,6 +451,7 @@ impl<C: Client> Scheduler<C> {
         let mut sequence = self.running.remove(index);
         self.caches.release(std::mem::replace(&mut sequence.table, Table::new(false)));
         sequence.in_flight.clear();
+        sequence.images.let_go();
         self.waiting.push_front(sequence);
         self.unsettle();
     }

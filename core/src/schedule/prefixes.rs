@@ -4,8 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use keel_shaders::layout::PAGE_TOKENS;
 
-/// Names the exact tokens from a sequence's start to the end of one of its pages. It is no hash, so two can never
-/// be confused.
+use crate::image::{Digest, Tile, digests};
+
+/// Names the exact tokens from a sequence's start to the end of one of its pages, with the digests of their tiles. It
+/// is no hash, so two can never be confused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Prefix(u64);
 
@@ -21,19 +23,19 @@ const MIN_SWEPT: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Prefixes {
-    known: HashMap<(Prefix, [u32; PAGE_TOKENS]), Prefix>,
+    known: HashMap<(Prefix, [u32; PAGE_TOKENS], Vec<Digest>), Prefix>,
     made: u64,
     left_by_last_sweep: usize,
 }
 
 impl Prefixes {
-    pub(super) fn find(&self, before: Prefix, tokens: &[u32; PAGE_TOKENS]) -> Option<Prefix> {
-        self.known.get(&(before, *tokens)).copied()
+    pub(super) fn find(&self, before: Prefix, tokens: &[u32; PAGE_TOKENS], tiles: &[Tile]) -> Option<Prefix> {
+        self.known.get(&(before, *tokens, digests(tokens, tiles))).copied()
     }
 
-    pub(super) fn extend(&mut self, before: Prefix, tokens: &[u32; PAGE_TOKENS]) -> Prefix {
+    pub(super) fn extend(&mut self, before: Prefix, tokens: &[u32; PAGE_TOKENS], tiles: &[Tile]) -> Prefix {
         self.made += 1;
-        *self.known.entry((before, *tokens)).or_insert(Prefix(ROOTS + self.made))
+        *self.known.entry((before, *tokens, digests(tokens, tiles))).or_insert(Prefix(ROOTS + self.made))
     }
 
     /// Forgets those that lead to none `in_use`, once enough have been added to pay for the search.
@@ -42,7 +44,7 @@ impl Prefixes {
             return;
         }
         let parents: HashMap<_, _> =
-            self.known.iter().map(|((before, _), prefix)| (*prefix, *before)).collect();
+            self.known.iter().map(|((before, ..), prefix)| (*prefix, *before)).collect();
         let mut kept = HashSet::new();
         for mut prefix in in_use {
             while let Some(&before) = parents.get(&prefix).filter(|_| kept.insert(prefix)) {

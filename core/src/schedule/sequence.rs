@@ -2,9 +2,11 @@
 
 use keel_shaders::layout::PAGE_TOKENS;
 
+use super::images::Images;
 use super::lookup::Lookup;
 use super::tables::Table;
 use crate::batch::{Batch, Draw, Prediction, Readback};
+use crate::image::{ImageTraits, Tile};
 
 /// Whoever a sequence is computed for.
 pub trait Client {
@@ -51,6 +53,14 @@ pub trait Client {
         None
     }
 
+    /// Those that its [image tokens](crate::ImageToken) are from.
+    fn tiles(&self) -> &[Tile] {
+        &[]
+    }
+
+    /// Hears that its sequence ends here, because one of those could not be encoded.
+    fn cannot_see(&mut self, _cause: &str) {}
+
     /// After a finish, the tokens to start again from, as when a full context has been shortened.
     fn sequel(&mut self) -> Option<Vec<u32>> {
         None
@@ -74,6 +84,7 @@ pub(super) struct Sequence<C> {
     /// Whether it has been in no step yet.
     is_new: bool,
     pub lookup: Lookup,
+    pub images: Images,
     /// False once a step that was queued behind one of its own has cost it that one's results.
     pub may_follow: bool,
     /// Its part of each step in flight, oldest first. It is in all of them, up to the last that counts.
@@ -98,6 +109,7 @@ impl<C: Client> Sequence<C> {
     pub(super) fn new(tokens: Vec<u32>, client: C, arrival: u64) -> Self {
         Self {
             owed: client.assured_context(),
+            images: Images::of(&tokens, client.tiles()),
             placed_for: 0,
             arrival,
             client,
@@ -111,6 +123,11 @@ impl<C: Client> Sequence<C> {
             may_follow: true,
             in_flight: Vec::new(),
         }
+    }
+
+    pub(super) fn start_over(&mut self, tokens: Vec<u32>) {
+        self.images = Images::of(&tokens, self.client.tiles());
+        (self.tokens, self.lookup) = (tokens, Lookup::default());
     }
 
     pub(super) fn pending(&self) -> usize {
@@ -136,8 +153,8 @@ impl<C: Client> Sequence<C> {
     pub(super) fn join(
         &mut self,
         batch: &mut Batch,
-        ids: &[u32],
-        draft: &[u32],
+        traits: ImageTraits,
+        [ids, draft]: [&[u32]; 2],
         start: usize,
         outputs: usize,
     ) {
@@ -150,6 +167,7 @@ impl<C: Client> Sequence<C> {
             token.segment = (token.position as usize >= second).into();
             token.is_long = self.is_long;
         }
+        self.images.place(batch, first_token, self.client.tiles(), traits);
         let readback = self.client.readback();
         batch.push_outputs(outputs, readback);
         let scored = (start + ids.len()).min(self.tokens.len() - 1).saturating_sub(self.first_predicted());

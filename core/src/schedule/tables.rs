@@ -7,6 +7,7 @@ use keel_shaders::layout::PAGE_TOKENS;
 use super::pages::{Pool, Worth};
 use super::prefixes::{Prefix, Prefixes};
 use crate::cache::{CacheGroup, CacheLayout, PerGroup};
+use crate::image::Tile;
 
 /// The pages of one sequence.
 pub(super) struct Table {
@@ -67,14 +68,14 @@ impl Caches {
         caches
     }
 
-    pub(super) fn longest_hit(&self, is_long: bool, tokens: &[u32]) -> Hit {
+    pub(super) fn longest_hit(&self, is_long: bool, tokens: &[u32], tiles: &[Tile]) -> Hit {
         let mut hit = Vec::new();
         let mut usable = 0;
         // For each group, the page after the last that it lacks.
         let mut whole_from = PerGroup::<usize>::default();
         for page in tokens.as_chunks().0 {
             let before = hit.last().copied().unwrap_or(Prefix::root(is_long));
-            let Some(prefix) = self.prefixes.find(before, page) else { break };
+            let Some(prefix) = self.prefixes.find(before, page, tiles) else { break };
             hit.push(prefix);
             for group in self.layout.groups().filter(|&group| !self.pools[group].has(prefix)) {
                 whole_from[group] = hit.len();
@@ -142,9 +143,15 @@ impl Caches {
     }
 
     /// Offers the pages that `verified` tokens fill for reuse, and lets go of those that no later token reads.
-    pub(super) fn commit(&mut self, table: &mut Table, verified: &[u32], prompt_tokens: usize) {
+    pub(super) fn commit(
+        &mut self,
+        table: &mut Table,
+        verified: &[u32],
+        tiles: &[Tile],
+        prompt_tokens: usize,
+    ) {
         for tokens in &verified.as_chunks().0[table.published..] {
-            table.prefix = self.prefixes.extend(table.prefix, tokens);
+            table.prefix = self.prefixes.extend(table.prefix, tokens, tiles);
             let row = table.rows[table.published];
             table.published += 1;
             for group in self.layout.groups() {

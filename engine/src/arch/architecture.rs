@@ -1,6 +1,6 @@
 //! What each architecture's file declares, and how that turns a checkpoint into a network.
 
-use super::{Conventions, Net, Network, unimplemented};
+use super::{Conventions, Net, Network, unimplemented, vision};
 use crate::error::Problem;
 use crate::format::Checkpoint;
 
@@ -21,8 +21,10 @@ impl Architecture {
     pub(super) fn build(&self, checkpoint: &Checkpoint) -> Result<Network, Vec<Problem>> {
         let mut net = Net::new(checkpoint, &self.conventions);
         net.settings = net.read_settings().map_err(|problem| vec![problem])?;
+        let vision = vision::build(&net);
+        net.images = vision.as_ref().map(|vision| vision.traits).unwrap_or_default();
         (self.forward)(&mut net).map_err(|problem| vec![problem])?;
-        let network = net.finish()?;
+        let network = net.finish(vision)?;
         unimplemented::refuse(checkpoint, &network.graph).map_err(|problem| vec![problem])?;
         Ok(network)
     }

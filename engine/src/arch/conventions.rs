@@ -11,6 +11,8 @@ pub(super) struct Conventions {
     pub names: &'static [(&'static str, &'static str)],
     /// Other names that GGUF files have for tensors, written in the same way.
     pub spellings: &'static [(&'static str, &'static str)],
+    /// Whether its tensors already have the names that it asks for, whatever their files call them.
+    pub is_renamed: bool,
     /// Values for the settings that files may leave out, by either of their names.
     pub defaults: &'static [(&'static str, f64)],
     /// Whether GGUF reorders the rows of queries and keys, so that RoPE turns neighbours.
@@ -31,6 +33,7 @@ impl Conventions {
             model_types,
             names: &[],
             spellings: &[],
+            is_renamed: false,
             defaults: &[],
             reorders_heads: false,
             gain_offset: 0.0,

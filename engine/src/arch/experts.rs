@@ -184,8 +184,23 @@ impl Net<'_> {
     }
 
     /// The matrices of a tensor with three dimensions.
-    pub(super) fn stack(&mut self, name: &str, shape @ [count, rows, _]: [usize; 3]) -> Option<Vec<Matrix>> {
-        let whole = self.tensors.take(&self.full_name(name), &shape)?;
+    pub(super) fn stack(
+        &mut self,
+        name: &str,
+        shape @ [count, rows, columns]: [usize; 3],
+    ) -> Option<Vec<Matrix>> {
+        let name = self.full_name(name);
+        // Qwen3-VL was published with its experts transposed.
+        let transposed = [count, columns, rows];
+        if self.checkpoint.architecture.starts_with("qwen3_vl_moe")
+            && self.tensors.find(&name).is_some_and(|tensor| tensor.shape == transposed)
+        {
+            let whole = self.tensors.take(&name, &transposed)?;
+            return Some(
+                (0..count).map(|at| whole.slice(at * columns..(at + 1) * columns).transposed()).collect(),
+            );
+        }
+        let whole = self.tensors.take(&name, &shape)?;
         Some((0..count).map(|at| whole.slice(at * rows..(at + 1) * rows)).collect())
     }
 

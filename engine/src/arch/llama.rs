@@ -8,7 +8,7 @@ use crate::graph::{Activation, Attention, Rotary, Value};
 pub(super) const LLAMA: Architecture = Architecture {
     conventions: Conventions {
         reorders_heads: true,
-        ..Conventions::new("llama", &["llama", "mistral", "mixtral"])
+        ..Conventions::new("llama", &["llama", "mistral", "mixtral", "idefics3", "smolvlm"])
     },
     forward,
 };

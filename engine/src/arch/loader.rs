@@ -127,7 +127,7 @@ impl<'a> TensorLoader<'a> {
 
     /// The name that the files have for it, or else the likeliest.
     fn name_in_file(&self, name: &str) -> String {
-        if self.checkpoint.is_gguf() {
+        if self.checkpoint.is_gguf() || self.conventions.is_renamed {
             let mut others = names::listed(self.conventions.spellings, name).into_iter();
             let is_there = |name: &str| self.checkpoint.tensors.contains_key(name);
             return others.find(|other| is_there(other) && !is_there(name)).unwrap_or_else(|| name.into());

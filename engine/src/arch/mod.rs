@@ -31,6 +31,7 @@ mod rotary;
 mod settings;
 mod smollm3;
 mod unimplemented;
+mod vision;
 
 use architecture::Architecture;
 use conventions::Conventions;
@@ -39,6 +40,7 @@ use net::Net;
 pub(crate) use net::Network;
 pub(crate) use settings::Settings;
 pub use settings::Task;
+pub(crate) use vision::{Encoder, Markup, Piece, Stage, Vision};
 
 use crate::error::{Problem, quoted};
 use crate::format::Checkpoint;
@@ -49,6 +51,8 @@ const ARCHITECTURES: &[Architecture] = &[
     qwen::QWEN2,
     qwen::QWEN3,
     qwen::QWEN3_MOE,
+    qwen::QWEN3_VL,
+    qwen::QWEN3_VL_MOE,
     qwen35::QWEN35,
     qwen35::QWEN35_MOE,
     qwen35::QWEN3_NEXT,

@@ -52,6 +52,7 @@ pub(super) const PREFIXES: &[&str] = &[
     "nomic_bert.",
     "language_model.model.",
     "model.language_model.",
+    "model.text_model.",
     "language_model.",
 ];
 

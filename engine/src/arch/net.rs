@@ -4,8 +4,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use keel_core::ImageTraits;
+
 use super::loader::TensorLoader;
 use super::lora::Lora;
+use super::vision::Vision;
 use super::{Conventions, Export, Settings, names};
 use crate::error::Problem;
 use crate::format::{Checkpoint, Format, Matrix, Original};
@@ -16,6 +19,8 @@ pub(crate) struct Network {
     pub weights: Weights,
     pub settings: Settings,
     pub export: Export,
+    /// Or why it sees no images.
+    pub vision: Result<Vision, Problem>,
 }
 
 pub(super) struct Net<'a> {
@@ -28,6 +33,7 @@ pub(super) struct Net<'a> {
     pub lora: Lora<'a>,
     /// What the files leave to be added to each gain of a norm.
     pub gain_offset: f32,
+    pub images: ImageTraits,
     prefix: String,
 }
 
@@ -42,15 +48,17 @@ impl<'a> Net<'a> {
             export: Export::new(conventions.name, conventions.is_exported),
             lora: Lora::new(checkpoint, conventions),
             gain_offset: if checkpoint.is_gguf() { 0.0 } else { conventions.gain_offset },
+            images: ImageTraits::default(),
             prefix: String::new(),
         }
     }
 
-    pub(super) fn finish(mut self) -> Result<Network, Vec<Problem>> {
+    pub(super) fn finish(mut self, vision: Result<Vision, Problem>) -> Result<Network, Vec<Problem>> {
         self.lora.unused().for_each(|problem| self.tensors.note(problem));
         self.tensors.finish()?;
-        let (graph, weights) = self.graph.finish(&[]);
-        Ok(Network { graph, weights, settings: self.settings, export: self.export })
+        let (mut graph, weights) = self.graph.finish(&[]);
+        graph.images = self.images;
+        Ok(Network { graph, weights, settings: self.settings, export: self.export, vision })
     }
 
     /// Calls `layer` with each layer's number and input, and gives the last one's result.
@@ -63,6 +71,7 @@ impl<'a> Net<'a> {
             self.graph.next_stage();
             self.prefix = format!("blk.{number}.");
             hidden = layer(self, number, hidden);
+            hidden = self.splice(hidden, number + 1);
         }
         self.prefix.clear();
         self.graph.next_stage();
@@ -71,7 +80,17 @@ impl<'a> Net<'a> {
 
     pub(super) fn embed(&mut self, scale: f32) -> Value {
         let table = self.matrix("token_embd", self.settings.vocabulary, self.settings.width);
-        self.graph.embed(table, Lookup::Id, scale)
+        let embedded = self.graph.embed(table, Lookup::Id, scale);
+        self.splice(embedded, 0)
+    }
+
+    /// Brings in this plane of images' vectors, if they have so many. Qwen3-VL's DeepStack has one for each of its first layers.
+    fn splice(&mut self, hidden: Value, plane: usize) -> Value {
+        if plane * self.settings.width < self.images.width {
+            self.graph.splice(hidden, plane)
+        } else {
+            hidden
+        }
     }
 
     /// In these `rows` of a table, which are its last.

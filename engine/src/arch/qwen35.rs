@@ -49,7 +49,7 @@ pub(super) const QWEN3_NEXT: Architecture = Architecture {
 const IS_TILED: Key = Key { gguf: "ssm.v_head_reordered", config: &[] };
 
 fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
-    let rotary = rotary::read(net)?;
+    let rotary = rotary::read_with_axes(net, [11, 11, 10])?;
     let mixture = net.mixture(Router::SOFTMAX)?;
     let mut space = net.state_space(UpdateRule::GatedDelta)?;
     // Converters reorder the value heads of Qwen3.5, and not of Qwen3-Next, whatever they call it.

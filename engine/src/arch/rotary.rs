@@ -44,6 +44,8 @@ const OLLAMA_DULLING: Key = Key { gguf: "rope.scaling.mscale_all_dim", config: &
 const ROUNDS_BOUNDS: Key = key!("", "truncate");
 const SHORT_DIVISORS: Key = key!("", "short_factor");
 const LONG_DIVISORS: Key = key!("", "long_factor");
+const SECTIONS: Key = key!("rope.dimension_sections", "mrope_section");
+const OLLAMA_SECTIONS: Key = Key { gguf: "rope.mrope_section", config: &[] };
 
 const DEFAULT_BASE: f32 = 10_000.0;
 
@@ -57,6 +59,19 @@ pub(super) fn names_a_scaling(net: &Net<'_>) -> Result<bool, Problem> {
 
 pub(super) fn read(net: &mut Net<'_>) -> Result<Rotary, Problem> {
     read_as(net, false)
+}
+
+/// Interleaved M-RoPE: pairs take the axes in turn, until an axis has had its section. Files may leave the `usual` ones out.
+pub(super) fn read_with_axes(net: &mut Net<'_>, usual: [usize; 3]) -> Result<Rotary, Problem> {
+    let rotary = read(net)?;
+    let sections = net
+        .checkpoint
+        .by_layer(SECTIONS)?
+        .or(net.checkpoint.by_layer(OLLAMA_SECTIONS)?)
+        .unwrap_or(usual.into());
+    let axis =
+        |pair: usize| if sections.get(pair % 3).is_some_and(|count| pair < 3 * count) { pair % 3 } else { 0 };
+    Ok(Rotary { axes: (0..rotary.frequencies.len()).map(|pair| axis(pair) as u8).collect(), ..rotary })
 }
 
 /// With `is_exact_yarn`, a scaling is YaRN that does not round its bounds, though the files do not say so.
@@ -122,6 +137,7 @@ pub(super) fn read_as(net: &mut Net<'_>, is_exact_yarn: bool) -> Result<Rotary, 
         long: long.map(|(beyond, divisors)| Ok((beyond, divided(&divisors)?))).transpose()?,
         pairing: if is_reordered { Pairing::Neighbours } else { Pairing::Halves },
         magnitude,
+        ..Rotary::default()
     })
 }
 

@@ -11,7 +11,7 @@ use super::marks::Marks;
 use super::renderers::Family;
 use super::simplify::Simplifier;
 use super::spelled::Speller;
-use super::{ChatTemplate, Conversation, GoTemplate, reshape};
+use super::{ChatTemplate, Conversation, GoTemplate, ImageTags, reshape};
 use crate::conversation::{Message, Think, ToolCall};
 use crate::error::Result;
 
@@ -20,6 +20,8 @@ pub(crate) struct Writer<'a> {
     pub dialect: Dialect,
     /// A request's own, for a Jinja template.
     pub variables: Option<&'a Map<String, Value>>,
+    /// Of the images in its messages, if there are any.
+    pub image_tags: Option<&'a ImageTags>,
 }
 
 #[derive(Clone, Copy)]
@@ -31,15 +33,20 @@ enum Author<'a> {
 
 impl<'a> Writer<'a> {
     pub(super) fn go(template: &'a GoTemplate) -> Self {
-        Self { author: Author::Go(template), dialect: template.dialect.clone(), variables: None }
+        Self {
+            author: Author::Go(template),
+            dialect: template.dialect.clone(),
+            variables: None,
+            image_tags: None,
+        }
     }
 
     pub(crate) fn jinja(template: &'a ChatTemplate, dialect: &Dialect) -> Self {
-        Self { author: Author::Jinja(template), dialect: dialect.clone(), variables: None }
+        Self { author: Author::Jinja(template), dialect: dialect.clone(), variables: None, image_tags: None }
     }
 
     pub(super) fn built_in(family: &'a Family) -> Self {
-        Self { author: Author::BuiltIn(family), dialect: family.dialect(), variables: None }
+        Self { author: Author::BuiltIn(family), dialect: family.dialect(), variables: None, image_tags: None }
     }
 
     /// The writer for a model with no template. It gives the messages' text as it is.
@@ -146,8 +153,25 @@ impl<'a> Writer<'a> {
         let short_ids = self.dialect.calls.as_deref() == Some(MISTRAL_MARKER);
         // Mistral's templates take thinking as a block of the content.
         let takes_blocks = template.mentions(MISTRAL_TAGS[0]) && template.mentions("['thinking']");
+        let takes_images = template.mentions("'image'") || template.mentions("\"image\"");
+        // SmolVLM's first template knows only lists, and would write nothing of plain text.
+        let needs_parts = takes_images && !template.mentions(" string");
+        let given = |message: &Message| {
+            let mut value = for_jinja(message, short_ids, takes_blocks);
+            let shows = |tags: &&ImageTags| {
+                takes_images && message.role == "user" && tags.find(&message.content).next().is_some()
+            };
+            match self.image_tags.filter(shows) {
+                Some(tags) => value["content"] = tags.as_parts(&message.content).into(),
+                None if needs_parts => {
+                    value["content"] = json!([{ "type": "text", "text": message.content }])
+                }
+                None => {}
+            }
+            value
+        };
         let mut variables = json!({
-            "messages": messages.iter().map(|message| for_jinja(message, short_ids, takes_blocks)).collect::<Value>(),
+            "messages": messages.iter().map(given).collect::<Value>(),
             "tools": (!tools.is_empty()).then(|| tools.iter().map(described).collect::<Value>()),
             "documents": null,
         });

@@ -59,6 +59,29 @@ impl Written {
         Ok(Self { text: marked.text, controls: Some(own) })
     }
 
+    /// The part at this `range` of its text.
+    pub(crate) fn part(&self, range: Range<usize>) -> Self {
+        let within = |controls: &Vec<Range<usize>>| {
+            let later = &controls[controls.partition_point(|span| span.start < range.start)..];
+            let inside = later.iter().take_while(|span| span.end <= range.end);
+            inside.map(|span| span.start - range.start..span.end - range.start).collect()
+        };
+        Self { text: self.text[range.clone()].into(), controls: self.controls.as_ref().map(within) }
+    }
+
+    /// Text that no request supplied, whose control tokens all count.
+    pub(crate) fn own(text: String, tokenizer: &Tokenizer) -> Self {
+        Self { controls: Some(tokenizer.control_spans(&text)), text }
+    }
+
+    pub(crate) fn append(&mut self, more: &Self) {
+        let start = self.text.len();
+        self.text += &more.text;
+        if let Some(controls) = &mut self.controls {
+            controls.extend(more.controls.iter().flatten().map(|span| start + span.start..start + span.end));
+        }
+    }
+
     pub(crate) fn tokens(&self, tokenizer: &Tokenizer) -> Vec<u32> {
         match &self.controls {
             Some(controls) => tokenizer.encode_with_controls(&self.text, controls),
@@ -104,6 +127,7 @@ pub(crate) fn harmless(
         Message {
             role: if is_role { message.role.clone() } else { HARMLESS.into() },
             content: text(&message.content),
+            images: Vec::new(),
             thinking: text(&message.thinking),
             tool_calls: vec![ToolCall::new(HARMLESS, HARMLESS, Map::new()); message.tool_calls.len()],
             tool_name: text(&message.tool_name),

@@ -142,6 +142,10 @@ impl Cpu {
         result: &mut Vec<f32>,
     ) -> Result<(), Fault> {
         let shape = self.graph.shape(output);
+        if let Op::Splice(plane) = self.graph.nodes[index].op {
+            vectors::splice(plane, shape.width, batch, &mut self.buffers[self.graph.buffer(output)]);
+            return Ok(());
+        }
         result.resize(shape.scope.count_in(batch) * shape.width, 0.0);
         if !result.is_empty() {
             self.compute(index, batch, shape.width, result)?;

@@ -43,8 +43,8 @@ pub(super) fn turn_and_store(
 }
 
 fn turn(heads: &mut [f32], rotary: &Rotary, head_size: usize, token: Token) {
-    let turns = rotary.frequencies_for(token.is_long).iter().map(|frequency| {
-        let (sin, cos) = (frequency * f64::from(token.position)).sin_cos();
+    let turns = rotary.frequencies_for(token.is_long).iter().enumerate().map(|(pair, frequency)| {
+        let (sin, cos) = (frequency * f64::from(token.axes[rotary.axis(pair)])).sin_cos();
         (sin as f32 * rotary.magnitude, cos as f32 * rotary.magnitude)
     });
     let turns: Vec<_> = turns.collect();

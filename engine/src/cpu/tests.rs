@@ -29,7 +29,8 @@ impl Case {
     fn logits(&self, threads: usize, mut chunk: impl FnMut() -> [usize; 2]) -> Vec<Vec<Vec<u32>>> {
         let each = self.sequences.iter().map(|ids| ids.len() / PAGE_TOKENS + 2).max().unwrap();
         let pages = PerGroup::from_fn(|_| each * self.sequences.len());
-        let capacity = Capacity { tokens: 1024, outputs: 1024, context: 1024, pages, cache: self.cache };
+        let capacity =
+            Capacity { tokens: 1024, outputs: 1024, context: 1024, pages, cache: self.cache, image_width: 0 };
         let graph = Arc::new(self.network.graph.whole(Fusion::On));
         let mut cpu = Cpu::new(graph, &self.network.weights, capacity, self.precision).unwrap();
         cpu.threads = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap());

@@ -1,7 +1,7 @@
 //! The operations that take each vector on its own.
 
 use fearless_simd::{Level, dispatch};
-use keel_core::{Batch, Fault, Prediction, Readback};
+use keel_core::{Batch, Fault, ImageVector, Prediction, Readback};
 use rayon::prelude::*;
 
 use crate::format::Matrix;
@@ -12,6 +12,13 @@ pub(super) fn embed(table: &Matrix, by: Lookup, scale: f32, batch: &Batch, outpu
         let row = [token.id, token.position, token.segment][by as usize];
         table.format.decode(table.row(row as usize), output);
         output.iter_mut().for_each(|value| *value *= scale);
+    }
+}
+
+pub(super) fn splice(plane: usize, width: usize, batch: &Batch, vectors: &mut [f32]) {
+    for ImageVector { token, values } in &batch.images {
+        let pairs = vectors[*token as usize * width..][..width].iter_mut().zip(&values[plane * width..]);
+        pairs.for_each(|(own, value)| *own = if plane == 0 { *value } else { *own + value });
     }
 }
 
@@ -111,6 +118,7 @@ pub(crate) fn activated(function: Activation, x: f32) -> f32 {
         Activation::Sigmoid => sigmoid(x),
         Activation::ReluSquared => x.max(0.0) * x,
         Activation::ClampedSwiglu(limit) => x.min(limit) * sigmoid(1.702 * x.min(limit)),
+        Activation::Clamp(floor, cap) => x.min(cap).max(floor),
     }
 }
 
@@ -140,6 +148,7 @@ pub(super) fn activate(
                 Activation::Sigmoid => apply(input, output, |x| activated(Activation::Sigmoid, x)),
                 Activation::ReluSquared => apply(input, output, |x| activated(Activation::ReluSquared, x)),
                 Activation::ClampedSwiglu(limit) => apply(input, output, |x| activated(Activation::ClampedSwiglu(limit), x)),
+                Activation::Clamp(floor, cap) => apply(input, output, |x| activated(Activation::Clamp(floor, cap), x)),
             }
             let pairs = output.iter_mut().zip(ups);
             match function {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keel_core::{StepBudget, Traits};
+use keel_core::{PerGroup, StepBudget, Traits};
 use keel_shaders::CacheFormat;
 use keel_shaders::layout::PAGE_TOKENS;
 
@@ -24,6 +24,27 @@ pub(crate) struct Job {
     pub has_whole_context: bool,
     pub cache: CacheFormat,
     pub gpu_layers: Option<usize>,
+    pub encoder: Option<EncoderJob>,
+}
+
+/// An image encoder, which is loaded when the first image comes.
+pub(crate) struct EncoderJob {
+    /// The tower, and the projector.
+    pub graphs: [Graph; 2],
+    /// The patches that make one token.
+    pub merged: usize,
+    /// In one tile.
+    pub max_tokens: usize,
+}
+
+impl EncoderJob {
+    /// Of each graph, for a tile of this many `tokens`. The tower's keys and values last only for a layer.
+    pub(crate) fn capacities(&self, tokens: usize, cache: CacheFormat) -> [Capacity; 2] {
+        [tokens * self.merged, tokens].map(|tokens| {
+            let pages = PerGroup([tokens.div_ceil(PAGE_TOKENS), 0, 0]);
+            Capacity { tokens, outputs: 1, context: tokens, pages, cache, image_width: 0 }
+        })
+    }
 }
 
 impl Job {
@@ -38,11 +59,18 @@ impl Job {
 
     /// With caches for this many `tokens`.
     pub(crate) fn capacity(&self, budget: StepBudget, cache: CacheFormat, tokens: usize) -> Capacity {
-        let prefill = self.budget(budget).prefill;
+        let prefill = self.traits.longest_chunk(self.budget(budget).prefill);
         let sequences = self.traits.max_running;
         let outputs = self.traits.max_outputs();
         let context = tokens.min(self.max_context);
         let pages = self.traits.caches.pages(tokens, context, prefill, sequences);
-        Capacity { tokens: prefill + outputs, outputs, context, pages, cache }
+        Capacity {
+            tokens: prefill + outputs,
+            outputs,
+            context,
+            pages,
+            cache,
+            image_width: self.traits.images.width,
+        }
     }
 }

@@ -6,7 +6,6 @@
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
 use super::list::Device;
-use super::placement::Shard;
 use crate::gpu::AdapterInfo;
 
 #[derive(Clone, Default)]
@@ -25,14 +24,10 @@ impl Ledger {
         LEDGER.clone()
     }
 
-    /// None for the CPU's shard.
-    pub(super) fn claim(&self, shard: &Shard) -> Option<Arc<Claim>> {
-        let Device::Gpu(adapter) = &shard.device else { return None };
-        let claim = Arc::new(Claim {
-            adapter: adapter.clone(),
-            bytes: shard.memory.total(),
-            from_host: shard.from_host,
-        });
+    /// None for the CPU. `from_host` of the bytes are the system's.
+    pub(super) fn claim(&self, device: &Device, bytes: u64, from_host: u64) -> Option<Arc<Claim>> {
+        let Device::Gpu(adapter) = device else { return None };
+        let claim = Arc::new(Claim { adapter: adapter.clone(), bytes, from_host });
         let mut claims = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         claims.retain(|claim| claim.strong_count() > 0);
         claims.push(Arc::downgrade(&claim));

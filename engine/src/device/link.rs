@@ -15,16 +15,24 @@ pub(crate) struct Link {
     worker: Option<Worker>,
     /// Faults that a second try got past, or that cost no more than speed, until someone takes them.
     pub hiccups: Vec<String>,
+    /// How many workers a fault has ended, with all that they held.
+    pub losses: usize,
 }
 
 impl Link {
     pub(crate) fn new(policy: &Policy) -> Self {
-        Self { launcher: policy.launcher.clone(), timeout: policy.timeout, worker: None, hiccups: Vec::new() }
+        Self {
+            launcher: policy.launcher.clone(),
+            timeout: policy.timeout,
+            worker: None,
+            hiccups: Vec::new(),
+            losses: 0,
+        }
     }
 
     pub(crate) fn call(&mut self, call: Call) -> Result<Reply, Fault> {
         let mut worker = self.worker.take().map_or_else(|| (self.launcher)(), Ok)?;
-        let reply = worker.call(call, self.timeout)?;
+        let reply = worker.call(call, self.timeout).inspect_err(|_| self.losses += 1)?;
         self.worker = Some(worker);
         Ok(reply)
     }

@@ -64,7 +64,7 @@ impl Loading<'_> {
             };
         let (largest, context_limit) = widest(job, &shards, &rooms, least, capacity_for);
         let capacity = Capacity { context: largest.context, ..capacity_for(least) };
-        let resident = Resident::new(shards, capacity, self.policy);
+        let mut resident = Resident::new(shards, capacity, self.policy);
 
         let is_stretched = context_in_use > job.min_context && (least < context_in_use || !notes.is_empty());
         fallbacks.extend(notes);
@@ -85,6 +85,7 @@ impl Loading<'_> {
             self.part(shard, room, capacity, &mut status).map_err(|fault| fault.on(&shard.device.key()))
         });
         let parts = parts.collect::<Result<Vec<_>, _>>()?;
+        resident.target = parts[0].gpu.as_ref().map(|(target, _)| target.clone());
         let queues_steps = matches!(&parts[..], [only] if only.gpu.is_some());
         let location = job.location.clone();
         let fingerprint = job.fingerprint;

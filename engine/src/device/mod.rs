@@ -4,6 +4,8 @@
 //! after any fault. The scheduler and the samplers stay outside it, so nothing is lost with it.
 
 mod choose;
+mod encoder;
+mod encoding;
 mod host;
 mod job;
 mod ledger;
@@ -30,7 +32,7 @@ mod worker;
 mod tests;
 
 pub(crate) use choose::{Passed, choose, fastest, race_the_leaders, tiers};
-pub(crate) use job::Job;
+pub(crate) use job::{EncoderJob, Job};
 pub(crate) use link::Link;
 pub(crate) use list::{Device, DeviceList};
 pub(crate) use opening::open;

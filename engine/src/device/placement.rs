@@ -9,7 +9,7 @@ use super::host::Host;
 use super::list::Device;
 use super::protocol::Holding;
 use super::room::Room;
-use crate::graph::{Capacity, Fusion, Graph, Subgraph};
+use crate::graph::{Capacity, Fusion, Graph, Op, Subgraph};
 use crate::{cpu, gpu};
 
 /// The bytes that a model, or a part of one, takes on a device.
@@ -34,6 +34,23 @@ impl MemoryPlan {
         let [weights, cache, scratch] = gpu::footprint(graph, capacity);
         let [cache, scratch] = if on_gpu { [cache, scratch] } else { cpu::footprint(graph, capacity) };
         Self { weights: weights as u64, cache: cache as u64, scratch: scratch as u64 }
+    }
+
+    /// With an image encoder's graphs too. Their caches are scratch, and so are the copies of their results.
+    pub(crate) fn with_encoder(
+        self,
+        graphs: &[Subgraph; 2],
+        capacities: [Capacity; 2],
+        on_gpu: bool,
+    ) -> Self {
+        graphs.iter().zip(capacities).fold(self, |sum, (graph, capacity)| {
+            let Self { weights, cache, scratch } = Self::new(graph, capacity, on_gpu);
+            let sent = graph.nodes.iter().filter(|node| matches!(node.op, Op::Send));
+            let results =
+                sent.map(|node| capacity.tokens * graph.shape(node.inputs[0]).width * size_of::<f32>());
+            let scratch = sum.scratch + cache + scratch + results.sum::<usize>() as u64;
+            Self { weights: sum.weights + weights, scratch, ..sum }
+        })
     }
 }
 

@@ -1,9 +1,10 @@
 //! What is asked of a worker, and what it answers.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
-use keel_core::{Batch, Fault, PerGroup, Prediction};
+use keel_core::{Batch, Fault, PerGroup, Pixels, Prediction};
 use keel_shaders::Capabilities;
 use serde::{Deserialize, Serialize};
 
@@ -108,6 +109,17 @@ pub(crate) enum Call {
     /// Submits these, and answers with the predictions of that graph's oldest step in flight.
     Step(GraphId, Vec<Batch>),
     Time(GraphId, Batch),
+    /// Puts the model's image encoder on one device, in place of any that is loaded.
+    LoadEncoder {
+        location: Location,
+        fingerprint: u64,
+        capacities: [Capacity; 2],
+        fusion: Fusion,
+        gpu: Option<(Target, Choices)>,
+        precision: CpuPrecision,
+    },
+    Encode(Arc<Pixels>),
+    UnloadEncoder,
     /// Frees a graph, and leaves its devices open.
     Unload(GraphId),
 }
@@ -128,6 +140,8 @@ pub(crate) enum Reply {
     /// The bytes that all graphs have allocated on the device of each part, if the API tells.
     Allocated(Vec<Option<u64>>),
     Predictions(Vec<Prediction>),
+    /// Of a tile's tokens.
+    Vectors(Vec<f32>),
     Times(StepTimes),
     Unloaded,
 }

@@ -12,7 +12,8 @@ use super::list::Device;
 use super::options::Policy;
 use super::placement::{MemoryPlan, Shard};
 use super::planning::Rooms;
-use super::room::{DRIVER_MARGIN, Room};
+use super::protocol::Target;
+use super::room::{DRIVER_MARGIN, MemoryLimit, Room};
 use super::status::ContextLimit;
 use crate::gpu;
 use crate::graph::Capacity;
@@ -20,8 +21,20 @@ use crate::graph::Capacity;
 pub(super) struct Resident {
     pub shards: Vec<Shard>,
     pub capacity: Capacity,
+    /// How the adapter of the first shard was opened.
+    pub target: Option<Target>,
+    pub encoder: Option<Seat>,
     /// They keep other models of this process off its memory.
     _claims: Vec<Arc<Claim>>,
+}
+
+/// Where the image encoder is loaded.
+pub(super) struct Seat {
+    pub device: Device,
+    /// The most that a tile may have.
+    pub tokens: usize,
+    pub bytes: u64,
+    pub _claim: Option<Arc<Claim>>,
 }
 
 /// The largest capacity that the devices of `shards` have room for, with no node moved. It is at least for `least` tokens.
@@ -77,11 +90,25 @@ fn fit<'a>(mut needs: impl Iterator<Item = (&'a Room, u64)>, host_bytes: u64) ->
 
 impl Resident {
     pub(super) fn new(shards: Vec<Shard>, capacity: Capacity, policy: &Policy) -> Self {
-        Self {
-            _claims: shards.iter().filter_map(|shard| policy.ledger.claim(shard)).collect(),
-            shards,
-            capacity,
-        }
+        Self { _claims: claims(&shards, policy), shards, capacity, target: None, encoder: None }
+    }
+
+    /// What a shard's device has left now.
+    pub(super) fn room_beside(&self, shard: &Shard, link: &mut Link, policy: &Policy) -> Result<Room, Fault> {
+        let Device::Gpu(adapter) = &shard.device else { return Ok(Room::CPU) };
+        let mut memory = link.memory(adapter).map_err(|fault| fault.on(&shard.device.key()))?;
+        // By now the driver has taken what the margin kept for it.
+        let heaps = memory.iter_mut().flat_map(|memory| &mut memory.heaps);
+        heaps.for_each(|heap| heap.usage = heap.usage.saturating_sub(DRIVER_MARGIN));
+        let encoder =
+            self.encoder.as_ref().filter(|seat| seat.device == shard.device).map_or(0, |seat| seat.bytes);
+        let limit = policy.memory.map(|limit| match limit {
+            MemoryLimit::Model(bytes) => {
+                MemoryLimit::Model(bytes.saturating_sub(shard.memory.total() + encoder))
+            }
+            MemoryLimit::Process(_) => limit,
+        });
+        Ok(Room::of(adapter, memory.as_ref(), policy.ledger.held_on(adapter), limit))
     }
 
     /// The pages that would end a shortage, if there is memory for them now. Other models may have come since the plan.
@@ -91,14 +118,7 @@ impl Resident {
         link: &mut Link,
         policy: &Policy,
     ) -> Result<Option<PerGroup<usize>>, Fault> {
-        let rooms = self.shards.iter().map(|shard| {
-            let Device::Gpu(adapter) = &shard.device else { return Ok(Room::CPU) };
-            let mut memory = link.memory(adapter).map_err(|fault| fault.on(&shard.device.key()))?;
-            // By now the driver has taken what the margin kept for it.
-            let heaps = memory.iter_mut().flat_map(|memory| &mut memory.heaps);
-            heaps.for_each(|heap| heap.usage = heap.usage.saturating_sub(DRIVER_MARGIN));
-            Ok(Room::of(adapter, memory.as_ref(), policy.ledger.held_on(adapter), policy.memory))
-        });
+        let rooms = self.shards.iter().map(|shard| self.room_beside(shard, link, policy));
         let rooms = rooms.collect::<Result<Vec<_>, Fault>>()?;
         let host = (policy.host)().beside(policy.ledger.pinned());
         let with = |count: usize| {
@@ -121,6 +141,11 @@ impl Resident {
                 !matches!(&shard.device, Device::Gpu(adapter) if adapter.class == gpu::Class::Discrete);
             shard.from_host += if is_shared { shard.memory.total() - before } else { 0 };
         }
-        Self::new(self.shards, self.capacity, policy)
+        Self { _claims: claims(&self.shards, policy), ..self }
     }
+}
+
+fn claims(shards: &[Shard], policy: &Policy) -> Vec<Arc<Claim>> {
+    let claim = |shard: &Shard| policy.ledger.claim(&shard.device, shard.memory.total(), shard.from_host);
+    shards.iter().filter_map(claim).collect()
 }

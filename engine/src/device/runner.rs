@@ -4,20 +4,23 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use keel_core::{
-    Action, Batch, Candidate, Client, Core, Exhaustion, Fault, Incident, Limits, Prediction, Shortage,
+    Action, Batch, Candidate, Client, Core, Digest, Exhaustion, Fault, FaultKind, Incident, Limits,
+    Prediction, Shortage, Tile,
 };
 use keel_shaders::Capabilities;
 
+use super::encoding::{EncoderLoading, Outcome};
 use super::job::Job;
 use super::link::Link;
 use super::list::{Device, DeviceList};
 use super::loading::Loading;
 use super::options::Policy;
-use super::protocol::{Call, GraphId, Reply};
+use super::protocol::{Call, GraphId, Reply, Target};
 use super::resident::Resident;
 use super::status::DeviceStatus;
 use super::verdicts::Verdicts;
 use crate::error::{Error, Problem, ProblemKind, Result};
+use crate::gpu::Choices;
 use crate::graph::StepTimes;
 
 pub(crate) struct Runner<C> {
@@ -29,6 +32,7 @@ pub(crate) struct Runner<C> {
     link: Link,
     /// Dropped after the link, whose worker holds its memory.
     resident: Option<Resident>,
+    encoder_kernels: Option<(Target, Choices)>,
     /// What the kernels now loaded need.
     in_use: Capabilities,
     started: Instant,
@@ -47,6 +51,7 @@ impl<C: Client> Runner<C> {
             link: Link::new(&policy),
             policy,
             resident: None,
+            encoder_kernels: None,
             in_use: Capabilities::empty(),
             started: Instant::now(),
             status,
@@ -71,6 +76,11 @@ impl<C: Client> Runner<C> {
                 loaded
             }
             Action::Grow(shortage) => self.grow(shortage),
+            Action::Encode(tile) => {
+                let encoded = self.encode(&tile);
+                self.job.watch.check().and_then(|()| self.job.watch.check_paths())?;
+                encoded
+            }
             Action::Step(batches) => {
                 let predictions = self.step(batches);
                 // Neither results nor faults count if the weights changed under the step.
@@ -119,6 +129,7 @@ impl<C: Client> Runner<C> {
 
     fn discover(&mut self) {
         self.dismiss();
+        self.encoder_kernels = None;
         let (adapters, mut notes) =
             if self.policy.list.wants_adapters() { self.link.adapters() } else { Default::default() };
         let (devices, unmatched) = self.policy.list.resolve(&adapters);
@@ -141,15 +152,76 @@ impl<C: Client> Runner<C> {
         Ok(())
     }
 
+    fn encode(&mut self, tile: &Tile) -> Result<(), Fault> {
+        let tokens = tile.grid[0] * tile.grid[1];
+        let seat = self.resident.as_ref().and_then(|resident| resident.encoder.as_ref());
+        let Some(device) = seat.filter(|seat| tokens <= seat.tokens).map(|seat| seat.device.clone()) else {
+            return self.load_encoder(tile.digest, tokens);
+        };
+        let Reply::Vectors(vectors) = self.link.call(Call::Encode(Arc::clone(&tile.pixels)))? else {
+            return Err(Fault::misunderstood());
+        };
+        let cause = "the image's vectors are not finite";
+        match device {
+            _ if vectors.iter().all(|value| value.is_finite()) => return self.core.encoded(tile, vectors),
+            Device::Gpu(_) => return Err(Fault::new(FaultKind::NonFinite, cause).on(&device.key())),
+            Device::Cpu => {}
+        }
+        self.core.unencodable(
+            tile.digest,
+            &format!("{cause}, even on the CPU; run `keel inspect` to find damaged weights"),
+        );
+        Ok(())
+    }
+
+    /// For the tile with this `digest`, which the core then asks for again.
+    fn load_encoder(&mut self, digest: Digest, tokens: usize) -> Result<(), Fault> {
+        self.unload_encoder()?;
+        let Self { core, job, policy, link, resident, encoder_kernels: chosen, .. } = self;
+        let (Some(encoder), Some(resident)) = (&job.encoder, resident) else {
+            return Err(Fault::misunderstood());
+        };
+        let outcome =
+            EncoderLoading { job, encoder, policy, ladder: &core.recovery().ladder, link, resident, chosen }
+                .load(tokens);
+        self.in_use |= self.encoder_kernels.iter().map(|(_, choices)| choices.capabilities()).collect();
+        match outcome? {
+            Outcome::Loaded(placement, mut notes) => {
+                let mut status = self.status();
+                notes.retain(|note| !status.fallbacks.contains(note));
+                notes.iter().for_each(|note| log::warn!("{note}"));
+                log::info!("the image encoder is on {}, and takes {}", placement.device, placement.memory);
+                status.fallbacks.extend(notes);
+                status.image_encoder = Some(placement);
+            }
+            Outcome::Displaced => self.core.unload(),
+            Outcome::NoRoom(cause) => self.core.unencodable(digest, &cause),
+        }
+        Ok(())
+    }
+
+    /// False if it was not loaded.
+    fn unload_encoder(&mut self) -> Result<bool, Fault> {
+        let Some(_seat) = self.resident.as_mut().and_then(|resident| resident.encoder.take()) else {
+            return Ok(false);
+        };
+        self.status().image_encoder = None;
+        self.link.call(Call::UnloadEncoder).map(|_| true)
+    }
+
     fn grow(&mut self, shortage: Shortage) -> Result<(), Fault> {
-        let mut resident = self.resident.take().ok_or_else(Fault::misunderstood)?;
-        let devices: Vec<String> = resident.shards.iter().map(|shard| shard.device.label()).collect();
         let affordable = loop {
+            let resident = self.resident.as_ref().ok_or_else(Fault::misunderstood)?;
+            let devices: Vec<String> = resident.shards.iter().map(|shard| shard.device.label()).collect();
             let pages = resident.affordable(shortage, &mut self.link, &self.policy)?;
-            if pages.is_some() || shortage.is_optional || !(self.policy.evict)(&devices) {
+            if pages.is_some()
+                || shortage.is_optional
+                || !((self.policy.evict)(&devices) || self.unload_encoder()?)
+            {
                 break pages;
             }
         };
+        let mut resident = self.resident.take().ok_or_else(Fault::misunderstood)?;
         if let Some(pages) = affordable {
             resident = resident.grown(pages, &self.policy);
             let Reply::Allocated(allocated) = self.link.call(Call::Grow(GraphId::MAIN, pages))? else {
@@ -199,6 +271,7 @@ impl<C: Client> Runner<C> {
 
     fn record(&mut self, fault: &Fault) {
         self.dismiss();
+        self.encoder_kernels = None;
         let Incident { culprit, cause, is_retried, belies_probes } =
             self.core.failed(fault, self.in_use, self.started.elapsed());
         if let (Device::Gpu(adapter), true) = (&culprit, belies_probes) {

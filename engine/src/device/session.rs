@@ -8,22 +8,25 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use keel_core::{Candidate, Fault, FaultKind};
+use keel_core::{Candidate, Fault, FaultKind, Pixels};
 use keel_shaders::Variant;
 use pollster::block_on;
 
+use super::encoder::LoadedEncoder;
 use super::host::Host;
 use super::list::Device;
 use super::local::{Local, OffDevice};
 use super::protocol::{Call, GraphId, Part, Reply, Target};
 use super::room::blame_memory;
 use super::worker::{Handler, Signals};
-use crate::arch::{self, Network};
-use crate::cpu::Cpu;
+use crate::arch::{self, Network, Stage};
+use crate::cpu::{Cpu, CpuPrecision};
 use crate::format::{Checkpoint, Location};
 use crate::gpu::probe::{FullSize, Sizes, Sketch};
-use crate::gpu::{self, AdapterInfo, Api, Context, Gpu, Memory, Patterns, Requirement, SharedDevice, probe};
-use crate::graph::{self, Announce, Capacity, Chain, Fusion, Heartbeat, Node};
+use crate::gpu::{
+    self, AdapterInfo, Api, Choices, Context, Gpu, Memory, Patterns, Requirement, SharedDevice, probe,
+};
+use crate::graph::{self, Announce, Capacity, Chain, Fusion, Heartbeat, Node, Subgraph, Weights};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -33,6 +36,7 @@ pub(super) struct Session {
     off_device: OffDevice,
     shared: Option<SharedDevice>,
     graphs: HashMap<GraphId, Chain<Local>>,
+    encoder: Option<LoadedEncoder>,
     /// The latest, since the variants of a kernel are probed in a row.
     full_size: Option<(Sketch, Arc<FullSize>)>,
     patterns: Option<Patterns>,
@@ -58,6 +62,7 @@ impl Session {
             off_device,
             shared: None,
             graphs: HashMap::new(),
+            encoder: None,
             full_size: None,
             patterns: None,
             contexts: Vec::new(),
@@ -139,26 +144,40 @@ impl Session {
         let mut loaded = Vec::new();
         for (index, Part { gpu, precision, .. }) in parts.iter().enumerate() {
             let subgraph = Arc::new(graph.subgraph(owner_of, index, fusion));
-            let device =
-                gpu.as_ref().map_or(Device::Cpu, |(target, _)| Device::Gpu(target.adapter.clone())).key();
-            (self.announce)(&device);
-            let backend = match gpu {
-                None => Cpu::new(Arc::clone(&subgraph), &weights, capacity, *precision)
-                    .map(|cpu| Local::Cpu(Box::new(cpu), self.off_device.clone())),
-                Some((target, choices)) => self.context(target.clone()).and_then(|context| {
-                    let gpu =
-                        Gpu::new(Arc::clone(&context), Arc::clone(&subgraph), &weights, capacity, choices);
-                    context.block_on(gpu).map(|gpu| Local::Gpu(Box::new(gpu)))
-                }),
-            };
-            loaded.push(graph::Part {
-                backend: backend.map_err(|fault| fault.on(&device))?,
-                device,
-                subgraph,
-            });
+            let backend =
+                self.backend(Arc::clone(&subgraph), &weights, capacity, gpu.as_ref(), *precision)?;
+            loaded.push(graph::Part { backend, device: key_of(gpu.as_ref()), subgraph });
         }
         let can_split_batches = !graph.traits(1).needs_whole_sequences;
         Ok(Chain::new(loaded, graph.segments(owner_of), can_split_batches, Arc::clone(&self.announce)))
+    }
+
+    fn backend(
+        &mut self,
+        subgraph: Arc<Subgraph>,
+        weights: &Weights,
+        capacity: Capacity,
+        gpu: Option<&(Target, Choices)>,
+        precision: CpuPrecision,
+    ) -> Result<Local, Fault> {
+        let device = key_of(gpu);
+        (self.announce)(&device);
+        let backend = match gpu {
+            None => Cpu::new(subgraph, weights, capacity, precision)
+                .map(|cpu| Local::Cpu(Box::new(cpu), self.off_device.clone())),
+            Some((target, choices)) => self.context(target.clone()).and_then(|context| {
+                let gpu = Gpu::new(Arc::clone(&context), subgraph, weights, capacity, choices);
+                context.block_on(gpu).map(|gpu| Local::Gpu(Box::new(gpu)))
+            }),
+        };
+        backend.map_err(|fault| fault.on(&device))
+    }
+
+    fn encode(&mut self, tile: &Pixels) -> Result<Vec<f32>, Fault> {
+        let encoder = self.encoder.as_mut().ok_or_else(Fault::misunderstood)?;
+        (self.announce)(&encoder.device);
+        let contexts: Vec<&Context> = self.contexts.iter().map(|(_, context)| &**context).collect();
+        Context::block_on_all(&contexts, encoder.encode(tile)).map_err(|fault| fault.on(&encoder.device))
     }
 
     /// The worker sleeps whenever the graph waits for a device.
@@ -232,6 +251,23 @@ impl Session {
             Call::Time(graph, batch) => {
                 self.with_graph(graph, async |chain| chain.time(&batch).await.map(Reply::Times))
             }
+            Call::LoadEncoder { location, fingerprint, capacities, fusion, gpu, precision } => {
+                (self.full_size, self.encoder) = (None, None);
+                let network = block_on(self.off_device.during(async { reopen(&location, fingerprint) }))?;
+                let encoder = network.vision.map_err(|_| Fault::misunderstood())?.encoder;
+                let mut load = |Stage { graph, weights, .. }: &Stage, capacity| {
+                    self.backend(graph.whole(fusion).into(), weights, capacity, gpu.as_ref(), precision)
+                };
+                let backends =
+                    [load(&encoder.tower, capacities[0])?, load(&encoder.projector, capacities[1])?];
+                self.encoder = Some(LoadedEncoder { encoder, backends, device: key_of(gpu.as_ref()) });
+                Ok(Reply::Opened)
+            }
+            Call::Encode(tile) => self.encode(&tile).map(Reply::Vectors),
+            Call::UnloadEncoder => {
+                self.encoder = None;
+                Ok(Reply::Unloaded)
+            }
             Call::Unload(graph) => {
                 // A device keeps the buffers of a step that is in flight.
                 self.with_graph(graph, async |chain| chain.drain().await)?;
@@ -250,6 +286,10 @@ impl Handler for Session {
         };
         reply.map_err(|fault| self.explain(fault))
     }
+}
+
+fn key_of(gpu: Option<&(Target, Choices)>) -> String {
+    gpu.map_or(Device::Cpu, |(target, _)| Device::Gpu(target.adapter.clone())).key()
 }
 
 fn allocated(chain: &Chain<Local>) -> Reply {

@@ -18,6 +18,8 @@ pub struct DeviceStatus {
     pub kernels: Vec<String>,
     /// Each device that holds some of the model, this one first.
     pub placement: Vec<Placement>,
+    /// Where its image encoder is. That is loaded when an image comes, and makes way when the KV cache needs the room.
+    pub image_encoder: Option<Placement>,
     /// The most tokens that a request can have here, unless it asks for fewer.
     pub context: usize,
     /// Why it is no more.

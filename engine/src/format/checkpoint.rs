@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
 
 use serde_json::Value as Json;
 
 use super::gguf::{Gguf, Keys};
+use super::headers::Extent;
 use super::holes::holes;
 use super::hugging_face::Folder;
 use super::source::Layout;
-use super::{Adapter, Location, Notices, Tensor, adapter, notices, parts, vision};
+use super::vision::PROJECTOR;
+use super::{Adapter, Bytes, Location, Notices, Tensor, adapter, notices, parts, vision};
 use crate::error::{Problem, ProblemKind, quoted};
 
 pub(crate) struct Checkpoint {
@@ -20,11 +23,14 @@ pub(crate) struct Checkpoint {
     /// What stands in for a GGUF's own tokenizer. A folder's is replaced among its files.
     pub supplied_tokenizer: Option<Folder>,
     pub adapters: Vec<Adapter>,
+    /// The image encoder's tensors, with its own settings where a text model's would be.
+    pub encoder: Option<Result<Box<Self>, Problem>>,
     pub notices: Notices,
     /// The most context that the files can serve rightly, if it is less than they claim.
     pub sound_context: Option<usize>,
 }
 
+#[derive(Clone)]
 pub(crate) enum Metadata {
     Gguf(Keys),
     HuggingFace(Folder),
@@ -50,6 +56,11 @@ impl Checkpoint {
     /// was added to `problems`.
     pub(crate) fn survey(location: &Location, problems: &mut Vec<Problem>) -> Result<(Self, bool), Problem> {
         let (mut checkpoint, is_listed) = Self::survey_base(location, problems)?;
+        if let Some((name, path)) = location.projector() {
+            let projector = Self::projector(&path, location.extent).map_err(|problem| problem.in_file(&name));
+            problems.extend(projector.as_ref().err().filter(|_| location.names_a_projector()).cloned());
+            checkpoint.encoder = Some(projector);
+        }
         let adapters = location.adapters.iter().map(Adapter::open);
         let mut adapters: Vec<_> =
             adapters.filter_map(|adapter| adapter.map_err(|problem| problems.push(problem)).ok()).collect();
@@ -110,28 +121,61 @@ impl Checkpoint {
         Ok(Self::new(architecture.into_owned(), Metadata::Gguf(keys), tensors))
     }
 
-    fn new(architecture: String, metadata: Metadata, mut tensors: BTreeMap<String, Tensor>) -> Self {
-        let repairs = vision::skip(&mut tensors).into_iter().collect();
-        let lost_scaling = match &metadata {
-            Metadata::Gguf(keys) => notices::lost_rope_scaling(keys, &tensors),
-            Metadata::HuggingFace(_) => None,
-        };
+    fn projector(path: &Path, extent: Extent) -> Result<Box<Self>, Problem> {
+        let (Gguf { keys, mut tensors }, truncation) = Gguf::survey(&Bytes::map(path)?, extent)?;
+        if !vision::is_projector(&keys) {
+            let remedy = "give the mmproj file that was published beside the model";
+            return Err(Problem::new(ProblemKind::NotAModel, "this is not a projector", remedy));
+        }
+        let encoder = Self::bare(PROJECTOR.into(), Metadata::Gguf(keys), vision::take(&mut tensors));
+        truncation.map_or(Ok(encoder.into()), Err)
+    }
+
+    /// Tensors and their settings, and nothing else.
+    pub(crate) fn bare(architecture: String, metadata: Metadata, tensors: BTreeMap<String, Tensor>) -> Self {
         Self {
             architecture,
             metadata,
             tensors,
             supplied_tokenizer: None,
             adapters: Vec::new(),
-            sound_context: lost_scaling.as_ref().map(|_| notices::UNSCALED_CONTEXT),
-            notices: Notices { repairs, warnings: lost_scaling.into_iter().collect() },
+            encoder: None,
+            sound_context: None,
+            notices: Notices::default(),
         }
+    }
+
+    fn new(architecture: String, metadata: Metadata, mut tensors: BTreeMap<String, Tensor>) -> Self {
+        let encoder = Some(vision::take(&mut tensors)).filter(|own| !own.is_empty()).map(|own| {
+            let metadata = match &metadata {
+                Metadata::Gguf(keys) => Metadata::Gguf(keys.clone()),
+                Metadata::HuggingFace(folder) => Metadata::HuggingFace(folder.for_encoder()?),
+            };
+            Ok(Self::bare(architecture.clone(), metadata, own).into())
+        });
+        let lost_scaling = match &metadata {
+            Metadata::Gguf(keys) => notices::lost_rope_scaling(keys, &tensors),
+            Metadata::HuggingFace(_) => None,
+        };
+        Self {
+            encoder,
+            sound_context: lost_scaling.as_ref().map(|_| notices::UNSCALED_CONTEXT),
+            notices: Notices { repairs: Vec::new(), warnings: lost_scaling.into_iter().collect() },
+            ..Self::bare(architecture, metadata, tensors)
+        }
+    }
+
+    pub(crate) fn encoder_tensors(&self) -> Option<&BTreeMap<String, Tensor>> {
+        Some(&self.encoder.as_ref()?.as_ref().ok()?.tensors)
     }
 
     /// Tells, without reading it all, whether files opened twice held the same model.
     pub(crate) fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         let adapted = self.adapters.iter().flat_map(|adapter| &adapter.tensors);
-        for (name, Tensor { shape, format, data }) in self.tensors.iter().chain(adapted) {
+        for (name, Tensor { shape, format, data }) in
+            self.tensors.iter().chain(adapted).chain(self.encoder_tensors().into_iter().flatten())
+        {
             (name, shape, format, &data[..data.len().min(64)]).hash(&mut hasher);
         }
         hasher.finish()
@@ -140,7 +184,9 @@ impl Checkpoint {
     /// The first of the holes that an unfinished download leaves. This reads every page of the weights.
     pub(crate) fn holes(&self) -> Option<Problem> {
         let in_adapter = |adapter: &Adapter| Some(holes(&adapter.tensors)?.in_file(&adapter.name));
-        holes(&self.tensors).or_else(|| self.adapters.iter().find_map(in_adapter))
+        holes(&self.tensors)
+            .or_else(|| holes(self.encoder_tensors()?))
+            .or_else(|| self.adapters.iter().find_map(in_adapter))
     }
 
     pub(crate) fn is_gguf(&self) -> bool {
@@ -227,7 +273,7 @@ fn accessory(keys: &Keys, architecture: &str, tensors: &BTreeMap<String, Tensor>
         ["eagle", "dflash", "dspark", "assistant", "mtp"].iter().any(|word| architecture.contains(word));
     match () {
         () if kind == "imatrix" => Some("an importance matrix"),
-        () if kind == "mmproj" || architecture == "clip" => Some("a projector"),
+        () if kind == "mmproj" || architecture == PROJECTOR => Some("a projector"),
         () if drafts || (has(".nextn.") && !has("blk.0.")) => Some("a draft head"),
         () => None,
     }

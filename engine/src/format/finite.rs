@@ -36,5 +36,7 @@ pub(crate) fn non_finite(tensors: &BTreeMap<String, Tensor>) -> Vec<Problem> {
             )
         })
     };
-    tensors.iter().filter_map(check).collect()
+    // A clamp that does nothing has infinite bounds.
+    let is_bound = |name: &str| name.ends_with("put_min") || name.ends_with("put_max");
+    tensors.iter().filter(|(name, _)| !is_bound(name)).filter_map(check).collect()
 }

@@ -8,13 +8,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::headers::{Extent, placeholder};
-use super::model_files::{SHARD_INDEX, is_safetensors};
+use super::model_files::{PREPROCESSOR, PROCESSOR, SHARD_INDEX, is_safetensors};
 use super::source::{Layout, tokenizer_files};
 use super::{Bytes, Format, Location, Tensor, foreign};
 use crate::error::{Problem, ProblemKind, quoted};
 
 const WEIGHTS: &str = "model.safetensors";
 
+#[derive(Clone)]
 pub(crate) struct Folder {
     files: BTreeMap<String, PathBuf>,
     pub config: serde_json::Value,
@@ -59,6 +60,16 @@ impl Folder {
             }
             Layout::Gguf(_) => Ok(None),
         }
+    }
+
+    /// With the image encoder's settings as its own, the whole model's under `model`, and its processor's under `processor`.
+    pub(super) fn for_encoder(&self) -> Result<Self, Problem> {
+        let mut config = self.config["vision_config"].as_object().cloned().unwrap_or_default();
+        let mut both: serde_json::Value = self.json(PROCESSOR)?.unwrap_or_default();
+        let newer = both.get_mut("image_processor").map(serde_json::Value::take);
+        config.insert("processor".into(), newer.or(self.json(PREPROCESSOR)?).unwrap_or_default());
+        config.insert("model".into(), self.config.clone());
+        Ok(Self { files: BTreeMap::new(), config: config.into() })
     }
 
     pub(crate) fn bytes(&self, name: &str) -> Result<Option<Bytes>, Problem> {

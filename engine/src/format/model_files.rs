@@ -9,6 +9,8 @@ pub const TOKENIZER_JSON: &str = "tokenizer.json";
 pub(crate) const TOKENIZER_MODEL: &str = "tokenizer.model";
 pub(super) const SHARD_INDEX: &str = "model.safetensors.index.json";
 pub(super) const ADAPTER_CONFIG: &str = "adapter_config.json";
+pub(super) const PROCESSOR: &str = "processor_config.json";
+pub(super) const PREPROCESSOR: &str = "preprocessor_config.json";
 pub(crate) const POOLING_FILE: &str = "1_Pooling/config.json";
 pub(crate) const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 /// The files that lie in folders of their own, as those of sentence-transformers' modules do.
@@ -34,6 +36,8 @@ const SETTINGS: &[&str] = &[
     "modules.json",
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
+    PROCESSOR,
+    PREPROCESSOR,
     SHARD_INDEX,
 ];
 /// Real models have a few dozen parts. The limit keeps a wild name from costing time and a long report.
@@ -62,6 +66,18 @@ pub fn is_module(folder: &str) -> bool {
 /// Whether a GGUF of this name is a vision projector, which serves the model beside it.
 pub fn is_projector(name: &str) -> bool {
     name.contains("mmproj")
+}
+
+/// The projector to use among these files. They differ only in format, and F16 is exact enough and the quickest.
+pub fn projector_among<'a>(names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let rank = |name: &&str| {
+        let words = name.to_lowercase().replace("bf16", "bfloat");
+        (
+            ["f16", "bfloat", "q8_0"].iter().position(|format| words.contains(format)).unwrap_or(usize::MAX),
+            name.len(),
+        )
+    };
+    names.into_iter().filter(|name| is_gguf(name) && is_projector(name)).min_by_key(rank)
 }
 
 /// Whether the name is that of a GGUF model, or of a part of one.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Bytes;
 use super::gguf::{Gguf, Value};
 use super::headers::Extent;
+use super::vision::is_projector;
 use crate::error::{Problem, ProblemKind, quoted};
 
 /// A part's name, and its path if it is there.
@@ -71,6 +72,12 @@ pub(super) fn read(
 
 fn mixed(cause: String) -> Problem {
     Problem::new(ProblemKind::Damaged, cause, "download all the parts again, from one release")
+}
+
+/// Whether the file is one of llama.cpp's projectors, whatever its name.
+pub fn holds_a_projector(path: &Path) -> bool {
+    let surveyed = Bytes::map(path).and_then(|file| Gguf::survey(&file, Extent::Headers));
+    surveyed.is_ok_and(|(gguf, _)| is_projector(&gguf.keys))
 }
 
 /// Whether the start of a GGUF or safetensors file holds all of its header, or shows that it has none.

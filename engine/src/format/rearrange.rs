@@ -24,6 +24,24 @@ impl Matrix {
         Self { format, rows: length / format.bytes_for(columns), columns, data }
     }
 
+    /// The sums of a video's filters over its frames, for a still image that stands for them all. Each of `parts` has some
+    /// of the frames, as [row][channel][frame][pixel].
+    pub(crate) fn summed_over_frames(parts: Vec<Self>, [rows, channels, pixels]: [usize; 3]) -> Self {
+        let columns = channels * pixels;
+        let data = Bytes::deferred(rows * columns * size_of::<f32>(), move || {
+            let mut sums = vec![0f32; rows * columns];
+            for values in parts.iter().map(Self::decoded) {
+                for (sums, frames) in
+                    sums.chunks_mut(pixels).zip(values.chunks(values.len() / (rows * channels)))
+                {
+                    frames.iter().enumerate().for_each(|(at, value)| sums[at % pixels] += value);
+                }
+            }
+            bytemuck::cast_slice(&sums).into()
+        });
+        Self { format: Format::F32, rows, columns, data }
+    }
+
     /// Blocks run along rows, so a quantised matrix becomes F16.
     pub(crate) fn transposed(self) -> Self {
         let Self { rows, columns, .. } = self;

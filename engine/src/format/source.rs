@@ -11,6 +11,7 @@ use super::bytes::unreadable;
 use super::headers::Extent;
 use super::model_files::{
     TOKENIZER_JSON, TOKENIZER_MODEL, is_gguf, is_gguf_model, is_input, is_safetensors, list, part_names,
+    projector_among,
 };
 use super::parts::Part;
 use crate::error::Problem;
@@ -25,6 +26,7 @@ pub(crate) struct Location {
     path: OsString,
     files: Option<BTreeMap<String, OsString>>,
     tokenizer: Option<OsString>,
+    projector: Option<OsString>,
     pub(super) adapters: Vec<Location>,
     /// What the stamps of its [inputs](Self::inputs) must be, if only one state of them is meant.
     pub(super) stamps: Option<Vec<Stamp>>,
@@ -53,6 +55,15 @@ impl Source {
         self
     }
 
+    /// The same model with the image encoder in llama.cpp's `mmproj` file at `path`. One that lies in a folder with just
+    /// one GGUF model is found when that folder is given.
+    #[must_use]
+    pub fn with_projector(mut self, path: impl Into<PathBuf>) -> Self {
+        self.0.projector = Some(path.into().into());
+        self.0.stamps = None;
+        self
+    }
+
     /// The same model with a LoRA adapter applied: a GGUF file, or a folder as PEFT or MLX saves it.
     /// Several adapters add up.
     #[must_use]
@@ -75,8 +86,9 @@ impl Source {
 
     /// Whether both are the same files in the same state, whatever their names.
     pub(crate) fn has_the_files_of(&self, Self(other): &Self) -> bool {
-        let Location { path, files, tokenizer, adapters, stamps, .. } = &self.0;
-        (files, tokenizer, adapters) == (&other.files, &other.tokenizer, &other.adapters)
+        let Location { path, files, tokenizer, projector, adapters, stamps, .. } = &self.0;
+        (files, tokenizer, projector, adapters)
+            == (&other.files, &other.tokenizer, &other.projector, &other.adapters)
             && (files.is_some() || *path == other.path)
             && stamps
                 .as_ref()
@@ -124,6 +136,23 @@ impl Location {
         Ok(Layout::Folder(files))
     }
 
+    pub(crate) fn names_a_projector(&self) -> bool {
+        self.projector.is_some()
+    }
+
+    /// Its name and its path. Beside a single file there may be any model's, so none is looked for there.
+    pub(super) fn projector(&self) -> Option<(String, PathBuf)> {
+        if let Some(path) = &self.projector {
+            return Some((path.to_string_lossy().into(), path.into()));
+        }
+        let mut files: BTreeMap<String, PathBuf> = match &self.files {
+            Some(files) => files.iter().map(|(name, path)| (name.clone(), path.into())).collect(),
+            None => list(self.path()).ok()?,
+        };
+        let name = projector_among(files.keys().map(String::as_str))?.to_string();
+        files.remove_entry(&name).filter(|_| matches!(self.layout(), Ok(Layout::Gguf(_))))
+    }
+
     /// The files of the tokenizer that is to stand in for the model's own.
     pub(super) fn supplied_tokenizer(&self) -> Result<Option<BTreeMap<String, PathBuf>>, Problem> {
         let named =
@@ -144,6 +173,7 @@ impl Location {
             Ok(Layout::Folder(files)) => among(files).collect(),
             Err(_) => Vec::new(),
         };
+        inputs.extend(self.projector().map(|(_, path)| path));
         inputs.extend(self.adapters.iter().flat_map(Self::inputs));
         inputs
     }
@@ -157,6 +187,7 @@ impl Location {
             }
         };
         paths.extend(self.tokenizer.iter().map(PathBuf::from));
+        paths.extend(self.projector().map(|(_, path)| path));
         Ok(paths)
     }
 }
@@ -181,6 +212,7 @@ impl<P: AsRef<Path>> From<P> for Source {
             path: path.as_ref().into(),
             files: None,
             tokenizer: None,
+            projector: None,
             adapters: Vec::new(),
             stamps: None,
             extent: Extent::Whole,

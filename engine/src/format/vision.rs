@@ -1,32 +1,36 @@
-//! The image and sound encoders that some files bundle with a language model. Text never passes through them.
+//! A model's image encoder, which is bundled with its text or lies beside it as a projector.
 
 use std::collections::BTreeMap;
 
 use super::Tensor;
+use super::gguf::Keys;
 
-/// What the names of their tensors start with, in GGUF and in old and new releases of `transformers`.
+/// The architecture that llama.cpp's `mmproj` files name.
+pub(crate) const PROJECTOR: &str = "clip";
+
+/// What the names of its tensors start with, in GGUF and in `transformers`, which may put `model.` before that.
 const PREFIXES: &[&str] = &[
     "v.",
     "mm.",
     "vision_tower.",
-    "multi_modal_projector.",
-    "model.vision_tower.",
-    "model.multi_modal_projector.",
+    "vision_model.",
     "visual.",
-    "model.visual.",
-    "model.embed_vision.",
     "vision_embedder.",
-    "model.vision_embedder.",
-    "a.",
-    "model.audio_tower.",
-    "model.embed_audio.",
+    "multi_modal_projector.",
+    "connector.",
+    "embed_vision.",
 ];
+const SOUND_PREFIXES: &[&str] = &["a.", "mm.a.", "audio_tower.", "embed_audio."];
 
-/// Removes their tensors, and says so if there were any.
-pub(super) fn skip(tensors: &mut BTreeMap<String, Tensor>) -> Option<String> {
-    let before = tensors.len();
-    tensors.retain(|name, _| !PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
-    let skipped = before - tensors.len();
-    let noun = if skipped == 1 { "tensor" } else { "tensors" };
-    (skipped > 0).then(|| format!("skipped {skipped} bundled vision {noun}, so the model takes text only"))
+/// Removes the tensors for images and for sound, and gives those for images.
+pub(super) fn take(tensors: &mut BTreeMap<String, Tensor>) -> BTreeMap<String, Tensor> {
+    let has = |name: &str, prefixes: &[&str]| {
+        prefixes.iter().any(|prefix| name.strip_prefix("model.").unwrap_or(name).starts_with(prefix))
+    };
+    tensors.retain(|name, _| !has(name, SOUND_PREFIXES));
+    tensors.extract_if(.., |name, _| has(name, PREFIXES)).collect()
+}
+
+pub(super) fn is_projector(keys: &Keys) -> bool {
+    keys.get("general.architecture").and_then(|value| value.as_text()).is_some_and(|name| name == PROJECTOR)
 }

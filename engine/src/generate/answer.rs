@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use keel_core::sample::Sampler;
-use keel_core::{Client, Draw, Prediction, Readback};
+use keel_core::{Client, Draw, Prediction, Readback, Tile};
 use keel_shaders::layout::PAGE_TOKENS;
 
 use super::contract::cut_short;
@@ -35,7 +35,9 @@ pub(crate) struct Extent {
 
 /// A request's input, ready for the model, and how to read what follows it.
 pub(crate) struct Prompt {
+    /// As the summary shows them, with one id for all that are an image's.
     pub tokens: Vec<u32>,
+    pub tiles: Vec<Tile>,
     pub truncated: usize,
     pub reader: Reader,
     pub ends: AnswerEnds,
@@ -69,6 +71,7 @@ pub(crate) struct Answer {
     /// The prompt and all of the answer so far.
     tokens: Vec<u32>,
     prompt_tokens: usize,
+    pub(super) tiles: Vec<Tile>,
     /// Absent until the prompt's turn comes.
     cached_tokens: Option<usize>,
     thinking_tokens: usize,
@@ -96,7 +99,7 @@ pub(crate) struct Answer {
 impl Answer {
     pub(crate) fn new(
         request: Request,
-        Prompt { tokens, truncated, reader, ends, opening, rules, cuts }: Prompt,
+        Prompt { tokens, tiles, truncated, reader, ends, opening, rules, cuts }: Prompt,
         tokenizer: Arc<Tokenizer>,
         Extent { context, assured, unlimited }: Extent,
         sink: impl FnMut(Result<Event>) + Send + 'static,
@@ -126,6 +129,7 @@ impl Answer {
             truncated_messages: cuts.dropped_messages,
             longest: tokens.len() + wanted,
             tokens,
+            tiles,
             context,
             assured,
             cuts,

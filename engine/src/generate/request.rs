@@ -4,12 +4,13 @@ use keel_core::sample::Sampling;
 use serde_json::{Map, Value};
 
 use crate::chat::Template;
-use crate::conversation::{Message, Think, Tool, ToolCall, ToolChoice};
+use crate::conversation::{Image, Message, Think, Tool, ToolCall, ToolChoice};
 use crate::error::{Error, Result, quoted};
 
 const MAX_STOPS: usize = 256;
 const MAX_STOP_BYTES: usize = 1024;
 const MAX_ALTERNATIVES: usize = 100;
+const MAX_IMAGES: usize = 256;
 const MAX_MESSAGES: usize = 10_000;
 /// The most tools that a request may have.
 pub const MAX_TOOLS: usize = 1024;
@@ -70,6 +71,8 @@ pub struct Request {
     pub input: Input,
     /// Tokens that go before the input, such as an earlier [`Summary::tokens`](crate::Summary::tokens).
     pub history: Vec<u32>,
+    /// Images for an [`Input::Text`], each [placed](Image::at) in that text. A chat's are in its messages.
+    pub images: Vec<Image>,
     /// Writes a chat in place of the model's own template.
     pub template: Option<Template>,
     /// More variables for the model's own Jinja template, as `transformers` takes them by keyword.
@@ -123,6 +126,7 @@ impl Request {
         Self {
             input,
             history: Vec::new(),
+            images: Vec::new(),
             template: None,
             template_variables: Map::new(),
             schema: None,
@@ -169,10 +173,11 @@ impl Request {
                 + name.len()
                 + arguments.iter().map(|(key, value)| key.len() + json(value)).sum::<usize>()
         };
-        let message = |Message { role, content, thinking, tool_calls, tool_name, tool_call_id }: &Message| {
-            let texts = [role, content, thinking, tool_name, tool_call_id].map(String::len);
-            texts.into_iter().chain(tool_calls.iter().map(call)).sum::<usize>()
-        };
+        let message =
+            |Message { role, content, thinking, tool_calls, tool_name, tool_call_id, .. }: &Message| {
+                let texts = [role, content, thinking, tool_name, tool_call_id].map(String::len);
+                texts.into_iter().chain(tool_calls.iter().map(call)).sum::<usize>()
+            };
         let tool = |tool: &Tool| tool.name.len() + tool.description.len() + json(&tool.parameters);
         match &self.input {
             Input::Chat(messages) => {
@@ -188,6 +193,11 @@ impl Request {
             Input::Tokens(_) => 0,
             Input::Infill { prefix, suffix } => prefix.len() + suffix.len(),
         }
+    }
+
+    pub(crate) fn all_images(&self) -> impl Iterator<Item = &Image> {
+        let messages = if let Input::Chat(messages) = &self.input { &messages[..] } else { &[] };
+        self.images.iter().chain(messages.iter().flat_map(|message| &message.images))
     }
 
     pub(crate) fn must_call(&self) -> bool {
@@ -208,6 +218,12 @@ impl Request {
             format!("log-probabilities can be given for at most {MAX_ALTERNATIVES} alternatives")
         } else if matches!(&self.input, Input::Chat(messages) if messages.len() > MAX_MESSAGES) {
             format!("a chat can have at most {MAX_MESSAGES} messages")
+        } else if self.all_images().count() > MAX_IMAGES {
+            format!("a request can have at most {MAX_IMAGES} images; leave the oldest out")
+        } else if !self.images.is_empty() && !matches!(self.input, Input::Text(_)) {
+            "only a text or a chat's messages can have images".into()
+        } else if self.score_prompt && self.all_images().next().is_some() {
+            "a prompt with images cannot be scored, since their tokens have no probabilities".into()
         } else if self.tools.len() > MAX_TOOLS {
             format!("there can be at most {MAX_TOOLS} tools")
         } else if let Some(at) =

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::mpsc::{Sender, SyncSender};
 
-use keel_core::{Client, Draw, Prediction, Readback};
+use keel_core::{Client, Draw, Prediction, Readback, Tile};
 
 use super::Answer;
 use crate::error::{Error, Result};
@@ -69,6 +69,14 @@ impl Client for Work {
 
     fn assured_context(&self) -> usize {
         if let Self::Answer(answer) = self { answer.assured_context() } else { 0 }
+    }
+
+    fn tiles(&self) -> &[Tile] {
+        if let Self::Answer(answer) = self { &answer.tiles } else { &[] }
+    }
+
+    fn cannot_see(&mut self, cause: &str) {
+        self.fail(Error::Device { causes: vec![cause.into()] });
     }
 
     fn second_segment(&self) -> Option<usize> {

@@ -10,7 +10,7 @@ use keel_shaders::layout::{MAX_CANDIDATES, MAX_OUTPUTS, Pick};
 
 use super::audit::{Audit, Auditor, Planned};
 use super::context::Context;
-use super::dispatch::Bound;
+use super::dispatch::{Bound, Over};
 use super::lower::lower;
 use super::pace::Pace;
 use super::passes::{Passes, Sent, Wanted};
@@ -205,6 +205,11 @@ impl Backend for Gpu {
                 (start, queued) = (index, 0.0);
             }
             queued += work;
+            // No shorter step could be had, as of an image. So the dispatch itself is cut.
+            if work > allowance && matches!(dispatches[index].dispatch.extent.over, Over::Tiles(_)) {
+                self.passes.submit_by_tiles(&mut launches[index], (work / allowance) as u32 + 1).await?;
+                (start, queued) = (index + 1, 0.0);
+            }
         }
         let is_alone = self.graph.nodes.iter().all(|node| node.segment == segment);
         let will_repeat = is_alone && start == 0 && batch.outputs.len() == tokens;

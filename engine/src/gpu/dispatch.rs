@@ -49,6 +49,8 @@ pub(super) struct Extent {
 #[derive(Clone, Copy)]
 pub(super) enum Over {
     Vectors(Scope),
+    /// Each token, if any is an image's.
+    Images,
     /// The whole step, in one workgroup.
     Step,
     /// The tokens of each sequence, together.
@@ -134,6 +136,7 @@ impl Dispatch {
         // Down the grid and deep into it; and how often the work is done, and the bytes are read.
         let (down, deep, works, reads) = match over {
             Over::Vectors(scope) => (scope.count_in(batch), 1, scope.count_in(batch), 1),
+            Over::Images => (tokens, usize::from(!batch.images.is_empty()), 0, 0),
             Over::Step => (1, 1, 1, 1),
             Over::Runs => (batch.runs().count(), 1, tokens, batch.runs().count()),
             Over::Experts(Routing { experts, used, .. }) => {

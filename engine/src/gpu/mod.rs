@@ -76,5 +76,5 @@ pub(crate) use memory::Memory;
 pub(crate) use patterns::{Patterns, Sweep};
 pub(crate) use requirements::{Choices, Detail, Requirement};
 pub use shared::SharedDevice;
-pub(crate) use sizes::{footprint, is_within_limits, largest_growth};
+pub(crate) use sizes::{footprint, is_within_limits, largest_growth, takes_at_once};
 pub(crate) use vulkan::why_no_adapter as why_no_vulkan_adapter;

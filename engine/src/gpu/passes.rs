@@ -26,6 +26,9 @@ pub(super) const REPORT_BYTES: usize = size_of::<layout::Report>() + MAX_OUTPUTS
 /// Enough for the kernels that run outside a step.
 const FIRST_MARKS: usize = 1 << 15;
 
+/// Fewer of attention's tiles would leave most of a device idle.
+const FEWEST_TILES: u32 = 8;
+
 /// A range of floats to read back.
 pub(super) type Wanted = (Buffer, Range<usize>);
 
@@ -174,6 +177,31 @@ impl Passes {
         let submission = self.send([self.encode(launches, None).finish()], launches, || ())?;
         let Some(earlier) = self.in_flight.replace(submission) else { return Ok(()) };
         self.context.wait(earlier).await
+    }
+
+    /// Submits attention's dispatch for prefill in about this many `pieces`, each of which the step tells its first tile.
+    pub(super) async fn submit_by_tiles(
+        &mut self,
+        launch: &mut Launch<'_>,
+        pieces: u32,
+    ) -> Result<(), Fault> {
+        const AT: usize = std::mem::offset_of!(layout::Step, tiles_at);
+        let (tiles_at, [heads, tiles, _]) = (self.words[AT / WORD], launch.grid);
+        let each = tiles.div_ceil(pieces).max(FEWEST_TILES);
+        for first in (0..tiles).step_by(each as usize) {
+            let next = tiles.min(first + each);
+            let mut piece = Launch::new(launch.pipeline, launch.bindings, [heads, next - first, 1]);
+            if next == tiles {
+                piece.after = std::mem::take(&mut launch.after);
+            }
+            self.submit(&[piece]).await?;
+            self.context.queue.write_buffer(
+                &self.step,
+                AT as u64,
+                &(tiles_at + 2 * (next % tiles)).to_le_bytes(),
+            );
+        }
+        Ok(())
     }
 
     /// Submits a step's last pass, and has the report and what is `wanted` copied out. If the next step

@@ -41,8 +41,14 @@ impl Patterns {
     pub(crate) fn new(context: Arc<Context>) -> Result<Self, Fault> {
         let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
         let parameters = context.buffer("a pattern", size_of::<Pattern>(), usage)?;
-        let capacity =
-            Capacity { tokens: 1, outputs: 1, context: 1, pages: PerGroup([1; 3]), cache: CacheFormat::F16 };
+        let capacity = Capacity {
+            tokens: 1,
+            outputs: 1,
+            context: 1,
+            pages: PerGroup([1; 3]),
+            cache: CacheFormat::F16,
+            image_width: 0,
+        };
         Ok(Self { passes: Passes::new(context, capacity)?, parameters, blocks: Vec::new() })
     }
 

@@ -84,7 +84,7 @@ impl Requirement {
         use Kernel::*;
         let plain = [Receipt, Checksum, Norm, HeadNorm, Rotate, Conv, Scan, Elementwise, Select, Activate]
             .into_iter()
-            .chain([ExpertBias, Pool, Pick, Prepare])
+            .chain([Splice, ExpertBias, Pool, Pick, Prepare])
             .chain(ROUTING);
         let mut needs: Vec<Self> = plain.map(Self::plain).collect();
         let [f32, f16, q8] = [CacheFormat::F32, CacheFormat::F16, CacheFormat::Q8];
@@ -139,6 +139,7 @@ impl Requirement {
             Op::Conv1d(_) => plain(Kernel::Conv),
             Op::Scan(_) => plain(Kernel::Scan),
             Op::Select(_) => plain(Kernel::Select),
+            Op::Splice(_) => plain(Kernel::Splice),
             Op::ExpertBias(..) => plain(Kernel::ExpertBias),
             Op::Bias(_) | Op::Scale(_) | Op::Add | Op::Mul | Op::Slice(_) | Op::Concat => {
                 plain(Kernel::Elementwise)

@@ -16,6 +16,9 @@ const WORD: usize = size_of::<u32>();
 /// pass in a longer context.
 pub(super) const MAX_SOFTWARE_CONTEXT: usize = 32_768;
 
+/// Along one side of a grid, where each token may have its own.
+const MAX_WORKGROUPS: usize = 65_535;
+
 /// Values are padded with zeros to whole groups, so that kernels need no tail.
 pub(super) fn stride(width: usize) -> usize {
     width.next_multiple_of(GROUP)
@@ -56,11 +59,11 @@ pub(super) fn cache_planes(shape: CacheShape, capacity: Capacity) -> Vec<usize> 
     }
 }
 
-/// Besides its own words, a token may have a tile, and an output a place among the singles and a page table.
+/// Besides its own words, a token may have a tile and an image's vector, and an output a place among the singles and a page table.
 pub(super) fn step(capacity: Capacity) -> usize {
     let table = CACHE_GROUPS * capacity.context.div_ceil(PAGE_TOKENS);
-    let words =
-        capacity.tokens * (layout::TOKEN_WORDS + 2) + capacity.outputs * (layout::OUTPUT_WORDS + 1 + table);
+    let words = capacity.tokens * (layout::TOKEN_WORDS + 2 + capacity.image_width)
+        + capacity.outputs * (layout::OUTPUT_WORDS + 1 + table);
     size_of::<layout::Step>() + words * WORD
 }
 
@@ -104,7 +107,8 @@ pub(crate) fn footprint(graph: &Subgraph, capacity: Capacity) -> [usize; 3] {
     let values = graph.buffers.iter().map(|&shape| value(shape, capacity));
     let attention = graph.attentions().map(|one| queries(one.heads, capacity) + partials(one, capacity));
     let readback = graph.pick().map_or(0, |pick| value(graph.shape(pick.inputs[0]), capacity));
-    let scratch = attention.max().unwrap_or(0) + prepared(graph, capacity) + readback;
+    let images = capacity.tokens * capacity.image_width * WORD;
+    let scratch = attention.max().unwrap_or(0) + prepared(graph, capacity) + readback + images;
     [weights(graph), caches.sum(), values.sum::<usize>() + scratch]
 }
 
@@ -112,6 +116,14 @@ pub(crate) fn footprint(graph: &Subgraph, capacity: Capacity) -> [usize; 3] {
 pub(crate) fn largest_growth(graph: &Subgraph, capacity: Capacity) -> usize {
     let caches = graph.caches.iter().flat_map(|&shape| cache_planes(shape, capacity));
     caches.chain(graph.attentions().map(|attention| partials(attention, capacity))).max().unwrap_or(0)
+}
+
+/// Whether an adapter can take a step of all these tokens, as an image's patches must come.
+pub(crate) fn takes_at_once(graph: &Subgraph, capacity: Capacity, adapter: &AdapterInfo) -> bool {
+    let largest = graph.buffers.iter().map(|&shape| value(shape, capacity)).max().unwrap_or(0);
+    capacity.tokens <= MAX_WORKGROUPS
+        && largest as u64 <= adapter.largest_binding()
+        && is_within_limits(graph, capacity, adapter)
 }
 
 /// Whether an adapter can take this context and these caches, given the memory. A layer's keys are one binding.

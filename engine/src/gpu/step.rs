@@ -1,6 +1,6 @@
-//! A step's tokens, outputs and page tables, as `step.wgsl` reads them.
+//! A step's tokens, outputs, page tables and images, as `step.wgsl` reads them.
 
-use keel_core::{Batch, Draw, Output, Readback};
+use keel_core::{Batch, Draw, ImageVector, Output, Readback};
 use keel_shaders::layout::{self, OUTPUT_WORDS, TOKEN_WORDS};
 
 use super::split::AttentionSplit;
@@ -23,6 +23,7 @@ pub(super) fn encode(
     for token in &batch.tokens {
         let table = tables_at + token.table * layout::CACHE_GROUPS as u32;
         words.extend([token.id, token.position, token.segment, token.length, table, token.is_long.into()]);
+        words.extend(token.axes.into_iter().chain(token.ahead).chain([0]));
     }
     for output in &batch.outputs {
         let Draw { top_k, top_p, min_p, temperature, uniform } = output.draw.unwrap_or(Draw::GREEDY);
@@ -36,6 +37,11 @@ pub(super) fn encode(
     }
     let tables = batch.pages.iter().flat_map(|row| &row.0);
     words.extend(singles.iter().chain(tiles.as_flattened()).chain(tables));
+    let head = size_of::<layout::Step>() / size_of::<u32>();
+    for ImageVector { token, values } in &batch.images {
+        words[head + (*token as usize + 1) * TOKEN_WORDS - 1] = (words.len() - head) as u32;
+        words.extend(bytemuck::cast_slice::<_, u32>(values));
+    }
 }
 
 /// For the host, and for the device's own draw.

@@ -83,11 +83,14 @@ impl Mask {
 
     pub(crate) fn of(self, token: Token) -> Range<usize> {
         let end = token.position as usize + 1;
+        let ahead = token.ahead[self.group() as usize] as usize;
         match self {
-            Self::Causal => 0..end,
-            Self::Window(window) => end.saturating_sub(window)..end,
+            Self::Causal => 0..end + ahead,
+            Self::Window(window) => end.saturating_sub(window)..end + ahead,
             Self::Whole => 0..token.length as usize,
-            Self::Around(reach) => end.saturating_sub(reach + 1)..(end + reach).min(token.length as usize),
+            Self::Around(reach) => {
+                end.saturating_sub(reach + 1)..(end + reach.max(ahead)).min(token.length as usize)
+            }
         }
     }
 }
@@ -127,6 +130,8 @@ pub(crate) struct Rotary {
     pub frequencies: Arc<[f64]>,
     /// LongRoPE: those for a sequence of more than this many tokens.
     pub long: Option<(usize, Arc<[f64]>)>,
+    /// Which of a token's axes each pair turns by. Empty if all take the first.
+    pub axes: Arc<[u8]>,
     pub pairing: Pairing,
     /// Multiplies the pairs that turn.
     pub magnitude: f32,
@@ -134,11 +139,21 @@ pub(crate) struct Rotary {
 
 impl Default for Rotary {
     fn default() -> Self {
-        Self { frequencies: Arc::default(), long: None, pairing: Pairing::Halves, magnitude: 1.0 }
+        Self {
+            frequencies: Arc::default(),
+            long: None,
+            axes: Arc::default(),
+            pairing: Pairing::Halves,
+            magnitude: 1.0,
+        }
     }
 }
 
 impl Rotary {
+    pub(crate) fn axis(&self, pair: usize) -> usize {
+        self.axes.get(pair).map_or(0, |&axis| axis.into())
+    }
+
     pub(crate) fn frequencies_for(&self, is_long: bool) -> &[f64] {
         match &self.long {
             Some((_, long)) if is_long => long,

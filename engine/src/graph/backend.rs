@@ -61,6 +61,8 @@ pub(crate) struct Capacity {
     pub context: usize,
     pub pages: PerGroup<usize>,
     pub cache: CacheFormat,
+    /// The numbers that come with each token of an image.
+    pub image_width: usize,
 }
 
 impl Capacity {

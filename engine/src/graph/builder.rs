@@ -40,6 +40,13 @@ impl Builder {
         self.push(Op::Embed { table, by, scale }, &[], shape)
     }
 
+    /// Nothing else may read `input`.
+    pub(crate) fn splice(&mut self, input: Value, plane: usize) -> Value {
+        let output = self.push(Op::Splice(plane), &[], self.shape(input));
+        self.graph.nodes.last_mut().into_iter().for_each(|node| node.onto = Some(input));
+        output
+    }
+
     pub(crate) fn norm(&mut self, input: Value, norm: Norm) -> Value {
         self.push_alike(Op::Norm(norm), &[input])
     }

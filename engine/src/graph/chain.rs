@@ -43,7 +43,7 @@ impl<B: Backend> Chain<B> {
 
     /// A step that one device takes whole is only queued there. Any other is run to its end.
     pub(crate) async fn submit(&mut self, mut batch: Batch) -> Result<(), Fault> {
-        let is_queued = self.owners.len() == 1 && !self.must_split(&batch);
+        let is_queued = self.owners.len() == 1 && self.cut(&batch).is_none();
         for index in 0..self.steps.len() {
             if !is_queued && self.steps[index].is_none() {
                 self.steps[index] = Some(self.collect_queued().await?);
@@ -59,8 +59,8 @@ impl<B: Backend> Chain<B> {
         let mut pieces = vec![batch];
         let mut predictions = Vec::new();
         while let Some(piece) = pieces.pop() {
-            if self.must_split(&piece) {
-                pieces.extend(piece.split_at(piece.tokens.len().next_power_of_two() / 2).into_iter().rev());
+            if let Some(at) = self.cut(&piece) {
+                pieces.extend(piece.split_at(at).into_iter().rev());
             } else {
                 predictions.extend(self.run(&piece, None).await?);
             }
@@ -101,11 +101,10 @@ impl<B: Backend> Chain<B> {
         self.parts.iter().map(|part| &part.backend)
     }
 
-    /// A dispatch cannot be cut short, so one that would take too long gets fewer tokens.
-    fn must_split(&self, batch: &Batch) -> bool {
-        batch.tokens.len() > 1
-            && self.can_split_batches
-            && self.backends().any(|backend| backend.is_too_long(batch))
+    /// Where to split a step, so that a dispatch that would take too long gets fewer tokens.
+    fn cut(&self, batch: &Batch) -> Option<usize> {
+        let is_too_long = || self.backends().any(|backend| backend.is_too_long(batch));
+        batch.middle().filter(|_| self.can_split_batches && is_too_long())
     }
 
     async fn collect_queued(&mut self) -> Result<Vec<Prediction>, Fault> {

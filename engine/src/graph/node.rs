@@ -54,7 +54,7 @@ pub(crate) struct Node {
     pub is_expert: bool,
     /// Which run of nodes on one device it is in.
     pub segment: usize,
-    /// Fused: its result is added to this value, whose buffer it takes over.
+    /// Its result is added to this value, whose buffer it takes over. Only a splice has one before it is fused.
     pub onto: Option<Value>,
     /// Fused: a kernel may do it and the next node in one dispatch.
     pub joins_next: bool,

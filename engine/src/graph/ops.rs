@@ -15,6 +15,9 @@ pub(crate) enum Op {
         by: Lookup,
         scale: f32,
     },
+    /// Its output is the value that it goes onto, but for images' tokens. Those get this plane of their vectors: the
+    /// first in place of what they had, and any other added to it.
+    Splice(usize),
     Norm(Norm),
     /// The RMS norm of each head, which is as wide as the gain.
     HeadNorm(Norm),
@@ -75,7 +78,7 @@ pub(crate) enum Op {
 impl Op {
     pub(crate) fn name(&self) -> &'static str {
         match self {
-            Self::Embed { .. } => "embed",
+            Self::Embed { .. } | Self::Splice(_) => "embed",
             Self::Norm(_) | Self::HeadNorm(_) => "norm",
             Self::Rope { .. } => "rope",
             Self::MatMul { routing: None, .. } => "product",
@@ -142,6 +145,8 @@ pub(crate) enum Activation {
     ReluSquared,
     /// gpt-oss's gate, with this limit. It also clamps what it multiplies, and adds one to that.
     ClampedSwiglu(f32),
+    /// Between a floor and a cap.
+    Clamp(f32, f32),
 }
 
 impl Activation {

@@ -10,8 +10,14 @@ use crate::cpu::Cpu;
 use crate::format::{Format, Matrix};
 
 const WIDTH: usize = 16;
-const CAPACITY: Capacity =
-    Capacity { tokens: 8, outputs: 1, context: 64, pages: PerGroup([1; 3]), cache: CacheFormat::F32 };
+const CAPACITY: Capacity = Capacity {
+    tokens: 8,
+    outputs: 1,
+    context: 64,
+    pages: PerGroup([1; 3]),
+    cache: CacheFormat::F32,
+    image_width: 0,
+};
 
 struct Maker {
     graph: Builder,

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use keel_core::{CacheLayout, Traits};
+use keel_core::{CacheLayout, ImageTraits, Traits};
 use serde::{Deserialize, Serialize};
 
 use super::attention::Mask;
@@ -15,6 +15,7 @@ use super::subgraph::Subgraph;
 pub(crate) struct Graph {
     pub nodes: Vec<Node>,
     pub(super) shapes: Vec<Shape>,
+    pub images: ImageTraits,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +47,7 @@ impl Graph {
             needs_whole_sequences: masks().any(Mask::looks_ahead)
                 || ops().any(|op| matches!(op, Op::Pool(Pooling::First | Pooling::Mean))),
             max_running,
+            images: self.images,
         }
     }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use keel_core::ImageToken;
+
 use super::fit::fit;
 use super::prompt::Prompter;
 use crate::chat::{AnswerEnds, Dialect, Reader};
@@ -32,16 +34,19 @@ impl AnswerBuilder {
         sink: impl FnMut(Result<Event>) + Send + 'static,
     ) -> Result<(Vec<u32>, Answer)> {
         request.validate()?;
-        let (text, whole) = self.prompter.whole(&request, extent.context)?;
+        let album = self.prompter.album(&request)?;
+        let (text, whole) = self.prompter.whole(&request, album.as_ref(), extent.context)?;
         let biased = request.sampling.logit_bias.iter().map(|(id, _)| id);
-        if let Some(id) = whole.iter().chain(biased).find(|&&id| id as usize >= self.rows) {
+        let own = whole.iter().filter(|&&id| album.is_none() || ImageToken::of(id).is_none());
+        if let Some(id) = own.chain(&request.history).chain(biased).find(|&&id| id as usize >= self.rows) {
             return Err(Error::Invalid(format!(
                 "the request has the token {id}, and the model has only {} tokens",
                 self.rows
             )));
         }
         let length = whole.len();
-        let (tokens, cuts) = fit(&self.prompter, &request, whole, extent.context)?;
+        let (tokens, cuts) = fit(&self.prompter, &request, album.as_ref(), whole, extent.context)?;
+        let tiles = album.map_or(Ok(Vec::new()), |album| album.tiles(&tokens))?;
 
         let dialect = self.prompter.dialect(&request);
         let max_calls = if request.parallel_tool_calls { usize::MAX } else { 1 };
@@ -59,7 +64,8 @@ impl AnswerBuilder {
             );
         }
         let prompt = Prompt {
-            tokens: tokens.clone(),
+            tokens: self.prompter.shown(&tokens),
+            tiles,
             truncated: length.saturating_sub(tokens.len()),
             reader,
             ends: self.ends.clone(),

@@ -1,6 +1,6 @@
 //! What a model can be asked.
 
-/// What a model was taught besides plain answers, as its template and vocabulary show.
+/// What a model was taught besides plain answers, as its files show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Features {
@@ -10,4 +10,6 @@ pub struct Features {
     pub thinking: bool,
     /// It was taught to write the text between a prefix and a suffix.
     pub infill: bool,
+    /// It sees images.
+    pub vision: bool,
 }

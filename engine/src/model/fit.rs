@@ -1,5 +1,8 @@
 //! Fits a prompt into the context by dropping what the request allows.
 
+use keel_core::ImageToken;
+
+use super::album::Album;
 use super::prompt::Prompter;
 use crate::conversation::Message;
 use crate::error::{Error, Result};
@@ -11,6 +14,7 @@ const MIN_TAIL_TOKENS: usize = 24;
 struct Fitter<'a> {
     prompter: &'a Prompter,
     request: &'a Request,
+    album: Option<&'a Album<'a>>,
     context: usize,
     /// Where each turn starts, of the history and then of the messages. Any but the last may be dropped.
     starts: Vec<Start>,
@@ -26,6 +30,7 @@ struct Start {
 pub(super) fn fit(
     prompter: &Prompter,
     request: &Request,
+    album: Option<&Album<'_>>,
     mut tokens: Vec<u32>,
     context: usize,
 ) -> Result<(Vec<u32>, Cuts)> {
@@ -39,7 +44,7 @@ pub(super) fn fit(
         }
         _ => {}
     }
-    let fitter = Fitter::new(prompter, request, context);
+    let fitter = Fitter::new(prompter, request, album, context);
     let (mut first, mut dropped_messages) = (0, 0);
     let newest = fitter.starts.len() - 1;
     if tokens.len() >= context {
@@ -51,7 +56,8 @@ pub(super) fn fit(
             (tokens, dropped_messages) = (shorter, fitter.messages_before(fitter.starts[first]));
         }
     }
-    let kept = fitter.kept();
+    // An answer about a part of an image would pass for one about all of it.
+    let kept = fitter.kept().filter(|_| tokens.iter().all(|&id| ImageToken::of(id).is_none()));
     if tokens.len() >= context {
         let kept = kept.filter(|_| context > 1).ok_or_else(|| too_long(&tokens))?;
         tokens.drain(kept..kept + tokens.len() + 1 - context);
@@ -70,7 +76,12 @@ pub(super) fn fit(
 }
 
 impl<'a> Fitter<'a> {
-    fn new(prompter: &'a Prompter, request: &'a Request, context: usize) -> Self {
+    fn new(
+        prompter: &'a Prompter,
+        request: &'a Request,
+        album: Option<&'a Album<'a>>,
+        context: usize,
+    ) -> Self {
         let history = &request.history;
         let mut ends: Vec<_> =
             (1..history.len()).filter(|end| prompter.tokenizer.ends_turn(history[end - 1])).collect();
@@ -82,7 +93,7 @@ impl<'a> Fitter<'a> {
         let messages = if let Input::Chat(messages) = &request.input { &messages[..] } else { &[] };
         let of_messages =
             turn_starts(messages).into_iter().map(|message| Start { token: history.len(), message });
-        Self { prompter, request, context, starts: of_history.chain(of_messages).collect() }
+        Self { prompter, request, album, context, starts: of_history.chain(of_messages).collect() }
     }
 
     fn tokens_from(&self, start: Start) -> Option<Vec<u32>> {
@@ -95,7 +106,7 @@ impl<'a> Fitter<'a> {
     }
 
     fn tokens_of(&self, request: &Request) -> Option<Vec<u32>> {
-        self.prompter.whole(request, self.context).ok().map(|(_, tokens)| tokens)
+        self.prompter.whole(request, self.album, self.context).ok().map(|(_, tokens)| tokens)
     }
 
     /// System messages stay, and so does the history's first turn, where any template puts one.

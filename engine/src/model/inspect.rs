@@ -90,8 +90,11 @@ impl Inspection {
             self.problems.extend(problems.into_iter().filter(|problem| is_whole || !is_echo(problem)))
         });
         self.problems.extend(non_finite(&checkpoint.tensors).into_iter().chain(checkpoint.holes()));
+        self.problems.extend(checkpoint.encoder_tensors().into_iter().flat_map(non_finite));
 
-        let prompter = Prompter::new(&checkpoint).map_err(|problem| self.problems.push(problem)).ok();
+        let unbuilt = Problem::damaged("its text half cannot run");
+        let vision = network.as_ref().map_or(Err(&unbuilt), |network| network.vision.as_ref());
+        let prompter = Prompter::new(&checkpoint, vision).map_err(|problem| self.problems.push(problem)).ok();
         let notices = prompter.as_ref().map(|prompter| checkpoint.notices.and(&prompter.notices));
         Notices { repairs: self.repairs, warnings: self.warnings } =
             notices.unwrap_or(checkpoint.notices.clone());
@@ -124,6 +127,11 @@ pub(crate) fn checked(location: &Location) -> Result<(Checkpoint, Network, Vec<S
     match opened {
         Some(Opened { checkpoint, network, .. }) if problems.is_empty() => {
             warnings.iter().for_each(|warning| log::warn!("{warning}"));
+            if network.vision.is_ok() {
+                log::warn!(
+                    "the image encoder is left out, so the new file sees only with a projector (mmproj) beside it"
+                );
+            }
             Ok((checkpoint, network, repairs))
         }
         _ => Err(Error::Model { path, problems }),

@@ -1,5 +1,6 @@
 //! A loaded model: the library's front door.
 
+mod album;
 mod answer_builder;
 mod card;
 mod embed;
@@ -12,6 +13,7 @@ mod options;
 mod prompt;
 mod rerank;
 mod scan;
+mod sight;
 mod tokens;
 
 use std::sync::{Arc, mpsc};
@@ -24,6 +26,7 @@ pub use info::ModelInfo;
 pub use inspect::Inspection;
 pub(crate) use inspect::checked;
 use keel_core::StepBudget;
+use keel_shaders::CacheFormat;
 use opened::Opened;
 pub use options::{KvCache, LoadOptions};
 use prompt::Prompter;
@@ -70,15 +73,19 @@ pub(crate) fn job_and_weights(Source(location): Source, options: &LoadOptions) -
 }
 
 impl MemoryPlan {
-    /// What a model would take on one GPU if it were loaded with `options`, before its KV cache has grown. No device is
-    /// touched.
+    /// What a model would take on one GPU if it were loaded with `options`, before its KV cache has grown, and with
+    /// its image encoder at work on the largest image. No device is touched.
     pub fn of(source: impl Into<Source>, options: &LoadOptions) -> Result<Self> {
         let job = job_for(source.into(), options)?;
-        Ok(Self::new(
+        let text = Self::new(
             &job.graph.whole(Fusion::On),
             job.capacity(StepBudget::HARDWARE, job.cache, job.min_context),
             true,
-        ))
+        );
+        Ok(job.encoder.map_or(text, |encoder| {
+            let graphs = encoder.graphs.each_ref().map(|graph| graph.whole(Fusion::On));
+            text.with_encoder(&graphs, encoder.capacities(encoder.max_tokens, CacheFormat::F16), true)
+        }))
     }
 }
 
@@ -108,6 +115,7 @@ impl Model {
         let (job, info, prompter, tells_segments_apart) = Opened::with(&location, |mut opened, watch| {
             watch.keep_history();
             options.chat_template.iter().for_each(|source| opened.prompter.replace_template(source));
+            opened.prompter.limit_images(options.image_tokens()?);
             let info = ModelInfo::of(&opened);
             let Opened { checkpoint, network, prompter } = opened;
             let tells_segments_apart = network.settings.segments > 1;

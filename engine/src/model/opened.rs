@@ -26,7 +26,11 @@ impl Opened {
         let failed = |problems: Vec<Problem>| Error::Model { path: location.path().into(), problems };
         let checkpoint = Checkpoint::open(location).map_err(|problem| failed(vec![problem]))?;
         let network = arch::build(&checkpoint).map_err(failed)?;
-        let prompter = Prompter::new(&checkpoint).map_err(|problem| failed(vec![problem]))?;
+        let prompter =
+            Prompter::new(&checkpoint, network.vision.as_ref()).map_err(|problem| failed(vec![problem]))?;
+        if let Some(problem) = prompter.blindness().filter(|_| location.names_a_projector()) {
+            return Err(failed(vec![problem.clone()]));
+        }
         Ok(Self { checkpoint, network, prompter })
     }
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use keel_shaders::CacheFormat;
 
-use crate::arch::Network;
+use crate::arch::{Network, Vision};
 use crate::chat::ChatTemplate;
-use crate::device::{DeviceOptions, Job, Policy};
+use crate::device::{DeviceOptions, EncoderJob, Job, Policy};
 use crate::error::{Error, Result};
 use crate::format::{Checkpoint, Location, Watch};
 
@@ -14,6 +14,9 @@ use crate::format::{Checkpoint, Location, Watch};
 const MAX_DEFAULT_CONTEXT: usize = 1 << 20;
 const DEFAULT_PARALLEL: usize = 8;
 const MAX_PARALLEL: usize = 64;
+/// A tower's time grows with the square of this, and Qwen's own limit lets a photograph have 12,000.
+const DEFAULT_IMAGE_TOKENS: usize = 4096;
+const MAX_IMAGE_TOKENS: usize = 16_384;
 
 /// How to load a model.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,6 +39,8 @@ pub struct LoadOptions {
     pub kv_cache: KvCache,
     /// A Jinja chat template, in place of the model's own.
     pub chat_template: Option<String>,
+    /// An image that would take more tokens is scaled down, as far as its model allows. From 1 to 16,384. Default 4,096.
+    pub max_image_tokens: Option<usize>,
 }
 
 /// How the KV cache holds its values.
@@ -73,12 +78,21 @@ impl LoadOptions {
         if let Some(source) = &self.chat_template {
             ChatTemplate::try_out(source)?;
         }
-        self.sizes().and(Policy::new(&self.device)).map(drop)
+        self.sizes().and(self.image_tokens()).and(Policy::new(&self.device)).map(drop)
     }
 
     /// The most requests to run at once.
     pub(crate) fn running(&self) -> usize {
         self.parallel.unwrap_or(DEFAULT_PARALLEL)
+    }
+
+    pub(super) fn image_tokens(&self) -> Result<usize> {
+        match self.max_image_tokens.unwrap_or(DEFAULT_IMAGE_TOKENS) {
+            tokens @ 1..=MAX_IMAGE_TOKENS => Ok(tokens),
+            tokens => Err(Error::Invalid(format!(
+                "an image cannot be limited to {tokens} tokens; choose from 1 to {MAX_IMAGE_TOKENS}"
+            ))),
+        }
     }
 
     /// The least context, and the requests that share it.
@@ -110,7 +124,14 @@ impl LoadOptions {
         // A model that takes each text in one step needs scratch for all of its context from the start.
         let grows = self.context.is_none() && !traits.needs_whole_sequences;
         let max_context = if grows { trained.min(MAX_DEFAULT_CONTEXT).max(min_context) } else { min_context };
+        let image_tokens = self.image_tokens()?;
+        let encoder = network.vision.ok().map(|Vision { encoder, processor, .. }| EncoderJob {
+            graphs: [encoder.tower.graph, encoder.projector.graph],
+            merged: encoder.patches.merge.pow(2),
+            max_tokens: processor.limited_to(image_tokens).longest_tile(),
+        });
         Ok(Job {
+            encoder,
             location,
             watch,
             fingerprint: checkpoint.fingerprint(),

@@ -6,8 +6,12 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::Features;
+use super::album::Album;
+use super::sight::Sight;
+use crate::arch::Vision;
 use crate::chat::{
-    ChatTemplate, Conversation, Dialect, Marks, Template, Writer, Written, harmless, harmless_value,
+    ChatTemplate, Conversation, Dialect, ImageTags, Marks, Template, Writer, Written, harmless,
+    harmless_value,
 };
 use crate::conversation::{Message, Think, Tool};
 use crate::error::{Error, Problem, Result};
@@ -33,14 +37,16 @@ pub(super) struct Prompter {
     tool_template: Option<(ChatTemplate, Dialect)>,
     named_tokens: BTreeMap<String, String>,
     pub infill_marks: Option<[&'static str; 3]>,
+    /// Or why it sees no images.
+    sight: Result<Sight, Problem>,
 }
 
 impl Prompter {
-    pub(super) fn new(checkpoint: &Checkpoint) -> Result<Self, Problem> {
+    pub(super) fn new(checkpoint: &Checkpoint, vision: Result<&Vision, &Problem>) -> Result<Self, Problem> {
         let mut vocabulary = Vocabulary::read(checkpoint)?;
         let sources = [vocabulary.template.take(), vocabulary.tool_template.take()];
         let named_tokens = std::mem::take(&mut vocabulary.named_tokens);
-        let notices = std::mem::take(&mut vocabulary.notices);
+        let mut notices = std::mem::take(&mut vocabulary.notices);
         let tokenizer = Tokenizer::new(vocabulary)?;
         let is_token = |mark: &&str| tokenizer.encode(mark, true).len() == 1;
         let [template, tool_template] = sources.map(|source| {
@@ -48,7 +54,13 @@ impl Prompter {
                 ChatTemplate::new(source.as_ref()?, tokenizer.markers()).with_tokens(named_tokens.clone());
             Some((template, Dialect::of_jinja(&source?)))
         });
+        let sight = vision.map_err(Problem::clone).and_then(|vision| Sight::new(vision, &tokenizer));
+        let blindness = sight.as_ref().err().filter(|_| checkpoint.encoder.is_some());
+        notices
+            .warnings
+            .extend(blindness.map(|problem| problem.clone().in_file("the model takes text only")));
         Ok(Self {
+            sight,
             notices,
             template,
             tool_template,
@@ -65,12 +77,37 @@ impl Prompter {
         (self.template, self.tool_template) = (Some((template, Dialect::of_jinja(source))), None);
     }
 
+    pub(super) fn limit_images(&mut self, tokens: usize) {
+        self.sight.iter_mut().for_each(|sight| sight.processor = sight.processor.limited_to(tokens));
+    }
+
+    pub(super) fn blindness(&self) -> Option<&Problem> {
+        self.sight.as_ref().err()
+    }
+
+    /// None if the request has no images.
+    pub(super) fn album(&self, request: &Request) -> Result<Option<Album<'_>>> {
+        let blind =
+            |problem: &Problem| Error::Invalid(format!("this model does not support images: {problem}"));
+        request
+            .all_images()
+            .next()
+            .map(|_| Album::new(self.sight.as_ref().map_err(blind)?, request))
+            .transpose()
+    }
+
+    /// With an id of the vocabulary for each that is an image's.
+    pub(super) fn shown(&self, tokens: &[u32]) -> Vec<u32> {
+        self.sight.as_ref().map_or_else(|_| tokens.into(), |sight| sight.shown(tokens))
+    }
+
     pub(super) fn features(&self, template: Option<&Template>) -> Features {
         let dialect = self.writer(template, false).dialect;
         Features {
             tools: self.writer(template, true).dialect.calls.is_some(),
             thinking: dialect.thinks(),
             infill: self.infill_marks.is_some() || dialect.infills,
+            vision: self.sight.is_ok(),
         }
     }
 
@@ -108,14 +145,14 @@ impl Prompter {
         self.writer_for(request).dialect.thinking.filter(|_| is_allowed && request.is_constrained())
     }
 
-    fn render(&self, request: &Request) -> Result<Written> {
+    fn render(&self, request: &Request, tags: Option<&ImageTags>) -> Result<Written> {
         let tools = request.offered_tools();
         match &request.input {
             Input::Text(text) => Ok(Written::raw(text.clone())),
             Input::Tokens(tokens) => Ok(Written::raw(self.tokenizer.decode(tokens))),
             Input::Chat(messages) => {
                 let render = |marks: &Marks<'_>| {
-                    self.write(request, messages, tools, &request.template_variables, marks)
+                    self.write(request, (messages, tags), tools, &request.template_variables, marks)
                 };
                 let text = render(&Marks::default())?;
                 if is_bare(&text, messages) {
@@ -128,7 +165,7 @@ impl Prompter {
                         variables.map(|(name, value)| (name.clone(), harmless_value(value))).collect();
                     // A template may refuse any value of a variable but those that it knows.
                     let write = |variables: &Map<String, Value>| {
-                        self.write(request, &messages, &tools, variables, marks)
+                        self.write(request, (&messages, None), &tools, variables, marks)
                     };
                     write(&variables).or_else(|_| write(&Map::new()))
                 })
@@ -160,7 +197,7 @@ impl Prompter {
     fn write(
         &self,
         request: &Request,
-        messages: &[Message],
+        (messages, image_tags): (&[Message], Option<&ImageTags>),
         tools: &[Tool],
         variables: &Map<String, Value>,
         marks: &Marks<'_>,
@@ -169,7 +206,7 @@ impl Prompter {
             return Err(Error::Invalid("the prompt is empty".into()));
         }
         let mut writer = self.writer_for(request);
-        writer.variables = Some(variables);
+        (writer.variables, writer.image_tags) = (Some(variables), image_tags);
         let thinks = writer.dialect.thinks() && request.think.as_ref().is_none_or(Think::is_on);
         let think = request.think.as_ref().or(thinks.then_some(&Think::On));
         let mut text = writer.write(Conversation { messages, tools, think }, marks)?;
@@ -180,16 +217,28 @@ impl Prompter {
     }
 
     /// The request's text and its tokens, however many they are.
-    pub(super) fn whole(&self, request: &Request, context: usize) -> Result<(String, Vec<u32>)> {
+    pub(super) fn whole(
+        &self,
+        request: &Request,
+        album: Option<&Album<'_>>,
+        context: usize,
+    ) -> Result<(String, Vec<u32>)> {
         if let Input::Tokens(tokens) = &request.input {
             return Ok((String::new(), [&request.history[..], tokens].concat()));
         }
         // Rendering copies the input several times, so that is judged first.
         self.require_countable(request.input_bytes(), context)?;
-        let written = self.render(request)?;
+        let tagged = album.map(|album| album.tagged(request));
+        let written = self.render(tagged.as_ref().unwrap_or(request), album.map(|album| &album.tags))?;
         self.require_countable(written.text.len(), context)?;
-        let tokens = self.encode(&request.history, &written);
-        Ok((written.text, tokens))
+        let (text, tokens) = match album {
+            Some(album) => album.expand(request, &written, &self.tokenizer)?,
+            None => {
+                let tokens = written.tokens(&self.tokenizer);
+                (written.text, tokens)
+            }
+        };
+        Ok((text, self.after_history(&request.history, &tokens)))
     }
 
     fn require_countable(&self, bytes: usize, context: usize) -> Result<()> {
@@ -202,9 +251,12 @@ impl Prompter {
     }
 
     /// A model that expects a BOS gets exactly one, whether or not the text or its template has any.
-    fn encode(&self, history: &[u32], written: &Written) -> Vec<u32> {
+    fn after_history(&self, history: &[u32], tokens: &[u32]) -> Vec<u32> {
         let bos = self.tokenizer.leading_token();
-        let parts = [history, &written.tokens(&self.tokenizer)];
+        // What stood for an earlier image's tokens would show the model nothing that it knows.
+        let is_text = |id: &u32| self.sight.as_ref().ok().is_none_or(|sight| *id != sight.stand_in);
+        let history: Vec<u32> = history.iter().copied().filter(is_text).collect();
+        let parts = [&history[..], tokens];
         let rest = parts.into_iter().flat_map(|part| part.iter().copied().skip_while(|&id| Some(id) == bos));
         bos.into_iter().chain(rest).collect()
     }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use keel_engine::{Input, Message, Model, Overflow, Request, Task, Template, Think, Tokenizer, ToolChoice};
+use keel_engine::{
+    Image, Input, Message, Model, Overflow, Request, Task, Template, Think, Tokenizer, ToolChoice,
+};
 use serde_json::{Map, Value};
 
 use super::answer::{Answer, Delivery, require_room_for_whole};
@@ -15,7 +17,7 @@ use super::pieces::Pieces;
 use super::prepared::Prepared;
 use super::target::{Held, Target};
 use super::toolbox::Toolbox;
-use super::{Server, scope};
+use super::{Server, media, scope};
 use crate::store::{Entry, Recipe};
 
 const MAX_ALTERNATIVES: usize = 20;
@@ -33,6 +35,8 @@ const BILLING_LINE: &str = "x-anthropic-billing-header:";
 pub(super) struct Ask {
     pub target: Target,
     pub prompt: Prompt,
+    /// Those of a prompt that is one text.
+    pub images: Vec<Image>,
     /// A Go template, in place of the model's.
     pub template: String,
     pub template_variables: Map<String, Value>,
@@ -107,7 +111,7 @@ impl Ask {
         self.prepare(server).await?.render(server).await
     }
 
-    pub(super) async fn prepare(self, server: &Arc<Server>) -> Result<Prepared, ApiError> {
+    pub(super) async fn prepare(mut self, server: &Arc<Server>) -> Result<Prepared, ApiError> {
         if self.top_logprobs > MAX_ALTERNATIVES {
             return Err(ApiError::bad_request(format!(
                 "top_logprobs must be between 0 and {MAX_ALTERNATIVES}, as must n_probs"
@@ -119,6 +123,9 @@ impl Ask {
         let size = account.size();
         if options.names_unknown_sampler() {
             scope::leave_out("samplers");
+        }
+        if let (Prompt::Chat(messages), false) = (&mut self.prompt, held.lease.model.features(None).vision) {
+            media::leave_out_tools_images(messages);
         }
         let has_own_template = server.pool.defaults.chat_template.is_some();
         let prepare = move || {
@@ -149,6 +156,12 @@ impl Ask {
         };
         self.check_features(entry, model, template.as_ref())?;
         let (mut request, inputs) = self.prompt.into_request(&entry.recipe, &model.tokenizer())?;
+        match &mut request.input {
+            Input::Chat(messages) => {
+                messages.last_mut().into_iter().for_each(|turn| turn.images.extend_from_slice(&self.images))
+            }
+            _ => request.images = self.images,
+        }
         request.template = template;
         request.schema = self.schema;
         request.grammar = self.grammar;

@@ -21,7 +21,11 @@ use super::scope::Protocol;
 use super::typed::typed;
 use super::{Server, field_names, scope};
 
-const MAX_BODY_BYTES: usize = 32 << 20;
+/// The largest image fits, as base64.
+const MAX_BODY_BYTES: usize = 88 << 20;
+/// Of all that is not an image.
+const MAX_TEXT_BYTES: usize = 32 << 20;
+const IMAGE_FIELDS: [&str; 4] = ["images", "image_url", "url", "data"];
 /// Text is there as it came, as a value and as a field; and later as a field, a prompt and tokens.
 pub(super) const TEXT_FACTOR: usize = 3;
 /// A value takes `VALUE_BYTES`, however short its text is.
@@ -182,8 +186,8 @@ fn is_given(value: &Value) -> bool {
 
 fn too_large() -> ApiError {
     let message = format!(
-        "the request body must be whole, and have at most {MAX_BODY_BYTES} bytes and {MAX_VALUES} values, \
-         of which a field is two and an object or a list {VALUES_IN_A_CONTAINER}"
+        "the request body must be whole, and have at most {MAX_TEXT_BYTES} bytes, or {MAX_BODY_BYTES} with its images, \
+         and {MAX_VALUES} values, of which a field is two and an object or a list {VALUES_IN_A_CONTAINER}"
     );
     ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message)
 }
@@ -226,7 +230,22 @@ fn parse(text: &[u8]) -> Result<Value, ApiError> {
         return Err(ApiError::bad_request("the request body must be a JSON object"));
     }
     normalise(&mut value);
+    if text.len() > MAX_TEXT_BYTES && text.len().saturating_sub(image_bytes(&value, false)) > MAX_TEXT_BYTES {
+        return Err(too_large());
+    }
     Ok(value)
+}
+
+fn image_bytes(value: &Value, is_image: bool) -> usize {
+    match value {
+        Value::String(data) if is_image => data.len(),
+        Value::Array(items) => items.iter().map(|item| image_bytes(item, is_image)).sum(),
+        // A document's source has data too, which is text.
+        Value::Object(fields) if value["type"] != "text" => {
+            fields.iter().map(|(name, field)| image_bytes(field, IMAGE_FIELDS.contains(&name.as_str()))).sum()
+        }
+        _ => 0,
+    }
 }
 
 /// Counts the values, roughly. On the way it replaces each half of a surrogate pair that stands alone, as

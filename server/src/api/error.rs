@@ -124,7 +124,9 @@ impl From<Error> for ApiError {
                 lengths: Some([tokens, context]),
                 ..Self::bad_request(error.to_string()).with_code(TOO_LONG)
             },
-            Error::Invalid(_) | Error::Template(_) => Self::bad_request(error.to_string()),
+            Error::Invalid(_) | Error::Image { .. } | Error::Template(_) => {
+                Self::bad_request(error.to_string())
+            }
             Error::Violation(_) => Self::new(StatusCode::UNPROCESSABLE_ENTITY, error.to_string()),
             Error::OutOfMemory { .. } => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
             _ => Self::internal(error),

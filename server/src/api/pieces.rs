@@ -32,7 +32,10 @@ impl Pieces {
             Value::Array(items) => items.into_iter().map(piece).collect(),
             Value::Object(mut fields) => {
                 let media = fields.get("multimodal_data").and_then(Value::as_array);
-                ApiError::refuse_if(media.is_some_and(|media| !media.is_empty()), "images")?;
+                ApiError::refuse_if(
+                    media.is_some_and(|media| !media.is_empty()),
+                    "images in multimodal_data; use /v1/chat/completions",
+                )?;
                 fields.remove("prompt_string").and_then(piece).map(|piece| vec![piece])
             }
             one => piece(one).map(|piece| vec![piece]),

@@ -52,13 +52,16 @@ impl Stored {
     }
 
     pub(super) fn counted_item(&self, message: Message) -> Item {
-        let Message { content, thinking, tool_calls, tool_call_id, role, .. } = &message;
+        let Message { content, images, thinking, tool_calls, tool_call_id, role, .. } = &message;
         let calls = tool_calls.iter().map(|call| {
             call.id.len()
                 + call.name.len()
                 + call.arguments.iter().map(|(key, value)| key.len() + weight(value)).sum::<usize>()
         });
-        let bytes = calls.chain([content, thinking, tool_call_id, role].map(String::len)).sum();
+        let bytes = calls
+            .chain(images.iter().map(|image| image.bytes().len()))
+            .chain([content, thinking, tool_call_id, role].map(String::len))
+            .sum();
         self.counted(message, bytes)
     }
 

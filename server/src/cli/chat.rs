@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::client::INTERRUPTED;
 use super::session::Session;
-use super::{Failure, show, terminal};
+use super::{Failure, pictures, show, terminal};
 use crate::store::{Name, Progress};
 use crate::{environment, modelfile, settings};
 
@@ -27,6 +27,7 @@ const HELP: &str = "\
 /clear                      forget the conversation
 /bye                        leave (or Ctrl-D)
 \"\"\"                         begin and end a message of several lines
+./photo.jpg                 show an image, anywhere in a message
 Ctrl-C                      stop an answer
 ";
 
@@ -98,7 +99,8 @@ impl Chat {
                 return Err(Failure::Other(format!("there is no command {command}; type /? for help")));
             }
             _ => {
-                let said = json!({ "role": "user", "content": message });
+                let (content, images) = pictures::take(&message, session)?;
+                let said = json!({ "role": "user", "content": content, "images": images });
                 let system =
                     session.system.as_ref().map(|system| json!({ "role": "system", "content": system }));
                 let messages: Vec<_> = system.iter().chain(&self.turns).chain([&said]).collect();
@@ -115,6 +117,11 @@ impl Chat {
         let Self { session, turns, .. } = self;
         let mut parameters = session.fields["options"].as_object().cloned().unwrap_or_default();
         parameters.retain(|_, value| !value.is_null());
+        if turns.iter().any(|turn| turn["images"][0].is_string()) {
+            return Err(Failure::Other(
+                "a saved model cannot hold this chat's images; use /clear to save only its settings".into(),
+            ));
+        }
         // New messages replace a model's own, and those are the start of this chat.
         let card = session.client.post("/api/show", &json!({ "model": session.model() }))?;
         let messages: Vec<_> = card["messages"].as_array().into_iter().flatten().chain(&*turns).collect();

@@ -12,6 +12,7 @@ mod inspect;
 mod launch;
 mod manage;
 mod perplexity;
+mod pictures;
 mod placement;
 mod profile;
 mod prune;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::client::Client;
 use super::session::Session;
-use super::{Failure, Placement, chat, resolve, terminal};
+use super::{Failure, Placement, chat, pictures, resolve, terminal};
 use crate::catalog;
 use crate::store::Entry;
 
@@ -18,7 +18,7 @@ use crate::store::Entry;
 pub(super) struct Run {
     /// A GGUF file, a safetensors folder, or a model's name, which is pulled if it is not stored
     model: PathBuf,
-    /// What to ask. Piped input goes before it
+    /// What to ask. Piped input goes before it, and a model that sees is shown the images whose paths it has
     prompt: Vec<String>,
     #[command(flatten)]
     placement: Placement,
@@ -27,6 +27,9 @@ pub(super) struct Run {
     /// A LoRA adapter to apply: a GGUF file, or a folder as PEFT saves it. Several add up
     #[arg(long, value_name = "PATH")]
     adapter: Vec<PathBuf>,
+    /// The model's image encoder, as llama.cpp's mmproj file
+    #[arg(long, value_name = "FILE")]
+    mmproj: Option<PathBuf>,
     /// Instructions for the model
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
@@ -92,12 +95,19 @@ impl Run {
         let session =
             Session { client, fields, system, verbose, wraps: !self.nowordwrap, hides_thinking, insecure };
         session.load()?;
-        let Some(prompt) = prompt else { return chat::chat(session) };
-        if prompt.is_empty() {
+        let Some([piped, typed]) = prompt else { return chat::chat(session) };
+        // Piped text is someone else's as often as not, so no file that it names is read.
+        let (typed, images) = pictures::take(&typed, &session)?;
+        let parts: Vec<&str> =
+            [&piped, &typed].into_iter().map(String::as_str).filter(|part| !part.is_empty()).collect();
+        let prompt = parts.join("\n\n");
+        if prompt.is_empty() && images.is_empty() {
             return Ok(());
         }
-        match session.answer("/api/generate", json!({ "prompt": prompt, "system": session.system })) {
-            Err(Failure::Refused { status: StatusCode::BAD_REQUEST, .. }) if session.embeds() => {
+        match session
+            .answer("/api/generate", json!({ "prompt": prompt, "images": images, "system": session.system }))
+        {
+            Err(Failure::Refused { status: StatusCode::BAD_REQUEST, .. }) if session.can("embedding") => {
                 let more = json!({ "input": prompt, "dimensions": self.dimensions });
                 let reply = session.client.post("/api/embed", &session.with(more))?;
                 if let Some(dropped) = reply["truncated_tokens"].as_u64() {
@@ -113,7 +123,9 @@ impl Run {
     fn client(&self) -> Result<(Client, String), Failure> {
         let inside = |given| Client::inside(given, self.placement.load_options()?);
         let entry = match resolve::name(&self.model) {
-            Some(_) if self.supplied.tokenizer.is_some() || !self.adapter.is_empty() => {
+            Some(_)
+                if self.supplied.tokenizer.is_some() || !self.adapter.is_empty() || self.mmproj.is_some() =>
+            {
                 resolve::stored(&self.model)?
             }
             Some(name) => {
@@ -125,29 +137,29 @@ impl Run {
         let entry = entry.unwrap_or_else(|| catalog::entry(&self.model));
         let name = entry.name.to_string();
         let source = self.adapter.iter().fold(self.supplied.apply(entry.source), Source::with_adapter);
+        let source = self.mmproj.iter().fold(source, Source::with_projector);
         Ok((inside(vec![Entry { source, ..entry }])?, name))
     }
 
-    /// None if the user is at a terminal and gave no prompt. An empty argument asks only to load the model.
-    fn whole_prompt(&self) -> Result<Option<String>, Failure> {
+    /// What was piped, and what was typed. None if the user is at a terminal and gave no prompt. An empty argument asks
+    /// only to load the model.
+    fn whole_prompt(&self) -> Result<Option<[String; 2]>, Failure> {
         let typed = self.prompt.join(" ");
         if io::stdin().is_terminal() {
-            return Ok(Some(typed).filter(|_| !self.prompt.is_empty()));
+            return Ok(Some([String::new(), typed]).filter(|_| !self.prompt.is_empty()));
         }
         let input = terminal::read_input()?;
         let (piped, _, is_malformed) = encoding_rs::UTF_8.decode(&input);
         if is_malformed {
             log::warn!("warning: standard input is not all UTF-8, and the model sees U+FFFD where it is not");
         }
-        let piped = piped.replace("\r\n", "\n");
-        let parts: Vec<&str> =
-            [piped.trim_end(), &typed].into_iter().filter(|part| !part.is_empty()).collect();
-        if parts.is_empty() && self.prompt.is_empty() {
+        let piped = piped.replace("\r\n", "\n").trim_end().to_string();
+        if piped.is_empty() && self.prompt.is_empty() {
             return Err(Failure::Other(
                 "the prompt is empty; give one as an argument or on standard input".into(),
             ));
         }
-        Ok(Some(parts.join("\n\n")))
+        Ok(Some([piped, typed]))
     }
 }
 

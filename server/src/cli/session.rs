@@ -27,9 +27,12 @@ impl Session {
         text(&self.fields["model"])
     }
 
-    pub(super) fn embeds(&self) -> bool {
+    /// By one of the names that `/api/show` lists.
+    pub(super) fn can(&self, capability: &str) -> bool {
         let card = self.client.post("/api/show", &json!({ "model": self.model() }));
-        card.is_ok_and(|card| card["capabilities"][0] == "embedding")
+        card.is_ok_and(|card| {
+            card["capabilities"].as_array().is_some_and(|all| all.iter().any(|one| one == capability))
+        })
     }
 
     /// Pulls the model if need be.

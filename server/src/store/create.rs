@@ -7,7 +7,7 @@ use std::num::NonZeroU64;
 use std::ops::ControlFlow;
 
 use keel_engine::tools::model_files::{self, TOKENIZER_JSON};
-use keel_engine::{Conversion, Quantization};
+use keel_engine::{Conversion, Quantization, tools};
 
 use super::manifest::{Kind, Layer};
 use super::privacy::Readers;
@@ -66,7 +66,9 @@ impl Store {
                 }
             }
             if let Some(quantization) = quantization {
-                let (weights, others) = layers.into_iter().partition::<Vec<_>, _>(Layer::holds_weights);
+                let (weights, others) = layers
+                    .into_iter()
+                    .partition::<Vec<_>, _>(|layer| layer.holds_weights() && !layer.is(Kind::Projector));
                 layers = [self.quantise(&name, &weights, quantization, report)?]
                     .into_iter()
                     .chain(others)
@@ -120,7 +122,8 @@ impl Store {
     fn import(&self, files: &BTreeMap<String, Digest>, report: Report<'_>) -> Result<Vec<Layer>, StoreError> {
         let is_folder = files.keys().any(|file| model_files::is_safetensors(file));
         report(Progress::status(if is_folder { "parsing safetensors" } else { "parsing GGUF" }))?;
-        let mut layers = Vec::new();
+        let best_projector = model_files::projector_among(files.keys().map(String::as_str));
+        let mut layers: Vec<Layer> = Vec::new();
         for (file, digest) in files {
             let mut name = checked(file)?;
             let size = self.adopt(digest)?;
@@ -129,10 +132,15 @@ impl Store {
             File::open(&path).and_then(|blob| blob.take(4).read_to_end(&mut magic)).map_err(disk(&path))?;
             // A lone file is taken for a GGUF whatever it holds, so that the diagnosis says what it is.
             let is_gguf = !is_folder && (magic == b"GGUF" || model_files::is_gguf(&name) || files.len() == 1);
-            if is_gguf && files.len() > 1 && model_files::is_projector(&name) {
-                report(Progress::status(format!(
-                    "warning: {name} is left out, because Keel does not take images"
-                )))?;
+            if is_gguf
+                && files.len() > 1
+                && (model_files::is_projector(&name) || tools::holds_a_projector(&path))
+            {
+                if best_projector.is_none_or(|best| best == file)
+                    && !layers.iter().any(|layer| layer.is(Kind::Projector))
+                {
+                    layers.push(Layer::new(Kind::Projector, digest.clone(), size));
+                }
             } else if is_gguf {
                 name = name.rsplit('/').next().unwrap_or_default().into();
                 let name = Some(name).filter(|name| {

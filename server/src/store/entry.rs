@@ -31,8 +31,9 @@ impl Entry {
         let path = shelf.manifest_path(&name);
         let (manifest, bytes) = shelf.manifest(&name)?;
         let of = |kind| manifest.layers.iter().filter(move |layer| layer.is(kind));
-        let fits_two_lines =
-            of(Kind::Model).count() == 1 && of(Kind::Adapter).count() <= 1 && of(Kind::File).count() == 0;
+        let fits_two_lines = of(Kind::Model).count() == 1
+            && of(Kind::Adapter).count() <= 1
+            && of(Kind::File).chain(of(Kind::Projector)).count() == 0;
         let only = |kind| of(kind).next().filter(|_| fits_two_lines).map(|layer| shelf.blob(&layer.digest));
         let weights = manifest.layers.iter().find(|layer| layer.holds_weights());
         Ok(Self {

@@ -8,10 +8,11 @@ use sha2::{Digest as _, Sha256};
 
 pub(super) const MANIFEST_TYPE: &str = "application/vnd.docker.distribution.manifest.v2+json";
 /// Where a kind has two types, the first is written.
-const MEDIA_TYPES: [(Kind, &str); 10] = [
+const MEDIA_TYPES: [(Kind, &str); 11] = [
     (Kind::Config, "application/vnd.docker.container.image.v1+json"),
     (Kind::Model, "application/vnd.ollama.image.model"),
     (Kind::File, "application/vnd.keel.image.file"),
+    (Kind::Projector, "application/vnd.ollama.image.projector"),
     (Kind::Adapter, "application/vnd.ollama.image.adapter"),
     (Kind::Template, "application/vnd.ollama.image.template"),
     (Kind::Template, "application/vnd.ollama.image.prompt"),
@@ -28,6 +29,8 @@ pub(super) enum Kind {
     Model,
     /// One file of a Hugging Face folder. Ollama has no such layer, and ignores it.
     File,
+    /// A GGUF that holds the image encoder.
+    Projector,
     Adapter,
     Template,
     System,
@@ -137,11 +140,15 @@ impl Layer {
 
     /// The name that it would have in the model's folder, if it holds weights.
     pub(super) fn file_name(&self) -> String {
-        self.name.clone().unwrap_or("model.gguf".into())
+        if self.is(Kind::Projector) {
+            "mmproj.gguf".into()
+        } else {
+            self.name.clone().unwrap_or("model.gguf".into())
+        }
     }
 
     pub(super) fn holds_weights(&self) -> bool {
-        self.is(Kind::Model) || self.is(Kind::File)
+        self.is(Kind::Model) || self.is(Kind::File) || self.is(Kind::Projector)
     }
 
     pub(super) fn parent(&self) -> Option<&str> {

@@ -70,6 +70,7 @@ impl Shelf {
         let part = match (&layer.name, layer.kind()) {
             (Some(file), _) => &format!("the file {file:?}"),
             (None, Some(Kind::Model | Kind::File)) => "the weights",
+            (None, Some(Kind::Projector)) => "the projector",
             (None, Some(Kind::Adapter)) => "the adapter",
             (None, Some(Kind::Config)) => "the description",
             (None, Some(Kind::Template)) => "the template",
@@ -95,7 +96,10 @@ impl Shelf {
         let is_setting = |layer: &&Layer| {
             let has_other_name =
                 layer.name.as_ref().is_some_and(|file| !is_gguf(file) && !is_safetensors(file));
-            has_other_name && !layer.is(Kind::Model) && layer.size <= MAX_SETTING_BYTES
+            has_other_name
+                && !layer.is(Kind::Model)
+                && !layer.is(Kind::Projector)
+                && layer.size <= MAX_SETTING_BYTES
         };
         let files = layers.iter().filter(|layer| layer.holds_weights() || layer.is(Kind::Adapter));
         let (settings, weights): (Vec<_>, Vec<_>) = files.partition(is_setting);

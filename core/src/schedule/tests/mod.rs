@@ -1,5 +1,6 @@
 //! The core against a toy device.
 
+mod images;
 mod rig;
 
 use std::time::Duration;

@@ -33,6 +33,15 @@ fn entry(id: u32, position: usize, is_long: bool) -> u32 {
     (position as u32 * 8 + id) * 2 + u32::from(is_long)
 }
 
+/// What tells a token of an image from any other: its vector, its axes, and how far it sees.
+fn signature(value: u32, axes: [u32; 3], ahead: u32) -> u32 {
+    axes.into_iter().chain([ahead]).fold(value, absorb)
+}
+
+fn vector(tile: &Tile, index: usize) -> u32 {
+    10 + 1000 * u32::from(tile.digest[0]) + index as u32
+}
+
 /// Mostly a cycle, so that drafts are made, and some of them are wrong.
 fn successor(last: u32, position: usize, noise: usize) -> u32 {
     if position.is_multiple_of(noise) { (last + 3) % 5 } else { (last + 1) % 5 }
@@ -54,6 +63,8 @@ pub(super) struct Rig {
     /// The context that each load was asked to keep. It has room for that, whatever `memory` is.
     pub loads: Vec<usize>,
     pub submitted: Vec<Batch>,
+    /// For each tile that was encoded, how many steps had been submitted.
+    pub encodings: Vec<usize>,
     pub outcomes: Rc<RefCell<Vec<Result<usize, usize>>>>,
 }
 
@@ -65,13 +76,36 @@ pub(super) struct Checker {
     pub assured: usize,
     /// The positions of the prompt whose predictions it has yet to get.
     pub unscored: std::ops::Range<usize>,
+    pub tiles: Vec<Tile>,
     pub outcomes: Rc<RefCell<Vec<Result<usize, usize>>>>,
 }
 
 impl Checker {
     fn check(&self, tokens: &[u32], length: usize, prediction: &Prediction) {
         let is_long = self.traits.long_after.is_some_and(|longest| length > longest);
-        let entries: Vec<u32> = tokens.iter().enumerate().map(|(at, &id)| entry(id, at, is_long)).collect();
+        let ImageTraits { has_axes, is_two_way, .. } = self.traits.images;
+        let mut next = 0;
+        let entries = tokens.iter().enumerate().map(|(at, &id)| {
+            let Some(ImageToken { tile, index }) = ImageToken::of(id) else {
+                next += 1;
+                return entry(
+                    signature(id, [if has_axes { next - 1 } else { at as u32 }; 3], 0),
+                    at,
+                    is_long,
+                );
+            };
+            let [across, down] = self.tiles[tile].grid.map(|side| side as u32);
+            let (own, later) = (index as u32, across * down - 1 - index as u32);
+            let axes =
+                if has_axes { [next, next + own / across, next + own % across] } else { [at as u32; 3] };
+            next += if later == 0 { across.max(down) } else { 0 };
+            entry(
+                signature(vector(&self.tiles[tile], index), axes, if is_two_way[0] { later } else { 0 }),
+                at,
+                is_long,
+            )
+        });
+        let entries: Vec<u32> = entries.collect();
         let seen = self.traits.caches.groups().map(|group| {
             let count =
                 self.traits.caches.window.filter(|_| group == CacheGroup::Window).unwrap_or(usize::MAX);
@@ -125,6 +159,10 @@ impl Client for Checker {
         self.assured
     }
 
+    fn tiles(&self) -> &[Tile] {
+        &self.tiles
+    }
+
     fn group(&self) -> Option<u64> {
         self.group
     }
@@ -159,12 +197,23 @@ impl Rig {
             now: Duration::ZERO,
             loads: Vec::new(),
             submitted: Vec::new(),
+            encodings: Vec::new(),
             outcomes: Rc::default(),
         }
     }
 
     pub(super) fn with_long_rope(mut self, long_after: Option<usize>) -> Self {
         self.traits.long_after = long_after;
+        Self { core: Core::new(self.traits), ..self }
+    }
+
+    /// The pools have room for a step that takes a whole tile.
+    pub(super) fn with_images(mut self, images: ImageTraits) -> Self {
+        self.traits.images = images;
+        let chunk = self.traits.longest_chunk(self.limits.budget.prefill);
+        let most = self.limits.context / PAGE_TOKENS;
+        self.limits.max_pages =
+            PerGroup::from_fn(|group| most.min(self.traits.caches.span(group, chunk).saturating_mul(2)));
         Self { core: Core::new(self.traits), ..self }
     }
 
@@ -176,6 +225,7 @@ impl Rig {
             speculates: true,
             assured: 0,
             unscored: 0..0,
+            tiles: Vec::new(),
             outcomes: Rc::clone(&self.outcomes),
         }
     }
@@ -191,11 +241,21 @@ impl Rig {
     fn run(&mut self, mut batch: Batch) {
         batch.resolve(self.queued.back().map_or(&[], |before| before));
         let (layout, mut states) = (self.traits.caches, Vec::new());
-        for &token in &batch.tokens {
+        assert!(
+            batch.tokens.len()
+                <= self.traits.longest_chunk(self.limits.budget.prefill) + self.traits.max_outputs()
+        );
+        for (at, &token) in (0..).zip(&batch.tokens) {
+            assert!(token.position + token.ahead[0] < token.length, "a tile was cut");
+            let value = batch
+                .images
+                .iter()
+                .find(|image| image.token == at)
+                .map_or(token.id, |image| image.values[0] as u32);
             let position = token.position as usize;
             let slot = |group, position| batch.slot(group, token, position);
             let page = |position| slot(CacheGroup::State, position) / PAGE_TOKENS * PAGE_TOKENS;
-            let written = entry(token.id, position, token.is_long);
+            let written = entry(signature(value, token.axes, token.ahead[0]), position, token.is_long);
             for group in layout.groups() {
                 if group == CacheGroup::State {
                     let before = position.checked_sub(1).map_or(0, |before| self.cache[group][page(before)]);
@@ -256,6 +316,12 @@ impl Rig {
                         self.resize(group, most.min(self.memory));
                     }
                     self.core.grown(shortage, self.pages(group));
+                }
+                Action::Encode(tile) => {
+                    assert!(self.queued.is_empty());
+                    self.encodings.push(self.submitted.len());
+                    let vectors = (0..tile.grid[0] * tile.grid[1]).map(|index| vector(&tile, index) as f32);
+                    self.core.encoded(&tile, vectors.collect()).unwrap();
                 }
                 Action::Step(batches) => {
                     self.submitted.extend(batches.clone());

@@ -42,6 +42,7 @@ fn message(fields: &Value) -> Message {
         ToolCall::new(text(&call["id"]), text(&call["function"]["name"]), arguments)
     };
     Message {
+        images: Vec::new(),
         role: text(&fields["role"]),
         content: text(&fields["content"]),
         thinking: text(&fields["thinking"]),

@@ -34,7 +34,8 @@ impl Feed {
         let Source(location) = fixture(folder).join(name).into();
         let fingerprint = Checkpoint::open(&location).unwrap().fingerprint();
         let pages = PerGroup::from_fn(|_| PAGES);
-        let capacity = Capacity { tokens: 64, outputs: 4, context: 256, pages, cache: CacheFormat::F16 };
+        let capacity =
+            Capacity { tokens: 64, outputs: 4, context: 256, pages, cache: CacheFormat::F16, image_width: 0 };
         let holding = Holding { stages: 0..usize::MAX, cpu_experts: 0, is_cpu: false };
         let parts =
             vec![Part { holding, gpu: Some((target, Choices::default())), precision: Default::default() }];

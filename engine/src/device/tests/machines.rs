@@ -41,6 +41,7 @@ fn plan(rig: &Rig, list: &str, bytes: u64) -> Result<Vec<(String, u64)>, String>
     let mut demand = Demand {
         graph: &job.graph,
         capacity: Capacity {
+            image_width: 0,
             pages: PerGroup([1; 3]),
             ..job.capacity(StepBudget::HARDWARE, job.cache, job.min_context)
         },

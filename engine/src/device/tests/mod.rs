@@ -1,6 +1,7 @@
 //! Probing and recovery, under injected faults.
 
 mod growth;
+mod images;
 mod machines;
 mod rig;
 

@@ -34,6 +34,10 @@ pub(super) enum Moment {
     Race([&'static Variant; 2]),
     Load(Place),
     Grow,
+    LoadEncoder {
+        is_gpu: bool,
+    },
+    Encode,
     Step(Place),
 }
 
@@ -184,8 +188,14 @@ impl Handler for Faulty {
                 Moment::Load(self.place.clone())
             }
             Call::Grow(..) => Moment::Grow,
+            Call::LoadEncoder { gpu, .. } => Moment::LoadEncoder { is_gpu: gpu.is_some() },
+            Call::Encode(_) => Moment::Encode,
             Call::Step(..) | Call::Time(..) => Moment::Step(self.place.clone()),
-            Call::Unload(_) | Call::WhyNoVulkanAdapter | Call::Invoke(..) | Call::Sweep(..) => {
+            Call::Unload(_)
+            | Call::UnloadEncoder
+            | Call::WhyNoVulkanAdapter
+            | Call::Invoke(..)
+            | Call::Sweep(..) => {
                 return self.session.handle(call);
             }
         };
@@ -220,6 +230,16 @@ impl Handler for Faulty {
             (Call::Load { graph, location, fingerprint, capacity, fusion, mut parts }, _) => {
                 parts.iter_mut().for_each(|part| part.gpu = None);
                 self.session.handle(Call::Load { graph, location, fingerprint, capacity, fusion, parts })
+            }
+            (Call::LoadEncoder { location, fingerprint, capacities, fusion, precision, .. }, _) => {
+                self.session.handle(Call::LoadEncoder {
+                    location,
+                    fingerprint,
+                    capacities,
+                    fusion,
+                    gpu: None,
+                    precision,
+                })
             }
             (call, _) => self.session.handle(call),
         }

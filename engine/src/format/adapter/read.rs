@@ -66,7 +66,7 @@ impl Adapter {
                 if tensors.is_empty() {
                     return Err(missing(WEIGHTS[usize::from(is_mlx)]));
                 }
-                vision::skip(&mut tensors);
+                vision::take(&mut tensors);
                 Ok(Self { name, is_gguf: false, tensors, scaling, keeps_ties: is_mlx })
             }
         }

@@ -142,6 +142,7 @@ fn kind(graph: &Subgraph, node: &Node) -> String {
     let detail = match &node.op {
         Op::MatMul { bias, .. } => format!("{}", bias.is_some()),
         Op::Embed { by, .. } => format!("{by:?}"),
+        Op::Splice(plane) => format!("{}", *plane == 0),
         Op::Norm(norm) => format!("{}", norm.bias.is_some()),
         Op::Activate { function, gated } => format!("{function:?} {gated} {}", node.inputs.len()),
         Op::Attention { attention, norms, rotary, .. } => {

@@ -16,6 +16,7 @@ pub(super) fn check(site: &mut Site<'_>) -> Option<Check> {
     match site.nodes[0].op {
         Op::Pick => pick(site),
         Op::Pool(pooling) => pool(site, pooling),
+        Op::Splice(plane) => splice(site, plane),
         _ => one_vector(site),
     }
 }
@@ -46,6 +47,18 @@ fn one_vector(site: &mut Site<'_>) -> Option<Check> {
             let tolerance = if let Op::TopK(..) = op { TOLERANCE } else { tolerance(expected) };
             outcome.agrees(tapped, expected, tolerance) || single::is_near_tie(&op, inputs[0])
         })
+    }))
+}
+
+fn splice(site: &mut Site<'_>, plane: usize) -> Option<Check> {
+    let image = fastrand::choice(&site.step.batch.images)?;
+    let before = site.input(site.nodes[0].onto?, image.token as usize);
+    let mut added = image.values[plane * before.len()..][..before.len()].to_vec();
+    let outcome = site.outcome(image.token as usize)?;
+    Some(Box::new(move |tapped| {
+        let replaced = tapped[before].iter().filter(|_| plane == 0);
+        added.iter_mut().zip(replaced).for_each(|(added, replaced)| *added -= replaced);
+        outcome.agrees(tapped, &added, tolerance(&added))
     }))
 }
 

@@ -37,6 +37,16 @@ impl Lowering<'_> {
                     layout::Norm { width: input.width, quads, epsilon: *epsilon, centred, accumulate };
                 self.push(plain(Kernel::Norm), parameters, &[(Read, factors), reads, writes], each(1))
             }
+            Op::Splice(plane) => {
+                let parameters =
+                    layout::Splice { width: output.width, stride: output.stride, plane: *plane as u32 };
+                self.push(
+                    plain(Kernel::Splice),
+                    parameters,
+                    &[writes],
+                    Extent::new(output.width as usize, Over::Images),
+                )
+            }
             Op::HeadNorm(Norm { gain, epsilon, .. }) => {
                 let head_size = gain.len() as u32;
                 let gain = self.factors(&[gain]);
@@ -102,6 +112,7 @@ impl Lowering<'_> {
                     output_stride: output.stride,
                     kind,
                     cap,
+                    floor: if let Activation::Clamp(floor, _) = function { *floor } else { 0.0 },
                     gated: (*gated).into(),
                     ups_start: ups.width - output.width,
                     ups_stride: ups.stride,
@@ -159,10 +170,11 @@ impl Lowering<'_> {
     }
 }
 
-/// Each pair's turn per position as `turn.wgsl` takes it: in a short sequence, and then in a long one.
+/// Each pair's turn per position as `turn.wgsl` takes it: in a short sequence, and in a long one. Then their axes.
 pub(super) fn rates(rotary: &Rotary) -> impl Iterator<Item = u32> {
     let frequencies = [false, true].into_iter().flat_map(|is_long| rotary.frequencies_for(is_long));
-    frequencies.map(|frequency| ((frequency / TAU).rem_euclid(1.0) * 2f64.powi(32)).round() as u64 as u32)
+    let rate = |frequency: &f64| ((frequency / TAU).rem_euclid(1.0) * 2f64.powi(32)).round() as u64 as u32;
+    frequencies.map(rate).chain((0..rotary.frequencies.len()).map(|pair| rotary.axis(pair) as u32))
 }
 
 /// Its number in `activation.wgsl`, and its cap.
@@ -175,5 +187,6 @@ pub(super) fn activation(function: Activation) -> (u32, f32) {
         Activation::Sigmoid => (5, 0.0),
         Activation::ReluSquared => (6, 0.0),
         Activation::ClampedSwiglu(limit) => (7, limit),
+        Activation::Clamp(_, cap) => (8, cap),
     }
 }

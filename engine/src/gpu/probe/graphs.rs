@@ -18,6 +18,8 @@ use crate::graph::{
 
 const GATES: [Activation; 3] = [Activation::Silu, Activation::GeluTanh, Activation::Gelu];
 
+pub(super) const SPLICED_PLANES: usize = 2;
+
 pub(super) struct Subject {
     pub graph: Graph,
     pub weights: Weights,
@@ -94,7 +96,7 @@ impl Maker {
         self.graph.mul(activated, up)
     }
 
-    /// The second form turns only part of each head, and has factors of its own for long sequences.
+    /// The second form turns only part of each head, by three axes, and has factors of its own for long sequences.
     fn rotary(&self, size: usize, form: usize) -> Rotary {
         let pairs = if form == 0 { size / 2 } else { size.div_ceil(4) };
         let frequencies =
@@ -103,6 +105,7 @@ impl Maker {
             frequencies: frequencies(1000.0),
             pairing: [Pairing::Neighbours, Pairing::Halves][(form + self.sketch.seed as usize / 2) % 2],
             magnitude: [1.0, 1.2][form],
+            axes: (0..pairs * form).map(|pair| (pair % 3) as u8).collect(),
             long: (form == 1).then(|| (0, frequencies(30.0))),
         }
     }
@@ -177,6 +180,10 @@ impl Maker {
                     maker.graph.select_into(inputs[form], scopes[1 - form], places)
                 })
             }
+            Kernel::Splice => self.each_form(SPLICED_PLANES, |maker, plane| {
+                let input = maker.input(columns, Scope::Tokens);
+                maker.graph.splice(input, plane)
+            }),
             // Any numbers serve as routes.
             Kernel::ExpertBias => {
                 let routing = Routing { experts: 3, used: 2, normalised: true };
@@ -205,11 +212,12 @@ impl Maker {
             Kernel::Activate => {
                 let input = self.input(2 * columns, Scope::Tokens);
                 let ups = self.input(2 * columns, Scope::Tokens);
-                self.each_form(7, |maker, form| match form {
+                self.each_form(8, |maker, form| match form {
                     0..3 => maker.graph.gate_halves(input, GATES[form]),
                     3 => maker.graph.gate_halves(input, Activation::ClampedSwiglu(2.0)),
                     4 => maker.gated([input, ups], Activation::Sigmoid),
                     5 => maker.graph.activate(input, Activation::ReluSquared),
+                    6 => maker.graph.activate(input, Activation::Clamp(-0.3, 0.6)),
                     _ => maker.graph.activate(input, Activation::SoftCap(2.0)),
                 })
             }

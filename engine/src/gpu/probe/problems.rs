@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use keel_core::{Batch, Draw, Fault, FaultKind, PerGroup, Readback};
-use keel_shaders::CacheFormat;
+use keel_core::{Batch, Draw, Fault, FaultKind, ImageVector, PerGroup, Readback};
 use keel_shaders::layout::PAGE_TOKENS;
+use keel_shaders::{CacheFormat, Kernel};
 
-use super::graphs::Subject;
+use super::graphs::{SPLICED_PLANES, Subject};
 use super::sketch::{Inputs, Sketch};
 use crate::gpu::requirements::Detail;
 use crate::graph::{Backend, Capacity, Fusion, Graph, Shape, Subgraph, Value, Weights};
@@ -31,7 +31,11 @@ pub(in crate::gpu) struct Problem {
 impl Problem {
     pub(in crate::gpu) fn new(sketch: &Sketch) -> Self {
         let Sketch { requirement, sizes, ref steps, repeats, seed, .. } = *sketch;
-        let batches = batches(steps, sizes.rows, &mut fastrand::Rng::with_seed(seed));
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut batches = batches(steps, sizes.rows, &mut random);
+        let image_width =
+            if requirement.kernel == Kernel::Splice { SPLICED_PLANES * sketch.columns() } else { 0 };
+        batches.iter_mut().for_each(|batch| add_images(batch, image_width, &mut random));
         let Subject { graph, weights, inputs, outputs, work } =
             Subject::new(sketch, &batches[batches.len() - 1]);
         let tokens = batches.iter().map(|batch| batch.tokens.len()).max().unwrap_or(1);
@@ -45,8 +49,14 @@ impl Problem {
         let cache =
             if let Detail::Heads { cache, .. } = requirement.detail { cache } else { CacheFormat::F16 };
         // Room to take every token singly.
-        let capacity =
-            Capacity { tokens, outputs: tokens, context: steps.iter().flatten().sum(), pages, cache };
+        let capacity = Capacity {
+            tokens,
+            outputs: tokens,
+            context: steps.iter().flatten().sum(),
+            pages,
+            cache,
+            image_width,
+        };
         Self {
             graph: Arc::new(graph.whole(Fusion::On)),
             source: graph,
@@ -152,10 +162,25 @@ fn batches(steps: &[Vec<usize>], rows: usize, random: &mut fastrand::Rng) -> Vec
     steps.iter().map(batch).collect()
 }
 
+/// Every other stretch of positions is a tile, whose tokens see each other, have axes, and get vectors of this `width`.
+fn add_images(batch: &mut Batch, width: usize, random: &mut fastrand::Rng) {
+    const STRETCH: u32 = 23;
+    for (at, token) in
+        (0..).zip(&mut batch.tokens).filter(|(_, token)| (token.position / STRETCH).is_multiple_of(2))
+    {
+        let later = (token.position + 1).next_multiple_of(STRETCH).min(token.length) - token.position - 1;
+        token.ahead = [later, later.min(5)];
+        token.axes = [token.position / 2, token.position / 5, token.position % 5];
+        if width > 0 {
+            batch
+                .images
+                .push(ImageVector { token: at, values: (0..width).map(|_| random.f32() - 0.5).collect() });
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use keel_shaders::Kernel;
-
     use super::*;
     use crate::format::Format;
     use crate::gpu::Requirement;

@@ -38,8 +38,14 @@ fn on_every_path(
     let (graph, weights) = builder.finish(&[output]);
     let graph = Arc::new(graph.whole(Fusion::On));
     let pages: Vec<_> = (0..tokens.div_ceil(PAGE_TOKENS) as u32).map(|page| PerGroup([page; 3])).collect();
-    let capacity =
-        Capacity { tokens, outputs: tokens, context: tokens, pages: PerGroup([pages.len(); 3]), cache: F16 };
+    let capacity = Capacity {
+        tokens,
+        outputs: tokens,
+        context: tokens,
+        pages: PerGroup([pages.len(); 3]),
+        cache: F16,
+        image_width: 0,
+    };
     batch.push_run(&vec![0; tokens], 0, &pages);
     let inputs = inputs.concat();
     let mut cpu = Cpu::new(Arc::clone(&graph), &weights, capacity, Default::default()).unwrap();

@@ -235,8 +235,14 @@ fn the_sample_that_doctor_runs_covers_every_variant() {
     assert_eq!(VARIANTS.iter().chain(PREPARATIONS).find(|variant| !covered.contains(variant)), None);
 }
 
-const ONE_TOKEN: Capacity =
-    Capacity { tokens: 1, outputs: 1, context: 1, pages: keel_core::PerGroup([1; 3]), cache: F16 };
+const ONE_TOKEN: Capacity = Capacity {
+    tokens: 1,
+    outputs: 1,
+    context: 1,
+    pages: keel_core::PerGroup([1; 3]),
+    cache: F16,
+    image_width: 0,
+};
 
 #[test]
 fn a_single_workgroup_that_does_not_run_is_noticed() {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::api::error::ApiError;
-use crate::api::media::Sender;
+use crate::api::media::{Said, Sender};
 use crate::api::toolbox::ToolFields;
 use crate::api::typed::typed;
 use crate::api::{scope, wire};
@@ -68,19 +68,18 @@ impl Conversation {
         let earlier_role = self.messages.last().map(|last| last.role.as_str());
         let sender = if has_results { Sender::Tool } else { Sender::of(role, earlier_role) };
         let mut message = Message::new(role, "");
-        let mut texts = Vec::new();
+        let mut said = Said::default();
         for block in blocks {
             match block.kind.as_str() {
                 "thinking" => message.thinking += &block.thinking,
                 "tool_use" => message.tool_calls.push(wire::call(&block.id, &block.name, &block.input)?),
                 "tool_result" => {
-                    let text = text_of(&block.content, Sender::Tool)?;
-                    let mut result =
-                        Message::new("tool", if block.is_error { format!("Error: {text}") } else { text });
+                    let mut result = Message::new("tool", if block.is_error { "Error: " } else { "" });
+                    read(&block.content, Sender::Tool)?.add_to(&mut result);
                     result.tool_call_id = block.tool_use_id;
                     self.messages.push(result);
                 }
-                "tool_addition" | "tool_removal" => texts.push(self.change_tools(&block)?),
+                "tool_addition" | "tool_removal" => said.add_text(&self.change_tools(&block)?),
                 // What only a provider can read, and the traces of its own tools.
                 kind if kind == "redacted_thinking"
                     || kind.ends_with("_tool_use")
@@ -88,10 +87,10 @@ impl Conversation {
                 {
                     scope::leave_out(kind);
                 }
-                _ => texts.push(block.into_text(sender)?),
+                _ => block.add_to(&mut said, sender)?,
             }
         }
-        message.content = texts.join("\n\n");
+        said.add_to(&mut message);
         if message != Message::new(role, "") || (role != "system" && !has_results) {
             self.messages.push(message);
         }
@@ -116,21 +115,32 @@ impl Conversation {
 }
 
 impl Block {
-    fn into_text(self, sender: Sender) -> Result<String, ApiError> {
+    fn add_to(self, said: &mut Said, sender: Sender) -> Result<(), ApiError> {
         let body = match (self.kind.as_str(), self.source["type"].as_str()) {
-            ("text", _) => return Ok(self.text),
-            ("tool_reference", _) => return Ok(format!("The tool {} can now be called.", self.tool_name)),
-            ("document", Some("text")) => text_of(&self.source["data"], sender)?,
-            ("document", Some("content")) => text_of(&self.source["content"], sender)?,
-            ("search_result", _) => text_of(&self.content, sender)?,
-            (kind, _) => return sender.stand_in(kind),
+            ("text", _) => Said::from(self.text),
+            ("tool_reference", _) => Said::from(format!("The tool {} can now be called.", self.tool_name)),
+            ("image", _) => {
+                return match self.source["data"].as_str().or(self.source["url"].as_str()) {
+                    Some(given) => said.add_image(given, sender),
+                    None => said.add_absent_image(sender),
+                };
+            }
+            ("document", Some("text")) => read(&self.source["data"], sender)?,
+            ("document", Some("content")) => read(&self.source["content"], sender)?,
+            ("search_result", _) => read(&self.content, sender)?,
+            (kind, _) => return said.add_other(kind, sender),
         };
-        let parts = [&self.title, self.source.as_str().unwrap_or_default(), &self.context, &body];
-        Ok(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n"))
+        let parts = [&self.title, self.source.as_str().unwrap_or_default(), &self.context, &body.text];
+        said.add_text(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n"));
+        // A document's images follow its text.
+        let end = said.text.len();
+        said.images.extend(body.images.into_iter().map(|image| image.at(end)));
+        Ok(())
     }
 }
 
-fn text_of(content: &Value, sender: Sender) -> Result<String, ApiError> {
+fn read(content: &Value, sender: Sender) -> Result<Said, ApiError> {
+    let mut said = Said::default();
     let blocks = typed::<Option<Content>>(content, "content: ")?.unwrap_or_default().into_blocks();
-    Ok(blocks.into_iter().map(|block| block.into_text(sender)).collect::<Result<Vec<_>, _>>()?.join("\n\n"))
+    blocks.into_iter().try_for_each(|block| block.add_to(&mut said, sender)).map(|()| said)
 }

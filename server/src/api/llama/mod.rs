@@ -53,7 +53,7 @@ pub(super) async fn props(State(server): Shared, RawQuery(query): RawQuery) -> R
         "total_slots": tools::max_running(&server.pool.defaults),
         "model_alias": target.model,
         "model_path": held.entry.weights.as_ref().map(|path| path.to_string_lossy()).unwrap_or_default(),
-        "modalities": { "vision": false, "audio": false },
+        "modalities": { "vision": model.features(None).vision, "audio": false },
         "endpoint_slots": false, "endpoint_props": false, "endpoint_metrics": true,
         "chat_template": template.unwrap_or_default(),
         "chat_template_caps": { "supports_tools": has_tools, "supports_tool_calls": has_tools, "supports_system_role": true },

@@ -16,7 +16,7 @@ use super::answer::Delivery;
 use super::ask::{Ask, Prompt};
 use super::body::Body;
 use super::error::ApiError;
-use super::media::Sender;
+use super::media::{Said, Sender};
 use super::model_name::require_name;
 use super::options::Given;
 use super::pieces::Pieces;
@@ -47,7 +47,7 @@ struct Generate {
     raw: bool,
     template: String,
     suffix: String,
-    images: Vec<Value>,
+    images: Vec<String>,
     tools: Vec<Value>,
 }
 
@@ -65,20 +65,17 @@ struct Turn {
     role: String,
     content: String,
     thinking: String,
-    images: Vec<Value>,
+    images: Vec<String>,
     tool_calls: Vec<wire::CallFields>,
     tool_name: String,
     tool_call_id: String,
 }
 
 impl Turn {
-    fn into_message(mut self, earlier: Option<&Message>) -> Result<Message, ApiError> {
-        let role = self.role.to_lowercase();
-        if !self.images.is_empty() {
-            let sender = Sender::of(&role, earlier.map(|earlier| earlier.role.as_str()));
-            self.content = format!("{}\n\n{}", self.content, sender.stand_in("image")?);
-        }
-        let mut message = Message::new(role, self.content);
+    fn into_message(self, earlier: Option<&Message>) -> Result<Message, ApiError> {
+        let mut message = Message::new(self.role.to_lowercase(), "");
+        let sender = Sender::of(&message.role, earlier.map(|earlier| earlier.role.as_str()));
+        Said::of_ollama(&self.content, &self.images, sender)?.add_to(&mut message);
         message.thinking = self.thinking;
         message.tool_name = self.tool_name;
         message.tool_call_id = self.tool_call_id;
@@ -97,15 +94,15 @@ pub(super) async fn generate(State(server): Shared, body: Body) -> Reply {
     if raw && !(template.is_empty() && system.is_empty() && history.is_empty()) {
         return Err(ApiError::bad_request("raw mode does not support template, system, or context"));
     }
-    ApiError::refuse_if(!images.is_empty(), "images")?;
+    let Said { text, images, .. } = Said::of_ollama(&text, &{ images }, Sender::User)?;
     ApiError::refuse_if(!tools.is_empty(), "tools on this route; use /api/chat")?;
-    let ask = (!text.is_empty() || !suffix.is_empty()).then(|| {
+    let ask = (!text.is_empty() || !suffix.is_empty() || !images.is_empty()).then(|| {
         let prompt = if raw {
             Prompt::Raw(vec![Pieces::text(text)])
         } else {
             Prompt::Turn { system, text, suffix, history }
         };
-        Ask { prompt, template, ..shared }
+        Ask { prompt, images, template, ..shared }
     });
     respond(&server, fields, ask, Form::Generate { returns_context: !raw }).await
 }

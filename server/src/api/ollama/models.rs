@@ -44,7 +44,13 @@ pub(in crate::api) async fn running(State(server): Shared) -> Json<Value> {
         let device = model.device();
         listed["expires_at"] = timestamp(*expires);
         let bytes_on = |is_gpu: bool| -> u64 {
-            device.placement.iter().filter(|part| part.is_gpu == is_gpu).map(|part| part.memory.total()).sum()
+            device
+                .placement
+                .iter()
+                .chain(&device.image_encoder)
+                .filter(|part| part.is_gpu == is_gpu)
+                .map(|part| part.memory.total())
+                .sum()
         };
         listed["size"] = (bytes_on(true) + bytes_on(false)).into();
         listed["size_vram"] = if device.is_working { bytes_on(true) } else { 0 }.into();
@@ -91,6 +97,7 @@ fn card(entry: &Entry, verbose: bool) -> Result<Value, ApiError> {
         Task::Rerank => vec![("rerank", true)],
         _ => vec![
             ("completion", true),
+            ("vision", features.vision),
             ("tools", features.tools),
             ("insert", features.infill),
             ("thinking", features.thinking),

@@ -47,12 +47,15 @@ impl Turn {
     fn into_message(self, earlier: Option<&Message>) -> Result<Message, ApiError> {
         ApiError::refuse_if(!self.function_call.is_null(), "function_call; use tool_calls")?;
         ApiError::refuse_if(!self.audio.is_null(), "audio")?;
-        ApiError::refuse_if(!self.images.is_empty(), "images")?;
+        ApiError::refuse_if(
+            !self.images.is_empty(),
+            "images beside the content; give each as an image_url part",
+        )?;
         let mut message = content::message(&self.role, self.refusal);
         match self.content {
             Some(content) => {
                 let sender = Sender::of(&message.role, earlier.map(|earlier| earlier.role.as_str()));
-                message.content += &content.into_text(sender)?;
+                content.read(sender)?.add_to(&mut message);
             }
             None if ["assistant", "tool"].contains(&message.role.as_str()) => {}
             None => {

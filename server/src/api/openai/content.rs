@@ -2,9 +2,10 @@
 
 use keel_engine::Message;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::api::error::ApiError;
-use crate::api::media::Sender;
+use crate::api::media::{Said, Sender};
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a string or a list of parts")]
@@ -19,20 +20,30 @@ pub(super) struct ContentPart {
     kind: String,
     #[serde(alias = "refusal")]
     text: Option<String>,
+    /// A chat has it under `url`, and a response as it is.
+    #[serde(default)]
+    image_url: Value,
 }
 
 impl Content {
-    pub(super) fn into_text(self, sender: Sender) -> Result<String, ApiError> {
-        match self {
-            Self::Text(text) => Ok(text),
-            Self::Parts(parts) => {
-                let texts = parts.into_iter().map(|ContentPart { kind, text }| {
-                    let is_text = kind.is_empty() || kind.ends_with("text") || kind == "refusal";
-                    text.filter(|_| is_text).map_or_else(|| sender.stand_in(&kind), Ok)
-                });
-                Ok(texts.collect::<Result<Vec<_>, _>>()?.join("\n\n"))
+    pub(super) fn read(self, sender: Sender) -> Result<Said, ApiError> {
+        let mut said = Said::default();
+        let parts = match self {
+            Self::Text(text) => {
+                vec![ContentPart { kind: String::new(), text: Some(text), image_url: Value::Null }]
+            }
+            Self::Parts(parts) => parts,
+        };
+        for ContentPart { kind, text, image_url } in parts {
+            let is_text = kind.is_empty() || kind.ends_with("text") || kind == "refusal";
+            match (text.filter(|_| is_text), image_url.as_str().or(image_url["url"].as_str())) {
+                (Some(text), _) => said.add_text(&text),
+                (None, Some(url)) => said.add_image(url, sender)?,
+                (None, None) if kind.contains("image") => said.add_absent_image(sender)?,
+                (None, None) => said.add_other(&kind, sender)?,
             }
         }
+        Ok(said)
     }
 }
 

@@ -42,6 +42,12 @@ pub(super) struct Flags {
     /// LoRA adapters to apply to it
     #[arg(long, value_name = "FILE", value_delimiter = ',', requires = "only")]
     lora: Vec<PathBuf>,
+    /// Its image encoder, as llama.cpp's mmproj file
+    #[arg(long, value_name = "FILE", requires = "only")]
+    mmproj: Option<PathBuf>,
+    /// Scale down an image that would take more tokens [default: KEEL_MAX_IMAGE_TOKENS, else 4096]
+    #[arg(long, value_name = "COUNT")]
+    image_max_tokens: Option<usize>,
     /// Refuse it unless it pools its embeddings so
     #[arg(long, value_parser = POOLINGS, hide = true)]
     pooling: Option<String>,
@@ -82,6 +88,7 @@ impl Flags {
     pub(super) fn amend(&self, mut options: LoadOptions) -> Result<LoadOptions, Failure> {
         options.gpu_layers = self.gpu_layers;
         options.parallel = self.parallel.or(options.parallel);
+        options.max_image_tokens = self.image_max_tokens.or(options.max_image_tokens);
         options.kv_cache = self.kv_cache.unwrap_or(options.kv_cache);
         let given =
             self.chat_template.as_deref().map(|given| if given == "chatml" { CHAT_ML } else { given });
@@ -147,7 +154,8 @@ impl Flags {
         if let Some(alias) = alias {
             entry.name = Name::parse(alias).unwrap_or_else(|| Name::from_stem(alias));
         }
-        if !self.lora.is_empty() {
+        if !self.lora.is_empty() || self.mmproj.is_some() {
+            entry.source = self.mmproj.iter().fold(entry.source, keel_engine::Source::with_projector);
             entry.source =
                 self.lora.iter().fold(entry.source, |source, adapter| source.with_adapter(adapter));
             ModelInfo::read(entry.source.clone())?;

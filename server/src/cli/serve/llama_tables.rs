@@ -2,7 +2,7 @@
 
 /// Keel's own flag, and llama-server's spellings of it.
 pub(super) const RENAMED: &[(&str, &str)] =
-    &[("--hf-repo", "-hf -hfr"), ("--hf-file", "-hff"), ("--hf-token", "-hft")];
+    &[("--hf-repo", "-hf -hfr"), ("--hf-file", "-hff"), ("--hf-token", "-hft"), ("--mmproj", "-mm")];
 
 /// An option that is a number, and the flags that preset it.
 pub(super) const NUMBERS: &[(&str, &str)] = &[
@@ -71,7 +71,7 @@ pub(super) const IDLE_VALUES: &str = "-t -tb -td -tbd --threads* -C -Cb -Cd -Cbd
     -sm --split-mode -ts --tensor-split -mg --main-gpu -fitt -fitc --fit-* --log-file --log-prompts-dir -lv --verbosity \
     --log-verbosity --adaptive-* -md --model-draft -hfd -hfrd --hf-repo-draft -ngld --gpu-layers-draft \
     --n-gpu-layers-draft -cd --ctx-size-draft --spec-* --draft* -lcs -lcd --lookup-cache-* -ctxcp --ctx-checkpoints \
-    --swa-checkpoints -cpent --checkpoint-* -cram --cache-ram --cache-reuse -mm -mmu --mmproj --mmproj-url --image-* \
+    --swa-checkpoints -cpent --checkpoint-* -cram --cache-ram --cache-reuse -mmu --mmproj-url --image-min-tokens \
     --tags --path --webui-config* --ui-config* --tools* --mcp-servers-* --connect-code --cors-* -to --timeout \
     --sse-ping-interval --slot-* -sps --media-path --models-* --reasoning-format --reasoning-budget-message \
     --sleep-idle-seconds -mv --model-vocoder -hfv -hfrv --hf-repo-v -hffv --hf-file-v";

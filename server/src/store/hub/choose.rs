@@ -87,6 +87,19 @@ impl Wish<'_> {
     }
 }
 
+/// The one that serves the GGUF at `model`: from its own folder, or else from the top.
+pub(super) fn projector<'a>(listing: &'a [Listed], model: &str) -> Option<&'a Listed> {
+    let folder = |path: &str| path.rsplit_once('/').unwrap_or_default().0.to_string();
+    let within = |wanted: String| {
+        model_files::projector_among(
+            listing.iter().map(|file| file.path.as_str()).filter(|path| folder(path) == wanted),
+        )
+    };
+    let path =
+        within(folder(model)).or_else(|| within(String::new())).filter(|_| model_files::is_gguf(model))?;
+    listing.iter().find(|file| file.path == path)
+}
+
 fn safetensors(listing: &[Listed]) -> Option<Vec<&Listed>> {
     let paths: Vec<&str> = listing.iter().map(|file| file.path.as_str()).collect();
     let chosen = model_files::safetensors_model(&paths, Origin::Repository)?;

@@ -86,7 +86,8 @@ impl Wanted<'_> {
             listing.open(|_| true, report)?;
         }
         let mut outcome = Ok(());
-        for files in wish.models(&listing.files).map_err(|cause| self.failed(cause))? {
+        for mut files in wish.models(&listing.files).map_err(|cause| self.failed(cause))? {
+            files.extend(choose::projector(&listing.files, &files[0].path));
             outcome = self.store_files(&files, hub, store, report);
             // Only its header tells a file that serves a model, if its name does not.
             let is_no_model = matches!(&outcome, Err(StoreError::Model(Error::Model { problems, .. }))
@@ -135,7 +136,11 @@ impl Wanted<'_> {
         }
         let digests = store.download_if_it_runs(self.name, &downloads, report)?;
         let layers = files.iter().zip(digests).map(|(file, digest)| {
-            let kind = if model_files::is_gguf(&file.path) { Kind::Model } else { Kind::File };
+            let kind = match model_files::is_gguf(&file.path) {
+                true if model_files::is_projector(&file.path) => Kind::Projector,
+                true => Kind::Model,
+                false => Kind::File,
+            };
             Layer { name: Some(file.path.clone()), ..Layer::new(kind, digest, file.size) }
         });
         report(Progress::status("verifying sha256 digest"))?;

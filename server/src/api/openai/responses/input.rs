@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::api::error::ApiError;
-use crate::api::media::Sender;
+use crate::api::media::{Said, Sender};
 use crate::api::openai::content::{Content, message};
 use crate::api::stored::{Item, Stored};
 use crate::api::toolbox::{custom_call, flat_name};
@@ -39,18 +39,19 @@ impl ItemFields {
     }
 
     pub(super) fn into_message(self, earlier_role: Option<&str>) -> Result<Message, ApiError> {
-        let text = |content: Option<Content>, sender| {
-            content.map_or(Ok(String::new()), |content| content.into_text(sender))
+        let said = |content: Option<Content>, sender| {
+            content.map_or(Ok(Said::default()), |content| content.read(sender))
         };
         let name = flat_name(&self.namespace, &self.name);
         let mut read = Message::assistant("");
         match (self.kind.as_str(), self.input) {
             ("" | "message", _) => {
-                read = message(&self.role, text(self.content, Sender::of(&self.role, earlier_role))?)
+                read = message(&self.role, String::new());
+                said(self.content, Sender::of(&self.role, earlier_role))?.add_to(&mut read);
             }
             ("reasoning", _) => {
-                let whole = text(self.content, Sender::User)?;
-                read.thinking = if whole.is_empty() { text(self.summary, Sender::User)? } else { whole };
+                let whole = said(self.content, Sender::User)?.text;
+                read.thinking = if whole.is_empty() { said(self.summary, Sender::User)?.text } else { whole };
             }
             ("function_call", _) => read.tool_calls.push(wire::call(&self.call_id, &name, &self.arguments)?),
             ("custom_tool_call", Value::String(input)) => {
@@ -60,7 +61,8 @@ impl ItemFields {
                 return Err(ApiError::bad_request("a custom_tool_call's input must be a string"));
             }
             ("function_call_output" | "custom_tool_call_output", _) => {
-                read = Message::new("tool", text(self.output, Sender::Tool)?);
+                read = Message::new("tool", "");
+                said(self.output, Sender::Tool)?.add_to(&mut read);
                 read.tool_call_id = self.call_id;
             }
             (kind, _) => return Err(ApiError::unsupported_kind("input items", kind)),
