@@ -47,12 +47,15 @@ pub enum Error {
     /// The prompt leaves no room for an answer.
     #[error(
         "the prompt has {tokens} tokens and the context holds {context}, answer included; \
-         shorten the prompt or raise the context size"
+         shorten the prompt or raise the context size{}",
+        images_share(*.image_tokens)
     )]
     #[non_exhaustive]
     PromptTooLong {
         /// Tokens in the prompt.
         tokens: usize,
+        /// Those of them that are images'.
+        image_tokens: usize,
         /// Tokens that the context holds.
         context: usize,
     },
@@ -209,4 +212,13 @@ fn listed(items: &[impl fmt::Display]) -> String {
         list += &format!("\n  and {} more", items.len() - MOST);
     }
     list
+}
+
+fn images_share(tokens: usize) -> String {
+    match tokens {
+        0 => String::new(),
+        _ => format!(
+            ". Images take {tokens} of them and are never cut; send fewer or smaller ones, or lower KEEL_MAX_IMAGE_TOKENS"
+        ),
+    }
 }

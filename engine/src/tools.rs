@@ -86,6 +86,11 @@ pub fn check_image(image: &Image) -> Result<()> {
         .map_err(|cause| Error::Image { name, cause: cause.to_string() })
 }
 
+/// Whether a file's header is that of an image within the limits. No pixel is decoded.
+pub fn is_image(file: &[u8]) -> bool {
+    crate::imaging::measure(file).is_ok()
+}
+
 /// Whether both are the same files, whatever their names.
 pub fn are_same_files(one: &Source, other: &Source) -> bool {
     one.has_the_files_of(other)

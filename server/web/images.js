@@ -1,6 +1,6 @@
 // Images that go with a message. Their bytes are kept as they came, and only the server resizes them.
 
-const MAX_IMAGE_BYTES = 32 << 20;
+const MAX_IMAGE_BYTES = 64 << 20;
 export const FORMATS = "PNG, JPEG, WebP or GIF";
 /** @type {Record<string, RegExp>} A file's first bytes tell its type, whatever its name says. */
 export const SIGNATURES = { "image/png": /^\x89PNG\r\n/, "image/jpeg": /^\xff\xd8\xff/, "image/webp": /^RIFF.{4}WEBP/s, "image/gif": /^GIF8[79]a/ };

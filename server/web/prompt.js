@@ -9,7 +9,7 @@ import { cardOf, catalog } from "./catalog.js";
  */
 
 /** The server's limits for one request. */
-const [MAX_IMAGES, MAX_BODY_BYTES] = [64, 88 << 20];
+const [MAX_IMAGES, MAX_BODY_BYTES] = [256, 88 << 20];
 /** For the model's name, the options and the punctuation around images. */
 const SPARE_BYTES = 4096;
 

@@ -131,7 +131,7 @@ fn a_pull_fetches_the_projector_and_a_second_pull_adds_one_that_was_missing() {
     let hub = Hub::start([model].into_iter().chain(projectors).collect(), |_| None);
     hub.pull(&home, "hf.co/me/m").succeeded();
     assert!(
-        sees() && hub.downloads().iter().all(|head| head.contains("mmproj-F16.gguf")),
+        sees() && hub.downloads().iter().all(|head| head.contains("mmproj-f16.gguf")),
         "{:?}",
         hub.downloads()
     );

@@ -152,7 +152,6 @@ fn what_is_damaged_or_past_a_limit_is_refused_by_name_in_little_memory() {
     let half = STANDARD.encode(&photo.bytes()[..photo.bytes().len() / 2]);
     for (image, cause) in [
         (gif(60_000), "image 2 of the request: it has 60000 by 60000 pixels"),
-        (gif(14_000), "image 2 of the request: there is no memory"),
         (half, "image 2 of the request: it is damaged or cut short"),
         (
             STANDARD.encode(b"\0\0\0\x18ftypheic"),
@@ -164,10 +163,28 @@ fn what_is_damaged_or_past_a_limit_is_refused_by_name_in_little_memory() {
     ] {
         server.refuses("/api/chat", about(&[good.clone(), image]), 400, cause);
     }
+    server.refuses("/api/chat", about(&[gif(14_000)]), 400, "Images take 4096 of them and are never cut");
     server.refuses("/api/chat", about(&vec![good.clone(); 257]), 400, "at most 256 images");
     let small = json!({ "options": { "num_ctx": 40 }, "truncate": true, "shift": true });
     server.refuses("/api/chat", merged(about(std::slice::from_ref(&good)), small), 400, "context");
     server.ok("/api/chat", about(&[good, gif(1)]));
+
+    let mut keel = home.keel_after("ulimit -d 700000");
+    let server = Server::from(keel.args(["serve", "--image-max-tokens", "64"]).arg(fixture(MODEL)));
+    server.refuses("/api/chat", about(&[gif(14_000)]), 400, "image 1 of the request: there is no memory");
+}
+
+#[test]
+fn no_image_is_lost_in_silence() {
+    let home = Home::new();
+    let server = serve(&home);
+    let generate = |fields: Value| merged(merged(chat(Value::Null), json!({ "prompt": QUESTION })), fields);
+    let first = server.ok("/api/generate", generate(json!({ "images": [data("64x64-a.png")] })));
+    server.refuses("/api/generate", generate(json!({ "context": first["context"] })), 400, "had an image");
+    let old = json!({ "prompt": "[img-1]", "image_data": [{ "id": 1, "data": data("64x64-a.png") }] });
+    server.refuses("/completion", old, 400, "image_data");
+    let result = json!([{ "role": "user", "content": "Look" }, { "role": "tool", "images": ["Qk0AAAAA"] }]);
+    assert!(rendered(&server, result).contains("An image was left out here"));
 }
 
 #[test]
@@ -187,7 +204,11 @@ fn run_shows_the_images_that_are_typed_and_not_those_that_are_piped() {
         command
     };
     let expected = serve(&home).ok("/api/chat", about(&[data("64x64-a.png")]))["message"]["content"].clone();
-    for prompt in ["What is it? ./my photo.PNG", "'my photo.PNG' What is it?", r"What is it? my\ photo.PNG"] {
+    let addressed =
+        format!("What is it? {}", reqwest::Url::from_file_path(home.0.path().join("my photo.PNG")).unwrap());
+    for prompt in
+        ["What is it? ./my photo.PNG", "'my photo.PNG' What is it?", r"What is it? my\ photo.PNG", &addressed]
+    {
         assert_eq!(run(&mut keel(prompt)).succeeded().trim(), expected.as_str().unwrap().trim(), "{prompt}");
     }
     run(&mut keel("What is in ./cut.jpg?")).failed_with("cannot read ./cut.jpg: it is damaged");
@@ -231,4 +252,16 @@ fn a_driver_that_drops_work_changes_no_answer_about_an_image() {
             "{fault}: {device}"
         );
     }
+}
+
+#[test]
+fn mistrals_template_puts_an_image_before_the_text_that_it_follows() {
+    let Some(models) = crate::support::outside("KEEL_TEST_MODELS") else { return };
+    let home = Home::new();
+    let mut keel = home.keel();
+    keel.args(["serve", "--chat-template-file"]).arg(models.join("chat-families/ministral.jinja"));
+    let server = Server::from(keel.arg(fixture("vision/mistral3/folder")));
+    let messages = json!([{ "role": "user", "content": "Which?[img]", "images": [data("64x64-a.png")] }]);
+    let prompt = rendered(&server, messages);
+    assert!(prompt.contains("[INST][IMG]") && prompt.ends_with("[IMG_END]Which?[/INST]"), "{prompt}");
 }

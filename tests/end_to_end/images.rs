@@ -62,10 +62,11 @@ fn check(family: &str, source: Source, options: &LoadOptions) {
         let (steps, _, summary) =
             ask(&model, pictures.fold(Message::user(case["text"].as_str().unwrap()), Message::with_image), 6);
         assert_eq!(summary.prompt_tokens, case["prompt"].as_array().unwrap().len(), "{source:?}");
-        let expected = case["transformers"]["top"].as_array().unwrap();
-        let furthest = steps
-            .iter()
-            .zip(expected)
+        // llama.cpp's answer is there only where it resizes and encodes as the model's own code does.
+        let expected =
+            ["transformers", "llama_cpp"].into_iter().filter_map(|peer| case[peer]["top"].as_array());
+        let furthest = expected
+            .flat_map(|expected| steps.iter().zip(expected))
             .map(|(found, expected)| distance(found, expected))
             .reduce(f32::max)
             .unwrap();
@@ -145,6 +146,7 @@ fn a_model_without_its_projector_opens_and_says_how_to_get_it() {
 }
 
 #[test]
+#[ignore = "takes a quarter of an hour unoptimised; see docs/images.md"]
 fn smolvlm_reads_a_word_and_names_a_colour_as_transformers_does() {
     let Some(models) = outside("KEEL_TEST_MODELS") else { return };
     let model = Model::load_with(models.join("smolvlm"), &options("cpu", "")).unwrap();

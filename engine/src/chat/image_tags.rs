@@ -32,7 +32,13 @@ impl ImageTags {
     }
 
     /// A message's text as the list that `transformers` gives a template. Each image's tag follows it as more text.
-    pub(super) fn as_parts(&self, content: &str) -> Vec<Value> {
+    ///
+    /// That makes a third part of two, so it is done here what a template that `sorts` a pair would do.
+    pub(super) fn as_parts(&self, content: &str, sorts: bool) -> Vec<Value> {
+        let first = self.find(content).next().map(|(span, _)| span);
+        if let Some(span) = first.filter(|span| sorts && span.end == content.len()) {
+            return self.as_parts(&[&content[span.start..], &content[..span.start]].concat(), false);
+        }
         let text = |text: &str| (!text.is_empty()).then(|| json!({ "type": "text", "text": text }));
         let (mut parts, mut done) = (Vec::new(), 0);
         for (span, _) in self.find(content) {

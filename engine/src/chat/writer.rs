@@ -156,13 +156,15 @@ impl<'a> Writer<'a> {
         let takes_images = template.mentions("'image'") || template.mentions("\"image\"");
         // SmolVLM's first template knows only lists, and would write nothing of plain text.
         let needs_parts = takes_images && !template.mentions(" string");
+        // Mistral's put an image before a text that it follows.
+        let sorts_parts = template.mentions("sort(attribute='type')");
         let given = |message: &Message| {
             let mut value = for_jinja(message, short_ids, takes_blocks);
             let shows = |tags: &&ImageTags| {
                 takes_images && message.role == "user" && tags.find(&message.content).next().is_some()
             };
             match self.image_tags.filter(shows) {
-                Some(tags) => value["content"] = tags.as_parts(&message.content).into(),
+                Some(tags) => value["content"] = tags.as_parts(&message.content, sorts_parts).into(),
                 None if needs_parts => {
                     value["content"] = json!([{ "type": "text", "text": message.content }])
                 }

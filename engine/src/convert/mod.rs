@@ -32,6 +32,7 @@ pub struct Conversion {
     contents: Contents,
     repairs: Vec<String>,
     may_replace: bool,
+    sees: bool,
 }
 
 /// How far a [`Conversion`] has come.
@@ -53,6 +54,7 @@ impl Conversion {
         Watch::during(&location, |watch| {
             watch.keep_history();
             let (checkpoint, network, repairs) = crate::model::checked(&location)?;
+            let sees = network.vision.is_ok();
             let contents =
                 Contents::of(&checkpoint, network).map_err(|problem| failed(&location, problem))?;
             Ok(Self {
@@ -61,6 +63,7 @@ impl Conversion {
                 contents,
                 repairs,
                 may_replace: false,
+                sees,
             })
         })
     }
@@ -69,6 +72,11 @@ impl Conversion {
     #[must_use]
     pub fn force(self, may_replace: bool) -> Self {
         Self { may_replace, ..self }
+    }
+
+    /// Whether the model has an image encoder, which the new file will lack.
+    pub fn loses_vision(&self) -> bool {
+        self.sees
     }
 
     /// What the new file will have mended.

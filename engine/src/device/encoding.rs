@@ -51,7 +51,7 @@ impl EncoderLoading<'_> {
         let plan = |tokens, on_gpu| {
             MemoryPlan::default().with_encoder(&graphs, encoder.capacities(tokens, cache), on_gpu)
         };
-        let (mut notes, mut gpu) = (Vec::new(), None);
+        let (mut notes, mut gpu, mut least) = (Vec::new(), None, 0);
         let (room, tokens) = match self.room_on_gpu(&graphs, sizes, cache)? {
             Some(found) => found,
             None => {
@@ -67,7 +67,10 @@ impl EncoderLoading<'_> {
                         target.adapter.name
                     )
                 }));
-                (Room::CPU, sizes[0])
+                if self.resident.target.is_some() {
+                    least = tokens / 2;
+                }
+                (Room::CPU, if plan(sizes[0], false).scratch <= free.0 { sizes[0] } else { tokens })
             }
         };
         if let Some(target) = self.resident.target.clone().filter(|_| room.device != Device::Cpu) {
@@ -98,7 +101,7 @@ impl EncoderLoading<'_> {
             memory,
             allocated: None,
         };
-        self.resident.encoder = Some(Seat { device: room.device, tokens, bytes, _claim });
+        self.resident.encoder = Some(Seat { device: room.device, tokens: least..=tokens, bytes, _claim });
         Ok(Outcome::Loaded(placement, notes))
     }
 

@@ -31,8 +31,8 @@ pub(super) struct Resident {
 /// Where the image encoder is loaded.
 pub(super) struct Seat {
     pub device: Device,
-    /// The most that a tile may have.
-    pub tokens: usize,
+    /// Those that a tile may have. A much smaller one may fit on a GPU where this did not.
+    pub tokens: std::ops::RangeInclusive<usize>,
     pub bytes: u64,
     pub _claim: Option<Arc<Claim>>,
 }

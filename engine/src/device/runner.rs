@@ -155,7 +155,8 @@ impl<C: Client> Runner<C> {
     fn encode(&mut self, tile: &Tile) -> Result<(), Fault> {
         let tokens = tile.grid[0] * tile.grid[1];
         let seat = self.resident.as_ref().and_then(|resident| resident.encoder.as_ref());
-        let Some(device) = seat.filter(|seat| tokens <= seat.tokens).map(|seat| seat.device.clone()) else {
+        let Some(device) = seat.filter(|seat| seat.tokens.contains(&tokens)).map(|seat| seat.device.clone())
+        else {
             return self.load_encoder(tile.digest, tokens);
         };
         let Reply::Vectors(vectors) = self.link.call(Call::Encode(Arc::clone(&tile.pixels)))? else {

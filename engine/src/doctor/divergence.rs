@@ -62,7 +62,11 @@ impl Doctor {
         if tokens.is_empty() {
             return Err(Error::Invalid("the prompt is empty".into()));
         } else if tokens.len() + DECODED > job.max_context {
-            return Err(Error::PromptTooLong { tokens: tokens.len(), context: job.max_context });
+            return Err(Error::PromptTooLong {
+                tokens: tokens.len(),
+                image_tokens: 0,
+                context: job.max_context,
+            });
         }
         self.keep_the_first();
         let graph = Arc::new(job.graph.whole(self.policy.fusion));

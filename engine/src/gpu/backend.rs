@@ -200,13 +200,14 @@ impl Backend for Gpu {
         let mut start = 0;
         let mut queued = 0.0;
         for (index, work) in works().enumerate() {
-            if queued > 0.0 && queued + work > allowance {
+            // No shorter step could be had, as of an image. So the dispatch itself is cut.
+            let is_cut = work > allowance && matches!(dispatches[index].dispatch.extent.over, Over::Tiles(_));
+            if (queued > 0.0 && queued + work > allowance) || (is_cut && start < index) {
                 self.passes.submit(&launches[start..index]).await?;
                 (start, queued) = (index, 0.0);
             }
             queued += work;
-            // No shorter step could be had, as of an image. So the dispatch itself is cut.
-            if work > allowance && matches!(dispatches[index].dispatch.extent.over, Over::Tiles(_)) {
+            if is_cut {
                 self.passes.submit_by_tiles(&mut launches[index], (work / allowance) as u32 + 1).await?;
                 (start, queued) = (index + 1, 0.0);
             }

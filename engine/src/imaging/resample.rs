@@ -64,8 +64,8 @@ impl Filter {
 
     /// Each of the two passes rounds to bytes.
     pub(super) fn resize(self, image: &Pixels, [width, height]: [usize; 2]) -> Pixels {
-        // Widening a tall strip first would take far more memory than either image.
-        if image.height > 100 * image.width && height < image.height {
+        // The order is Pillow 13's, under which the first pass never gives more pixels than the larger image has.
+        if height < image.height && image.height - height > 2 * image.width.saturating_sub(width) {
             self.across(&self.down(image, height), width)
         } else {
             self.down(&self.across(image, width), height)

@@ -100,7 +100,11 @@ impl Model {
 
     fn require_computable(&self, tokens: &[u32]) -> Result<()> {
         if tokens.len() > self.context() {
-            return Err(Error::PromptTooLong { tokens: tokens.len(), context: self.context() });
+            return Err(Error::PromptTooLong {
+                tokens: tokens.len(),
+                image_tokens: 0,
+                context: self.context(),
+            });
         }
         if tokens.is_empty() || tokens.iter().any(|&id| id as usize >= self.info.vocabulary) {
             return Err(Error::Invalid("a text is empty, or has a token that the model lacks".into()));

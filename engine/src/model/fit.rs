@@ -34,7 +34,11 @@ pub(super) fn fit(
     mut tokens: Vec<u32>,
     context: usize,
 ) -> Result<(Vec<u32>, Cuts)> {
-    let too_long = |tokens: &[u32]| Error::PromptTooLong { tokens: tokens.len(), context };
+    let too_long = |tokens: &[u32]| Error::PromptTooLong {
+        tokens: tokens.len(),
+        image_tokens: tokens.iter().filter_map(|&id| ImageToken::of(id)).count(),
+        context,
+    };
     let wanted = request.max_tokens.unwrap_or(context);
     match tokens.len() {
         0 => return Err(Error::Invalid("the prompt is empty".into())),

@@ -223,6 +223,13 @@ impl Prompter {
         album: Option<&Album<'_>>,
         context: usize,
     ) -> Result<(String, Vec<u32>)> {
+        // The model would answer about an image that it no longer sees.
+        if self.sight.as_ref().is_ok_and(|sight| request.history.contains(&sight.stand_in)) {
+            return Err(Error::Invalid(
+                "the earlier tokens (context) had an image, which tokens cannot carry; send the conversation as a chat"
+                    .into(),
+            ));
+        }
         if let Input::Tokens(tokens) = &request.input {
             return Ok((String::new(), [&request.history[..], tokens].concat()));
         }
@@ -253,10 +260,7 @@ impl Prompter {
     /// A model that expects a BOS gets exactly one, whether or not the text or its template has any.
     fn after_history(&self, history: &[u32], tokens: &[u32]) -> Vec<u32> {
         let bos = self.tokenizer.leading_token();
-        // What stood for an earlier image's tokens would show the model nothing that it knows.
-        let is_text = |id: &u32| self.sight.as_ref().ok().is_none_or(|sight| *id != sight.stand_in);
-        let history: Vec<u32> = history.iter().copied().filter(is_text).collect();
-        let parts = [&history[..], tokens];
+        let parts = [history, tokens];
         let rest = parts.into_iter().flat_map(|part| part.iter().copied().skip_while(|&id| Some(id) == bos));
         bos.into_iter().chain(rest).collect()
     }

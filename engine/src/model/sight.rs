@@ -51,12 +51,14 @@ impl Sight {
     /// The image has this many `pixels`.
     pub(super) fn tiles(&self, image: &Image, pixels: usize) -> Result<Tiles, Unreadable> {
         static LARGE: Mutex<()> = Mutex::new(());
-        let _turn = (pixels > LARGE_PIXELS).then(|| LARGE.lock());
         let kept = || self.kept.lock().unwrap_or_else(PoisonError::into_inner);
         let known = kept().iter().find(|(digest, _)| *digest == image.digest).map(|(_, tiles)| tiles.clone());
         let tiles: Tiles = match known {
             Some(tiles) => tiles,
-            None => self.processor.tiles(imaging::decode(image.bytes())?).into_iter().map(Arc::new).collect(),
+            None => {
+                let _turn = (pixels > LARGE_PIXELS).then(|| LARGE.lock());
+                self.processor.tiles(imaging::decode(image.bytes())?).into_iter().map(Arc::new).collect()
+            }
         };
         let mut kept = kept();
         kept.retain(|(digest, _)| *digest != image.digest);

@@ -26,11 +26,13 @@ pub(super) struct ApiError {
     code: Option<&'static str>,
     /// The tokens of a prompt that is too long, and of the context.
     lengths: Option<[usize; 2]>,
+    /// Whether a prompt that is too long has any, and so cannot be cut.
+    has_images: bool,
 }
 
 impl ApiError {
     pub(super) fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), code: None, lengths: None }
+        Self { status, message: message.into(), code: None, lengths: None, has_images: false }
     }
 
     pub(super) fn bad_request(message: impl Into<String>) -> Self {
@@ -79,7 +81,12 @@ impl ApiError {
         let message = &self.message;
         match protocol {
             Protocol::Ollama if self.code == Some(TOO_LONG) => {
-                let mut reply = json!({ "error": format!("{message}, or set truncate, and leave shift on, to have it cut") });
+                let cut = if self.has_images {
+                    ""
+                } else {
+                    ", or set truncate, and leave shift on, to have it cut"
+                };
+                let mut reply = json!({ "error": format!("{message}{cut}") });
                 if let Some([tokens, context]) = self.lengths {
                     (reply["prompt_tokens"], reply["context_length"]) = (tokens.into(), context.into());
                 }
@@ -120,7 +127,8 @@ impl ApiError {
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         match error {
-            Error::PromptTooLong { tokens, context, .. } => Self {
+            Error::PromptTooLong { tokens, image_tokens, context, .. } => Self {
+                has_images: image_tokens > 0,
                 lengths: Some([tokens, context]),
                 ..Self::bad_request(error.to_string()).with_code(TOO_LONG)
             },

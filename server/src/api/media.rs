@@ -51,11 +51,12 @@ impl From<String> for Said {
 }
 
 impl Said {
-    /// Ollama's images come before the text, unless that has places for them.
+    /// Ollama's images come before the text, or after a tool's, unless that has places for them.
     pub(super) fn of_ollama(text: &str, images: &[String], sender: Sender) -> Result<Self, ApiError> {
         let mut said = Self::default();
         let mut pieces: Vec<&str> = text.splitn(images.len() + 1, PLACE).collect();
-        pieces.splice(..0, vec![""; images.len() + 1 - pieces.len()]);
+        let at = if sender == Sender::Tool { pieces.len() } else { 0 };
+        pieces.splice(at..at, vec![""; images.len() + 1 - pieces.len()]);
         for (index, piece) in pieces.into_iter().enumerate() {
             if !piece.is_empty() {
                 said.add_text(piece);
@@ -73,6 +74,12 @@ impl Said {
     /// From base64, or a `data:` URL of that.
     pub(super) fn add_image(&mut self, given: &str, sender: Sender) -> Result<(), ApiError> {
         match (decoded(given), sender) {
+            // An agent sends a result again with every turn, so a refusal would end its work for good.
+            (Ok(bytes), Sender::Tool) if !tools::is_image(&bytes) => self.add_text(&stand_in(
+                "image",
+                "An image",
+                "it is no whole PNG, JPEG, WebP or GIF, or too large",
+            )),
             (Ok(bytes), _) => {
                 self.images.push(Image::new(bytes).at(self.text.len()));
                 self.needs_gap = false;
@@ -159,5 +166,5 @@ fn decoded(given: &str) -> Result<Vec<u8>, &'static str> {
         .decode(letters)
         .ok()
         .filter(|bytes| !bytes.is_empty())
-        .ok_or("is not base64; send the file's own bytes in that")
+        .ok_or("is not base64; send the file's own bytes in that, and not its path")
 }

@@ -12,10 +12,11 @@ use super::scope::{self, Protocol};
 use super::typed::typed;
 
 /// They ask for a service or an output that Keel does not have.
-const REFUSED: [&str; 9] = [
+const REFUSED: [&str; 10] = [
     "audio",
     "chat_template",
     "container",
+    "image_data",
     "lora",
     "post_sampling_probs",
     "mcp_servers",

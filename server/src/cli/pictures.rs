@@ -11,8 +11,8 @@ use super::Failure;
 use super::session::Session;
 
 /// Those that cannot be read are here too, so that they are refused and not passed over.
-const EXTENSIONS: [&str; 11] =
-    ["png", "jpg", "jpeg", "webp", "gif", "heic", "heif", "avif", "bmp", "tif", "tiff"];
+const EXTENSIONS: [&str; 12] =
+    ["png", "jpg", "jpeg", "jfif", "webp", "gif", "heic", "heif", "avif", "bmp", "tif", "tiff"];
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 const MAX_PATH_BYTES: usize = 1024;
 
@@ -21,13 +21,19 @@ pub(super) fn take(message: &str, session: &Session) -> Result<(String, Vec<Stri
     let (found, absent) = paths(message);
     if (found.is_empty() && absent.is_empty()) || !session.can("vision") {
         for (_, path) in found {
-            log::warn!("warning: this model sees no images, so it is told only the path {}", path.display());
+            log::warn!(
+                "warning: this model sees no images, so it is told only the path {}; if it was published with a \
+                 projector, pull it again, or give that with --mmproj",
+                path.display()
+            );
         }
         return Ok((message.into(), Vec::new()));
     }
-    absent
-        .iter()
-        .for_each(|word| log::warn!("warning: {word} is not found, so the model is told only its name"));
+    for word in absent {
+        let cause =
+            if word.starts_with("//") { "is a URL, which Keel does not fetch" } else { "is not found" };
+        log::warn!("warning: {word} {cause}, so the model is told only its name");
+    }
     let (mut text, mut images, mut done) = (String::new(), Vec::new(), 0);
     for (index, (span, path)) in found.iter().enumerate() {
         let image = Image::open(path)?;
@@ -60,8 +66,13 @@ fn paths(message: &str) -> (Vec<(Range<usize>, PathBuf)>, Vec<&str>) {
             .map_or(0, |(span, _)| span.end)
             .max(message.floor_char_boundary(dot.saturating_sub(MAX_PATH_BYTES)));
         // A name may have spaces, so the longest that leads to a file is taken.
-        let parts_words =
-            |letter: char| letter.is_whitespace() || QUOTES.contains(&letter) || "(:：,".contains(letter);
+        // Chinese and Japanese put no space before one.
+        let parts_words = |letter: char| {
+            letter.is_whitespace()
+                || QUOTES.contains(&letter)
+                || "([<@:,“‘".contains(letter)
+                || letter >= '\u{3000}'
+        };
         let later =
             message[earliest..dot].match_indices(parts_words).map(|(at, gap)| earliest + at + gap.len());
         let starts: Vec<usize> = [earliest].into_iter().chain(later).collect();
@@ -72,7 +83,13 @@ fn paths(message: &str) -> (Vec<(Range<usize>, PathBuf)>, Vec<&str>) {
                 });
                 found.push((start - usize::from(is_quoted)..end + usize::from(is_quoted), path));
             }
-            None => absent.extend(starts.last().map(|&start| &message[start..end])),
+            None => absent.extend(
+                starts
+                    .iter()
+                    .rfind(|&&start| start < dot)
+                    .filter(|_| !message[..dot].ends_with(' '))
+                    .map(|&start| &message[start..end]),
+            ),
         }
     }
     (found, absent)
@@ -84,5 +101,8 @@ fn file(written: &str) -> Option<PathBuf> {
         (Some(rest), Some(home)) => home.join(rest),
         _ => text.into(),
     };
-    [written.into(), written.replace('\\', "")].map(located).into_iter().find(|path| path.is_file())
+    let addressed = reqwest::Url::parse(written).ok().filter(|url| url.scheme() == "file" && !url.has_host());
+    let spellings = [written.into(), written.replace('\\', ""), written.replace("'\\''", "'")];
+    let addressed = addressed.and_then(|url| url.to_file_path().ok());
+    spellings.map(located).into_iter().chain(addressed).find(|path| path.is_file())
 }

@@ -165,6 +165,11 @@ impl Store {
         report: Report<'_>,
     ) -> Result<Layer, StoreError> {
         let conversion = Conversion::new(self.own.source(name, weights))?.force(true);
+        if conversion.loses_vision() {
+            report(Progress::status(
+                "warning: the quantized model takes text only; to keep images, import it as it is, or add an mmproj file",
+            ))?;
+        }
         let status = format!("quantizing to {quantization}");
         let task = Digest::of(b"quantizing");
         let path = temporary(&self.own.blob(&task), Readers::Anyone)?.into_temp_path();

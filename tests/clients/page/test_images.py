@@ -137,18 +137,18 @@ def test_images_that_cannot_be_sent_are_refused_by_name(page, relay, tmp_path):
     refused = {
         "IMG_1.HEIC": (b"\0\0\0\x18ftypheic\0\0\0\0", "is not in a format that models are given. Save it as PNG, JPEG"),
         "cut.png": (png(RED)[:20], "is damaged"),
-        "huge.png": (png(RED).ljust((32 << 20) + 1), "is over the 32 MiB"),
+        "huge.png": (png(RED).ljust((64 << 20) + 1), "is over the 64 MiB"),
     }
     pick(page, tmp_path, {name: contents for name, (contents, _) in refused.items()})
     for name, (_, cause) in refused.items():
         expect(page.locator("#banners")).to_contain_text(f"“{name}” {cause}")
 
     # The message waits for images that are still being read.
-    hand_over(page, "drop", {f"{number}.gif": GIF for number in range(1, 64)})
+    hand_over(page, "drop", {f"{number}.gif": GIF for number in range(1, 256)})
     converse(page, "Count")
-    assert sent(relay) == [[encoded(GIF)] * 63]
-    hand_over(page, "drop", {"64.gif": GIF, "65.gif": GIF})
-    expect(page.locator("#banners")).to_contain_text("“65.gif” is past the 64 images")
+    assert sent(relay) == [[encoded(GIF)] * 255]
+    hand_over(page, "drop", {"256.gif": GIF, "257.gif": GIF})
+    expect(page.locator("#banners")).to_contain_text("“257.gif” is past the 256 images")
     expect(page.locator("#files li")).to_have_count(1)
 
     # This one's two images only claim to be large, which spares the time to store them.
