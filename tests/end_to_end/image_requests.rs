@@ -106,7 +106,7 @@ fn an_image_stays_where_it_was_put_and_text_cannot_pass_for_one() {
         &server,
         json!([{ "role": "user", "content": "a[img]b", "images": images }, { "role": "tool", "content": "c", "images": [images[0]] }]),
     );
-    assert!(prompt.contains("@a@b") && prompt.contains("@c"), "{prompt}");
+    assert!(prompt.contains("@a@b") && prompt.contains("c@"), "{prompt}");
 
     let count = |content: &str, images: &[String]| {
         server.ok("/api/chat", chat(json!([{ "role": "user", "content": content, "images": images }])))["prompt_eval_count"].as_u64().unwrap()
