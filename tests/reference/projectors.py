@@ -72,6 +72,7 @@ def gemma3(writer: gguf.GGUFWriter, config: dict, processor: dict, tensors: Tens
 def gemma4(writer: gguf.GGUFWriter, config: dict, _processor: dict, tensors: Tensors) -> Tensors:
     writer.add_vision_image_size(224)
     writer.add_clip_vision_projector_type("gemma4v")
+    writer.add_vision_use_gelu(True)
     writer.add_vision_attention_layernorm_eps(1e-6)
     found = respelt(tensors, {".linear.weight": ".weight", "_embedding_table": "_embedding_table.weight"})
     found = respelt(found, {".post_attention_layernorm": ".attn_post_norm"})
