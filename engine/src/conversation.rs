@@ -81,6 +81,8 @@ pub struct Image {
     pub(crate) digest: [u8; 32],
     pub(crate) name: String,
     pub(crate) offset: usize,
+    /// What the model is told in its place if it cannot be decoded. With none, the request is refused.
+    pub(crate) stand_in: Option<String>,
     bytes: Arc<Vec<u8>>,
 }
 
@@ -91,7 +93,7 @@ impl Image {
     /// The bytes are not checked until a request shows them to a model.
     pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
         let bytes = Arc::new(bytes.into());
-        Self { digest: Sha256::digest(&*bytes).into(), name: String::new(), offset: 0, bytes }
+        Self { digest: Sha256::digest(&*bytes).into(), name: String::new(), offset: 0, stand_in: None, bytes }
     }
 
     /// What errors call it, such as its file's name. The model is not told.

@@ -78,12 +78,15 @@ pub fn offset(image: &Image) -> usize {
     image.offset
 }
 
+/// An image in a message, which this text replaces if it turns out to be damaged.
+pub fn with_stand_in(mut image: Image, text: String) -> Image {
+    image.stand_in = Some(text);
+    image
+}
+
 /// Decodes an image, to find what a model would refuse it for.
 pub fn check_image(image: &Image) -> Result<()> {
-    let name = image.name.escape_debug().to_string();
-    crate::imaging::decode(image.bytes())
-        .map(drop)
-        .map_err(|cause| Error::Image { name, cause: cause.to_string() })
+    crate::imaging::decode(image.bytes()).map(drop).map_err(|cause| cause.of(image.name.escape_debug()))
 }
 
 /// Whether a file's header is that of an image within the limits. No pixel is decoded.

@@ -136,6 +136,19 @@ fn a_follow_up_reuses_its_image_and_another_image_does_not() {
     assert!(first.1 == again.1 && first.1 != other.1);
 }
 
+#[test]
+fn an_image_is_scaled_down_only_if_the_context_has_no_room_for_it() {
+    let home = Home::new();
+    let server = serve(&home);
+    let count = |side: u16| {
+        let parts = json!([{ "type": "image", "source": { "type": "base64", "media_type": "image/gif", "data": gif(side) } }]);
+        let request = json!({ "model": "folder", "messages": [{ "role": "user", "content": parts }] });
+        server.ok("/v1/messages/count_tokens", request)["input_tokens"].as_u64().unwrap()
+    };
+    // A token is 8 by 8 pixels here, and the context has 2,048.
+    assert_eq!([320, 800].map(|side| count(side) - count(64) + 64), [1600, 1024]);
+}
+
 /// The header of a GIF of any size takes a few bytes.
 fn gif(side: u16) -> String {
     let [low, high] = side.to_le_bytes();
@@ -163,7 +176,12 @@ fn what_is_damaged_or_past_a_limit_is_refused_by_name_in_little_memory() {
     ] {
         server.refuses("/api/chat", about(&[good.clone(), image]), 400, cause);
     }
-    server.refuses("/api/chat", about(&[gif(14_000)]), 400, "Images take 4096 of them and are never cut");
+    server.refuses(
+        "/api/chat",
+        about(&[14_000, 13_999].map(gif)),
+        400,
+        "Images take 2048 of them and are never cut",
+    );
     server.refuses("/api/chat", about(&vec![good.clone(); 257]), 400, "at most 256 images");
     let small = json!({ "options": { "num_ctx": 40 }, "truncate": true, "shift": true });
     server.refuses("/api/chat", merged(about(std::slice::from_ref(&good)), small), 400, "context");
@@ -185,6 +203,15 @@ fn no_image_is_lost_in_silence() {
     server.refuses("/completion", old, 400, "image_data");
     let result = json!([{ "role": "user", "content": "Look" }, { "role": "tool", "images": ["Qk0AAAAA"] }]);
     assert!(rendered(&server, result).contains("An image was left out here"));
+
+    // Its header is whole, so the damage shows only once it is decoded.
+    let photo = picture("circle.jpg");
+    let cut = STANDARD.encode(&photo.bytes()[..5000]);
+    let count = |image: &str| {
+        let result = json!([{ "role": "user", "content": "Look" }, { "role": "tool", "images": [image] }]);
+        server.ok("/api/chat", chat(result))["prompt_eval_count"].clone()
+    };
+    assert_eq!(count(&cut), count("Qk0AAAAA"));
 }
 
 #[test]

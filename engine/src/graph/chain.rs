@@ -103,8 +103,8 @@ impl<B: Backend> Chain<B> {
 
     /// Where to split a step, so that a dispatch that would take too long gets fewer tokens.
     fn cut(&self, batch: &Batch) -> Option<usize> {
-        let is_too_long = || self.backends().any(|backend| backend.is_too_long(batch));
-        batch.middle().filter(|_| self.can_split_batches && is_too_long())
+        let is_too_long = self.can_split_batches && self.backends().any(|backend| backend.is_too_long(batch));
+        is_too_long.then(|| batch.middle())?
     }
 
     async fn collect_queued(&mut self) -> Result<Vec<Prediction>, Fault> {

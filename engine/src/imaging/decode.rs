@@ -7,6 +7,7 @@ use image::metadata::Orientation;
 use image::{ColorType, DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
 use keel_core::Pixels;
 
+use super::jpeg;
 use crate::conversation::Image;
 use crate::error::{Error, Result};
 
@@ -37,6 +38,13 @@ pub(crate) enum Unreadable {
 impl From<image::ImageError> for Unreadable {
     fn from(error: image::ImageError) -> Self {
         Self::Damaged(error.to_string().trim().into())
+    }
+}
+
+impl Unreadable {
+    /// `name` must be safe to show.
+    pub(crate) fn of(&self, name: impl ToString) -> Error {
+        Error::Image { name: name.to_string(), cause: self.to_string() }
     }
 }
 
@@ -77,7 +85,12 @@ pub(crate) fn decode(file: &[u8]) -> Result<Pixels, Unreadable> {
     let (decoder, orientation) = open(file)?;
     let ((width, height), colours) = (decoder.dimensions(), decoder.color_type());
     let mut samples = zeros(decoder.total_bytes() as usize)?;
-    decoder.read_image(&mut samples)?;
+    if image::guess_format(file)? == ImageFormat::Jpeg {
+        drop(decoder);
+        jpeg::read(file, colours, &mut samples).map_err(Unreadable::Damaged)?;
+    } else {
+        decoder.read_image(&mut samples)?;
+    }
     let rgb = if colours == ColorType::Rgb8 { samples } else { over_white(samples, colours)? };
     let mut image =
         DynamicImage::from(RgbImage::from_raw(width, height, rgb).expect("each pixel has three bytes"));
@@ -91,9 +104,6 @@ fn open(file: &[u8]) -> Result<(impl ImageDecoder, Orientation), Unreadable> {
     }
     let format = image::guess_format(file).ok().filter(|format| FORMATS.contains(format));
     let format = format.ok_or(Unreadable::OtherFormat)?;
-    if format == ImageFormat::Jpeg && !has_its_end(file) {
-        return Err(Unreadable::Damaged("the JPEG has no end".into()));
-    }
     let mut reader = ImageReader::with_format(Cursor::new(file), format);
     let mut limits = Limits::no_limits();
     limits.max_alloc = Some(MAX_DECODED_BYTES as u64);
@@ -111,22 +121,6 @@ fn open(file: &[u8]) -> Result<(impl ImageDecoder, Orientation), Unreadable> {
     }
     let orientation = decoder.orientation()?;
     Ok((decoder, orientation))
-}
-
-/// The decoder would paint what a JPEG lacks grey. Segments are stepped over, since a thumbnail has an end of its own.
-fn has_its_end(jpeg: &[u8]) -> bool {
-    const START_OF_SCAN: u8 = 0xda;
-    let mut rest = &jpeg[2..];
-    loop {
-        rest = match *rest {
-            [0xff, START_OF_SCAN, ..] => return rest.windows(2).any(|pair| pair == [0xff, 0xd9]),
-            [0xff, 0xc0..=0xfe, high, low, ..] => {
-                rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default()
-            }
-            [_, ..] => &rest[1..],
-            [] => return false,
-        };
-    }
 }
 
 fn zeros(length: usize) -> Result<Vec<u8>, Unreadable> {

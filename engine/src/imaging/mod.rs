@@ -1,6 +1,7 @@
 //! From an image's file to the tiles of pixels that a model's encoder takes.
 
 mod decode;
+mod jpeg;
 mod processor;
 mod resample;
 #[cfg(test)]

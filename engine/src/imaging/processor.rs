@@ -4,6 +4,9 @@ use keel_core::Pixels;
 
 use super::resample::Filter;
 
+/// No image is scaled to fewer tokens unasked, since an answer about a thumbnail would pass for one about the image.
+const MIN_SCALED_TOKENS: usize = 1024;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Processor {
     pub sizing: Sizing,
@@ -58,6 +61,13 @@ impl Processor {
             Sizing::Within(side) => Sizing::Within(side.min(tokens.isqrt() * self.unit)),
         };
         Self { sizing, ..self }
+    }
+
+    /// The same, unless an image of this `size` would leave a prompt no room in the `context`. It then takes half.
+    pub(crate) fn fitting(self, size: [usize; 2], context: usize) -> Self {
+        let layout = self.layout(size);
+        let fits = layout.tiles() * layout.grid[0] * layout.grid[1] <= context - context / 8;
+        if fits { self } else { self.limited_to((context / 2).max(MIN_SCALED_TOKENS)) }
     }
 
     /// The most tokens in a tile.

@@ -121,3 +121,28 @@ fn a_file_that_is_cut_short_is_refused_and_no_damage_panics() {
         }
     }
 }
+
+#[test]
+fn a_jpeg_that_is_damaged_inside_is_refused_and_one_with_a_cameras_quirks_is_not() {
+    let whole = file("pictures/circle.jpg");
+    let (body, end) = whole.split_at(whole.len() - 2);
+    for (damage, parts) in [
+        ("cut and closed", [&whole[..5000], end, &[]]),
+        ("zeroed", [&whole[..3000], &[0; 5000], &whole[8000..]]),
+        ("a sector zeroed", [&whole[..5250], &[0; 512], &whole[5762..]]),
+        ("a stretch lost", [&whole[..5000], &whole[6024..], &[]]),
+    ] {
+        assert!(matches!(decode(&parts.concat()), Err(Unreadable::Damaged(_))), "{damage}");
+    }
+    let scan = whole.windows(2).position(|pair| pair == [0xff, 0xda]).unwrap();
+    for (quirk, parts) in [
+        ("a gap between headers", [&whole[..scan], &[0; 9], &whole[scan..]]),
+        ("zeros for the scan's band", [&whole[..scan + 11], &[0; 3], &whole[scan + 14..]]),
+        ("padding", [body, &[0; 500], end]),
+        ("stray bytes", [body, b"stray", end]),
+        ("a second picture", [&whole, &whole, &[]]),
+        ("a video", [&whole, &b"ftypmp42".repeat(100), &[]]),
+    ] {
+        assert!(decode(&parts.concat()).unwrap() == decode(&whole).unwrap(), "{quirk}");
+    }
+}

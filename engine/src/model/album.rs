@@ -8,10 +8,10 @@ use sha2::{Digest, Sha256};
 use super::sight::Sight;
 use crate::arch::Piece;
 use crate::chat::{ImageTags, Written};
-use crate::conversation::Image;
+use crate::conversation::{Image, Message};
 use crate::error::{Error, Result};
 use crate::generate::{Input, Request};
-use crate::imaging::{self, Layout, Unreadable};
+use crate::imaging::{self, Layout, Processor, Unreadable};
 use crate::tokenizer::Tokenizer;
 
 /// In all of a request's images. It bounds the time that small files can take to decode.
@@ -27,13 +27,14 @@ pub(super) struct Album<'a> {
 struct Entry {
     image: Image,
     pixels: usize,
+    processor: Processor,
     layout: Layout,
     first_tile: usize,
 }
 
 impl<'a> Album<'a> {
     /// It reads only the images' headers, so that a prompt is known to fit before any is decoded.
-    pub(super) fn new(sight: &'a Sight, request: &Request) -> Result<Self> {
+    pub(super) fn new(sight: &'a Sight, request: &Request, context: usize) -> Result<Self> {
         let mut album = Self { sight, tags: ImageTags::new(), entries: Vec::new() };
         for (index, image) in request.all_images().enumerate() {
             if album.number(image).is_some() {
@@ -45,7 +46,7 @@ impl<'a> Album<'a> {
                 image.name.escape_debug().to_string()
             };
             let image = image.clone().named(name);
-            let size = imaging::measure(image.bytes()).map_err(|cause| unreadable(&image, &cause))?;
+            let size = imaging::measure(image.bytes()).map_err(|cause| cause.of(&image.name))?;
             let pixels = size[0] * size[1];
             if album.entries.iter().map(|entry| entry.pixels).sum::<usize>() > MAX_PIXELS - pixels {
                 let cause = format!(
@@ -54,7 +55,14 @@ impl<'a> Album<'a> {
                 return Err(Error::Image { name: image.name, cause });
             }
             let first_tile = album.entries.last().map_or(0, |last| last.first_tile + last.layout.tiles());
-            album.entries.push(Entry { image, pixels, layout: sight.processor.layout(size), first_tile });
+            let processor = sight.processor.fitting(size, context);
+            album.entries.push(Entry {
+                image,
+                pixels,
+                processor,
+                layout: processor.layout(size),
+                first_tile,
+            });
         }
         Ok(album)
     }
@@ -138,20 +146,20 @@ impl<'a> Album<'a> {
     }
 
     /// Every tile, by its number. Only the images that are left in `tokens` are decoded.
-    pub(super) fn tiles(&self, tokens: &[u32]) -> Result<Vec<Tile>> {
+    pub(super) fn tiles(&self, tokens: &[u32]) -> Result<Vec<Tile>, (Image, Unreadable)> {
         let used: HashSet<usize> = tokens.iter().filter_map(|&id| Some(ImageToken::of(id)?.tile)).collect();
         let mut tiles = Vec::new();
-        for Entry { image, pixels, layout, first_tile } in &self.entries {
+        for Entry { image, pixels, processor, layout, first_tile } in &self.entries {
+            let sizes =
+                [layout.cuts, layout.grid].as_flattened().iter().map(|size| *size as u64).collect::<Vec<_>>();
+            let key = Sha256::new().chain_update(image.digest).chain_update(bytemuck::cast_slice(&sizes));
             let each = match used.contains(first_tile) {
-                true => self.sight.tiles(image, *pixels).map_err(|cause| unreadable(image, &cause))?,
+                true => (self.sight.tiles(key.clone().finalize().into(), image, *pixels, *processor))
+                    .map_err(|cause| (image.clone(), cause))?,
                 false => vec![Default::default(); layout.tiles()],
             };
             tiles.extend((0u64..).zip(each).map(|(number, pixels)| {
-                let digest = Sha256::new()
-                    .chain_update(image.digest)
-                    .chain_update(number.to_le_bytes())
-                    .finalize()
-                    .into();
+                let digest = key.clone().chain_update(number.to_le_bytes()).finalize().into();
                 Tile { digest, grid: layout.grid, pixels }
             }));
         }
@@ -159,6 +167,19 @@ impl<'a> Album<'a> {
     }
 }
 
-fn unreadable(image: &Image, cause: &Unreadable) -> Error {
-    Error::Image { name: image.name.clone(), cause: cause.to_string() }
+/// Puts its stand-in in the place of each copy of this image that has one. False if none has.
+pub(super) fn leave_out(request: &mut Request, damaged: &Image) -> bool {
+    let Input::Chat(messages) = &mut request.input else { return false };
+    let is_spared = |image: &Image| image.digest == damaged.digest && image.stand_in.is_some();
+    let mut has_any = false;
+    for Message { content, images, .. } in messages {
+        while let Some(index) = images.iter().position(is_spared) {
+            let Image { offset, stand_in, .. } = images.remove(index);
+            let (place, text) = (content.floor_char_boundary(offset), stand_in.unwrap_or_default());
+            content.insert_str(place, &text);
+            images[index..].iter_mut().for_each(|later| later.offset += text.len());
+            has_any = true;
+        }
+    }
+    has_any
 }

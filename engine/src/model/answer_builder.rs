@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use keel_core::ImageToken;
 
+use super::album::leave_out;
 use super::fit::fit;
 use super::prompt::Prompter;
 use crate::chat::{AnswerEnds, Dialect, Reader};
@@ -34,7 +35,7 @@ impl AnswerBuilder {
         sink: impl FnMut(Result<Event>) + Send + 'static,
     ) -> Result<(Vec<u32>, Answer)> {
         request.validate()?;
-        let album = self.prompter.album(&request)?;
+        let album = self.prompter.album(&request, extent.context)?;
         let (text, whole) = self.prompter.whole(&request, album.as_ref(), extent.context)?;
         let biased = request.sampling.logit_bias.iter().map(|(id, _)| id);
         let own = whole.iter().filter(|&&id| album.is_none() || ImageToken::of(id).is_none());
@@ -46,7 +47,11 @@ impl AnswerBuilder {
         }
         let length = whole.len();
         let (tokens, cuts) = fit(&self.prompter, &request, album.as_ref(), whole, extent.context)?;
-        let tiles = album.map_or(Ok(Vec::new()), |album| album.tiles(&tokens))?;
+        let tiles = match album.map_or(Ok(Vec::new()), |album| album.tiles(&tokens)) {
+            Ok(tiles) => tiles,
+            Err((image, _)) if leave_out(&mut request, &image) => return self.build(request, extent, sink),
+            Err((image, cause)) => return Err(cause.of(&image.name)),
+        };
 
         let dialect = self.prompter.dialect(&request);
         let max_calls = if request.parallel_tool_calls { usize::MAX } else { 1 };

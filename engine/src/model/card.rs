@@ -91,8 +91,8 @@ impl Model {
     /// The text that a request's input becomes, and its tokens, before any are dropped to fit the context.
     pub(crate) fn render(&self, request: &Request) -> Result<(String, Vec<u32>)> {
         request.validate()?;
-        let (text, tokens) =
-            self.prompter.whole(request, self.prompter.album(request)?.as_ref(), self.context())?;
+        let album = self.prompter.album(request, self.context())?;
+        let (text, tokens) = self.prompter.whole(request, album.as_ref(), self.context())?;
         Ok((text, self.prompter.shown(&tokens)))
     }
 }

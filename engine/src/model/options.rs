@@ -14,8 +14,7 @@ use crate::format::{Checkpoint, Location, Watch};
 const MAX_DEFAULT_CONTEXT: usize = 1 << 20;
 const DEFAULT_PARALLEL: usize = 8;
 const MAX_PARALLEL: usize = 64;
-/// A tower's time grows with the square of this, and Qwen's own limit lets a photograph have 12,000.
-const DEFAULT_IMAGE_TOKENS: usize = 4096;
+/// The most that any family's own processor gives an image.
 const MAX_IMAGE_TOKENS: usize = 16_384;
 
 /// How to load a model.
@@ -39,7 +38,8 @@ pub struct LoadOptions {
     pub kv_cache: KvCache,
     /// A Jinja chat template, in place of the model's own.
     pub chat_template: Option<String>,
-    /// An image that would take more tokens is scaled down, as far as its model allows. From 1 to 16,384. Default 4,096.
+    /// An image that would take more tokens is scaled down, as far as its model allows. From 1 to 16,384. Default: as
+    /// many as its own processor gives it.
     pub max_image_tokens: Option<usize>,
 }
 
@@ -87,7 +87,7 @@ impl LoadOptions {
     }
 
     pub(super) fn image_tokens(&self) -> Result<usize> {
-        match self.max_image_tokens.unwrap_or(DEFAULT_IMAGE_TOKENS) {
+        match self.max_image_tokens.unwrap_or(MAX_IMAGE_TOKENS) {
             tokens @ 1..=MAX_IMAGE_TOKENS => Ok(tokens),
             tokens => Err(Error::Invalid(format!(
                 "an image cannot be limited to {tokens} tokens; choose from 1 to {MAX_IMAGE_TOKENS}"

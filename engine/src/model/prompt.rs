@@ -86,13 +86,13 @@ impl Prompter {
     }
 
     /// None if the request has no images.
-    pub(super) fn album(&self, request: &Request) -> Result<Option<Album<'_>>> {
+    pub(super) fn album(&self, request: &Request, context: usize) -> Result<Option<Album<'_>>> {
         let blind =
             |problem: &Problem| Error::Invalid(format!("this model does not support images: {problem}"));
         request
             .all_images()
             .next()
-            .map(|_| Album::new(self.sight.as_ref().map_err(blind)?, request))
+            .map(|_| Album::new(self.sight.as_ref().map_err(blind)?, request, context))
             .transpose()
     }
 

@@ -48,21 +48,27 @@ impl Sight {
         tokens.iter().map(|&id| ImageToken::of(id).map_or(id, |_| self.stand_in)).collect()
     }
 
-    /// The image has this many `pixels`.
-    pub(super) fn tiles(&self, image: &Image, pixels: usize) -> Result<Tiles, Unreadable> {
+    /// The image has this many `pixels`. `key` stands for it at the size that `processor` gives it.
+    pub(super) fn tiles(
+        &self,
+        key: Digest,
+        image: &Image,
+        pixels: usize,
+        processor: Processor,
+    ) -> Result<Tiles, Unreadable> {
         static LARGE: Mutex<()> = Mutex::new(());
         let kept = || self.kept.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = kept().iter().find(|(digest, _)| *digest == image.digest).map(|(_, tiles)| tiles.clone());
+        let known = kept().iter().find(|(digest, _)| *digest == key).map(|(_, tiles)| tiles.clone());
         let tiles: Tiles = match known {
             Some(tiles) => tiles,
             None => {
                 let _turn = (pixels > LARGE_PIXELS).then(|| LARGE.lock());
-                self.processor.tiles(imaging::decode(image.bytes())?).into_iter().map(Arc::new).collect()
+                processor.tiles(imaging::decode(image.bytes())?).into_iter().map(Arc::new).collect()
             }
         };
         let mut kept = kept();
-        kept.retain(|(digest, _)| *digest != image.digest);
-        kept.push_back((image.digest, tiles.clone()));
+        kept.retain(|(digest, _)| *digest != key);
+        kept.push_back((key, tiles.clone()));
         while kept.iter().flat_map(|(_, tiles)| tiles).map(|tile| tile.rgb.len()).sum::<usize>()
             > MAX_KEPT_BYTES
         {

@@ -13,6 +13,7 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 );
 /// Where a message in Ollama's protocol wants its next image.
 const PLACE: &str = "[img]";
+const DAMAGED: &str = "it is no whole PNG, JPEG, WebP or GIF, or too large";
 const UNREAD: &str = "this model cannot read it";
 
 /// Who gave a part of a message.
@@ -75,13 +76,15 @@ impl Said {
     pub(super) fn add_image(&mut self, given: &str, sender: Sender) -> Result<(), ApiError> {
         match (decoded(given), sender) {
             // An agent sends a result again with every turn, so a refusal would end its work for good.
-            (Ok(bytes), Sender::Tool) if !tools::is_image(&bytes) => self.add_text(&stand_in(
-                "image",
-                "An image",
-                "it is no whole PNG, JPEG, WebP or GIF, or too large",
-            )),
+            (Ok(bytes), Sender::Tool) if !tools::is_image(&bytes) => {
+                self.add_text(&stand_in("image", "An image", DAMAGED))
+            }
             (Ok(bytes), _) => {
-                self.images.push(Image::new(bytes).at(self.text.len()));
+                let image = Image::new(bytes).at(self.text.len());
+                self.images.push(match sender {
+                    Sender::User => image,
+                    Sender::Tool => tools::with_stand_in(image, left_out("An image", DAMAGED)),
+                });
                 self.needs_gap = false;
             }
             (Err(_), Sender::Tool) => {
@@ -145,6 +148,10 @@ pub(super) fn leave_out_tools_images(messages: &mut [Message]) {
 
 fn stand_in(kind: &str, one: &str, cause: &str) -> String {
     scope::leave_out(kind);
+    left_out(one, cause)
+}
+
+fn left_out(one: &str, cause: &str) -> String {
     format!("[{one} was left out here, because {cause}.]")
 }
 

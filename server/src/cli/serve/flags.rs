@@ -45,7 +45,7 @@ pub(super) struct Flags {
     /// Its image encoder, as llama.cpp's mmproj file
     #[arg(long, value_name = "FILE", requires = "only")]
     mmproj: Option<PathBuf>,
-    /// Scale down an image that would take more tokens [default: KEEL_MAX_IMAGE_TOKENS, else 4096]
+    /// Scale down an image that would take more tokens [default: KEEL_MAX_IMAGE_TOKENS, else the model's own]
     #[arg(long, value_name = "COUNT")]
     image_max_tokens: Option<usize>,
     /// Refuse it unless it pools its embeddings so
