@@ -16,8 +16,10 @@ pub struct Batch {
     pub outputs: Vec<Output>,
     /// The tokens whose ids the step before this one draws.
     pub follows: Vec<Follow>,
-    /// For each token that an image's vector stands for, in order.
+    /// For each token that an image's vector stands for, or that a draft head takes one with, in order.
     pub images: Vec<ImageVector>,
+    /// Pages of the recurrent states to copy before the step, and where to.
+    pub state_copies: Vec<[u32; 2]>,
     /// Whether a prompt starts or ends in it. Each kernel is then audited when it next runs.
     pub needs_audit: bool,
 }
@@ -96,6 +98,14 @@ pub enum Readback {
 impl Readback {
     /// Half the room that the kernel has, since it lists a few more than were asked for.
     pub const MAX_CANDIDATES: usize = keel_shaders::layout::MAX_CANDIDATES / 2;
+}
+
+/// What a step found.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub predictions: Vec<Prediction>,
+    /// The last hidden vector of each token, if the model has a head to give them to.
+    pub hidden: Vec<f32>,
 }
 
 /// What a step found for one output. All its logits were finite.
@@ -184,6 +194,7 @@ impl Batch {
                 tokens: self.tokens[range.clone()].to_vec(),
                 pages: self.pages.clone(),
                 follows: Vec::new(),
+                state_copies: if range.start == 0 { self.state_copies.clone() } else { Vec::new() },
                 needs_audit: self.needs_audit && range.start == 0,
             }
         })

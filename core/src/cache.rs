@@ -89,7 +89,7 @@ impl CacheLayout {
                 _ if spans == 0 => 0,
                 CacheGroup::Full => all,
                 CacheGroup::Window => spans.max(MIN_WINDOW_PAGES),
-                // While it decodes, a sequence holds a snapshot, its state, and at a border the next.
+                // While it decodes, a sequence holds a snapshot, its state, and the next at a border or a copy for a draft.
                 CacheGroup::State => spans + 3 * sequences,
             })
         })

@@ -13,11 +13,11 @@ mod recovery;
 pub mod sample;
 mod schedule;
 
-pub use batch::{Batch, Draw, Follow, ImageVector, Output, Prediction, Readback, Token};
+pub use batch::{Batch, Draw, Follow, ImageVector, Outcome, Output, Prediction, Readback, Token};
 pub use cache::{CacheGroup, CacheLayout, PerGroup};
 pub use fault::{Fault, FaultKind};
 pub use image::{Digest, ImageToken, ImageTraits, Pixels, Tile};
 pub use ladder::{Candidate, Ladder};
 pub use machine::{Action, Core};
 pub use recovery::{Exhaustion, Incident, Recovery};
-pub use schedule::{Client, Limits, Shortage, StepBudget, Traits};
+pub use schedule::{Client, Drafts, Guess, Limits, Proposal, Round, Shortage, StepBudget, Traits};

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use keel_shaders::Capabilities;
 
-use crate::batch::{Batch, Prediction};
+use crate::batch::{Batch, Outcome};
 use crate::fault::Fault;
 use crate::image::{Digest, Tile};
 use crate::ladder::Candidate;
 use crate::recovery::{Exhaustion, Incident, Recovery};
-use crate::schedule::{Client, Limits, Obstacle, Scheduler, Shortage, Traits};
+use crate::schedule::{Client, Drafts, Limits, Obstacle, Proposal, Round, Scheduler, Shortage, Traits};
 
 /// What the core asks of its driver. Each names the call that answers it, unless [`Core::failed`] does.
 #[derive(Debug)]
@@ -24,7 +24,9 @@ pub enum Action {
     Grow(Shortage),
     /// Give this tile's vectors to [`Core::encoded`], or tell [`Core::unencodable`] why it can have none.
     Encode(Tile),
-    /// Submit these steps, and give the predictions of the oldest that is in flight to [`Core::completed`].
+    /// Have the draft model's core [follow](Core::follow) this, and give what comes of it to [`Core::drafted`].
+    Draft(Round),
+    /// Submit these steps, and give the outcome of the oldest that is in flight to [`Core::completed`].
     Step(Vec<Batch>),
     /// Every device is spent, so fail every request. The next one starts afresh.
     GiveUp(Exhaustion),
@@ -98,9 +100,12 @@ impl<C: Client, Device: Candidate> Core<C, Device> {
             }
             Phase::Serving => match self.scheduler.plan() {
                 Ok(_) if self.scheduler.is_idle() => self.next(now),
+                // A draft model's sequences wait for more tokens.
+                Ok(_) if self.scheduler.outputs_due().is_none() => Action::Idle,
                 Ok(batches) => Action::Step(batches),
                 Err(Obstacle::Pages(shortage)) => Action::Grow(shortage),
                 Err(Obstacle::Tile(tile)) => Action::Encode(tile),
+                Err(Obstacle::Drafts(round)) => Action::Draft(round),
                 Err(Obstacle::Placement) => {
                     self.recovery.record_setback(now);
                     self.unload();
@@ -144,13 +149,19 @@ impl<C: Client, Device: Candidate> Core<C, Device> {
         });
     }
 
-    /// Hands each prediction to its client. An error is to be passed to [`Core::failed`].
-    pub fn completed(&mut self, predictions: Vec<Prediction>) -> Result<(), Fault> {
-        if Some(predictions.len()) != self.scheduler.outputs_due() {
+    /// With none, the draft model is lost, and is not asked again.
+    pub fn drafted(&mut self, drafts: Option<Drafts>) {
+        self.scheduler.drafted(drafts);
+    }
+
+    /// Hands each prediction to its client. The driver waited for the step for `took`. An error is to be passed to
+    /// [`Core::failed`].
+    pub fn completed(&mut self, outcome: Outcome, took: Duration) -> Result<(), Fault> {
+        if Some(outcome.predictions.len()) != self.scheduler.outputs_due() {
             return Err(Fault::misunderstood());
         }
-        self.recovery.record_step(!predictions.is_empty());
-        self.scheduler.complete(predictions);
+        self.recovery.record_step(!outcome.predictions.is_empty());
+        self.scheduler.complete(outcome, took);
         Ok(())
     }
 
@@ -165,5 +176,21 @@ impl<C: Client, Device: Candidate> Core<C, Device> {
         self.scheduler.distrust_cache();
         self.scheduler.owe_context();
         self.phase = Phase::Loading;
+    }
+}
+
+/// The core of a draft model.
+impl<Device: Candidate> Core<Proposal, Device> {
+    /// Begins a round. Its driver goes on while it [is in that](Self::is_in_round) and not idle.
+    pub fn follow(&mut self, round: Round) {
+        self.scheduler.follow(round);
+    }
+
+    pub fn is_in_round(&self) -> bool {
+        self.scheduler.is_in_round()
+    }
+
+    pub fn end_round(&mut self) -> Drafts {
+        self.scheduler.end_round()
     }
 }

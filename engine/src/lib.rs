@@ -49,8 +49,8 @@ pub use device::{
 pub use error::{Error, Problem, ProblemKind, Result};
 pub use format::Source;
 pub use generate::{
-    CallPiece, Chunk, Event, FinishReason, Generation, Input, Overflow, Prefill, PromptToken, Request,
-    Summary, Ticket, TokenLogprob,
+    CallPiece, Chunk, Drafted, Event, FinishReason, Generation, Input, Overflow, Prefill, PromptToken,
+    Request, Summary, Ticket, TokenLogprob,
 };
 pub use gpu::SharedDevice;
 pub use keel_core::sample::{Dry, Mirostat, Sampling, Stage};

@@ -94,6 +94,16 @@ pub fn is_image(file: &[u8]) -> bool {
     crate::imaging::measure(file).is_ok()
 }
 
+/// The model with a draft that it loads without, if that cannot serve. Ollama stores kinds that Keel does not run.
+pub fn with_optional_draft(source: Source, draft: Source) -> Source {
+    source.drafted_by(draft, true)
+}
+
+/// Checks that its draft model, if it has one, can draft for it.
+pub fn check_draft(source: &Source) -> Result<()> {
+    crate::model::check_draft(&source.0)
+}
+
 /// Whether both are the same files, whatever their names.
 pub fn are_same_files(one: &Source, other: &Source) -> bool {
     one.has_the_files_of(other)

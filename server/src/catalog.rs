@@ -67,6 +67,7 @@ pub fn entry(path: &Path) -> Entry {
         source: path.into(),
         integrity: Integrity::default(),
         adapter: None,
+        draft: None,
         recipe: Recipe::default(),
         config: Config::default(),
         parent: String::new(),

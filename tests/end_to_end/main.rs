@@ -13,6 +13,7 @@ mod conversations;
 mod damage;
 mod doctor;
 mod download;
+mod drafts;
 mod exactness;
 mod families;
 #[cfg(target_os = "linux")]

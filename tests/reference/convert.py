@@ -10,7 +10,7 @@ from pathlib import Path
 import gguf
 import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
 import numpy as np
-from layouts import LAYOUTS
+from layouts import LAYOUTS, respelt
 from safetensors.numpy import load_file
 from sentencepiece import SentencePieceProcessor
 
@@ -210,7 +210,7 @@ def with_neighbours_paired(values: np.ndarray, config: dict) -> np.ndarray:
 
 def gguf_names(architecture: str, config: dict) -> Callable[[str], str]:
     (known,) = [known for known, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture]
-    names = gguf.get_tensor_name_map(known, config["num_hidden_layers"])
+    names = gguf.get_tensor_name_map(known, config["num_hidden_layers"] + 1)
     return lambda name: names.get_name(name, try_suffixes=(".weight", ".bias")) or ""
 
 
@@ -223,8 +223,21 @@ def stacked(folder: Path) -> dict[str, np.ndarray]:
     return {name: np.stack(each) if len(each) > 1 else each[0] for name, each in groups.items() if "pooler" not in name}
 
 
+def with_draft_head_last(writer: gguf.GGUFWriter, config: dict, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """GGUF counts a multi-token-prediction head as one more layer."""
+    last = f"model.layers.{config['num_hidden_layers']}."
+    parts = {"layers.0.": "", "fc": "eh_proj", "pre_fc_norm_embedding": "enorm", "pre_fc_norm_hidden": "hnorm"}
+    stored = respelt(stored, {f"mtp.{old}": last + new for old, new in {**parts, "norm": "shared_head.norm"}.items()})
+    if f"{last}eh_proj.weight" not in stored:
+        return stored
+    writer.add_block_count(config["num_hidden_layers"] + 1)
+    writer.add_nextn_predict_layers(1)
+    own = ["eh_proj", "enorm", "hnorm", "shared_head.norm"]
+    return respelt(stored, {last + part: f"{last}@nextn.{part.replace('.', '_')}" for part in own})
+
+
 def tensors(writer: gguf.GGUFWriter, folder: Path, config: dict) -> dict[str, np.ndarray]:
-    architecture, stored = writer.arch, stacked(folder)
+    architecture, stored = writer.arch, with_draft_head_last(writer, config, stacked(folder))
     renamed, found = gguf_names(architecture, config), {}
     for name, values in (LAYOUTS[architecture](writer, config, stored) if architecture in LAYOUTS else stored).items():
         name = re.sub(r"\w+\.layers\.(\d+)\.@", r"blk.\1.", name).replace("correction_bias", "correction.bias")

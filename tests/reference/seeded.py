@@ -22,11 +22,16 @@ SIZES = {
 def write(
     folder: Path, model_type: str, kind: type = transformers.AutoModelForCausalLM, seed: int = 3, **settings: object
 ) -> None:
-    """Weights are large enough that attention is sharp, so that a wrong turn, mask or scale shows."""
     torch.manual_seed(seed)
     chosen = {name: value for name, value in {**SIZES, **settings}.items() if value is not None}
     chosen |= {"q_lora_rank": None} if chosen.get("q_lora_rank") == 0 else {}
     model = kind.from_config(transformers.AutoConfig.for_model(model_type, **chosen))
+    fill(model)
+    model.to(torch.bfloat16).save_pretrained(folder, max_shard_size="64KB" if model_type == "llama" else "1GB")
+
+
+def fill(model: torch.nn.Module) -> None:
+    """Weights are large enough that attention is sharp, so that a wrong turn, mask or scale shows."""
     for name, values in model.named_parameters():
         if name.endswith(("A_log", "dt_bias")):
             # Some heads remember for hundreds of tokens, and some for a few.
@@ -41,7 +46,6 @@ def write(
     for name, values in model.named_buffers():
         if name.endswith(("_bias", "layer_scalar")):
             values += 0.2 * torch.randn_like(values)
-    model.to(torch.bfloat16).save_pretrained(folder, max_shard_size="64KB" if model_type == "llama" else "1GB")
 
 
 def load(folder: Path | str, kind: type = transformers.AutoModelForCausalLM, **settings: object) -> torch.nn.Module:

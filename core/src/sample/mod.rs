@@ -172,7 +172,19 @@ fn penalise(candidates: &mut [Candidate], settings: &Sampling, history: &[u32]) 
 impl Draw {
     /// The twin of the draw in `pick.wgsl`.
     pub fn among(self, logits: &[f32]) -> u32 {
-        let mut candidates = (0..).zip(logits).map(|(token, &logit)| Candidate { token, logit }).collect();
+        self.among_candidates((0..).zip(logits.iter().copied()))
+    }
+
+    /// What it draws from these tokens and their logits, and how likely that is among them.
+    pub(crate) fn guess(self, candidates: &[(u32, f32)]) -> (u32, f32) {
+        let token = self.among_candidates(candidates.iter().copied());
+        let own = candidates.iter().find(|(id, _)| *id == token).map_or(0.0, |(_, logit)| *logit);
+        let others = candidates.iter().map(|(_, logit)| ((logit - own) / self.temperature).exp());
+        (token, others.sum::<f32>().recip())
+    }
+
+    fn among_candidates(self, candidates: impl Iterator<Item = (u32, f32)>) -> u32 {
+        let mut candidates = candidates.map(|(token, logit)| Candidate { token, logit }).collect();
         keep_best(&mut candidates, self.top_k);
         if self.top_p < 1.0 {
             candidates::keep_nucleus(&mut candidates, self.top_p);

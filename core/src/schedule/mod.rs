@@ -5,60 +5,36 @@
 
 mod admission;
 mod conversation;
+mod drafts;
 mod gallery;
 mod images;
-mod lookup;
 mod pages;
 mod prefixes;
 mod sequence;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod traits;
 
 use std::collections::{HashSet, VecDeque};
+use std::time::Duration;
 
 use conversation::Conversation;
+use drafts::{Costs, Drafting};
+pub use drafts::{Drafts, Guess, Proposal, Round};
 use gallery::Gallery;
-use keel_shaders::layout::PAGE_TOKENS;
-use lookup::MAX_DRAFT_TOKENS;
 pub use sequence::Client;
 use sequence::Sequence;
 use tables::{Caches, Table};
+pub use traits::Traits;
 
-use crate::batch::{Batch, Follow, Prediction};
-use crate::cache::{CacheGroup, CacheLayout, PerGroup};
+use crate::batch::{Batch, Follow, Outcome};
+use crate::cache::{CacheGroup, PerGroup};
 use crate::fault::Fault;
-use crate::image::{ImageToken, ImageTraits, Tile};
-
-/// A draft that misses has a recurrent state computed again from its snapshot, so only near-certain ones pay.
-const STATE_DRAFT_COST: f32 = 2.5;
+use crate::image::Tile;
 
 /// Memory that was refused is asked for again after this many steps, if no sequence has left before.
 const STEPS_AFTER_REFUSAL: u64 = 32;
-
-/// What is so of a model on any device.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Traits {
-    pub caches: CacheLayout,
-    /// LongRoPE: a sequence of more tokens than this has other factors, from its first token on.
-    pub long_after: Option<usize>,
-    /// Whether each sequence must come in one step.
-    pub needs_whole_sequences: bool,
-    pub max_running: usize,
-    pub images: ImageTraits,
-}
-
-impl Traits {
-    /// The most predictions in one step.
-    pub fn max_outputs(&self) -> usize {
-        self.max_running.max(1 + MAX_DRAFT_TOKENS)
-    }
-
-    /// The most tokens of prompts in one step, where the budget for them is `prefill`.
-    pub fn longest_chunk(&self, prefill: usize) -> usize {
-        prefill.max(self.images.longest_whole())
-    }
-}
 
 /// What is so of a model where it is loaded now.
 #[derive(Clone, Copy, Debug, Default)]
@@ -73,6 +49,8 @@ pub struct Limits {
     pub queues_steps: bool,
     /// Whether requests that were under way needed more room than the best placement had.
     pub is_stretched: bool,
+    /// Whether drafts follow the measured times of steps. On a GPU that makes a near tie depend on the clock.
+    pub measures_steps: bool,
 }
 
 /// How steps are best made up for a kind of device.
@@ -80,14 +58,14 @@ pub struct Limits {
 pub struct StepBudget {
     /// The most tokens of prompts in one step. Slow devices get fewer, to notice a cancelled request soon.
     pub prefill: usize,
-    /// What checking a draft adds to a step of decode, as a fraction of it.
-    pub draft_cost: f32,
+    /// What one more token adds to a step of decode, as a fraction of it, until that is measured.
+    pub token_cost: f32,
 }
 
 impl StepBudget {
-    pub const HARDWARE: Self = Self { prefill: 512, draft_cost: 0.3 };
-    pub const SOFTWARE: Self = Self { prefill: 64, draft_cost: 1.5 };
-    pub const CPU: Self = Self { prefill: 128, draft_cost: 1.0 };
+    pub const HARDWARE: Self = Self { prefill: 512, token_cost: 0.1 };
+    pub const SOFTWARE: Self = Self { prefill: 64, token_cost: 0.5 };
+    pub const CPU: Self = Self { prefill: 128, token_cost: 0.2 };
 }
 
 /// A group needs `least` pages in all, and has use for `most`.
@@ -105,8 +83,18 @@ pub(crate) enum Obstacle {
     Pages(Shortage),
     /// It has yet to be encoded.
     Tile(Tile),
+    /// The draft model comes first.
+    Drafts(Round),
     /// A sequence is owed more context than there is room for where the model is.
     Placement,
+}
+
+/// A step in flight.
+#[derive(Clone, Copy)]
+struct Sent {
+    outputs: usize,
+    /// None if its time will say nothing of other steps.
+    tokens: Option<usize>,
 }
 
 pub(crate) struct Scheduler<C> {
@@ -115,8 +103,8 @@ pub(crate) struct Scheduler<C> {
     waiting: VecDeque<Sequence<C>>,
     running: Vec<Sequence<C>>,
     caches: Caches,
-    /// How many outputs each step in flight has, oldest first.
-    in_flight: VecDeque<usize>,
+    /// Oldest first.
+    in_flight: VecDeque<Sent>,
     /// Whether no sequence has come or gone since the waiting ones were last looked at.
     is_settled: bool,
     /// The smallest pool that memory has lately been refused for.
@@ -126,6 +114,7 @@ pub(crate) struct Scheduler<C> {
     gallery: Gallery,
     /// Whether a tile has been encoded since the last step. Answers that are under way then get their turn.
     has_encoded: bool,
+    drafting: Drafting,
     arrivals: u64,
     steps: u64,
 }
@@ -144,6 +133,7 @@ impl<C: Client> Scheduler<C> {
             conversation: None,
             gallery: Gallery::default(),
             has_encoded: false,
+            drafting: Drafting::new(traits.has_drafter),
             arrivals: 0,
             steps: 0,
         }
@@ -169,7 +159,7 @@ impl<C: Client> Scheduler<C> {
     }
 
     pub(crate) fn outputs_due(&self) -> Option<usize> {
-        self.in_flight.front().copied()
+        self.in_flight.front().map(|sent| sent.outputs)
     }
 
     pub(crate) fn add(&mut self, tokens: Vec<u32>, client: C) {
@@ -199,6 +189,7 @@ impl<C: Client> Scheduler<C> {
 
     pub(crate) fn reset(&mut self, limits: Limits) {
         self.limits = limits;
+        self.drafting.costs = Costs::new(limits.budget.token_cost);
         self.distrust_cache();
         self.unsettle();
         let kept = self.context_in_use();
@@ -236,15 +227,18 @@ impl<C: Client> Scheduler<C> {
     }
 
     /// Records that the oldest step in flight ran, and hands each prediction to its client.
-    pub(crate) fn complete(&mut self, mut predictions: Vec<Prediction>) {
-        self.in_flight.pop_front();
+    pub(crate) fn complete(&mut self, Outcome { mut predictions, hidden }: Outcome, took: Duration) {
+        let sent = self.in_flight.pop_front().filter(|_| self.limits.measures_steps);
+        sent.and_then(|sent| sent.tokens)
+            .inspect(|&tokens| self.drafting.costs.record(tokens, took.as_secs_f32()));
         self.steps += 1;
         if self.steps.is_multiple_of(STEPS_AFTER_REFUSAL) && self.refused != PerGroup::default() {
             self.unsettle();
         }
         let mut index = 0;
         while let Some(sequence) = self.running.get_mut(index) {
-            let goes_on = sequence.complete(&mut predictions, self.traits.caches.has_state);
+            let goes_on = sequence.complete(&mut predictions, &hidden, self.traits);
+            self.caches.release_spare(&mut sequence.table);
             self.caches.commit(
                 &mut sequence.table,
                 &sequence.tokens[..sequence.computed],
@@ -257,7 +251,7 @@ impl<C: Client> Scheduler<C> {
             if let Some(tokens) = sequel {
                 sequence.start_over(tokens);
                 self.preempt(index);
-            } else if !goes_on {
+            } else if !goes_on && !sequence.client.waits() {
                 self.caches.release(self.running.remove(index).table);
                 self.unsettle();
             } else if was_long != self.is_long(length) || length > self.limits.context {
@@ -266,10 +260,11 @@ impl<C: Client> Scheduler<C> {
                 index += 1;
             }
         }
+        self.judge_guesses();
         self.caches.sweep(self.running.iter().map(|sequence| sequence.table.prefix));
     }
 
-    /// A token for each decoding sequence, and a chunk of prompts. A sequence that is alone may add a draft.
+    /// A token for each decoding sequence, its draft, and a chunk of prompts.
     fn plan_step(&mut self) -> Result<Option<Batch>, Obstacle> {
         self.admit_waiting()?;
         let counts = loop {
@@ -287,20 +282,13 @@ impl<C: Client> Scheduler<C> {
                 self.admit_waiting()?;
             }
         };
+        self.consult()?;
         (self.is_settled, self.has_encoded) = (true, false);
 
         let mut batch = Batch::default();
-        let draft_cost = self.draft_cost();
-        for (index, count) in counts.into_iter().enumerate().filter(|(_, count)| *count > 0) {
-            let room = self.room_after(&self.running[index]);
-            let sequence = &mut self.running[index];
-            let mut draft = Vec::new();
-            if let Some(cost) = draft_cost.filter(|_| sequence.pending() == 1) {
-                let room =
-                    room.min(sequence.tokens.len().next_multiple_of(PAGE_TOKENS) - sequence.tokens.len());
-                let drafted = sequence.lookup.draft(&sequence.tokens, cost).iter().take(room);
-                draft.extend(drafted.take_while(|id| ImageToken::of(**id).is_none()));
-            }
+        let drafts = self.choose_drafts();
+        let runs = self.running.iter_mut().zip(counts).zip(drafts).filter(|((_, count), _)| *count > 0);
+        for ((sequence, count), draft) in runs {
             let outputs =
                 (sequence.computed + count).saturating_sub(sequence.first_predicted()) + draft.len();
             let ids = sequence.tokens[sequence.computed..][..count].to_vec();
@@ -320,9 +308,7 @@ impl<C: Client> Scheduler<C> {
             return None;
         }
         // A draft needs the token itself, and saves more.
-        if let (Some(cost), [alone]) = (self.draft_cost(), &mut self.running[..])
-            && alone.lookup.pays(&alone.tokens, cost)
-        {
+        if self.expects_drafts() {
             return None;
         }
         for sequence in &mut self.running {
@@ -353,7 +339,8 @@ impl<C: Client> Scheduler<C> {
     }
 
     fn send(&mut self, batch: Batch) -> Batch {
-        self.in_flight.push_back(batch.outputs.len());
+        let tokens = (!batch.needs_audit).then_some(batch.tokens.len());
+        self.in_flight.push_back(Sent { outputs: batch.outputs.len(), tokens });
         batch
     }
 
@@ -418,13 +405,6 @@ impl<C: Client> Scheduler<C> {
             sequence.images.ready().min(sequence.first_predicted() + 1 + more) - sequence.computed
         };
         self.running.iter().map(max_count).collect()
-    }
-
-    /// None unless one sequence is running, and it allows drafts.
-    fn draft_cost(&self) -> Option<f32> {
-        let least = if self.traits.caches.has_state { STATE_DRAFT_COST } else { 0.0 };
-        let is_allowed = matches!(&self.running[..], [alone] if alone.client.speculates());
-        is_allowed.then_some(self.limits.budget.draft_cost.max(least))
     }
 
     fn is_long(&self, length: usize) -> bool {

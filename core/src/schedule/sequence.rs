@@ -2,10 +2,11 @@
 
 use keel_shaders::layout::PAGE_TOKENS;
 
+use super::drafts::Prospects;
 use super::images::Images;
-use super::lookup::Lookup;
 use super::tables::Table;
-use crate::batch::{Batch, Draw, Prediction, Readback};
+use super::traits::Traits;
+use crate::batch::{Batch, Draw, ImageVector, Prediction, Readback};
 use crate::image::{ImageTraits, Tile};
 
 /// Whoever a sequence is computed for.
@@ -32,8 +33,24 @@ pub trait Client {
     /// Hears that it starts, or starts again, with its first `cached` tokens in the caches.
     fn resume(&mut self, _cached: usize) {}
 
-    /// Whether steps may also check a draft of the tokens to come.
-    fn speculates(&self) -> bool;
+    /// How many of the tokens to come a step may also check a draft of.
+    fn max_draft(&self) -> usize;
+
+    /// Hears that this many drafted tokens were checked, and then of each that is kept.
+    fn count_drafted(&mut self, _checked: usize, _kept: usize) {}
+
+    /// Whether its sequence keeps its pages after a finish, to be given more tokens.
+    fn waits(&self) -> bool {
+        false
+    }
+
+    /// What a draft head takes beside the token at this position.
+    fn input_vector(&self, _position: usize) -> Option<&[f32]> {
+        None
+    }
+
+    /// Gets the hidden vector of a step's last token, before its prediction.
+    fn take_hidden(&mut self, _vector: &[f32]) {}
 
     /// How it will choose after `ahead` more tokens, if the device can do the same and the answer may go on after that.
     fn draw(&self, ahead: usize) -> Option<Draw>;
@@ -83,7 +100,7 @@ pub(super) struct Sequence<C> {
     pub is_long: bool,
     /// Whether it has been in no step yet.
     is_new: bool,
-    pub lookup: Lookup,
+    pub prospects: Prospects,
     pub images: Images,
     /// False once a step that was queued behind one of its own has cost it that one's results.
     pub may_follow: bool,
@@ -94,6 +111,8 @@ pub(super) struct Sequence<C> {
 /// What one step computes of a sequence.
 #[derive(Clone)]
 pub(super) struct Scheduled {
+    /// Where its tokens start in the batch, and their count.
+    pub first_token: usize,
     pub tokens: usize,
     /// What the step also computes after them.
     pub draft: Vec<u32>,
@@ -119,7 +138,7 @@ impl<C: Client> Sequence<C> {
             table: Table::new(false),
             is_long: false,
             is_new: true,
-            lookup: Lookup::default(),
+            prospects: Prospects::default(),
             may_follow: true,
             in_flight: Vec::new(),
         }
@@ -127,7 +146,7 @@ impl<C: Client> Sequence<C> {
 
     pub(super) fn start_over(&mut self, tokens: Vec<u32>) {
         self.images = Images::of(&tokens, self.client.tiles());
-        (self.tokens, self.lookup) = (tokens, Lookup::default());
+        (self.tokens, self.prospects) = (tokens, Prospects::default());
     }
 
     pub(super) fn pending(&self) -> usize {
@@ -168,6 +187,12 @@ impl<C: Client> Sequence<C> {
             token.is_long = self.is_long;
         }
         self.images.place(batch, first_token, self.client.tiles(), traits);
+        for (token, position) in (first_token as u32..).zip(start..start + ids.len()) {
+            batch.images.extend(
+                self.client.input_vector(position).map(|values| ImageVector { token, values: values.into() }),
+            );
+        }
+        batch.state_copies.extend(self.table.copy_to_spare(start).filter(|_| !draft.is_empty()));
         let readback = self.client.readback();
         batch.push_outputs(outputs, readback);
         let scored = (start + ids.len()).min(self.tokens.len() - 1).saturating_sub(self.first_predicted());
@@ -175,6 +200,7 @@ impl<C: Client> Sequence<C> {
             self.client.draw(self.in_flight.len()).filter(|_| (outputs, ids.len(), scored) == (1, 1, 0));
         batch.outputs[first_output..].iter_mut().for_each(|output| output.draw = draw);
         self.in_flight.push(Scheduled {
+            first_token,
             tokens: ids.len(),
             draft: draft.into(),
             outputs: first_output..batch.outputs.len(),
@@ -185,11 +211,16 @@ impl<C: Client> Sequence<C> {
     }
 
     /// Takes the results of the oldest step in flight. False once it has finished.
-    pub(super) fn complete(&mut self, all: &mut [Prediction], has_state: bool) -> bool {
+    pub(super) fn complete(&mut self, all: &mut [Prediction], hidden: &[f32], traits: Traits) -> bool {
         if self.in_flight.is_empty() {
             return true;
         }
-        let Scheduled { tokens, draft, outputs, scored, readback, .. } = self.in_flight.remove(0);
+        let Scheduled { first_token, tokens, draft, outputs, scored, readback, .. } =
+            self.in_flight.remove(0);
+        let hidden = hidden.chunks_exact(traits.hidden_width.max(1)).skip(first_token);
+        hidden.clone().nth(tokens - 1).inspect(|vector| self.client.take_hidden(vector));
+        self.client.count_drafted(draft.len(), 0);
+        let start = self.computed;
         let mut written = self.computed + tokens + draft.len();
         self.computed += tokens;
         let mut is_foreseen = true;
@@ -209,14 +240,20 @@ impl<C: Client> Sequence<C> {
             if !suffices || draft.get(index) != Some(&token) {
                 break;
             }
+            self.client.count_drafted(0, 1);
             self.computed += 1;
+        }
+        if traits.has_drafter {
+            self.prospects.remember(start, hidden.take(self.computed - start));
         }
         if !is_foreseen {
             written += self.in_flight.drain(..).count();
         }
-        // Keys and values are simply written again. A state that has taken in a wrong token returns to its snapshot.
-        if has_state && written > self.computed {
-            self.computed -= self.computed % PAGE_TOKENS;
+        // Keys and values are simply written again. A state that has taken in a wrong token returns to its copy from
+        // before a draft, or else to its snapshot.
+        if traits.caches.has_state && written > self.computed {
+            let is_copied = !draft.is_empty() && self.table.return_to_spare(start);
+            self.computed = if is_copied { start } else { self.computed - self.computed % PAGE_TOKENS };
         }
         true
     }

@@ -19,6 +19,8 @@ pub(super) struct Table {
     pub prefix: Prefix,
     /// The page that it resumed at, and the one at which it left every earlier sequence.
     branches: [usize; 2],
+    /// The page that holds a copy of its state while a draft is checked.
+    spare: Option<u32>,
 }
 
 /// What the caches know of a sequence's start.
@@ -37,7 +39,19 @@ impl Table {
             published: 0,
             prefix: Prefix::root(is_long),
             branches: [0; 2],
+            spare: None,
         }
+    }
+
+    /// The page with its state before this position, and the spare one.
+    pub(super) fn copy_to_spare(&self, position: usize) -> Option<[u32; 2]> {
+        self.spare.map(|spare| [self.rows[position / PAGE_TOKENS][CacheGroup::State], spare])
+    }
+
+    /// Undoes all that its state has taken in since that copy. False if there was none.
+    pub(super) fn return_to_spare(&mut self, position: usize) -> bool {
+        let own = &mut self.rows[position / PAGE_TOKENS][CacheGroup::State];
+        self.spare.as_mut().map(|spare| std::mem::swap(spare, own)).is_some()
     }
 
     /// Of a window's page or a snapshot that the sequence has gone past.
@@ -142,6 +156,16 @@ impl Caches {
         Ok(())
     }
 
+    /// False if the model has a state, and there is no page to copy that to.
+    pub(super) fn reserve_spare(&mut self, table: &mut Table) -> bool {
+        table.spare = self.pools[CacheGroup::State].allocate();
+        table.spare.is_some() || !self.layout.has_state
+    }
+
+    pub(super) fn release_spare(&mut self, table: &mut Table) {
+        table.spare.take().into_iter().for_each(|page| self.pools[CacheGroup::State].release(page));
+    }
+
     /// Offers the pages that `verified` tokens fill for reuse, and lets go of those that no later token reads.
     pub(super) fn commit(
         &mut self,
@@ -167,7 +191,8 @@ impl Caches {
     }
 
     /// Last page first, because a page is of no use without those before it.
-    pub(super) fn release(&mut self, table: Table) {
+    pub(super) fn release(&mut self, mut table: Table) {
+        self.release_spare(&mut table);
         for group in self.layout.groups() {
             table.held[group]
                 .clone()

@@ -1,6 +1,6 @@
 //! What each architecture's file declares, and how that turns a checkpoint into a network.
 
-use super::{Conventions, Net, Network, unimplemented, vision};
+use super::{Conventions, Net, Network, Role, unimplemented, vision};
 use crate::error::Problem;
 use crate::format::Checkpoint;
 
@@ -18,10 +18,16 @@ impl Architecture {
         }
     }
 
-    pub(super) fn build(&self, checkpoint: &Checkpoint) -> Result<Network, Vec<Problem>> {
+    pub(super) fn build(&self, checkpoint: &Checkpoint, role: Role) -> Result<Network, Vec<Problem>> {
         let mut net = Net::new(checkpoint, &self.conventions);
         net.settings = net.read_settings().map_err(|problem| vec![problem])?;
-        let vision = vision::build(&net);
+        net.role = role;
+        net.tensors.name_head_after(net.settings.layers);
+        let vision = if role == Role::Head {
+            Err(Problem::damaged("it is a draft head"))
+        } else {
+            vision::build(&net)
+        };
         net.images = vision.as_ref().map(|vision| vision.traits).unwrap_or_default();
         (self.forward)(&mut net).map_err(|problem| vec![problem])?;
         let network = net.finish(vision)?;

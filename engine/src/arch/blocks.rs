@@ -125,8 +125,8 @@ impl Net<'_> {
             self.graph.pick(embedding);
             return Ok(());
         }
+        let norm = self.last_norm(norm, hidden);
         let last = self.graph.pool(hidden, Pooling::Last);
-        let norm = self.norm(norm, self.settings.width);
         let normed = self.graph.norm(last, norm.times(divisor.recip()));
         let weights = self.output_projection()?;
         let [logits] = self.products(normed, [("output", weights)]);

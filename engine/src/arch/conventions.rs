@@ -23,6 +23,8 @@ pub(super) struct Conventions {
     pub measures_heads: bool,
     /// Whether what it notes for export is the GGUF that llama.cpp expects.
     pub is_exported: bool,
+    /// Whether its layers' own code also serves for a multi-token-prediction head.
+    pub runs_draft_head: bool,
 }
 
 impl Conventions {
@@ -39,6 +41,7 @@ impl Conventions {
             gain_offset: 0.0,
             measures_heads: false,
             is_exported: true,
+            runs_draft_head: false,
         }
     }
 }

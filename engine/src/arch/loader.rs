@@ -10,7 +10,7 @@ use crate::error::{Echo, Problem, ProblemKind, quoted};
 use crate::format::gguf::CUT_OFF;
 use crate::format::{Bytes, Checkpoint, Format, Matrix, Tensor};
 
-/// Tables that follow from the settings, heads that were only for training, and layers that only draft.
+/// Tables that follow from the settings, heads that were only for training, and a draft head, which has a graph of its own.
 const UNNEEDED: &[&str] = &[
     "rotary_emb.inv_freq",
     "embeddings.position_ids",
@@ -29,6 +29,8 @@ pub(super) struct TensorLoader<'a> {
     conventions: &'a Conventions,
     /// What the names of a folder's tensors start with.
     prefix: &'static str,
+    /// How the names of the layer after the last would start. Qwen's folders have that under `mtp`.
+    head: Option<String>,
     used: BTreeSet<String>,
     problems: Vec<Problem>,
 }
@@ -38,7 +40,16 @@ impl<'a> TensorLoader<'a> {
         let typical = checkpoint.tensors.keys().nth(checkpoint.tensors.len() / 2).map_or("", String::as_str);
         let prefixes = names::PREFIXES.iter().copied().filter(|prefix| typical.starts_with(prefix));
         let prefix = prefixes.max_by_key(|prefix| prefix.len()).unwrap_or_default();
-        Self { checkpoint, conventions, prefix, used: BTreeSet::new(), problems: Vec::new() }
+        Self { checkpoint, conventions, prefix, head: None, used: BTreeSet::new(), problems: Vec::new() }
+    }
+
+    pub(super) fn name_head_after(&mut self, layers: usize) {
+        self.head = Some(format!("layers.{layers}."));
+    }
+
+    /// For a graph that is only a part of the model.
+    pub(super) fn ignore_all(&mut self) {
+        self.used.extend(self.checkpoint.tensors.keys().cloned());
     }
 
     pub(super) fn find(&self, name: &str) -> Option<&'a Tensor> {
@@ -132,7 +143,10 @@ impl<'a> TensorLoader<'a> {
             let is_there = |name: &str| self.checkpoint.tensors.contains_key(name);
             return others.find(|other| is_there(other) && !is_there(name)).unwrap_or_else(|| name.into());
         }
-        let stems = names::in_folders(self.conventions, name);
+        let mut stems = names::in_folders(self.conventions, name);
+        let in_head =
+            |stem: &String| Some(format!("mtp.layers.0.{}", stem.strip_prefix(self.head.as_ref()?)?));
+        stems.extend(stems.iter().filter_map(in_head).collect::<Vec<_>>());
         let mut spellings =
             stems.iter().flat_map(|stem| names::PREFIXES.iter().map(move |prefix| format!("{prefix}{stem}")));
         spellings.find(|name| self.checkpoint.tensors.contains_key(name)).unwrap_or_else(|| {

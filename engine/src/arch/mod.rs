@@ -5,6 +5,7 @@ mod bert;
 mod blocks;
 mod conventions;
 mod deepseek2;
+mod draft_head;
 mod experts;
 mod export;
 mod gemma;
@@ -35,6 +36,7 @@ mod vision;
 
 use architecture::Architecture;
 use conventions::Conventions;
+pub(crate) use draft_head::Role;
 pub(crate) use export::Export;
 use net::Net;
 pub(crate) use net::Network;
@@ -78,10 +80,14 @@ const ARCHITECTURES: &[Architecture] = &[
 
 /// Checks every tensor against the settings, so that a network that builds will run.
 pub(crate) fn build(checkpoint: &Checkpoint) -> Result<Network, Vec<Problem>> {
+    build_as(checkpoint, Role::Model)
+}
+
+pub(crate) fn build_as(checkpoint: &Checkpoint, role: Role) -> Result<Network, Vec<Problem>> {
     let Some(architecture) = ARCHITECTURES.iter().find(|known| known.is_named_by(checkpoint)) else {
         let known: Vec<&str> = ARCHITECTURES.iter().map(|known| known.conventions.name).collect();
         let what = format!("the architecture {}", quoted(&checkpoint.architecture));
         return Err(vec![Problem::unsupported(what, known.join(", "))]);
     };
-    architecture.build(checkpoint)
+    architecture.build(checkpoint, role)
 }

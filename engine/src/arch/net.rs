@@ -9,7 +9,7 @@ use keel_core::ImageTraits;
 use super::loader::TensorLoader;
 use super::lora::Lora;
 use super::vision::Vision;
-use super::{Conventions, Export, Settings, names};
+use super::{Conventions, Export, Role, Settings, names};
 use crate::error::Problem;
 use crate::format::{Checkpoint, Format, Matrix, Original};
 use crate::graph::{Builder, Graph, Lookup, Norm, Scope, Value, Weight, Weights};
@@ -21,6 +21,8 @@ pub(crate) struct Network {
     pub export: Export,
     /// Or why it sees no images.
     pub vision: Result<Vision, Problem>,
+    pub role: Role,
+    pub has_draft_head: bool,
 }
 
 pub(super) struct Net<'a> {
@@ -34,6 +36,9 @@ pub(super) struct Net<'a> {
     /// What the files leave to be added to each gain of a norm.
     pub gain_offset: f32,
     pub images: ImageTraits,
+    pub role: Role,
+    /// What each step gives for a draft head.
+    pub hidden: Option<Value>,
     prefix: String,
 }
 
@@ -49,16 +54,32 @@ impl<'a> Net<'a> {
             lora: Lora::new(checkpoint, conventions),
             gain_offset: if checkpoint.is_gguf() { 0.0 } else { conventions.gain_offset },
             images: ImageTraits::default(),
+            role: Role::Model,
+            hidden: None,
             prefix: String::new(),
         }
     }
 
     pub(super) fn finish(mut self, vision: Result<Vision, Problem>) -> Result<Network, Vec<Problem>> {
-        self.lora.unused().for_each(|problem| self.tensors.note(problem));
+        let (role, has_draft_head) = (self.role, self.has_draft_head());
+        if role == Role::Head {
+            self.images.width = self.settings.width;
+            self.tensors.ignore_all();
+        } else {
+            self.lora.unused().for_each(|problem| self.tensors.note(problem));
+        }
         self.tensors.finish()?;
-        let (mut graph, weights) = self.graph.finish(&[]);
-        graph.images = self.images;
-        Ok(Network { graph, weights, settings: self.settings, export: self.export, vision })
+        let (mut graph, weights) = self.graph.finish(self.hidden.as_slice());
+        (graph.images, graph.hidden) = (self.images, self.hidden);
+        Ok(Network {
+            graph,
+            weights,
+            settings: self.settings,
+            export: self.export,
+            vision,
+            role,
+            has_draft_head,
+        })
     }
 
     /// Calls `layer` with each layer's number and input, and gives the last one's result.
@@ -67,9 +88,13 @@ impl<'a> Net<'a> {
         mut hidden: Value,
         mut layer: impl FnMut(&mut Self, usize, Value) -> Value,
     ) -> Value {
-        for number in 0..self.settings.layers {
+        let (is_head, count) = (self.role == Role::Head, self.settings.layers);
+        for number in if is_head { count..count + 1 } else { 0..count } {
             self.graph.next_stage();
             self.prefix = format!("blk.{number}.");
+            if is_head {
+                hidden = self.enter_head(hidden);
+            }
             hidden = layer(self, number, hidden);
             hidden = self.splice(hidden, number + 1);
         }

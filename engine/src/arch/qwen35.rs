@@ -24,11 +24,16 @@ const CONVENTIONS: Conventions = Conventions {
         ("ffn_gate_shexp", "layers.#.mlp.shared_expert.gate_proj"),
         ("ffn_up_shexp", "layers.#.mlp.shared_expert.up_proj"),
         ("ffn_down_shexp", "layers.#.mlp.shared_expert.down_proj"),
+        ("nextn.eh_proj", "mtp.fc"),
+        ("nextn.enorm", "mtp.pre_fc_norm_embedding"),
+        ("nextn.hnorm", "mtp.pre_fc_norm_hidden"),
+        ("nextn.shared_head_norm", "mtp.norm"),
     ],
     spellings: &[("ssm_dt.bias", "blk.#.ssm_dt")],
     defaults: &[("partial_rotary_factor", 0.25)],
     gain_offset: 1.0,
     is_exported: false,
+    runs_draft_head: true,
     ..Conventions::new("qwen35", &["qwen3_5", "qwen3_5_text"])
 };
 

@@ -42,7 +42,7 @@ impl Stepper {
     }
 
     pub(super) fn step(&mut self, batch: Batch) -> Result<Vec<Prediction>> {
-        self.runner.step(vec![batch]).map_err(|fault| self.failure(&fault))
+        self.runner.step(vec![batch]).map(|outcome| outcome.predictions).map_err(|fault| self.failure(&fault))
     }
 
     pub(super) fn time(&mut self, batch: Batch) -> Result<StepTimes> {

@@ -1,4 +1,4 @@
-//! Attention with an online softmax. Each page of the cache is widened once for all the queries
+//! Attention with an online softmax. Each page of the cache is read once for all the queries
 //! of a task, which are a KV head's group for a few tokens.
 //!
 //! A query's result depends on nothing else in the step: every task begins a new softmax at the same positions, and
@@ -12,9 +12,10 @@ use keel_core::Batch;
 use keel_shaders::layout::PAGE_TOKENS;
 use rayon::prelude::*;
 
-use super::cache::Cache;
-use super::tiles::{self, Lines};
+use super::cache::{Cache, Plane};
+use super::tiles::{self, Lines, Sheet, TILE_LINES};
 use super::vectors::{exp, soft_cap};
+use crate::format::floats::{F16, F32};
 use crate::graph::{Attention, ScoreBiases};
 
 const TASK_TOKENS: usize = 16;
@@ -128,15 +129,29 @@ impl Task {
             self.tokens.clone().flat_map(of_token).map(|value| value * attention.scale).collect();
         let count = queries.len() / heads.size;
         let mut partial = Partial { sums: vec![0.0; count * padded], weights: vec![(f32::MIN, 0.0); count] };
-        let (mut sheet, mut scores) = (vec![0.0; PAGE_TOKENS * padded], vec![[0.0; PAGE_TOKENS]; count]);
+        let (mut widened, mut scores) = (Vec::new(), vec![[0.0; PAGE_TOKENS]; count]);
+        let page_of =
+            |position| batch.slot(cache.group, batch.tokens[self.tokens.start], position) / PAGE_TOKENS;
 
         for first in span.clone().step_by(PAGE_TOKENS) {
-            let page = batch.slot(cache.group, batch.tokens[self.tokens.start], first) / PAGE_TOKENS;
-            let keys = &mut sheet[..heads.size * PAGE_TOKENS];
-            cache.keys.read(page, self.kv_head, keys);
+            let place = |plane, page| Place { plane, page, head: self.kv_head };
+            let [keys, values] = [&cache.keys, &cache.values].map(|plane| place(plane, page_of(first)));
+            let next = match first + PAGE_TOKENS < span.end {
+                true => place(&cache.keys, page_of(first + PAGE_TOKENS)),
+                false => {
+                    Place { head: (self.kv_head + 1) % heads.kv, ..place(&cache.keys, page_of(span.start)) }
+                }
+            };
             scores.as_flattened_mut().fill(0.0);
             let lines = Lines { values: &queries, stride: heads.size };
-            tiles::multiply_add(simd, lines, keys, PAGE_TOKENS, scores.as_flattened_mut());
+            keys.multiply_add(
+                simd,
+                lines,
+                [heads.size, PAGE_TOKENS],
+                values,
+                &mut widened,
+                scores.as_flattened_mut(),
+            );
 
             for (query, scores) in scores.iter_mut().enumerate() {
                 let token = batch.tokens[self.tokens.start + query / heads.group()];
@@ -156,12 +171,49 @@ impl Task {
                 partial.sums[query * padded..][..padded].iter_mut().for_each(|sum| *sum *= fade);
             }
 
-            let values = &mut sheet[..PAGE_TOKENS.min(span.end - first) * padded];
-            cache.values.read(page, self.kv_head, values);
             let lines = Lines { values: scores.as_flattened(), stride: PAGE_TOKENS };
-            tiles::multiply_add(simd, lines, values, padded, &mut partial.sums);
+            let size = [PAGE_TOKENS.min(span.end - first), padded];
+            values.multiply_add(simd, lines, size, next, &mut widened, &mut partial.sums);
         }
         partial
+    }
+}
+
+/// A sheet of the cache.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    plane: &'a Plane,
+    page: usize,
+    head: usize,
+}
+
+impl Place<'_> {
+    /// `sums += left · sheet`, for its first `depth` lines. Meanwhile it asks for the `next`.
+    #[inline(always)]
+    fn multiply_add<S: Simd>(
+        self,
+        simd: S,
+        left: Lines<'_>,
+        [depth, width]: [usize; 2],
+        next: Self,
+        widened: &mut Vec<f32>,
+        sums: &mut [f32],
+    ) {
+        // A few queries wait for memory, and many gain by having the sheet widened once.
+        let is_few = sums.len() <= 2 * TILE_LINES * width;
+        match self.plane.halves(self.page, self.head).zip(next.plane.halves(next.page, next.head)) {
+            Some((own, next)) if is_few => {
+                let sheet = Sheet { bytes: &own[..2 * depth * width], next: next.as_ptr() };
+                tiles::multiply_add::<S, F16>(simd, left, sheet, width, sums);
+            }
+            _ => {
+                widened.resize(widened.len().max(depth * width), 0.0);
+                self.plane.read(self.page, self.head, &mut widened[..depth * width]);
+                let sheet =
+                    Sheet { bytes: bytemuck::cast_slice(&widened[..depth * width]), next: std::ptr::null() };
+                tiles::multiply_add::<S, F32>(simd, left, sheet, width, sums);
+            }
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use super::cache::{Cache, enlarge};
 use super::experts::{self, Product};
 use super::precision::CpuPrecision;
 use super::products::Multiplier;
-use super::{attention, conv, plain, rope, scan, stateless, vectors};
+use super::{attention, ceilings, conv, plain, rope, scan, stateless, team, vectors};
 use crate::format::Matrix;
 use crate::graph::{
     Backend, CacheShape, Capacity, KernelTime, Node, Op, Results, ScoreBiases, StepTimes, Subgraph, Value,
@@ -56,9 +56,7 @@ impl Cpu {
         capacity: Capacity,
         precision: CpuPrecision,
     ) -> Result<Self, Fault> {
-        let threads =
-            rayon::ThreadPoolBuilder::new().thread_name(|index| format!("keel-cpu-{index}")).build();
-        let threads = threads
+        let threads = team::start()
             .map_err(|error| Fault::new(FaultKind::OutOfMemory, format!("cannot start threads: {error}")))?;
         let caches = graph.caches.iter().map(|&shape| match shape {
             CacheShape::KeysAndValues(heads, group) => {
@@ -88,6 +86,15 @@ impl Cpu {
             Kept::KeysAndValues(cache) => cache.grow(pages[cache.group]),
             Kept::State { size, pages: states } => enlarge(states, pages[CacheGroup::State] * *size),
         })
+    }
+
+    fn copy_states(&mut self, copies: &[[u32; 2]]) {
+        for cache in &mut self.caches {
+            let Kept::State { size, pages } = cache else { continue };
+            for [from, to] in copies.iter().map(|copy| copy.map(|page| page as usize * *size)) {
+                pages.copy_within(from..from + *size, to);
+            }
+        }
     }
 
     /// Calls `finished` after each node.
@@ -172,7 +179,8 @@ impl Cpu {
             |at: usize| node.inputs.get(at).map_or(&[][..], |&value| &self.buffers[self.graph.buffer(value)]);
         let input = operand(0);
         let other = operand(1);
-        let product: Product<'_> = &|input, weights, output| match self.multiplier {
+        let multiplier = self.multiplier;
+        let product: Product<'_> = &|input, weights, output| match multiplier {
             Some(multiplier) => multiplier.product(input, weights, output),
             None => plain::product(input, weights, output),
         };
@@ -218,7 +226,11 @@ impl Backend for Cpu {
     async fn submit(&mut self, batch: &Batch, segment: usize, reads: &[Value]) -> Result<(), Fault> {
         let mut batch = batch.clone();
         batch.resolve(self.results.back().map_or(&[], |before| &before.predictions));
-        let predictions = Arc::clone(&self.threads).install(|| self.run(&batch, segment, &mut |_, _| ()))?;
+        if self.graph.begins_with(segment) {
+            self.copy_states(&batch.state_copies);
+        }
+        let predictions =
+            team::awake(&Arc::clone(&self.threads), || self.run(&batch, segment, &mut |_, _| ()))?;
         let values = reads.iter().map(|&value| self.value(value).to_vec()).collect();
         self.results.push_back(Results { predictions, values });
         Ok(())
@@ -244,7 +256,19 @@ impl Backend for Cpu {
             times.add(time);
             started = Instant::now();
         };
-        Arc::clone(&self.threads).install(|| self.run(batch, segment, &mut finished)).map(drop)
+        team::awake(&Arc::clone(&self.threads), || self.run(batch, segment, &mut finished))?;
+        // Beside a GPU, the ceilings are that one's.
+        if graph.nodes.iter().all(|node| !matches!(node.op, Op::Send | Op::Receive)) {
+            let products = graph
+                .nodes
+                .iter()
+                .zip(&self.matrices)
+                .filter(|(node, _)| matches!(node.op, Op::MatMul { .. }));
+            let weights: Vec<&[u8]> =
+                products.flat_map(|(_, each)| each.iter().flatten()).map(|matrix| &matrix.data[..]).collect();
+            times.ceilings = Some(self.threads.install(|| ceilings::measure(&weights)));
+        }
+        Ok(())
     }
 
     async fn grow(&mut self, pages: PerGroup<usize>) -> Result<(), Fault> {

@@ -117,6 +117,16 @@ impl Plane {
         Ok(())
     }
 
+    /// The bytes of a sheet, if it is in f16.
+    #[inline(always)]
+    pub(super) fn halves(&self, page: usize, head: usize) -> Option<&[u8]> {
+        let Stored::Narrow(stored) = &self.stored else { return None };
+        let items = self.heads.size.next_multiple_of(GROUP);
+        Some(bytemuck::cast_slice(
+            &stored[self.place(page * PAGE_TOKENS, head, items).0..][..PAGE_TOKENS * items],
+        ))
+    }
+
     /// Widens the start of a sheet.
     #[inline(always)]
     pub(super) fn read(&self, page: usize, head: usize, sheet: &mut [f32]) {

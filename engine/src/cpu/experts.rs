@@ -1,10 +1,12 @@
 //! A mixture of experts. A token's routes are its weights, and then the numbers of its experts.
 
+use rayon::prelude::*;
+
 use super::vectors::activated;
 use crate::format::Matrix;
 use crate::graph::{Activation, Gating, Groups, Routing};
 
-pub(super) type Product<'a> = &'a dyn Fn(&[f32], &[Matrix], &mut [f32]);
+pub(super) type Product<'a> = &'a (dyn Fn(&[f32], &[Matrix], &mut [f32]) + Sync);
 
 /// Routes one token. Gives the least gap between two rounded numbers that decided its experts or their order.
 pub(super) fn route(
@@ -74,7 +76,8 @@ pub(super) fn add_biases(
     }
 }
 
-/// Takes all the routes of an expert together, so that its weights are read once.
+/// Takes all the routes of an expert together, so that its weights are read once. Experts are small, so threads take
+/// whole ones while there are enough.
 pub(super) fn multiply(
     input: &[f32],
     routes: &[f32],
@@ -89,7 +92,7 @@ pub(super) fn multiply(
     let columns = weights[0][0].columns;
     let width = output.len() / members.len();
     let routes_per_input = members.len() / (input.len() / columns);
-    for members in members.chunk_by(|a, b| a.0 == b.0) {
+    let of_expert = |members: &[(usize, usize)]| {
         let vector = |&(_, route): &(usize, usize)| &input[route / routes_per_input * columns..][..columns];
         let mut results = vec![0.0; members.len() * width];
         product(
@@ -97,9 +100,12 @@ pub(super) fn multiply(
             &weights[members[0].0],
             &mut results,
         );
-        for ((_, route), result) in members.iter().zip(results.chunks(width)) {
-            output[route * width..][..width].copy_from_slice(result);
-        }
+        results
+    };
+    let experts: Vec<&[(usize, usize)]> = members.chunk_by(|a, b| a.0 == b.0).collect();
+    let results: Vec<Vec<f32>> = experts.into_par_iter().with_max_len(1).map(of_expert).collect();
+    for ((_, route), result) in members.iter().zip(results.iter().flat_map(|results| results.chunks(width))) {
+        output[route * width..][..width].copy_from_slice(result);
     }
 }
 

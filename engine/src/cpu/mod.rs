@@ -3,15 +3,19 @@
 mod attention;
 mod backend;
 mod cache;
+mod ceilings;
 mod conv;
+mod cores;
 mod experts;
 mod plain;
 mod precision;
+mod prefetch;
 mod products;
 mod rope;
 mod scan;
 pub(crate) mod single;
 mod stateless;
+mod team;
 #[cfg(test)]
 mod tests;
 mod tiles;

@@ -3,7 +3,7 @@
 use keel_core::{Batch, Fault, Token};
 use rayon::prelude::*;
 
-use super::cache::Cache;
+use super::cache::{Cache, Plane};
 use super::vectors;
 use crate::graph::{Attention, Norm, Pairing, Rotary};
 
@@ -32,14 +32,17 @@ pub(super) fn turn_and_store(
         let factor = attention.query_factor(token);
         qkv[..heads.query * heads.size].iter_mut().for_each(|value| *value *= factor);
     });
-    for (qkv, &token) in turned.chunks(heads.input_width()).zip(&batch.tokens) {
-        let slot = batch.slot(cache.group, token, token.position as usize);
-        for (index, values) in qkv.chunks(heads.size).skip(heads.query).enumerate() {
-            let plane = if index < heads.kv { &mut cache.keys } else { &mut cache.values };
-            plane.write(slot, index % heads.kv, values)?;
+    let Cache { group, keys, values } = cache;
+    let store = |plane: &mut Plane, first: usize| {
+        for (qkv, &token) in turned.chunks(heads.input_width()).zip(&batch.tokens) {
+            let slot = batch.slot(*group, token, token.position as usize);
+            let mut own = qkv.chunks(heads.size).skip(first).take(heads.kv).enumerate();
+            own.try_for_each(|(head, values)| plane.write(slot, head, values))?;
         }
-    }
-    Ok(turned)
+        Ok(())
+    };
+    let (keys, values) = rayon::join(|| store(keys, heads.query), || store(values, heads.query + heads.kv));
+    keys.and(values).map(|()| turned)
 }
 
 fn turn(heads: &mut [f32], rotary: &Rotary, head_size: usize, token: Token) {

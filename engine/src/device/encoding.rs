@@ -83,7 +83,7 @@ impl EncoderLoading<'_> {
         }
         let (is_gpu, memory) = (gpu.is_some(), plan(tokens, gpu.is_some()));
         self.link.call(Call::LoadEncoder {
-            location: job.location.clone(),
+            location: job.location.clone().into(),
             fingerprint: job.fingerprint,
             capacities: encoder.capacities(tokens, cache),
             fusion: policy.fusion,

@@ -6,6 +6,7 @@ use keel_core::{PerGroup, StepBudget, Traits};
 use keel_shaders::CacheFormat;
 use keel_shaders::layout::PAGE_TOKENS;
 
+use crate::arch::Role;
 use crate::format::{Location, Watch};
 use crate::graph::{Capacity, Graph};
 
@@ -14,6 +15,9 @@ pub(crate) struct Job {
     pub watch: Arc<Watch>,
     pub fingerprint: u64,
     pub graph: Graph,
+    pub role: Role,
+    /// Rows of the embedding table.
+    pub vocabulary: usize,
     pub traits: Traits,
     /// The tokens that the caches hold from the start, even if that moves layers to slower devices.
     pub min_context: usize,
@@ -25,6 +29,9 @@ pub(crate) struct Job {
     pub cache: CacheFormat,
     pub gpu_layers: Option<usize>,
     pub encoder: Option<EncoderJob>,
+    /// What drafts for it, and whether it drafts for another.
+    pub draft: Option<Box<Job>>,
+    pub is_draft: bool,
 }
 
 /// An image encoder, which is loaded when the first image comes.
@@ -48,6 +55,12 @@ impl EncoderJob {
 }
 
 impl Job {
+    #[must_use]
+    pub(crate) fn with_draft(mut self, draft: Option<Self>) -> Self {
+        self.traits.has_drafter = draft.is_some();
+        Self { draft: draft.map(|draft| Self { is_draft: true, encoder: None, ..draft }.into()), ..self }
+    }
+
     /// The device's own budget, unless the model needs another.
     pub(crate) fn budget(&self, budget: StepBudget) -> StepBudget {
         let all = self.max_tokens.next_multiple_of(PAGE_TOKENS);

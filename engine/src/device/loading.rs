@@ -87,10 +87,13 @@ impl Loading<'_> {
         let parts = parts.collect::<Result<Vec<_>, _>>()?;
         resident.target = parts[0].gpu.as_ref().map(|(target, _)| target.clone());
         let queues_steps = matches!(&parts[..], [only] if only.gpu.is_some());
-        let location = job.location.clone();
+        let measures_steps =
+            job.traits.has_drafter || job.is_draft || parts.iter().all(|part| part.gpu.is_none());
+        let location = job.location.clone().into();
         let fingerprint = job.fingerprint;
         let load = Call::Load {
             graph: GraphId::MAIN,
+            role: job.role,
             location,
             fingerprint,
             capacity,
@@ -107,6 +110,7 @@ impl Loading<'_> {
             budget: job.budget(budget),
             queues_steps,
             is_stretched,
+            measures_steps,
         };
         Ok((status, resident, limits))
     }

@@ -4,8 +4,10 @@
 //! after any fault. The scheduler and the samplers stay outside it, so nothing is lost with it.
 
 mod choose;
+mod drafter;
 mod encoder;
 mod encoding;
+mod guesser;
 mod host;
 mod job;
 mod ledger;
@@ -32,6 +34,7 @@ mod worker;
 mod tests;
 
 pub(crate) use choose::{Passed, choose, fastest, race_the_leaders, tiers};
+pub(crate) use drafter::runner_with_drafter;
 pub(crate) use job::{EncoderJob, Job};
 pub(crate) use link::Link;
 pub(crate) use list::{Device, DeviceList};

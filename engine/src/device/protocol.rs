@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keel_core::{Batch, Fault, PerGroup, Pixels, Prediction};
+use keel_core::{Batch, Fault, Outcome, PerGroup, Pixels};
 use keel_shaders::Capabilities;
 use serde::{Deserialize, Serialize};
 
+use crate::arch::Role;
 use crate::cpu::CpuPrecision;
 use crate::format::Location;
 use crate::gpu::probe::{Measured, Runs, Sizes, Timing};
@@ -99,19 +100,20 @@ pub(crate) enum Call {
     /// Adds a graph beside those that are loaded.
     Load {
         graph: GraphId,
-        location: Location,
+        role: Role,
+        location: Box<Location>,
         fingerprint: u64,
         capacity: Capacity,
         fusion: Fusion,
         parts: Vec<Part>,
     },
     Grow(GraphId, PerGroup<usize>),
-    /// Submits these, and answers with the predictions of that graph's oldest step in flight.
+    /// Submits these, and answers with the outcome of that graph's oldest step in flight.
     Step(GraphId, Vec<Batch>),
     Time(GraphId, Batch),
     /// Puts the model's image encoder on one device, in place of any that is loaded.
     LoadEncoder {
-        location: Location,
+        location: Box<Location>,
         fingerprint: u64,
         capacities: [Capacity; 2],
         fusion: Fusion,
@@ -139,7 +141,7 @@ pub(crate) enum Reply {
     Memory(Option<Memory>),
     /// The bytes that all graphs have allocated on the device of each part, if the API tells.
     Allocated(Vec<Option<u64>>),
-    Predictions(Vec<Prediction>),
+    Stepped(Outcome),
     /// Of a tile's tokens.
     Vectors(Vec<f32>),
     Times(StepTimes),

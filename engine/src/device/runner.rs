@@ -4,12 +4,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use keel_core::{
-    Action, Batch, Candidate, Client, Core, Digest, Exhaustion, Fault, FaultKind, Incident, Limits,
-    Prediction, Shortage, Tile,
+    Action, Batch, Candidate, Client, Core, Digest, Exhaustion, Fault, FaultKind, Incident, Limits, Round,
+    Shortage, Tile,
 };
 use keel_shaders::Capabilities;
 
 use super::encoding::{EncoderLoading, Outcome};
+use super::guesser::Guesser;
 use super::job::Job;
 use super::link::Link;
 use super::list::{Device, DeviceList};
@@ -17,6 +18,7 @@ use super::loading::Loading;
 use super::options::Policy;
 use super::protocol::{Call, GraphId, Reply, Target};
 use super::resident::Resident;
+use super::room::MemoryLimit;
 use super::status::DeviceStatus;
 use super::verdicts::Verdicts;
 use crate::error::{Error, Problem, ProblemKind, Result};
@@ -33,6 +35,9 @@ pub(crate) struct Runner<C> {
     /// Dropped after the link, whose worker holds its memory.
     resident: Option<Resident>,
     encoder_kernels: Option<(Target, Choices)>,
+    drafter: Option<Box<dyn Guesser>>,
+    /// What its lines in the log start with.
+    name: &'static str,
     /// What the kernels now loaded need.
     in_use: Capabilities,
     started: Instant,
@@ -47,6 +52,8 @@ impl<C: Client> Runner<C> {
         Self {
             core: Core::new(job.traits),
             limits: Limits::default(),
+            drafter: None,
+            name: "",
             job,
             link: Link::new(&policy),
             policy,
@@ -56,6 +63,29 @@ impl<C: Client> Runner<C> {
             started: Instant::now(),
             status,
         }
+    }
+
+    pub(super) fn drafted_by(self, drafter: Option<Box<dyn Guesser>>) -> Self {
+        Self { drafter, ..self }
+    }
+
+    pub(super) fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
+    /// For its next load.
+    pub(super) fn limit_memory(&mut self, limit: MemoryLimit) {
+        self.policy.memory = Some(limit);
+    }
+
+    pub(super) fn is_loaded(&self) -> bool {
+        self.resident.is_some()
+    }
+
+    /// Frees its memory, until it next advances.
+    pub(super) fn unload(&mut self) {
+        self.dismiss();
+        self.core.unload();
     }
 
     /// Does the next thing that the core asks. False if that is nothing, and an error if every device is spent
@@ -73,6 +103,7 @@ impl<C: Client> Runner<C> {
                 let loaded = self.load();
                 // A worker opens the files by their paths.
                 self.job.watch.check_paths()?;
+                self.with_drafter(|_| Ok(()));
                 loaded
             }
             Action::Grow(shortage) => self.grow(shortage),
@@ -81,15 +112,20 @@ impl<C: Client> Runner<C> {
                 self.job.watch.check().and_then(|()| self.job.watch.check_paths())?;
                 encoded
             }
+            Action::Draft(round) => {
+                self.draft(round);
+                Ok(())
+            }
             Action::Step(batches) => {
-                let predictions = self.step(batches);
+                let began = Instant::now();
+                let outcome = self.step(batches);
                 // Neither results nor faults count if the weights changed under the step.
                 self.job.watch.check()?;
-                predictions.and_then(|predictions| self.core.completed(predictions))
+                outcome.and_then(|outcome| self.core.completed(outcome, began.elapsed()))
             }
         };
         for hiccup in std::mem::take(&mut self.link.hiccups) {
-            log::warn!("{hiccup}");
+            log::warn!("{}{hiccup}", self.name);
             self.count_fault(hiccup);
         }
         if let Err(fault) = done {
@@ -104,11 +140,11 @@ impl<C: Client> Runner<C> {
         Ok(())
     }
 
-    pub(crate) fn step(&mut self, batches: Vec<Batch>) -> Result<Vec<Prediction>, Fault> {
-        let Reply::Predictions(predictions) = self.link.call(Call::Step(GraphId::MAIN, batches))? else {
+    pub(crate) fn step(&mut self, batches: Vec<Batch>) -> Result<keel_core::Outcome, Fault> {
+        let Reply::Stepped(outcome) = self.link.call(Call::Step(GraphId::MAIN, batches))? else {
             return Err(Fault::misunderstood());
         };
-        Ok(predictions)
+        Ok(outcome)
     }
 
     pub(crate) fn time(&mut self, batch: Batch) -> Result<StepTimes, Fault> {
@@ -141,6 +177,16 @@ impl<C: Client> Runner<C> {
         if self.resident.is_some() {
             self.dismiss();
         }
+        // The model has the first choice of memory.
+        let adapters = self
+            .status()
+            .draft
+            .iter()
+            .flat_map(|draft| &draft.placement)
+            .filter(|part| part.is_gpu)
+            .map(|part| part.device.clone())
+            .collect::<Vec<_>>();
+        self.unload_drafter(&adapters);
         let Self { core, job, policy, link, in_use, .. } = self;
         let recovery = core.recovery();
         let loading = Loading { job, policy, ladder: &recovery.ladder, link, in_use };
@@ -150,6 +196,31 @@ impl<C: Client> Runner<C> {
         self.publish(status);
         self.core.loaded(limits);
         Ok(())
+    }
+
+    fn draft(&mut self, round: Round) {
+        let drafts = self.with_drafter(|drafter| drafter.guess(round));
+        self.core.drafted(drafts);
+    }
+
+    /// None if there is no drafter, or this was the end of it.
+    fn with_drafter<T>(&mut self, work: impl FnOnce(&mut dyn Guesser) -> Result<T>) -> Option<T> {
+        let (drafter, resident) = self.drafter.as_mut().zip(self.resident.as_ref())?;
+        let done = drafter.load_beside(resident).and_then(|()| work(drafter.as_mut()));
+        let own = done.is_ok().then(|| drafter.status().into());
+        self.status().draft = own;
+        let lost = |error| {
+            let note = format!("the model runs without its draft: {error}");
+            log::warn!("{note}");
+            self.status().fallbacks.push(note);
+            self.drafter = None;
+        };
+        done.map_err(lost).ok()
+    }
+
+    /// False if the drafter is on none of these devices.
+    fn unload_drafter(&mut self, devices: &[String]) -> bool {
+        self.drafter.as_mut().is_some_and(|drafter| drafter.make_way(devices))
     }
 
     fn encode(&mut self, tile: &Tile) -> Result<(), Fault> {
@@ -217,7 +288,7 @@ impl<C: Client> Runner<C> {
             let pages = resident.affordable(shortage, &mut self.link, &self.policy)?;
             if pages.is_some()
                 || shortage.is_optional
-                || !((self.policy.evict)(&devices) || self.unload_encoder()?)
+                || !((self.policy.evict)(&devices) || self.unload_encoder()? || self.unload_drafter(&devices))
             {
                 break pages;
             }
@@ -260,11 +331,11 @@ impl<C: Client> Runner<C> {
     fn publish(&self, new: DeviceStatus) {
         let mut status = self.status();
         let unheard = |note: &&String| !status.fallbacks.contains(note);
-        new.fallbacks.iter().filter(unheard).for_each(|note| log::warn!("{note}"));
+        new.fallbacks.iter().filter(unheard).for_each(|note| log::warn!("{}{note}", self.name));
         if !status.is_working || new.to_string() != status.to_string() {
-            log::info!("running on {new}");
+            log::info!("{}running on {new}", self.name);
         }
-        if new.context != status.context {
+        if new.context != status.context && !self.job.is_draft {
             log::info!("the context is {} tokens, {}", new.context, new.context_limit);
         }
         *status = DeviceStatus { faults: status.faults, last_fault: status.last_fault.take(), ..new };
@@ -279,7 +350,7 @@ impl<C: Client> Runner<C> {
             Verdicts::open(self.policy.cache.as_deref(), adapter).forget_passes();
         }
         if is_retried {
-            log::warn!("{cause}; rebuilding");
+            log::warn!("{}{cause}; rebuilding", self.name);
         }
         self.count_fault(cause);
     }

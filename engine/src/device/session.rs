@@ -19,7 +19,7 @@ use super::local::{Local, OffDevice};
 use super::protocol::{Call, GraphId, Part, Reply, Target};
 use super::room::blame_memory;
 use super::worker::{Handler, Signals};
-use crate::arch::{self, Network, Stage};
+use crate::arch::{self, Network, Role, Stage};
 use crate::cpu::{Cpu, CpuPrecision};
 use crate::format::{Checkpoint, Location};
 use crate::gpu::probe::{FullSize, Sizes, Sketch};
@@ -149,7 +149,8 @@ impl Session {
             loaded.push(graph::Part { backend, device: key_of(gpu.as_ref()), subgraph });
         }
         let can_split_batches = !graph.traits(1).needs_whole_sequences;
-        Ok(Chain::new(loaded, graph.segments(owner_of), can_split_batches, Arc::clone(&self.announce)))
+        Ok(Chain::new(loaded, graph.segments(owner_of), can_split_batches, Arc::clone(&self.announce))
+            .giving(graph.hidden))
     }
 
     fn backend(
@@ -233,9 +234,10 @@ impl Session {
             }
             Call::Memory(adapter) => Ok(Reply::Memory(Memory::of(&self.adapter(&adapter)?))),
             Call::Load { graph, .. } if self.graphs.contains_key(&graph) => Err(Fault::misunderstood()),
-            Call::Load { graph, location, fingerprint, capacity, fusion, parts } => {
+            Call::Load { graph, role, location, fingerprint, capacity, fusion, parts } => {
                 self.full_size = None;
-                let network = block_on(self.off_device.during(async { reopen(&location, fingerprint) }))?;
+                let network =
+                    block_on(self.off_device.during(async { reopen(&location, fingerprint, role) }))?;
                 let chain = self.load(network, capacity, fusion, &parts)?;
                 Ok(allocated(self.graphs.entry(graph).or_insert(chain)))
             }
@@ -246,14 +248,15 @@ impl Session {
                 for batch in batches {
                     chain.submit(batch).await?;
                 }
-                chain.collect().await.map(Reply::Predictions)
+                chain.collect().await.map(Reply::Stepped)
             }),
             Call::Time(graph, batch) => {
                 self.with_graph(graph, async |chain| chain.time(&batch).await.map(Reply::Times))
             }
             Call::LoadEncoder { location, fingerprint, capacities, fusion, gpu, precision } => {
                 (self.full_size, self.encoder) = (None, None);
-                let network = block_on(self.off_device.during(async { reopen(&location, fingerprint) }))?;
+                let network =
+                    block_on(self.off_device.during(async { reopen(&location, fingerprint, Role::Model) }))?;
                 let encoder = network.vision.map_err(|_| Fault::misunderstood())?.encoder;
                 let mut load = |Stage { graph, weights, .. }: &Stage, capacity| {
                     self.backend(graph.whole(fusion).into(), weights, capacity, gpu.as_ref(), precision)
@@ -297,10 +300,10 @@ fn allocated(chain: &Chain<Local>) -> Reply {
 }
 
 /// An answer must not go on with other weights than it began with.
-fn reopen(location: &Location, fingerprint: u64) -> Result<Network, Fault> {
+fn reopen(location: &Location, fingerprint: u64, role: Role) -> Result<Network, Fault> {
     let checkpoint =
         Checkpoint::open(location).ok().filter(|checkpoint| checkpoint.fingerprint() == fingerprint);
-    let network = checkpoint.and_then(|checkpoint| arch::build(&checkpoint).ok());
+    let network = checkpoint.and_then(|checkpoint| arch::build_as(&checkpoint, role).ok());
     let changed =
         || Fault::new(FaultKind::Permanent, "the model's files were changed or removed; load it again");
     network.ok_or_else(changed)

@@ -20,6 +20,8 @@ pub struct DeviceStatus {
     pub placement: Vec<Placement>,
     /// Where its image encoder is. That is loaded when an image comes, and makes way when the KV cache needs the room.
     pub image_encoder: Option<Placement>,
+    /// Where its draft model or its own draft head is, with that one's faults. None if it has none that works.
+    pub draft: Option<Box<DeviceStatus>>,
     /// The most tokens that a request can have here, unless it asks for fewer.
     pub context: usize,
     /// Why it is no more.

@@ -7,11 +7,13 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, i8x16, i8x32, i16x16, i32x8, u8x16, u8x32, u16x8, u32x4, u32x8};
 use keel_shaders::layout::GROUP;
 
+use super::Format;
 use super::codebooks::{self, Gathered, IQ1_M_UNIT_AT, fields, odd_multiples, signed};
 use super::floats::half_at;
 
 /// A block holds groups of 32 weights. A weight is `quant * scale - offset`.
 pub(crate) trait Block {
+    const FORMAT: Format;
     const GROUPS: usize;
     const BYTES: usize;
     /// The width of a quant, once it is unpacked.
@@ -214,6 +216,7 @@ macro_rules! blocks {
         pub(crate) struct $name;
 
         impl Block for $name {
+            const FORMAT: Format = Format::$name;
             $(const $constant: $kind = $value;)+
 
             $(#[inline(always)]

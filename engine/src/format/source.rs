@@ -28,6 +28,8 @@ pub(crate) struct Location {
     tokenizer: Option<OsString>,
     projector: Option<OsString>,
     pub(super) adapters: Vec<Location>,
+    /// Its draft model, and whether it may load without that.
+    draft: Option<(Box<Location>, bool)>,
     /// What the stamps of its [inputs](Self::inputs) must be, if only one state of them is meant.
     pub(super) stamps: Option<Vec<Stamp>>,
     pub(super) extent: Extent,
@@ -73,6 +75,18 @@ impl Source {
         self
     }
 
+    /// The same model with a smaller one to draft its tokens, which changes only its speed. One with another vocabulary
+    /// is refused.
+    #[must_use]
+    pub fn with_draft(self, draft: impl Into<Self>) -> Self {
+        self.drafted_by(draft.into(), false)
+    }
+
+    pub(crate) fn drafted_by(mut self, Self(draft): Self, is_optional: bool) -> Self {
+        self.0.draft = Some((draft.into(), is_optional));
+        self
+    }
+
     pub(crate) fn headers_only(self) -> Self {
         Self(Location { extent: Extent::Headers, ..self.0 })
     }
@@ -86,9 +100,9 @@ impl Source {
 
     /// Whether both are the same files in the same state, whatever their names.
     pub(crate) fn has_the_files_of(&self, Self(other): &Self) -> bool {
-        let Location { path, files, tokenizer, projector, adapters, stamps, .. } = &self.0;
-        (files, tokenizer, projector, adapters)
-            == (&other.files, &other.tokenizer, &other.projector, &other.adapters)
+        let Location { path, files, tokenizer, projector, adapters, draft, stamps, .. } = &self.0;
+        (files, tokenizer, projector, adapters, draft)
+            == (&other.files, &other.tokenizer, &other.projector, &other.adapters, &other.draft)
             && (files.is_some() || *path == other.path)
             && stamps
                 .as_ref()
@@ -134,6 +148,11 @@ impl Location {
             files = supplied.into_iter().chain(files).collect();
         }
         Ok(Layout::Folder(files))
+    }
+
+    /// With whether the model may load without it.
+    pub(crate) fn draft(&self) -> Option<(&Self, bool)> {
+        self.draft.as_ref().map(|(draft, is_optional)| (&**draft, *is_optional))
     }
 
     pub(crate) fn names_a_projector(&self) -> bool {
@@ -214,6 +233,7 @@ impl<P: AsRef<Path>> From<P> for Source {
             tokenizer: None,
             projector: None,
             adapters: Vec::new(),
+            draft: None,
             stamps: None,
             extent: Extent::Whole,
         })

@@ -13,7 +13,7 @@ use super::contract::cut_short;
 use super::outbox::Outbox;
 use super::preview::{Preview, Settled};
 use super::rules::Rules;
-use super::{Chunk, Cuts, Event, FinishReason, Opening, Prefill, Request, Summary, scores};
+use super::{Chunk, Cuts, Drafted, Event, FinishReason, Opening, Prefill, Request, Summary, scores};
 use crate::chat::{AnswerEnds, Ending, Reader, Sorted, TextStream};
 use crate::constrain::Constraint;
 use crate::conversation::ToolCall;
@@ -90,7 +90,8 @@ pub(crate) struct Answer {
     token_ids: bool,
     ignore_end: bool,
     reuse_prefix: bool,
-    speculate: bool,
+    max_draft: usize,
+    drafted: Drafted,
     group: Option<u64>,
     asked: Instant,
     first_token: Option<Instant>,
@@ -139,7 +140,8 @@ impl Answer {
             token_ids: request.token_ids,
             ignore_end: request.ignore_end,
             reuse_prefix: request.reuse_prefix,
-            speculate: request.speculate,
+            max_draft: if request.speculate { request.max_draft_tokens.unwrap_or(usize::MAX) } else { 0 },
+            drafted: Drafted::default(),
             group: request.group,
             asked: Instant::now(),
             first_token: None,
@@ -255,6 +257,7 @@ impl Answer {
             tokens: std::mem::take(&mut self.tokens),
             prompt_tokens: self.prompt_tokens,
             prefill: self.prefill(),
+            drafted: self.drafted,
             thinking_tokens: self.thinking_tokens,
             truncated_tokens: self.truncated,
             truncated_messages: self.truncated_messages,
@@ -382,8 +385,13 @@ impl Client for Answer {
         self.group
     }
 
-    fn speculates(&self) -> bool {
-        self.speculate
+    fn max_draft(&self) -> usize {
+        self.max_draft.min((self.longest - self.tokens.len()).saturating_sub(1))
+    }
+
+    fn count_drafted(&mut self, checked: usize, kept: usize) {
+        self.drafted.tokens += checked;
+        self.drafted.accepted_tokens += kept;
     }
 
     fn reuses_prefixes(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::{Halt, Work};
-use crate::device::{DeviceStatus, Job, Policy, Runner};
+use crate::device::{DeviceStatus, Job, Policy, Runner, runner_with_drafter};
 use crate::error::{Error, Result};
 use crate::format::Watch;
 
@@ -30,7 +30,7 @@ impl Engine {
         let status = Arc::default();
         let halt = Halt::default();
         let guard = Guard { watch: Arc::clone(&job.watch), halt: halt.clone() };
-        let mut runner = Runner::new(job, policy, Arc::clone(&status));
+        let mut runner = runner_with_drafter(job, policy, Arc::clone(&status));
         let spawned = std::thread::Builder::new().name("keel-engine".into()).spawn(move || {
             let loaded = runner.settle();
             let loaded = guard.check().and(loaded);

@@ -76,6 +76,16 @@ pub struct Prefill {
     pub cache_write_tokens: usize,
 }
 
+/// What drafts did for an answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Drafted {
+    /// The drafted tokens that the model checked.
+    pub tokens: usize,
+    /// Those that were right. Each saved a step.
+    pub accepted_tokens: usize,
+}
+
 /// A part of a call's arguments. The parts join to a start of their compact JSON, and never to all of it.
 ///
 /// The [`Event::ToolCall`] with the same id follows, unless a part retracts the call or the answer ends with an error.
@@ -119,6 +129,8 @@ pub struct Summary {
     pub prompt_tokens: usize,
     /// How many of the prompt's came from the prefix cache, and how many went into it.
     pub prefill: Prefill,
+    /// How many tokens were drafted, and how many of those the model went on to choose.
+    pub drafted: Drafted,
     /// How many of the answer's were thinking, with its tags.
     pub thinking_tokens: usize,
     /// How many tokens were dropped to fit the context, before the answer or during it.

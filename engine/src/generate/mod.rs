@@ -19,7 +19,9 @@ pub(crate) use answer::{Answer, Extent, Prompt};
 use contract::Contract;
 pub(crate) use cuts::Cuts;
 pub(crate) use engine::Engine;
-pub use events::{CallPiece, Chunk, Event, FinishReason, Prefill, PromptToken, Summary, TokenLogprob};
+pub use events::{
+    CallPiece, Chunk, Drafted, Event, FinishReason, Prefill, PromptToken, Summary, TokenLogprob,
+};
 pub use halt::Halt;
 pub use handles::{Generation, Ticket};
 pub(crate) use opening::Opening;

@@ -113,8 +113,10 @@ pub struct Request {
     pub ignore_end: bool,
     /// Skips the work for a prefix that an earlier request computed. Default true.
     pub reuse_prefix: bool,
-    /// Saves steps by drafting tokens from earlier text, with no change to their odds. Default true.
+    /// Saves steps by drafting tokens from earlier text, or with a draft model, with no change to their odds. Default true.
     pub speculate: bool,
+    /// The most tokens to draft for one step. Default: as many as pay, up to 7.
+    pub max_draft_tokens: Option<usize>,
     /// Requests with the same group, such as the choices of one question, take their turns as one, and share
     /// what is compiled from their schemas.
     pub group: Option<u64>,
@@ -147,6 +149,7 @@ impl Request {
             ignore_end: false,
             reuse_prefix: true,
             speculate: true,
+            max_draft_tokens: None,
             group: None,
         }
     }

@@ -51,8 +51,14 @@ impl Client for Work {
         }
     }
 
-    fn speculates(&self) -> bool {
-        matches!(self, Self::Answer(answer) if answer.speculates())
+    fn max_draft(&self) -> usize {
+        if let Self::Answer(answer) = self { answer.max_draft() } else { 0 }
+    }
+
+    fn count_drafted(&mut self, checked: usize, kept: usize) {
+        if let Self::Answer(answer) = self {
+            answer.count_drafted(checked, kept);
+        }
     }
 
     fn draw(&self, ahead: usize) -> Option<Draw> {

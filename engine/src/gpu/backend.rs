@@ -196,6 +196,9 @@ impl Backend for Gpu {
         }
         let works = || costs.iter().map(|(_, cost)| Pace::work(*cost));
         self.passes.begin(batch, &split);
+        if self.graph.begins_with(segment) {
+            self.program.copy_states(&batch.state_copies, &mut self.passes);
+        }
         let allowance = self.pace.allowance(tokens);
         let mut start = 0;
         let mut queued = 0.0;

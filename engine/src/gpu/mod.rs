@@ -5,6 +5,7 @@ mod attended;
 mod audit;
 mod backend;
 mod budget;
+mod building;
 mod context;
 mod dialect;
 mod dispatch;

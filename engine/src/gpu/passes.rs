@@ -164,6 +164,15 @@ impl Passes {
         }
     }
 
+    /// Has the step that was begun prove that the copies before it were made: its nonce arrives only with them, through
+    /// the first word of `relay`.
+    pub(super) fn vouch_for_copies(&mut self, relay: &Buffer) {
+        let at = std::mem::offset_of!(layout::Step, nonce) as u64;
+        self.context.queue.write_buffer(relay, 0, bytemuck::bytes_of(&self.nonce));
+        self.context.queue.write_buffer(&self.step, at, &[0; WORD]);
+        self.copy(relay, 0, &self.step.clone(), at, WORD as u64);
+    }
+
     /// It happens before the next pass.
     pub(super) fn copy(&mut self, source: &Buffer, from: u64, target: &Buffer, to: u64, bytes: u64) {
         let encoder = self

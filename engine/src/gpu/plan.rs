@@ -17,6 +17,8 @@ pub(super) struct Plan {
     pub buffers: Vec<Contents>,
     pub dispatches: Vec<Dispatch>,
     pub candidates: BufferId,
+    /// Each recurrent state, with the bytes of one of its pages.
+    pub states: Vec<(BufferId, u64)>,
 }
 
 /// What a buffer holds at first.

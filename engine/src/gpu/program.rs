@@ -3,6 +3,7 @@
 use keel_core::{Batch, Fault};
 use wgpu::Buffer;
 
+use super::building::Building;
 use super::context::Context;
 use super::dispatch::{Bound, BufferId, Cost, Launch};
 use super::passes::Passes;
@@ -11,12 +12,19 @@ use super::split::AttentionSplit;
 use super::upload::Uploader;
 use crate::graph::Capacity;
 
+/// Some drivers copy fastest at such a border.
+const RELAY_START: u64 = 256;
+
 pub(super) struct Program {
     pub dispatches: Vec<Bound>,
     /// By their numbers in the plan.
     pub buffers: Vec<Buffer>,
     pub candidates: BufferId,
     growing: Vec<(BufferId, Zeros)>,
+    /// Each recurrent state, with the bytes of one of its pages.
+    states: Vec<(BufferId, u64)>,
+    /// No buffer can be copied to itself, so a page of a state goes through this one, after its first word.
+    relay: Option<Buffer>,
 }
 
 fn rebind(dispatches: &mut [Bound], context: &Context, old: &Buffer, new: &Buffer) -> Result<(), Fault> {
@@ -28,29 +36,55 @@ impl Program {
         let context = passes.context.clone();
         let slab_bytes =
             |contents: &Contents| if let Contents::Slab(layout, _) = contents { layout.bytes() } else { 0 };
-        let mut uploader = Uploader::new(context.clone(), plan.buffers.iter().map(slab_bytes).sum());
-        let mut buffers = Vec::new();
-        let mut growing = Vec::new();
+        let weight_bytes = plan.buffers.iter().map(slab_bytes).sum();
+        let mut uploader = Uploader::new(context.clone(), weight_bytes);
+        let (mut buffers, mut growing, mut slabs) = (Vec::new(), Vec::new(), Vec::new());
         for (id, contents) in plan.buffers.into_iter().enumerate() {
             buffers.push(match &contents {
                 Contents::Zeros(Zeros { what, bytes }) => context.storage(what, bytes(capacity)),
                 Contents::Constant(words) => uploader.constant(words),
-                Contents::Slab(layout, matrices) => uploader.slab(layout, matrices).await,
+                Contents::Slab(layout, _) => context.storage("a weight matrix", layout.bytes()),
             }?);
-            if let Contents::Zeros(zeros) = contents {
-                growing.push((id, zeros));
+            match contents {
+                Contents::Zeros(zeros) => growing.push((id, zeros)),
+                Contents::Slab(layout, matrices) => slabs.push((id, layout, matrices)),
+                Contents::Constant(_) => {}
             }
         }
-        let dispatches = plan.dispatches.into_iter().map(|dispatch| {
+        let kernels = plan.dispatches.iter().map(|dispatch| {
             let operands: Vec<_> =
                 dispatch.operands.iter().map(|&(access, id)| (access, &buffers[id])).collect();
-            let bindings = passes.bind(Some(&buffers[dispatch.parameters]), &operands)?;
-            let pipeline = context.pipeline(dispatch.requirement, dispatch.variant, &bindings)?;
-            Ok(Bound { dispatch, pipeline, bindings })
+            Ok((
+                dispatch.requirement,
+                dispatch.variant,
+                passes.bind(Some(&buffers[dispatch.parameters]), &operands)?,
+            ))
         });
-        let dispatches = dispatches.collect::<Result<_, Fault>>()?;
+        let building = Building::start(&context, kernels.collect::<Result<_, Fault>>()?, weight_bytes);
+        for (id, layout, matrices) in slabs {
+            uploader.slab(&buffers[id], &layout, &matrices).await?;
+        }
         uploader.verify(passes).await?;
-        Ok(Self { dispatches, buffers, candidates: plan.candidates, growing })
+        let built = plan.dispatches.into_iter().zip(building.finish()?);
+        let dispatches =
+            built.map(|(dispatch, (pipeline, bindings))| Bound { dispatch, pipeline, bindings }).collect();
+        let largest = plan.states.iter().map(|(_, bytes)| *bytes as usize).max();
+        let relay = largest
+            .map(|bytes| context.storage("a state's copy", RELAY_START as usize + bytes))
+            .transpose()?;
+        Ok(Self { dispatches, buffers, candidates: plan.candidates, growing, states: plan.states, relay })
+    }
+
+    /// Copies these pages of every state, before the step that was begun.
+    pub(super) fn copy_states(&self, copies: &[[u32; 2]], passes: &mut Passes) {
+        let Some(relay) = self.relay.as_ref().filter(|_| !copies.is_empty()) else { return };
+        for &(id, bytes) in &self.states {
+            for [from, to] in copies.iter().map(|copy| copy.map(|page| u64::from(page) * bytes)) {
+                passes.copy(&self.buffers[id], from, relay, RELAY_START, bytes);
+                passes.copy(relay, RELAY_START, &self.buffers[id], to, bytes);
+            }
+        }
+        passes.vouch_for_copies(relay);
     }
 
     /// What one segment launches in a step.

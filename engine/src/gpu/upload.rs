@@ -57,10 +57,14 @@ impl Uploader {
         Ok(buffer)
     }
 
-    /// Rows of weights, repacked as `layout` says.
-    pub(super) async fn slab(&mut self, layout: &SlabLayout, matrices: &[Matrix]) -> Result<Buffer, Fault> {
+    /// Fills `buffer` with rows of weights, repacked as `layout` says.
+    pub(super) async fn slab(
+        &mut self,
+        buffer: &Buffer,
+        layout: &SlabLayout,
+        matrices: &[Matrix],
+    ) -> Result<(), Fault> {
         let rows = repack::rows(matrices);
-        let buffer = self.context.storage("a weight matrix", layout.bytes())?;
         let piece_rows = layout.rows_within(PIECE_BYTES);
         let pieces: Vec<(usize, &[&[u8]])> = (0..).step_by(piece_rows).zip(rows.chunks(piece_rows)).collect();
         let repack = |(&(first_row, rows), planes): (_, &mut Planes)| {
@@ -81,12 +85,12 @@ impl Uploader {
             self.checksum = sums.into_iter().fold(self.checksum, u32::wrapping_add);
             for ((first_row, _), planes) in chunk.iter().zip(&self.pieces) {
                 for (plane, words) in planes.iter().enumerate() {
-                    self.staging.write(&buffer, layout.word_of(plane, *first_row), words).await?;
+                    self.staging.write(buffer, layout.word_of(plane, *first_row), words).await?;
                 }
             }
         }
         self.buffers.push(buffer.clone());
-        Ok(buffer)
+        Ok(())
     }
 
     /// Sums every uploaded buffer on the device, and compares that with the sum of what was sent.

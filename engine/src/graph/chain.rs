@@ -3,9 +3,10 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use keel_core::{Batch, Fault, PerGroup, Prediction};
+use keel_core::{Batch, Fault, Outcome, PerGroup};
 
-use super::backend::Backend;
+use super::backend::{Backend, Results};
+use super::node::Value;
 use super::ops::Op;
 use super::subgraph::Subgraph;
 use super::times::StepTimes;
@@ -15,9 +16,11 @@ pub(crate) struct Chain<B> {
     /// Which part runs each segment.
     owners: Vec<usize>,
     can_split_batches: bool,
+    /// What each step gives for a draft head.
+    hidden: Option<Value>,
     announce: Announce,
-    /// The steps that have not been collected, oldest first. One that is still on its device has no predictions yet.
-    steps: VecDeque<Option<Vec<Prediction>>>,
+    /// The steps that have not been collected, oldest first. One that is still on its device has no outcome yet.
+    steps: VecDeque<Option<Outcome>>,
 }
 
 /// Told the key of a device before that is called, so that even a crash or a hang is put down to the right one.
@@ -38,7 +41,11 @@ impl<B: Backend> Chain<B> {
         can_split_batches: bool,
         announce: Announce,
     ) -> Self {
-        Self { parts, owners, can_split_batches, announce, steps: VecDeque::new() }
+        Self { parts, owners, can_split_batches, hidden: None, announce, steps: VecDeque::new() }
+    }
+
+    pub(crate) fn giving(self, hidden: Option<Value>) -> Self {
+        Self { hidden, ..self }
     }
 
     /// A step that one device takes whole is only queued there. Any other is run to its end.
@@ -50,29 +57,32 @@ impl<B: Backend> Chain<B> {
             }
         }
         if let Some(Some(before)) = self.steps.back() {
-            batch.resolve(before);
+            batch.resolve(&before.predictions);
         }
         if is_queued {
             self.steps.push_back(None);
-            return self.on_part(0, async |backend| backend.submit(&batch, 0, &[]).await).await;
+            let hidden = self.hidden;
+            return self.on_part(0, async |backend| backend.submit(&batch, 0, hidden.as_slice()).await).await;
         }
         let mut pieces = vec![batch];
-        let mut predictions = Vec::new();
+        let mut whole = Outcome::default();
         while let Some(piece) = pieces.pop() {
             if let Some(at) = self.cut(&piece) {
                 pieces.extend(piece.split_at(at).into_iter().rev());
             } else {
-                predictions.extend(self.run(&piece, None).await?);
+                let Outcome { predictions, hidden } = self.run(&piece, None).await?;
+                whole.predictions.extend(predictions);
+                whole.hidden.extend(hidden);
             }
         }
-        self.steps.push_back(Some(predictions));
+        self.steps.push_back(Some(whole));
         Ok(())
     }
 
-    /// The predictions of the oldest step.
-    pub(crate) async fn collect(&mut self) -> Result<Vec<Prediction>, Fault> {
+    /// Of the oldest step.
+    pub(crate) async fn collect(&mut self) -> Result<Outcome, Fault> {
         match self.steps.pop_front().ok_or_else(Fault::misunderstood)? {
-            Some(predictions) => Ok(predictions),
+            Some(outcome) => Ok(outcome),
             None => self.collect_queued().await,
         }
     }
@@ -107,16 +117,14 @@ impl<B: Backend> Chain<B> {
         is_too_long.then(|| batch.middle())?
     }
 
-    async fn collect_queued(&mut self) -> Result<Vec<Prediction>, Fault> {
-        Ok(self.on_part(0, async |backend| backend.collect().await).await?.predictions)
+    async fn collect_queued(&mut self) -> Result<Outcome, Fault> {
+        let Results { predictions, mut values } =
+            self.on_part(0, async |backend| backend.collect().await).await?;
+        Ok(Outcome { predictions, hidden: values.pop().unwrap_or_default() })
     }
 
     /// Runs every segment, and carries the values that cross between them through the host.
-    async fn run(
-        &mut self,
-        batch: &Batch,
-        mut times: Option<&mut StepTimes>,
-    ) -> Result<Vec<Prediction>, Fault> {
+    async fn run(&mut self, batch: &Batch, mut times: Option<&mut StepTimes>) -> Result<Outcome, Fault> {
         let (mut carried, mut predictions) = (HashMap::<_, Vec<f32>>::new(), Vec::new());
         for (segment, part) in self.owners.clone().into_iter().enumerate() {
             let subgraph = Arc::clone(&self.parts[part].subgraph);
@@ -140,7 +148,10 @@ impl<B: Backend> Chain<B> {
             carried.extend(sent.into_iter().zip(results.values));
             predictions = results.predictions;
         }
-        Ok(predictions)
+        Ok(Outcome {
+            predictions,
+            hidden: self.hidden.and_then(|hidden| carried.remove(&hidden)).unwrap_or_default(),
+        })
     }
 
     async fn on_part<T>(

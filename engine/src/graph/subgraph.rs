@@ -51,6 +51,10 @@ impl Subgraph {
         &self.nodes[start..end]
     }
 
+    pub(crate) fn begins_with(&self, segment: usize) -> bool {
+        self.nodes.first().is_some_and(|first| first.segment == segment)
+    }
+
     pub(crate) fn attentions(&self) -> impl Iterator<Item = Attention> {
         self.nodes.iter().filter_map(|node| node.op.attention())
     }

@@ -172,7 +172,7 @@ fn logits(
         batch.push_run(ids, start, &[PerGroup::default()]);
         batch.push_outputs(1, Readback::Logits);
         pollster::block_on(chain.submit(batch)).unwrap();
-        pollster::block_on(chain.collect()).unwrap().remove(0).logits
+        pollster::block_on(chain.collect()).unwrap().predictions.remove(0).logits
     });
     steps.concat()
 }

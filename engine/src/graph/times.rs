@@ -11,7 +11,7 @@ pub struct StepTimes {
     pub kernels: Vec<KernelTime>,
     /// What the host takes to plan and encode the step's dispatches.
     pub encode_seconds: f64,
-    /// Measured on GPUs only.
+    /// Of the device that gives the logits. None if that is the CPU, beside a GPU.
     pub ceilings: Option<Ceilings>,
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attention::Mask;
 use super::fuse::fuse;
-use super::node::{Node, Shape};
+use super::node::{Node, Shape, Value};
 use super::ops::{Op, Pooling};
 use super::subgraph::Subgraph;
 
@@ -16,6 +16,8 @@ pub(crate) struct Graph {
     pub nodes: Vec<Node>,
     pub(super) shapes: Vec<Shape>,
     pub images: ImageTraits,
+    /// The last hidden vectors, if each step is to give them.
+    pub hidden: Option<Value>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +50,8 @@ impl Graph {
                 || ops().any(|op| matches!(op, Op::Pool(Pooling::First | Pooling::Mean))),
             max_running,
             images: self.images,
+            has_drafter: false,
+            hidden_width: self.hidden.map_or(0, |hidden| self.shapes[hidden.0].width),
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::prompt::Prompter;
-use super::{ModelInfo, Opened};
+use super::{ModelInfo, Opened, draft};
 use crate::arch::{self, Network, Task};
 use crate::chat::ChatTemplate;
 use crate::error::{Echo, Error, Problem, ProblemKind, Result};
@@ -75,6 +75,12 @@ impl Inspection {
                 None
             }
         };
+        if let Some((opened, (draft, is_optional))) = opened.as_ref().zip(location.draft())
+            && let Err(Error::Model { path, problems }) = draft::with_checked(draft, opened, |_, _| Ok(()))
+        {
+            let list = if is_optional { &mut inspection.warnings } else { &mut inspection.problems };
+            list.extend(problems.into_iter().map(|problem| problem.in_file(&path.to_string_lossy())));
+        }
         inspection.info = opened.as_ref().map(ModelInfo::of);
         (inspection, opened)
     }

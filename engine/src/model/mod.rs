@@ -3,6 +3,7 @@
 mod album;
 mod answer_builder;
 mod card;
+mod draft;
 mod embed;
 mod features;
 mod fit;
@@ -20,6 +21,7 @@ use std::sync::{Arc, mpsc};
 
 use answer_builder::AnswerBuilder;
 pub use card::ModelCard;
+pub(crate) use draft::check as check_draft;
 pub use embed::{EmbedOptions, Embedding};
 pub use features::Features;
 pub use info::ModelInfo;
@@ -117,9 +119,11 @@ impl Model {
             options.chat_template.iter().for_each(|source| opened.prompter.replace_template(source));
             opened.prompter.limit_images(options.image_tokens()?);
             let info = ModelInfo::of(&opened);
+            let draft = draft::job_for(&location, &mut opened, watch, options)?;
             let Opened { checkpoint, network, prompter } = opened;
             let tells_segments_apart = network.settings.segments > 1;
-            let job = options.job(location.clone(), Arc::clone(watch), &checkpoint, network)?;
+            let job =
+                options.job(location.clone(), Arc::clone(watch), &checkpoint, network)?.with_draft(draft);
             scan::refuse_holes(&location, &checkpoint, watch, policy.cache.as_deref())?;
             checkpoint.notices.and(&prompter.notices).announce();
             Ok((job, info, prompter, tells_segments_apart))

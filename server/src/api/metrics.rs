@@ -19,6 +19,8 @@ pub(super) struct Metrics {
     pub cached_tokens: By<Counter>,
     pub generated_tokens: By<Counter>,
     pub truncated_tokens: By<Counter>,
+    pub draft_tokens: By<Counter>,
+    pub accepted_draft_tokens: By<Counter>,
     pub in_flight: Gauge,
     pub first_token: Histogram,
     pub whole_answer: Histogram,
@@ -34,6 +36,8 @@ impl Metrics {
             cached_tokens: By::default(),
             generated_tokens: By::default(),
             truncated_tokens: By::default(),
+            draft_tokens: By::default(),
+            accepted_draft_tokens: By::default(),
             in_flight: Gauge::default(),
             first_token: seconds(),
             whole_answer: seconds(),
@@ -51,6 +55,8 @@ impl Metrics {
             ("cached_tokens", "Those of them that came from the prefix cache", &self.cached_tokens),
             ("generated_tokens", "Tokens in finished answers", &self.generated_tokens),
             ("truncated_tokens", "Tokens dropped to fit the context", &self.truncated_tokens),
+            ("draft_tokens", "Drafted tokens that a model checked", &self.draft_tokens),
+            ("accepted_draft_tokens", "Those of them that were right", &self.accepted_draft_tokens),
         ];
         counters.into_iter().for_each(|(name, help, counter)| registry.register(name, help, counter.clone()));
         registry.register(

@@ -26,6 +26,7 @@ pub(super) struct Options {
     seed: Option<serde_json::Number>,
     num_predict: Option<f64>,
     num_keep: Option<f64>,
+    draft_num_predict: Option<f64>,
     stop: Option<Vec<String>>,
     num_ctx: Option<f64>,
     num_gpu: Option<f64>,
@@ -141,6 +142,7 @@ impl Options {
         let seed = self.seed.and_then(|seed| seed.as_i128().or(seed.as_f64().map(|seed| seed as i128)));
         sampling.seed = seed.filter(|seed| *seed != -1).map(|seed| seed as u64);
         request.max_tokens = positive(self.num_predict);
+        request.max_draft_tokens = self.draft_num_predict.map(all_if_negative);
         request.stop = self.stop.unwrap_or_default();
     }
 

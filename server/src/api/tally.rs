@@ -23,8 +23,8 @@ pub(super) struct Tally {
     has_begun: bool,
     outcome: &'static str,
     error: Option<String>,
-    /// The counts of prompt, cached, generated and truncated tokens.
-    tokens: [u64; 4],
+    /// The counts of prompt, cached, generated, truncated, drafted and accepted tokens.
+    tokens: [u64; 6],
 }
 
 impl Tally {
@@ -38,7 +38,7 @@ impl Tally {
             has_begun: false,
             outcome: "cancelled",
             error: None,
-            tokens: [0; 4],
+            tokens: [0; 6],
         }
     }
 
@@ -55,6 +55,8 @@ impl Tally {
                     summary.prefill.cached_tokens,
                     summary.answer_tokens(),
                     summary.truncated_tokens,
+                    summary.drafted.tokens,
+                    summary.drafted.accepted_tokens,
                 ];
                 self.tokens.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count as u64);
                 self.outcome = wire::reason(summary);
@@ -78,6 +80,8 @@ impl Drop for Tally {
             &metrics.cached_tokens,
             &metrics.generated_tokens,
             &metrics.truncated_tokens,
+            &metrics.draft_tokens,
+            &metrics.accepted_draft_tokens,
         ];
         for (counter, count) in counters.into_iter().zip(self.tokens) {
             counter.get_or_create(&vec![model.clone()]).inc_by(count);
@@ -85,7 +89,7 @@ impl Drop for Tally {
         metrics.answers.get_or_create(&vec![model, ("outcome", self.outcome.into())]).inc();
         metrics.whole_answer.observe(self.started.elapsed().as_secs_f64());
         metrics.in_flight.dec();
-        let [prompt, cached, generated, truncated] = self.tokens;
+        let [prompt, cached, generated, truncated, ..] = self.tokens;
         let fields = json!({
             "message": "answer", "id": self.id, "model": self.model, "outcome": self.outcome, "prompt_tokens": prompt,
             "cached_tokens": cached, "generated_tokens": generated, "truncated_tokens": truncated,

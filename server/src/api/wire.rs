@@ -203,11 +203,18 @@ pub(super) fn timings(cached: usize, prompt: (usize, Duration), answer: (usize, 
 
 pub(super) fn timings_of(summary: &Summary) -> Value {
     let cached = summary.prefill.cached_tokens;
-    timings(
-        cached,
-        (summary.prompt_tokens - cached, summary.prompt_time),
-        (summary.answer_tokens(), summary.answer_time),
-    )
+    let prompt = (summary.prompt_tokens - cached, summary.prompt_time);
+    let mut timings = timings(cached, prompt, (summary.answer_tokens(), summary.answer_time));
+    set_drafted(&mut timings, ["draft_n", "draft_n_accepted"], summary);
+    timings
+}
+
+/// Sets these two fields to the counts of drafted and of accepted tokens, if any was drafted.
+pub(super) fn set_drafted(object: &mut Value, [drafted, accepted]: [&str; 2], summary: &Summary) {
+    if summary.drafted.tokens > 0 {
+        object[drafted] = summary.drafted.tokens.into();
+        object[accepted] = summary.drafted.accepted_tokens.into();
+    }
 }
 
 /// A list with an item for each token, or none if they were not asked for.

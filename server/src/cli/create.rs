@@ -45,16 +45,13 @@ impl Create {
         let mut from = None;
         let mut files = Files::new();
         for source in &modelfile.from {
-            match locate(source, &folder) {
-                Ok(path) => files.extend(gather(&path)?),
-                Err(_)
-                    if Name::parse(source).is_some() && !resolve::has_weights_extension(source.as_ref()) =>
-                {
-                    from = Some(source)
-                }
-                Err(absent) => return Err(absent),
+            match files_of(source, &folder)? {
+                Some(own) => files.extend(own),
+                None => from = Some(source),
             }
         }
+        let draft_files =
+            modelfile.draft.as_ref().map(|draft| files_of(draft, &folder)).transpose()?.flatten();
         if let Some(tokenizer) = &self.supplied.tokenizer {
             let path = if tokenizer.is_dir() { tokenizer.join(TOKENIZER_JSON) } else { tokenizer.clone() };
             files.insert(TOKENIZER_JSON.into(), path);
@@ -75,6 +72,8 @@ impl Create {
             "from": from,
             "files": upload(&client, files, &mut bars)?,
             "adapters": upload(&client, adapters.unwrap_or_default(), &mut bars)?,
+            "draft_from": modelfile.draft.as_ref().filter(|_| draft_files.is_none()),
+            "draft_files": upload(&client, draft_files.unwrap_or_default(), &mut bars)?,
             "template": recipe.template,
             "system": recipe.system,
             "parameters": recipe.parameters,
@@ -106,6 +105,17 @@ impl Create {
         }
         let bytes = std::fs::read(&path).map_err(cannot(format!("read {}", path.display())))?;
         Ok((Modelfile::parse(&bytes).map_err(|error| failed(&error))?, path.parent().unwrap_or(&path).into()))
+    }
+}
+
+/// None if it is the name of a model, and no path.
+fn files_of(written: &str, folder: &Path) -> Result<Option<Files>, Failure> {
+    match locate(written, folder) {
+        Ok(path) => gather(&path).map(Some),
+        Err(_) if Name::parse(written).is_some() && !resolve::has_weights_extension(written.as_ref()) => {
+            Ok(None)
+        }
+        Err(absent) => Err(absent),
     }
 }
 

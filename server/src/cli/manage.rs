@@ -42,11 +42,15 @@ pub(super) fn running() -> Result<(), Failure> {
     let models = Client::running()?.map(|client| models(&client, "/api/ps")).transpose()?.unwrap_or_default();
     let rows = models.iter().map(|model| {
         let [on_gpu, all] = ["size_vram", "size"].map(|field| model[field].as_f64().unwrap_or_default());
-        let processor = match (100.0 * on_gpu / all).round() as u32 {
+        let mut processor: String = match (100.0 * on_gpu / all).round() as u32 {
             0 => "100% CPU".into(),
             100.. => "100% GPU".into(),
             share => format!("{}%/{share}% CPU/GPU", 100 - share),
         };
+        let mut parts = model["device"]["placement"].as_array().into_iter().flatten();
+        if parts.any(|part| part["expert_layers"].as_u64() > Some(0)) {
+            processor += ", experts on CPU";
+        }
         [identity(model), vec![processor, text(&model["context_length"]), relative(&model["expires_at"])]]
             .concat()
     });

@@ -15,11 +15,13 @@ pub(super) fn tables(Profile { prefill, decode }: &Profile) -> String {
     let mut text = table("prefill", prefill) + "\n" + &table("decode", decode);
     if let Some(Ceilings { bytes_per_second, flops_per_second }) = decode.ceilings {
         text += &format!(
-            "\nceilings: {:.1} GB/s, {:.1} GFLOP/s in f32\nhost time to encode: {:.3} ms a token\n",
+            "\nceilings: {:.1} GB/s, {:.1} GFLOP/s in f32\n",
             bytes_per_second / 1e9,
-            flops_per_second / 1e9,
-            decode.encode_seconds * 1e3
+            flops_per_second / 1e9
         );
+    }
+    if decode.encode_seconds > 0.0 {
+        text += &format!("host time to encode: {:.3} ms a token\n", decode.encode_seconds * 1e3);
     }
     text
 }

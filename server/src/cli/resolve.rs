@@ -78,3 +78,11 @@ pub(super) fn source(argument: &Path, depth: Depth) -> Result<Source, Failure> {
     integrity.check(depth)?;
     Ok(source)
 }
+
+/// The model with the one that `draft` means to draft for it, if any is given.
+pub(super) fn with_draft(model: Source, draft: Option<&Path>) -> Result<Source, Failure> {
+    let Some(draft) = draft else { return Ok(model) };
+    let source = model.with_draft(unchecked(draft)?.0);
+    keel_engine::tools::check_draft(&source)?;
+    Ok(source)
+}

@@ -30,6 +30,9 @@ pub(super) struct Run {
     /// The model's image encoder, as llama.cpp's mmproj file
     #[arg(long, value_name = "FILE")]
     mmproj: Option<PathBuf>,
+    /// A smaller model of the same family, to draft its tokens: a file, a folder or a name
+    #[arg(long, value_name = "MODEL")]
+    draft: Option<PathBuf>,
     /// Instructions for the model
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
@@ -124,7 +127,10 @@ impl Run {
         let inside = |given| Client::inside(given, self.placement.load_options()?);
         let entry = match resolve::name(&self.model) {
             Some(_)
-                if self.supplied.tokenizer.is_some() || !self.adapter.is_empty() || self.mmproj.is_some() =>
+                if self.supplied.tokenizer.is_some()
+                    || !self.adapter.is_empty()
+                    || self.mmproj.is_some()
+                    || self.draft.is_some() =>
             {
                 resolve::stored(&self.model)?
             }
@@ -138,6 +144,7 @@ impl Run {
         let name = entry.name.to_string();
         let source = self.adapter.iter().fold(self.supplied.apply(entry.source), Source::with_adapter);
         let source = self.mmproj.iter().fold(source, Source::with_projector);
+        let source = resolve::with_draft(source, self.draft.as_deref())?;
         Ok((inside(vec![Entry { source, ..entry }])?, name))
     }
 

@@ -127,6 +127,13 @@ impl Session {
                 "answer: {answer} tokens, {:.1} tokens/s",
                 (answer - 1.0) * 1e9 / figure("eval_duration")
             );
+            if figure("draft_count") > 0.0 {
+                log::info!(
+                    "drafts: {} of {} tokens accepted",
+                    figure("draft_accepted_count"),
+                    figure("draft_count")
+                );
+            }
         }
     }
 }

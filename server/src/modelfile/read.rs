@@ -37,6 +37,7 @@ pub enum ModelfileError {
 pub struct Modelfile {
     pub from: Vec<String>,
     pub adapter: Option<String>,
+    pub draft: Option<String>,
     pub renderer: String,
     pub parser: String,
     pub requires: String,
@@ -50,6 +51,7 @@ pub struct Modelfile {
 struct Exact {
     from: Option<String>,
     adapter: Option<String>,
+    draft: Option<String>,
     template: Option<String>,
     system: Option<String>,
     renderer: Option<String>,
@@ -116,6 +118,7 @@ impl Modelfile {
         let Exact {
             from,
             adapter,
+            draft,
             template,
             system,
             renderer,
@@ -130,6 +133,7 @@ impl Modelfile {
         let texts = [
             ("from", from),
             ("adapter", adapter),
+            ("draft", draft),
             ("template", template),
             ("system", system),
             ("renderer", renderer),
@@ -146,6 +150,7 @@ impl Modelfile {
         match keyword {
             "from" => self.from.push(value),
             "adapter" => self.adapter = Some(value),
+            "draft" => self.draft = Some(value),
             "template" => self.recipe.template = value,
             "system" => self.recipe.system = value,
             "renderer" => self.renderer = value,
@@ -160,7 +165,6 @@ impl Modelfile {
                 self.recipe.messages.push(Turn { role: name.into(), content: value });
             }
             "message" => return Err(r#"message role must be one of "system", "user", or "assistant""#.into()),
-            "draft" => self.warnings.push("DRAFT is skipped, because Keel does not use draft models".into()),
             _ => {}
         }
         Ok(())

@@ -6,10 +6,11 @@ use super::read::{FENCE, Modelfile, each_parameter};
 use crate::store::{Entry, Recipe, Turn};
 
 /// A Modelfile that makes `entry` again.
-pub fn write(Entry { name, weights, adapter, recipe, config, .. }: &Entry) -> String {
+pub fn write(Entry { name, weights, adapter, draft, recipe, config, .. }: &Entry) -> String {
     let modelfile = Modelfile {
         from: vec![weights.as_ref().map_or(name.to_string(), |path| path.display().to_string())],
         adapter: adapter.as_ref().map(|path| path.display().to_string()),
+        draft: draft.as_ref().map(|path| path.display().to_string()),
         renderer: config.renderer.clone(),
         parser: config.parser.clone(),
         requires: config.requires.clone(),
@@ -22,7 +23,9 @@ pub fn write(Entry { name, weights, adapter, recipe, config, .. }: &Entry) -> St
     )
 }
 
-fn instructions(Modelfile { from, adapter, renderer, parser, requires, recipe, .. }: &Modelfile) -> String {
+fn instructions(
+    Modelfile { from, adapter, draft, renderer, parser, requires, recipe, .. }: &Modelfile,
+) -> String {
     let Recipe { template, system, parameters, messages, licenses } = recipe;
     let singles = [
         ("template", template),
@@ -33,7 +36,10 @@ fn instructions(Modelfile { from, adapter, renderer, parser, requires, recipe, .
     ];
     let files =
         from.iter().map(|from| ("from", from)).chain(adapter.iter().map(|adapter| ("adapter", adapter)));
-    let texts = files.chain(singles).filter(|(_, text)| !text.is_empty());
+    let texts = files
+        .chain(draft.iter().map(|draft| ("draft", draft)))
+        .chain(singles)
+        .filter(|(_, text)| !text.is_empty());
     let mut lines: Vec<String> = texts.map(|(keyword, value)| text(keyword, value)).collect();
     lines.extend(parameters.iter().map(|(name, value)| parameter(name, value)));
     lines.extend(licenses.iter().map(|license| text("license", license)));
@@ -133,6 +139,7 @@ mod tests {
         Modelfile {
             from: vec![format!("{}x{}", any_text(random), any_text(random))],
             adapter: Some(any_text(random)).filter(|path| !path.is_empty()),
+            draft: Some(any_text(random)).filter(|path| !path.is_empty()),
             renderer: any_text(random),
             parser: any_text(random),
             requires: any_text(random),

@@ -21,6 +21,9 @@ pub struct Creation {
     pub pull_rate: Option<NonZeroU64>,
     pub files: BTreeMap<String, Digest>,
     pub adapters: BTreeMap<String, Digest>,
+    /// A draft model: uploaded files, or else a stored model.
+    pub draft_files: BTreeMap<String, Digest>,
+    pub draft_from: Option<Name>,
     pub recipe: Recipe,
     /// Whether its messages and system prompt are someone's own conversation.
     pub is_private: bool,
@@ -38,6 +41,8 @@ impl Store {
             pull_rate,
             files,
             adapters,
+            draft_files,
+            draft_from,
             recipe: newer,
             is_private,
             renderer,
@@ -45,7 +50,7 @@ impl Store {
             requires,
             quantization,
         } = creation;
-        if let Some(from) = from.as_ref().filter(|from| self.locate(from).is_none()) {
+        for from in from.iter().chain(&draft_from).filter(|from| self.locate(from).is_none()) {
             self.pull(
                 &Pull { name: from.clone(), insecure: false, hub: Default::default(), rate: pull_rate },
                 report,
@@ -64,6 +69,16 @@ impl Store {
                         ..Layer::new(Kind::Adapter, digest.clone(), self.adopt(digest)?)
                     });
                 }
+            }
+            let draft = match &draft_from {
+                Some(from) => self.inherit(from)?.0,
+                None if draft_files.is_empty() => Vec::new(),
+                None => self.import(&draft_files, report)?,
+            };
+            if !draft.is_empty() {
+                layers.retain(|layer| !layer.is_of_draft());
+                layers.extend(draft.into_iter().filter_map(Layer::into_draft));
+                tools::check_draft(&self.own.source(&name, &layers))?;
             }
             if let Some(quantization) = quantization {
                 let (weights, others) = layers
@@ -110,7 +125,7 @@ impl Store {
         let recipe = Recipe::read(shelf, &stored, &manifest.layers)?;
         let config = shelf.layer(&stored, &manifest.config).json()?;
         let mut layers = manifest.layers;
-        layers.retain(|layer| layer.holds_weights() || layer.is(Kind::Adapter));
+        layers.retain(|layer| layer.holds_weights() || layer.is(Kind::Adapter) || layer.is_of_draft());
         for layer in &mut layers {
             shelf.layer(&stored, layer).verify_if_changed()?;
             layer.size = self.adopt(&layer.digest)?;

@@ -8,12 +8,14 @@ use sha2::{Digest as _, Sha256};
 
 pub(super) const MANIFEST_TYPE: &str = "application/vnd.docker.distribution.manifest.v2+json";
 /// Where a kind has two types, the first is written.
-const MEDIA_TYPES: [(Kind, &str); 11] = [
+const MEDIA_TYPES: [(Kind, &str); 13] = [
     (Kind::Config, "application/vnd.docker.container.image.v1+json"),
     (Kind::Model, "application/vnd.ollama.image.model"),
     (Kind::File, "application/vnd.keel.image.file"),
     (Kind::Projector, "application/vnd.ollama.image.projector"),
     (Kind::Adapter, "application/vnd.ollama.image.adapter"),
+    (Kind::Draft, "application/vnd.ollama.image.draft"),
+    (Kind::DraftFile, "application/vnd.keel.image.draft-file"),
     (Kind::Template, "application/vnd.ollama.image.template"),
     (Kind::Template, "application/vnd.ollama.image.prompt"),
     (Kind::System, "application/vnd.ollama.image.system"),
@@ -32,6 +34,9 @@ pub(super) enum Kind {
     /// A GGUF that holds the image encoder.
     Projector,
     Adapter,
+    /// A draft model, as a GGUF or as the files of a folder.
+    Draft,
+    DraftFile,
     Template,
     System,
     License,
@@ -149,6 +154,19 @@ impl Layer {
 
     pub(super) fn holds_weights(&self) -> bool {
         self.is(Kind::Model) || self.is(Kind::File) || self.is(Kind::Projector)
+    }
+
+    pub(super) fn is_of_draft(&self) -> bool {
+        self.is(Kind::Draft) || self.is(Kind::DraftFile)
+    }
+
+    /// The same blob as a part of a draft model, if it holds a model's text weights.
+    pub(super) fn into_draft(self) -> Option<Self> {
+        let kind = [(Kind::Model, Kind::Draft), (Kind::File, Kind::DraftFile)]
+            .into_iter()
+            .find(|(own, _)| self.is(*own))?
+            .1;
+        Some(Self { name: self.name, from: self.from, ..Self::new(kind, self.digest, self.size) })
     }
 
     pub(super) fn parent(&self) -> Option<&str> {

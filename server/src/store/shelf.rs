@@ -72,6 +72,7 @@ impl Shelf {
             (None, Some(Kind::Model | Kind::File)) => "the weights",
             (None, Some(Kind::Projector)) => "the projector",
             (None, Some(Kind::Adapter)) => "the adapter",
+            (None, Some(Kind::Draft | Kind::DraftFile)) => "the draft model",
             (None, Some(Kind::Config)) => "the description",
             (None, Some(Kind::Template)) => "the template",
             (None, Some(Kind::System)) => "the system message",
@@ -92,6 +93,7 @@ impl Shelf {
         Blob { role: format!("{part} of {name}"), remedy, ..self.unnamed(&layer.digest) }
     }
 
+    /// A draft model has no part in it, since no damage there can change an answer.
     pub(super) fn integrity(&self, name: &Name, layers: &[Layer]) -> Integrity {
         let is_setting = |layer: &&Layer| {
             let has_other_name =
@@ -160,14 +162,24 @@ impl Shelf {
     }
 
     pub(super) fn source(&self, name: &Name, layers: &[Layer]) -> Source {
-        let file = |layer: &Layer| (layer.file_name(), self.blob(&layer.digest));
-        let files: Vec<_> = layers.iter().filter(|layer| layer.holds_weights()).map(file).collect();
-        let is_gguf = layers.iter().any(|layer| layer.is(Kind::Model));
+        let model = self.weights(name.to_string(), layers.iter().filter(|layer| layer.holds_weights()));
+        let model = self.adapters(layers).into_iter().fold(model, Source::with_adapter);
+        let mut draft = layers.iter().filter(|layer| layer.is_of_draft()).peekable();
+        match draft.peek() {
+            Some(_) => {
+                keel_engine::tools::with_optional_draft(model, self.weights("the draft model".into(), draft))
+            }
+            None => model,
+        }
+    }
+
+    fn weights<'a>(&self, name: String, layers: impl Iterator<Item = &'a Layer> + Clone) -> Source {
+        let files: Vec<_> =
+            layers.clone().map(|layer| (layer.file_name(), self.blob(&layer.digest))).collect();
+        let is_gguf = layers.into_iter().any(|layer| layer.is(Kind::Model) || layer.is(Kind::Draft));
         let tokenizer =
             files.iter().find(|(name, _)| is_gguf && name == TOKENIZER_JSON).map(|(_, path)| path.clone());
-        let model =
-            tokenizer.into_iter().fold(Source::from_files(name.to_string(), files), Source::with_tokenizer);
-        self.adapters(layers).into_iter().fold(model, Source::with_adapter)
+        tokenizer.into_iter().fold(Source::from_files(name, files), Source::with_tokenizer)
     }
 
     /// The files of one folder as PEFT saves it, or else a GGUF for each layer.

@@ -146,8 +146,10 @@ impl Store {
             others.filter_map(|other| self.own.manifest(&other).ok()).map(|read| read.0).collect();
         let named: HashSet<_> =
             others.iter().chain([newer]).flat_map(Manifest::blobs).map(|layer| &layer.digest).collect();
-        let mut weights =
-            earlier.layers.iter().filter(|layer| layer.holds_weights() || layer.is(Kind::Adapter));
+        let mut weights = earlier
+            .layers
+            .iter()
+            .filter(|layer| layer.holds_weights() || layer.is(Kind::Adapter) || layer.is_of_draft());
         let messages = |manifest: &Manifest| {
             let layers = manifest.layers.iter().filter(|layer| layer.is(Kind::Messages));
             Recipe::read(&self.own, name, layers).map(|recipe| recipe.messages)

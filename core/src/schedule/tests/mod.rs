@@ -1,13 +1,16 @@
 //! The core against a toy device.
 
+mod drafts;
 mod images;
 mod rig;
 
 use std::time::Duration;
 
+use keel_shaders::layout::PAGE_TOKENS;
 use rig::{Checker, Rig};
 
 use super::*;
+use crate::cache::CacheLayout;
 
 const FULL: CacheLayout = CacheLayout { has_full: true, window: None, has_state: false };
 const WINDOWED: CacheLayout = CacheLayout { has_full: true, window: Some(100), has_state: false };
@@ -17,13 +20,22 @@ const HYBRID: CacheLayout = CacheLayout { has_full: true, window: None, has_stat
 fn every_sequence_sees_its_own_tokens_whatever_befalls_it() {
     let only_windows = CacheLayout { has_full: false, ..WINDOWED };
     let layouts = [FULL, WINDOWED, HYBRID, only_windows, CacheLayout { has_state: true, ..WINDOWED }];
-    for seed in 0..200 {
+    for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (layout, pages) = (layouts[seed as usize % 5], [random.usize(1..8), random.usize(8..14)]);
         let mut rig = Rig::new(layout, pages, random.usize(1..150), random.usize(1..6))
             .with_long_rope(random.bool().then(|| random.usize(50..250)));
         rig.limits.queues_steps = random.u8(..4) > 0;
         rig.noise = [8, 90][random.usize(..2)];
+        if seed % 3 > 0 {
+            let (is_head, pages) = (seed % 3 == 2, [random.usize(1..4), random.usize(4..14)]);
+            let layout = if is_head { FULL } else { layouts[random.usize(..5)] };
+            let mut drafter = Rig::new(layout, pages, random.usize(1..150), rig.traits.max_running)
+                .with_long_rope(random.bool().then(|| random.usize(50..250)));
+            (drafter.pace, drafter.errs_at) = (|_| 0.05, |position| position % 7 == 0);
+            (drafter.mishaps, drafter.random) = (Some(15), random.fork());
+            rig = rig.with_drafter(drafter, is_head);
+        }
         (rig.mishaps, rig.random) = (Some(15), random.fork());
         let (mut added, mut cancelled, pace) = (0, 0, random.u8(2..120));
         for step in 0.. {
@@ -178,9 +190,9 @@ fn each_step_of_decode_is_queued_before_the_last_is_read() {
 
 #[test]
 fn drafts_save_steps_only_where_they_are_worth_their_cost() {
-    let steps = [0.3, 3.0].map(|cost| {
+    let steps = [0.1, 1.0].map(|cost| {
         let mut rig = Rig::new(FULL, [8, 8], 512, 4);
-        rig.limits.budget.draft_cost = cost;
+        rig.limits.budget.token_cost = cost;
         rig.ask(vec![1], 300);
         rig.finish().len()
     });

@@ -4,8 +4,11 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use keel_shaders::layout::PAGE_TOKENS;
+
 use crate::schedule::*;
-use crate::{Action, Candidate, Core, Draw, Fault, FaultKind, Readback};
+use crate::{Action, Candidate, Core, Draw, Fault, FaultKind, Outcome, Prediction, Readback};
+use crate::{CacheLayout, ImageToken, ImageTraits};
 
 const UNWRITTEN: u32 = 999_999;
 
@@ -42,17 +45,26 @@ fn vector(tile: &Tile, index: usize) -> u32 {
     10 + 1000 * u32::from(tile.digest[0]) + index as u32
 }
 
-/// Mostly a cycle, so that drafts are made, and some of them are wrong.
+/// Mostly a cycle, so that drafts are made, and some of them are wrong. With a `noise` of zero it has no pattern.
 fn successor(last: u32, position: usize, noise: usize) -> u32 {
+    if noise == 0 {
+        return fastrand::Rng::with_seed(position as u64 * 5 + u64::from(last)).u32(..5);
+    }
     if position.is_multiple_of(noise) { (last + 3) % 5 } else { (last + 1) % 5 }
 }
 
-pub(super) struct Rig {
-    pub core: Core<Checker, Toy>,
-    traits: Traits,
+pub(super) struct Rig<C = Checker> {
+    pub core: Core<C, Toy>,
+    pub traits: Traits,
     pub limits: Limits,
     cache: PerGroup<Vec<u32>>,
-    queued: VecDeque<Vec<Prediction>>,
+    queued: VecDeque<(Outcome, usize)>,
+    /// The seconds for a step of so many tokens, and those that have passed.
+    pub pace: fn(usize) -> f32,
+    pub spent: f32,
+    pub drafter: Option<Box<Rig<Proposal>>>,
+    /// Which positions it has another successor at, if it is a draft model.
+    pub errs_at: fn(usize) -> bool,
     pub random: fastrand::Rng,
     /// One step in this many faults, draws another token than the host, or cannot list its candidates.
     pub mishaps: Option<u32>,
@@ -147,8 +159,8 @@ impl Client for Checker {
         true
     }
 
-    fn speculates(&self) -> bool {
-        self.speculates
+    fn max_draft(&self) -> usize {
+        if self.speculates { usize::MAX } else { 0 }
     }
 
     fn draw(&self, ahead: usize) -> Option<Draw> {
@@ -168,7 +180,7 @@ impl Client for Checker {
     }
 }
 
-impl Rig {
+impl<C: Client> Rig<C> {
     /// Its pools start at `first` pages of context, and grow to `most`.
     pub(super) fn new(
         caches: CacheLayout,
@@ -181,7 +193,7 @@ impl Rig {
         let pages = |count: usize| {
             PerGroup::from_fn(|group| count.min(caches.span(group, prefill).saturating_mul(2)))
         };
-        let budget = StepBudget { prefill, draft_cost: 0.3 };
+        let budget = StepBudget { prefill, token_cost: 0.1 };
         let limits =
             Limits { context, pages: pages(first), max_pages: pages(most), budget, ..Limits::default() };
         Self {
@@ -190,6 +202,10 @@ impl Rig {
             limits,
             cache: PerGroup::default(),
             queued: VecDeque::new(),
+            pace: |_| 1.0,
+            spent: 0.0,
+            drafter: None,
+            errs_at: |_| false,
             random: fastrand::Rng::with_seed(0),
             mishaps: None,
             noise: 8,
@@ -217,29 +233,22 @@ impl Rig {
         Self { core: Core::new(self.traits), ..self }
     }
 
-    pub(super) fn checker(&self, left: usize) -> Checker {
-        Checker {
-            traits: self.traits,
-            left,
-            group: None,
-            speculates: true,
-            assured: 0,
-            unscored: 0..0,
-            tiles: Vec::new(),
-            outcomes: Rc::clone(&self.outcomes),
-        }
-    }
-
-    pub(super) fn ask(&mut self, prompt: Vec<u32>, left: usize) {
-        self.core.add(prompt, self.checker(left));
-    }
-
     fn strikes(&mut self) -> bool {
         self.mishaps.is_some_and(|odds| self.random.u32(..odds) == 0)
     }
 
     fn run(&mut self, mut batch: Batch) {
-        batch.resolve(self.queued.back().map_or(&[], |before| before));
+        batch.resolve(self.queued.back().map_or(&[], |(before, _)| &before.predictions));
+        for [from, to] in batch.state_copies.iter().map(|pages| pages.map(|page| page as usize * PAGE_TOKENS))
+        {
+            self.cache[CacheGroup::State][to] = self.cache[CacheGroup::State][from];
+        }
+        // A token's hidden vector is the position of the next. A head has only that to tell where it is.
+        let is_head = self.traits.hidden_width > 0 && !self.traits.has_drafter;
+        let place = |at: u32| match batch.images.iter().find(|image| is_head && image.token == at) {
+            Some(image) => image.values[0] as usize,
+            None => batch.tokens[at as usize].position as usize,
+        };
         let (layout, mut states) = (self.traits.caches, Vec::new());
         assert!(
             batch.tokens.len()
@@ -282,11 +291,15 @@ impl Rig {
                 CacheGroup::State => states[output.token as usize],
             });
             let logits = seen.map(|hash| hash as f32).collect();
-            let best = successor(token.id, end, self.noise);
+            let next = place(output.token) + 1;
+            let best = (successor(token.id, next, self.noise) + u32::from((self.errs_at)(next))) % 5;
             let drawn = best + u32::from(self.strikes());
             predictions.push(Prediction { best, drawn, logits, candidates: vec![(best, 0.0)] });
         }
-        self.queued.push_back(predictions);
+        let hidden = (0..(batch.tokens.len() * self.traits.hidden_width) as u32)
+            .map(|at| (place(at) + 1) as f32)
+            .collect();
+        self.queued.push_back((Outcome { predictions, hidden }, batch.tokens.len()));
         assert!(self.queued.len() <= 2);
     }
 
@@ -326,7 +339,9 @@ impl Rig {
                 Action::Step(batches) => {
                     self.submitted.extend(batches.clone());
                     batches.into_iter().for_each(|batch| self.run(batch));
-                    let mut predictions = self.queued.pop_front().unwrap();
+                    let (Outcome { mut predictions, hidden }, tokens) = self.queued.pop_front().unwrap();
+                    let took = (self.pace)(tokens);
+                    self.spent += took;
                     if !self.queued.is_empty() && self.strikes() {
                         predictions[0].candidates.clear();
                     }
@@ -334,9 +349,20 @@ impl Rig {
                         let fault = Fault::new(FaultKind::Driver, "injected");
                         self.core.failed(&fault, Default::default(), Duration::ZERO);
                     } else {
-                        self.core.completed(predictions).unwrap();
+                        self.core
+                            .completed(Outcome { predictions, hidden }, Duration::from_secs_f32(took))
+                            .unwrap();
                     }
                     return true;
+                }
+                Action::Draft(round) => {
+                    let drafts = self.drafter.as_mut().map(|drafter| {
+                        drafter.core.follow(round.within(5));
+                        while drafter.core.is_in_round() && drafter.step() {}
+                        self.spent += std::mem::take(&mut drafter.spent);
+                        drafter.core.end_round()
+                    });
+                    self.core.drafted(drafts);
                 }
                 Action::GiveUp(exhaustion) => panic!("{exhaustion:?}"),
                 Action::Idle => return false,
@@ -352,5 +378,34 @@ impl Rig {
 
     pub(super) fn pages(&self, group: CacheGroup) -> usize {
         self.cache[group].len() / PAGE_TOKENS
+    }
+}
+
+impl Rig {
+    pub(super) fn checker(&self, left: usize) -> Checker {
+        Checker {
+            traits: self.traits,
+            left,
+            group: None,
+            speculates: true,
+            assured: 0,
+            unscored: 0..0,
+            tiles: Vec::new(),
+            outcomes: Rc::clone(&self.outcomes),
+        }
+    }
+
+    pub(super) fn ask(&mut self, prompt: Vec<u32>, left: usize) {
+        self.core.add(prompt, self.checker(left));
+    }
+
+    /// With a head, each step gives hidden vectors, which the drafter checks.
+    pub(super) fn with_drafter(mut self, mut drafter: Rig<Proposal>, is_head: bool) -> Self {
+        (self.traits.has_drafter, self.traits.hidden_width) = (true, is_head.into());
+        (self.limits.measures_steps, drafter.limits.measures_steps) = (true, true);
+        (drafter.traits.hidden_width, drafter.noise) = (is_head.into(), self.noise);
+        drafter.core = Core::new(drafter.traits);
+        while drafter.step() {}
+        Self { core: Core::new(self.traits), drafter: Some(drafter.into()), ..self }
     }
 }

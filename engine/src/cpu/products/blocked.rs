@@ -5,7 +5,7 @@ use std::cell::RefCell;
 
 use bytemuck::Zeroable;
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, f32x8, i32x8};
+use fearless_simd::{Level, dispatch, f32x8};
 use keel_shaders::layout::GROUP;
 use rayon::prelude::*;
 
@@ -13,9 +13,10 @@ use super::int8::Int8;
 use super::int16;
 use super::panel::{BYTE_WORDS, Group, Panel, SHORT_WORDS};
 use super::rounded::Rounding;
-use super::task::{TOGETHER, Task, in_parallel, prefetch};
+use super::task::{TOGETHER, Task, in_parallel};
 use super::totals::{self, SLICE_GROUPS, TOTALS};
 use super::unpacked::{Line, Slice, unpack};
+use crate::cpu::prefetch::prefetch;
 use crate::format::Format;
 use crate::format::blocks::{Block, with_block};
 
@@ -52,10 +53,8 @@ pub(super) fn multiply(level: Level, tokens: &[&[f32]], rounding: Rounding, task
     let digits = if rounding == Rounding::Byte { 1 } else { 2 };
     match Int8::of(level) {
         #[cfg(target_arch = "x86_64")]
-        Some(Int8::Vnni(simd)) => match (digits, tokens.len() * digits) {
-            (1, ..=16) => Tile::<_, 12, 1, 16, BYTE_WORDS, 1> { simd }.multiply(tokens, tasks),
-            (1, _) => Tile::<_, 6, 2, 32, BYTE_WORDS, 1> { simd }.multiply(tokens, tasks),
-            (_, ..=16) => Tile::<_, 12, 1, 16, BYTE_WORDS, 2> { simd }.multiply(tokens, tasks),
+        Some(Int8::Vnni(simd)) => match digits {
+            1 => Tile::<_, 6, 2, 32, BYTE_WORDS, 1> { simd }.multiply(tokens, tasks),
             _ => Tile::<_, 6, 2, 32, BYTE_WORDS, 2> { simd }.multiply(tokens, tasks),
         },
         // Here two digits overflow for wide quants, and int16 takes as few instructions.
@@ -232,14 +231,6 @@ impl<
                 BYTE_WORDS.. => self.products::<RUNS, 1>(int8, at),
                 _ => self.products::<RUNS, 2>(int8, at),
             };
-        if const { DIGITS > VECTORS } {
-            let mut joined = [i32x8::splat(self.simd, 0); ROWS];
-            for (joined, products) in joined.iter_mut().zip(&products) {
-                let (high, low) = products[0].as_slice().split_at(8);
-                *joined = (i32x8::from_slice(self.simd, high) << 8) + i32x8::from_slice(self.simd, low);
-            }
-            return self.add_vector::<RUNS, _, f32x8<S>>(quants, at, joined, 0, totals);
-        }
         for vector in 0..VECTORS / DIGITS {
             let mut joined = [products[0][0]; ROWS];
             for (joined, products) in joined.iter_mut().zip(&products) {

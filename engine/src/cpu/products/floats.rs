@@ -7,7 +7,8 @@ use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
 use super::int8::Int8;
-use super::task::{PAGE_BYTES, TASK_ROWS, TOGETHER, Task, in_parallel, padded, prefetch};
+use super::task::{TASK_ROWS, TOGETHER, Task, in_parallel, padded};
+use crate::cpu::prefetch::{PAGE_BYTES, prefetch};
 use crate::format::Format;
 use crate::format::floats::{self, Float};
 

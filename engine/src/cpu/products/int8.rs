@@ -84,7 +84,7 @@ impl Int8 {
     ) -> V {
         match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Vnni(avx512) if V::LEN == 16 => {
+            Self::Vnni(avx512) => {
                 fearless_simd::kernel!(
                     #[inline(always)]
                     fn vnni(avx512: Avx512, sums: __m512i, quants: __m512i, digits: __m512i) -> __m512i {
@@ -93,18 +93,6 @@ impl Int8 {
                 );
                 let raw = |vector: V| i32x16::from_slice(avx512, vector.as_slice()).into();
                 let result = i32x16::simd_from(avx512, vnni(avx512, raw(sums), raw(quants), raw(digits)));
-                V::from_slice(sums.token(), result.as_slice())
-            }
-            #[cfg(target_arch = "x86_64")]
-            Self::Vnni(avx512) => {
-                fearless_simd::kernel!(
-                    #[inline(always)]
-                    fn vnni(avx512: Avx512, sums: __m256i, quants: __m256i, digits: __m256i) -> __m256i {
-                        _mm256_dpbusd_epi32(sums, quants, digits)
-                    }
-                );
-                let raw = |vector: V| i32x8::from_slice(avx512, vector.as_slice()).into();
-                let result = i32x8::simd_from(avx512, vnni(avx512, raw(sums), raw(quants), raw(digits)));
                 V::from_slice(sums.token(), result.as_slice())
             }
             #[cfg(target_arch = "x86_64")]

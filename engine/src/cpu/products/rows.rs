@@ -6,16 +6,17 @@ use bytemuck::Zeroable;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x8, i32x8};
 
+use super::factors::{Factors, blocks_of, factors, slice_factors};
 use super::fence::fenced;
 use super::rounded::Rounding;
 use super::shuffles::{by_run, transposed};
 use super::split::Split;
-use super::task::{PAGE_BYTES, TOGETHER, Task, in_parallel, padded, prefetch};
+use super::task::{TOGETHER, Task, in_parallel, padded};
 use super::together::{Inputs, Together};
-use super::totals::{self, SLICE_GROUPS, TOTALS};
-use crate::format::blocks::{Block, powers, with_block};
+use super::totals::{self, SLICE_GROUPS};
+use crate::cpu::prefetch::{PAGE_BYTES, prefetch};
+use crate::format::blocks::{Block, with_block};
 use crate::format::codebooks::Gathered;
-use crate::format::floats::{F16, Float};
 
 /// Rows whose results fill a vector, and whose last groups make whole slices between them.
 const BAND_ROWS: usize = 8;
@@ -34,9 +35,9 @@ fn multiply_blocks<B: Block>(level: Level, tokens: &[&[f32]], rounding: Rounding
     in_parallel(tasks, |Task { bytes, outputs, .. }| {
         for (set, outputs) in sets.iter().zip(outputs.chunks_mut(count)) {
             match set.units.len() {
-                1 => dispatch!(level, simd => rows::<_, B, 1>(simd, set, bytes, outputs)),
-                2 => dispatch!(level, simd => rows_of_several::<_, B, 2>(simd, set, bytes, outputs)),
-                _ => dispatch!(level, simd => rows_of_several::<_, B, TOGETHER>(simd, set, bytes, outputs)),
+                1 => dispatch!(level, simd => rows_if_chosen::<_, B, 1>(simd, set, bytes, outputs)),
+                2 => dispatch!(level, simd => rows_if_chosen::<_, B, 2>(simd, set, bytes, outputs)),
+                _ => dispatch!(level, simd => rows_if_chosen::<_, B, TOGETHER>(simd, set, bytes, outputs)),
             }
         }
     });
@@ -51,17 +52,18 @@ fn max_together<S: Simd>(_: S) -> usize {
     if has_registers::<S>() { TOGETHER } else { 1 }
 }
 
+/// It keeps the compiler from building what no CPU runs.
 #[inline(always)]
-fn rows_of_several<S: Simd, B: Block, const N: usize>(
+fn rows_if_chosen<S: Simd, B: Block, const N: usize>(
     simd: S,
     set: &Together,
     bytes: &[u8],
     outputs: &mut [&mut [f32]],
 ) {
-    if const { has_registers::<S>() } {
+    if const { S::f32s::LEN < 16 && (N == 1 || has_registers::<S>()) } {
         rows::<S, B, N>(simd, set, bytes, outputs);
     } else {
-        unreachable!("this CPU takes tokens singly");
+        unreachable!("this CPU takes tokens singly, or by bands");
     }
 }
 
@@ -85,8 +87,9 @@ fn rows<S: Simd, B: Block, const N: usize>(
             prefetch(slices.remainder(), PAGE_BYTES);
             for (bytes, inputs) in slices.zip(whole) {
                 prefetch(bytes, PAGE_BYTES);
-                let blocks = std::array::from_fn(|group| &bytes[group / B::GROUPS * B::BYTES..][..B::BYTES]);
-                Slice { simd, split, rounding: set.rounding, blocks, inputs }.add_to::<B>(&mut sums);
+                let slice =
+                    Slice { simd, split, rounding: set.rounding, blocks: blocks_of::<B>(bytes), inputs };
+                slice.add_to::<B>(slice_factors::<S, B>(simd, bytes), &mut sums);
             }
             *totals = sums;
         }
@@ -98,7 +101,8 @@ fn rows<S: Simd, B: Block, const N: usize>(
                 let blocks = std::array::from_fn(|row| {
                     &band[last.min(row * row_bytes) + group * B::BYTES..][..B::BYTES]
                 });
-                Slice { simd, split, rounding: set.rounding, blocks, inputs }.add_to::<B>(&mut rests);
+                Slice { simd, split, rounding: set.rounding, blocks, inputs }
+                    .add_to::<B>(factors::<S, B>(simd, blocks), &mut rests);
             }
         }
         for (token, output) in (0..N).zip(outputs.iter_mut()) {
@@ -126,18 +130,17 @@ struct Slice<'a, S, const N: usize> {
 
 impl<S: Simd, const N: usize> Slice<'_, S, N> {
     #[inline(always)]
-    fn add_to<B: Block>(self, sums: &mut [f32x8<S>; N]) {
+    fn add_to<B: Block>(self, [scales, offsets]: Factors, sums: &mut [f32x8<S>; N]) {
         let simd = self.simd;
         let mut gathered = Gathered::zeroed();
         B::gather(simd, self.blocks[0], &mut gathered);
         let fours = [self.four::<B>(0, &gathered), self.four::<B>(4, &gathered)];
-        let [scales, offsets] = self.factors::<B>();
         for eight in 0..B::RUNS {
             for (token, sum) in sums.iter_mut().enumerate() {
                 let runs = &self.inputs[token].runs[eight];
                 let mut products = by_run([fours[0][token], fours[1][token]], B::RUNS, eight);
                 if self.split.lift::<B>() > 0 {
-                    products -= i32x8::from_slice(simd, &runs.lifts);
+                    products += i32x8::from_slice(simd, &runs.lifts);
                 }
                 if B::HAS_OFFSETS {
                     let offsets = f32x8::from_slice(simd, &offsets[eight]);
@@ -150,36 +153,6 @@ impl<S: Simd, const N: usize> Slice<'_, S, N> {
                 *sum = totals::add(*sum, products.to_float(), scales);
             }
         }
-    }
-
-    /// The scale of each run, and then the offset of each.
-    #[inline(always)]
-    fn factors<B: Block>(self) -> [[[f32; TOTALS]; 2]; 2] {
-        let [mut scales, mut offsets] = [[[0.0; TOTALS]; 2]; 2];
-        if const { B::HAS_EXPONENT } {
-            scales[0] = *powers(i32x8::from_fn(self.simd, |group| self.blocks[group][0].into()));
-        } else if const { B::GROUPS == 1 } {
-            // Other blocks of one group start with a scale and a least weight, and eight are widened as fast as one.
-            scales[0] = *self.halves(0);
-            if B::HAS_OFFSETS {
-                offsets[0] = *-self.halves(2);
-            }
-        } else {
-            let runs = SLICE_GROUPS * B::RUNS;
-            let scales = &mut scales.as_flattened_mut()[..runs];
-            B::factors(self.simd, self.blocks[0], scales, &mut offsets.as_flattened_mut()[..runs]);
-        }
-        [scales, offsets]
-    }
-
-    /// The f16 that each block has at this byte.
-    #[inline(always)]
-    fn halves(self, at: usize) -> f32x8<S> {
-        let mut halves = [0u16; SLICE_GROUPS];
-        for (half, block) in halves.iter_mut().zip(self.blocks) {
-            *half = bytemuck::pod_read_unaligned(&block[at..at + 2]);
-        }
-        F16::widen(self.simd, bytemuck::cast_slice(&halves))
     }
 
     /// For each token, the sums of the first halves of four groups, and then those of their second halves.

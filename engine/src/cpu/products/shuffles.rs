@@ -2,8 +2,8 @@
 
 use std::ops::Add;
 
-use fearless_simd::i32x8;
 use fearless_simd::prelude::*;
+use fearless_simd::{i32x8, u64x4};
 
 /// Each half as a matrix of its own: lane `i` of vector `j` changes places with lane `j` of vector `i`.
 #[inline(always)]
@@ -57,4 +57,26 @@ pub(super) fn by_run<S: Simd>(fours: [i32x8<S>; 2], runs: usize, eight: usize) -
     }
     let (first, second) = fours[eight].split();
     first.zip_low(second).combine(first.zip_high(second))
+}
+
+/// From two fours of [`transposed`] groups, vectors in which each lane has one run. With two runs to a group, each four
+/// keeps its vectors.
+#[inline(always)]
+pub(super) fn lane_for_each_run<S: Simd>(fours: [[i32x8<S>; 4]; 2], runs: usize) -> [i32x8<S>; 8] {
+    let mut turned = [fours[0][0]; 8];
+    for at in 0..4 {
+        let (first, second) = (fours[0][at].split(), fours[1][at].split());
+        [turned[at], turned[4 + at]] = match runs {
+            1 => [first.0.combine(second.0), first.1.combine(second.1)],
+            _ => [by_run([fours[0][at]; 2], 2, 0), by_run([fours[1][at]; 2], 2, 0)],
+        };
+    }
+    turned
+}
+
+/// Eight bytes of the first and eight of the second, in turn.
+#[inline(always)]
+pub(super) fn by_eights<S: Simd>(first: i32x8<S>, second: i32x8<S>) -> [i32x8<S>; 2] {
+    let (front, back) = first.bitcast::<u64x4<S>>().interleave(second.bitcast::<u64x4<S>>());
+    [front.bitcast(), back.bitcast()]
 }

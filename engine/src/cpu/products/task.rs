@@ -14,7 +14,7 @@ pub(super) struct Task<'a> {
     pub matrix: &'a Matrix,
     pub rows: usize,
     pub bytes: &'a [u8],
-    pub outputs: Vec<&'a mut [f32]>,
+    pub outputs: &'a mut [&'a mut [f32]],
 }
 
 /// Threads take tasks singly, so that a core that is slowed holds nobody up for long.
@@ -25,21 +25,4 @@ pub(super) fn in_parallel<'a>(tasks: &mut [Task<'a>], run: impl Fn(&mut Task<'a>
 /// One, two or four tokens. A third is joined by the first again, whose second result nobody takes.
 pub(super) fn padded<'a>(tokens: &[&'a [f32]]) -> Vec<&'a [f32]> {
     tokens.iter().cycle().take(tokens.len().next_power_of_two()).copied().collect()
-}
-
-/// The CPU's own prefetcher stops at the end of each page.
-pub(super) const PAGE_BYTES: usize = 4096;
-
-/// Asks for the memory that is `distance` bytes further on.
-#[inline(always)]
-pub(super) fn prefetch(bytes: &[u8], distance: usize) {
-    for line in bytes.iter().step_by(64) {
-        let ahead = std::ptr::from_ref(line).wrapping_add(distance);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 CPU has the instruction, and it faults on no address.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(ahead.cast());
-        }
-        let _ = ahead;
-    }
 }

@@ -10,7 +10,7 @@ use crate::format::{Format, Matrix};
 use crate::testing::skip;
 
 /// They overhang each width of panel, and fall on both sides of each change of method.
-const TOKEN_COUNTS: [usize; 8] = [1, 2, 3, 5, 8, 9, 13, 35];
+const TOKEN_COUNTS: [usize; 8] = [1, 2, 3, 5, 8, 13, 17, 35];
 
 fn multipliers() -> Vec<Multiplier> {
     let best = Level::new();
@@ -20,7 +20,11 @@ fn multipliers() -> Vec<Multiplier> {
     let lower = [None];
     let levels = [Some(best), Some(Level::baseline())].into_iter().chain(lower).flatten();
     let kinds = [CpuPrecision::F32, CpuPrecision::Int16, CpuPrecision::Int8];
-    levels.flat_map(|level| kinds.map(|precision| Multiplier { level, precision })).collect()
+    let all: Vec<_> =
+        levels.flat_map(|level| kinds.map(|precision| Multiplier::at(level, precision))).collect();
+    // Every CPU with AVX-512 has its extension, and the others may lack theirs.
+    let older = all.iter().filter(|one| one.newer.is_some_and(|newer| newer.name() != "avx512_vnni"));
+    older.map(|one| Multiplier { newer: None, ..*one }).chain(all.clone()).collect()
 }
 
 /// Each token's largest error, relative to the size of its result. NaN if any is.
@@ -39,7 +43,9 @@ fn errors(multiplier: Multiplier, input: &[f32], weights: &[Matrix]) -> Vec<f32>
 
 fn budget(multiplier: Multiplier, format: Format, tokens: usize) -> f32 {
     match multiplier.method(format, tokens) {
-        Method::Rows(Rounding::Byte) | Method::Blocked(Rounding::Byte) => 4e-2,
+        Method::Rows(Rounding::Byte) | Method::Bands(Rounding::Byte) | Method::Blocked(Rounding::Byte) => {
+            4e-2
+        }
         _ => 5e-4,
     }
 }
@@ -161,8 +167,12 @@ fn a_cpu_with_int8_instructions_uses_them() {
         return skip("this CPU has no int8 dot products");
     }
     let method = |precision| Multiplier::new(precision).method(Format::Q4K, 64);
-    assert_eq!(
+    assert!(matches!(
         [CpuPrecision::Int8, CpuPrecision::default(), CpuPrecision::F32].map(method),
-        [Method::Blocked(Rounding::Byte), Method::Blocked(Rounding::Short), Method::Floats]
-    );
+        [
+            Method::Blocked(Rounding::Byte),
+            Method::Blocked(Rounding::Short) | Method::Bands(Rounding::Short),
+            Method::Floats
+        ]
+    ));
 }

@@ -1,16 +1,19 @@
-//! The input of a product by rows: a few tokens, in the order that [`transposed`] quants meet them.
+//! The input of a product by rows or by bands: a few tokens, in the order that the quants meet them.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, f32x8, i32x8};
+use fearless_simd::{Level, dispatch, f32x8, i16x16, i32x8};
 use keel_shaders::layout::GROUP;
 
+use rayon::prelude::*;
+
+use super::int8::Int8;
 use super::rounded::{Rounded, Rounding};
-use super::shuffles::{by_run, transposed};
+use super::shuffles::{by_eights, by_run, lane_for_each_run, transposed};
 use super::split::{Pair, Split};
 use super::totals::{SLICE_GROUPS, TOTALS};
 use crate::format::blocks::Block;
 
-/// One, two or four tokens, as one format takes them.
+/// A few tokens, as one format takes them.
 pub(super) struct Together {
     pub units: Vec<f32>,
     pub rounding: Rounding,
@@ -31,7 +34,7 @@ pub(super) struct Inputs {
 /// As many runs as there are totals.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Runs {
-    /// What lifting the quants adds to their products.
+    /// What takes off again all that lifting the quants adds to their products.
     pub lifts: [i32; TOTALS],
     pub units: [f32; TOTALS],
     /// The sum of each run's values, times its unit.
@@ -44,12 +47,39 @@ struct Layout {
     split: Split,
     lift: u8,
     runs: usize,
+    order: Order,
+}
+
+/// What the eight pairs of a slice hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Order {
+    /// Each lane has half of a group.
+    Halves,
+    /// Each lane has one run.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    Runs,
+    /// Each pair has one group, with eight high digits and their low ones in turn.
+    Eights,
 }
 
 impl Together {
     pub(super) fn new<B: Block>(level: Level, tokens: &[&[f32]], rounding: Rounding) -> Self {
         let split = Split::fastest::<B>(level);
-        Self::with_layout(level, tokens, rounding, Layout { split, lift: split.lift::<B>(), runs: B::RUNS })
+        let layout = Layout { split, lift: split.lift::<B>(), runs: B::RUNS, order: Order::Halves };
+        Self::with_layout(level, tokens, rounding, layout)
+    }
+
+    /// Sets of `count` tokens as two digits.
+    pub(super) fn sets<B: Block>(
+        level: Level,
+        tokens: &[&[f32]],
+        count: usize,
+        rounding: Rounding,
+        order: Order,
+    ) -> Vec<Self> {
+        let split = Split::Digits(Int8::assumed(level));
+        let layout = Layout { split, lift: Int8::lift::<B>(), runs: B::RUNS, order };
+        tokens.par_chunks(count).map(|tokens| Self::with_layout(level, tokens, rounding, layout)).collect()
     }
 
     /// It is not generic, so that it is compiled once for all formats.
@@ -77,21 +107,45 @@ impl Together {
 
 impl Inputs {
     #[inline(always)]
-    fn fill<S: Simd>(&mut self, simd: S, token: &Rounded, groups: [usize; SLICE_GROUPS], layout: Layout) {
-        let zeros = i32x8::splat(simd, 0);
-        let ones = i32x8::splat(simd, 0x0101_0101);
-        let mut sums = [zeros; 2];
-        for four in 0..2 {
-            let mut sides = [[zeros; 4]; 2];
-            for at in 0..4 {
-                [sides[0][at], sides[1][at]] = layout.split.of(token.halves(simd, groups[4 * four + at]));
+    fn arrange<S: Simd>(&mut self, sides: [[[i32x8<S>; 4]; 2]; 2], Layout { order, runs, .. }: Layout) {
+        let pairs = self.fours.as_flattened_mut();
+        if order == Order::Eights {
+            for (group, pair) in pairs.iter_mut().enumerate() {
+                let [front, back] = by_eights(sides[0].as_flattened()[group], sides[1].as_flattened()[group]);
+                *pair = [*front, *back];
             }
-            let sides = [transposed(sides[0]), transposed(sides[1])];
-            for (at, pair) in self.fours[four].iter_mut().enumerate() {
-                *pair = [*sides[0][at], *sides[1][at]];
-                sums[four] += layout.split.products(ones, pair);
+            return;
+        }
+        for (side, [first, second]) in sides.into_iter().enumerate() {
+            let fours = [transposed(first), transposed(second)];
+            let by_runs = lane_for_each_run(fours, runs);
+            let vectors = if order == Order::Halves { fours.as_flattened() } else { &by_runs };
+            for (pair, vector) in pairs.iter_mut().zip(vectors) {
+                pair[side] = **vector;
             }
         }
+    }
+
+    #[inline(always)]
+    fn fill<S: Simd>(&mut self, simd: S, token: &Rounded, groups: [usize; SLICE_GROUPS], layout: Layout) {
+        let zeros = i32x8::splat(simd, 0);
+        // [side][four][group]
+        let mut sides = [[[zeros; 4]; 2]; 2];
+        let mut sums = [zeros; 2];
+        let ones = i16x16::splat(simd, 1);
+        for four in 0..2 {
+            let mut fours = [zeros; 4];
+            for at in 0..4 {
+                let halves = token.halves(simd, groups[4 * four + at]);
+                [sides[0][four][at], sides[1][four][at]] = layout.split.of(halves);
+                let (even, odd) =
+                    halves[0].pairwise_dot_product(ones).deinterleave(halves[1].pairwise_dot_product(ones));
+                fours[at] = even + odd;
+            }
+            let [a, b, c, d] = transposed(fours);
+            sums[four] = a + b + c + d;
+        }
+        self.arrange(sides, layout);
         for eight in 0..layout.runs {
             let sums = by_run(sums, layout.runs, eight);
             let units = match layout.runs {
@@ -100,7 +154,7 @@ impl Inputs {
             };
             let worths = sums.to_float::<f32x8<S>>() * units;
             self.runs[eight] =
-                Runs { lifts: *(sums * i32::from(layout.lift)), units: *units, worths: *worths };
+                Runs { lifts: *(sums * -i32::from(layout.lift)), units: *units, worths: *worths };
         }
     }
 }

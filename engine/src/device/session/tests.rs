@@ -40,7 +40,15 @@ impl Feed {
         let parts =
             vec![Part { holding, gpu: Some((target, Choices::default())), precision: Default::default() }];
         session
-            .handle(Call::Load { graph, location, fingerprint, capacity, fusion: Fusion::On, parts })
+            .handle(Call::Load {
+                graph,
+                role: Default::default(),
+                location: location.into(),
+                fingerprint,
+                capacity,
+                fusion: Fusion::On,
+                parts,
+            })
             .unwrap();
 
         let answers = fixture_json(&format!("./{folder}/answers.json"));
@@ -60,7 +68,9 @@ impl Feed {
     /// Submits up to `count` steps, and checks the oldest that is in flight.
     fn step(&mut self, session: &mut Session, count: usize) {
         let batches = self.waiting.drain(..count.min(self.waiting.len())).collect();
-        let Ok(Reply::Predictions(predictions)) = session.handle(Call::Step(self.graph, batches)) else {
+        let Ok(Reply::Stepped(keel_core::Outcome { predictions, .. })) =
+            session.handle(Call::Step(self.graph, batches))
+        else {
             panic!("{:?} gave no predictions", self.graph)
         };
         let logits = &predictions[0].logits;

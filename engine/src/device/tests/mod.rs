@@ -1,5 +1,6 @@
 //! Probing and recovery, under injected faults.
 
+mod drafts;
 mod growth;
 mod images;
 mod machines;

@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use keel_core::Candidate;
-use keel_core::{Fault, FaultKind};
+use keel_core::{Fault, FaultKind, Prediction};
 use keel_shaders::{CacheFormat, Capabilities, Variant};
 
+use crate::arch::Role;
 use crate::device::host::Host;
 use crate::device::ledger::Ledger;
 use crate::device::list::Device;
@@ -23,6 +24,8 @@ use crate::testing::fixture;
 use crate::{LoadOptions, Model, Result, Source};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(1);
+/// The same weights as `llama.gguf`, so nearly all its guesses are right.
+pub(super) const DRAFT: &str = "llama";
 
 /// What a worker is about to do.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +51,8 @@ pub(super) struct Place {
     pub capabilities: Capabilities,
     pub wide_cache: bool,
     pub is_split: bool,
+    /// Whether it is the worker of a draft model or of a draft head.
+    pub is_draft: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +80,8 @@ pub(super) struct Rig {
     pub timeout: Duration,
     /// For a product, against the 1 of an adapter's core kernels. The default is slower than any adapter.
     pub cpu_seconds: f64,
+    /// What the steps of drafts have found.
+    pub guesses: Arc<Mutex<Vec<Prediction>>>,
     ledger: Ledger,
     cache: Arc<tempfile::TempDir>,
 }
@@ -92,6 +99,7 @@ impl Rig {
             timeout: TIMEOUT,
             host: Host::with_total(16 << 30, 8 << 30),
             cpu_seconds: 2.0,
+            guesses: Arc::default(),
             ledger: Ledger::default(),
             cache,
         }
@@ -127,9 +135,10 @@ impl Rig {
             shared: None,
         };
         let (script, workers) = (Arc::clone(&self.script), Arc::downgrade(&self.workers));
-        let Self { adapters, host, cpu_seconds, .. } = self.clone();
+        let Self { adapters, host, cpu_seconds, guesses, .. } = self.clone();
         let launcher = Arc::new(move || {
             let (script, adapters, _alive) = (Arc::clone(&script), adapters.clone(), workers.upgrade());
+            let guesses = Arc::clone(&guesses);
             Worker::thread(move |signals: Signals| Faulty {
                 announce: Arc::clone(&signals.announce),
                 session: Session::new(signals),
@@ -137,6 +146,7 @@ impl Rig {
                 cpu_seconds,
                 place: Place::default(),
                 script,
+                guesses,
                 _alive,
             })
         });
@@ -158,6 +168,7 @@ struct Faulty {
     cpu_seconds: f64,
     place: Place,
     script: Arc<Mutex<Box<Script>>>,
+    guesses: Arc<Mutex<Vec<Prediction>>>,
     _alive: Option<Arc<()>>,
 }
 
@@ -177,13 +188,14 @@ impl Handler for Faulty {
             Call::Race { variants, .. } => {
                 Moment::Race(variants.each_ref().map(|name| Variant::named(name).unwrap()))
             }
-            Call::Load { parts, capacity, .. } => {
+            Call::Load { parts, capacity, role, location, .. } => {
                 let gpu = &parts[0].gpu;
                 self.place = Place {
                     device: gpu.as_ref().map_or("cpu".into(), |(target, _)| target.adapter.name.clone()),
                     capabilities: gpu.iter().map(|(_, choices)| choices.capabilities()).collect(),
                     wide_cache: capacity.cache == CacheFormat::F32,
                     is_split: parts.len() > 1,
+                    is_draft: *role == Role::Head || location.path() == fixture(DRAFT),
                 };
                 Moment::Load(self.place.clone())
             }
@@ -227,9 +239,17 @@ impl Handler for Faulty {
             (_, Moment::Race([first, second])) => {
                 Ok(Reply::Raced(if strike.is_some() { 0.5 } else { seconds(second) / seconds(first) }))
             }
-            (Call::Load { graph, location, fingerprint, capacity, fusion, mut parts }, _) => {
+            (Call::Load { graph, role, location, fingerprint, capacity, fusion, mut parts }, _) => {
                 parts.iter_mut().for_each(|part| part.gpu = None);
-                self.session.handle(Call::Load { graph, location, fingerprint, capacity, fusion, parts })
+                self.session.handle(Call::Load {
+                    graph,
+                    role,
+                    location,
+                    fingerprint,
+                    capacity,
+                    fusion,
+                    parts,
+                })
             }
             (Call::LoadEncoder { location, fingerprint, capacities, fusion, precision, .. }, _) => {
                 self.session.handle(Call::LoadEncoder {
@@ -241,7 +261,11 @@ impl Handler for Faulty {
                     precision,
                 })
             }
-            (call, _) => self.session.handle(call),
+            (call, _) => self.session.handle(call).inspect(|reply| {
+                if let (Reply::Stepped(outcome), true) = (reply, self.place.is_draft) {
+                    self.guesses.lock().unwrap().extend_from_slice(&outcome.predictions);
+                }
+            }),
         }
     }
 }

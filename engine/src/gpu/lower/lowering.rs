@@ -70,7 +70,7 @@ impl<'a> Lowering<'a> {
             capacity,
             choices,
             profile,
-            plan: Plan { buffers: Vec::new(), dispatches: Vec::new(), candidates: 0 },
+            plan: Plan { buffers: Vec::new(), dispatches: Vec::new(), candidates: 0, states: Vec::new() },
             prepared: 0,
             caches: Vec::new(),
             slabs: Slabs::default(),
@@ -90,7 +90,10 @@ impl<'a> Lowering<'a> {
                 let what = "at this context size, a layer's KV cache";
                 lowering.zeros(what, move |capacity| sizes::cache_planes(shape, capacity)[plane])
             });
-            let planes = planes.collect();
+            let planes: Vec<_> = planes.collect();
+            if let crate::graph::CacheShape::State(size) = shape {
+                lowering.plan.states.push((planes[0], (size * size_of::<f32>()) as u64));
+            }
             lowering.caches.push(planes);
         }
         Ok(lowering)

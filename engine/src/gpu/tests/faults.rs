@@ -57,8 +57,8 @@ impl Client for Stream {
         true
     }
 
-    fn speculates(&self) -> bool {
-        false
+    fn max_draft(&self) -> usize {
+        0
     }
 
     fn draw(&self, ahead: usize) -> Option<Draw> {
@@ -83,7 +83,7 @@ fn many_seeded_faults_give_no_wrong_token() {
     let budget = StepBudget { prefill: 16, ..StepBudget::SOFTWARE };
     let pages = CAPACITY.pages;
     let limits =
-        Limits { context: 64, pages, max_pages: pages, budget, queues_steps: true, is_stretched: false };
+        Limits { context: 64, pages, max_pages: pages, budget, queues_steps: true, ..Limits::default() };
 
     arm("");
     let mut context = contexts(&wgpu::Limits::default()).remove(0).1;
@@ -141,7 +141,12 @@ fn many_seeded_faults_give_no_wrong_token() {
                         gpu.collect().await
                     });
                     match stepped {
-                        Ok(results) => core.completed(results.predictions).unwrap(),
+                        Ok(results) => core
+                            .completed(
+                                keel_core::Outcome { predictions: results.predictions, hidden: Vec::new() },
+                                Duration::ZERO,
+                            )
+                            .unwrap(),
                         Err(fault) => {
                             assert!(has_struck() || kind.is_empty(), "{fault}");
                             core.failed(&fault, Default::default(), Duration::ZERO);

@@ -47,6 +47,8 @@ struct Create {
     from: String,
     files: BTreeMap<String, Digest>,
     adapters: BTreeMap<String, Digest>,
+    draft_files: BTreeMap<String, Digest>,
+    draft_from: String,
     template: String,
     system: String,
     parameters: Given,
@@ -96,6 +98,8 @@ pub(in crate::api) async fn create(State(server): Shared, body: Body) -> Reply {
         from: (!fields.from.is_empty()).then(|| name(&fields.from)).transpose()?,
         files: fields.files,
         adapters: fields.adapters,
+        draft_files: fields.draft_files,
+        draft_from: (!fields.draft_from.is_empty()).then(|| name(&fields.draft_from)).transpose()?,
         recipe: Recipe {
             template,
             system,

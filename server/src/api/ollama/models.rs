@@ -48,6 +48,7 @@ pub(in crate::api) async fn running(State(server): Shared) -> Json<Value> {
                 .placement
                 .iter()
                 .chain(&device.image_encoder)
+                .chain(device.draft.iter().flat_map(|draft| &draft.placement))
                 .filter(|part| part.is_gpu == is_gpu)
                 .map(|part| part.memory.total())
                 .sum()

@@ -99,6 +99,7 @@ impl Replier {
         for (name, figure) in figures {
             reply[name] = figure.into();
         }
+        wire::set_drafted(&mut reply, ["draft_count", "draft_accepted_count"], summary);
         wire::set(&mut reply, "truncated_tokens", Some(summary.truncated_tokens).filter(|count| *count > 0));
         reply
     }

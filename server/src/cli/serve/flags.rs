@@ -45,6 +45,12 @@ pub(super) struct Flags {
     /// Its image encoder, as llama.cpp's mmproj file
     #[arg(long, value_name = "FILE", requires = "only")]
     mmproj: Option<PathBuf>,
+    /// A smaller model of the same family, to draft its tokens: a file, a folder or a name
+    #[arg(long, value_name = "MODEL", requires = "only")]
+    draft: Option<PathBuf>,
+    /// The same, from Hugging Face
+    #[arg(long, value_name = "OWNER/REPO[:QUANT]", requires = "only", conflicts_with = "draft", hide = true)]
+    hf_repo_draft: Option<String>,
     /// Scale down an image that would take more tokens [default: KEEL_MAX_IMAGE_TOKENS, else the model's own]
     #[arg(long, value_name = "COUNT")]
     image_max_tokens: Option<usize>,
@@ -144,7 +150,7 @@ impl Flags {
                 Some(entry) => (entry, path.to_string_lossy().into()),
                 None => (catalog::checked_entry(path)?, file_name(path)),
             },
-            (None, Some(repository)) => (self.pulled(repository)?, repository.clone()),
+            (None, Some(repository)) => (self.pulled(repository, self.hf_file.as_ref())?, repository.clone()),
             (None, None) => return Ok(None),
         };
         let alias = self
@@ -160,24 +166,28 @@ impl Flags {
                 self.lora.iter().fold(entry.source, |source, adapter| source.with_adapter(adapter));
             ModelInfo::read(entry.source.clone())?;
         }
+        entry.source = match &self.hf_repo_draft {
+            Some(repository) => entry.source.with_draft(self.pulled(repository, None)?.source),
+            None => resolve::with_draft(entry.source, self.draft.as_deref())?,
+        };
         entry.recipe.parameters =
             as_options(LLAMA_DEFAULTS).into_iter().chain(entry.recipe.parameters).collect();
         self.pooling.iter().try_for_each(|pooling| require_pooling(&entry, pooling))?;
         Ok(Some((entry, alias.map_or(name, String::from))))
     }
 
-    fn pulled(&self, repository: &str) -> Result<Entry, Failure> {
+    fn pulled(&self, repository: &str, file: Option<&String>) -> Result<Entry, Failure> {
         let name = Name::parse(&format!("hf.co/{repository}")).filter(|name| name.hub_repository().is_some());
         let name = name.ok_or_else(|| {
             Failure::Other(format!("{repository:?} is not a name; give -hf OWNER/REPO[:QUANT]"))
         })?;
-        let name = self.hf_file.as_ref().map_or(name.clone(), |file| name.tagged_for(file));
+        let name = file.map_or(name.clone(), |file| name.tagged_for(file));
         if self.offline && settings::store()?.find(&name)?.is_none() {
             return Err(Failure::Other(format!("{name} is not stored; start once without --offline")));
         }
         resolve::from_hub(
             name,
-            HubOptions { token: self.hf_token.clone(), file: self.hf_file.clone(), prefers_gguf: true },
+            HubOptions { token: self.hf_token.clone(), file: file.cloned(), prefers_gguf: true },
         )
     }
 }

@@ -113,17 +113,14 @@ impl Translation {
             let mut flag = Flag { name, joined, rest: &mut rest };
             if flag.name.is_empty() {
                 translation.arguments.push(argument);
-            } else if !(translation.placement(&mut flag)?
-                || translation.preset(&mut flag)?
-                || translation.idle(&mut flag)?)
-            {
-                let own = RENAMED
-                    .iter()
-                    .find(|(_, spellings)| flag.is(spellings))
-                    .map_or(&*flag.name, |(own, _)| own);
-                translation
-                    .arguments
-                    .push(flag.joined.map_or(own.into(), |value| format!("{own}={value}")).into());
+            } else if !(translation.placement(&mut flag)? || translation.preset(&mut flag)?) {
+                let own = RENAMED.iter().find(|(_, spellings)| flag.is(spellings)).map(|(own, _)| *own);
+                if own.is_some() || !translation.idle(&mut flag)? {
+                    let own = own.unwrap_or(&flag.name);
+                    translation
+                        .arguments
+                        .push(flag.joined.map_or(own.into(), |value| format!("{own}={value}")).into());
+                }
             }
         }
         translation.arguments.extend(rest);
@@ -172,6 +169,12 @@ impl Translation {
                 return Ok(true);
             }
             ("--device", Some(if list == "none" { "cpu".into() } else { list }))
+        } else if flag.is("--draft") {
+            // In llama-server it is a count of tokens.
+            let given = flag.text()?;
+            let count = given.parse::<u32>().ok();
+            self.presets.options.extend(count.map(|count| ("draft_num_predict".into(), count.into())));
+            ("--draft", count.is_none().then_some(given))
         } else if flag.is("--chat-template") {
             let template = flag.text()?;
             let is_known = template == "chatml" || template.contains('{');

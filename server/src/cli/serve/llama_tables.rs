@@ -1,8 +1,14 @@
 //! What becomes of each of llama-server's flags. A row's spellings are parted by spaces, and `*` stands for any ending.
 
 /// Keel's own flag, and llama-server's spellings of it.
-pub(super) const RENAMED: &[(&str, &str)] =
-    &[("--hf-repo", "-hf -hfr"), ("--hf-file", "-hff"), ("--hf-token", "-hft"), ("--mmproj", "-mm")];
+pub(super) const RENAMED: &[(&str, &str)] = &[
+    ("--hf-repo", "-hf -hfr"),
+    ("--hf-file", "-hff"),
+    ("--hf-token", "-hft"),
+    ("--mmproj", "-mm"),
+    ("--draft", "-md --model-draft --spec-draft-model"),
+    ("--hf-repo-draft", "-hfd -hfrd --spec-draft-hf"),
+];
 
 /// An option that is a number, and the flags that preset it.
 pub(super) const NUMBERS: &[(&str, &str)] = &[
@@ -30,6 +36,7 @@ pub(super) const NUMBERS: &[(&str, &str)] = &[
     ("seed", "-s --seed"),
     ("num_predict", "-n --predict --n-predict"),
     ("num_keep", "--keep"),
+    ("draft_num_predict", "--draft-max --draft-n --spec-draft-n-max"),
 ];
 
 /// A flag without a value, and the field of a request that it presets.
@@ -69,8 +76,8 @@ pub(super) const IDLE_VALUES: &str = "-t -tb -td -tbd --threads* -C -Cb -Cd -Cbd
     -b --batch-size -ub --ubatch-size --rope-* --yarn-* -ctv --cache-type-v -ctkd -ctvd --cache-type-*-draft -dt \
     --defrag-thold --numa --rpc --load-mode -devd --device-draft -ot -otd --override-tensor* -ncmoe -ncmoed --n-cpu-moe* \
     -sm --split-mode -ts --tensor-split -mg --main-gpu -fitt -fitc --fit-* --log-file --log-prompts-dir -lv --verbosity \
-    --log-verbosity --adaptive-* -md --model-draft -hfd -hfrd --hf-repo-draft -ngld --gpu-layers-draft \
-    --n-gpu-layers-draft -cd --ctx-size-draft --spec-* --draft* -lcs -lcd --lookup-cache-* -ctxcp --ctx-checkpoints \
+    --log-verbosity --adaptive-* -ngld --gpu-layers-draft \
+    --n-gpu-layers-draft -cd --ctx-size-draft --spec-* --draft-* -lcs -lcd --lookup-cache-* -ctxcp --ctx-checkpoints \
     --swa-checkpoints -cpent --checkpoint-* -cram --cache-ram --cache-reuse -mmu --mmproj-url --image-min-tokens \
     --tags --path --webui-config* --ui-config* --tools* --mcp-servers-* --connect-code --cors-* -to --timeout \
     --sse-ping-interval --slot-* -sps --media-path --models-* --reasoning-format --reasoning-budget-message \
