@@ -3,18 +3,8 @@
 //! It is a second graph of the same checkpoint. An architecture's own forward pass writes it, with that layer in place of
 //! all the others.
 
-use super::Net;
+use super::{Net, Role};
 use crate::graph::{Norm, Value};
-
-/// Which of a checkpoint's graphs is meant.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(crate) enum Role {
-    #[default]
-    Model,
-    /// The same, and each step also gives its tokens' last hidden vectors.
-    ModelWithHead,
-    Head,
-}
 
 impl Net<'_> {
     pub(super) fn has_draft_head(&self) -> bool {

@@ -97,6 +97,8 @@ fn a_draft_head_guesses_as_that_of_transformers_does() {
         for file in own.chain([fixture(&format!("draft_heads/{name}.safetensors"))]) {
             fs::copy(&file, folder.path().join(file.file_name().unwrap())).unwrap();
         }
+        // A file of this name would be taken for the whole model.
+        fs::rename(folder.path().join("model.safetensors"), folder.path().join("text.safetensors")).unwrap();
         let mut config = fixture_json(&format!("architectures/{name}/config.json"));
         config[if name.starts_with("qwen") { "mtp_num_hidden_layers" } else { "num_nextn_predict_layers" }] =
             1.into();
