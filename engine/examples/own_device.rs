@@ -1,6 +1,6 @@
 //! Runs on a device that the application opened: `cargo run --release --example own_device -- MODEL`
 
-use keel_engine::{LoadOptions, Message, Model, Request, SharedDevice};
+use keel_engine::{LoadOptions, Message, Model, Request, SharedDevice, wgpu};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let path = std::env::args().nth(1).ok_or("give the path of a model")?;

@@ -99,6 +99,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn no_thread(error: io::Error) -> Self {
+        Self::Device { causes: vec![format!("cannot start a thread: {error}")] }
+    }
+
     pub(crate) fn unwritable(path: &Path, error: &io::Error) -> Self {
         let cause = match error.kind() {
             io::ErrorKind::AlreadyExists => {
@@ -200,6 +204,12 @@ pub(crate) fn quoted(text: &str) -> String {
     const LONGEST: usize = 120;
     let shown = &text[..text.floor_char_boundary(LONGEST)];
     format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+}
+
+/// Why a build without this Cargo feature refuses `what`.
+#[cfg(not(all(feature = "templates", feature = "grammars", feature = "images")))]
+pub(crate) fn unbuilt(what: &str, feature: &str) -> String {
+    format!("{what} are not in this build; turn on the feature `{feature}` of keel-engine")
 }
 
 fn listed(items: &[impl fmt::Display]) -> String {

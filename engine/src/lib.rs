@@ -10,14 +10,18 @@
 //! # Ok::<(), keel_engine::Error>(())
 //! ```
 //!
-//! The API blocks, and needs no async runtime. A [`Model`] can be shared between threads, and their
+//! It needs no async runtime. [`Model::begin_loading`] and [`Generation::try_iter`] serve a frame loop, and
+//! [`Generation::into_stream`] async code. A [`Model`] can be shared between threads, and their
 //! requests are batched. Fallbacks and recovered faults are reported through the `log` crate.
 
 #![warn(missing_docs)]
+// What serves only a feature that is left out goes unused, and the linker drops it.
+#![cfg_attr(not(all(feature = "templates", feature = "grammars", feature = "images")), allow(dead_code))]
 
 mod arch;
 mod bench;
 mod chat;
+#[cfg_attr(not(feature = "grammars"), path = "constrain/unbuilt.rs")]
 mod constrain;
 mod conversation;
 mod convert;
@@ -32,6 +36,7 @@ mod gpu;
 mod graph;
 mod imaging;
 mod model;
+mod progress;
 mod stack;
 #[cfg(test)]
 mod testing;
@@ -49,12 +54,15 @@ pub use device::{
 pub use error::{Error, Problem, ProblemKind, Result};
 pub use format::Source;
 pub use generate::{
-    CallPiece, Chunk, Drafted, Event, FinishReason, Generation, Input, Overflow, Prefill, PromptToken,
-    Request, Summary, Ticket, TokenLogprob,
+    CallPiece, Chunk, Drafted, Event, EventStream, FinishReason, Generation, Input, Overflow, Prefill,
+    PromptToken, Request, Summary, Ticket, TokenLogprob,
 };
 pub use gpu::SharedDevice;
 pub use keel_core::sample::{Dry, Mirostat, Sampling, Stage};
 pub use model::{
-    EmbedOptions, Embedding, Features, Inspection, KvCache, LoadOptions, Model, ModelInfo, Relevance,
-    RerankOptions, TokenizeOptions, Tokenizer,
+    EmbedOptions, Embedding, Features, Inspection, KvCache, LoadOptions, Model, ModelInfo, PendingModel,
+    Relevance, RerankOptions, TokenizeOptions, Tokenizer,
 };
+pub use progress::{LoadProgress, LoadStage};
+/// The version that Keel is built with, whose device it can [share](SharedDevice).
+pub use wgpu;

@@ -5,6 +5,7 @@ mod abuse;
 mod agents;
 mod answers;
 mod anthropic;
+mod applications;
 mod architectures;
 mod bad_files;
 mod command_line;

@@ -5,9 +5,11 @@ mod conversation;
 mod dialect;
 mod ends;
 mod exact;
+#[cfg(feature = "templates")]
 mod go;
 mod harmony;
 mod image_tags;
+#[cfg(feature = "templates")]
 mod jinja;
 mod lost;
 mod marks;
@@ -19,6 +21,8 @@ mod sorted;
 mod spelled;
 mod stream;
 mod template;
+#[cfg(not(feature = "templates"))]
+mod unbuilt;
 mod unfinished;
 mod writer;
 mod written;
@@ -28,14 +32,18 @@ pub(crate) use conversation::Conversation;
 pub(crate) use dialect::Dialect;
 pub(crate) use ends::AnswerEnds;
 pub(crate) use exact::repeats_a_field;
+#[cfg(feature = "templates")]
 use go::GoTemplate;
 pub(crate) use image_tags::ImageTags;
+#[cfg(feature = "templates")]
 pub(crate) use jinja::ChatTemplate;
 pub(crate) use marks::Marks;
 pub(crate) use reader::Reader;
 pub(crate) use sorted::Sorted;
 pub(crate) use stream::TextStream;
 pub use template::Template;
+#[cfg(not(feature = "templates"))]
+pub(crate) use unbuilt::{ChatTemplate, GoTemplate};
 pub(crate) use writer::Writer;
 pub(crate) use written::{Written, harmless, harmless_value};
 

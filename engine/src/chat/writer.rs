@@ -51,8 +51,7 @@ impl<'a> Writer<'a> {
 
     /// The writer for a model with no template. It gives the messages' text as it is.
     pub(crate) fn plain() -> Self {
-        static PLAIN: LazyLock<GoTemplate> =
-            LazyLock::new(|| GoTemplate::parse("{{ .Prompt }}").expect("the template is valid"));
+        static PLAIN: LazyLock<GoTemplate> = LazyLock::new(GoTemplate::plain);
         Self::go(&PLAIN)
     }
 

@@ -5,8 +5,10 @@ mod constraint;
 mod gbnf;
 mod grammar;
 mod patterns;
+mod schema;
 #[cfg(test)]
 mod schemas;
 
 pub(crate) use constraint::{Constraint, Lexicon};
-pub(crate) use grammar::{Calls, grammar, require_limits, require_room, rest_of_call, title};
+pub(crate) use grammar::{Calls, grammar, require_room, rest_of_call, title};
+pub(crate) use schema::Schema;

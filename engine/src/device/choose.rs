@@ -9,6 +9,7 @@ use super::protocol::{Call, Reply, Target};
 use super::verdicts::{Verdict, Verdicts};
 use crate::gpu::probe::{Measured, Timing};
 use crate::gpu::{Choices, Requirement};
+use crate::progress::LoadStage;
 
 #[derive(Default)]
 pub(crate) struct Chosen {
@@ -27,6 +28,7 @@ pub(crate) fn choose(
 ) -> Result<Chosen, Fault> {
     let mut verdicts = Verdicts::open(policy.cache.as_deref(), &target.adapter);
     let mut chosen = Chosen::default();
+    policy.meter.begin(LoadStage::Probing, Some(needs.len() as u64));
     for &requirement in needs {
         let mut failures = Vec::new();
         let mut winner = None;
@@ -80,6 +82,7 @@ pub(crate) fn choose(
         chosen.choices.variants.push((requirement, winner.name.into()));
         chosen.timings.push(measured.timing);
         chosen.dropped.extend(complaints);
+        policy.meter.add(LoadStage::Probing, 1)?;
     }
     Ok(chosen)
 }

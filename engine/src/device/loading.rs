@@ -19,6 +19,7 @@ use super::status::{DeviceStatus, Placement};
 use crate::cpu::Multiplier;
 use crate::gpu::Requirement;
 use crate::graph::{Capacity, Fusion};
+use crate::progress::LoadStage;
 
 pub(super) struct Loading<'a> {
     pub job: &'a Job,
@@ -86,7 +87,7 @@ impl Loading<'_> {
         });
         let parts = parts.collect::<Result<Vec<_>, _>>()?;
         resident.target = parts[0].gpu.as_ref().map(|(target, _)| target.clone());
-        let queues_steps = matches!(&parts[..], [only] if only.gpu.is_some());
+        let queues_steps = matches!(&parts[..], [only] if only.gpu.is_some()) && !self.policy.takes_turns;
         let measures_steps =
             job.traits.has_drafter || job.is_draft || parts.iter().all(|part| part.gpu.is_none());
         let location = job.location.clone().into();
@@ -100,6 +101,8 @@ impl Loading<'_> {
             fusion: self.policy.fusion,
             parts,
         };
+        let on_gpus = status.placement.iter().filter(|part| part.is_gpu).map(|part| part.memory.weights);
+        self.policy.meter.begin(LoadStage::Uploading, Some(on_gpus.sum()));
         let Reply::Allocated(allocated) = self.link.call(load)? else { return Err(Fault::misunderstood()) };
         status.placement.iter_mut().zip(allocated).for_each(|(placement, bytes)| placement.allocated = bytes);
         status.capabilities = self.in_use.names().into_iter().map(String::from).collect();

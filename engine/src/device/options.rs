@@ -18,6 +18,7 @@ use crate::environment::{home, variable};
 use crate::error::{Error, Result, quoted};
 use crate::gpu::SharedDevice;
 use crate::graph::Fusion;
+use crate::progress::Meter;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
@@ -68,6 +69,9 @@ pub(crate) struct Policy {
     pub(super) ledger: Ledger,
     pub(crate) evict: Evict,
     pub(crate) on_fault: OnFault,
+    pub(crate) meter: Arc<Meter>,
+    /// Whether submissions take turns with an application's frames.
+    pub(super) takes_turns: bool,
     pub(crate) host: Arc<dyn Fn() -> Host + Send + Sync>,
     pub(crate) cache: Option<PathBuf>,
     pub(super) launcher: Launcher,
@@ -94,7 +98,10 @@ impl Policy {
             rungs.chain([("fusion", None)]),
         )?;
         let variants = VARIANTS.iter().map(|variant| (variant.name, variant));
+        let meter = Arc::<Meter>::default();
         Ok(Self {
+            meter: Arc::clone(&meter),
+            takes_turns: options.shared.as_ref().is_some_and(|shared| shared.time_budget.is_some()),
             list: DeviceList::parse(&list),
             fusion: if disabled.contains(&None) { Fusion::Off } else { Fusion::On },
             disabled: disabled.into_iter().flatten().collect(),
@@ -118,8 +125,8 @@ impl Policy {
                 }
                 (Some(command), None) => Arc::new(move || process::launch(&command)),
                 (None, shared) => Arc::new(move || {
-                    let shared = shared.clone();
-                    Worker::thread(|signals| Session::new(signals).sharing(shared))
+                    let (shared, meter) = (shared.clone(), Arc::clone(&meter));
+                    Worker::thread(|signals| Session::new(signals).sharing(shared, meter))
                 }),
             },
             pause: Duration::from_millis(40),

@@ -124,6 +124,10 @@ impl<C: Client> Runner<C> {
                 outcome.and_then(|outcome| self.core.completed(outcome, began.elapsed()))
             }
         };
+        // What that interrupted is no fault of the device's.
+        if self.policy.meter.is_cancelled() {
+            return Err(Error::Stopped);
+        }
         for hiccup in std::mem::take(&mut self.link.hiccups) {
             log::warn!("{}{hiccup}", self.name);
             self.count_fault(hiccup);

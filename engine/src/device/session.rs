@@ -27,6 +27,7 @@ use crate::gpu::{
     self, AdapterInfo, Api, Choices, Context, Gpu, Memory, Patterns, Requirement, SharedDevice, probe,
 };
 use crate::graph::{self, Announce, Capacity, Chain, Fusion, Heartbeat, Node, Subgraph, Weights};
+use crate::progress::Meter;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -35,6 +36,7 @@ pub(super) struct Session {
     announce: Announce,
     off_device: OffDevice,
     shared: Option<SharedDevice>,
+    meter: Arc<Meter>,
     graphs: HashMap<GraphId, Chain<Local>>,
     encoder: Option<LoadedEncoder>,
     /// The latest, since the variants of a kernel are probed in a row.
@@ -61,6 +63,7 @@ impl Session {
             announce,
             off_device,
             shared: None,
+            meter: Arc::default(),
             graphs: HashMap::new(),
             encoder: None,
             full_size: None,
@@ -70,8 +73,9 @@ impl Session {
         }
     }
 
-    pub(super) fn sharing(self, shared: Option<SharedDevice>) -> Self {
-        Self { shared, ..self }
+    /// What only a worker in the application's own process can have.
+    pub(super) fn sharing(self, shared: Option<SharedDevice>, meter: Arc<Meter>) -> Self {
+        Self { shared, meter, ..self }
     }
 
     fn adapters(&mut self, api: Api) -> &[(AdapterInfo, wgpu::Adapter)] {
@@ -92,7 +96,7 @@ impl Session {
         }
         let adapter = self.adapter(&target.adapter)?;
         let heartbeat = Arc::clone(&self.heartbeat);
-        let context = Arc::new(match &self.shared {
+        let mut context = match &self.shared {
             Some(shared) => shared.context(target.timeout, heartbeat),
             None => block_on(Context::open(
                 &adapter,
@@ -101,7 +105,9 @@ impl Session {
                 target.timeout,
                 heartbeat,
             ))?,
-        });
+        };
+        context.meter = Arc::clone(&self.meter);
+        let context = Arc::new(context);
         self.contexts.push((target, Arc::clone(&context)));
         Ok(context)
     }

@@ -26,7 +26,11 @@ impl Bytes {
         // a `Watch` throws away whatever was made of one that changed.
         let map = unsafe { memmap2::Mmap::map(&file) }.map_err(unreadable)?;
         truncation::cover(&map);
-        Ok(Self { range: 0..map.len(), owner: Arc::new(map) })
+        Ok(Self::of(map))
+    }
+
+    pub(super) fn of(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        Self { range: 0..owner.as_ref().len(), owner: Arc::new(owner) }
     }
 
     /// They are made when they are first read, which only the device that runs them does.
@@ -64,7 +68,7 @@ pub(crate) fn unreadable(error: io::Error) -> Problem {
 
 impl From<Vec<u8>> for Bytes {
     fn from(buffer: Vec<u8>) -> Self {
-        Self { range: 0..buffer.len(), owner: Arc::new(buffer) }
+        Self::of(buffer)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::Path;
 
 use serde_json::Value as Json;
 
@@ -10,9 +9,10 @@ use super::gguf::{Gguf, Keys};
 use super::headers::Extent;
 use super::holes::holes;
 use super::hugging_face::Folder;
+use super::input::Input;
 use super::source::Layout;
 use super::vision::PROJECTOR;
-use super::{Adapter, Bytes, Location, Notices, Tensor, adapter, notices, parts, vision};
+use super::{Adapter, Location, Notices, Tensor, adapter, notices, parts, vision};
 use crate::error::{Problem, ProblemKind, quoted};
 
 pub(crate) struct Checkpoint {
@@ -56,8 +56,9 @@ impl Checkpoint {
     /// was added to `problems`.
     pub(crate) fn survey(location: &Location, problems: &mut Vec<Problem>) -> Result<(Self, bool), Problem> {
         let (mut checkpoint, is_listed) = Self::survey_base(location, problems)?;
-        if let Some((name, path)) = location.projector() {
-            let projector = Self::projector(&path, location.extent).map_err(|problem| problem.in_file(&name));
+        if let Some((name, input)) = location.projector() {
+            let projector =
+                Self::projector(&input, location.extent).map_err(|problem| problem.in_file(&name));
             problems.extend(projector.as_ref().err().filter(|_| location.names_a_projector()).cloned());
             checkpoint.encoder = Some(projector);
         }
@@ -121,8 +122,8 @@ impl Checkpoint {
         Ok(Self::new(architecture.into_owned(), Metadata::Gguf(keys), tensors))
     }
 
-    fn projector(path: &Path, extent: Extent) -> Result<Box<Self>, Problem> {
-        let (Gguf { keys, mut tensors }, truncation) = Gguf::survey(&Bytes::map(path)?, extent)?;
+    fn projector(input: &Input, extent: Extent) -> Result<Box<Self>, Problem> {
+        let (Gguf { keys, mut tensors }, truncation) = Gguf::survey(&input.bytes()?, extent)?;
         if !vision::is_projector(&keys) {
             let remedy = "give the mmproj file that was published beside the model";
             return Err(Problem::new(ProblemKind::NotAModel, "this is not a projector", remedy));

@@ -1,15 +1,15 @@
 //! Reads a Hugging Face folder: JSON settings, and safetensors weights in one file or in shards.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 
 use safetensors::{SafeTensorError, SafeTensors};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::headers::{Extent, placeholder};
+use super::input::{Input, Inputs};
 use super::model_files::{PREPROCESSOR, PROCESSOR, SHARD_INDEX, is_safetensors};
-use super::source::{Layout, tokenizer_files};
+use super::source::{Layout, tokenizer_name};
 use super::{Bytes, Format, Location, Tensor, foreign};
 use crate::error::{Problem, ProblemKind, quoted};
 
@@ -17,12 +17,12 @@ const WEIGHTS: &str = "model.safetensors";
 
 #[derive(Clone)]
 pub(crate) struct Folder {
-    files: BTreeMap<String, PathBuf>,
+    files: Inputs,
     pub config: serde_json::Value,
 }
 
 impl Folder {
-    pub(super) fn open(files: BTreeMap<String, PathBuf>) -> Result<Self, Problem> {
+    pub(super) fn open(files: Inputs) -> Result<Self, Problem> {
         let has = |suffix: &str| files.keys().any(|name| name.ends_with(suffix));
         if !has(".safetensors") && !has(SHARD_INDEX) {
             let (cause, remedy) = if has(".gguf") {
@@ -44,7 +44,7 @@ impl Folder {
         Self::without_weights(files)
     }
 
-    pub(super) fn without_weights(files: BTreeMap<String, PathBuf>) -> Result<Self, Problem> {
+    pub(super) fn without_weights(files: Inputs) -> Result<Self, Problem> {
         let mut folder = Self { files, config: serde_json::Value::Null };
         folder.config = folder.json("config.json")?.unwrap_or_default();
         Ok(folder)
@@ -55,8 +55,10 @@ impl Folder {
         let is_tokenizer = location.path().extension().is_some_and(|end| end == "json" || end == "model");
         match location.layout()? {
             Layout::Folder(files) => Self::without_weights(files).map(Some),
-            Layout::Gguf(_) if is_tokenizer && location.path().is_file() => {
-                Self::without_weights(tokenizer_files(location.path())?).map(Some)
+            Layout::Gguf(parts) if is_tokenizer && (location.is_in_memory() || location.path().is_file()) => {
+                let only =
+                    parts.into_iter().filter_map(|(name, input)| Some((tokenizer_name(&name), input?)));
+                Self::without_weights(only.collect()).map(Some)
             }
             Layout::Gguf(_) => Ok(None),
         }
@@ -73,8 +75,8 @@ impl Folder {
     }
 
     pub(crate) fn bytes(&self, name: &str) -> Result<Option<Bytes>, Problem> {
-        let map = |path: &PathBuf| {
-            let bytes = Bytes::map(path)?;
+        let map = |input: &Input| {
+            let bytes = input.bytes()?;
             foreign::recognise(&bytes).map_or(Ok(bytes), Err)
         };
         self.files.get(name).map(map).transpose().map_err(|problem| problem.in_file(name))

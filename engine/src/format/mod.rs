@@ -13,6 +13,7 @@ mod headers;
 mod history;
 mod holes;
 pub(crate) mod hugging_face;
+mod input;
 mod json;
 pub mod model_files;
 mod notices;

@@ -1,15 +1,16 @@
 //! A GGUF in one file, or split into `NAME-00001-of-00003.gguf` and its fellows.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::Bytes;
 use super::gguf::{Gguf, Value};
 use super::headers::Extent;
+use super::input::Input;
 use super::vision::is_projector;
 use crate::error::{Problem, ProblemKind, quoted};
 
-/// A part's name, and its path if it is there.
-pub(super) type Part = (String, Option<PathBuf>);
+/// A part's name, and the part if it is there.
+pub(super) type Part = (String, Option<Input>);
 
 /// The parts as one, and whether every tensor is listed. What does not stop the reading goes to `problems`.
 pub(super) fn read(
@@ -18,14 +19,13 @@ pub(super) fn read(
     problems: &mut Vec<Problem>,
 ) -> Result<(Gguf, bool), Problem> {
     let open = |index: usize, problems: &mut Vec<Problem>| {
-        let (name, path) = &parts[index];
+        let (name, input) = &parts[index];
         let named = |problem: Problem| if parts.len() > 1 { problem.in_file(name) } else { problem };
-        let path = path.as_ref().ok_or_else(|| {
+        let input = input.as_ref().ok_or_else(|| {
             let cause = format!("{}, part {} of {}, is missing", quoted(name), index + 1, parts.len());
             Problem::new(ProblemKind::Unreadable, cause, "put every part in one folder")
         })?;
-        let (part, truncation) =
-            Bytes::map(path).and_then(|file| Gguf::survey(&file, extent)).map_err(named)?;
+        let (part, truncation) = input.bytes().and_then(|file| Gguf::survey(&file, extent)).map_err(named)?;
         problems.extend(truncation.map(named));
         Ok::<_, Problem>(part)
     };

@@ -6,17 +6,18 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Stamp;
 use super::bytes::unreadable;
 use super::headers::Extent;
+use super::input::{Held, Input, Inputs};
 use super::model_files::{
     TOKENIZER_JSON, TOKENIZER_MODEL, is_gguf, is_gguf_model, is_input, is_safetensors, list, part_names,
     projector_among,
 };
 use super::parts::Part;
+use super::{Bytes, Stamp};
 use crate::error::Problem;
 
-/// A model's files: a path to a GGUF file or a safetensors folder, or a list of files by name.
+/// A model's files: a path to a GGUF file or a safetensors folder, or a list of files by name. They may also be in memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source(pub(crate) Location);
 
@@ -25,6 +26,9 @@ pub struct Source(pub(crate) Location);
 pub(crate) struct Location {
     path: OsString,
     files: Option<BTreeMap<String, OsString>>,
+    /// It cannot go to a worker process.
+    #[serde(skip)]
+    held: Option<Held>,
     tokenizer: Option<OsString>,
     projector: Option<OsString>,
     pub(super) adapters: Vec<Location>,
@@ -37,7 +41,7 @@ pub(crate) struct Location {
 
 pub(super) enum Layout {
     Gguf(Vec<Part>),
-    Folder(BTreeMap<String, PathBuf>),
+    Folder(Inputs),
 }
 
 impl Source {
@@ -46,6 +50,23 @@ impl Source {
     pub fn from_files(name: impl Into<PathBuf>, files: impl IntoIterator<Item = (String, PathBuf)>) -> Self {
         let files = files.into_iter().map(|(name, path)| (name, path.into())).collect();
         Self(Location { files: Some(files), ..Self::from(name.into()).0 })
+    }
+
+    /// A GGUF file that is in memory, as a `Vec<u8>`, a `&'static [u8]` or anything else that owns bytes. Errors call it
+    /// `name`. The model keeps them without a copy, since it reads them again after a fault.
+    pub fn from_bytes(name: &str, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        Self::from_files_in_memory(name, [(name.into(), bytes)])
+    }
+
+    /// Like [`Source::from_bytes`], for a safetensors folder, a split GGUF or a GGUF with its projector. Each file comes
+    /// with the name it would have in a folder.
+    pub fn from_files_in_memory<B: AsRef<[u8]> + Send + Sync + 'static>(
+        name: &str,
+        files: impl IntoIterator<Item = (String, B)>,
+    ) -> Self {
+        let files: Inputs =
+            files.into_iter().map(|(name, bytes)| (name, Input::Memory(Bytes::of(bytes)))).collect();
+        Self(Location { held: Some(Held(files.into())), ..Self::from(name).0 })
     }
 
     /// The same model with the `tokenizer.json` or SentencePiece `tokenizer.model` at `path`, or the
@@ -100,9 +121,10 @@ impl Source {
 
     /// Whether both are the same files in the same state, whatever their names.
     pub(crate) fn has_the_files_of(&self, Self(other): &Self) -> bool {
-        let Location { path, files, tokenizer, projector, adapters, draft, stamps, .. } = &self.0;
+        let Location { path, files, held, tokenizer, projector, adapters, draft, stamps, .. } = &self.0;
         (files, tokenizer, projector, adapters, draft)
             == (&other.files, &other.tokenizer, &other.projector, &other.adapters, &other.draft)
+            && *held == other.held
             && (files.is_some() || *path == other.path)
             && stamps
                 .as_ref()
@@ -116,23 +138,49 @@ impl Location {
         self.path.as_ref()
     }
 
+    /// Whether it, or one of its adapters, has no files to open or to watch.
+    pub(crate) fn is_in_memory(&self) -> bool {
+        self.held.is_some() || self.adapters.iter().any(Self::is_in_memory)
+    }
+
+    /// Its files, if they were given by name.
+    fn given(&self) -> Option<Inputs> {
+        self.held
+            .as_ref()
+            .map(|Held(files)| Inputs::clone(files))
+            .or_else(|| self.files.clone().map(Input::all))
+    }
+
     pub(super) fn layout(&self) -> Result<Layout, Problem> {
         let path = self.path();
-        let mut files = match &self.files {
-            Some(files) => files.iter().map(|(name, path)| (name.clone(), path.into())).collect(),
-            None if path.is_dir() => list(path).map_err(unreadable)?,
+        let mut files = match self.given() {
+            // An asset's name need not say what it is.
+            Some(files)
+                if self.held.is_some()
+                    && files.len() == 1
+                    && !files.keys().any(|name| is_safetensors(name)) =>
+            {
+                return Ok(Layout::Gguf(
+                    files.into_iter().map(|(name, input)| (name, Some(input))).collect(),
+                ));
+            }
+            Some(files) => files,
+            None if path.is_dir() => folder(path)?,
             // People point at the weights as often as at their folder.
             None if path.extension().is_some_and(|extension| extension == "safetensors") => {
                 path.metadata().map_err(unreadable)?;
-                list(std::path::absolute(path).map_err(unreadable)?.parent().unwrap_or(path))
-                    .map_err(unreadable)?
+                folder(std::path::absolute(path).map_err(unreadable)?.parent().unwrap_or(path))?
             }
             None => {
                 let name = path.file_name().unwrap_or_default().to_string_lossy();
-                let beside = |name: &str| Some(path.with_file_name(name)).filter(|path| path.exists());
+                let beside = |name: &str| {
+                    Some(path.with_file_name(name)).filter(|path| path.exists()).map(Input::File)
+                };
                 let split = part_names(&name).filter(|_| beside(&name).is_some());
                 return Ok(Layout::Gguf(
-                    split.map_or(vec![(name.into(), Some(path.into()))], |names| found(names, beside)),
+                    split.map_or(vec![(name.into(), Some(Input::File(path.into())))], |names| {
+                        found(names, beside)
+                    }),
                 ));
             }
         };
@@ -159,21 +207,18 @@ impl Location {
         self.projector.is_some()
     }
 
-    /// Its name and its path. Beside a single file there may be any model's, so none is looked for there.
-    pub(super) fn projector(&self) -> Option<(String, PathBuf)> {
+    /// With its name. Beside a single file there may be any model's, so none is looked for there.
+    pub(super) fn projector(&self) -> Option<(String, Input)> {
         if let Some(path) = &self.projector {
-            return Some((path.to_string_lossy().into(), path.into()));
+            return Some((path.to_string_lossy().into(), Input::File(path.into())));
         }
-        let mut files: BTreeMap<String, PathBuf> = match &self.files {
-            Some(files) => files.iter().map(|(name, path)| (name.clone(), path.into())).collect(),
-            None => list(self.path()).ok()?,
-        };
+        let mut files = self.given().or_else(|| folder(self.path()).ok())?;
         let name = projector_among(files.keys().map(String::as_str))?.to_string();
         files.remove_entry(&name).filter(|_| matches!(self.layout(), Ok(Layout::Gguf(_))))
     }
 
     /// The files of the tokenizer that is to stand in for the model's own.
-    pub(super) fn supplied_tokenizer(&self) -> Result<Option<BTreeMap<String, PathBuf>>, Problem> {
+    pub(super) fn supplied_tokenizer(&self) -> Result<Option<Inputs>, Problem> {
         let named =
             |path: &Path| tokenizer_files(path).map_err(|problem| problem.in_file(&path.to_string_lossy()));
         self.tokenizer.as_ref().map(|path| named(path.as_ref())).transpose()
@@ -181,18 +226,23 @@ impl Location {
 
     /// The files that answers depend on, adapters' too, as far as they can be listed.
     pub(crate) fn inputs(&self) -> Vec<PathBuf> {
-        let among = |files: BTreeMap<String, PathBuf>| {
-            files.into_iter().filter(|(name, path)| is_input(name) && path.is_file()).map(|(_, path)| path)
+        let among = |files: Inputs| {
+            let read = files.into_iter().filter(|(name, _)| is_input(name));
+            read.filter_map(|(_, input)| input.into_path()).filter(|path| path.is_file())
         };
         let mut inputs: Vec<PathBuf> = match self.layout() {
             Ok(Layout::Gguf(parts)) => {
                 let tokenizer = self.supplied_tokenizer().ok().flatten().unwrap_or_default();
-                parts.into_iter().filter_map(|(_, path)| path).chain(among(tokenizer)).collect()
+                parts
+                    .into_iter()
+                    .filter_map(|(_, input)| input?.into_path())
+                    .chain(among(tokenizer))
+                    .collect()
             }
             Ok(Layout::Folder(files)) => among(files).collect(),
             Err(_) => Vec::new(),
         };
-        inputs.extend(self.projector().map(|(_, path)| path));
+        inputs.extend(self.projector().and_then(|(_, input)| input.into_path()));
         inputs.extend(self.adapters.iter().flat_map(Self::inputs));
         inputs
     }
@@ -200,29 +250,37 @@ impl Location {
     /// Every file that the model may be read from.
     pub(crate) fn paths(&self) -> Result<Vec<PathBuf>, Problem> {
         let mut paths: Vec<PathBuf> = match self.layout()? {
-            Layout::Gguf(parts) => parts.into_iter().filter_map(|(_, path)| path).collect(),
-            Layout::Folder(files) => {
-                files.into_iter().filter(|(name, _)| !is_gguf(name)).map(|(_, path)| path).collect()
-            }
+            Layout::Gguf(parts) => parts.into_iter().filter_map(|(_, input)| input?.into_path()).collect(),
+            Layout::Folder(files) => files
+                .into_iter()
+                .filter(|(name, _)| !is_gguf(name))
+                .filter_map(|(_, input)| input.into_path())
+                .collect(),
         };
         paths.extend(self.tokenizer.iter().map(PathBuf::from));
-        paths.extend(self.projector().map(|(_, path)| path));
+        paths.extend(self.projector().and_then(|(_, input)| input.into_path()));
         Ok(paths)
     }
 }
 
-fn found(names: Vec<String>, find: impl Fn(&str) -> Option<PathBuf>) -> Vec<Part> {
+fn found(names: Vec<String>, find: impl Fn(&str) -> Option<Input>) -> Vec<Part> {
     names.into_iter().map(|name| (name.clone(), find(&name))).collect()
 }
 
-pub(super) fn tokenizer_files(path: &Path) -> Result<BTreeMap<String, PathBuf>, Problem> {
+fn folder(path: &Path) -> Result<Inputs, Problem> {
+    list(path).map(Input::all).map_err(unreadable)
+}
+
+fn tokenizer_files(path: &Path) -> Result<Inputs, Problem> {
     if path.metadata().map_err(unreadable)?.is_dir() {
-        return list(path).map_err(unreadable);
+        return folder(path);
     }
-    // Mistral's are named like `tokenizer.model.v3`.
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_model = name.contains(".model") && !name.ends_with(".json");
-    Ok([(if is_model { TOKENIZER_MODEL } else { TOKENIZER_JSON }.into(), path.into())].into())
+    Ok(Input::all([(tokenizer_name(&path.file_name().unwrap_or_default().to_string_lossy()), path)]))
+}
+
+/// What a folder would call a tokenizer's file. Mistral's are named like `tokenizer.model.v3`.
+pub(super) fn tokenizer_name(name: &str) -> String {
+    if name.contains(".model") && !name.ends_with(".json") { TOKENIZER_MODEL } else { TOKENIZER_JSON }.into()
 }
 
 impl<P: AsRef<Path>> From<P> for Source {
@@ -230,6 +288,7 @@ impl<P: AsRef<Path>> From<P> for Source {
         Self(Location {
             path: path.as_ref().into(),
             files: None,
+            held: None,
             tokenizer: None,
             projector: None,
             adapters: Vec::new(),

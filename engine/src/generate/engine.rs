@@ -38,7 +38,7 @@ impl Engine {
                 serve(runner, guard, &incoming);
             }
         });
-        spawned.map_err(|error| Error::Device { causes: vec![format!("cannot start a thread: {error}")] })?;
+        spawned.map_err(Error::no_thread)?;
         signals.recv().unwrap_or(Err(Error::Stopped))?;
         Ok(Arc::new(Self { halt, submissions: Some(submissions), signals: Mutex::new(signals), status }))
     }

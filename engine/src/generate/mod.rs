@@ -23,7 +23,7 @@ pub use events::{
     CallPiece, Chunk, Drafted, Event, FinishReason, Prefill, PromptToken, Summary, TokenLogprob,
 };
 pub use halt::Halt;
-pub use handles::{Generation, Ticket};
+pub use handles::{EventStream, Generation, Ticket};
 pub(crate) use opening::Opening;
 pub use request::{Input, MAX_TOOLS, Overflow, Request};
 pub(crate) use rules::Rulebook;

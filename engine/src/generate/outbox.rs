@@ -64,7 +64,7 @@ impl Outbox {
                 sink(event);
             }
         });
-        spawned.map_err(|error| Error::Device { causes: vec![format!("cannot start a thread: {error}")] })?;
+        spawned.map_err(Error::no_thread)?;
         if let Route::Direct(sink) = std::mem::replace(&mut self.route, Route::Relayed(relay)) {
             drop(hand_over.send(sink));
         }

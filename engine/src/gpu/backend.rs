@@ -57,7 +57,7 @@ impl Gpu {
         capacity: Capacity,
         choices: &Choices,
     ) -> Result<Self, Fault> {
-        let pace = Pace::new(context.is_software());
+        let pace = Pace::new(context.is_software()).within(context.time_budget);
         let plan = lower(&graph, weights, capacity, choices, context.profile())?;
         let splitter = plan.splitter(context.class, choices, capacity);
         let mut passes = Passes::new(context, capacity)?;
@@ -211,7 +211,9 @@ impl Backend for Gpu {
             }
             queued += work;
             if is_cut {
-                self.passes.submit_by_tiles(&mut launches[index], (work / allowance) as u32 + 1).await?;
+                self.passes
+                    .submit_by_tiles(&mut launches[index], ((work / allowance) as u32).saturating_add(1))
+                    .await?;
                 (start, queued) = (index + 1, 0.0);
             }
         }
@@ -221,6 +223,7 @@ impl Backend for Gpu {
         if start > 0 {
             self.in_flight.iter_mut().for_each(|earlier| earlier.work = 0.0);
         }
+        self.passes.context.take_turn().await?;
         let sent = self.passes.submit_last(&launches[start..], &wanted, will_repeat)?;
         self.in_flight.push_back(Step {
             sent,

@@ -15,6 +15,7 @@ use super::errors::{driver, fault_of};
 use super::requirements::{Detail, Requirement};
 use super::wait::{Submission, Waiting};
 use crate::graph::Heartbeat;
+use crate::progress::Meter;
 
 /// Larger buffers get allocations of their own. Packing matrices into big blocks would waste a tenth of a card.
 const BLOCK_BYTES: u64 = 4 << 20;
@@ -24,6 +25,11 @@ pub(crate) struct Context {
     pub(super) queue: wgpu::Queue,
     pub(super) class: Class,
     pub(super) heartbeat: Heartbeat,
+    pub(crate) meter: Arc<Meter>,
+    /// What an application allows each submission on its device.
+    pub(super) time_budget: Option<Duration>,
+    /// Kept only under a budget.
+    latest: Mutex<Option<Submission>>,
     waiting: Waiting,
     /// The first failure. Nothing on the device is trusted after it.
     failure: Arc<OnceLock<Fault>>,
@@ -106,6 +112,9 @@ impl Context {
             queue,
             class: Class::of(&adapter.get_info()),
             heartbeat,
+            meter: Arc::default(),
+            time_budget: None,
+            latest: Mutex::default(),
             waiting: Waiting::new(timeout),
             failure,
             layouts,
@@ -262,7 +271,17 @@ impl Context {
         self.healthy()?;
         let index = index.ok_or_else(|| driver("the driver refused a submission"))?;
         then();
-        Ok(Submission::watch(index, &self.queue))
+        let submission = Submission::watch(index, &self.queue);
+        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) =
+            self.time_budget.map(|_| submission.clone());
+        Ok(submission)
+    }
+
+    /// Under a budget, waits for the latest submission. A frame then never queues behind more than one.
+    pub(super) async fn take_turn(&self) -> Result<(), Fault> {
+        let latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let Some(latest) = latest else { return Ok(()) };
+        self.wait(latest).await
     }
 
     pub(super) async fn wait(&self, submission: Submission) -> Result<(), Fault> {

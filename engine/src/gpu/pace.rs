@@ -1,4 +1,5 @@
-//! Keeps every submission far below the operating system's watchdog, which may fire after two seconds.
+//! Keeps every submission far below the operating system's watchdog, which may fire after two seconds, and within
+//! the budget of an application that shares its device.
 
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ const FEW_TOKENS: usize = 8;
 pub(super) struct Pace {
     /// Seconds per multiply-add, for steps of few tokens and of many.
     rates: [f64; 2],
+    target_seconds: f64,
 }
 
 fn class(tokens: usize) -> usize {
@@ -24,7 +26,17 @@ fn class(tokens: usize) -> usize {
 impl Pace {
     /// Until a step has been timed, assumes the slowest device of its kind.
     pub(super) fn new(is_software: bool) -> Self {
-        Self { rates: [if is_software { 1.0 / 0.5e9 } else { 1.0 / 20e9 }; 2] }
+        Self {
+            rates: [if is_software { 1.0 / 0.5e9 } else { 1.0 / 20e9 }; 2],
+            target_seconds: TARGET_SECONDS,
+        }
+    }
+
+    pub(super) fn within(self, budget: Option<Duration>) -> Self {
+        Self {
+            target_seconds: budget.map_or(f64::MAX, |budget| budget.as_secs_f64()).min(TARGET_SECONDS),
+            ..self
+        }
     }
 
     pub(super) fn work(cost: Cost) -> f64 {
@@ -33,7 +45,7 @@ impl Pace {
 
     /// How much work one submission may hold.
     pub(super) fn allowance(&self, tokens: usize) -> f64 {
-        TARGET_SECONDS / self.rates[class(tokens)]
+        self.target_seconds / self.rates[class(tokens)]
     }
 
     /// Believes a slow step at once, and a fast one by halves, since it may have begun before its clock did.

@@ -183,7 +183,9 @@ impl Passes {
 
     /// Submits a pass that more will follow. At most two of them are on the device at once.
     pub(super) async fn submit(&mut self, launches: &[Launch<'_>]) -> Result<(), Fault> {
-        let submission = self.send([self.encode(launches, None).finish()], launches, || ())?;
+        let commands = self.encode(launches, None).finish();
+        self.context.take_turn().await?;
+        let submission = self.send([commands], launches, || ())?;
         let Some(earlier) = self.in_flight.replace(submission) else { return Ok(()) };
         self.context.wait(earlier).await
     }

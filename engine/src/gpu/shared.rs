@@ -18,12 +18,22 @@ pub struct SharedDevice {
     pub(crate) adapter: wgpu::Adapter,
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
+    pub(crate) time_budget: Option<Duration>,
 }
 
 impl SharedDevice {
-    /// From the types of wgpu 31. The device needs at least WebGPU's default limits.
+    /// From the types of wgpu 31, which is [`keel_engine::wgpu`](crate::wgpu). The device needs at least WebGPU's default limits.
     pub fn from_wgpu_31(adapter: &wgpu::Adapter, device: &wgpu::Device, queue: &wgpu::Queue) -> Self {
-        Self { adapter: adapter.clone(), device: device.clone(), queue: queue.clone() }
+        Self { adapter: adapter.clone(), device: device.clone(), queue: queue.clone(), time_budget: None }
+    }
+
+    /// Has a loaded model cut its steps into submissions that should each take this long, and send one at a time, so
+    /// that the application's frames wait no longer. A quarter of a frame's time suits most. Less slows answers more.
+    ///
+    /// Times are estimated from the latest steps, and one matrix times one token is never cut.
+    #[must_use]
+    pub fn with_time_budget(self, budget: Duration) -> Self {
+        Self { time_budget: Some(budget), ..self }
     }
 
     /// Its adapter if that is one of `api`'s, with only the capabilities that the device has turned on.
@@ -37,7 +47,10 @@ impl SharedDevice {
     }
 
     pub(crate) fn context(&self, timeout: Duration, heartbeat: Heartbeat) -> Context {
-        Context::borrow(&self.adapter, self.device.clone(), self.queue.clone(), timeout, heartbeat)
+        let mut context =
+            Context::borrow(&self.adapter, self.device.clone(), self.queue.clone(), timeout, heartbeat);
+        context.time_budget = self.time_budget;
+        context
     }
 
     /// Keeps the errors of `work`, which runs on this thread, from the application's handler.

@@ -15,6 +15,7 @@ use super::split::AttentionSplit;
 use super::staging::Staging;
 use super::{Choices, Context, Requirement};
 use crate::format::Matrix;
+use crate::progress::LoadStage;
 
 /// Bytes to repack at a time: few enough to be in a cache still when they are staged.
 const CHUNK_BYTES: usize = 4 << 20;
@@ -88,6 +89,8 @@ impl Uploader {
                     self.staging.write(buffer, layout.word_of(plane, *first_row), words).await?;
                 }
             }
+            let sent = chunk.iter().flat_map(|(_, rows)| *rows).map(|row| row.len());
+            self.context.meter.add(LoadStage::Uploading, sent.sum())?;
         }
         self.buffers.push(buffer.clone());
         Ok(())

@@ -11,13 +11,14 @@ mod info;
 mod inspect;
 mod opened;
 mod options;
+mod pending;
 mod prompt;
 mod rerank;
 mod scan;
 mod sight;
 mod tokens;
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use answer_builder::AnswerBuilder;
 pub use card::ModelCard;
@@ -31,6 +32,7 @@ use keel_core::StepBudget;
 use keel_shaders::CacheFormat;
 use opened::Opened;
 pub use options::{KvCache, LoadOptions};
+pub use pending::PendingModel;
 use prompt::Prompter;
 pub use rerank::{Relevance, RerankOptions};
 pub use tokens::{TokenizeOptions, Tokenizer};
@@ -167,8 +169,8 @@ impl Model {
 
     /// Starts an answer. A request that cannot be answered is refused here, before any event.
     pub fn generate(&self, request: Request) -> Result<Generation> {
-        let (sender, events) = mpsc::channel();
-        let ticket = self.submit(request, move |event| drop(sender.send(event)))?;
+        let (sender, events) = futures_channel::mpsc::unbounded();
+        let ticket = self.submit(request, move |event| drop(sender.unbounded_send(event)))?;
         Ok(Generation::new(events, ticket))
     }
 

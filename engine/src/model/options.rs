@@ -117,6 +117,10 @@ impl LoadOptions {
         checkpoint: &Checkpoint,
         network: Network,
     ) -> Result<Job> {
+        if location.is_in_memory() && self.device.worker.is_some() {
+            let cause = "a worker process cannot read a model that is in memory; give its path, or leave the worker out";
+            return Err(Error::Invalid(cause.into()));
+        }
         let (context, sequences) = self.sizes()?;
         let traits = network.graph.traits(sequences);
         let trained = network.settings.context;

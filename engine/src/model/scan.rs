@@ -18,6 +18,7 @@ pub(super) fn refuse_holes(
 ) -> Result<()> {
     let mut name = DefaultHasher::new();
     location.inputs().iter().for_each(|path| std::path::absolute(path).ok().hash(&mut name));
+    let cache = cache.filter(|_| !location.is_in_memory());
     let record = cache.map(|cache| cache.join("scanned").join((name.finish() % MAX_RECORDS).to_string()));
     let stamps = serde_json::to_vec(&watch.stamps()).expect("numbers serialise");
     if record.as_ref().is_some_and(|record| std::fs::read(record).is_ok_and(|passed| passed == stamps)) {

@@ -49,6 +49,10 @@ impl GoTemplate {
         on_deep_stack(|| Self::read(source)).map_err(Error::Template)?
     }
 
+    pub(super) fn plain() -> Self {
+        Self::parse("{{ .Prompt }}").expect("the template is valid")
+    }
+
     fn read(source: &str) -> Result<Self> {
         if source.len() > MAX_SOURCE_BYTES {
             return Err(Error::Template(format!("it has over {MAX_SOURCE_BYTES} bytes")));

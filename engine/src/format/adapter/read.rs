@@ -1,13 +1,13 @@
 //! Reads an adapter's files, and gives the tensors of any folder the names and shapes that PEFT has today.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use serde_json::Value as Json;
 
 use super::settings::Scaling;
 use crate::error::{Problem, ProblemKind};
 use crate::format::hugging_face::{Folder, missing};
+use crate::format::input::Inputs;
 use crate::format::model_files::{ADAPTER_CONFIG, is_safetensors};
 use crate::format::source::Layout;
 use crate::format::{Format, Location, Matrix, Tensor, parts, vision};
@@ -79,7 +79,7 @@ impl Adapter {
 }
 
 /// The settings and the weights: the file that was named, or else the usual one, or else all that there are.
-fn own_files(mut files: BTreeMap<String, PathBuf>, location: &Location) -> BTreeMap<String, PathBuf> {
+fn own_files(mut files: Inputs, location: &Location) -> Inputs {
     let named = location.path().file_name().unwrap_or_default().to_string_lossy();
     let chosen =
         [&*named].into_iter().chain(WEIGHTS).find(|name| is_safetensors(name) && files.contains_key(*name));
