@@ -176,6 +176,9 @@ fn replies_and_metrics_count_drafts_under_each_spelling_of_the_flag() {
             ["timings"]
             .take();
         assert!(timings["draft_n_accepted"].as_u64() > Some(0), "{timings}");
+        let forbidding =
+            json!({ "prompt": prompt, "n_predict": 8, "temperature": 0, "speculative.n_max": 0 });
+        assert_eq!(server.ok("/completion", forbidding)["timings"]["draft_n"], Value::Null);
         assert_eq!(server.get_json("/api/ps")["models"][0]["device"]["draft"]["faults"], 0);
     }
     let server = Server::from(home.keel().args([
@@ -190,6 +193,7 @@ fn replies_and_metrics_count_drafts_under_each_spelling_of_the_flag() {
         "llama",
     ]));
     assert_eq!(generate(&server, "llama", &prompt, json!({}))["draft_count"], Value::Null);
+    assert_eq!(server.get_json("/api/ps")["models"][0]["device"]["draft"], Value::Null);
 }
 
 fn accepts_drafts(home: &Home, arguments: &str) -> bool {
@@ -228,6 +232,8 @@ fn a_stored_draft_that_is_damaged_costs_only_speed() {
     let ran = run(home.keel().args(["run", "quick", "Hello", "--temperature", "0", "--max-tokens", "16"]));
     assert!(ran.errors.contains("runs without its draft"), "{}", ran.errors);
     assert_eq!(ran.succeeded(), answer(&home, "llama.gguf"));
+    create(&home, "quick", format!("FROM quick\nDRAFT {}\n", fixture("llama").display())).succeeded();
+    assert!(accepts_drafts(&home, "quick"));
 }
 
 #[test]

@@ -243,7 +243,7 @@ impl<C: Client> Sequence<C> {
             self.client.count_drafted(0, 1);
             self.computed += 1;
         }
-        if traits.has_drafter {
+        if traits.has_drafter && self.client.max_draft() > 0 {
             self.prospects.remember(start, hidden.take(self.computed - start));
         }
         if !is_foreseen {

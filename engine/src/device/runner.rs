@@ -292,7 +292,9 @@ impl<C: Client> Runner<C> {
             let pages = resident.affordable(shortage, &mut self.link, &self.policy)?;
             if pages.is_some()
                 || shortage.is_optional
-                || !((self.policy.evict)(&devices) || self.unload_encoder()? || self.unload_drafter(&devices))
+                || !(self.unload_drafter(&devices)
+                    || (self.policy.evict)(&devices)
+                    || self.unload_encoder()?)
             {
                 break pages;
             }

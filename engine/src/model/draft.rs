@@ -17,6 +17,9 @@ pub(super) fn job_for(
     watch: &Arc<Watch>,
     options: &LoadOptions,
 ) -> Result<Option<Job>> {
+    if options.skips_drafts {
+        return Ok(None);
+    }
     // The user's count of layers is the model's, though with none no driver is to be loaded at all.
     let options =
         LoadOptions { gpu_layers: options.gpu_layers.filter(|layers| *layers == 0), ..options.clone() };

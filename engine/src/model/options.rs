@@ -41,6 +41,8 @@ pub struct LoadOptions {
     /// An image that would take more tokens is scaled down, as far as its model allows. From 1 to 16,384. Default: as
     /// many as its own processor gives it.
     pub max_image_tokens: Option<usize>,
+    /// Whether to load neither its draft model nor its own draft head, which saves their memory.
+    pub skips_drafts: bool,
 }
 
 /// How the KV cache holds its values.

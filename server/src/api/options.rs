@@ -101,6 +101,10 @@ impl Options {
         options
     }
 
+    pub(super) fn forbids_drafts(&self) -> bool {
+        self.draft_num_predict == Some(0.0)
+    }
+
     /// How many leading tokens outlast a shift of the context.
     pub(super) fn kept(&self) -> usize {
         self.num_keep.map_or(4, all_if_negative)

@@ -42,10 +42,11 @@ impl Target {
             let integrity = entry.integrity.clone();
             permit = server.blocking(move |_| Ok(integrity.check(Depth::Changed).map(|()| permit)?)).await?;
         }
-        let lease = server
-            .pool
-            .lease(entry.clone(), options.for_loading(&server.pool.defaults), self.keep_alive)
-            .await?;
+        let mut loading = options.for_loading(&server.pool.defaults);
+        // A request's own limit is no reason to load the model again.
+        let lasting = Options::merge([&entry.recipe.parameters, &server.presets.options]);
+        loading.skips_drafts = lasting.is_ok_and(|options| options.forbids_drafts());
+        let lease = server.pool.lease(entry.clone(), loading, self.keep_alive).await?;
         Ok((Held { entry, lease, _permit: permit }, options))
     }
 }

@@ -128,6 +128,8 @@ struct LlamaFields {
     n_predict: Option<f64>,
     #[serde(rename(serialize = "num_keep"))]
     n_keep: Option<i64>,
+    #[serde(rename(serialize = "draft_num_predict", deserialize = "speculative.n_max"))]
+    max_draft: Option<i64>,
 }
 
 /// The model and the settings of a request in any protocol but Ollama's, whose own can be given too.

@@ -58,7 +58,7 @@ impl Store {
         }
         self.changing(|| {
             let (mut layers, mut recipe, mut config) = match &from {
-                Some(from) => self.inherit(from)?,
+                Some(from) => self.inherit(from, draft_from.is_none() && draft_files.is_empty())?,
                 None => (self.import(&files, report)?, Recipe::default(), Config::default()),
             };
             if !adapters.is_empty() {
@@ -71,12 +71,11 @@ impl Store {
                 }
             }
             let draft = match &draft_from {
-                Some(from) => self.inherit(from)?.0,
+                Some(from) => self.inherit(from, false)?.0,
                 None if draft_files.is_empty() => Vec::new(),
                 None => self.import(&draft_files, report)?,
             };
             if !draft.is_empty() {
-                layers.retain(|layer| !layer.is_of_draft());
                 layers.extend(draft.into_iter().filter_map(Layer::into_draft));
                 tools::check_draft(&self.own.source(&name, &layers))?;
             }
@@ -119,13 +118,15 @@ impl Store {
         })
     }
 
-    fn inherit(&self, from: &Name) -> Result<(Vec<Layer>, Recipe, Config), StoreError> {
+    fn inherit(&self, from: &Name, keeps_draft: bool) -> Result<(Vec<Layer>, Recipe, Config), StoreError> {
         let (shelf, stored) = self.locate(from).ok_or_else(|| StoreError::Absent(from.to_string()))?;
         let manifest = shelf.manifest(&stored)?.0;
         let recipe = Recipe::read(shelf, &stored, &manifest.layers)?;
         let config = shelf.layer(&stored, &manifest.config).json()?;
         let mut layers = manifest.layers;
-        layers.retain(|layer| layer.holds_weights() || layer.is(Kind::Adapter) || layer.is_of_draft());
+        layers.retain(|layer| {
+            layer.holds_weights() || layer.is(Kind::Adapter) || (keeps_draft && layer.is_of_draft())
+        });
         for layer in &mut layers {
             shelf.layer(&stored, layer).verify_if_changed()?;
             layer.size = self.adopt(&layer.digest)?;

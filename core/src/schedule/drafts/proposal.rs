@@ -87,7 +87,10 @@ impl Proposal {
     ) -> (Vec<u32>, usize) {
         let mut kept = usize::MAX;
         if let Some(fresh) = trail {
-            let earlier = self.head.take().filter(|head| head.verified == fresh.start);
+            // Caches that were lost cannot be made again, since the vectors for them are gone.
+            let goes_on =
+                |head: &Head| head.verified == fresh.start && head.trail.start <= head.origin + computed;
+            let earlier = self.head.take().filter(goes_on);
             let start = fresh.start;
             let new = || Head { origin: start, verified: start, trail: Trail::at(start), latest: Vec::new() };
             let head = self.head.insert(earlier.unwrap_or_else(new));

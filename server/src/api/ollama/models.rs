@@ -48,7 +48,14 @@ pub(in crate::api) async fn running(State(server): Shared) -> Json<Value> {
                 .placement
                 .iter()
                 .chain(&device.image_encoder)
-                .chain(device.draft.iter().flat_map(|draft| &draft.placement))
+                // A draft on the CPU would make the model itself seem to have spilled there.
+                .chain(
+                    device
+                        .draft
+                        .iter()
+                        .flat_map(|draft| &draft.placement)
+                        .filter(|part| part.is_gpu == device.is_gpu),
+                )
                 .filter(|part| part.is_gpu == is_gpu)
                 .map(|part| part.memory.total())
                 .sum()
