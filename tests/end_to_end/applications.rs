@@ -64,7 +64,6 @@ fn models_in_memory_answer_as_the_references_do() {
             .into_iter()
             .for_each(|device| drop(check_one(&expected, &options(device, ""), TOLERANCE)));
     }
-    assert_eq!(text(&on_the_cpu(assets("files", "rows-"))), text(&on_the_cpu(fixture("files/rows.gguf"))));
     let adapted = text(&on_the_cpu(base().with_adapter(assets("architectures/lora", "")).with_draft(base())));
     assert_eq!(
         adapted,
@@ -100,19 +99,24 @@ fn bytes_that_cannot_run_are_refused_by_name() {
     // A sound model that was loaded before must not vouch for the next.
     on_the_cpu(Source::from_bytes("asset 17", whole.clone()));
     let mut unfinished = whole.clone();
-    unfinished[whole.len() / 2..].fill(0);
+    unfinished[whole.len() / 3..][..20_000].fill(0);
     for (bytes, words) in
         [(whole[..whole.len() / 2].to_vec(), "truncated"), (unfinished, "zero"), (Vec::new(), "")]
     {
         let message = refusal(bytes, options("cpu", ""));
         assert!(message.contains("asset 17") && message.contains(words), "{message}");
     }
+    // These parts are of no model, which shows only once all have been read.
+    for (start, words) in [("rows-", "the architecture \"none\""), ("rows-00001", "part 1 of 3")] {
+        let message = Model::load_with(assets("files", start), &options("cpu", "")).unwrap_err().to_string();
+        assert!(message.contains(words), "{message}");
+    }
     let mut supervised = options("cpu", "");
     supervised.device.worker = Some(WorkerCommand::new(env!("CARGO_BIN_EXE_keel"), ["worker"]));
     assert!(refusal(whole, supervised).contains("a worker process cannot read"));
 }
 
-/// Gives each piece as it is sent, and tells when it is dropped.
+/// Gives each piece as it is sent.
 struct Download(mpsc::Receiver<io::Result<Vec<u8>>>, Cursor<Vec<u8>>);
 
 impl Read for Download {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::answers::{check_one, named, options};
 use crate::rig::Rig;
 use crate::store::{answer, blobs, create, from, keel};
-use crate::support::{Home, Server, fixture, merged, outside, read_json, run};
+use crate::support::{Home, Server, eventually, fixture, merged, outside, read_json, run};
 
 fn load(name: &str, draft: Option<&str>, options: &LoadOptions) -> Model {
     let source = draft.map(fixture).into_iter().fold(Source::from(fixture(name)), Source::with_draft);
@@ -70,7 +70,9 @@ fn greedy_text_is_the_same_with_a_good_draft_a_bad_one_and_a_head() {
             let is_kept =
                 (0..40).any(|_| assert_unchanged(&model, &requests[..1])[0] > 0 || name.contains("qwen2"));
             assert!(is_kept, "{name} on {device}");
-            missed += assert_unchanged(&model, &requests)[1];
+            for _ in 0..if missed == 0 { 4 } else { 1 } {
+                missed += assert_unchanged(&model, &requests)[1];
+            }
         }
         assert!(missed > 0);
     }
@@ -166,16 +168,15 @@ fn replies_and_metrics_count_drafts_under_each_spelling_of_the_flag() {
             ["draft_count", "draft_accepted_count"].map(|name| reply[name].as_u64().unwrap());
         assert!((1..=drafted).contains(&accepted), "{reply}");
         let counted = format!("accepted_draft_tokens_total{{model=\"llama:latest\"}} {accepted}\n");
-        crate::support::eventually("the metrics count it", || {
-            server.get("/metrics").text().unwrap().contains(&counted)
-        });
+        eventually("the metrics count it", || server.get("/metrics").text().unwrap().contains(&counted));
 
         let plain = generate(&server, "llama", &prompt, json!({ "draft_num_predict": 0 }));
         assert_eq!((&plain["response"], &plain["draft_count"]), (&reply["response"], &Value::Null));
-        let timings = server.ok("/completion", json!({ "prompt": prompt, "n_predict": 8, "temperature": 0 }))
-            ["timings"]
-            .take();
-        assert!(timings["draft_n_accepted"].as_u64() > Some(0), "{timings}");
+        // By now it has found that a draft of the model's own size is dear, and only tries it.
+        let request = json!({ "prompt": prompt, "n_predict": 8, "temperature": 0 });
+        eventually("a try is accepted", || {
+            server.ok("/completion", &request)["timings"]["draft_n_accepted"].as_u64() > Some(0)
+        });
         let forbidding =
             json!({ "prompt": prompt, "n_predict": 8, "temperature": 0, "speculative.n_max": 0 });
         assert_eq!(server.ok("/completion", forbidding)["timings"]["draft_n"], Value::Null);
@@ -200,7 +201,7 @@ fn accepts_drafts(home: &Home, arguments: &str) -> bool {
     let line = format!("run {arguments} Hello --temperature 0 --max-tokens 16 --verbose");
     let ran = run(home.keel().args(line.split(' ')));
     assert_eq!(ran.output, answer(home, "llama.gguf"), "{}", ran.errors);
-    ran.errors.contains("tokens accepted")
+    ran.errors.contains("the draft: running on") && ran.errors.contains("tokens accepted")
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod image_tags;
 mod jinja;
 mod lost;
 mod marks;
+mod python;
 mod reader;
 mod renderers;
 mod reshape;

@@ -13,6 +13,7 @@ use super::floats::half_at;
 
 /// A block holds groups of 32 weights. A weight is `quant * scale - offset`.
 pub(crate) trait Block {
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     const FORMAT: Format;
     const GROUPS: usize;
     const BYTES: usize;

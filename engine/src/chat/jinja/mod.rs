@@ -20,7 +20,6 @@ use minijinja::{AutoEscape, Environment, context};
 use regex::Regex;
 use serde::Serialize;
 use serde_json::Value as Json;
-pub(super) use to_json::dumps;
 use to_json::{as_float, to_json};
 
 use super::marks::Marks;

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::chat::jinja::dumps;
 use crate::chat::marks::Marks;
+use crate::chat::python::dumps;
 
 pub(super) struct Sheet<'a> {
     marks: &'a Marks<'a>,
