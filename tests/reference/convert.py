@@ -227,11 +227,21 @@ def with_draft_head_last(writer: gguf.GGUFWriter, config: dict, stored: dict[str
     """GGUF counts a multi-token-prediction head as one more layer."""
     last = f"model.layers.{config['num_hidden_layers']}."
     parts = {"layers.0.": "", "fc": "eh_proj", "pre_fc_norm_embedding": "enorm", "pre_fc_norm_hidden": "hnorm"}
+    if "nemotron" in writer.arch:
+        last = last.replace("model.", "backbone.")
+        parts |= {"layers.1.norm": "@post_attention_norm", "layers.1.final_layernorm": "shared_head.norm"}
+        parts |= {"layers.1.": ""}
     stored = respelt(stored, {f"mtp.{old}": last + new for old, new in {**parts, "norm": "shared_head.norm"}.items()})
     if f"{last}eh_proj.weight" not in stored:
         return stored
     writer.add_block_count(config["num_hidden_layers"] + 1)
     writer.add_nextn_predict_layers(1)
+    if "nemotron" in writer.arch:
+        writer.add_layer_norm_eps(config["layer_norm_epsilon"])
+    for setting, own in [("feed_forward_length", "moe_intermediate_size"), ("head_count_kv", "num_key_value_heads")]:
+        for key, entry in writer.kv_data[0].items():
+            if key.endswith(f".{setting}") and isinstance(entry.value, list):
+                entry.value.append(config[own])
     own = ["eh_proj", "enorm", "hnorm", "shared_head.norm"]
     return respelt(stored, {last + part: f"{last}@nextn.{part.replace('.', '_')}" for part in own})
 

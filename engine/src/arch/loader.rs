@@ -29,8 +29,8 @@ pub(super) struct TensorLoader<'a> {
     conventions: &'a Conventions,
     /// What the names of a folder's tensors start with.
     prefix: &'static str,
-    /// How the names of the layer after the last would start. Qwen's folders have that under `mtp`.
-    head: Option<String>,
+    /// The number of the layer after the last, which some files have under `mtp`.
+    head: Option<usize>,
     used: BTreeSet<String>,
     problems: Vec<Problem>,
 }
@@ -44,7 +44,7 @@ impl<'a> TensorLoader<'a> {
     }
 
     pub(super) fn name_head_after(&mut self, layers: usize) {
-        self.head = Some(format!("layers.{layers}."));
+        self.head = Some(layers);
     }
 
     /// For a graph that is only a part of the model.
@@ -137,16 +137,15 @@ impl<'a> TensorLoader<'a> {
     }
 
     /// The name that the files have for it, or else the likeliest.
-    fn name_in_file(&self, name: &str) -> String {
+    pub(super) fn name_in_file(&self, name: &str) -> String {
+        let in_head =
+            self.head.map(|layer| names::in_head(self.conventions, name, layer)).unwrap_or_default();
         if self.checkpoint.is_gguf() || self.conventions.is_renamed {
-            let mut others = names::listed(self.conventions.spellings, name).into_iter();
+            let mut others = names::listed(self.conventions.spellings, name).into_iter().chain(in_head);
             let is_there = |name: &str| self.checkpoint.tensors.contains_key(name);
             return others.find(|other| is_there(other) && !is_there(name)).unwrap_or_else(|| name.into());
         }
-        let mut stems = names::in_folders(self.conventions, name);
-        let in_head =
-            |stem: &String| Some(format!("mtp.layers.0.{}", stem.strip_prefix(self.head.as_ref()?)?));
-        stems.extend(stems.iter().filter_map(in_head).collect::<Vec<_>>());
+        let stems = [names::in_folders(self.conventions, name), in_head].concat();
         let mut spellings =
             stems.iter().flat_map(|stem| names::PREFIXES.iter().map(move |prefix| format!("{prefix}{stem}")));
         spellings.find(|name| self.checkpoint.tensors.contains_key(name)).unwrap_or_else(|| {

@@ -69,6 +69,17 @@ pub(super) fn in_folders(conventions: &Conventions, name: &str) -> Vec<String> {
     names
 }
 
+/// The names under `mtp` that a tensor of this `layer`, a draft head, may have. Nemotron's head is two layers there, and
+/// Ollama's files mix GGUF's names with the folder's.
+pub(super) fn in_head(conventions: &Conventions, name: &str, layer: usize) -> Vec<String> {
+    let Some(own) = name.strip_prefix(&format!("blk.{layer}.")) else { return Vec::new() };
+    let moved = |stem: String| match stem.strip_prefix(&format!("layers.{layer}.")) {
+        Some(rest) => vec![format!("mtp.layers.0.{rest}"), format!("mtp.layers.1.{rest}")],
+        None => vec![stem],
+    };
+    in_folders(conventions, name).into_iter().flat_map(moved).chain([format!("mtp.layers.0.{own}")]).collect()
+}
+
 /// What a table has for a tensor.
 pub(super) fn listed(table: &[(&str, &str)], name: &str) -> Vec<String> {
     let (layer, whole) =

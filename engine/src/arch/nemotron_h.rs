@@ -1,7 +1,7 @@
 //! Nemotron-H and Nemotron 3: each layer is one block, of Mamba-2, of attention without RoPE, or of an MLP or experts.
 
 use super::experts::Router;
-use super::{Architecture, Conventions, Net};
+use super::{Architecture, Conventions, Net, Role};
 use crate::error::Problem;
 use crate::format::Key;
 use crate::graph::{Activation, Mask, UpdateRule};
@@ -34,9 +34,15 @@ pub(super) const NEMOTRON_H: Architecture = Architecture {
             ("ffn_down_shexp", "layers.#.mixer.shared_experts.down_proj"),
             ("ffn_latent_down", "layers.#.mixer.fc1_latent_proj"),
             ("ffn_latent_up", "layers.#.mixer.fc2_latent_proj"),
+            ("nextn.eh_proj", "mtp.layers.0.eh_proj"),
+            ("nextn.enorm", "mtp.layers.0.enorm"),
+            ("nextn.hnorm", "mtp.layers.0.hnorm"),
+            ("post_attention_norm", "mtp.layers.1.norm"),
+            ("nextn.shared_head_norm", "mtp.layers.1.final_layernorm"),
         ],
         spellings: &[("ffn_latent_down", "blk.#.ffn_latent_in"), ("ffn_latent_up", "blk.#.ffn_latent_out")],
         is_exported: false,
+        runs_draft_head: true,
         ..Conventions::new("nemotron_h", &["nemotron_h"])
     },
     forward,
@@ -62,7 +68,12 @@ fn forward(net: &mut Net<'_>) -> Result<(), Problem> {
         } else {
             net.mlp(h, "", Activation::ReluSquared)
         };
-        net.add(x, mixed)
+        let x = net.add(x, mixed);
+        // A draft head is a block of attention and one of experts.
+        let Some(mixture) = mixture.as_ref().filter(|_| net.role == Role::Head) else { return x };
+        let h = net.rms_norm("post_attention_norm", x);
+        let fed = net.sparse(h, mixture, Activation::ReluSquared);
+        net.add(x, fed)
     });
     net.predict(x, None)
 }

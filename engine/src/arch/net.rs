@@ -183,11 +183,13 @@ impl<'a> Net<'a> {
     }
 
     pub(super) fn norm(&mut self, name: &str, width: usize) -> Norm {
-        Norm {
-            gain: self.vector(&format!("{name}.weight"), width, self.gain_offset),
-            bias: None,
-            epsilon: self.settings.epsilon,
-        }
+        let name = format!("{name}.weight");
+        // Ollama's converter leaves the gains that only a draft head has as the folder had them.
+        let found = self.tensors.name_in_file(&self.full_name(&name));
+        let is_unconverted =
+            self.checkpoint.is_gguf() && found.starts_with("mtp.") && !found.ends_with("_norm.weight");
+        let offset = if is_unconverted { self.conventions.gain_offset } else { self.gain_offset };
+        Norm { gain: self.vector(&name, width, offset), bias: None, epsilon: self.settings.epsilon }
     }
 
     /// The product with a matrix of this many rows, with its bias and its adapters if the files hold any.
