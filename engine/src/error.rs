@@ -181,7 +181,7 @@ impl Problem {
         Self::new(ProblemKind::Unsupported, cause, "run the model from the files that it has now")
     }
 
-    pub(crate) fn truncated(actual: usize, needed: u128) -> Self {
+    pub(crate) fn truncated(actual: u64, needed: u128) -> Self {
         let cause = format!("the file is truncated: it has {actual} bytes and needs at least {needed}");
         Self::new(ProblemKind::Truncated, cause, "download or copy it again, and check for a full disk")
     }

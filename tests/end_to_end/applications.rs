@@ -1,13 +1,15 @@
 //! The library inside an application: assets in memory, a frame loop, async code and a shared device.
 
 use std::io::{self, Cursor, Read};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use keel_engine::tools::TOLERANCE;
 use keel_engine::{
-    Event, Image, LoadStage, Message, Model, Request, SharedDevice, Source, WorkerCommand, wgpu,
+    Error, Event, Image, LoadStage, Message, Model, ReadAt, Request, SharedDevice, Source, WorkerCommand,
+    wgpu,
 };
 
 use crate::answers::{check_one, named, options};
@@ -34,6 +36,46 @@ fn assets(folder: &str, start: &str) -> Source {
     Source::from_files_in_memory(folder, names.map(|name| (name.clone(), asset(&format!("{folder}/{name}")))))
 }
 
+/// It fails once it has been read this many times.
+struct Entry(Vec<u8>, Arc<AtomicUsize>);
+
+impl ReadAt for Entry {
+    fn length(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let left = self.1.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
+        left.map_err(|_| io::Error::other("the disc was ejected"))?;
+        buffer.copy_from_slice(&self.0[offset as usize..][..buffer.len()]);
+        Ok(())
+    }
+}
+
+fn entry(bytes: Vec<u8>, reads: &Arc<AtomicUsize>) -> Source {
+    Source::from_readers("entry", [("entry".into(), Entry(bytes, Arc::clone(reads)))])
+}
+
+#[test]
+fn a_reader_that_fails_at_any_point_gives_its_error_and_no_answer() {
+    let (bytes, reads) =
+        (std::fs::read(fixture("llama.gguf")).unwrap(), Arc::new(AtomicUsize::new(usize::MAX)));
+    let answer = |device| {
+        Model::load_with(entry(bytes.clone(), &reads), &options(device, ""))?.generate(greedy())?.into_text()
+    };
+    let whole = answer("cpu").unwrap();
+    let count = usize::MAX - reads.load(Ordering::Relaxed);
+    assert_eq!(whole, text(&on_the_cpu(fixture("llama.gguf"))));
+    for allowed in (0..count).rev().step_by(count / 12) {
+        reads.store(allowed, Ordering::Relaxed);
+        let error = answer("cpu").unwrap_err();
+        assert!(
+            matches!(error, Error::Model { .. }) && error.to_string().contains("ejected"),
+            "{allowed}: {error}"
+        );
+    }
+}
+
 fn greedy() -> Request {
     let mut request = Request::text("The harbour master kept a ledger of every ship");
     (request.max_tokens, request.sampling.temperature) = (Some(8), 0.0);
@@ -54,6 +96,7 @@ fn models_in_memory_answer_as_the_references_do() {
     let cases = [
         ("llama.gguf", base()),
         ("mixed.gguf", Source::from_bytes("mixed.gguf", asset("mixed.gguf"))),
+        ("mixed.gguf", entry(std::fs::read(fixture("mixed.gguf")).unwrap(), &Arc::new(usize::MAX.into()))),
         ("llama", assets("llama", "")),
         ("bert", assets("encoders/bert", "")),
     ];

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-const ENGINE: &str = "error environment stack progress conversation imaging format tokenizer chat graph arch cpu gpu constrain device \
+const ENGINE: &str = "error environment platform progress conversation imaging format tokenizer chat graph arch cpu gpu constrain device \
     generate model convert bench doctor tools";
 const SERVER: &str = "environment http logging store modelfile catalog pool settings api cli";
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use keel_core::{Batch, Fault, PerGroup, Prediction, Readback};
 use keel_shaders::layout::PAGE_TOKENS;
+use pollster::block_on;
 
 use crate::device::{Policy, Runner};
 use crate::error::{Error, Result};
@@ -25,7 +26,7 @@ impl Stepper {
         let job = job_for(source, options)?;
         let context = job.min_context;
         let mut runner = Runner::new(job, Policy::new(&options.device)?, Arc::default());
-        runner.settle()?;
+        block_on(runner.settle())?;
         super::honesty::require_sound_run(options, &runner.status())?;
         // A group that has fewer pages than the context uses them round and round.
         let row = |page: usize| PerGroup::from_fn(|group| (page % runner.limits.pages[group].max(1)) as u32);
@@ -42,11 +43,13 @@ impl Stepper {
     }
 
     pub(super) fn step(&mut self, batch: Batch) -> Result<Vec<Prediction>> {
-        self.runner.step(vec![batch]).map(|outcome| outcome.predictions).map_err(|fault| self.failure(&fault))
+        block_on(self.runner.step(vec![batch]))
+            .map(|outcome| outcome.predictions)
+            .map_err(|fault| self.failure(&fault))
     }
 
     pub(super) fn time(&mut self, batch: Batch) -> Result<StepTimes> {
-        self.runner.time(batch).map_err(|fault| self.failure(&fault))
+        block_on(self.runner.time(batch)).map_err(|fault| self.failure(&fault))
     }
 
     pub(super) fn status(&self) -> DeviceStatus {

@@ -13,7 +13,7 @@ pub(crate) struct ImageTags {
 
 impl ImageTags {
     pub(crate) fn new() -> Self {
-        Self { secret: format!("{:020}", RandomState::new().hash_one(())) }
+        Self { secret: format!("{:020}", RandomState::new().hash_one(fastrand::u64(..))) }
     }
 
     pub(crate) fn tag(&self, number: usize) -> String {

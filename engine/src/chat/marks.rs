@@ -30,7 +30,10 @@ pub(super) struct Unmarked {
 
 impl<'a> Marks<'a> {
     pub(super) fn new(tokenizer: &'a Tokenizer) -> Self {
-        Self { tokenizer: Some(tokenizer), secret: format!("{:020}", RandomState::new().hash_one(())) }
+        Self {
+            tokenizer: Some(tokenizer),
+            secret: format!("{:020}", RandomState::new().hash_one(fastrand::u64(..))),
+        }
     }
 
     pub(super) fn are_made(&self) -> bool {

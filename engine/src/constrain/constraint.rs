@@ -9,7 +9,7 @@ use llguidance::{Matcher, ParserFactory};
 use super::gbnf::{self, Automaton};
 use super::grammar::MAX_OPEN_KEYS;
 use crate::error::{Error, Result};
-use crate::stack::on_deep_stack;
+use crate::platform::on_deep_stack;
 use crate::tokenizer::Tokenizer;
 
 /// The most that the parser notes for each property that may come next.

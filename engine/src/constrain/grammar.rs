@@ -9,7 +9,7 @@ use super::patterns;
 use crate::chat::Punctuation;
 use crate::conversation::Tool;
 use crate::error::{Error, Result, quoted};
-use crate::stack::on_deep_stack;
+use crate::platform::on_deep_stack;
 use crate::tokenizer::Tokenizer;
 
 const MAX_SCHEMA_DEPTH: usize = 64;

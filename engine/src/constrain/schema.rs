@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::grammar::require_limits;
 use crate::error::{Error, Result};
-use crate::stack::on_deep_stack;
+use crate::platform::on_deep_stack;
 
 pub(crate) struct Schema {
     /// Absent only while it is dropped.

@@ -3,15 +3,16 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
 
 use keel_core::{Batch, CacheGroup, Fault, FaultKind, PerGroup, Prediction};
+use web_time::Instant;
 
 use super::cache::{Cache, enlarge};
 use super::experts::{self, Product};
 use super::precision::CpuPrecision;
 use super::products::Multiplier;
-use super::{attention, ceilings, conv, plain, rope, scan, stateless, team, vectors};
+use super::team::Team;
+use super::{attention, ceilings, conv, plain, rope, scan, stateless, vectors};
 use crate::format::Matrix;
 use crate::graph::{
     Backend, CacheShape, Capacity, KernelTime, Node, Op, Results, ScoreBiases, StepTimes, Subgraph, Value,
@@ -19,7 +20,7 @@ use crate::graph::{
 };
 
 /// The bytes that a subgraph takes in host memory besides its weights: its caches, and its scratch.
-pub(crate) fn footprint(graph: &Subgraph, capacity: Capacity) -> [usize; 2] {
+pub(crate) fn footprint(graph: &Subgraph, capacity: Capacity) -> [u64; 2] {
     let values =
         graph.buffers.iter().map(|shape| capacity.count(shape.scope) * shape.width * size_of::<f32>());
     let caches = graph.caches.iter().map(|&shape| match shape {
@@ -27,7 +28,7 @@ pub(crate) fn footprint(graph: &Subgraph, capacity: Capacity) -> [usize; 2] {
         CacheShape::State(size) => capacity.pages[CacheGroup::State] * size * size_of::<f32>(),
     });
     // Products keep a transposed copy of their input and their output.
-    [caches.sum(), 2 * values.sum::<usize>()]
+    [caches.map(|bytes| bytes as u64).sum(), 2 * values.map(|bytes| bytes as u64).sum::<u64>()]
 }
 
 enum Kept {
@@ -46,7 +47,7 @@ pub(crate) struct Cpu {
     /// The oracle has none.
     multiplier: Option<Multiplier>,
     /// Its own, so that a caller who waits for an answer inside rayon's pool cannot starve it.
-    pub(super) threads: Arc<rayon::ThreadPool>,
+    pub(super) threads: Arc<Team>,
 }
 
 impl Cpu {
@@ -56,7 +57,7 @@ impl Cpu {
         capacity: Capacity,
         precision: CpuPrecision,
     ) -> Result<Self, Fault> {
-        let threads = team::start()
+        let threads = Team::start()
             .map_err(|error| Fault::new(FaultKind::OutOfMemory, format!("cannot start threads: {error}")))?;
         let caches = graph.caches.iter().map(|&shape| match shape {
             CacheShape::KeysAndValues(heads, group) => {
@@ -229,8 +230,7 @@ impl Backend for Cpu {
         if self.graph.begins_with(segment) {
             self.copy_states(&batch.state_copies);
         }
-        let predictions =
-            team::awake(&Arc::clone(&self.threads), || self.run(&batch, segment, &mut |_, _| ()))?;
+        let predictions = Arc::clone(&self.threads).awake(|| self.run(&batch, segment, &mut |_, _| ()))?;
         let values = reads.iter().map(|&value| self.value(value).to_vec()).collect();
         self.results.push_back(Results { predictions, values });
         Ok(())
@@ -256,7 +256,7 @@ impl Backend for Cpu {
             times.add(time);
             started = Instant::now();
         };
-        team::awake(&Arc::clone(&self.threads), || self.run(batch, segment, &mut finished))?;
+        Arc::clone(&self.threads).awake(|| self.run(batch, segment, &mut finished))?;
         // Beside a GPU, the ceilings are that one's.
         if graph.nodes.iter().all(|node| !matches!(node.op, Op::Send | Op::Receive)) {
             let products = graph

@@ -1,11 +1,11 @@
 //! How fast the CPU can read memory, and multiply, when it does nothing else.
 
 use std::hint::black_box;
-use std::time::Instant;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x16, u8x64};
 use rayon::prelude::*;
+use web_time::Instant;
 
 use super::prefetch::{PAGE_BYTES, prefetch};
 use crate::graph::Ceilings;

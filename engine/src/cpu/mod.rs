@@ -10,6 +10,8 @@ mod experts;
 mod plain;
 mod precision;
 mod prefetch;
+// Some of it is for instructions that only these two have.
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(unused))]
 mod products;
 mod rope;
 mod scan;

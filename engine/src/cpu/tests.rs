@@ -33,7 +33,9 @@ impl Case {
             Capacity { tokens: 1024, outputs: 1024, context: 1024, pages, cache: self.cache, image_width: 0 };
         let graph = Arc::new(self.network.graph.whole(Fusion::On));
         let mut cpu = Cpu::new(graph, &self.network.weights, capacity, self.precision).unwrap();
-        cpu.threads = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap());
+        cpu.threads = Arc::new(super::team::Team(Some(
+            rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap(),
+        )));
         // Only the scheduler can take a wrong token out of a recurrent state.
         let takes_drafts = !self.network.graph.traits(1).caches.has_state;
 

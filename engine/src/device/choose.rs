@@ -20,7 +20,7 @@ pub(crate) struct Chosen {
     pub dropped: Vec<String>,
 }
 
-pub(crate) fn choose(
+pub(crate) async fn choose(
     link: &mut Link,
     policy: &Policy,
     target: &Target,
@@ -42,9 +42,10 @@ pub(crate) fn choose(
                 if known.is_none() && passed.iter().any(|&(other, _)| outdoes(other, variant)) {
                     continue;
                 }
-                let verdict =
-                    known.clone().map_or_else(|| Verdict::reach(link, target, requirement, variant), Ok)?;
-                let key = known.is_none().then_some(key);
+                let (verdict, key) = match known {
+                    Some(verdict) => (verdict, None),
+                    None => (Verdict::reach(link, target, requirement, variant).await?, Some(key)),
+                };
                 let Verdict::Passed(measured) = verdict else {
                     failures.push((variant, key, verdict));
                     continue;
@@ -53,7 +54,7 @@ pub(crate) fn choose(
                 is_fresh |= key.is_some();
             }
             if is_fresh {
-                race_the_leaders(link, target, requirement, &mut passed);
+                race_the_leaders(link, target, requirement, &mut passed).await;
                 for &(variant, measured) in &passed {
                     verdicts.insert(
                         Verdicts::key(requirement, variant)?,
@@ -124,7 +125,7 @@ fn handicapped((variant, measured): &Passed) -> f64 {
 
 /// Times taken one after another can be off by half. So the best two, if they are that close, run side
 /// by side, and their times are corrected. If that fails, the times stand.
-pub(crate) fn race_the_leaders(
+pub(crate) async fn race_the_leaders(
     link: &mut Link,
     target: &Target,
     requirement: Requirement,
@@ -140,7 +141,7 @@ pub(crate) fn race_the_leaders(
         return;
     };
     let names = requirement.label(&variants.join(" against "));
-    match link.call(Call::Race { target: target.clone(), requirement, variants }) {
+    match link.call(Call::Race { target: target.clone(), requirement, variants }).await {
         Ok(Reply::Raced(ratio)) => {
             let best = first.pace().min(second.pace());
             first.seconds = first.work * best * ratio.recip().max(1.0);

@@ -7,14 +7,13 @@ use std::sync::{Arc, Mutex};
 
 use keel_core::{Client, Drafts, Proposal, Round};
 
-use super::guesser::Guesser;
+use super::guesser::{Boxed, Guesser};
 use super::job::Job;
 use super::options::Policy;
 use super::resident::Resident;
 use super::room::MemoryLimit;
 use super::runner::Runner;
 use super::status::DeviceStatus;
-use crate::error::Result;
 
 struct Drafter {
     runner: Runner<Proposal>,
@@ -49,27 +48,31 @@ impl Drafter {
 }
 
 impl Guesser for Drafter {
-    fn load_beside(&mut self, model: &Resident) -> Result<()> {
-        if self.runner.is_loaded() {
-            return Ok(());
-        }
-        if let Some(MemoryLimit::Model(bytes)) = self.limit {
-            let on_gpus = model.shards.iter().filter(|shard| !shard.holding.is_cpu);
-            let taken = on_gpus.map(|shard| shard.memory.total()).max().unwrap_or(0);
-            self.runner.limit_memory(MemoryLimit::Model(bytes.saturating_sub(taken)));
-        }
-        while !self.runner.is_loaded() && self.runner.advance()? {}
-        Ok(())
+    fn load_beside<'a>(&'a mut self, model: &'a Resident) -> Boxed<'a, ()> {
+        Box::pin(async move {
+            if self.runner.is_loaded() {
+                return Ok(());
+            }
+            if let Some(MemoryLimit::Model(bytes)) = self.limit {
+                let on_gpus = model.shards.iter().filter(|shard| !shard.holding.is_cpu);
+                let taken = on_gpus.map(|shard| shard.memory.total()).max().unwrap_or(0);
+                self.runner.limit_memory(MemoryLimit::Model(bytes.saturating_sub(taken)));
+            }
+            while !self.runner.is_loaded() && self.runner.advance().await? {}
+            Ok(())
+        })
     }
 
-    fn guess(&mut self, round: Round) -> Result<Drafts> {
-        self.runner.core.follow(round.within(self.rows[0]));
-        while self.runner.core.is_in_round() && self.runner.advance()? {}
-        let mut drafts = self.runner.core.end_round();
-        for (_, guesses) in &mut drafts.guesses {
-            guesses.truncate(guesses.iter().take_while(|guess| guess.token < self.rows[1]).count());
-        }
-        Ok(drafts)
+    fn guess(&mut self, round: Round) -> Boxed<'_, Drafts> {
+        Box::pin(async move {
+            self.runner.core.follow(round.within(self.rows[0]));
+            while self.runner.core.is_in_round() && self.runner.advance().await? {}
+            let mut drafts = self.runner.core.end_round();
+            for (_, guesses) in &mut drafts.guesses {
+                guesses.truncate(guesses.iter().take_while(|guess| guess.token < self.rows[1]).count());
+            }
+            Ok(drafts)
+        })
     }
 
     fn make_way(&mut self, devices: &[String]) -> bool {

@@ -43,7 +43,7 @@ pub(super) enum Outcome {
 
 impl EncoderLoading<'_> {
     /// For a tile of this many `tokens`.
-    pub(super) fn load(mut self, tokens: usize) -> Result<Outcome, Fault> {
+    pub(super) async fn load(mut self, tokens: usize) -> Result<Outcome, Fault> {
         let Self { job, policy, encoder, .. } = self;
         let graphs = encoder.graphs.each_ref().map(|graph| graph.whole(policy.fusion));
         let cache = if self.ladder.wide_cache { CacheFormat::F32 } else { CacheFormat::F16 };
@@ -52,7 +52,7 @@ impl EncoderLoading<'_> {
             MemoryPlan::default().with_encoder(&graphs, encoder.capacities(tokens, cache), on_gpu)
         };
         let (mut notes, mut gpu, mut least) = (Vec::new(), None, 0);
-        let (room, tokens) = match self.room_on_gpu(&graphs, sizes, cache)? {
+        let (room, tokens) = match self.room_on_gpu(&graphs, sizes, cache).await? {
             Some(found) => found,
             None => {
                 let [needed, free] = [plan(tokens, false).scratch, (policy.host)().free].map(ByteSize);
@@ -75,21 +75,25 @@ impl EncoderLoading<'_> {
         };
         if let Some(target) = self.resident.target.clone().filter(|_| room.device != Device::Cpu) {
             let losses = self.link.losses;
-            notes.extend(self.choose(target, &graphs, cache).map_err(|fault| fault.on(&room.device.key()))?);
+            notes.extend(
+                self.choose(target, &graphs, cache).await.map_err(|fault| fault.on(&room.device.key()))?,
+            );
             if self.link.losses != losses {
                 return Ok(Outcome::Displaced);
             }
             gpu.clone_from(self.chosen);
         }
         let (is_gpu, memory) = (gpu.is_some(), plan(tokens, gpu.is_some()));
-        self.link.call(Call::LoadEncoder {
-            location: job.location.clone().into(),
-            fingerprint: job.fingerprint,
-            capacities: encoder.capacities(tokens, cache),
-            fusion: policy.fusion,
-            gpu,
-            precision: policy.precision,
-        })?;
+        self.link
+            .call(Call::LoadEncoder {
+                location: job.location.clone().into(),
+                fingerprint: job.fingerprint,
+                capacities: encoder.capacities(tokens, cache),
+                fusion: policy.fusion,
+                gpu,
+                precision: policy.precision,
+            })
+            .await?;
         let bytes = memory.total();
         let _claim = policy.ledger.claim(&room.device, bytes, bytes.saturating_sub(room.own));
         let layers = encoder.graphs[0].stages() - 2;
@@ -106,7 +110,7 @@ impl EncoderLoading<'_> {
     }
 
     /// The adapter's room, and the first of `sizes` that fits there. Idle models make way.
-    fn room_on_gpu(
+    async fn room_on_gpu(
         &mut self,
         graphs: &[Subgraph; 2],
         sizes: [usize; 2],
@@ -125,7 +129,7 @@ impl EncoderLoading<'_> {
         });
         let needs: Vec<(usize, u64)> = needs.collect();
         loop {
-            let room = self.resident.room_beside(shard, self.link, policy)?;
+            let room = self.resident.room_beside(shard, self.link, policy).await?;
             let bytes = room.bytes((policy.host)().beside(policy.ledger.pinned()));
             let fitting = needs.iter().find(|(_, needed)| *needed <= bytes);
             if fitting.is_some() || needs.is_empty() || !(policy.evict)(&[shard.device.label()]) {
@@ -135,7 +139,7 @@ impl EncoderLoading<'_> {
     }
 
     /// Gives the kernels that failed their probes.
-    fn choose(
+    async fn choose(
         &mut self,
         target: Target,
         graphs: &[Subgraph; 2],
@@ -146,7 +150,7 @@ impl EncoderLoading<'_> {
         }
         let [mut needs, more] = graphs.each_ref().map(|graph| Requirement::of(graph, cache));
         needs.extend(more.into_iter().filter(|need| !needs.contains(need)).collect::<Vec<_>>());
-        let Chosen { choices, dropped, .. } = choose(self.link, self.policy, &target, &needs)?;
+        let Chosen { choices, dropped, .. } = choose(self.link, self.policy, &target, &needs).await?;
         *self.chosen = Some((target, choices));
         Ok(dropped)
     }

@@ -30,20 +30,22 @@ impl Link {
         }
     }
 
-    pub(crate) fn call(&mut self, call: Call) -> Result<Reply, Fault> {
+    pub(crate) async fn call(&mut self, call: Call) -> Result<Reply, Fault> {
         let mut worker = self.worker.take().map_or_else(|| (self.launcher)(), Ok)?;
-        let reply = worker.call(call, self.timeout).inspect_err(|_| self.losses += 1)?;
+        let reply = worker.call(call, self.timeout).await.inspect_err(|_| self.losses += 1)?;
         self.worker = Some(worker);
         Ok(reply)
     }
 
     /// Once more on a fresh worker if it fails.
-    pub(crate) fn call_twice(&mut self, doing: &str, call: impl Fn() -> Call) -> Result<Reply, Fault> {
-        self.call(call()).or_else(|fault| {
-            let reply = self.call(call())?;
-            self.hiccups.push(format!("{doing} failed once: {fault}"));
-            Ok(reply)
-        })
+    pub(crate) async fn call_twice(&mut self, doing: &str, call: impl Fn() -> Call) -> Result<Reply, Fault> {
+        let fault = match self.call(call()).await {
+            Ok(reply) => return Ok(reply),
+            Err(fault) => fault,
+        };
+        let reply = self.call(call()).await?;
+        self.hiccups.push(format!("{doing} failed once: {fault}"));
+        Ok(reply)
     }
 
     pub(crate) fn dismiss(&mut self) {
@@ -51,19 +53,20 @@ impl Link {
     }
 
     /// None if the adapter's API does not tell.
-    pub(crate) fn memory(&mut self, adapter: &AdapterInfo) -> Result<Option<Memory>, Fault> {
-        match self.call(Call::Memory(adapter.clone()))? {
+    pub(crate) async fn memory(&mut self, adapter: &AdapterInfo) -> Result<Option<Memory>, Fault> {
+        match self.call(Call::Memory(adapter.clone())).await? {
             Reply::Memory(memory) => Ok(memory),
             _ => Err(Fault::misunderstood()),
         }
     }
 
     /// Every adapter, best first, and a note for each API that failed when asked.
-    pub(crate) fn adapters(&mut self) -> (Vec<AdapterInfo>, Vec<String>) {
+    pub(crate) async fn adapters(&mut self) -> (Vec<AdapterInfo>, Vec<String>) {
         let mut adapters = Vec::new();
         let mut notes = Vec::new();
         for api in Api::allowed() {
-            match self.call_twice(&format!("listing {}'s adapters", api.name()), || Call::Adapters(api)) {
+            match self.call_twice(&format!("listing {}'s adapters", api.name()), || Call::Adapters(api)).await
+            {
                 Ok(Reply::Adapters(found)) => adapters.extend(found),
                 Ok(_) => notes.push(Fault::misunderstood().detail),
                 Err(fault) => notes.push(format!("{} could not list its adapters: {fault}", api.name())),

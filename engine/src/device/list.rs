@@ -131,6 +131,9 @@ fn nothing_for(item: &str, adapters: &[AdapterInfo]) -> String {
             "no conformant GPU driver was found".into()
         }
         "auto" => "no hardware GPU was found".into(),
+        _ if crate::platform::IS_BROWSER && adapters.is_empty() => {
+            "the browser offers no WebGPU adapter; update it, and turn on its graphics acceleration".into()
+        }
         _ if Api::allowed().is_empty() => {
             "no GPU adapter was found, because WGPU_BACKEND names none of this platform's APIs; unset it"
                 .into()

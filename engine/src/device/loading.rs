@@ -40,7 +40,7 @@ struct Plan {
 
 impl Loading<'_> {
     /// Requests that are under way are given `context_in_use` if any placement has room for it.
-    pub(super) fn load(
+    pub(super) async fn load(
         mut self,
         mut fallbacks: Vec<String>,
         context_in_use: usize,
@@ -55,13 +55,15 @@ impl Loading<'_> {
         let budget = self.ladder.device().unwrap_or(&Device::Cpu).step_budget();
         let capacity_for = |tokens: usize| job.capacity(budget, cache, tokens);
 
-        let in_use = (context_in_use > job.min_context)
-            .then(|| self.plan(capacity_for(context_in_use)).ok())
-            .flatten();
+        let in_use = if context_in_use > job.min_context {
+            self.plan(capacity_for(context_in_use)).await.ok()
+        } else {
+            None
+        };
         let (least, Plan { rooms, shards, notes }) =
             match in_use.filter(|plan| is_within_limits(&plan.shards, capacity_for(context_in_use))) {
                 Some(plan) => (context_in_use, plan),
-                None => (job.min_context, self.plan(capacity_for(job.min_context))?),
+                None => (job.min_context, self.plan(capacity_for(job.min_context)).await?),
             };
         let (largest, context_limit) = widest(job, &shards, &rooms, least, capacity_for);
         let capacity = Capacity { context: largest.context, ..capacity_for(least) };
@@ -81,11 +83,11 @@ impl Loading<'_> {
             is_working: true,
             ..Default::default()
         };
-        let parts = resident.shards.iter().map(|shard| {
-            let room = rooms.bytes_on(&shard.device);
-            self.part(shard, room, capacity, &mut status).map_err(|fault| fault.on(&shard.device.key()))
-        });
-        let parts = parts.collect::<Result<Vec<_>, _>>()?;
+        let mut parts = Vec::new();
+        for shard in &resident.shards {
+            let part = self.part(shard, rooms.bytes_on(&shard.device), capacity, &mut status).await;
+            parts.push(part.map_err(|fault| fault.on(&shard.device.key()))?);
+        }
         resident.target = parts[0].gpu.as_ref().map(|(target, _)| target.clone());
         let queues_steps = matches!(&parts[..], [only] if only.gpu.is_some()) && !self.policy.takes_turns;
         let measures_steps =
@@ -103,7 +105,9 @@ impl Loading<'_> {
         };
         let on_gpus = status.placement.iter().filter(|part| part.is_gpu).map(|part| part.memory.weights);
         self.policy.meter.begin(LoadStage::Uploading, Some(on_gpus.sum()));
-        let Reply::Allocated(allocated) = self.link.call(load)? else { return Err(Fault::misunderstood()) };
+        let Reply::Allocated(allocated) = self.link.call(load).await? else {
+            return Err(Fault::misunderstood());
+        };
         status.placement.iter_mut().zip(allocated).for_each(|(placement, bytes)| placement.allocated = bytes);
         status.capabilities = self.in_use.names().into_iter().map(String::from).collect();
         let limits = Limits {
@@ -118,12 +122,13 @@ impl Loading<'_> {
         Ok((status, resident, limits))
     }
 
-    fn plan(&mut self, capacity: Capacity) -> Result<Plan, Fault> {
+    async fn plan(&mut self, capacity: Capacity) -> Result<Plan, Fault> {
         let Job { graph, gpu_layers, .. } = self.job;
         let demand = Demand { graph, capacity, fusion: self.policy.fusion, gpu_layers: *gpu_layers };
         let rooms =
-            Rooms::survey(self.link, self.policy, self.ladder.remaining(), demand, self.ladder.offloads)?;
-        let (shards, mut notes) = overflow::place(self.link, self.policy, demand, &rooms)?;
+            Rooms::survey(self.link, self.policy, self.ladder.remaining(), demand, self.ladder.offloads)
+                .await?;
+        let (shards, mut notes) = overflow::place(self.link, self.policy, demand, &rooms).await?;
         let first = &rooms.each[0];
         let Shard { device, holding, .. } = &shards[0];
         if *device != first.device || holding.stages.start > demand.first_on_gpus() || holding.cpu_experts > 0
@@ -148,7 +153,7 @@ impl Loading<'_> {
     }
 
     /// Chooses a shard's kernels, and adds it to the status.
-    fn part(
+    async fn part(
         &mut self,
         Shard { device, holding, subgraph, memory, .. }: &Shard,
         room: u64,
@@ -176,7 +181,8 @@ impl Loading<'_> {
         let (target, refusal) = open(
             self.link,
             Target { adapter: adapter.clone(), capabilities, timeout: self.policy.timeout, room },
-        )?;
+        )
+        .await?;
         status.fallbacks.extend(refusal.map(|fault| format!("{}: {fault}", device.label())));
         status.fallbacks.extend(adapter.dxc_failure.clone());
         let unfit = self.policy.pinned.iter().filter(|pinned| !target.capabilities.contains(pinned.needs));
@@ -184,7 +190,7 @@ impl Loading<'_> {
             format!("KEEL_KERNELS names {}, which {} cannot run", pinned.name, device.label())
         }));
         let needs = Requirement::of(subgraph, capacity.cache);
-        let Chosen { choices, dropped, .. } = choose(self.link, self.policy, &target, &needs)?;
+        let Chosen { choices, dropped, .. } = choose(self.link, self.policy, &target, &needs).await?;
         *self.in_use |= choices.capabilities();
         if !status.is_gpu {
             let disabled = (adapter.advertised & self.policy.disabled).names().into_iter();

@@ -12,12 +12,14 @@ use super::list::{DeviceList, items};
 use super::room::MemoryLimit;
 use super::session::Session;
 use super::worker::{Launcher, Worker};
+#[cfg(not(target_family = "wasm"))]
 use super::{WorkerCommand, process};
 use crate::cpu::CpuPrecision;
-use crate::environment::{home, variable};
+use crate::environment::variable;
 use crate::error::{Error, Result, quoted};
 use crate::gpu::SharedDevice;
 use crate::graph::Fusion;
+use crate::platform;
 use crate::progress::Meter;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -28,7 +30,7 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 #[non_exhaustive]
 pub struct DeviceOptions {
     /// `KEEL_DEVICE`: a comma-separated list of `auto`, `gpu`, `cpu`, adapter numbers and parts of
-    /// adapter names, in the order to try them. Default `auto`: hardware adapters, then the CPU.
+    /// adapter names, in the order to try them. Default `auto`: hardware adapters, then the CPU. In a browser it is `gpu`.
     pub list: Option<String>,
     /// `KEEL_DISABLE`: a comma-separated list of `matrix`, `dot`, `f16`, `subgroups` and `fusion`.
     pub disable: Option<String>,
@@ -46,6 +48,7 @@ pub struct DeviceOptions {
     pub cache: Option<PathBuf>,
     /// A program to drive the device in, so that even a driver's crash is survived. Default none:
     /// a thread of this process.
+    #[cfg(not(target_family = "wasm"))]
     pub worker: Option<WorkerCommand>,
     /// The application's own device, which is then the only adapter. The list defaults to `gpu,cpu`.
     pub shared: Option<SharedDevice>,
@@ -88,6 +91,9 @@ impl Policy {
         {
             list = "cpu".into();
         }
+        if list.is_empty() && platform::IS_BROWSER {
+            list = "gpu".into();
+        }
         if list.is_empty() && options.shared.is_some() {
             list = "gpu,cpu".into();
         }
@@ -116,22 +122,26 @@ impl Policy {
             evict: Arc::new(|_| false),
             on_fault: Arc::new(|_| ()),
             host: Arc::new(Host::now),
-            cache: options.cache.clone().or_else(|| Some(home()?.join("cache"))),
-            launcher: match (options.worker.clone(), options.shared.clone()) {
-                (Some(_), Some(_)) => {
-                    return Err(Error::Invalid(
-                        "a shared device cannot be driven from a worker process".into(),
-                    ));
-                }
-                (Some(command), None) => Arc::new(move || process::launch(&command)),
-                (None, shared) => Arc::new(move || {
-                    let (shared, meter) = (shared.clone(), Arc::clone(&meter));
-                    Worker::thread(|signals| Session::new(signals).sharing(shared, meter))
-                }),
-            },
+            cache: options.cache.clone().or_else(platform::cache_folder),
+            launcher: launcher(options, meter)?,
             pause: Duration::from_millis(40),
         })
     }
+}
+
+fn launcher(options: &DeviceOptions, meter: Arc<Meter>) -> Result<Launcher> {
+    let shared = options.shared.clone();
+    #[cfg(not(target_family = "wasm"))]
+    if let Some(command) = options.worker.clone() {
+        return match shared {
+            Some(_) => Err(Error::Invalid("a shared device cannot be driven from a worker process".into())),
+            None => Ok(Arc::new(move || process::launch(&command))),
+        };
+    }
+    Ok(Arc::new(move || {
+        let (shared, meter) = (shared.clone(), Arc::clone(&meter));
+        Worker::beside(|signals| Session::new(signals).sharing(shared, meter))
+    }))
 }
 
 fn look_up<T>(

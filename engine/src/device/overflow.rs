@@ -24,7 +24,7 @@ const EXCHANGE: [(Kernel, f64); 2] = [(Kernel::MatVec, 1.0), (Kernel::MatMul, 4.
 const HANDICAP: f64 = 1.1;
 
 /// The shards, and a note for each GPU that was left out. A list that the user wrote is followed as it stands.
-pub(super) fn place(
+pub(super) async fn place(
     link: &mut Link,
     policy: &Policy,
     demand: Demand<'_>,
@@ -44,10 +44,12 @@ pub(super) fn place(
         // It stays, however slow, if the model does not fit without it.
         let Ok(without) = demand.place(&others, rooms.host) else { continue };
         let needs = EXCHANGE.map(|(kernel, _)| Requirement::weights(kernel, commonest_format(demand.graph)));
-        let on_gpu = seconds_on_gpu(link, policy, adapter, room.bytes(rooms.host), needs);
+        let on_gpu = seconds_on_gpu(link, policy, adapter, room.bytes(rooms.host), needs).await;
         let on_gpu = on_gpu.map_err(|fault| fault.on(&room.device.key()))?;
-        let on_cpu =
-            *cpu_seconds.insert(cpu_seconds.map_or_else(|| seconds_on_cpu(link, policy, needs), Ok)?);
+        let on_cpu = match cpu_seconds {
+            Some(seconds) => seconds,
+            None => *cpu_seconds.insert(seconds_on_cpu(link, policy, needs).await?),
+        };
         if on_gpu * HANDICAP > on_cpu {
             notes.push(format!(
                 "{} gets no layers, because it ran at {:.2} times the CPU's speed",
@@ -73,7 +75,7 @@ fn exchange_seconds(timings: impl IntoIterator<Item = Timing>) -> f64 {
     timings.into_iter().zip(EXCHANGE).map(|(timing, (_, tokens))| tokens * timing.pace()).sum()
 }
 
-fn seconds_on_gpu(
+async fn seconds_on_gpu(
     link: &mut Link,
     policy: &Policy,
     adapter: &AdapterInfo,
@@ -82,17 +84,18 @@ fn seconds_on_gpu(
 ) -> Result<f64, Fault> {
     let capabilities = adapter.advertised - policy.disabled;
     let (target, _) =
-        open(link, Target { adapter: adapter.clone(), capabilities, timeout: policy.timeout, room })?;
-    Ok(exchange_seconds(choose(link, policy, &target, &needs)?.timings.into_iter().flatten()))
+        open(link, Target { adapter: adapter.clone(), capabilities, timeout: policy.timeout, room }).await?;
+    Ok(exchange_seconds(choose(link, policy, &target, &needs).await?.timings.into_iter().flatten()))
 }
 
 /// It is measured at each load, since other programs may have been using the CPU at an earlier one.
-fn seconds_on_cpu(link: &mut Link, policy: &Policy, needs: [Requirement; 2]) -> Result<f64, Fault> {
-    let timings = needs.map(|requirement| {
-        match link.call(Call::TimeCpu { requirement, precision: policy.precision }) {
-            Ok(Reply::CpuTiming(timing)) => Ok(timing),
-            other => Err(other.err().unwrap_or_else(Fault::misunderstood).on(&Device::Cpu.key())),
+async fn seconds_on_cpu(link: &mut Link, policy: &Policy, needs: [Requirement; 2]) -> Result<f64, Fault> {
+    let mut timings = Vec::new();
+    for requirement in needs {
+        match link.call(Call::TimeCpu { requirement, precision: policy.precision }).await {
+            Ok(Reply::CpuTiming(timing)) => timings.push(timing),
+            other => return Err(other.err().unwrap_or_else(Fault::misunderstood).on(&Device::Cpu.key())),
         }
-    });
-    Ok(exchange_seconds(timings.into_iter().collect::<Result<Vec<_>, _>>()?))
+    }
+    Ok(exchange_seconds(timings))
 }

@@ -33,7 +33,7 @@ impl MemoryPlan {
     pub(crate) fn new(graph: &Subgraph, capacity: Capacity, on_gpu: bool) -> Self {
         let [weights, cache, scratch] = gpu::footprint(graph, capacity);
         let [cache, scratch] = if on_gpu { [cache, scratch] } else { cpu::footprint(graph, capacity) };
-        Self { weights: weights as u64, cache: cache as u64, scratch: scratch as u64 }
+        Self { weights, cache, scratch }
     }
 
     /// With an image encoder's graphs too. Their caches are scratch, and so are the copies of their results.

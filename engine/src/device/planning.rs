@@ -23,7 +23,7 @@ pub(super) struct Rooms {
 
 impl Rooms {
     /// The first of `devices` has run out of memory `offloads` times.
-    pub(super) fn survey(
+    pub(super) async fn survey(
         link: &mut Link,
         policy: &Policy,
         devices: &[Device],
@@ -41,7 +41,7 @@ impl Rooms {
             if is_other_kind || cards.iter().any(|card| card.is_same_card(adapter)) {
                 continue;
             }
-            let memory = link.memory(adapter).map_err(|fault| fault.on(&device.key()))?;
+            let memory = link.memory(adapter).await.map_err(|fault| fault.on(&device.key()))?;
             // A card whose memory is unknown would be given everything that is left.
             if !each.is_empty() && memory.is_none() && !adapter.is_software() {
                 continue;
@@ -72,12 +72,12 @@ impl Rooms {
 }
 
 /// The labels of the best adapters, if they cannot hold all of the model that is meant for GPUs.
-pub(crate) fn crowded_adapters(job: &Job, policy: &Policy) -> Vec<String> {
+pub(crate) async fn crowded_adapters(job: &Job, policy: &Policy) -> Vec<String> {
     if job.gpu_layers == Some(0) || !policy.list.wants_adapters() {
         return Vec::new();
     }
     let mut link = Link::new(policy);
-    let devices = policy.list.resolve(&link.adapters().0).0;
+    let devices = policy.list.resolve(&link.adapters().await.0).0;
     let Some(Device::Gpu(best)) = devices.first() else { return Vec::new() };
     let demand = Demand {
         graph: &job.graph,
@@ -86,7 +86,7 @@ pub(crate) fn crowded_adapters(job: &Job, policy: &Policy) -> Vec<String> {
         gpu_layers: job.gpu_layers,
     };
     // Loading meets a driver's fault again, and deals with it.
-    let Ok(Rooms { each, host }) = Rooms::survey(&mut link, policy, &devices, demand, 0) else {
+    let Ok(Rooms { each, host }) = Rooms::survey(&mut link, policy, &devices, demand, 0).await else {
         return Vec::new();
     };
     let is_best = |device: &Device| matches!(device, Device::Gpu(adapter) if adapter.class == best.class);

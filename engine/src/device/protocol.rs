@@ -70,7 +70,8 @@ pub(crate) struct Part {
     pub precision: CpuPrecision,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
+#[cfg_attr(not(target_family = "wasm"), derive(Serialize, Deserialize))]
 pub(crate) enum Call {
     Adapters(Api),
     WhyNoVulkanAdapter,

@@ -94,9 +94,14 @@ impl Resident {
     }
 
     /// What a shard's device has left now.
-    pub(super) fn room_beside(&self, shard: &Shard, link: &mut Link, policy: &Policy) -> Result<Room, Fault> {
+    pub(super) async fn room_beside(
+        &self,
+        shard: &Shard,
+        link: &mut Link,
+        policy: &Policy,
+    ) -> Result<Room, Fault> {
         let Device::Gpu(adapter) = &shard.device else { return Ok(Room::CPU) };
-        let mut memory = link.memory(adapter).map_err(|fault| fault.on(&shard.device.key()))?;
+        let mut memory = link.memory(adapter).await.map_err(|fault| fault.on(&shard.device.key()))?;
         // By now the driver has taken what the margin kept for it.
         let heaps = memory.iter_mut().flat_map(|memory| &mut memory.heaps);
         heaps.for_each(|heap| heap.usage = heap.usage.saturating_sub(DRIVER_MARGIN));
@@ -112,14 +117,16 @@ impl Resident {
     }
 
     /// The pages that would end a shortage, if there is memory for them now. Other models may have come since the plan.
-    pub(super) fn affordable(
+    pub(super) async fn affordable(
         &self,
         Shortage { group, least, most, .. }: Shortage,
         link: &mut Link,
         policy: &Policy,
     ) -> Result<Option<PerGroup<usize>>, Fault> {
-        let rooms = self.shards.iter().map(|shard| self.room_beside(shard, link, policy));
-        let rooms = rooms.collect::<Result<Vec<_>, Fault>>()?;
+        let mut rooms = Vec::new();
+        for shard in &self.shards {
+            rooms.push(self.room_beside(shard, link, policy).await?);
+        }
         let host = (policy.host)().beside(policy.ledger.pinned());
         let with = |count: usize| {
             PerGroup::from_fn(|other| if other == group { count } else { self.capacity.pages[other] })

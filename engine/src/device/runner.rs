@@ -1,13 +1,13 @@
-//! Drives the core from a thread: does what it asks on a worker, and tells it what came of that.
+//! Drives the core: does what it asks on a worker, and tells it what came of that.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
 
 use keel_core::{
     Action, Batch, Candidate, Client, Core, Digest, Exhaustion, Fault, FaultKind, Incident, Limits, Round,
     Shortage, Tile,
 };
 use keel_shaders::Capabilities;
+use web_time::Instant;
 
 use super::encoding::{EncoderLoading, Outcome};
 use super::guesser::Guesser;
@@ -24,6 +24,7 @@ use super::verdicts::Verdicts;
 use crate::error::{Error, Problem, ProblemKind, Result};
 use crate::gpu::Choices;
 use crate::graph::StepTimes;
+use crate::platform;
 
 pub(crate) struct Runner<C> {
     pub core: Core<C, Device>,
@@ -90,35 +91,35 @@ impl<C: Client> Runner<C> {
 
     /// Does the next thing that the core asks. False if that is nothing, and an error if every device is spent
     /// or the model's files have changed.
-    pub(crate) fn advance(&mut self) -> Result<bool> {
+    pub(crate) async fn advance(&mut self) -> Result<bool> {
         let done = match self.core.next(self.started.elapsed()) {
             Action::Idle => return Ok(false),
             Action::GiveUp(exhaustion) => return Err(self.give_up(exhaustion)),
             Action::Discover => {
-                self.discover();
+                self.discover().await;
                 Ok(())
             }
             Action::Load { pauses } => {
-                std::thread::sleep(self.policy.pause * pauses);
-                let loaded = self.load();
+                platform::sleep(self.policy.pause * pauses).await;
+                let loaded = self.load().await;
                 // A worker opens the files by their paths.
-                self.job.watch.check_paths()?;
-                self.with_drafter(|_| Ok(()));
+                self.job.watch.check().and_then(|()| self.job.watch.check_paths())?;
+                self.with_drafter(async |_| Ok(())).await;
                 loaded
             }
-            Action::Grow(shortage) => self.grow(shortage),
+            Action::Grow(shortage) => self.grow(shortage).await,
             Action::Encode(tile) => {
-                let encoded = self.encode(&tile);
+                let encoded = self.encode(&tile).await;
                 self.job.watch.check().and_then(|()| self.job.watch.check_paths())?;
                 encoded
             }
             Action::Draft(round) => {
-                self.draft(round);
+                self.draft(round).await;
                 Ok(())
             }
             Action::Step(batches) => {
                 let began = Instant::now();
-                let outcome = self.step(batches);
+                let outcome = self.step(batches).await;
                 // Neither results nor faults count if the weights changed under the step.
                 self.job.watch.check()?;
                 outcome.and_then(|outcome| self.core.completed(outcome, began.elapsed()))
@@ -139,20 +140,20 @@ impl<C: Client> Runner<C> {
     }
 
     /// Returns once the model is on a device, and every request is answered.
-    pub(crate) fn settle(&mut self) -> Result<()> {
-        while self.advance()? {}
+    pub(crate) async fn settle(&mut self) -> Result<()> {
+        while self.advance().await? {}
         Ok(())
     }
 
-    pub(crate) fn step(&mut self, batches: Vec<Batch>) -> Result<keel_core::Outcome, Fault> {
-        let Reply::Stepped(outcome) = self.link.call(Call::Step(GraphId::MAIN, batches))? else {
+    pub(crate) async fn step(&mut self, batches: Vec<Batch>) -> Result<keel_core::Outcome, Fault> {
+        let Reply::Stepped(outcome) = self.link.call(Call::Step(GraphId::MAIN, batches)).await? else {
             return Err(Fault::misunderstood());
         };
         Ok(outcome)
     }
 
-    pub(crate) fn time(&mut self, batch: Batch) -> Result<StepTimes, Fault> {
-        let Reply::Times(times) = self.link.call(Call::Time(GraphId::MAIN, batch))? else {
+    pub(crate) async fn time(&mut self, batch: Batch) -> Result<StepTimes, Fault> {
+        let Reply::Times(times) = self.link.call(Call::Time(GraphId::MAIN, batch)).await? else {
             return Err(Fault::misunderstood());
         };
         Ok(times)
@@ -167,17 +168,17 @@ impl<C: Client> Runner<C> {
         self.resident = None;
     }
 
-    fn discover(&mut self) {
+    async fn discover(&mut self) {
         self.dismiss();
         self.encoder_kernels = None;
         let (adapters, mut notes) =
-            if self.policy.list.wants_adapters() { self.link.adapters() } else { Default::default() };
+            if self.policy.list.wants_adapters() { self.link.adapters().await } else { Default::default() };
         let (devices, unmatched) = self.policy.list.resolve(&adapters);
         notes.extend(unmatched);
         self.core.discovered(devices, notes);
     }
 
-    fn load(&mut self) -> Result<(), Fault> {
+    async fn load(&mut self) -> Result<(), Fault> {
         if self.resident.is_some() {
             self.dismiss();
         }
@@ -194,7 +195,8 @@ impl<C: Client> Runner<C> {
         let Self { core, job, policy, link, in_use, .. } = self;
         let recovery = core.recovery();
         let loading = Loading { job, policy, ladder: &recovery.ladder, link, in_use };
-        let (status, resident, limits) = loading.load(recovery.fallbacks.clone(), core.context_in_use())?;
+        let (status, resident, limits) =
+            loading.load(recovery.fallbacks.clone(), core.context_in_use()).await?;
         self.resident = Some(resident);
         self.limits = limits;
         self.publish(status);
@@ -202,15 +204,19 @@ impl<C: Client> Runner<C> {
         Ok(())
     }
 
-    fn draft(&mut self, round: Round) {
-        let drafts = self.with_drafter(|drafter| drafter.guess(round));
+    async fn draft(&mut self, round: Round) {
+        let drafts = self.with_drafter(async |drafter| drafter.guess(round).await).await;
         self.core.drafted(drafts);
     }
 
     /// None if there is no drafter, or this was the end of it.
-    fn with_drafter<T>(&mut self, work: impl FnOnce(&mut dyn Guesser) -> Result<T>) -> Option<T> {
+    async fn with_drafter<T>(&mut self, work: impl AsyncFnOnce(&mut dyn Guesser) -> Result<T>) -> Option<T> {
         let (drafter, resident) = self.drafter.as_mut().zip(self.resident.as_ref())?;
-        let done = drafter.load_beside(resident).and_then(|()| work(drafter.as_mut()));
+        let done = async {
+            drafter.load_beside(resident).await?;
+            work(drafter.as_mut()).await
+        }
+        .await;
         let own = done.is_ok().then(|| drafter.status().into());
         self.status().draft = own;
         let lost = |error| {
@@ -227,14 +233,14 @@ impl<C: Client> Runner<C> {
         self.drafter.as_mut().is_some_and(|drafter| drafter.make_way(devices))
     }
 
-    fn encode(&mut self, tile: &Tile) -> Result<(), Fault> {
+    async fn encode(&mut self, tile: &Tile) -> Result<(), Fault> {
         let tokens = tile.grid[0] * tile.grid[1];
         let seat = self.resident.as_ref().and_then(|resident| resident.encoder.as_ref());
         let Some(device) = seat.filter(|seat| seat.tokens.contains(&tokens)).map(|seat| seat.device.clone())
         else {
-            return self.load_encoder(tile.digest, tokens);
+            return self.load_encoder(tile.digest, tokens).await;
         };
-        let Reply::Vectors(vectors) = self.link.call(Call::Encode(Arc::clone(&tile.pixels)))? else {
+        let Reply::Vectors(vectors) = self.link.call(Call::Encode(Arc::clone(&tile.pixels))).await? else {
             return Err(Fault::misunderstood());
         };
         let cause = "the image's vectors are not finite";
@@ -251,15 +257,16 @@ impl<C: Client> Runner<C> {
     }
 
     /// For the tile with this `digest`, which the core then asks for again.
-    fn load_encoder(&mut self, digest: Digest, tokens: usize) -> Result<(), Fault> {
-        self.unload_encoder()?;
+    async fn load_encoder(&mut self, digest: Digest, tokens: usize) -> Result<(), Fault> {
+        self.unload_encoder().await?;
         let Self { core, job, policy, link, resident, encoder_kernels: chosen, .. } = self;
         let (Some(encoder), Some(resident)) = (&job.encoder, resident) else {
             return Err(Fault::misunderstood());
         };
         let outcome =
             EncoderLoading { job, encoder, policy, ladder: &core.recovery().ladder, link, resident, chosen }
-                .load(tokens);
+                .load(tokens)
+                .await;
         self.in_use |= self.encoder_kernels.iter().map(|(_, choices)| choices.capabilities()).collect();
         match outcome? {
             Outcome::Loaded(placement, mut notes) => {
@@ -277,24 +284,24 @@ impl<C: Client> Runner<C> {
     }
 
     /// False if it was not loaded.
-    fn unload_encoder(&mut self) -> Result<bool, Fault> {
+    async fn unload_encoder(&mut self) -> Result<bool, Fault> {
         let Some(_seat) = self.resident.as_mut().and_then(|resident| resident.encoder.take()) else {
             return Ok(false);
         };
         self.status().image_encoder = None;
-        self.link.call(Call::UnloadEncoder).map(|_| true)
+        self.link.call(Call::UnloadEncoder).await.map(|_| true)
     }
 
-    fn grow(&mut self, shortage: Shortage) -> Result<(), Fault> {
+    async fn grow(&mut self, shortage: Shortage) -> Result<(), Fault> {
         let affordable = loop {
             let resident = self.resident.as_ref().ok_or_else(Fault::misunderstood)?;
             let devices: Vec<String> = resident.shards.iter().map(|shard| shard.device.label()).collect();
-            let pages = resident.affordable(shortage, &mut self.link, &self.policy)?;
+            let pages = resident.affordable(shortage, &mut self.link, &self.policy).await?;
             if pages.is_some()
                 || shortage.is_optional
                 || !(self.unload_drafter(&devices)
                     || (self.policy.evict)(&devices)
-                    || self.unload_encoder()?)
+                    || self.unload_encoder().await?)
             {
                 break pages;
             }
@@ -302,7 +309,7 @@ impl<C: Client> Runner<C> {
         let mut resident = self.resident.take().ok_or_else(Fault::misunderstood)?;
         if let Some(pages) = affordable {
             resident = resident.grown(pages, &self.policy);
-            let Reply::Allocated(allocated) = self.link.call(Call::Grow(GraphId::MAIN, pages))? else {
+            let Reply::Allocated(allocated) = self.link.call(Call::Grow(GraphId::MAIN, pages)).await? else {
                 return Err(Fault::misunderstood());
             };
             for ((placement, shard), bytes) in

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use keel_core::{Candidate, Fault, FaultKind, Pixels};
 use keel_shaders::Variant;
-use pollster::block_on;
 
 use super::encoder::LoadedEncoder;
 use super::host::Host;
@@ -18,7 +17,7 @@ use super::list::Device;
 use super::local::{Local, OffDevice};
 use super::protocol::{Call, GraphId, Part, Reply, Target};
 use super::room::blame_memory;
-use super::worker::{Handler, Signals};
+use super::signals::Signals;
 use crate::arch::{self, Network, Role, Stage};
 use crate::cpu::{Cpu, CpuPrecision};
 use crate::format::{Checkpoint, Location};
@@ -78,33 +77,38 @@ impl Session {
         Self { shared, meter, ..self }
     }
 
-    fn adapters(&mut self, api: Api) -> &[(AdapterInfo, wgpu::Adapter)] {
-        let list = || self.shared.as_ref().map_or_else(|| gpu::adapters(api), |shared| shared.adapters(api));
-        self.adapters.entry(api).or_insert_with(list)
+    async fn adapters(&mut self, api: Api) -> &[(AdapterInfo, wgpu::Adapter)] {
+        if !self.adapters.contains_key(&api) {
+            let listed = match &self.shared {
+                Some(shared) => shared.adapters(api),
+                None => gpu::adapters(api).await,
+            };
+            self.adapters.insert(api, listed);
+        }
+        &self.adapters[&api]
     }
 
-    fn adapter(&mut self, wanted: &AdapterInfo) -> Result<wgpu::Adapter, Fault> {
-        let found = self.adapters(wanted.api).iter().find(|(info, _)| info == wanted);
+    async fn adapter(&mut self, wanted: &AdapterInfo) -> Result<wgpu::Adapter, Fault> {
+        let found = self.adapters(wanted.api).await.iter().find(|(info, _)| info == wanted);
         found
             .map(|(_, adapter)| adapter.clone())
             .ok_or_else(|| Fault::new(FaultKind::Driver, "the adapter has disappeared"))
     }
 
-    fn context(&mut self, target: Target) -> Result<Arc<Context>, Fault> {
+    async fn context(&mut self, target: Target) -> Result<Arc<Context>, Fault> {
         if let Some((_, context)) = self.contexts.iter().find(|(open, _)| open.opens_like(&target)) {
             return Ok(Arc::clone(context));
         }
-        let adapter = self.adapter(&target.adapter)?;
+        let adapter = self.adapter(&target.adapter).await?;
         let heartbeat = Arc::clone(&self.heartbeat);
         let mut context = match &self.shared {
             Some(shared) => shared.context(target.timeout, heartbeat),
-            None => block_on(Context::open(
-                &adapter,
-                target.capabilities,
-                adapter.limits(),
-                target.timeout,
-                heartbeat,
-            ))?,
+            None => {
+                // A browser's adapter opens only one device.
+                self.adapters.remove(&Api::WebGpu);
+                Context::open(&adapter, target.capabilities, adapter.limits(), target.timeout, heartbeat)
+                    .await?
+            }
         };
         context.meter = Arc::clone(&self.meter);
         let context = Arc::new(context);
@@ -112,7 +116,7 @@ impl Session {
         Ok(context)
     }
 
-    fn full_size(
+    async fn full_size(
         &mut self,
         target: &Target,
         requirement: Requirement,
@@ -121,24 +125,24 @@ impl Session {
         let sketch = Sketch::to_time(requirement, sizes, target.adapter.is_software(), target.room);
         let problem = match self.full_size.take().filter(|(known, _)| *known == sketch) {
             Some((_, problem)) => problem,
-            None => Arc::new(block_on(self.off_device.during(FullSize::new(&sketch)))?),
+            None => Arc::new(self.off_device.during(FullSize::new(&sketch)).await?),
         };
         self.full_size = Some((sketch, Arc::clone(&problem)));
         Ok(problem)
     }
 
     /// A fault on one of the open devices, put down to its memory if that has run out.
-    fn explain(&mut self, fault: Fault) -> Fault {
+    async fn explain(&mut self, fault: Fault) -> Fault {
         let mut open = self.contexts.iter().map(|(target, _)| target.adapter.clone());
         let culprit = open.find(|adapter| fault.device == Some(Device::Gpu(adapter.clone()).key()));
         let Some(culprit) = culprit.filter(|_| fault.kind == FaultKind::Unproven) else { return fault };
-        match self.adapter(&culprit).ok().and_then(|adapter| Memory::of(&adapter)) {
+        match self.adapter(&culprit).await.ok().and_then(|adapter| Memory::of(&adapter)) {
             Some(memory) => blame_memory(fault, &culprit, &memory, Host::now()),
             None => fault,
         }
     }
 
-    fn load(
+    async fn load(
         &mut self,
         network: Network,
         capacity: Capacity,
@@ -151,7 +155,7 @@ impl Session {
         for (index, Part { gpu, precision, .. }) in parts.iter().enumerate() {
             let subgraph = Arc::new(graph.subgraph(owner_of, index, fusion));
             let backend =
-                self.backend(Arc::clone(&subgraph), &weights, capacity, gpu.as_ref(), *precision)?;
+                self.backend(Arc::clone(&subgraph), &weights, capacity, gpu.as_ref(), *precision).await?;
             loaded.push(graph::Part { backend, device: key_of(gpu.as_ref()), subgraph });
         }
         let can_split_batches = !graph.traits(1).needs_whole_sequences;
@@ -159,7 +163,7 @@ impl Session {
             .giving(graph.hidden))
     }
 
-    fn backend(
+    async fn backend(
         &mut self,
         subgraph: Arc<Subgraph>,
         weights: &Weights,
@@ -172,128 +176,139 @@ impl Session {
         let backend = match gpu {
             None => Cpu::new(subgraph, weights, capacity, precision)
                 .map(|cpu| Local::Cpu(Box::new(cpu), self.off_device.clone())),
-            Some((target, choices)) => self.context(target.clone()).and_then(|context| {
-                let gpu = Gpu::new(Arc::clone(&context), subgraph, weights, capacity, choices);
-                context.block_on(gpu).map(|gpu| Local::Gpu(Box::new(gpu)))
-            }),
+            Some((target, choices)) => match self.context(target.clone()).await {
+                Ok(context) => {
+                    let gpu = Gpu::new(Arc::clone(&context), subgraph, weights, capacity, choices);
+                    context.drive(gpu).await.map(|gpu| Local::Gpu(Box::new(gpu)))
+                }
+                Err(fault) => Err(fault),
+            },
         };
         backend.map_err(|fault| fault.on(&device))
     }
 
-    fn encode(&mut self, tile: &Pixels) -> Result<Vec<f32>, Fault> {
+    async fn encode(&mut self, tile: &Pixels) -> Result<Vec<f32>, Fault> {
         let encoder = self.encoder.as_mut().ok_or_else(Fault::misunderstood)?;
         (self.announce)(&encoder.device);
         let contexts: Vec<&Context> = self.contexts.iter().map(|(_, context)| &**context).collect();
-        Context::block_on_all(&contexts, encoder.encode(tile)).map_err(|fault| fault.on(&encoder.device))
+        Context::drive_all(&contexts, encoder.encode(tile)).await.map_err(|fault| fault.on(&encoder.device))
     }
 
     /// The worker sleeps whenever the graph waits for a device.
-    fn with_graph<T>(
+    async fn with_graph<T>(
         &mut self,
         graph: GraphId,
         work: impl AsyncFnOnce(&mut Chain<Local>) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         let contexts: Vec<&Context> = self.contexts.iter().map(|(_, context)| &**context).collect();
-        Context::block_on_all(&contexts, work(self.graphs.get_mut(&graph).ok_or_else(Fault::misunderstood)?))
+        Context::drive_all(&contexts, work(self.graphs.get_mut(&graph).ok_or_else(Fault::misunderstood)?))
+            .await
     }
 
-    fn answer(&mut self, call: Call) -> Result<Reply, Fault> {
+    async fn answer(&mut self, call: Call) -> Result<Reply, Fault> {
         match call {
             Call::Adapters(api) => {
-                Ok(Reply::Adapters(self.adapters(api).iter().map(|(info, _)| info.clone()).collect()))
+                Ok(Reply::Adapters(self.adapters(api).await.iter().map(|(info, _)| info.clone()).collect()))
             }
-            Call::Open(target) => self.context(target).map(|_| Reply::Opened),
+            Call::Open(target) => self.context(target).await.map(|_| Reply::Opened),
             Call::WhyNoVulkanAdapter => Ok(Reply::Reason(gpu::why_no_vulkan_adapter())),
             Call::Invoke(target, invocation) => {
-                let context = self.context(target)?;
-                context.block_on(invocation.run(&context)).map(Reply::Written)
+                let context = self.context(target).await?;
+                context.drive(invocation.run(&context)).await.map(Reply::Written)
             }
             Call::Sweep(target, block) => {
-                let context = self.context(target)?;
+                let context = self.context(target).await?;
                 let patterns =
                     self.patterns.take().map_or_else(|| Patterns::new(Arc::clone(&context)), Ok)?;
-                context.block_on(self.patterns.insert(patterns).sweep(block)).map(Reply::Swept)
+                context.drive(self.patterns.insert(patterns).sweep(block)).await.map(Reply::Swept)
             }
             Call::Probe { target, requirement, variant, sizes, runs } => {
                 let variant = Variant::named(&variant).ok_or_else(Fault::misunderstood)?;
-                let full_size = requirement
-                    .is_timed()
-                    .then(|| self.full_size(&target, requirement, sizes))
-                    .transpose()?;
-                let context = self.context(target)?;
+                let full_size = if requirement.is_timed() {
+                    Some(self.full_size(&target, requirement, sizes).await?)
+                } else {
+                    None
+                };
+                let context = self.context(target).await?;
                 context
-                    .block_on(probe::measure(&context, requirement, variant, full_size.as_deref(), runs))
+                    .drive(probe::measure(&context, requirement, variant, full_size.as_deref(), runs))
+                    .await
                     .map(Reply::Measured)
             }
             Call::Race { target, requirement, variants } => {
                 let [first, second] =
                     variants.map(|name| Variant::named(&name).ok_or_else(Fault::misunderstood));
-                let full_size = self.full_size(&target, requirement, None)?;
-                let context = self.context(target)?;
+                let full_size = self.full_size(&target, requirement, None).await?;
+                let context = self.context(target).await?;
                 context
-                    .block_on(probe::race(&context, requirement, [first?, second?], &full_size))
+                    .drive(probe::race(&context, requirement, [first?, second?], &full_size))
+                    .await
                     .map(Reply::Raced)
             }
             Call::TimeCpu { requirement, precision } => {
-                block_on(self.off_device.during(probe::time_cpu(requirement, precision)))
-                    .map(Reply::CpuTiming)
+                self.off_device.during(probe::time_cpu(requirement, precision)).await.map(Reply::CpuTiming)
             }
-            Call::Memory(adapter) => Ok(Reply::Memory(Memory::of(&self.adapter(&adapter)?))),
+            Call::Memory(adapter) => Ok(Reply::Memory(Memory::of(&self.adapter(&adapter).await?))),
             Call::Load { graph, .. } if self.graphs.contains_key(&graph) => Err(Fault::misunderstood()),
             Call::Load { graph, role, location, fingerprint, capacity, fusion, parts } => {
                 self.full_size = None;
-                let network =
-                    block_on(self.off_device.during(async { reopen(&location, fingerprint, role) }))?;
-                let chain = self.load(network, capacity, fusion, &parts)?;
+                let network = self.off_device.during(async { reopen(&location, fingerprint, role) }).await?;
+                let chain = self.load(network, capacity, fusion, &parts).await?;
                 Ok(allocated(self.graphs.entry(graph).or_insert(chain)))
             }
             Call::Grow(graph, pages) => {
-                self.with_graph(graph, async |chain| chain.grow(pages).await.map(|()| allocated(chain)))
+                self.with_graph(graph, async |chain| chain.grow(pages).await.map(|()| allocated(chain))).await
             }
-            Call::Step(graph, batches) => self.with_graph(graph, async |chain| {
-                for batch in batches {
-                    chain.submit(batch).await?;
-                }
-                chain.collect().await.map(Reply::Stepped)
-            }),
+            Call::Step(graph, batches) => {
+                self.with_graph(graph, async |chain| {
+                    for batch in batches {
+                        chain.submit(batch).await?;
+                    }
+                    chain.collect().await.map(Reply::Stepped)
+                })
+                .await
+            }
             Call::Time(graph, batch) => {
-                self.with_graph(graph, async |chain| chain.time(&batch).await.map(Reply::Times))
+                self.with_graph(graph, async |chain| chain.time(&batch).await.map(Reply::Times)).await
             }
             Call::LoadEncoder { location, fingerprint, capacities, fusion, gpu, precision } => {
                 (self.full_size, self.encoder) = (None, None);
                 let network =
-                    block_on(self.off_device.during(async { reopen(&location, fingerprint, Role::Model) }))?;
+                    self.off_device.during(async { reopen(&location, fingerprint, Role::Model) }).await?;
                 let encoder = network.vision.map_err(|_| Fault::misunderstood())?.encoder;
-                let mut load = |Stage { graph, weights, .. }: &Stage, capacity| {
-                    self.backend(graph.whole(fusion).into(), weights, capacity, gpu.as_ref(), precision)
+                let mut load = async |Stage { graph, weights, .. }: &Stage, capacity| {
+                    self.backend(graph.whole(fusion).into(), weights, capacity, gpu.as_ref(), precision).await
                 };
-                let backends =
-                    [load(&encoder.tower, capacities[0])?, load(&encoder.projector, capacities[1])?];
+                let backends = [
+                    load(&encoder.tower, capacities[0]).await?,
+                    load(&encoder.projector, capacities[1]).await?,
+                ];
                 self.encoder = Some(LoadedEncoder { encoder, backends, device: key_of(gpu.as_ref()) });
                 Ok(Reply::Opened)
             }
-            Call::Encode(tile) => self.encode(&tile).map(Reply::Vectors),
+            Call::Encode(tile) => self.encode(&tile).await.map(Reply::Vectors),
             Call::UnloadEncoder => {
                 self.encoder = None;
                 Ok(Reply::Unloaded)
             }
             Call::Unload(graph) => {
                 // A device keeps the buffers of a step that is in flight.
-                self.with_graph(graph, async |chain| chain.drain().await)?;
+                self.with_graph(graph, async |chain| chain.drain().await).await?;
                 self.graphs.remove(&graph);
                 Ok(Reply::Unloaded)
             }
         }
     }
-}
 
-impl Handler for Session {
-    fn handle(&mut self, call: Call) -> Result<Reply, Fault> {
+    pub(super) async fn respond(&mut self, call: Call) -> Result<Reply, Fault> {
         let reply = match self.shared.clone() {
-            Some(shared) => shared.watch(|| self.answer(call)),
-            None => self.answer(call),
+            Some(shared) => shared.watch(self.answer(call)).await,
+            None => self.answer(call).await,
         };
-        reply.map_err(|fault| self.explain(fault))
+        match reply {
+            Err(fault) => Err(self.explain(fault).await),
+            reply => reply,
+        }
     }
 }
 

@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use keel_core::{Fault, FaultKind};
 use keel_shaders::Variant;
 use serde::{Deserialize, Serialize};
+use web_time::SystemTime;
 
 use super::link::Link;
 use super::protocol::{Call, Reply, Target};
 use crate::gpu::probe::{Measured, Runs, Sizes, error_budget};
 use crate::gpu::{AdapterInfo, Choices, Requirement};
+use crate::platform;
 
 /// After this a failed variant is tried again, in case the fault was a passing one.
 const FAILURE_MEMORY: Duration = Duration::from_secs(60 * 60);
@@ -27,19 +29,19 @@ pub(crate) enum Verdict {
 impl Verdict {
     /// Runs a variant, and once more on a fresh device if that fails. The error is a fault of
     /// the adapter as a whole, which says nothing about the variant.
-    pub(crate) fn reach(
+    pub(crate) async fn reach(
         link: &mut Link,
         target: &Target,
         requirement: Requirement,
         variant: &Variant,
     ) -> Result<Self, Fault> {
-        let attempt = |link: &mut Link, requirement, variant| {
-            Self::attempt(link, target, requirement, variant, None, Runs::Few)
+        let attempt = async |link: &mut Link, requirement, variant| {
+            Self::attempt(link, target, requirement, variant, None, Runs::Few).await
         };
-        let first = attempt(link, requirement, variant);
+        let first = attempt(link, requirement, variant).await;
         let Some(complaint) = first.complaint() else { return Ok(first) };
         link.dismiss();
-        match attempt(link, requirement, variant) {
+        match attempt(link, requirement, variant).await {
             passed @ Self::Passed(_) => {
                 link.hiccups
                     .push(format!("probing {} failed once: {complaint}", requirement.label(variant.name)));
@@ -51,7 +53,9 @@ impl Verdict {
                 Err(fault)
             }
             failed @ Self::Failed(_) => {
-                match attempt(link, Requirement::RECEIPT, Choices::default().variant(Requirement::RECEIPT)?) {
+                match attempt(link, Requirement::RECEIPT, Choices::default().variant(Requirement::RECEIPT)?)
+                    .await
+                {
                     Self::Failed(fault) => Err(fault),
                     _ => Ok(failed),
                 }
@@ -60,7 +64,7 @@ impl Verdict {
         }
     }
 
-    pub(crate) fn attempt(
+    pub(crate) async fn attempt(
         link: &mut Link,
         target: &Target,
         requirement: Requirement,
@@ -68,13 +72,16 @@ impl Verdict {
         sizes: Option<Sizes>,
         runs: Runs,
     ) -> Self {
-        match link.call(Call::Probe {
-            target: target.clone(),
-            requirement,
-            variant: variant.name.into(),
-            sizes,
-            runs,
-        }) {
+        match link
+            .call(Call::Probe {
+                target: target.clone(),
+                requirement,
+                variant: variant.name.into(),
+                sizes,
+                runs,
+            })
+            .await
+        {
             Ok(Reply::Measured(measured)) if measured.error <= error_budget(variant) => {
                 Self::Passed(measured)
             }
@@ -114,7 +121,8 @@ impl Verdicts {
     pub(crate) fn open(cache: Option<&Path>, adapter: &AdapterInfo) -> Self {
         let name = format!("{}.json", hash(&(adapter, env!("CARGO_PKG_VERSION"))));
         let path = cache.map(|cache| cache.join("kernels").join(name));
-        let saved = path.as_ref().and_then(|path| serde_json::from_slice(&std::fs::read(path).ok()?).ok());
+        let saved =
+            path.as_ref().and_then(|path| serde_json::from_slice(&platform::read_cached(path).ok()?).ok());
         Self { path, entries: saved.unwrap_or_default(), changed: false }
     }
 
@@ -151,13 +159,8 @@ impl Verdicts {
         self.changed = true;
     }
 
-    /// Replaces the file in one step, because other processes may be reading it.
     fn save(&self, path: &Path) -> std::io::Result<()> {
-        let folder = path.parent().unwrap_or(path);
-        std::fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        std::io::Write::write_all(&mut file, &serde_json::to_vec(&self.entries)?)?;
-        file.persist(path).map(drop).map_err(|error| error.error)
+        platform::replace_cached(path, &serde_json::to_vec(&self.entries)?)
     }
 }
 

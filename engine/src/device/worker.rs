@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use keel_core::{Fault, FaultKind};
 
 use super::protocol::{Call, Message, Reply};
-use crate::graph::{Announce, Heartbeat};
+use super::session::Session;
+use super::signals::Signals;
 
 /// Added to a deadline, so that a worker's own timeout, which can say more, comes first.
 const GRACE: Duration = Duration::from_millis(500);
@@ -22,10 +23,10 @@ pub(super) trait Handler {
     fn handle(&mut self, call: Call) -> Result<Reply, Fault>;
 }
 
-/// What a handler can tell its supervisor in the middle of a call.
-pub(super) struct Signals {
-    pub heartbeat: Heartbeat,
-    pub announce: Announce,
+impl Handler for Session {
+    fn handle(&mut self, call: Call) -> Result<Reply, Fault> {
+        pollster::block_on(self.respond(call))
+    }
 }
 
 pub(super) struct Worker {
@@ -62,8 +63,13 @@ impl Worker {
         Self::spawn(body, None)
     }
 
-    /// Waits for as long as the worker sends heartbeats, and for `timeout` after that.
-    pub(super) fn call(&mut self, call: Call, timeout: Duration) -> Result<Reply, Fault> {
+    /// In this process.
+    pub(super) fn beside(session: impl FnOnce(Signals) -> Session + Send + 'static) -> Result<Self, Fault> {
+        Self::thread(session)
+    }
+
+    /// Blocks for as long as the worker sends heartbeats, and for `timeout` after that.
+    pub(super) async fn call(&mut self, call: Call, timeout: Duration) -> Result<Reply, Fault> {
         // If the worker is gone, its last message or its silence says so below.
         let _ = self.calls.as_ref().and_then(|calls| calls.send(call).ok());
         let mut in_use = None;

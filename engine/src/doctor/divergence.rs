@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use keel_core::{Batch, Fault, FaultKind, PerGroup, Readback, StepBudget};
 use keel_shaders::CacheFormat;
 use keel_shaders::layout::PAGE_TOKENS;
+use pollster::block_on;
 
 use super::cases::Case;
 use super::chart::Observer;
@@ -70,22 +71,22 @@ impl Doctor {
         }
         self.keep_the_first();
         let graph = Arc::new(job.graph.whole(self.policy.fusion));
-        self.on_each_adapter(observer, |examiner| {
+        block_on(self.on_each_adapter(observer, async |examiner| {
             // As in a load, the cache moves to f32 if a key is beyond f16.
-            match examiner.follow(&job, &weights, &graph, job.cache, &tokens) {
+            match examiner.follow(&job, &weights, &graph, job.cache, &tokens).await {
                 Err(fault) if fault.kind == FaultKind::Overflow => {
-                    examiner.follow(&job, &weights, &graph, CacheFormat::F32, &tokens)
+                    examiner.follow(&job, &weights, &graph, CacheFormat::F32, &tokens).await
                 }
                 followed => followed,
             }
-        })?;
+        }))?;
         self.forget_passes_after_failures();
-        Ok(self.finish())
+        Ok(block_on(self.finish()))
     }
 }
 
 impl Examiner<'_> {
-    fn follow(
+    async fn follow(
         &mut self,
         job: &Job,
         weights: &Weights,
@@ -96,10 +97,10 @@ impl Examiner<'_> {
         if self.subject.stopped.is_some() {
             return Ok(());
         }
-        let needs = Requirement::of(graph, cache).into_iter();
-        let variants =
-            needs.map(|requirement| Ok((requirement, self.variant_in_use(requirement)?.name.into())));
-        let choices = Choices { variants: variants.collect::<Result<_, Fault>>()?, sole: None };
+        let mut choices = Choices::default();
+        for requirement in Requirement::of(graph, cache) {
+            choices.variants.push((requirement, self.variant_in_use(requirement).await?.name.into()));
+        }
         let adapter = &self.subject.target.adapter;
         let budget =
             job.budget(if adapter.is_software() { StepBudget::SOFTWARE } else { StepBudget::HARDWARE });
@@ -114,7 +115,7 @@ impl Examiner<'_> {
         };
 
         let mut following = Following { examiner: self, finding: None };
-        let positions = run.rehearse(tokens, &mut following)?;
+        let positions = run.rehearse(tokens, &mut following).await?;
         let Some(finding) = following.finding else {
             let note =
                 format!("no divergence: every dispatch agrees with the CPU, on {} tokens", positions.end);
@@ -141,7 +142,7 @@ impl Examiner<'_> {
         let mut result = Case { requirement, variant, sizes: None }.untried();
         finding.describe(&mut result);
         result.cause = result.cause.map(|cause| format!("the first divergence is at {place}: {cause}"));
-        let (length, finding) = self.shorten(&run, tokens, finding);
+        let (length, finding) = self.shorten(&run, tokens, finding).await;
         let model = job.location.path().file_name().unwrap_or_default().display();
         let problem = format!("{layer}, {operation}, of {model}, on the first {length} token(s) of a prompt");
         self.reproduce(Origin { needs: variant.needs, seed: None, problem }, &finding.attempt, &mut result);
@@ -150,19 +151,22 @@ impl Examiner<'_> {
     }
 
     /// The shortest start of the prompt that was found to fail at the same place.
-    fn shorten(&mut self, run: &Run<'_>, tokens: &[u32], finding: Finding) -> (usize, Finding) {
+    async fn shorten(&mut self, run: &Run<'_>, tokens: &[u32], finding: Finding) -> (usize, Finding) {
         let started = Instant::now();
         let lengths = std::iter::successors(Some(1), |length| Some(2 * length));
         let is_open = |length: &usize| {
             !finding.is_flaky && *length < tokens.len() && started.elapsed() < TIME_TO_SHRINK
         };
         let is_same = |site: Site| (site.group, site.variant) == (finding.site.group, finding.site.variant);
-        let shorter = lengths.take_while(is_open).find_map(|length| {
+        for length in lengths.take_while(is_open) {
             let mut trials = Trials::new(&mut self.subject, &is_same);
-            run.rehearse(&tokens[..length], &mut trials).ok()?;
-            Some((length, trials.finding.filter(|found| !found.is_flaky)?))
-        });
-        shorter.unwrap_or((tokens.len(), finding))
+            if run.rehearse(&tokens[..length], &mut trials).await.is_ok()
+                && let Some(found) = trials.finding.filter(|found| !found.is_flaky)
+            {
+                return (length, found);
+            }
+        }
+        (tokens.len(), finding)
     }
 }
 
@@ -178,7 +182,11 @@ impl Run<'_> {
     }
 
     /// It gives the positions of the last step that it began.
-    fn rehearse(&self, prompt: &[u32], visitor: &mut dyn Visitor) -> Result<std::ops::Range<usize>, Fault> {
+    async fn rehearse(
+        &self,
+        prompt: &[u32],
+        visitor: &mut impl Visitor,
+    ) -> Result<std::ops::Range<usize>, Fault> {
         let capacity = self.job.capacity(self.budget, self.cache, prompt.len() + DECODED);
         let cpu = Cpu::new(Arc::clone(&self.graph), self.weights, capacity, CpuPrecision::F32)?;
         let mut rehearsal = Rehearsal::new(
@@ -200,7 +208,7 @@ impl Run<'_> {
             let mut batch = Batch::default();
             batch.push_run(&tokens[start..end], start, &pages);
             batch.push_outputs(1, Readback::Candidates(40));
-            if rehearsal.step(&batch, visitor)?.is_break() || end == last {
+            if rehearsal.step(&batch, visitor).await?.is_break() || end == last {
                 return Ok(start..end);
             }
             if end == tokens.len() {
@@ -216,10 +224,10 @@ impl Visitor for Following<'_, '_> {
         true
     }
 
-    fn visit(&mut self, site: Site, trial: Trial) -> ControlFlow<()> {
+    async fn visit(&mut self, site: Site, trial: Trial) -> ControlFlow<()> {
         let started = Instant::now();
         let mut trials = Trials::new(&mut self.examiner.subject, &|_| true);
-        let _ = trials.visit(site, trial);
+        let _ = trials.visit(site, trial).await;
         let Trials { strain, finding, .. } = trials;
         if finding.is_some() {
             self.finding = finding;

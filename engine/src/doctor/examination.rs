@@ -1,9 +1,8 @@
 //! Tests a list of kernel variants on each adapter, and finds those that a model would get.
 
-use std::time::Instant;
-
 use keel_core::{Fault, FaultKind};
 use keel_shaders::{Kernel, Variant};
+use web_time::Instant;
 
 use super::cases::{Case, Cases};
 use super::chart::Observer;
@@ -27,7 +26,17 @@ pub enum Speeds {
 
 impl Doctor {
     /// A whole run that is timed also replaces the verdicts in the cache, so a mended driver is used at once.
-    pub fn examine(mut self, cases: &Cases, speeds: Speeds, observer: &mut Observer<'_>) -> Result<Report> {
+    #[cfg(not(target_family = "wasm"))]
+    pub fn examine(self, cases: &Cases, speeds: Speeds, observer: &mut Observer<'_>) -> Result<Report> {
+        pollster::block_on(self.examine_all(cases, speeds, observer))
+    }
+
+    pub(super) async fn examine_all(
+        mut self,
+        cases: &Cases,
+        speeds: Speeds,
+        observer: &mut Observer<'_>,
+    ) -> Result<Report> {
         for adapter in &mut self.report.adapters {
             adapter.kernels = cases.all.iter().map(Case::untried).collect();
         }
@@ -37,21 +46,20 @@ impl Doctor {
             Speeds::Rough => Runs::Few,
             Speeds::WithSpread => Runs::Several,
         };
-        self.on_each_adapter(observer, |examiner| {
+        self.on_each_adapter(observer, async |examiner| {
             let mut verdicts =
                 Verdicts::open(examiner.policy.cache.as_deref(), &examiner.subject.target.adapter);
             for rivals in cases.all.chunk_by(Case::is_rival_of) {
-                let results = rivals
-                    .iter()
-                    .map(|&case| Ok(examiner.examine(case, runs)?.map(|verdict| (case, verdict))));
-                let mut results: Vec<_> =
-                    results.filter_map(Result::transpose).collect::<Result<_, Fault>>()?;
+                let mut results = Vec::new();
+                for &case in rivals {
+                    results.extend(examiner.examine(case, runs).await?.map(|verdict| (case, verdict)));
+                }
                 // The products that take no rounded input do without.
                 let is_needed = rivals[0].requirement.kernel != Kernel::Prepare;
                 let is_served = results.iter().any(|(_, verdict)| matches!(verdict, Verdict::Passed(_)));
                 examiner.chart.adapter().is_usable &= is_served || !is_needed;
                 if chooses && is_served && is_needed {
-                    examiner.choose(&mut results);
+                    examiner.choose(&mut results).await;
                     for (case, verdict) in
                         results.into_iter().filter(|(case, _)| !case.requirement.is_companion())
                     {
@@ -67,20 +75,21 @@ impl Doctor {
                 verdicts.forget_passes();
             }
             Ok(())
-        })?;
+        })
+        .await?;
         if !chooses {
             self.forget_passes_after_failures();
         }
         if cases.is_whole {
             self.name_the_device();
         }
-        Ok(self.finish())
+        Ok(self.finish().await)
     }
 }
 
 impl Examiner<'_> {
     /// None if the adapter could not try it.
-    fn examine(&mut self, case: Case, runs: Runs) -> Result<Option<Verdict>, Fault> {
+    async fn examine(&mut self, case: Case, runs: Runs) -> Result<Option<Verdict>, Fault> {
         let started = Instant::now();
         // Another kernel's failure may have been traced to it already.
         let mut result =
@@ -88,7 +97,7 @@ impl Examiner<'_> {
         let is_tried = result.outcome != Outcome::NotRun || self.admits(case.variant.needs, &mut result);
         if is_tried
             && result.outcome == Outcome::NotRun
-            && self.try_alone(case, case.sketch(), &mut result)? == 0
+            && self.try_alone(case, case.sketch(), &mut result).await? == 0
         {
             return Err(Fault::new(
                 FaultKind::Permanent,
@@ -100,7 +109,7 @@ impl Examiner<'_> {
             Outcome::Passed | Outcome::Flaky if case.requirement.is_companion() => {
                 Some(Verdict::Passed(Measured { error: 0.0, timing: None }))
             }
-            Outcome::Passed | Outcome::Flaky => Some(self.try_in_steps(case, runs, &mut result)?),
+            Outcome::Passed | Outcome::Flaky => Some(self.try_in_steps(case, runs, &mut result).await?),
             _ => {
                 Some(Verdict::Failed(Fault::new(FaultKind::Wrong, result.cause.clone().unwrap_or_default())))
             }
@@ -111,7 +120,7 @@ impl Examiner<'_> {
     }
 
     /// Marks the winner among rivals, and corrects the times of those that it raced.
-    fn choose(&mut self, results: &mut [(Case, Verdict)]) {
+    async fn choose(&mut self, results: &mut [(Case, Verdict)]) {
         let requirement = results[0].0.requirement;
         let passed =
             |variant: &'static Variant| match results.iter().find(|(case, _)| case.variant == variant) {
@@ -121,7 +130,7 @@ impl Examiner<'_> {
         let tiers = tiers(requirement, &self.subject.target, &self.policy.pinned).into_iter();
         let mut tiers = tiers.map(|tier| tier.into_iter().filter_map(passed).collect());
         let mut leaders: Vec<Passed> = tiers.find(|passed: &Vec<_>| !passed.is_empty()).unwrap_or_default();
-        race_the_leaders(self.subject.link, &self.subject.target, requirement, &mut leaders);
+        race_the_leaders(self.subject.link, &self.subject.target, requirement, &mut leaders).await;
         let winner = fastest(&leaders);
         for (case, verdict) in results {
             if let Some(&(_, measured)) = leaders.iter().find(|(leader, _)| *leader == case.variant) {

@@ -9,7 +9,7 @@ use super::attempt::Attempt;
 use super::cases::Case;
 use super::chart::Chart;
 use super::report::{KernelReport, Outcome, outcome_of};
-use super::reproduction::{Origin, Reproduction};
+use super::reproduction::Origin;
 use super::subject::{Finding, Subject, Trials, once};
 use crate::device::{Policy, Verdict, choose, tiers};
 use crate::gpu::probe::{Runs, Sketch};
@@ -40,20 +40,23 @@ impl Examiner<'_> {
     }
 
     /// The variant that a model would get. Where none passes its probe, it is the one that would be tried first.
-    pub(super) fn variant_in_use(&mut self, requirement: Requirement) -> Result<&'static Variant, Fault> {
+    pub(super) async fn variant_in_use(
+        &mut self,
+        requirement: Requirement,
+    ) -> Result<&'static Variant, Fault> {
         let Subject { link, target, .. } = &mut self.subject;
         let first = tiers(requirement, target, &self.policy.pinned).concat().first().copied();
         let first = first.ok_or_else(Fault::misunderstood)?;
         if self.policy.pinned.contains(&first) || requirement.variants().count() == 1 {
             return Ok(first);
         }
-        let Ok(chosen) = choose(link, self.policy, target, &[requirement]) else { return Ok(first) };
+        let Ok(chosen) = choose(link, self.policy, target, &[requirement]).await else { return Ok(first) };
         self.chart.report.notes.extend(chosen.dropped);
         chosen.choices.variant(requirement)
     }
 
     /// Tries each of the variant's own dispatches. It gives how many there were.
-    pub(super) fn try_alone(
+    pub(super) async fn try_alone(
         &mut self,
         case: Case,
         sketch: Sketch,
@@ -62,15 +65,17 @@ impl Examiner<'_> {
         let profile = self.subject.target.adapter.profile();
         let is_own = |site: Site| site.variant == case.variant;
         let mut trials = Trials::new(&mut self.subject, &is_own);
-        rehearse(&sketch, case.variant, profile, &mut trials)?;
+        rehearse(&sketch, case.variant, profile, &mut trials).await?;
         let Trials { count, strain, finding, .. } = trials;
         (result.outcome, result.error) = (Outcome::Passed, Some(strain as f32 * result.error_budget));
-        finding.map_or(Ok(()), |finding| self.convict(sketch, case.variant, finding, result))?;
+        if let Some(finding) = finding {
+            self.convict(sketch, case.variant, finding, result).await?;
+        }
         Ok(count)
     }
 
     /// Runs whole steps, as the probe before a load does. A failure there is traced to one dispatch, of whichever kernel.
-    pub(super) fn try_in_steps(
+    pub(super) async fn try_in_steps(
         &mut self,
         case: Case,
         runs: Runs,
@@ -80,17 +85,18 @@ impl Examiner<'_> {
             return Ok(blocked_by(&failed, result));
         }
         let Subject { link, target, .. } = &mut self.subject;
-        let mut verdict = Verdict::attempt(link, target, case.requirement, case.variant, case.sizes, runs);
+        let mut verdict =
+            Verdict::attempt(link, target, case.requirement, case.variant, case.sizes, runs).await;
         if let Some(complaint) = verdict.complaint() {
             link.dismiss();
-            verdict = Verdict::attempt(link, target, case.requirement, case.variant, case.sizes, runs);
+            verdict = Verdict::attempt(link, target, case.requirement, case.variant, case.sizes, runs).await;
             match &verdict {
-                Verdict::Passed(_) => self.blame_steps(case, Outcome::Flaky, once(&complaint), result),
+                Verdict::Passed(_) => self.blame_steps(case, Outcome::Flaky, once(&complaint), result).await,
                 Verdict::Failed(fault) if fault.kind == FaultKind::Permanent => {
                     result.cause = Some(format!("checked only alone, since {fault}"));
                 }
-                Verdict::Failed(fault) => self.trace(case, outcome_of(fault), &fault.detail, result)?,
-                Verdict::Wrong(_) => self.trace(case, Outcome::Wrong, &complaint, result)?,
+                Verdict::Failed(fault) => self.trace(case, outcome_of(fault), &fault.detail, result).await?,
+                Verdict::Wrong(_) => self.trace(case, Outcome::Wrong, &complaint, result).await?,
             }
         }
         if let Verdict::Passed(measured) = verdict {
@@ -121,7 +127,7 @@ impl Examiner<'_> {
         })
     }
 
-    fn trace(
+    async fn trace(
         &mut self,
         case: Case,
         outcome: Outcome,
@@ -129,33 +135,33 @@ impl Examiner<'_> {
         result: &mut KernelReport,
     ) -> Result<(), Fault> {
         if outcome == Outcome::Crashed {
-            self.subject.check_pulse()?;
+            self.subject.check_pulse().await?;
         }
         let (adapter, room) = (self.subject.target.adapter.clone(), self.subject.target.room);
         let full_size = Sketch::to_time(case.requirement, case.sizes, adapter.is_software(), room);
         let sketches = [Sketch::to_check(case.requirement, 0), full_size];
         for sketch in sketches.into_iter().take(if self.subject.stopped.is_some() { 0 } else { 2 }) {
             let mut trials = Trials::new(&mut self.subject, &|_| true);
-            rehearse(&sketch, case.variant, adapter.profile(), &mut trials)?;
+            rehearse(&sketch, case.variant, adapter.profile(), &mut trials).await?;
             let Some(finding) = trials.finding else { continue };
             let Site { requirement, variant, .. } = finding.site;
             if variant == case.variant {
-                return self.convict(sketch, case.variant, finding, result);
+                return self.convict(sketch, case.variant, finding, result).await;
             }
             let mut culprit = Case { requirement, variant, sizes: None }.untried();
             blocked_by(&culprit.name(), result);
             if !self.has_failed(requirement, variant) {
-                self.convict(sketch, case.variant, finding, &mut culprit)?;
+                self.convict(sketch, case.variant, finding, &mut culprit).await?;
                 self.chart.record(culprit);
             }
             return Ok(());
         }
-        self.blame_steps(case, outcome, format!("in a whole step, {complaint}"), result);
+        self.blame_steps(case, outcome, format!("in a whole step, {complaint}"), result).await;
         Ok(())
     }
 
     /// `variant` is the subject of the sketch.
-    fn convict(
+    async fn convict(
         &mut self,
         sketch: Sketch,
         variant: &'static Variant,
@@ -165,9 +171,9 @@ impl Examiner<'_> {
         if !finding.is_flaky
             && finding.attempt.written.as_ref().is_err_and(|fault| fault.kind != FaultKind::Rejected)
         {
-            self.subject.check_pulse()?;
+            self.subject.check_pulse().await?;
         }
-        let (sketch, finding) = self.subject.shrink(sketch, variant, finding);
+        let (sketch, finding) = self.subject.shrink(sketch, variant, finding).await;
         finding.describe(result);
         let origin = Origin {
             needs: finding.site.variant.needs,
@@ -179,13 +185,15 @@ impl Examiner<'_> {
     }
 
     /// For a failure that no one dispatch shows. Its reproduction is of the kernel all the same.
-    fn blame_steps(&mut self, case: Case, outcome: Outcome, cause: String, result: &mut KernelReport) {
+    async fn blame_steps(&mut self, case: Case, outcome: Outcome, cause: String, result: &mut KernelReport) {
         (result.outcome, result.cause) = (outcome, Some(cause));
         let sketch = case.sketch();
-        let Some((_, trial)) = self.subject.first_trial(&sketch, case.variant, case.variant) else { return };
+        let Some((_, trial)) = self.subject.first_trial(&sketch, case.variant, case.variant).await else {
+            return;
+        };
         let attempt = match self.subject.stopped.clone() {
             Some(fault) => Attempt { trial, written: Err(fault) },
-            None => self.subject.attempt(trial),
+            None => self.subject.attempt(trial).await,
         };
         self.reproduce(
             Origin { needs: case.variant.needs, seed: Some(sketch.seed), problem: sketch.to_string() },
@@ -194,10 +202,18 @@ impl Examiner<'_> {
         );
     }
 
-    /// A folder that cannot be written costs no result.
+    /// A folder that cannot be written costs no result. A browser has no folders.
+    #[cfg_attr(target_family = "wasm", expect(unused_variables))]
     pub(super) fn reproduce(&mut self, origin: Origin, attempt: &Attempt, result: &mut KernelReport) {
         let Some(parent) = self.reproductions else { return };
-        match Reproduction::write(parent, &self.subject.target.adapter, result, origin, attempt) {
+        #[cfg(not(target_family = "wasm"))]
+        match super::reproduction::Reproduction::write(
+            parent,
+            &self.subject.target.adapter,
+            result,
+            origin,
+            attempt,
+        ) {
             Ok(folder) => result.reproduction = Some(folder),
             Err(error) => {
                 self.chart.report.notes.push(format!("{} has no reproduction: {error}", result.name()))

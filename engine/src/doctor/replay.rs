@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use pollster::block_on;
+
 use super::chart::Observer;
 use super::report::{KernelReport, Outcome, Report};
 use super::reproduction::Reproduction;
@@ -18,7 +20,7 @@ impl Doctor {
     ) -> Result<Report> {
         self.report.adapters.iter_mut().for_each(|adapter| adapter.kernels.push(reproduction.untried()));
         self.report.notes.extend(reproduction.remark());
-        self.on_each_adapter(observer, |examiner| {
+        block_on(self.on_each_adapter(observer, async |examiner| {
             let started = Instant::now();
             let mut result = reproduction.untried();
             if !examiner.admits(reproduction.origin().needs, &mut result) {
@@ -28,7 +30,7 @@ impl Doctor {
             let (mut first_failure, mut failures, mut strain) = (None, 0, 0f64);
             // The report is kept up to date, since a long hunt is often stopped.
             for done in 1..=times {
-                let attempt = examiner.subject.attempt(reproduction.trial.clone());
+                let attempt = examiner.subject.attempt(reproduction.trial.clone()).await;
                 if attempt.outcome() == Outcome::Passed {
                     strain = strain.max(attempt.strain());
                 } else {
@@ -51,7 +53,7 @@ impl Doctor {
                 examiner.chart.record(KernelReport { seconds: started.elapsed().as_secs_f64(), ..latest });
             }
             Ok(())
-        })?;
-        Ok(self.finish())
+        }))?;
+        Ok(block_on(self.finish()))
     }
 }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use keel_core::{Fault, FaultKind};
 use keel_shaders::Kernel;
+use pollster::block_on;
 
 use super::cases::{Case, Cases};
 use super::chart::Observer;
@@ -47,7 +48,7 @@ impl Doctor {
         observer: &mut Observer<'_>,
     ) -> Result<Report> {
         self.keep_the_first();
-        self.on_each_adapter(observer, |examiner| {
+        block_on(self.on_each_adapter(observer, async |examiner| {
             let runnable = |case: &&Case| examiner.admits(case.variant.needs, &mut case.untried());
             let mut cases: Vec<Case> = cases.all.iter().filter(runnable).copied().collect();
             if cases.is_empty() {
@@ -56,27 +57,27 @@ impl Doctor {
             fastrand::Rng::with_seed(seed).shuffle(&mut cases);
             let requirement = Requirement::weights(Kernel::MatMul, Format::Q4K);
             let product =
-                Some(Case { requirement, variant: examiner.variant_in_use(requirement)?, sizes: None });
+                Some(Case { requirement, variant: examiner.variant_in_use(requirement).await?, sizes: None });
             let tally = Tally::new(duration, seed);
-            Stress { examiner, tally, cases, product, seed, blocks: 0, next_block: 0 }.run(duration)
-        })?;
+            Stress { examiner, tally, cases, product, seed, blocks: 0, next_block: 0 }.run(duration).await
+        }))?;
         self.forget_passes_after_failures();
-        Ok(self.finish())
+        Ok(block_on(self.finish()))
     }
 }
 
 impl Stress<'_, '_> {
-    fn run(mut self, duration: Duration) -> Result<(), Fault> {
-        self.fill(duration / 3);
+    async fn run(mut self, duration: Duration) -> Result<(), Fault> {
+        self.fill(duration / 3).await;
         while self.examiner.subject.stopped.is_none() {
             let turn = Instant::now();
             while self.blocks > 0 && turn.elapsed() < TURN && self.examiner.subject.stopped.is_none() {
-                self.sweep_next()?;
+                self.sweep_next().await?;
             }
-            self.multiply()?;
+            self.multiply().await?;
             let turn = Instant::now();
             while !self.cases.is_empty() && turn.elapsed() < TURN && self.examiner.subject.stopped.is_none() {
-                self.solve_next()?;
+                self.solve_next().await?;
             }
             if self.tally.elapsed() >= duration
                 || (self.blocks == 0 && self.product.is_none() && self.cases.is_empty())
@@ -86,7 +87,7 @@ impl Stress<'_, '_> {
         }
         for _ in 0..self.blocks {
             if self.examiner.subject.stopped.is_none() {
-                self.sweep_next()?;
+                self.sweep_next().await?;
             }
         }
         let chart = &mut self.examiner.chart;
@@ -114,7 +115,7 @@ impl Stress<'_, '_> {
     }
 
     /// Nine tenths of a card's room, or half of what it shares with the system, as far as the time allows.
-    fn fill(&mut self, time: Duration) {
+    async fn fill(&mut self, time: Duration) {
         let is_shared = self.examiner.chart.adapter().shares_memory;
         let room = &mut self.examiner.subject.target.room;
         let wanted = match *room {
@@ -131,7 +132,7 @@ impl Stress<'_, '_> {
                 );
                 return self.examiner.chart.report.notes.push(note);
             }
-            match self.sweep(self.blocks) {
+            match self.sweep(self.blocks).await {
                 Ok(_) => self.blocks += 1,
                 // Another program may have taken some.
                 Err(fault) if fault.kind == FaultKind::OutOfMemory => {
@@ -143,19 +144,19 @@ impl Stress<'_, '_> {
         }
     }
 
-    fn sweep(&mut self, block: usize) -> Result<Sweep, Fault> {
+    async fn sweep(&mut self, block: usize) -> Result<Sweep, Fault> {
         let subject = &mut self.examiner.subject;
-        match subject.link.call(Call::Sweep(subject.target.clone(), block))? {
+        match subject.link.call(Call::Sweep(subject.target.clone(), block)).await? {
             Reply::Swept(sweep) => Ok(sweep),
             _ => Err(Fault::misunderstood()),
         }
     }
 
     /// After a fault the patterns are gone, and sweeps fill the memory again.
-    fn sweep_next(&mut self) -> Result<(), Fault> {
+    async fn sweep_next(&mut self) -> Result<(), Fault> {
         let block = self.next_block;
         self.next_block = (block + 1) % self.blocks;
-        match self.sweep(block) {
+        match self.sweep(block).await {
             Ok(Sweep { is_checked: false, .. }) => self.note(Event::Progress),
             Ok(Sweep { seconds, wrong_words, example: [byte, written, read], .. }) => {
                 self.note(Event::Checked { bytes: Patterns::BLOCK_BYTES, seconds });
@@ -169,18 +170,19 @@ impl Stress<'_, '_> {
             }
             Err(fault) => {
                 self.fail(format!("checking its memory failed: {fault}"));
-                self.examiner.subject.check_pulse()?;
+                self.examiner.subject.check_pulse().await?;
             }
         }
         Ok(())
     }
 
-    fn multiply(&mut self) -> Result<(), Fault> {
+    async fn multiply(&mut self) -> Result<(), Fault> {
         let Some(case) = self.product.filter(|_| self.examiner.subject.stopped.is_none()) else {
             return Ok(());
         };
         let mut result = KernelReport { outcome: Outcome::Passed, ..case.untried() };
-        let is_right = self.examiner.try_in_steps(case, Runs::For(TURN), &mut result)?.complaint().is_none();
+        let is_right =
+            self.examiner.try_in_steps(case, Runs::For(TURN), &mut result).await?.complaint().is_none();
         self.product = self.product.filter(|_| is_right);
         result.speed.into_iter().for_each(|speed| self.note(Event::Multiplied { speed }));
         if !is_right || result.outcome.is_failure() {
@@ -190,11 +192,13 @@ impl Stress<'_, '_> {
         Ok(())
     }
 
-    fn solve_next(&mut self) -> Result<(), Fault> {
+    async fn solve_next(&mut self) -> Result<(), Fault> {
         let case = self.cases.remove(0);
         let (mut result, started) = (case.untried(), Instant::now());
-        let dispatches =
-            self.examiner.try_alone(case, Sketch::to_stress(case.requirement, self.seed), &mut result)?;
+        let dispatches = self
+            .examiner
+            .try_alone(case, Sketch::to_stress(case.requirement, self.seed), &mut result)
+            .await?;
         self.seed = self.seed.wrapping_add(1);
         self.cases.extend(matches!(result.outcome, Outcome::Passed | Outcome::Flaky).then_some(case));
         result.seconds = started.elapsed().as_secs_f64();

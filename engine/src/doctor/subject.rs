@@ -1,10 +1,11 @@
 //! An adapter under test, which runs trials and shrinks those that fail.
 
 use std::ops::ControlFlow;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keel_core::{Fault, FaultKind};
 use keel_shaders::{Capabilities, Variant};
+use web_time::Instant;
 
 use super::attempt::Attempt;
 use super::report::{KernelReport, Outcome};
@@ -69,15 +70,15 @@ impl Visitor for Trials<'_, '_> {
         (self.is_wanted)(site)
     }
 
-    fn visit(&mut self, site: Site, trial: Trial) -> ControlFlow<()> {
+    async fn visit(&mut self, site: Site, trial: Trial) -> ControlFlow<()> {
         self.count += 1;
-        let attempt = self.subject.attempt(trial);
+        let attempt = self.subject.attempt(trial).await;
         let strain = attempt.strain();
         if attempt.written.is_ok() && strain <= 1.0 {
             self.strain = self.strain.max(strain);
             return ControlFlow::Continue(());
         }
-        let again = self.subject.attempt(attempt.trial.clone());
+        let again = self.subject.attempt(attempt.trial.clone()).await;
         if again.outcome() == Outcome::Passed {
             self.finding.get_or_insert(Finding { site, attempt, is_flaky: true });
             return ControlFlow::Continue(());
@@ -95,22 +96,23 @@ impl Visitor for First<'_> {
         self.0(site)
     }
 
-    fn visit(&mut self, site: Site, trial: Trial) -> ControlFlow<()> {
+    async fn visit(&mut self, site: Site, trial: Trial) -> ControlFlow<()> {
         self.1 = Some((site, trial));
         ControlFlow::Break(())
     }
 }
 
 impl Subject<'_> {
-    pub(super) fn attempt(&mut self, trial: Trial) -> Attempt {
-        let written = match self.link.call(Call::Invoke(self.target.clone(), trial.invocation.clone())) {
+    pub(super) async fn attempt(&mut self, trial: Trial) -> Attempt {
+        let written = match self.link.call(Call::Invoke(self.target.clone(), trial.invocation.clone())).await
+        {
             Ok(Reply::Written(written)) => Ok(written),
             other => Err(other.err().unwrap_or_else(Fault::misunderstood)),
         };
         Attempt { trial, written }
     }
 
-    pub(super) fn first_trial(
+    pub(super) async fn first_trial(
         &self,
         sketch: &Sketch,
         variant: &'static Variant,
@@ -118,42 +120,47 @@ impl Subject<'_> {
     ) -> Option<(Site, Trial)> {
         let is_wanted = |site: Site| site.variant == wanted;
         let mut first = First(&is_wanted, None);
-        rehearse(sketch, variant, self.target.adapter.profile(), &mut first).ok().and(first.1)
+        rehearse(sketch, variant, self.target.adapter.profile(), &mut first).await.ok().and(first.1)
     }
 
     /// After a kernel has failed twice: finds out whether the device still runs anything at all.
-    pub(super) fn check_pulse(&mut self) -> Result<(), Fault> {
+    pub(super) async fn check_pulse(&mut self) -> Result<(), Fault> {
         let receipt = Choices::default().variant(Requirement::RECEIPT)?;
-        let first = self.first_trial(&Sketch::to_check(Requirement::RECEIPT, 0), receipt, receipt);
-        let fault = self.attempt(first.ok_or_else(Fault::misunderstood)?.1).written.err();
+        let first = self.first_trial(&Sketch::to_check(Requirement::RECEIPT, 0), receipt, receipt).await;
+        let fault = self.attempt(first.ok_or_else(Fault::misunderstood)?.1).await.written.err();
         self.stopped = fault.filter(|fault| fault.kind != FaultKind::Rejected);
         Ok(())
     }
 
     /// The smallest problem that was found to fail in the same way. `variant` is its subject.
-    pub(super) fn shrink(
+    pub(super) async fn shrink(
         &mut self,
         mut sketch: Sketch,
         variant: &'static Variant,
         mut finding: Finding,
     ) -> (Sketch, Finding) {
         let started = Instant::now();
-        while !finding.is_flaky && self.stopped.is_none() {
-            let in_time = sketch.smaller().into_iter().take_while(|_| started.elapsed() < TIME_TO_SHRINK);
-            let Some(smaller) = { in_time }
-                .find_map(|smaller| Some((self.recurrence(&smaller, variant, &finding)?, smaller)))
-            else {
-                break;
-            };
-            (finding, sketch) = smaller;
+        'shrinking: while !finding.is_flaky && self.stopped.is_none() {
+            for smaller in sketch.smaller().into_iter().take_while(|_| started.elapsed() < TIME_TO_SHRINK) {
+                if let Some(found) = self.recurrence(&smaller, variant, &finding).await {
+                    (finding, sketch) = (found, smaller);
+                    continue 'shrinking;
+                }
+            }
+            break;
         }
         (sketch, finding)
     }
 
-    fn recurrence(&mut self, sketch: &Sketch, variant: &'static Variant, known: &Finding) -> Option<Finding> {
+    async fn recurrence(
+        &mut self,
+        sketch: &Sketch,
+        variant: &'static Variant,
+        known: &Finding,
+    ) -> Option<Finding> {
         // A kernel that does not build has seen no input.
         if known.attempt.written.as_ref().is_err_and(|fault| fault.kind == FaultKind::Rejected) {
-            let (site, trial) = self.first_trial(sketch, variant, known.site.variant)?;
+            let (site, trial) = self.first_trial(sketch, variant, known.site.variant).await?;
             return Some(Finding {
                 site,
                 attempt: Attempt { trial, written: known.attempt.written.clone() },
@@ -163,7 +170,7 @@ impl Subject<'_> {
         let profile = self.target.adapter.profile();
         let is_culprit = |site: Site| site.variant == known.site.variant;
         let mut trials = Trials::new(self, &is_culprit);
-        rehearse(sketch, variant, profile, &mut trials).ok()?;
+        rehearse(sketch, variant, profile, &mut trials).await.ok()?;
         trials.finding.filter(|found| !found.is_flaky && found.attempt.outcome() == known.attempt.outcome())
     }
 }

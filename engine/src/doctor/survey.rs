@@ -31,14 +31,15 @@ pub struct Doctor {
 
 impl Doctor {
     /// Lists the adapters that `options` names, or all of them. Each failure gets a folder in `reproductions`.
+    #[cfg(not(target_family = "wasm"))]
     pub fn new(options: &DeviceOptions, reproductions: Option<PathBuf>) -> Result<Self> {
-        Ok(Self::under(Policy::new(options)?, reproductions))
+        Ok(pollster::block_on(Self::under(Policy::new(options)?, reproductions)))
     }
 
-    pub(super) fn under(policy: Policy, reproductions: Option<PathBuf>) -> Self {
+    pub(super) async fn under(policy: Policy, reproductions: Option<PathBuf>) -> Self {
         let mut link = Link::new(&policy);
         let (adapters, mut failures) =
-            if policy.list.wants_adapters() { link.adapters() } else { Default::default() };
+            if policy.list.wants_adapters() { link.adapters().await } else { Default::default() };
         failures.extend(link.hiccups.drain(..).map(flaky));
         let list = if policy.list.is_auto() { DeviceList::parse("gpu,cpu") } else { policy.list.clone() };
         let (wanted, absences) = list.resolve(&adapters);
@@ -48,16 +49,16 @@ impl Doctor {
             Self { policy, link, adapters, targets, report, absences, has_a_device, reproductions };
         for number in 0..doctor.adapters.len() {
             if wanted.contains(&Device::Gpu(doctor.adapters[number].clone())) {
-                doctor.admit(number);
+                doctor.admit(number).await;
             }
         }
         doctor
     }
 
-    fn admit(&mut self, number: usize) {
+    async fn admit(&mut self, number: usize) {
         let Self { policy, link, adapters, .. } = self;
         let adapter = &adapters[number];
-        let memory = link.memory(adapter);
+        let memory = link.memory(adapter).await;
         let failures = Vec::from_iter(
             memory.as_ref().err().map(|fault| format!("asking for its memory failed: {fault}")),
         );
@@ -118,14 +119,14 @@ impl Doctor {
         self.report.adapters.truncate(1);
     }
 
-    pub(super) fn on_each_adapter(
+    pub(super) async fn on_each_adapter(
         &mut self,
         observer: &mut Observer<'_>,
-        mut test: impl FnMut(&mut Examiner<'_>) -> Result<(), Fault>,
+        mut test: impl AsyncFnMut(&mut Examiner<'_>) -> Result<(), Fault>,
     ) -> Result<()> {
         observer(&self.report, None);
         for (index, wanted) in self.targets.iter().enumerate() {
-            let (target, refusal, stopped) = match open(&mut self.link, wanted.clone()) {
+            let (target, refusal, stopped) = match open(&mut self.link, wanted.clone()).await {
                 Ok((target, refusal)) => (target, refusal, None),
                 Err(fault) => (wanted.clone(), None, Some(fault)),
             };
@@ -146,6 +147,7 @@ impl Doctor {
                 reproductions: self.reproductions.as_deref(),
             };
             test(&mut examiner)
+                .await
                 .map_err(|fault| Error::Invalid(format!("the test cannot be made: {fault}")))?;
             let stopped = examiner.subject.stopped;
             let adapter = &mut self.report.adapters[index];
@@ -169,13 +171,13 @@ impl Doctor {
     }
 
     /// A run that tested nothing has failed, and so has one that was asked for an adapter that is not there.
-    pub(super) fn finish(mut self) -> Report {
+    pub(super) async fn finish(mut self) -> Report {
         let mut explanations = Api::misspellings();
         let has_vulkan = self.adapters.iter().any(|adapter| adapter.api == Api::Vulkan);
         if self.policy.list.wants_adapters()
             && Api::allowed().contains(&Api::Vulkan)
             && !has_vulkan
-            && let Ok(Reply::Reason(reason)) = self.link.call(Call::WhyNoVulkanAdapter)
+            && let Ok(Reply::Reason(reason)) = self.link.call(Call::WhyNoVulkanAdapter).await
         {
             explanations.push(format!("Vulkan has no adapter: {reason}"));
         }

@@ -1,4 +1,4 @@
-//! A cheaply cloned view of a mapped file or of a buffer.
+//! A cheaply cloned view of a mapped file, of a buffer, or of a reader's file.
 
 use std::fs::File;
 use std::io;
@@ -6,6 +6,7 @@ use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
+use super::reader::Reader;
 use super::truncation;
 use crate::error::{Problem, ProblemKind};
 
@@ -13,6 +14,8 @@ use crate::error::{Problem, ProblemKind};
 pub(crate) struct Bytes {
     owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
     range: Range<usize>,
+    /// Where a reader has them. Each view then reads only its own bytes, and holds them only while it lives.
+    origin: Option<(Arc<Reader>, u64)>,
 }
 
 impl Bytes {
@@ -30,7 +33,7 @@ impl Bytes {
     }
 
     pub(super) fn of(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        Self { range: 0..owner.as_ref().len(), owner: Arc::new(owner) }
+        Self { range: 0..owner.as_ref().len(), owner: Arc::new(owner), origin: None }
     }
 
     /// They are made when they are first read, which only the device that runs them does.
@@ -41,7 +44,34 @@ impl Bytes {
                 &self.0
             }
         }
-        Self { range: 0..length, owner: Arc::new(Deferred(LazyLock::new(make))) }
+        Self { range: 0..length, owner: Arc::new(Deferred(LazyLock::new(make))), origin: None }
+    }
+
+    pub(super) fn in_reader(reader: &Arc<Reader>, offset: u64, length: usize) -> Self {
+        let own = Arc::clone(reader);
+        Self {
+            origin: Some((Arc::clone(reader), offset)),
+            ..Self::deferred(length, move || own.read(offset, length))
+        }
+    }
+
+    /// Orders the views of one file as they lie in it.
+    pub(super) fn place(&self) -> (usize, u64) {
+        match &self.origin {
+            Some((reader, offset)) => (Arc::as_ptr(reader).addr(), *offset),
+            None => (self.as_ptr().addr(), 0),
+        }
+    }
+
+    /// Views of this many bytes each, for going through more than may be held at once.
+    pub(super) fn pieces(&self, bytes: usize) -> impl Iterator<Item = Self> {
+        (0..self.len())
+            .step_by(bytes)
+            .map(move |start| self.slice(start..start + bytes.min(self.len() - start)))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.range.is_empty()
     }
 
     /// It reads nothing.
@@ -52,8 +82,11 @@ impl Bytes {
     /// The part at `range`, which must lie inside this view.
     pub(crate) fn slice(&self, range: Range<usize>) -> Self {
         assert!(range.start <= range.end && range.end <= self.len());
+        if let Some((reader, offset)) = &self.origin {
+            return Self::in_reader(reader, offset + range.start as u64, range.len());
+        }
         let start = self.range.start;
-        Self { owner: Arc::clone(&self.owner), range: start + range.start..start + range.end }
+        Self { owner: Arc::clone(&self.owner), range: start + range.start..start + range.end, origin: None }
     }
 }
 

@@ -123,7 +123,7 @@ impl Checkpoint {
     }
 
     fn projector(input: &Input, extent: Extent) -> Result<Box<Self>, Problem> {
-        let (Gguf { keys, mut tensors }, truncation) = Gguf::survey(&input.bytes()?, extent)?;
+        let (Gguf { keys, mut tensors }, truncation) = input.gguf(extent)?;
         if !vision::is_projector(&keys) {
             let remedy = "give the mmproj file that was published beside the model";
             return Err(Problem::new(ProblemKind::NotAModel, "this is not a projector", remedy));
@@ -177,7 +177,7 @@ impl Checkpoint {
         for (name, Tensor { shape, format, data }) in
             self.tensors.iter().chain(adapted).chain(self.encoder_tensors().into_iter().flatten())
         {
-            (name, shape, format, &data[..data.len().min(64)]).hash(&mut hasher);
+            (name, shape, format, &*data.slice(0..data.len().min(64))).hash(&mut hasher);
         }
         hasher.finish()
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::Tensor;
 use crate::error::{Problem, ProblemKind, quoted};
 
+const PIECE_BYTES: usize = 4 << 20;
 const MIN_HOLE_BYTES: usize = 4 << 10;
 /// More zero bytes than a row of real weights starts or ends with.
 const RAGGED_EDGE: usize = 64;
@@ -30,19 +31,24 @@ pub(super) fn holes(tensors: &BTreeMap<String, Tensor>) -> Option<Problem> {
 /// tensor's border.
 fn swallowed(tensors: &BTreeMap<String, Tensor>) -> Option<&String> {
     let mut in_order: Vec<_> = tensors.iter().filter(|(_, tensor)| tensor.data.len() >= SPILL).collect();
-    in_order.sort_by_key(|(_, tensor)| tensor.data.as_ptr());
-    let are_zero: Vec<bool> = in_order.iter().map(|(_, tensor)| is_zero(&tensor.data)).collect();
+    in_order.sort_by_key(|(_, tensor)| tensor.data.place());
+    let are_zero: Vec<bool> = in_order
+        .iter()
+        .map(|(_, tensor)| tensor.data.pieces(MIN_HOLE_BYTES).all(|piece| is_zero(&piece)))
+        .collect();
     let mut end = 0;
     are_zero.chunk_by(bool::eq).find_map(|alike| {
         let start = end;
         end += alike.len();
         let run = &in_order[start..end];
-        let before = in_order[..start].last().map(|(_, tensor)| &tensor.data[tensor.data.len() - SPILL..]);
-        let after = in_order.get(end).map(|(_, tensor)| &tensor.data[..SPILL]);
+        let before = in_order[..start]
+            .last()
+            .map(|(_, tensor)| tensor.data.slice(tensor.data.len() - SPILL..tensor.data.len()));
+        let after = in_order.get(end).map(|(_, tensor)| tensor.data.slice(0..SPILL));
         let is_hole = alike[0]
             && run.iter().any(|(name, _)| name.ends_with("norm.weight"))
             && run.iter().any(|(_, tensor)| tensor.shape.len() > 1)
-            && before.into_iter().chain(after).any(is_zero);
+            && before.into_iter().chain(after).any(|edge| is_zero(&edge));
         is_hole.then_some(run[0].0)
     })
 }
@@ -59,16 +65,18 @@ fn has_a_hole(tensor: &Tensor) -> bool {
     let mut began_ragged = false;
     let mut is_found = false;
     let mut density = 0isize;
-    for row in tensor.data.chunks_exact(row_bytes) {
-        if is_zero(row) {
-            zero_bytes += row_bytes;
-            continue;
+    for piece in tensor.data.pieces(PIECE_BYTES.next_multiple_of(row_bytes)) {
+        for row in piece.chunks_exact(row_bytes) {
+            if is_zero(row) {
+                zero_bytes += row_bytes;
+                continue;
+            }
+            let [start, end] = [&row[..RAGGED_EDGE], &row[row_bytes - RAGGED_EDGE..]].map(is_zero);
+            is_found |= zero_bytes >= MIN_HOLE_BYTES && (began_ragged || start);
+            density += if start || end { -4 } else { 1 };
+            zero_bytes = 0;
+            began_ragged = end;
         }
-        let [start, end] = [&row[..RAGGED_EDGE], &row[row_bytes - RAGGED_EDGE..]].map(is_zero);
-        is_found |= zero_bytes >= MIN_HOLE_BYTES && (began_ragged || start);
-        density += if start || end { -4 } else { 1 };
-        zero_bytes = 0;
-        began_ragged = end;
     }
     // In a sparse matrix, most rows are ragged.
     density > 0 && (is_found || zero_bytes >= MIN_HOLE_BYTES && began_ragged)

@@ -179,7 +179,7 @@ fn header(file: &[u8]) -> Option<safetensors::tensor::Metadata> {
 /// The library's errors do not tell a short file from a damaged one, nor give the sizes.
 fn explain(file: &[u8], error: &SafeTensorError) -> Problem {
     let Some((length, rest)) = file.split_first_chunk() else {
-        return Problem::truncated(file.len(), size_of::<u64>() as u128);
+        return Problem::truncated(file.len() as u64, size_of::<u64>() as u128);
     };
     if rest.first().is_some_and(|&byte| byte != b'{') {
         return Problem::new(ProblemKind::NotAModel, "this is not a safetensors file", "download it again");
@@ -188,7 +188,7 @@ fn explain(file: &[u8], error: &SafeTensorError) -> Problem {
     let data = header(file).map_or(0, |metadata| metadata.data_len());
     let needed = size_of::<u64>() as u128 + u128::from(length) + data as u128;
     if needed > file.len() as u128 {
-        return Problem::truncated(file.len(), needed);
+        return Problem::truncated(file.len() as u64, needed);
     }
     Problem::damaged(error.to_string().escape_debug().to_string())
 }

@@ -1,16 +1,20 @@
-//! One of a model's files, on a disk or in memory.
+//! One of a model's files, on a disk, in memory or behind a reader.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Bytes;
+use super::gguf::Gguf;
+use super::headers::Extent;
+use super::reader::Reader;
 use crate::error::Problem;
 
 #[derive(Clone)]
 pub(crate) enum Input {
     File(PathBuf),
     Memory(Bytes),
+    Reader(Arc<Reader>),
 }
 
 /// By the names that they would have in a folder.
@@ -21,7 +25,20 @@ impl Input {
         match self {
             Self::File(path) => Bytes::map(path),
             Self::Memory(bytes) => Ok(bytes.clone()),
+            Self::Reader(reader) => reader.whole().map(Bytes::from),
         }
+    }
+
+    /// As [`Gguf::survey`] gives it.
+    pub(super) fn gguf(&self, extent: Extent) -> Result<(Gguf, Option<Problem>), Problem> {
+        match self {
+            Self::Reader(reader) => Gguf::survey_in_pieces(reader, extent),
+            _ => Gguf::survey(&self.bytes()?, extent),
+        }
+    }
+
+    pub(super) fn read_failure(&self) -> Option<Problem> {
+        if let Self::Reader(reader) = self { reader.failure() } else { None }
     }
 
     pub(super) fn into_path(self) -> Option<PathBuf> {
@@ -33,7 +50,7 @@ impl Input {
     }
 }
 
-/// The files of a model that is in memory. Two are equal if one is a clone of the other.
+/// The files of a model that has no paths. Two are equal if one is a clone of the other.
 #[derive(Clone)]
 pub(super) struct Held(pub Arc<Inputs>);
 

@@ -25,7 +25,7 @@ pub(super) fn read(
             let cause = format!("{}, part {} of {}, is missing", quoted(name), index + 1, parts.len());
             Problem::new(ProblemKind::Unreadable, cause, "put every part in one folder")
         })?;
-        let (part, truncation) = input.bytes().and_then(|file| Gguf::survey(&file, extent)).map_err(named)?;
+        let (part, truncation) = input.gguf(extent).map_err(named)?;
         problems.extend(truncation.map(named));
         Ok::<_, Problem>(part)
     };

@@ -14,20 +14,22 @@ use super::model_files::{
     projector_among,
 };
 use super::parts::Part;
+use super::reader::{ReadAt, Reader};
 use super::{Bytes, Stamp};
 use crate::error::Problem;
 
-/// A model's files: a path to a GGUF file or a safetensors folder, or a list of files by name. They may also be in memory.
+/// A model's files: a path to a GGUF file or a safetensors folder, or a list of files by name. They may also be in memory, or behind readers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source(pub(crate) Location);
 
 /// Paths are OS strings here, which serialise even when they are not UTF-8.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(not(target_family = "wasm"), derive(Serialize, Deserialize))]
 pub(crate) struct Location {
     path: OsString,
     files: Option<BTreeMap<String, OsString>>,
     /// It cannot go to a worker process.
-    #[serde(skip)]
+    #[cfg_attr(not(target_family = "wasm"), serde(skip))]
     held: Option<Held>,
     tokenizer: Option<OsString>,
     projector: Option<OsString>,
@@ -66,6 +68,16 @@ impl Source {
     ) -> Self {
         let files: Inputs =
             files.into_iter().map(|(name, bytes)| (name, Input::Memory(Bytes::of(bytes)))).collect();
+        Self(Location { held: Some(Held(files.into())), ..Self::from(name).0 })
+    }
+
+    /// Like [`Source::from_files_in_memory`], for files that need not fit in memory. A GGUF's weights go to a GPU a few
+    /// megabytes at a time. The CPU holds those that it runs, and other formats are read whole.
+    ///
+    /// The model keeps the readers, for its audit and for loading again after a fault. A read that fails ends it.
+    pub fn from_readers<R: ReadAt>(name: &str, files: impl IntoIterator<Item = (String, R)>) -> Self {
+        let files: Inputs =
+            files.into_iter().map(|(name, file)| (name, Input::Reader(Reader::new(file).into()))).collect();
         Self(Location { held: Some(Held(files.into())), ..Self::from(name).0 })
     }
 
@@ -141,6 +153,11 @@ impl Location {
     /// Whether it, or one of its adapters, has no files to open or to watch.
     pub(crate) fn is_in_memory(&self) -> bool {
         self.held.is_some() || self.adapters.iter().any(Self::is_in_memory)
+    }
+
+    pub(super) fn read_failure(&self) -> Option<Problem> {
+        let own = self.held.iter().flat_map(|Held(files)| files.values()).find_map(Input::read_failure);
+        own.or_else(|| self.adapters.iter().find_map(Self::read_failure))
     }
 
     /// Its files, if they were given by name.

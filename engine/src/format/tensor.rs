@@ -41,6 +41,15 @@ impl Matrix {
         Self { rows: rows.len(), data, ..*self }
     }
 
+    /// These `rows` of matrices that lie one after another.
+    pub(crate) fn slices(matrices: &[Self], rows: Range<usize>) -> Vec<Self> {
+        let each = matrices.iter().scan(0, |end, matrix| {
+            let start = std::mem::replace(end, *end + matrix.rows);
+            Some((matrix, rows.start.clamp(start, *end) - start..rows.end.clamp(start, *end) - start))
+        });
+        each.filter(|(_, own)| !own.is_empty()).map(|(matrix, own)| matrix.slice(own)).collect()
+    }
+
     pub(crate) fn decoded(&self) -> Vec<f32> {
         let mut values = vec![0.0; self.rows * self.columns];
         self.format.decode(&self.data, &mut values);

@@ -74,6 +74,9 @@ impl Watch {
     /// A write moves a file's times before its bytes. So whatever was computed before this passes came from the
     /// bytes that were opened.
     pub(crate) fn check(&self) -> Result<()> {
+        if let Some(problem) = self.location.read_failure() {
+            return Err(Error::Model { path: self.location.path().into(), problems: vec![problem] });
+        }
         let history = self.history.get().and_then(Option::as_ref);
         let written = self.files.iter().enumerate().find(|(index, file)| file.is_written(history, *index));
         written.map_or(Ok(()), |(_, file)| Err(Error::Changed { path: file.path.clone() }))

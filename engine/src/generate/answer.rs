@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
 use keel_core::sample::Sampler;
 use keel_core::{Client, Draw, Prediction, Readback, Tile};
 use keel_shaders::layout::PAGE_TOKENS;
+use web_time::Instant;
 
 use super::contract::cut_short;
 use super::outbox::Outbox;

@@ -1,13 +1,16 @@
-//! The thread that serves a model's requests: it hands them to the core, and drives that.
+//! The task that serves a model's requests: it hands them to the core, and drives that.
 
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
+
+use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use futures_channel::oneshot;
 
 use super::{Halt, Work};
 use crate::device::{DeviceStatus, Job, Policy, Runner, runner_with_drafter};
 use crate::error::{Error, Result};
 use crate::format::Watch;
+use crate::platform;
 
 /// How long a drop waits for the device to be freed.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
@@ -16,37 +19,39 @@ type Submission = (Vec<u32>, Work);
 
 pub(crate) struct Engine {
     pub halt: Halt,
-    submissions: Option<Sender<Submission>>,
-    /// Gives the result of loading, and then closes when the thread has ended.
-    signals: Mutex<Receiver<Result<()>>>,
+    submissions: Option<UnboundedSender<Submission>>,
+    /// Closes when the task has ended.
+    ended: Mutex<mpsc::Receiver<()>>,
     status: Arc<Mutex<DeviceStatus>>,
 }
 
 impl Engine {
     /// Returns once the model is on a device.
-    pub(crate) fn start(job: Job, policy: Policy) -> Result<Arc<Self>> {
-        let (submissions, incoming) = mpsc::channel();
-        let (signal, signals) = mpsc::channel();
+    pub(crate) async fn start(job: Job, policy: Policy) -> Result<Arc<Self>> {
+        let (submissions, incoming) = unbounded();
+        let ((tell, loaded), (alive, ended)) = (oneshot::channel(), mpsc::channel());
         let status = Arc::default();
         let halt = Halt::default();
         let guard = Guard { watch: Arc::clone(&job.watch), halt: halt.clone() };
-        let mut runner = runner_with_drafter(job, policy, Arc::clone(&status));
-        let spawned = std::thread::Builder::new().name("keel-engine".into()).spawn(move || {
-            let loaded = runner.settle();
+        let told = Arc::clone(&status);
+        let spawned = platform::spawn("keel-engine", async move || {
+            let _alive = alive;
+            let mut runner = runner_with_drafter(job, policy, told);
+            let loaded = runner.settle().await;
             let loaded = guard.check().and(loaded);
-            if signal.send(loaded.clone()).is_ok() && loaded.is_ok() {
-                serve(runner, guard, &incoming);
+            if tell.send(loaded.clone()).is_ok() && loaded.is_ok() {
+                serve(runner, guard, incoming).await;
             }
         });
         spawned.map_err(Error::no_thread)?;
-        signals.recv().unwrap_or(Err(Error::Stopped))?;
-        Ok(Arc::new(Self { halt, submissions: Some(submissions), signals: Mutex::new(signals), status }))
+        loaded.await.unwrap_or(Err(Error::Stopped))?;
+        Ok(Arc::new(Self { halt, submissions: Some(submissions), ended: Mutex::new(ended), status }))
     }
 
     pub(crate) fn send(&self, tokens: Vec<u32>, work: Work) -> Result<()> {
         self.submissions
             .as_ref()
-            .and_then(|submissions| submissions.send((tokens, work)).ok())
+            .and_then(|submissions| submissions.unbounded_send((tokens, work)).ok())
             .ok_or(Error::Stopped)
     }
 
@@ -62,7 +67,9 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         self.submissions = None;
-        let _ = self.signals.get_mut().unwrap_or_else(PoisonError::into_inner).recv_timeout(TIME_TO_STOP);
+        if !platform::IS_BROWSER {
+            let _ = self.ended.get_mut().unwrap_or_else(PoisonError::into_inner).recv_timeout(TIME_TO_STOP);
+        }
     }
 }
 
@@ -78,17 +85,19 @@ impl Guard {
     }
 }
 
-fn serve(mut runner: Runner<Work>, guard: Guard, incoming: &Receiver<Submission>) {
+async fn serve(mut runner: Runner<Work>, guard: Guard, mut incoming: UnboundedReceiver<Submission>) {
     let cause = loop {
-        incoming.try_iter().for_each(|(tokens, work)| runner.core.add(tokens, work));
+        while let Ok((tokens, work)) = incoming.try_recv() {
+            runner.core.add(tokens, work);
+        }
         runner.core.retain(|work| !work.is_cancelled());
         if let Err(cause) = guard.check() {
             break cause;
         }
-        match runner.advance() {
+        match runner.advance().await {
             Ok(true) => {}
             Ok(false) => {
-                let Ok((tokens, work)) = incoming.recv() else { return };
+                let Ok((tokens, work)) = incoming.recv().await else { return };
                 runner.core.add(tokens, work);
             }
             Err(cause @ Error::Changed { .. }) => break cause,
@@ -99,7 +108,9 @@ fn serve(mut runner: Runner<Work>, guard: Guard, incoming: &Receiver<Submission>
     guard.halt.trigger(cause.clone());
     fail_all(&mut runner, &cause);
     drop((runner, guard));
-    incoming.iter().for_each(|(_, mut work)| work.fail(cause.clone()));
+    while let Ok((_, mut work)) = incoming.recv().await {
+        work.fail(cause.clone());
+    }
 }
 
 fn fail_all(runner: &mut Runner<Work>, error: &Error) {

@@ -42,6 +42,7 @@ impl Generation {
     }
 
     /// Waits for the answer's text. Only [`Event::Done`] tells whether it ran out of tokens.
+    #[cfg(not(target_family = "wasm"))]
     pub fn into_text(self) -> Result<String> {
         self.map(|event| Ok(event?.text().to_string())).collect()
     }
@@ -67,6 +68,7 @@ impl Generation {
     }
 }
 
+#[cfg(not(target_family = "wasm"))]
 impl Iterator for Generation {
     type Item = Result<Event>;
 

@@ -1,11 +1,14 @@
-//! Hands an answer's events on, in order. A check against a schema can take long, so the engine's thread makes none.
+//! Hands an answer's events on, in order. A check against a schema can take long, so the engine's task makes none.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Sender};
+
+use futures_channel::mpsc::{UnboundedSender, unbounded};
+use futures_channel::oneshot;
 
 use super::Event;
 use crate::error::{Error, Result};
+use crate::platform;
 
 type Sink = Box<dyn FnMut(Result<Event>) + Send>;
 /// It gives the event, if that passes.
@@ -19,8 +22,8 @@ pub(super) struct Outbox {
 
 enum Route {
     Direct(Sink),
-    /// From the first check on, a thread of the answer's own has the sink.
-    Relayed(Sender<Pending>),
+    /// From the first check on, a task of the answer's own has the sink.
+    Relayed(UnboundedSender<Pending>),
 }
 
 impl Outbox {
@@ -31,7 +34,7 @@ impl Outbox {
     pub(super) fn send(&mut self, event: Result<Event>) {
         match &mut self.route {
             Route::Direct(sink) => sink(event),
-            Route::Relayed(relay) => drop(relay.send(Box::new(|| event))),
+            Route::Relayed(relay) => drop(relay.unbounded_send(Box::new(|| event))),
         }
     }
 
@@ -44,19 +47,19 @@ impl Outbox {
             self.start_relay()?;
         }
         if let Route::Relayed(relay) = &self.route {
-            drop(relay.send(Box::new(check)));
+            drop(relay.unbounded_send(Box::new(check)));
         }
         Ok(())
     }
 
     fn start_relay(&mut self) -> Result<()> {
-        let (relay, pending) = mpsc::channel::<Pending>();
-        // The sink goes over only once there is a thread, so that it can be told if there is none.
-        let (hand_over, handed) = mpsc::channel::<Sink>();
+        let (relay, mut pending) = unbounded::<Pending>();
+        // The sink goes over only once there is a task, so that it can be told if there is none.
+        let (hand_over, handed) = oneshot::channel::<Sink>();
         let cancelled = Arc::clone(&self.cancelled);
-        let spawned = std::thread::Builder::new().name("keel-checks".into()).spawn(move || {
-            let Ok(mut sink) = handed.recv() else { return };
-            for event in pending.into_iter().map(|check| check()) {
+        let spawned = platform::spawn("keel-checks", async move || {
+            let Ok(mut sink) = handed.await else { return };
+            while let Ok(event) = pending.recv().await.map(|check| check()) {
                 if event.is_err() {
                     cancelled.store(true, Ordering::Relaxed);
                     return sink(event);
@@ -74,6 +77,8 @@ impl Outbox {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::mpsc;
+
     use super::*;
     use crate::generate::Chunk;
 

@@ -1,8 +1,9 @@
 //! What the engine computes a sequence for: an answer, one vector, or the logits at its positions.
 
 use std::ops::Range;
-use std::sync::mpsc::{Sender, SyncSender};
+use std::sync::mpsc::SyncSender;
 
+use futures_channel::mpsc::UnboundedSender;
 use keel_core::{Client, Draw, Prediction, Readback, Tile};
 
 use super::Answer;
@@ -13,7 +14,7 @@ pub(crate) enum Work {
     /// The model's result for the whole sequence, whose second text starts at `second`.
     Vector {
         second: Option<usize>,
-        result: Sender<Result<Vec<f32>>>,
+        result: UnboundedSender<Result<Vec<f32>>>,
     },
     /// The logits at each of these positions, which end with the sequence. The engine waits for their reader.
     Logits {
@@ -24,13 +25,17 @@ pub(crate) enum Work {
 
 impl Work {
     pub(super) fn is_cancelled(&self) -> bool {
-        matches!(self, Self::Answer(answer) if answer.is_cancelled())
+        match self {
+            Self::Answer(answer) => answer.is_cancelled(),
+            Self::Vector { result, .. } => result.is_closed(),
+            Self::Logits { .. } => false,
+        }
     }
 
     pub(super) fn fail(&mut self, error: Error) {
         match self {
             Self::Answer(answer) => answer.fail(error),
-            Self::Vector { result, .. } => drop(result.send(Err(error))),
+            Self::Vector { result, .. } => drop(result.unbounded_send(Err(error))),
             Self::Logits { rows, .. } => drop(rows.send(Err(error))),
         }
     }
@@ -115,7 +120,7 @@ impl Client for Work {
     fn advance(&mut self, tokens: &[u32], prediction: Prediction) -> Option<u32> {
         match self {
             Self::Answer(answer) => answer.advance(tokens, prediction),
-            Self::Vector { result, .. } => result.send(Ok(prediction.logits)).ok().and(None),
+            Self::Vector { result, .. } => result.unbounded_send(Ok(prediction.logits)).ok().and(None),
             Self::Logits { rows, .. } => rows.send(Ok(prediction.logits)).ok().and(None),
         }
     }

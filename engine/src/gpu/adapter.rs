@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use wgpu::{DeviceType, Features};
 
 use super::dialect::SpirvDialect;
-use super::{MatrixShape, dx12, vulkan};
+use super::{MatrixShape, vulkan};
 use crate::error::quoted;
 
 const BUFFER_BYTES: &str = "buffer_bytes";
@@ -18,13 +18,14 @@ pub(crate) enum Api {
     Metal,
     Dx12,
     Gl,
+    WebGpu,
 }
 
 impl Api {
     /// Those of this platform that `WGPU_BACKEND` allows, best first.
     pub(crate) fn allowed() -> Vec<Self> {
         let allowed = wgpu::Backends::all().with_env() & wgpu::Instance::enabled_backend_features();
-        [Self::Vulkan, Self::Metal, Self::Dx12, Self::Gl]
+        [Self::Vulkan, Self::Metal, Self::Dx12, Self::Gl, Self::WebGpu]
             .into_iter()
             .filter(|api| allowed.contains(api.backends()))
             .collect()
@@ -47,6 +48,7 @@ impl Api {
             Self::Metal => "Metal",
             Self::Dx12 => "DX12",
             Self::Gl => "OpenGL",
+            Self::WebGpu => "WebGPU",
         }
     }
 
@@ -56,6 +58,7 @@ impl Api {
             Self::Metal => wgpu::Backends::METAL,
             Self::Dx12 => wgpu::Backends::DX12,
             Self::Gl => wgpu::Backends::GL,
+            Self::WebGpu => wgpu::Backends::BROWSER_WEBGPU,
         }
     }
 }
@@ -154,7 +157,8 @@ impl AdapterInfo {
 }
 
 /// Loads the API's drivers.
-pub(crate) fn adapters(api: Api) -> Vec<(AdapterInfo, wgpu::Adapter)> {
+#[cfg(not(target_family = "wasm"))]
+pub(crate) async fn adapters(api: Api) -> Vec<(AdapterInfo, wgpu::Adapter)> {
     let list = |shader_compiler: wgpu::Dx12Compiler| {
         let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
         // Without the debug build's flags, which would turn shader optimisation off, and test other code than users run.
@@ -167,7 +171,7 @@ pub(crate) fn adapters(api: Api) -> Vec<(AdapterInfo, wgpu::Adapter)> {
         pollster::block_on(instance.enumerate_adapters(api.backends()))
     };
     let found = match api {
-        Api::Dx12 => dx12::adapters(list),
+        Api::Dx12 => super::dx12::adapters(list),
         _ => list(Default::default()).into_iter().map(|adapter| (adapter, None)).collect(),
     };
     let described = found.into_iter().enumerate().map(|(index, (adapter, dxc_failure))| {
@@ -219,8 +223,8 @@ fn advertised(api: Api, adapter: &wgpu::Adapter, shapes: &[MatrixShape]) -> Capa
         Api::Vulkan => {
             Class::of(&adapter.get_info()) == Class::Software || vulkan::has_native_dot(adapter) == Some(true)
         }
-        // It does not say whether they are native, so timing must tell.
-        Api::Dx12 => true,
+        // These do not say whether they are native, so timing must tell.
+        Api::Dx12 | Api::WebGpu => true,
         Api::Metal | Api::Gl => false,
     };
     let has_matrix = |capability: Capabilities| {

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
 
 use keel_core::{Batch, Fault, FaultKind, PerGroup, Prediction, Readback};
 use keel_shaders::layout::{MAX_CANDIDATES, MAX_OUTPUTS, Pick};
+use web_time::Instant;
 
 use super::audit::{Audit, Auditor, Planned};
 use super::context::Context;

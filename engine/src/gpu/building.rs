@@ -1,19 +1,19 @@
 //! Builds a plan's pipelines on a thread of their own, while its weights are uploaded.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
-use keel_core::{Fault, FaultKind};
+use keel_core::Fault;
 use keel_shaders::Variant;
 
 use super::context::{Bindings, Context, Pipeline};
-use super::errors::watch;
 use super::requirements::Requirement;
 
 /// Fewer weights than this are there before a thread would have got far.
 const MIN_WEIGHT_BYTES: usize = 1 << 18;
 
-type Kernels = Vec<(Requirement, &'static Variant, Bindings)>;
+type Kernels = VecDeque<(Requirement, &'static Variant, Bindings)>;
 type Built = Result<Vec<(Pipeline, Bindings)>, Fault>;
 
 pub(super) struct Building {
@@ -37,24 +37,25 @@ impl Building {
         Self { context, kernels, thread }
     }
 
-    pub(super) fn finish(self) -> Built {
-        match self.thread {
+    pub(super) fn finish(mut self) -> Built {
+        match self.thread.take() {
             Some(thread) => thread.join().unwrap_or_else(|panic| Err(Fault::panicked(&*panic))),
             None => build(&self.context, &self.kernels),
         }
     }
 }
 
+/// After an upload has failed, the thread builds no more than the pipeline that it is at.
+impl Drop for Building {
+    fn drop(&mut self) {
+        self.kernels.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+}
+
 fn build(context: &Context, kernels: &Mutex<Kernels>) -> Built {
-    let kernels = std::mem::take(&mut *kernels.lock().unwrap_or_else(PoisonError::into_inner));
+    let kernels = std::iter::from_fn(|| kernels.lock().unwrap_or_else(PoisonError::into_inner).pop_front());
     let one = |(requirement, variant, bindings): (Requirement, &'static Variant, Bindings)| {
-        // Its errors are caught on this thread, so that the upload does not take them for its own.
-        let pipeline = watch(&context.device, || context.pipeline(requirement, variant, &bindings));
-        let rejected = |fault: Fault| match fault.kind {
-            FaultKind::Rejected => fault,
-            _ => Fault::new(FaultKind::Rejected, format!("{} did not build: {fault}", variant.name)),
-        };
-        Ok((pipeline.map_err(rejected)?, bindings))
+        Ok((context.pipeline(requirement, variant, &bindings)?, bindings))
     };
-    kernels.into_iter().map(one).collect()
+    kernels.map(one).collect()
 }

@@ -1,6 +1,7 @@
 //! A wgpu device whose every failure comes back as a [`Fault`], and whose every wait has a deadline.
 
 use std::collections::HashMap;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::task::{self, Poll, Waker};
 use std::time::Duration;
@@ -11,10 +12,11 @@ use serde::{Deserialize, Serialize};
 use wgpu::{Buffer, BufferUsages};
 
 use super::adapter::{Class, Profile, features_for};
-use super::errors::{driver, fault_of};
+use super::errors::{Scopes, driver, fault_of};
 use super::requirements::{Detail, Requirement};
 use super::wait::{Submission, Waiting};
 use crate::graph::Heartbeat;
+use crate::platform;
 use crate::progress::Meter;
 
 /// Larger buffers get allocations of their own. Packing matrices into big blocks would waste a tenth of a card.
@@ -23,6 +25,8 @@ const BLOCK_BYTES: u64 = 4 << 20;
 pub(crate) struct Context {
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
+    /// Whether Keel opened it.
+    is_own: bool,
     pub(super) class: Class,
     pub(super) heartbeat: Heartbeat,
     pub(crate) meter: Arc<Meter>,
@@ -34,6 +38,8 @@ pub(crate) struct Context {
     /// The first failure. Nothing on the device is trusted after it.
     failure: Arc<OnceLock<Fault>>,
     layouts: Mutex<HashMap<Vec<(u32, Access)>, wgpu::BindGroupLayout>>,
+    /// The verdicts that a browser has yet to give on pipelines.
+    builds: Mutex<Vec<Verdict>>,
     /// By their source, and again by variant, which saves writing the source out.
     compiled: Mutex<HashMap<(String, wgpu::BindGroupLayout), Pipeline>>,
     pipelines: Mutex<HashMap<(&'static str, Detail), Pipeline>>,
@@ -47,6 +53,8 @@ pub(crate) enum Access {
     Write,
 }
 
+type Verdict = Pin<Box<dyn Future<Output = Result<(), Fault>> + Send>>;
+
 pub(super) type Pipeline = wgpu::ComputePipeline;
 
 /// The buffers of one dispatch.
@@ -59,6 +67,15 @@ pub(super) struct Bindings {
 impl Bindings {
     pub(super) fn buffer(&self, binding: u32) -> Option<&Buffer> {
         self.buffers.iter().find(|(number, ..)| *number == binding).map(|(.., buffer)| buffer)
+    }
+}
+
+/// A browser would free the device's memory only when it next collects garbage.
+impl Drop for Context {
+    fn drop(&mut self) {
+        if platform::IS_BROWSER && self.is_own {
+            self.device.destroy();
+        }
     }
 }
 
@@ -86,7 +103,8 @@ impl Context {
         let opened = adapter.request_device(&descriptor).await;
         let (device, queue) = opened.map_err(|error| driver(format!("the device did not open: {error}")))?;
 
-        let context = Self::borrow(adapter, device.clone(), queue, timeout, heartbeat);
+        let mut context = Self::borrow(adapter, device.clone(), queue, timeout, heartbeat);
+        context.is_own = true;
         let on_error = Arc::clone(&context.failure);
         let on_loss = Arc::clone(&context.failure);
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
@@ -106,10 +124,11 @@ impl Context {
         timeout: Duration,
         heartbeat: Heartbeat,
     ) -> Self {
-        let (failure, layouts, compiled, pipelines) = Default::default();
+        let (failure, builds, layouts, compiled, pipelines) = Default::default();
         Self {
             device,
             queue,
+            is_own: false,
             class: Class::of(&adapter.get_info()),
             heartbeat,
             meter: Arc::default(),
@@ -117,6 +136,7 @@ impl Context {
             latest: Mutex::default(),
             waiting: Waiting::new(timeout),
             failure,
+            builds,
             layouts,
             compiled,
             pipelines,
@@ -227,7 +247,9 @@ impl Context {
         if let Some(pipeline) = compiled.get(&key) {
             return Ok(pipeline.clone());
         }
+        self.healthy()?;
         (self.heartbeat)();
+        let scopes = Scopes::push(&self.device);
         let label = Some(name);
         let source =
             wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(key.0.as_str().into()) };
@@ -253,11 +275,28 @@ impl Context {
             },
             cache: None,
         });
-        self.healthy()
-            .map_err(|fault| Fault::new(FaultKind::Rejected, format!("{name} did not build: {fault}")))?;
+        self.judge_build(name, scopes)?;
 
         compiled.insert(key, pipeline.clone());
         Ok(pipeline)
+    }
+
+    /// Vulkan refuses a kernel by losing the device, so a loss during the build is a rejection too. A browser tells
+    /// only later, and the next wait then gives its verdict.
+    fn judge_build(&self, name: &str, scopes: Scopes) -> Result<(), Fault> {
+        let (name, errors) = (name.to_string(), scopes.pop());
+        let rejected = move |fault: Fault| match fault.kind {
+            FaultKind::OutOfMemory => fault,
+            _ => Fault::new(FaultKind::Rejected, format!("{name} did not build: {fault}")),
+        };
+        cfg_select! {
+            target_family = "wasm" => {
+                let verdict = Box::pin(async move { errors.await.map_err(rejected) });
+                self.builds.lock().unwrap_or_else(PoisonError::into_inner).push(verdict);
+                Ok(())
+            }
+            _ => pollster::block_on(errors).and_then(|()| self.healthy()).map_err(rejected),
+        }
     }
 
     /// `then` may ask for buffers to be mapped, which the submission's wait covers too.
@@ -269,9 +308,8 @@ impl Context {
         (self.heartbeat)();
         let index = self.queue.submit(commands);
         self.healthy()?;
-        let index = index.ok_or_else(|| driver("the driver refused a submission"))?;
         then();
-        let submission = Submission::watch(index, &self.queue);
+        let submission = Submission::watch(index, &self.queue)?;
         *self.latest.lock().unwrap_or_else(PoisonError::into_inner) =
             self.time_budget.map(|_| submission.clone());
         Ok(submission)
@@ -286,15 +324,34 @@ impl Context {
 
     pub(super) async fn wait(&self, submission: Submission) -> Result<(), Fault> {
         let waited = self.waiting.wait(submission).await;
+        let builds = std::mem::take(&mut *self.builds.lock().unwrap_or_else(PoisonError::into_inner));
+        for verdict in builds.into_iter().filter(|_| waited.is_ok()) {
+            verdict.await?;
+        }
         self.healthy().and(waited)
     }
 
-    /// Runs `work` to its end on this thread, which sleeps whenever that waits for this device.
+    pub(crate) async fn drive<T>(&self, work: impl Future<Output = T>) -> T {
+        Self::drive_all(&[self], work).await
+    }
+
+    /// Runs `work`, which waits for these devices. Only a browser polls them by itself.
+    #[cfg_attr(target_family = "wasm", expect(unused_variables))]
+    pub(crate) async fn drive_all<T>(contexts: &[&Self], work: impl Future<Output = T>) -> T {
+        cfg_select! {
+            target_family = "wasm" => work.await,
+            _ => Self::block_on_all(contexts, work),
+        }
+    }
+
+    #[cfg(test)]
     pub(crate) fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
         Self::block_on_all(&[self], work)
     }
 
-    pub(crate) fn block_on_all<T>(contexts: &[&Self], work: impl Future<Output = T>) -> T {
+    /// Runs `work` to its end on this thread, which sleeps whenever that waits for one of these devices.
+    #[cfg(not(target_family = "wasm"))]
+    fn block_on_all<T>(contexts: &[&Self], work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
         loop {
             match work.as_mut().poll(&mut task::Context::from_waker(Waker::noop())) {

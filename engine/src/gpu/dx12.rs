@@ -59,18 +59,17 @@ fn prefer_dxc<A>(
 fn try_to_build(adapter: &wgpu::Adapter) -> Result<(), String> {
     let opened = pollster::block_on(adapter.request_device(&Default::default()));
     let (device, _queue) = opened.map_err(|error| error.to_string())?;
-    let built = super::errors::watch(&device, || {
-        let source = wgpu::ShaderSource::Wgsl("@compute @workgroup_size(1) fn main() {}".into());
-        Ok(device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: None,
-            layout: None,
-            module: &device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source }),
-            entry_point: None,
-            compilation_options: Default::default(),
-            cache: None,
-        }))
+    let scopes = super::errors::Scopes::push(&device);
+    let source = wgpu::ShaderSource::Wgsl("@compute @workgroup_size(1) fn main() {}".into());
+    let _pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: None,
+        layout: None,
+        module: &device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source }),
+        entry_point: None,
+        compilation_options: Default::default(),
+        cache: None,
     });
-    built.map(drop).map_err(|fault| fault.detail)
+    pollster::block_on(scopes.pop()).map_err(|fault| fault.detail)
 }
 
 #[cfg(test)]

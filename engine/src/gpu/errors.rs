@@ -2,16 +2,31 @@
 
 use keel_core::{Fault, FaultKind};
 
-/// Keeps the errors of `work`, which runs on this thread, from the device's own handler.
-pub(super) fn watch<T>(device: &wgpu::Device, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
-    use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
-    // Tuples are not used, because scopes must be dropped last first.
-    let invalid = device.push_error_scope(Validation);
-    let internal = device.push_error_scope(Internal);
-    let exhausted = device.push_error_scope(OutOfMemory);
-    let result = work();
-    let errors = [exhausted, internal, invalid].map(|scope| pollster::block_on(scope.pop()));
-    errors.into_iter().flatten().next().map_or(result, |error| Err(fault_of(&error)))
+/// Keeps this thread's errors from the device's own handler. Scopes must be dropped last first, as these fields are.
+pub(super) struct Scopes {
+    exhausted: wgpu::ErrorScopeGuard,
+    internal: wgpu::ErrorScopeGuard,
+    invalid: wgpu::ErrorScopeGuard,
+}
+
+impl Scopes {
+    pub(super) fn push(device: &wgpu::Device) -> Self {
+        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+        let [invalid, internal, exhausted] =
+            [Validation, Internal, OutOfMemory].map(|filter| device.push_error_scope(filter));
+        Self { exhausted, internal, invalid }
+    }
+
+    /// They end at once, though the first error may come later.
+    pub(super) fn pop(self) -> impl Future<Output = Result<(), Fault>> + Send + use<> {
+        let errors = [self.exhausted, self.internal, self.invalid].map(wgpu::ErrorScopeGuard::pop);
+        async {
+            for error in errors {
+                error.await.map_or(Ok(()), |error| Err(fault_of(&error)))?;
+            }
+            Ok(())
+        }
+    }
 }
 
 pub(super) fn fault_of(error: &wgpu::Error) -> Fault {

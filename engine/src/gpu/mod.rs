@@ -9,6 +9,7 @@ mod building;
 mod context;
 mod dialect;
 mod dispatch;
+#[cfg(not(target_family = "wasm"))]
 mod dx12;
 mod errors;
 mod heap;
@@ -33,12 +34,15 @@ mod step;
 mod timing;
 pub(crate) mod trial;
 mod upload;
-#[cfg(not(target_vendor = "apple"))]
+#[cfg(not(any(target_vendor = "apple", target_family = "wasm")))]
 mod vulkan;
+#[cfg_attr(target_family = "wasm", path = "wait_in_browser.rs")]
 mod wait;
+#[cfg(target_family = "wasm")]
+mod webgpu;
 
-/// Apple's systems have no Vulkan.
-#[cfg(target_vendor = "apple")]
+/// Apple's systems and browsers have no Vulkan.
+#[cfg(any(target_vendor = "apple", target_family = "wasm"))]
 mod vulkan {
     pub(super) fn is_conformant(_: &wgpu::Adapter) -> Option<bool> {
         None
@@ -53,7 +57,7 @@ mod vulkan {
     }
 
     pub(crate) fn why_no_adapter() -> String {
-        "Apple's systems have none".into()
+        "this system has none".into()
     }
 
     pub(super) fn heaps(_: &wgpu::Adapter) -> Option<Vec<super::Heap>> {
@@ -68,7 +72,9 @@ mod vulkan {
 #[cfg(test)]
 mod tests;
 
-pub(crate) use adapter::{AdapterInfo, Api, Class, Profile, adapters};
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use adapter::adapters;
+pub(crate) use adapter::{AdapterInfo, Api, Class, Profile};
 pub(crate) use backend::Gpu;
 pub(crate) use context::{Access, Context};
 pub(crate) use heap::Heap;
@@ -79,3 +85,5 @@ pub(crate) use requirements::{Choices, Detail, Requirement};
 pub use shared::SharedDevice;
 pub(crate) use sizes::{footprint, is_within_limits, largest_growth, takes_at_once};
 pub(crate) use vulkan::why_no_adapter as why_no_vulkan_adapter;
+#[cfg(target_family = "wasm")]
+pub(crate) use webgpu::adapters;

@@ -31,12 +31,20 @@ fn rebind(dispatches: &mut [Bound], context: &Context, old: &Buffer, new: &Buffe
     dispatches.iter_mut().try_for_each(|bound| context.rebind(&mut bound.bindings, old, new))
 }
 
+/// A browser would free them only when it next collects garbage, and probes load one program after another.
+#[cfg(target_family = "wasm")]
+impl Drop for Program {
+    fn drop(&mut self) {
+        self.buffers.iter().for_each(Buffer::destroy);
+    }
+}
+
 impl Program {
     pub(super) async fn load(plan: Plan, capacity: Capacity, passes: &mut Passes) -> Result<Self, Fault> {
         let context = passes.context.clone();
         let slab_bytes =
             |contents: &Contents| if let Contents::Slab(layout, _) = contents { layout.bytes() } else { 0 };
-        let weight_bytes = plan.buffers.iter().map(slab_bytes).sum();
+        let weight_bytes = plan.buffers.iter().map(slab_bytes).fold(0, usize::saturating_add);
         let mut uploader = Uploader::new(context.clone(), weight_bytes);
         let (mut buffers, mut growing, mut slabs) = (Vec::new(), Vec::new(), Vec::new());
         for (id, contents) in plan.buffers.into_iter().enumerate() {

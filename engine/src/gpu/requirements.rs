@@ -183,7 +183,9 @@ impl Requirement {
     }
 
     pub(crate) fn wgsl(self, variant: &Variant) -> Result<String, Fault> {
-        variant.wgsl(self.specialization()).map_err(|error| Fault::new(FaultKind::Driver, error.to_string()))
+        let write = if crate::platform::IS_BROWSER { Variant::standard_wgsl } else { Variant::wgsl };
+        write(variant, self.specialization())
+            .map_err(|error| Fault::new(FaultKind::Driver, error.to_string()))
     }
 
     fn specialization(self) -> Specialization {

@@ -6,7 +6,7 @@ use keel_core::Fault;
 
 use super::adapter::{AdapterInfo, Api, describe, features_for, with_room_in};
 use super::context::Context;
-use super::errors::watch;
+use super::errors::Scopes;
 use crate::graph::Heartbeat;
 
 /// A device that the application opened, for [`DeviceOptions::shared`](crate::DeviceOptions::shared).
@@ -54,7 +54,9 @@ impl SharedDevice {
     }
 
     /// Keeps the errors of `work`, which runs on this thread, from the application's handler.
-    pub(crate) fn watch<T>(&self, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
-        watch(&self.device, work)
+    pub(crate) async fn watch<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        let scopes = Scopes::push(&self.device);
+        let result = work.await;
+        scopes.pop().await.and(result)
     }
 }

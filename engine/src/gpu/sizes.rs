@@ -1,4 +1,6 @@
 //! The size in bytes of each buffer on a GPU. The memory plan adds up the same figures.
+//!
+//! A browser counts in 32 bits. There a size that is beyond any binding saturates, and sums are taken in 64.
 
 use std::collections::HashSet;
 
@@ -29,7 +31,7 @@ pub(super) fn octets(heads: Heads) -> usize {
 }
 
 pub(super) fn value(shape: Shape, capacity: Capacity) -> usize {
-    capacity.count(shape.scope) * stride(shape.width) * WORD
+    capacity.count(shape.scope).saturating_mul(stride(shape.width) * WORD)
 }
 
 /// The largest input of a product, as f16. As int8 it is smaller.
@@ -53,9 +55,12 @@ pub(super) fn cached_position(heads: Heads, format: CacheFormat) -> usize {
 pub(super) fn cache_planes(shape: CacheShape, capacity: Capacity) -> Vec<usize> {
     match shape {
         CacheShape::KeysAndValues(heads, group) => {
-            vec![capacity.pages[group] * PAGE_TOKENS * cached_position(heads, capacity.cache); 2]
+            vec![
+                capacity.pages[group].saturating_mul(PAGE_TOKENS * cached_position(heads, capacity.cache));
+                2
+            ]
         }
-        CacheShape::State(size) => vec![capacity.pages[CacheGroup::State] * size * WORD],
+        CacheShape::State(size) => vec![capacity.pages[CacheGroup::State].saturating_mul(size * WORD)],
     }
 }
 
@@ -74,7 +79,7 @@ pub(super) fn queries(heads: Heads, capacity: Capacity) -> usize {
 pub(super) fn partials(Attention { heads, mask, .. }: Attention, capacity: Capacity) -> usize {
     let seen = if let Mask::Window(window) = mask { window } else { usize::MAX };
     let longest = seen.min(capacity.context).min(capacity.pages[mask.group()] * PAGE_TOKENS);
-    max_spans(longest) * capacity.outputs * heads.query * (heads.size + 2) * WORD
+    max_spans(longest).saturating_mul(capacity.outputs * heads.query * (heads.size + 2) * WORD)
 }
 
 pub(super) fn members(routing: Routing, capacity: Capacity) -> usize {
@@ -85,7 +90,7 @@ pub(super) fn candidates(capacity: Capacity) -> usize {
     capacity.outputs * 2 * MAX_CANDIDATES * WORD
 }
 
-pub(super) fn weights(graph: &Subgraph) -> usize {
+pub(super) fn weights(graph: &Subgraph) -> u64 {
     let mut seen = HashSet::new();
     let distinct =
         graph.nodes.iter().flat_map(|node| node.op.weights()).filter(|weight| seen.insert(&weight.name));
@@ -96,20 +101,21 @@ pub(super) fn weights(graph: &Subgraph) -> usize {
                 weight.experts * weight.rows.next_multiple_of(INTERLEAVE),
                 weight.columns,
             )
-            .bytes()
+            .bytes() as u64
         })
         .sum()
 }
 
 /// A subgraph's weights, its caches, and its scratch.
-pub(crate) fn footprint(graph: &Subgraph, capacity: Capacity) -> [usize; 3] {
+pub(crate) fn footprint(graph: &Subgraph, capacity: Capacity) -> [u64; 3] {
     let caches = graph.caches.iter().flat_map(|&shape| cache_planes(shape, capacity));
     let values = graph.buffers.iter().map(|&shape| value(shape, capacity));
-    let attention = graph.attentions().map(|one| queries(one.heads, capacity) + partials(one, capacity));
+    let attention =
+        graph.attentions().map(|one| queries(one.heads, capacity).saturating_add(partials(one, capacity)));
     let readback = graph.pick().map_or(0, |pick| value(graph.shape(pick.inputs[0]), capacity));
     let images = capacity.tokens * capacity.image_width * WORD;
-    let scratch = attention.max().unwrap_or(0) + prepared(graph, capacity) + readback + images;
-    [weights(graph), caches.sum(), values.sum::<usize>() + scratch]
+    let scratch = values.chain([attention.max().unwrap_or(0), prepared(graph, capacity), readback, images]);
+    [weights(graph), caches.map(|bytes| bytes as u64).sum(), scratch.map(|bytes| bytes as u64).sum()]
 }
 
 /// The largest of the buffers that grow. One at a time is held twice over, while it is copied.

@@ -65,10 +65,8 @@ impl Uploader {
         layout: &SlabLayout,
         matrices: &[Matrix],
     ) -> Result<(), Fault> {
-        let rows = repack::rows(matrices);
         let piece_rows = layout.rows_within(PIECE_BYTES);
-        let pieces: Vec<(usize, &[&[u8]])> = (0..).step_by(piece_rows).zip(rows.chunks(piece_rows)).collect();
-        let repack = |(&(first_row, rows), planes): (_, &mut Planes)| {
+        let repack = |(&(first_row, rows), planes): (&(usize, &[&[u8]]), &mut Planes)| {
             let fill = if first_row == 0 { repack::repack } else { repack::repack_rows };
             fill(layout, rows, planes);
             let sums =
@@ -76,7 +74,13 @@ impl Uploader {
             sums.fold(0, u32::wrapping_add)
         };
         self.pieces.resize(CHUNK_BYTES / PIECE_BYTES, Planes::default());
-        for chunk in pieces.chunks(self.pieces.len()) {
+        let chunk_rows = self.pieces.len() * piece_rows;
+        for start in (0..matrices.iter().map(|matrix| matrix.rows).sum()).step_by(chunk_rows) {
+            // A reader's weights are in memory only while these views live.
+            let views = Matrix::slices(matrices, start..start + chunk_rows);
+            let rows = repack::rows(&views);
+            let chunk: Vec<(usize, &[&[u8]])> =
+                (start..).step_by(piece_rows).zip(rows.chunks(piece_rows)).collect();
             let sums: Vec<u32> = match &self.threads {
                 Some(threads) => {
                     threads.install(|| chunk.par_iter().zip(&mut self.pieces).map(repack).collect())
@@ -89,7 +93,7 @@ impl Uploader {
                     self.staging.write(buffer, layout.word_of(plane, *first_row), words).await?;
                 }
             }
-            let sent = chunk.iter().flat_map(|(_, rows)| *rows).map(|row| row.len());
+            let sent = rows.iter().map(|row| row.len());
             self.context.meter.add(LoadStage::Uploading, sent.sum())?;
         }
         self.buffers.push(buffer.clone());

@@ -32,11 +32,12 @@ impl Signal {
 
 impl Submission {
     /// It must be the queue's latest.
-    pub(super) fn watch(index: wgpu::SubmissionIndex, queue: &wgpu::Queue) -> Self {
+    pub(super) fn watch(index: Option<wgpu::SubmissionIndex>, queue: &wgpu::Queue) -> Result<Self, Fault> {
+        let index = index.ok_or_else(|| Fault::new(FaultKind::Driver, "the driver refused a submission"))?;
         let signal = Arc::new(Signal::default());
         let done = Arc::clone(&signal);
         queue.on_submitted_work_done(move || done.settle(Ok(())));
-        Self { index, signal }
+        Ok(Self { index, signal })
     }
 }
 

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::mpsc;
 
+use futures_channel::mpsc::{UnboundedReceiver, unbounded};
+
 use super::Model;
 use crate::arch::Task;
 use crate::error::{Error, Result};
@@ -43,7 +45,17 @@ pub struct Embedding {
 
 impl Model {
     /// A vector for each text, in order. The model's [`Task`] must be to embed.
+    #[cfg(not(target_family = "wasm"))]
     pub fn embed(&self, texts: &[impl AsRef<str>], options: &EmbedOptions) -> Result<Vec<Embedding>> {
+        pollster::block_on(self.embed_async(texts, options))
+    }
+
+    /// The same vectors for async code, with any runtime. Dropping the future cancels the work.
+    pub async fn embed_async(
+        &self,
+        texts: &[impl AsRef<str>],
+        options: &EmbedOptions,
+    ) -> Result<Vec<Embedding>> {
         self.require(Task::Embed)?;
         let width = self.info.width;
         let dimensions = options.dimensions.unwrap_or(width);
@@ -60,7 +72,7 @@ impl Model {
             counts.push((framed.len(), ids.len() - kept));
             (framed, None)
         });
-        let embeddings = self.vectors(sequences)?.into_iter().zip(counts).map(
+        let embeddings = self.vectors(sequences).await?.into_iter().zip(counts).map(
             |(mut values, (tokens, truncated_tokens))| {
                 values.truncate(dimensions);
                 if options.normalize {
@@ -112,22 +124,28 @@ impl Model {
         Ok(())
     }
 
-    pub(super) fn vectors(
+    pub(super) async fn vectors(
         &self,
         sequences: impl Iterator<Item = (Vec<u32>, Option<usize>)>,
     ) -> Result<Vec<Vec<f32>>> {
         let mut queued = VecDeque::new();
         let mut vectors = Vec::new();
-        let wait = |vector: mpsc::Receiver<_>| vector.recv().unwrap_or(Err(Error::Stopped));
+        let wait =
+            async |mut vector: UnboundedReceiver<_>| vector.recv().await.unwrap_or(Err(Error::Stopped));
         for (tokens, second) in sequences {
             self.require_computable(&tokens)?;
-            let (result, vector) = mpsc::channel();
+            let (result, vector) = unbounded();
             self.engine.send(tokens, Work::Vector { second, result })?;
             queued.push_back(vector);
-            if queued.len() == MAX_QUEUED {
-                vectors.extend(queued.pop_front().map(wait).transpose()?);
+            if queued.len() == MAX_QUEUED
+                && let Some(oldest) = queued.pop_front()
+            {
+                vectors.push(wait(oldest).await?);
             }
         }
-        vectors.into_iter().map(Ok).chain(queued.into_iter().map(wait)).collect()
+        for vector in queued {
+            vectors.push(wait(vector).await?);
+        }
+        Ok(vectors)
     }
 }

@@ -98,11 +98,13 @@ impl Model {
     ///
     /// The files are memory-mapped. If one is rewritten in place, requests end with
     /// [`Error::Changed`](crate::Error::Changed). On Unix, one that is truncated while this process reads it raises SIGBUS.
+    #[cfg(not(target_family = "wasm"))]
     pub fn load(source: impl Into<Source>) -> Result<Self> {
         Self::load_with(source, &LoadOptions::default())
     }
 
     /// Like [`Model::load`], with options.
+    #[cfg(not(target_family = "wasm"))]
     pub fn load_with(source: impl Into<Source>, options: &LoadOptions) -> Result<Self> {
         Self::load_under(source.into().0, options, Policy::new(&options.device)?)
     }
@@ -111,11 +113,20 @@ impl Model {
     ///
     /// It is empty if loading would put no more on slower devices than `options` ask for. Otherwise, unloading a
     /// model that one of them holds makes room. Drivers are asked, and nothing is loaded.
+    #[cfg(not(target_family = "wasm"))]
     pub fn crowded_adapters(source: impl Into<Source>, options: &LoadOptions) -> Result<Vec<String>> {
-        Ok(crowded_adapters(&job_for(source.into(), options)?, &Policy::new(&options.device)?))
+        Ok(pollster::block_on(crowded_adapters(
+            &job_for(source.into(), options)?,
+            &Policy::new(&options.device)?,
+        )))
     }
 
+    #[cfg(not(target_family = "wasm"))]
     pub(crate) fn load_under(location: Location, options: &LoadOptions, policy: Policy) -> Result<Self> {
+        pollster::block_on(Self::start(location, options, policy))
+    }
+
+    async fn start(location: Location, options: &LoadOptions, policy: Policy) -> Result<Self> {
         let (job, info, prompter, tells_segments_apart) = Opened::with(&location, |mut opened, watch| {
             watch.keep_history();
             options.chat_template.iter().for_each(|source| opened.prompter.replace_template(source));
@@ -133,7 +144,7 @@ impl Model {
         let prompter = Arc::new(prompter);
         Ok(Self {
             asked_context: options.context,
-            engine: Engine::start(job, policy)?,
+            engine: Engine::start(job, policy).await?,
             answers: Arc::new(AnswerBuilder::new(Arc::clone(&prompter), info.vocabulary)),
             prompter,
             info: Arc::new(info),

@@ -119,6 +119,7 @@ impl LoadOptions {
         checkpoint: &Checkpoint,
         network: Network,
     ) -> Result<Job> {
+        #[cfg(not(target_family = "wasm"))]
         if location.is_in_memory() && self.device.worker.is_some() {
             let cause = "a worker process cannot read a model that is in memory; give its path, or leave the worker out";
             return Err(Error::Invalid(cause.into()));

@@ -11,6 +11,7 @@ use super::{LoadOptions, Model};
 use crate::device::Policy;
 use crate::error::{Error, Problem, ProblemKind, Result};
 use crate::format::Source;
+use crate::platform;
 use crate::progress::{LoadProgress, LoadStage, Meter};
 
 /// Bytes to read between two looks at whether the load is still wanted.
@@ -25,7 +26,7 @@ pub struct PendingModel {
 }
 
 impl Model {
-    /// Like [`Model::load_with`], on a thread of its own. Only options that are not valid are refused here.
+    /// Like [`Model::load_with`], in the background. Only options that are not valid are refused here.
     pub fn begin_loading(source: impl Into<Source>, options: &LoadOptions) -> Result<PendingModel> {
         let source = source.into();
         PendingModel::begin(options, LoadProgress::default(), |_| Ok(source))
@@ -34,6 +35,7 @@ impl Model {
     /// Like [`Model::begin_loading`], for a GGUF file that is first read into memory. Errors call it `name`.
     ///
     /// Give its `length` in bytes if that is known. Progress then has a total, and no more memory is taken than that.
+    #[cfg(not(target_family = "wasm"))]
     pub fn begin_reading(
         name: &str,
         reader: impl Read + Send + 'static,
@@ -78,14 +80,13 @@ impl PendingModel {
         let (policy, options) = (Policy::new(&options.device)?, options.clone());
         let (meter, (sender, result)) = (Arc::clone(&policy.meter), oneshot::channel());
         *meter.progress() = first;
-        let load = move || {
+        let load = async move || {
             let Source(location) = find(&policy.meter)?;
             policy.meter.begin(LoadStage::Opening, None);
-            Model::load_under(location, &options, policy)
+            Model::start(location, &options, policy).await
         };
-        // Parsers recurse, and this is what a main thread has.
-        let thread = std::thread::Builder::new().name("keel-load".into()).stack_size(8 << 20);
-        thread.spawn(move || drop(sender.send(load()))).map_err(Error::no_thread)?;
+        platform::spawn("keel-load", async move || drop(sender.send(load().await)))
+            .map_err(Error::no_thread)?;
         Ok(Self { meter, result: Some(result) })
     }
 
@@ -104,6 +105,7 @@ impl PendingModel {
     }
 
     /// Waits for the result.
+    #[cfg(not(target_family = "wasm"))]
     pub fn wait(self) -> Result<Model> {
         pollster::block_on(self)
     }

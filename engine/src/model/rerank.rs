@@ -33,12 +33,24 @@ pub struct Relevance {
 
 impl Model {
     /// A score for each document, in order. The model's [`Task`] must be to rerank.
+    #[cfg(not(target_family = "wasm"))]
     pub fn rerank(&self, query: &str, documents: &[impl AsRef<str>]) -> Result<Vec<Relevance>> {
         self.rerank_with(query, documents, &RerankOptions::default())
     }
 
     /// Like [`Model::rerank`], with options.
+    #[cfg(not(target_family = "wasm"))]
     pub fn rerank_with(
+        &self,
+        query: &str,
+        documents: &[impl AsRef<str>],
+        options: &RerankOptions,
+    ) -> Result<Vec<Relevance>> {
+        pollster::block_on(self.rerank_async(query, documents, options))
+    }
+
+    /// The same scores for async code, with any runtime. Dropping the future cancels the work.
+    pub async fn rerank_async(
         &self,
         query: &str,
         documents: &[impl AsRef<str>],
@@ -75,7 +87,7 @@ impl Model {
             let second = (self.tells_segments_apart && framing.reopening.is_none()).then_some(second);
             pairs.into_iter().map(move |pair| (pair, second))
         });
-        let mut scores = self.vectors(sequences)?.into_iter().map(|scores| scores[0]);
+        let mut scores = self.vectors(sequences).await?.into_iter().map(|scores| scores[0]);
         for result in &mut results {
             result.score = scores.by_ref().take(result.chunks).fold(f32::MIN, f32::max);
         }

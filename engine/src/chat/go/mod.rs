@@ -7,19 +7,20 @@ mod values;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use capped::Capped;
 use gotmpl::parse::{ListNode, Node, Parser};
 use gotmpl::{TemplateError, Value};
 use values::{list, map, text};
+use web_time::Instant;
 
 use super::dialect::marker_in;
 use super::marks::Marks;
 use super::{Conversation, Dialect};
 use crate::conversation::{Message, Think};
 use crate::error::{Error, Result, quoted};
-use crate::stack::on_deep_stack;
+use crate::platform::on_deep_stack;
 
 const MAX_SOURCE_BYTES: usize = 1 << 20;
 /// A step is a node or a term of a block that is run, or [`BYTES_A_STEP`] of text that are made.

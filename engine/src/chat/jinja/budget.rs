@@ -4,11 +4,12 @@
 //! another twice is twice as large to print or to compare. So every new value is weighed as if written out, and the few
 //! steps that multiply their inputs pay before they run.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use minijinja::value::{Rest, Value, ValueKind, ValueOrKwargs};
 use minijinja::{Environment, Error, State};
 use minijinja_contrib::pycompat::unknown_method_callback;
+use web_time::Instant;
 
 use super::errors::invalid;
 use super::fuel::{BYTES_A_STEP, spend};

@@ -24,7 +24,7 @@ use to_json::{as_float, to_json};
 
 use super::marks::Marks;
 use crate::error::{Error, Result};
-use crate::stack::on_deep_stack;
+use crate::platform::on_deep_stack;
 
 const NAME: &str = "chat";
 const MAX_SOURCE_BYTES: usize = 1 << 20;

@@ -7,7 +7,8 @@ use keel_core::Fault;
 
 use crate::device::protocol::{Call, Reply};
 use crate::device::session::Session;
-use crate::device::worker::{Handler, Signals};
+use crate::device::signals::Signals;
+use crate::device::worker::Handler;
 
 /// For a worker process only, where every thread that appears while a device opens is a driver's.
 pub(super) struct Spreading {

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::*;
 use crate::bench::TOLERANCE;
 use crate::device::protocol::Holding;
+use crate::device::worker::Handler;
 use crate::format::Source;
 use crate::gpu::Choices;
 use crate::testing::{fixture, fixture_json, skip};
@@ -85,7 +86,9 @@ impl Feed {
 #[test]
 fn graphs_share_a_device_and_keep_their_own_caches_and_steps() {
     let mut session = Session::new(Signals { heartbeat: Arc::new(|| ()), announce: Arc::new(|_| ()) });
-    let first = Api::allowed().into_iter().find_map(|api| Some(session.adapters(api).first()?.0.clone()));
+    let first = Api::allowed()
+        .into_iter()
+        .find_map(|api| Some(pollster::block_on(session.adapters(api)).first()?.0.clone()));
     let Some(adapter) = first else {
         assert!(
             std::env::var_os("KEEL_TEST_NEEDS_GPU").is_none(),

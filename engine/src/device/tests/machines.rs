@@ -50,9 +50,10 @@ fn plan(rig: &Rig, list: &str, bytes: u64) -> Result<Vec<(String, u64)>, String>
     };
     demand.capacity.pages = PerGroup([(bytes / demand.whole().cache) as usize; 3]);
     let mut link = Link::new(&policy);
-    let devices = policy.list.resolve(&link.adapters().0).0;
-    let rooms = Rooms::survey(&mut link, &policy, &devices, demand, 0).unwrap();
-    let (shards, _) = overflow::place(&mut link, &policy, demand, &rooms).map_err(|fault| fault.detail)?;
+    let devices = policy.list.resolve(&pollster::block_on(link.adapters()).0).0;
+    let rooms = pollster::block_on(Rooms::survey(&mut link, &policy, &devices, demand, 0)).unwrap();
+    let (shards, _) = pollster::block_on(overflow::place(&mut link, &policy, demand, &rooms))
+        .map_err(|fault| fault.detail)?;
     let name = |label: String| label.split(" on ").next().unwrap().to_string();
     Ok(shards.iter().map(|shard| (name(shard.device.label()), shard.memory.total())).collect())
 }
@@ -200,10 +201,14 @@ fn models_see_the_memory_that_others_hold_though_the_driver_does_not_tell() {
         (rig.adapters[0].1, rig.limit) = (one_heap(size), limit);
         let first = rig.load("auto").unwrap();
         assert!(is_whole(&first) && !is_whole(&rig.load("auto").unwrap()));
-        assert_eq!(crowded_adapters(&job, &rig.policy("auto")), [first.device().placement[0].device.clone()]);
+        assert_eq!(
+            pollster::block_on(crowded_adapters(&job, &rig.policy("auto"))),
+            [first.device().placement[0].device.clone()]
+        );
         drop(first);
         assert!(
-            crowded_adapters(&job, &rig.policy("auto")).is_empty() && is_whole(&rig.load("auto").unwrap())
+            pollster::block_on(crowded_adapters(&job, &rig.policy("auto"))).is_empty()
+                && is_whole(&rig.load("auto").unwrap())
         );
     }
 }

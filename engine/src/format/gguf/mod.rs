@@ -14,6 +14,7 @@ mod fuzz;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use constants::{DEFAULT_ALIGNMENT, MAGIC, TYPE_NAMES};
 use reader::{Reader, bounded};
@@ -27,6 +28,8 @@ use crate::error::{Problem, ProblemKind, quoted};
 const MAX_KEYS: u64 = 65_536;
 const MAX_TENSORS: u64 = 262_144;
 const MAX_DIMENSIONS: u32 = 4;
+/// The least and the most of a file that is read to find the end of its header. The largest vocabularies take 16 MiB.
+const HEADER_BYTES: [u64; 2] = [1 << 20, 256 << 20];
 
 /// This stands for the format of a tensor that lies beyond the end of a truncated file.
 pub(crate) const CUT_OFF: &str = "(cut off)";
@@ -53,6 +56,42 @@ impl Gguf {
 
     /// Reads a file whose header is whole even if its weights are not, and then gives that problem too.
     pub(super) fn survey(file: &Bytes, extent: Extent) -> Result<(Self, Option<Problem>), Problem> {
+        Self::read(
+            file,
+            file.len() as u64,
+            |start, size| file.slice(start as usize..start as usize + size),
+            extent,
+        )
+    }
+
+    /// The same, with only the header in memory.
+    pub(super) fn survey_in_pieces(
+        file: &Arc<super::reader::Reader>,
+        extent: Extent,
+    ) -> Result<(Self, Option<Problem>), Problem> {
+        let mut bytes = HEADER_BYTES[0];
+        loop {
+            let start = file.read(0, bytes.min(file.length) as usize).into();
+            match Self::read(&start, file.length, |start, size| Bytes::in_reader(file, start, size), extent) {
+                Err(problem) if problem.kind == ProblemKind::Truncated && bytes < file.length => bytes *= 4,
+                surveyed => return surveyed,
+            }
+            if bytes > HEADER_BYTES[1] {
+                return Err(Problem::damaged(format!(
+                    "the header does not end within {} MiB",
+                    HEADER_BYTES[1] >> 20
+                )));
+            }
+        }
+    }
+
+    /// `file` has at least the header of a file of this `length`. `part` gives a view of any bytes in that.
+    fn read(
+        file: &Bytes,
+        length: u64,
+        part: impl Fn(u64, usize) -> Bytes,
+        extent: Extent,
+    ) -> Result<(Self, Option<Problem>), Problem> {
         if !file.starts_with(MAGIC) {
             return Err(foreign::recognise(file).unwrap_or_else(|| {
                 let cause = format!(
@@ -91,8 +130,8 @@ impl Gguf {
         let data_start = (reader.position() as u128).next_multiple_of(alignment.into());
         let start_of = |entry: &Entry| data_start + u128::from(entry.offset);
         let end = entries.iter().map(|entry| start_of(entry) + entry.size).max().unwrap_or(0);
-        let truncation = (end > file.len() as u128 && extent == Extent::Whole)
-            .then(|| Problem::truncated(file.len(), end));
+        let truncation =
+            (end > length.into() && extent == Extent::Whole).then(|| Problem::truncated(length, end));
 
         // If tensors could overlap, a small file could hold a model of any size.
         entries.sort_by_key(|entry| (entry.offset, entry.size));
@@ -107,7 +146,15 @@ impl Gguf {
         for entry in entries {
             let (start, end) = (start_of(&entry), start_of(&entry) + entry.size);
             let (format, data) = match usize::try_from(entry.size) {
-                _ if end <= file.len() as u128 => (entry.format, file.slice(start as usize..end as usize)),
+                Ok(size) if end <= length.into() => (entry.format, part(start as u64, size)),
+                Err(_) if end <= length.into() => {
+                    let what = format!(
+                        "tensor {}, of {} bytes, on a 32-bit system",
+                        quoted(&entry.name),
+                        entry.size
+                    );
+                    return Err(Problem::unsupported(what, "tensors of under 4 GiB there"));
+                }
                 Ok(size) if extent == Extent::Headers => (entry.format, placeholder(size)),
                 _ => (Err(CUT_OFF.into()), file.slice(0..0)),
             };
@@ -125,7 +172,9 @@ impl Entry {
         if dimensions > MAX_DIMENSIONS {
             return Err(damaged(format!("has {dimensions} dimensions")));
         }
-        let mut shape = (0..dimensions).map(|_| Ok(reader.u64()? as usize)).collect::<Result<Vec<_>, _>>()?;
+        let mut shape = (0..dimensions)
+            .map(|_| Ok(reader.u64()?.try_into().unwrap_or(usize::MAX)))
+            .collect::<Result<Vec<_>, _>>()?;
         shape.reverse();
         let weights = shape.iter().try_fold(1usize, |product, &size| product.checked_mul(size.max(1)));
         weights.ok_or_else(|| damaged(format!("has the impossible shape {shape:?}")))?;

@@ -21,7 +21,7 @@ impl<'a> Reader<'a> {
     pub(super) fn take(&mut self, length: u128) -> Result<&'a [u8], Problem> {
         let end = self.position as u128 + length;
         if end > self.bytes.len() as u128 {
-            return Err(Problem::truncated(self.bytes.len(), end));
+            return Err(Problem::truncated(self.bytes.len() as u64, end));
         }
         let taken = &self.bytes[self.position..end as usize];
         self.position = end as usize;

@@ -129,5 +129,5 @@ fn row(matrices: &[Matrix], mut place: usize) -> Matrix {
         at += 1;
     }
     // A copy, so that no step waits for a disk.
-    Matrix { rows: 1, data: matrices[at].row(place).to_vec().into(), ..matrices[at] }
+    Matrix { rows: 1, data: matrices[at].slice(place..place + 1).data.to_vec().into(), ..matrices[at] }
 }

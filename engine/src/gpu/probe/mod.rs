@@ -6,7 +6,7 @@ mod sizes;
 mod sketch;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keel_core::Fault;
 use keel_shaders::{Kernel, Variant};
@@ -14,6 +14,7 @@ pub(super) use problems::Problem;
 use serde::{Deserialize, Serialize};
 pub(crate) use sizes::Sizes;
 pub(crate) use sketch::Sketch;
+use web_time::Instant;
 
 use super::backend::Gpu;
 pub(crate) use super::budget::error_budget;

@@ -198,8 +198,8 @@ mod tests {
                     is_software,
                     room,
                 ));
-                let bytes: usize = crate::gpu::footprint(&problem.graph, problem.capacity).iter().sum();
-                assert!(2 * bytes as u64 <= room, "{kernel:?} {format:?}: {bytes}");
+                let bytes: u64 = crate::gpu::footprint(&problem.graph, problem.capacity).iter().sum();
+                assert!(2 * bytes <= room, "{kernel:?} {format:?}: {bytes}");
             }
         }
     }

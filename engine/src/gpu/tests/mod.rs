@@ -39,7 +39,8 @@ fn contexts(limits: &wgpu::Limits) -> Vec<(AdapterInfo, Arc<Context>)> {
             Context::open(&adapter, info.advertised, limits, Duration::from_secs(300), Arc::new(|| ()));
         (info, Arc::new(pollster::block_on(context).unwrap()))
     };
-    let found: Vec<_> = Api::allowed().into_iter().flat_map(adapters).map(open).collect();
+    let found: Vec<_> =
+        Api::allowed().into_iter().flat_map(|api| pollster::block_on(adapters(api))).map(open).collect();
     if found.is_empty() {
         assert!(
             std::env::var_os("KEEL_TEST_NEEDS_GPU").is_none(),
@@ -283,7 +284,9 @@ fn a_shared_device_answers_as_the_cpu_does_and_keeps_its_own_error_handler() {
         (request.max_tokens, request.sampling.temperature) = (Some(8), 0.0);
         (model.generate(request).unwrap().into_text().unwrap(), model.device().is_gpu)
     };
-    let Some((_, adapter)) = Api::allowed().into_iter().flat_map(adapters).next() else {
+    let Some((_, adapter)) =
+        Api::allowed().into_iter().flat_map(|api| pollster::block_on(adapters(api))).next()
+    else {
         return skip("there is no GPU adapter; tests/run installs a software one");
     };
     let (device, queue) = pollster::block_on(adapter.request_device(&Default::default())).unwrap();
@@ -304,7 +307,10 @@ fn a_shared_device_answers_as_the_cpu_does_and_keeps_its_own_error_handler() {
             mapped_at_creation: false,
         }))
     };
-    assert!(shared.watch(|| Ok(()).inspect(|()| err())).is_err() && errors.try_recv().is_err());
+    assert!(
+        pollster::block_on(shared.watch(async { Ok(()).inspect(|()| err()) })).is_err()
+            && errors.try_recv().is_err()
+    );
     err();
     assert!(errors.try_recv().is_ok());
 }

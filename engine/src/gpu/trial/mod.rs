@@ -6,6 +6,7 @@ mod invocation;
 mod outputs;
 mod rehearsal;
 mod seeded;
+#[cfg(not(target_family = "wasm"))]
 mod translate;
 mod twins;
 
@@ -13,4 +14,5 @@ pub(crate) use invocation::{Invocation, Operand, Written};
 pub(crate) use outputs::{Element, Output};
 pub(crate) use rehearsal::{Rehearsal, Site, Trial, Visitor};
 pub(crate) use seeded::{model_shapes, rehearse};
+#[cfg(not(target_family = "wasm"))]
 pub(crate) use translate::{parse, translate};

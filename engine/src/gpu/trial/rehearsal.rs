@@ -47,7 +47,7 @@ pub(crate) struct Site {
 pub(crate) trait Visitor {
     fn wants(&self, site: Site) -> bool;
 
-    fn visit(&mut self, site: Site, trial: Trial) -> ControlFlow<()>;
+    async fn visit(&mut self, site: Site, trial: Trial) -> ControlFlow<()>;
 }
 
 pub(crate) struct Rehearsal<'a> {
@@ -94,10 +94,10 @@ impl<'a> Rehearsal<'a> {
         (0..).zip(last).max_by(|one, other| one.1.total_cmp(other.1)).map(|(token, _)| token)
     }
 
-    pub(crate) fn step(
+    pub(crate) async fn step(
         &mut self,
         batch: &Batch,
-        visitor: &mut dyn Visitor,
+        visitor: &mut impl Visitor,
     ) -> Result<ControlFlow<()>, Fault> {
         let graph = Arc::clone(&self.graph);
         let split = self.splitter.split(batch);
@@ -149,7 +149,7 @@ impl<'a> Rehearsal<'a> {
                     }
                 }
                 let Some(invocation) = invocation else { continue };
-                if visitor.visit(site(dispatch), Trial::with_marks(invocation, outputs)).is_break() {
+                if visitor.visit(site(dispatch), Trial::with_marks(invocation, outputs)).await.is_break() {
                     return Ok(ControlFlow::Break(()));
                 }
             }

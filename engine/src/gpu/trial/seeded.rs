@@ -22,17 +22,17 @@ use crate::gpu::upload::checksum;
 use crate::graph::{Capacity, Op, Subgraph, Weights};
 
 /// Goes through the problem with this variant as its subject, until the visitor has seen enough.
-pub(crate) fn rehearse(
+pub(crate) async fn rehearse(
     sketch: &Sketch,
     variant: &'static Variant,
     profile: Profile,
-    visitor: &mut dyn Visitor,
+    visitor: &mut impl Visitor,
 ) -> Result<(), Fault> {
     // Every step on a device depends on these two.
     for requirement in [Requirement::RECEIPT, Requirement::CHECKSUM] {
         let variant = Choices::default().variant(requirement)?;
         let site = Site { requirement, variant, stage: 0, operation: "proof", group: 0 };
-        if visitor.wants(site) && visitor.visit(site, proof(site, sketch)?).is_break() {
+        if visitor.wants(site) && visitor.visit(site, proof(site, sketch)?).await.is_break() {
             return Ok(());
         }
     }
@@ -56,7 +56,7 @@ pub(crate) fn rehearse(
         problem.steps().chain((variant.kernel == Kernel::Pick).then(|| problem.step_with_nan()))
     {
         inputs.iter().try_for_each(|(input, values)| rehearsal.write(*input, values))?;
-        if rehearsal.step(batch, visitor)?.is_break() {
+        if rehearsal.step(batch, visitor).await?.is_break() {
             break;
         }
     }
