@@ -3,6 +3,6 @@ const globals = require("globals");
 
 module.exports = [
   js.configs.recommended,
-  { files: ["server/web/*.js"], languageOptions: { globals: globals.browser } },
+  { files: ["server/web/*.js", "browser/{package,page}/*.js", "benches/browser/*.js"], languageOptions: { globals: globals.browser } },
   { files: ["tests/**/*.mjs"], languageOptions: { globals: globals.node } },
 ];
