@@ -68,12 +68,16 @@ export class Channel {
 
 /** @param {string} cause */
 function unstarted(cause) {
-  const remedy = "serve the package's files from the page's own origin, and let its security policy allow workers";
+  const remedy =
+    "serve the package's files from the page's own origin, let its security policy allow workers, " +
+    'and before Vite 8 set optimizeDeps: { exclude: ["keel-browser"] }';
   return new KeelError("no_engine", `Keel's worker did not start: ${cause}; ${remedy}`);
 }
 
 /** @param {string} cause */
 function crashed(cause) {
-  const remedy = "it may have run out of memory, so load the model again with a smaller context, or choose a smaller one";
+  const remedy = /call stack|recursion/.test(cause)
+    ? "load the model again, and give it a schema or a template that is nested less deeply"
+    : "it may have run out of memory, so load the model again with a smaller context, or choose a smaller one";
   return new KeelError("crashed", `the engine stopped: ${cause}; ${remedy}`);
 }

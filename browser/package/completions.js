@@ -2,6 +2,8 @@
 /** @import * as api from "./index.js" */
 /** @import { Channel } from "./channel.js" */
 
+import { toJson } from "./json.js";
+
 /** @typedef {Pick<api.ChatChunk["choices"][0], "delta" | "finish_reason"> & { usage?: api.Usage }} Part */
 
 /**
@@ -9,23 +11,32 @@
  * @param {Channel} channel @param {string} name @param {api.ChatRequest} request @param {AbortSignal} [signal]
  */
 export async function complete(channel, name, { model = name, stream, stream_options, stop, ...rest }, signal) {
-  const parts = await partsOf(channel, JSON.stringify({ ...rest, stop: typeof stop === "string" ? [stop] : stop }), signal);
+  const left = new AbortController();
+  const request = toJson({ ...rest, stop: typeof stop === "string" ? [stop] : stop, user: undefined });
+  const parts = await partsOf(channel, request, AbortSignal.any(signal ? [signal, left.signal] : [left.signal]));
   const head = { id: `chatcmpl-${crypto.randomUUID()}`, created: Math.floor(Date.now() / 1000), model };
-  return stream ? chunks(parts, head, stream_options?.include_usage) : joined(parts, head);
+  if (!stream) return joined(parts, head);
+  const all = chunks(parts, head, stream_options?.include_usage);
+  const end = all.return.bind(all);
+  // A generator that has not begun would run no `finally`.
+  all.return = (value) => {
+    left.abort();
+    return end(value);
+  };
+  return all;
 }
 
 /**
- * Settles once the first part has come. Leaving them early ends the answer.
- * @param {Channel} channel @param {string} request @param {AbortSignal} [signal]
+ * Settles once the first part has come.
+ * @param {Channel} channel @param {string} request @param {AbortSignal} signal
  * @returns {Promise<AsyncGenerator<Part>>}
  */
 async function partsOf(channel, request, signal) {
-  const left = new AbortController();
   /** @type {Part[]} */
   const waiting = [];
   let wake = () => {};
   let isOver = false;
-  const ended = channel.call("chat", { request }, AbortSignal.any(signal ? [signal, left.signal] : [left.signal]), (part) => {
+  const ended = channel.call("chat", { request }, signal, (part) => {
     waiting.push(part);
     wake();
   });
@@ -38,17 +49,13 @@ async function partsOf(channel, request, signal) {
   await more();
   if (waiting.length === 0) await ended;
   return (async function* () {
-    try {
-      while (waiting.length > 0 || !isOver) {
-        signal?.throwIfAborted();
-        const part = waiting.shift();
-        if (part) yield part;
-        else await more();
-      }
-      await ended;
-    } finally {
-      left.abort();
+    while (waiting.length > 0 || !isOver) {
+      signal.throwIfAborted();
+      const part = waiting.shift();
+      if (part) yield part;
+      else await more();
     }
+    await ended;
   })();
 }
 

@@ -5,23 +5,25 @@ import { models } from "./cache.js";
 import { KeelError } from "./errors.js";
 
 const PROGRESS_MILLISECONDS = 50;
+/** Tells one download of a URL from the next. */
+const IDENTITY = "x-keel-download";
 
 /**
  * The cache gets a file only once it is whole.
  * @param {string} url @param {boolean} isCached @param {(progress: Progress) => void} tell
- * @returns {Promise<Blob>}
+ * @returns {Promise<{ blob: Blob, identity: string | null }>}
  */
 export async function download(url, isCached, tell) {
   /** @type {KeelError | undefined} */
   let broken;
   const fetched = async () => counted(url, await request(url), tell, (error) => (broken = error));
   try {
-    if (!isCached) return await (await fetched()).blob();
+    if (!isCached) return { blob: await (await fetched()).blob(), identity: null };
     const cache = await models();
     if (!(await cache.match(url))) await cache.put(url, await fetched());
     const kept = await cache.match(url);
     if (!kept) throw new Error("the browser dropped it at once");
-    return await kept.blob();
+    return { blob: await kept.blob(), identity: kept.headers.get(IDENTITY) };
   } catch (error) {
     throw broken ?? (error instanceof KeelError ? error : unstored(url, isCached, error));
   }
@@ -61,7 +63,8 @@ function counted(url, response, tell, onBreak) {
     if (value) controller.enqueue(value);
     else controller.close();
   }
-  return new Response(new ReadableStream({ pull, cancel: (reason) => reader.cancel(reason) }));
+  const body = new ReadableStream({ pull, cancel: (reason) => reader.cancel(reason) });
+  return new Response(body, { headers: { [IDENTITY]: crypto.randomUUID() } });
 }
 
 /** @param {string} url @param {boolean} isCached @param {unknown} error */

@@ -21,7 +21,7 @@ export interface LoadOptions extends Abortable {
 }
 
 export interface Progress {
-  /** Downloading and uploading count bytes, probing counts kernels, and opening counts nothing. */
+  /** Probing counts kernels, and the others count bytes. Opening may count nothing. */
   stage: "downloading" | "opening" | "probing" | "uploading";
   done: number;
   total: number | null;
@@ -32,10 +32,16 @@ export interface Progress {
 /** Loads a GGUF file, the parts of a split one, or the files of a safetensors folder. */
 export function load(source: ModelFile | ModelFile[], options?: LoadOptions): Promise<Model>;
 
+export interface DoctorOptions extends Abortable {
+  /** Whether to try every weight format, and not two. Default false. */
+  thorough?: boolean;
+  /** Whether to time each kernel too. Default true. */
+  timed?: boolean;
+  onResult?(result: KernelResult): void;
+}
+
 /** Tests every kernel on the GPU against the CPU. It needs no model. */
-export function doctor(
-  options?: Abortable & { thorough?: boolean; onResult?(result: KernelResult): void },
-): Promise<Report>;
+export function doctor(options?: DoctorOptions): Promise<Report>;
 
 /** Removes one download from the browser's cache, or all that Keel keeps there. */
 export function clearCache(url?: string | URL): Promise<void>;
@@ -129,7 +135,12 @@ export interface ChatRequest {
   min_p?: number;
   frequency_penalty?: number;
   presence_penalty?: number;
+  /** A negative one is as none. */
   seed?: number;
+  n?: 1;
+  logprobs?: false;
+  /** Ignored. */
+  user?: string;
   stop?: string | string[];
   response_format?:
     | { type: "text" | "json_object" }
@@ -180,6 +191,8 @@ export interface EmbeddingRequest {
   /** Only echoed. */
   model?: string;
   dimensions?: number;
+  /** Whether to cut a text that is too long, and not refuse it. */
+  truncate?: boolean;
   encoding_format?: "float";
 }
 

@@ -5,6 +5,7 @@ import { forget } from "./cache.js";
 import { Channel } from "./channel.js";
 import { complete } from "./completions.js";
 import { KeelError } from "./errors.js";
+import { toJson } from "./json.js";
 
 export { KeelError };
 
@@ -12,10 +13,11 @@ export { KeelError };
 export async function load(source, { cache = true, onProgress, signal, ...options } = {}) {
   const files = [source].flat().map(located);
   if (files.length === 0) throw new KeelError("invalid_request", "the list of a model's files is empty");
+  const { name } = files.find((file) => /\.(gguf|safetensors)$/i.test(file.name)) ?? files[0];
   const channel = new Channel();
   try {
-    const info = await channel.call("load", { files, cache, options: JSON.stringify(options) }, signal, onProgress);
-    return modelOn(channel, { name: files[0].name, ...info });
+    const info = await channel.call("load", { name, files, cache, options: toJson(options) }, signal, onProgress);
+    return modelOn(channel, { name, ...info });
   } catch (error) {
     channel.close();
     throw error;
@@ -23,10 +25,10 @@ export async function load(source, { cache = true, onProgress, signal, ...option
 }
 
 /** @type {typeof api.doctor} */
-export async function doctor({ thorough = false, onResult, signal } = {}) {
+export async function doctor({ thorough = false, timed = true, onResult, signal } = {}) {
   const channel = new Channel();
   try {
-    return await channel.call("doctor", { thorough }, signal, onResult);
+    return await channel.call("doctor", { thorough, timed }, signal, onResult);
   } finally {
     channel.close();
   }
@@ -64,7 +66,7 @@ function modelOn(channel, info) {
     embeddings: {
       async create({ model = info.name, input, encoding_format = "float", ...rest }, { signal } = {}) {
         if (encoding_format !== "float") throw new KeelError("invalid_request", "encoding_format must be float");
-        const request = JSON.stringify({ input: [input].flat(), ...rest });
+        const request = toJson({ input: [input].flat(), ...rest, user: undefined });
         return { ...(await channel.call("embed", { request }, signal)), model };
       },
     },

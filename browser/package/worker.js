@@ -14,24 +14,30 @@ const aborts = new Map();
 
 /** @type {Record<string, (fields: any, call: Call) => Promise<string>>} */
 const methods = {
-  async load({ files, cache, options }, { tell, tellJson }) {
+  async load({ name, files, cache, options }, { tell, tellJson }) {
     await start(cache ? await savedProbes() : "");
-    const blobs = [];
-    for (const { url, blob } of files) blobs.push(blob ?? (await download(url, cache, tell)));
+    const settings = new engine.Settings(options);
+    const opened = [];
+    for (const file of files) {
+      const { blob, identity } = file.url ? await download(file.url, cache, tell) : file;
+      opened.push(new engine.BlobFile(file.name, blob, identity));
+    }
     try {
-      model = await engine.load(files.map((/** @type {File} */ file) => file.name), blobs, options, tellJson);
+      model = await engine.load(name, opened, settings, tellJson);
     } catch (error) {
-      // What a server sent in place of a model must not outlast its mending.
-      const isBad = cache && /** @type {KeelError} */ (error).code === "bad_model";
-      for (const { url } of files) if (isBad && url) await forget(url);
+      // What a server sent in place of a file must not outlast its mending. The others may have taken hours.
+      const { damage } = /** @type {{ damage?: string }} */ (error);
+      for (const file of cache && damage ? files : []) {
+        if (file.url && (files.length === 1 || damage?.includes(file.name))) await forget(file.url);
+      }
       throw error;
     }
     if (cache) await saveProbes(engine.savedProbes());
     return model.info();
   },
-  async doctor({ thorough }, { tellJson }) {
+  async doctor({ thorough, timed }, { tellJson }) {
     await start("");
-    return engine.doctor(thorough, tellJson);
+    return engine.doctor(thorough, timed, tellJson);
   },
   chat: ({ request }, { tellJson, aborted }) => model.chat(request, tellJson, aborted).then(() => "null"),
   embed: ({ request }, { aborted }) => model.embed(request, aborted),

@@ -25,7 +25,11 @@ element("source").onsubmit = (event) => {
   event.preventDefault();
   open(url.value.trim());
 };
-files.onchange = () => files.files?.length && open([...files.files]);
+files.onchange = () => {
+  if (files.files?.length) open([...files.files]);
+  // So that the same file can be chosen again.
+  files.value = "";
+};
 cancel.onclick = () => loading.abort(new Error("Loading was cancelled."));
 element("forget").onclick = () => clearCache().then(() => "Downloads are removed.", (error) => error).then((news) => say(state, news));
 restart.onclick = () => {
@@ -70,6 +74,7 @@ composer.addEventListener("submit", async (event) => {
   const turn = [{ role: /** @type {const} */ ("user"), content: asked }];
   paragraph("user", asked);
   const [thinking, answer] = [paragraph("thinking"), paragraph("assistant")];
+  answer.ariaBusy = "true";
   stop.onclick = () => stopping.abort();
   [message.value, send.disabled, restart.disabled, stop.hidden] = ["", true, true, false];
   try {
@@ -83,6 +88,7 @@ composer.addEventListener("submit", async (event) => {
   } catch (error) {
     if (!stopping.signal.aborted) say(paragraph(""), error);
   }
+  answer.ariaBusy = "false";
   if (answer.textContent) conversation.push(...turn, { role: "assistant", content: answer.textContent });
   [send.disabled, restart.disabled, stop.hidden] = [false, false, true];
 });

@@ -16,6 +16,7 @@ examine.onclick = async () => {
   try {
     const found = await doctor({
       thorough: element("thorough").checked,
+      timed: element("timed").checked,
       signal: ending.signal,
       onResult(result) {
         results.push(result);

@@ -10,6 +10,7 @@ use std::pin::pin;
 
 use futures_util::future::{Either, select};
 use js_sys::{Function, Promise};
+use keel_engine::doctor::{ExamineOptions, examine_async};
 use keel_engine::{DeviceOptions, LoadOptions, LoadProgress, Source};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -17,7 +18,7 @@ use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 
 use crate::blob::BlobFile;
-use crate::failure::Failure;
+use crate::failure::{Failure, parse};
 
 const PROGRESS_MILLISECONDS: u32 = 50;
 
@@ -40,9 +41,26 @@ pub fn saved_probes() -> String {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Options {
     context: Option<usize>,
-    gpu_memory: Option<u64>,
+    gpu_memory: Option<f64>,
     chat_template: Option<String>,
     disable: Option<Vec<String>>,
+}
+
+/// They are read before a download, which a mistake in them would waste.
+#[wasm_bindgen]
+pub struct Settings(LoadOptions);
+
+#[wasm_bindgen]
+impl Settings {
+    #[wasm_bindgen(constructor)]
+    pub fn new(options: &str) -> Result<Self, Failure> {
+        let Options { context, gpu_memory, chat_template, disable } = parse(options)?;
+        let mut options = LoadOptions::default();
+        (options.context, options.chat_template) = (context, chat_template);
+        options.device.memory = gpu_memory.map(|bytes| bytes as u64);
+        options.device.disable = disable.map(|names| names.join(","));
+        Ok(Self(options))
+    }
 }
 
 #[wasm_bindgen]
@@ -50,18 +68,13 @@ pub struct Model(keel_engine::Model);
 
 #[wasm_bindgen]
 pub async fn load(
-    names: Vec<String>,
-    blobs: Vec<web_sys::Blob>,
-    options: &str,
+    name: &str,
+    files: Vec<BlobFile>,
+    settings: Settings,
     on_progress: Function,
 ) -> Result<Model, Failure> {
-    let Options { context, gpu_memory, chat_template, disable } = serde_json::from_str(options)?;
-    let mut options = LoadOptions::default();
-    (options.context, options.chat_template) = (context, chat_template);
-    (options.device.memory, options.device.disable) = (gpu_memory, disable.map(|names| names.join(",")));
-    let name = names.first().cloned().unwrap_or_default();
-    let source = Source::from_readers(&name, names.into_iter().zip(blobs.into_iter().map(BlobFile)));
-    let mut pending = keel_engine::Model::begin_loading(source, &options)?;
+    let source = Source::from_readers(name, files.into_iter().map(|file| (file.name().into(), file)));
+    let mut pending = keel_engine::Model::begin_loading(source, &settings.0)?;
     loop {
         let LoadProgress { stage, done, total, .. } = pending.progress();
         tell(
@@ -104,10 +117,11 @@ impl Model {
 }
 
 #[wasm_bindgen]
-pub async fn doctor(thorough: bool, on_result: Function) -> Result<String, Failure> {
+pub async fn doctor(thorough: bool, timed: bool, on_result: Function) -> Result<String, Failure> {
+    let mut options = ExamineOptions::default();
+    (options.thorough, options.timed) = (thorough, timed);
     let progress = |_: &str, kernel: &_| tell(&on_result, &json!(kernel));
-    Ok(json!(keel_engine::doctor::examine_async(&DeviceOptions::default(), thorough, progress).await?)
-        .to_string())
+    Ok(json!(examine_async(&DeviceOptions::default(), &options, progress).await?).to_string())
 }
 
 /// Dropping the work is what cancels it.

@@ -23,7 +23,7 @@ pub struct LoadProgress {
 pub enum LoadStage {
     /// Bytes are taken from a reader.
     Reading,
-    /// The files are checked, and the devices are listed. Nothing is counted.
+    /// The files are checked, and the devices are listed. Bytes are counted if the weights have yet to be searched for damage.
     #[default]
     Opening,
     /// Kernels are chosen. They are tested and timed on the first load with each driver.

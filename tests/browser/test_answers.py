@@ -91,16 +91,21 @@ def test_an_answer_follows_its_schema(loaded):
     assert choice["finish_reason"] == "stop"
 
 
-@pytest.mark.parametrize("leave", ["controller.abort()", "break"])
+@pytest.mark.parametrize("leave", ["abort", "break", "at once"])
 def test_an_answer_that_is_left_stops_using_the_gpu(loaded, leave):
-    script = f"""async (request) => {{
+    script = """async ([request, leave]) => {
       const controller = new AbortController();
-      return failure((async () => {{
-        for await (const chunk of await ask(request, controller)) if (chunk.choices[0].delta.content) {leave};
-      }})());
-    }}"""
-    failure = loaded.evaluate(script, {**GREEDY, "max_tokens": 2000, "stream": True})
-    assert (failure and failure["name"]) == (None if leave == "break" else "AbortError")
+      const stream = await ask(request, controller);
+      if (leave === "at once") await stream[Symbol.asyncIterator]().return();
+      for await (const chunk of stream) {
+        if (chunk.choices[0].delta.content && leave === "break") break;
+        if (chunk.choices[0].delta.content) controller.abort();
+      }
+    }"""
+    failure = loaded.evaluate(
+        f"(given) => failure(({script})(given))", [{**GREEDY, "max_tokens": 2000, "stream": True}, leave]
+    )
+    assert (failure and failure["name"]) == ("AbortError" if leave == "abort" else None)
     # This one comes after the steps in flight, and nothing may be submitted once it has ended.
     loaded.evaluate("(request) => ask(request)", {**GREEDY, "max_tokens": 1})
     submissions = """async () => {
@@ -115,7 +120,10 @@ def test_an_answer_that_is_left_stops_using_the_gpu(loaded, leave):
 @pytest.mark.parametrize(
     ("fields", "code", "words"),
     [
-        ({"n": 2}, "invalid_request", "unknown field `n`"),
+        ({"n": 2}, "invalid_request", "one choice"),
+        ({"logit_bias": {}}, "invalid_request", "unknown field `logit_bias`"),
+        ({"max_tokens": -1}, "invalid_request", "max_tokens: invalid value: integer `-1`, expected a count"),
+        ({"temperature": float("nan")}, "invalid_request", "temperature is NaN"),
         ({"messages": []}, "invalid_request", "at least one"),
         ({"top_p": 7}, "invalid_request", "top_p is 7"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "invalid_request", "must be text"),
@@ -125,6 +133,22 @@ def test_an_answer_that_is_left_stops_using_the_gpu(loaded, leave):
 def test_a_request_that_cannot_be_answered_is_refused_before_its_stream(loaded, fields, code, words):
     failure = loaded.evaluate("(request) => failure(ask(request))", {**GREEDY, "stream": True, **fields})
     assert failure["code"] == code and words in failure["message"]
+
+
+@pytest.mark.parametrize(
+    ("levels", "link"), [(1, lambda to: to), (3, lambda to: {"properties": {"a": to}, "required": ["a"]})]
+)
+def test_the_longest_chain_of_references_fits_the_browsers_stack(loaded, levels, link):
+    def refusal(count):
+        chain = {f"d{at}": link({"$ref": f"#/$defs/d{at + 1}"}) for at in range(count)}
+        schema = {"$ref": "#/$defs/d0", "$defs": chain | {f"d{count}": {"type": "null"}}}
+        wanted = {"type": "json_schema", "json_schema": {"schema": schema}}
+        return loaded.evaluate(
+            "(request) => failure(ask(request))", {**GREEDY, "max_tokens": 1, "response_format": wanted}
+        )
+
+    assert refusal(511 // levels) is None
+    assert "over 512 levels" in refusal(600)["message"]
 
 
 def test_embeddings_are_those_of_transformers(page):

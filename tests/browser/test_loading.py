@@ -90,6 +90,17 @@ def test_a_bad_download_is_named_and_not_kept(page, source, code, words, cache):
     assert cached(page) == before
 
 
+def test_a_folder_with_a_file_missing_keeps_the_others(page):
+    files = [f"fixtures/llama/{file.name}" for file in (FIXTURES / "llama").iterdir() if file.name != "tokenizer.json"]
+    assert "tokenizer" in refusal(page, files)["message"]
+    assert sum("/llama/" in url for url in cached(page)) == len(files)
+
+
+def test_an_unknown_option_is_refused_before_the_download(page, server):
+    assert "unknown field `contxt`" in refusal(page, TINY + "?typo", contxt=3)["message"]
+    assert f"/{TINY}?typo" not in server.asked
+
+
 def test_a_full_cache_is_named_and_the_way_out_works(page, server):
     devtools, origin = page.context.new_cdp_session(page), server.url.rstrip("/")
     devtools.send("Storage.overrideQuotaForOrigin", {"origin": origin, "quotaSize": 1000})

@@ -15,6 +15,7 @@ BREAK_POOL = """() => {
 def test_the_doctor_passes_every_kernel_but_one_that_does_not_build(page, server):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.goto(server.url + "site/")
+    page.get_by_label("Time each kernel").uncheck()
     with page.expect_worker() as started:
         page.get_by_role("button", name="Run the test").click()
     started.value.evaluate(BREAK_POOL)

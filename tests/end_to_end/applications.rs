@@ -76,6 +76,31 @@ fn a_reader_that_fails_at_any_point_gives_its_error_and_no_answer() {
     }
 }
 
+#[test]
+fn a_file_that_has_an_identity_is_searched_for_damage_only_once() {
+    struct Known(Entry);
+    impl ReadAt for Known {
+        fn length(&self) -> u64 {
+            self.0.length()
+        }
+        fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+            self.0.read_at(offset, buffer)
+        }
+        fn identity(&self) -> Option<String> {
+            Some("the only one".into())
+        }
+    }
+    let (cache, mut options) = (tempfile::tempdir().unwrap(), options("cpu", ""));
+    options.device.cache = Some(cache.path().into());
+    let reads = [(); 2].map(|()| {
+        let left = Arc::new(AtomicUsize::new(usize::MAX));
+        let file = Known(Entry(std::fs::read(fixture("llama.gguf")).unwrap(), Arc::clone(&left)));
+        Model::load_with(Source::from_readers("entry", [("entry".into(), file)]), &options).unwrap();
+        usize::MAX - left.load(Ordering::Relaxed)
+    });
+    assert!(reads[1] < reads[0], "{reads:?}");
+}
+
 fn greedy() -> Request {
     let mut request = Request::text("The harbour master kept a ledger of every ship");
     (request.max_tokens, request.sampling.temperature) = (Some(8), 0.0);

@@ -5,7 +5,7 @@ use keel_engine::{Message, Request, Think, Tool, ToolCall, ToolChoice};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::failure::Failure;
+use crate::failure::{Failure, parse};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -26,12 +26,15 @@ struct Fields {
     tool_choice: Option<Value>,
     parallel_tool_calls: Option<bool>,
     reasoning_effort: Option<String>,
+    n: Option<usize>,
+    logprobs: Option<bool>,
 }
 
 #[derive(Deserialize)]
 struct Turn {
     role: String,
     content: Option<Value>,
+    #[serde(alias = "reasoning_content")]
     reasoning: Option<String>,
     tool_calls: Option<Vec<CallFields>>,
     tool_call_id: Option<String>,
@@ -77,7 +80,10 @@ struct NamedSchema {
 }
 
 pub fn read(text: &str) -> Result<Request, Failure> {
-    let fields: Fields = serde_json::from_str(text)?;
+    let fields: Fields = parse(text)?;
+    if fields.n.is_some_and(|count| count != 1) || fields.logprobs == Some(true) {
+        return Err(Failure::invalid("the package gives one choice, and no logprobs"));
+    }
     if fields.messages.is_empty() {
         return Err(Failure::invalid("messages must have at least one item"));
     }

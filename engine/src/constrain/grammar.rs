@@ -13,8 +13,9 @@ use crate::platform::on_deep_stack;
 use crate::tokenizer::Tokenizer;
 
 const MAX_SCHEMA_DEPTH: usize = 64;
-/// The compiler recurses through references, so the depths of all that they point at are added up.
-const MAX_REFERENCE_DEPTH: usize = 4096;
+/// The compiler recurses through references, so the depths of all that they point at are added up. A browser's own
+/// call stack, which nothing can enlarge, ends at about a thousand.
+const MAX_REFERENCE_DEPTH: usize = if crate::platform::IS_BROWSER { 512 } else { 4096 };
 const MAX_SCHEMA_BYTES: usize = 1 << 20;
 /// Of one value's [`Breadth`].
 pub(super) const MAX_OPEN_KEYS: usize = 1024;

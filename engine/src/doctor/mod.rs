@@ -42,13 +42,23 @@ pub fn examine(
     thorough: bool,
     progress: impl FnMut(&str, &KernelReport),
 ) -> Result<Report> {
-    pollster::block_on(examine_async(options, thorough, progress))
+    pollster::block_on(examine_async(options, &ExamineOptions { thorough, timed: true }, progress))
+}
+
+/// How much [`examine_async`] does.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExamineOptions {
+    /// Whether to try every weight format and five sizes of head.
+    pub thorough: bool,
+    /// Whether to time each kernel too, and so find those that a model would get.
+    pub timed: bool,
 }
 
 /// The same tests for async code. Outside a browser, they block the thread that polls them.
 pub async fn examine_async(
     options: &DeviceOptions,
-    thorough: bool,
+    &ExamineOptions { thorough, timed }: &ExamineOptions,
     mut progress: impl FnMut(&str, &KernelReport),
 ) -> Result<Report> {
     let cases = cases::Selection { thorough, ..Default::default() }.cases()?;
@@ -58,7 +68,8 @@ pub async fn examine_async(
             progress(&format!("{} on {}", adapter.name, adapter.backend), kernel)
         });
     };
-    doctor.examine_all(&cases, examination::Speeds::WithSpread, observer).await
+    let speeds = if timed { examination::Speeds::WithSpread } else { examination::Speeds::None };
+    doctor.examine_all(&cases, speeds, observer).await
 }
 
 /// Like [`examine`], but it only describes the adapters. None is tested, so each counts as usable.

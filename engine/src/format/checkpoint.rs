@@ -183,10 +183,10 @@ impl Checkpoint {
     }
 
     /// The first of the holes that an unfinished download leaves. This reads every page of the weights.
-    pub(crate) fn holes(&self) -> Option<Problem> {
-        let in_adapter = |adapter: &Adapter| Some(holes(&adapter.tensors)?.in_file(&adapter.name));
-        holes(&self.tensors)
-            .or_else(|| holes(self.encoder_tensors()?))
+    pub(crate) fn holes(&self, goes_on: &dyn Fn(usize) -> bool) -> Option<Problem> {
+        let in_adapter = |adapter: &Adapter| Some(holes(&adapter.tensors, goes_on)?.in_file(&adapter.name));
+        holes(&self.tensors, goes_on)
+            .or_else(|| holes(self.encoder_tensors()?, goes_on))
             .or_else(|| self.adapters.iter().find_map(in_adapter))
     }
 

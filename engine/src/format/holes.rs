@@ -13,8 +13,17 @@ const RAGGED_EDGE: usize = 64;
 const SPILL: usize = 8;
 
 /// Padding and pruning zero whole rows. A hole starts or ends wherever it happens to, in the middle of one.
-pub(super) fn holes(tensors: &BTreeMap<String, Tensor>) -> Option<Problem> {
-    let ragged = tensors.iter().find(|(_, tensor)| has_a_hole(tensor)).map(|(name, _)| name);
+///
+/// `goes_on` hears of each tensor's bytes, and can end the search.
+pub(super) fn holes(tensors: &BTreeMap<String, Tensor>, goes_on: &dyn Fn(usize) -> bool) -> Option<Problem> {
+    let mut ragged = None;
+    for (name, tensor) in tensors {
+        goes_on(tensor.data.len()).then_some(())?;
+        if has_a_hole(tensor) {
+            ragged = Some(name);
+            break;
+        }
+    }
     let name = ragged.or_else(|| swallowed(tensors))?;
     let cause =
         format!("tensor {} has a long run of zero bytes, as an unfinished download leaves", quoted(name));
@@ -103,7 +112,7 @@ mod tests {
                 let shape = if range.len() == 400 { vec![100] } else { vec![100, 100] };
                 (name.to_string(), Tensor { shape, format: Ok(Format::F32), data: file.slice(range) })
             });
-            holes(&tensors.into()).is_some()
+            holes(&tensors.into(), &|_| true).is_some()
         };
         assert_eq!([20_000..120_400, 39_980..80_400, 40_000..80_800].map(zeroed), [true; 3]);
         assert_eq!(

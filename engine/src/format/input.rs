@@ -37,6 +37,10 @@ impl Input {
         }
     }
 
+    pub(super) fn identity(&self) -> Option<String> {
+        if let Self::Reader(reader) = self { reader.identity() } else { None }
+    }
+
     pub(super) fn read_failure(&self) -> Option<Problem> {
         if let Self::Reader(reader) = self { reader.failure() } else { None }
     }

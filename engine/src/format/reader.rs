@@ -12,6 +12,12 @@ pub trait ReadAt: Send + Sync + 'static {
 
     /// Fills `buffer` from `offset` on. Nothing past the end is asked for.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+
+    /// A text that no file with other bytes has, such as a digest. Without one, every load reads the file once more,
+    /// to search it for the zeros of an unfinished download.
+    fn identity(&self) -> Option<String> {
+        None
+    }
 }
 
 pub(crate) struct Reader {
@@ -48,8 +54,16 @@ impl Reader {
         Ok(self.read(0, length.ok_or_else(|| Problem::new(ProblemKind::Unreadable, cause(), remedy))?))
     }
 
+    pub(super) fn identity(&self) -> Option<String> {
+        self.file.identity()
+    }
+
     pub(super) fn failure(&self) -> Option<Problem> {
         let cause = format!("reading it failed: {}", self.failure.get()?);
-        Some(Problem::new(ProblemKind::Unreadable, cause, "check that it is still there, and load it again"))
+        Some(Problem::new(
+            ProblemKind::Unreadable,
+            cause,
+            "check that it is still there, and open and load it again",
+        ))
     }
 }

@@ -74,7 +74,8 @@ impl Source {
     /// Like [`Source::from_files_in_memory`], for files that need not fit in memory. A GGUF's weights go to a GPU a few
     /// megabytes at a time. The CPU holds those that it runs, and other formats are read whole.
     ///
-    /// The model keeps the readers, for its audit and for loading again after a fault. A read that fails ends it.
+    /// The model keeps the readers, for its audit and for loading again after a fault. A read that fails ends it, and
+    /// this source with it.
     pub fn from_readers<R: ReadAt>(name: &str, files: impl IntoIterator<Item = (String, R)>) -> Self {
         let files: Inputs =
             files.into_iter().map(|(name, file)| (name, Input::Reader(Reader::new(file).into()))).collect();
@@ -153,6 +154,16 @@ impl Location {
     /// Whether it, or one of its adapters, has no files to open or to watch.
     pub(crate) fn is_in_memory(&self) -> bool {
         self.held.is_some() || self.adapters.iter().any(Self::is_in_memory)
+    }
+
+    /// Of the files that have no paths, adapters' too. None unless each of those has one.
+    pub(crate) fn identities(&self) -> Option<Vec<String>> {
+        let own = self
+            .held
+            .iter()
+            .flat_map(|Held(files)| files.values())
+            .map(|input| Some(vec![input.identity()?]));
+        Some(own.chain(self.adapters.iter().map(Self::identities)).collect::<Option<Vec<_>>>()?.concat())
     }
 
     pub(super) fn read_failure(&self) -> Option<Problem> {

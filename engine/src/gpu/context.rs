@@ -163,7 +163,7 @@ impl Context {
     /// The most bytes that a kernel can see of one buffer.
     pub(super) fn largest_binding(&self) -> usize {
         let limits = self.device.limits();
-        limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) as usize
+        limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(u32::MAX.into()) as usize
     }
 
     /// A zeroed buffer that kernels can bind whole.

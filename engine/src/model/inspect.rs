@@ -95,7 +95,7 @@ impl Inspection {
         let network = arch::build(&checkpoint).map_err(|problems| {
             self.problems.extend(problems.into_iter().filter(|problem| is_whole || !is_echo(problem)))
         });
-        self.problems.extend(non_finite(&checkpoint.tensors).into_iter().chain(checkpoint.holes()));
+        self.problems.extend(non_finite(&checkpoint.tensors).into_iter().chain(checkpoint.holes(&|_| true)));
         self.problems.extend(checkpoint.encoder_tensors().into_iter().flat_map(non_finite));
 
         let unbuilt = Problem::damaged("its text half cannot run");

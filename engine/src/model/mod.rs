@@ -137,7 +137,7 @@ impl Model {
             let tells_segments_apart = network.settings.segments > 1;
             let job =
                 options.job(location.clone(), Arc::clone(watch), &checkpoint, network)?.with_draft(draft);
-            scan::refuse_holes(&location, &checkpoint, watch, policy.cache.as_deref())?;
+            scan::refuse_holes(&location, &checkpoint, watch, &policy)?;
             checkpoint.notices.and(&prompter.notices).announce();
             Ok((job, info, prompter, tells_segments_apart))
         })?;

@@ -40,7 +40,7 @@ pub(crate) fn replace_cached(path: &Path, bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// What probing has found out about this browser's kernels, for [`restore_probes`] on the next visit.
+/// What loads have found out about this browser's kernels and about models' files, for [`restore_probes`] on the next visit.
 pub fn saved_probes() -> String {
     serde_json::to_string(&*cache()).unwrap_or_default()
 }
