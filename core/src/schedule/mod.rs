@@ -235,9 +235,13 @@ impl<C: Client> Scheduler<C> {
         if self.steps.is_multiple_of(STEPS_AFTER_REFUSAL) && self.refused != PerGroup::default() {
             self.unsettle();
         }
-        let mut index = 0;
+        self.drafting.round_seconds += took.as_secs_f32();
+        let (mut index, mut accepted) = (0, 0);
         while let Some(sequence) = self.running.get_mut(index) {
+            let before = sequence.tokens.len();
             let goes_on = sequence.complete(&mut predictions, &hidden, self.traits);
+            // The token that ends an answer is not kept.
+            accepted += (sequence.tokens.len() - before).saturating_sub(goes_on.into());
             self.caches.release_spare(&mut sequence.table);
             self.caches.commit(
                 &mut sequence.table,
@@ -260,6 +264,7 @@ impl<C: Client> Scheduler<C> {
                 index += 1;
             }
         }
+        self.drafting.account.settle(accepted, &self.drafting.costs);
         self.judge_guesses();
         self.caches.sweep(self.running.iter().map(|sequence| sequence.table.prefix));
     }

@@ -3,6 +3,7 @@
 
 use keel_shaders::layout::PAGE_TOKENS;
 
+use super::account::Stake;
 use super::proposal::{Brief, Drafts, Round, Wish};
 use super::prospects::Prospects;
 use super::trail::Trail;
@@ -19,6 +20,8 @@ const SURE_LOOKUP: f32 = 0.8;
 const MIN_TOKEN_COST: f32 = 0.03;
 /// After a miss, a recurrent state takes the tokens that were right again, in a step with no draft.
 const STATE_TOKEN_COST: f32 = 0.15;
+/// A round that takes this many of the model's steps longer than its guesses should was more likely interrupted.
+const MAX_CATCHING_UP: f32 = 1.0;
 const STEPS_TO_COMPARE: u64 = 64;
 const FORGETTING: f32 = 0.05;
 
@@ -55,15 +58,19 @@ impl<C: Client> Scheduler<C> {
 
     /// With none, the draft model is not asked again.
     pub(crate) fn drafted(&mut self, drafts: Option<Drafts>) {
-        let (Some(Drafts { guesses, seconds }), Some(cost)) = (drafts, &mut self.drafting.model_cost) else {
+        let (Some(Drafts { guesses, seconds, round_seconds }), Some(cost)) =
+            (drafts, &mut self.drafting.model_cost)
+        else {
             self.drafting.model_cost = None;
             return;
         };
         if let Some((seconds, unit)) = seconds.zip(self.drafting.costs.seconds(1.0)) {
             *cost += 4.0 * FORGETTING * (seconds / unit - *cost);
         }
-        self.drafting.spent =
-            Some(*cost * guesses.iter().map(|(_, own)| own.len()).max().unwrap_or(0) as f32);
+        let longest = guesses.iter().map(|(_, own)| own.len()).max().unwrap_or(0);
+        let expected = *cost * longest as f32;
+        let measured = self.drafting.costs.seconds(1.0).map_or(expected, |unit| round_seconds / unit);
+        self.drafting.spent = Some(if longest > 0 { measured.min(expected + MAX_CATCHING_UP) } else { 0.0 });
         for (id, guesses) in guesses {
             if let Some(sequence) = self.running.iter_mut().find(|sequence| sequence.arrival == id) {
                 sequence.prospects.guesses = (sequence.tokens.len(), guesses);
@@ -101,6 +108,8 @@ impl<C: Client> Scheduler<C> {
                 draft.clear();
             }
         }
+        let drafted = drafts.iter().map(Vec::len).sum();
+        self.drafting.account.stake(Stake { tokens: outlook.tokens, drafted, spent });
         let plain = self.drafting.costs.of(outlook.tokens);
         let gain = (1.0 + expected / outlook.tokens as f32) * plain
             / (plain + spent + self.added_cost(outlook.tokens, count));
@@ -139,7 +148,7 @@ impl<C: Client> Scheduler<C> {
             self.running.iter().map(|sequence| sequence.tokens.len() - sequence.first_predicted()).sum();
         let spare = self.traits.max_outputs().saturating_sub(outputs);
         let is_allowed = match self.limits.measures_steps {
-            true => is_later || !self.is_to_compare(),
+            true => !self.drafting.account.is_overdrawn() && (is_later || !self.is_to_compare()),
             false => self.running.len() == 1,
         };
         if !is_allowed || takers == 0 || spare == 0 || tokens > MAX_DRAFTED_STEP {

@@ -9,7 +9,7 @@ impl Scheduler<Proposal> {
     pub(crate) fn follow(&mut self, Round { wishes, live }: Round) {
         self.retain(|proposal| live.contains(&proposal.sequence));
         wishes.into_iter().for_each(|wish| self.take_up(wish));
-        self.drafting.round_began = self.steps;
+        (self.drafting.round_began, self.drafting.round_seconds) = (self.steps, 0.0);
     }
 
     fn take_up(&mut self, wish: Wish) {
@@ -56,6 +56,10 @@ impl Scheduler<Proposal> {
         let guesses: Vec<_> = sequences.map(|sequence| sequence.client.end_round()).collect();
         let rows = guesses.iter().filter(|(_, guesses)| !guesses.is_empty()).count();
         let costs = &self.drafting.costs;
-        Drafts { guesses, seconds: costs.seconds(costs.of(rows)).filter(|_| rows > 0) }
+        Drafts {
+            guesses,
+            seconds: costs.seconds(costs.of(rows)).filter(|_| rows > 0),
+            round_seconds: self.drafting.round_seconds,
+        }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A drafted token saves a step only when the sampler draws that very token, so no answer's odds change.
 
+mod account;
 mod choice;
 mod costs;
 mod drafting;

@@ -43,6 +43,8 @@ pub struct Drafts {
     pub guesses: Vec<(u64, Vec<Guess>)>,
     /// Of one of the draft model's steps.
     pub(super) seconds: Option<f32>,
+    /// Of all of them, with those that caught up with the answers.
+    pub(super) round_seconds: f32,
 }
 
 impl Round {

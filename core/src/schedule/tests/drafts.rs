@@ -107,3 +107,19 @@ fn a_leap_in_cost_after_one_token_is_learnt_within_a_short_answer() {
         assert!(plain / drafted > least, "{case}: {}", plain / drafted);
     }
 }
+
+/// As on a software adapter, where the draft model's catching up is dear too.
+#[test]
+fn short_answers_do_not_each_pay_to_learn_that_drafts_lose() {
+    let [plain, drafted] = [false, true].map(|speculates| {
+        let mut rig = has_only_guesses(pair(FULL, false, |position| position % 3 == 0));
+        rig.pace = |tokens| if tokens == 1 { 1.0 } else { 3.0 };
+        rig.drafter.as_mut().unwrap().pace = |tokens| if tokens == 1 { 0.12 } else { 0.4 };
+        for answer in 0..20 {
+            rig.core.add(vec![answer % 5; 20], Checker { speculates, ..rig.checker(24) });
+            rig.finish();
+        }
+        rig.spent
+    });
+    assert!(plain / drafted > 0.93, "{}", plain / drafted);
+}
