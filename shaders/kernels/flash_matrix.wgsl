@@ -31,8 +31,9 @@ var<workgroup> query_tile: array<f16, FLASH_TOKENS * QUERY_STRIDE>;
 // The sums pass through here too, PARTS matrices across at a time.
 var<workgroup> scores: array<f32, FLASH_TOKENS * SCORE_STRIDE>;
 var<workgroup> weights: array<f16, FLASH_TOKENS * WEIGHT_STRIDE>;
-// The last position of the latest page at which the sums had to fade.
-var<workgroup> faded_at: u32;
+// This place in the padding of `scores` holds the first position of the latest page at which the sums had to fade.
+// As a variable of its own it would move the arrays off the 16 bytes that matrices are aligned to, on NVIDIA's driver.
+const FADED_AT = PAGE_TOKENS;
 
 fn stage_queries(token: u32, head: u32, line: u32, sharer: u32) {
     var widest = 0u;
@@ -97,7 +98,7 @@ fn weigh_page(earlier: Softmax, head: u32, token: u32, first: u32, seen: vec2<u3
     let rises = highest - earlier.peak > SLACK;
     // Until a token has seen a position, its sums are zero.
     if rises && earlier.peak != MASKED {
-        faded_at = first + PAGE_TOKENS - 1u;
+        scores[FADED_AT] = f32(first);
     }
     let peak = select(earlier.peak, highest, rises);
     let fade = exp(earlier.peak - peak);
@@ -126,7 +127,7 @@ fn run(group: vec3<u32>, member: Member, subgroup_size: u32) {
     // With fewer subgroups than parts, the workgroup goes round again.
     for (var first_part = 0u; first_part < PARTS; first_part += member.subgroups) {
         let part = first_part + member.subgroup;
-        faded_at = 0u;
+        scores[FADED_AT] = -1.0;
         workgroupBarrier();
         var sums = array<Sums, DOWN * ACROSS>();
         var softmax = Softmax(MASKED, 0.0, 1.0);
@@ -137,7 +138,7 @@ fn run(group: vec3<u32>, member: Member, subgroup_size: u32) {
             softmax = weigh_page(softmax, group.x, token, first, seen, line, sharer);
             workgroupBarrier();
 
-            if faded_at == first + PAGE_TOKENS - 1u {
+            if scores[FADED_AT] == f32(first) {
                 #unroll c ACROSS
                 #unroll t DOWN
                 if part < PARTS {

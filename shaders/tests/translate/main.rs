@@ -97,6 +97,19 @@ fn every_variant_fits_its_limits() {
     }
 }
 
+/// A matrix must be loaded from a multiple of 16 bytes. NVIDIA's driver packs workgroup variables with no regard for that,
+/// and then rounds the address down.
+#[test]
+fn no_workgroup_variable_can_misalign_a_matrix() {
+    for (name, module, _) in modules(Capabilities::all()).filter(|(name, ..)| name.contains("_matrix")) {
+        for (_, global) in module.global_variables.iter() {
+            let bytes = module.types[global.ty].inner.size(module.to_ctx());
+            let is_safe = global.space != AddressSpace::WorkGroup || bytes.is_multiple_of(16);
+            assert!(is_safe, "{name}: {:?} has {bytes} bytes", global.name);
+        }
+    }
+}
+
 #[test]
 fn every_kernel_has_a_core_variant() {
     for variant in VARIANTS {

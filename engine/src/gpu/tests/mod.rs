@@ -2,6 +2,7 @@
 
 mod extremes;
 mod faults;
+mod quarters;
 mod steps;
 
 use std::collections::BTreeSet;
