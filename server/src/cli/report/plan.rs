@@ -58,32 +58,36 @@ impl Plan {
         if asked.has(Part::Doctor) {
             plan.add("Every kernel against the CPU".into(), 50.0, Action::Keel(Work::Doctor));
         }
+        if asked.has(Part::Speed) {
+            plan.add_models(asked, has_peer, scratch);
+        }
+        // These come last, since they keep most of their worth when they are cut short.
         if asked.has(Part::Fixtures) {
             plan.add_fixtures(adapter, fixtures, scratch);
         }
-        if !asked.has(Part::Speed) {
-            return plan;
-        }
+        plan
+    }
+
+    fn add_models(&mut self, asked: &Report, has_peer: bool, scratch: &Path) {
         if !has_peer {
-            plan.omissions.push("llama.cpp was not timed: put llama-bench on PATH, or give --peer".into());
+            self.omissions.push("llama.cpp was not timed: put llama-bench on PATH, or give --peer".into());
         }
         let defaults =
             SHAPES.into_iter().map(String::from).filter(|_| asked.shape.is_empty() && asked.model.is_empty());
         for name in defaults.chain(asked.shape.iter().map(ToString::to_string)) {
             let file = ModelFile { name, path: scratch.join("shape.gguf") };
-            plan.add(
+            self.add(
                 format!("{}: writing random weights", file.name),
                 15.0,
                 Action::Keel(Work::Write(file.clone())),
             );
-            plan.add_speeds(&file, asked, has_peer);
-            plan.steps.last_mut().into_iter().for_each(|last| last.frees = Some(file.path.clone()));
+            self.add_speeds(&file, asked, has_peer);
+            self.steps.last_mut().into_iter().for_each(|last| last.frees = Some(file.path.clone()));
         }
         for path in &asked.model {
             let name = path.file_name().unwrap_or_default().to_string_lossy().into();
-            plan.add_speeds(&ModelFile { name, path: path.clone() }, asked, has_peer);
+            self.add_speeds(&ModelFile { name, path: path.clone() }, asked, has_peer);
         }
-        plan
     }
 
     fn add(&mut self, title: String, weight: f64, action: Action) {
@@ -104,12 +108,7 @@ impl Plan {
                 continue;
             }
             let work = Work::Fixtures { rung: rung.into(), folder: folder.into(), cache: scratch.into() };
-            // The first rung also compiles what the others share.
-            self.add(
-                format!("The fixtures on {rung}"),
-                if rung == "core" { 50.0 } else { 20.0 },
-                Action::Keel(work),
-            );
+            self.add(format!("The fixtures on {rung}"), 45.0, Action::Keel(work));
         }
     }
 
@@ -121,7 +120,9 @@ impl Plan {
         for (sizes, context, place) in [(shallow, shallow.prefill, ""), (deep, depth, " at depth")] {
             self.add(format!("{name}: Keel{place}"), 25.0, Action::Keel(Work::Speeds(file.clone(), sizes)));
             if has_peer {
-                self.add(format!("{name}: llama.cpp{place}"), 25.0, Action::Peer(file.clone(), sizes));
+                // Its first run on a file also compiles that file's pipelines, and prints nothing until then.
+                let weight = if sizes.depth.is_none() { 50.0 } else { 25.0 };
+                self.add(format!("{name}: llama.cpp{place}"), weight, Action::Peer(file.clone(), sizes));
             }
             self.add(
                 format!("{name}: profile{place}"),
