@@ -65,8 +65,8 @@ pub use generate::{
 pub use gpu::SharedDevice;
 pub use keel_core::sample::{Dry, Mirostat, Sampling, Stage};
 pub use model::{
-    EmbedOptions, Embedding, Features, Inspection, KvCache, LoadOptions, Model, ModelInfo, PendingModel,
-    Relevance, RerankOptions, TokenizeOptions, Tokenizer,
+    DraftInfo, EmbedOptions, Embedding, Features, Inspection, KvCache, LoadOptions, Model, ModelInfo,
+    PendingModel, Relevance, RerankOptions, TokenizeOptions, Tokenizer,
 };
 #[cfg(target_family = "wasm")]
 pub use platform::{restore_probes, saved_probes};

@@ -222,6 +222,25 @@ fn a_modelfiles_draft_is_stored_inherited_and_shown() {
 }
 
 #[test]
+fn show_and_inspect_name_what_drafts() {
+    let home = Home::new();
+    let draft = fixture("architectures/qwen3.gguf");
+    create(&home, "quick", format!("{}DRAFT {}\n", from("llama.gguf"), draft.display())).succeeded();
+    create(&home, "headed", from("draft_heads/qwen3_5_text.gguf")).succeeded();
+    create(&home, "plain", from("llama.gguf")).succeeded();
+    let words = |command: &str| keel(&home, command).split_whitespace().collect::<Vec<_>>().join(" ");
+    for (command, expected) in [
+        ("show quick", "Draft kind model architecture qwen3 "),
+        ("show headed", "Draft kind head Capabilities"),
+        ("inspect quick", " draft qwen3, "),
+        ("inspect headed", " draft its own head "),
+    ] {
+        assert!(words(command).contains(expected), "{}", words(command));
+    }
+    assert!(!words("show plain").contains("Draft") && !words("inspect plain").contains(" draft "));
+}
+
+#[test]
 fn a_stored_draft_that_is_damaged_costs_only_speed() {
     let home = Home::new();
     let draft = fixture("architectures/qwen3.gguf");
@@ -233,6 +252,7 @@ fn a_stored_draft_that_is_damaged_costs_only_speed() {
     let ran = run(home.keel().args(["run", "quick", "Hello", "--temperature", "0", "--max-tokens", "16"]));
     assert!(ran.errors.contains("runs without its draft"), "{}", ran.errors);
     assert_eq!(ran.succeeded(), answer(&home, "llama.gguf"));
+    assert!(!keel(&home, "show quick").contains("Draft"));
     create(&home, "quick", format!("FROM quick\nDRAFT {}\n", fixture("llama").display())).succeeded();
     assert!(accepts_drafts(&home, "quick"));
 }

@@ -2,10 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Features, Model, ModelInfo, Opened};
+use super::{DraftInfo, Features, Model, ModelInfo, Opened, draft};
 use crate::chat::Template;
 use crate::error::Result;
-use crate::format::{Metadata, Source, gguf};
+use crate::format::{Location, Metadata, Source, gguf};
 use crate::generate::Request;
 use crate::tokenizer::Vocabulary;
 
@@ -17,6 +17,8 @@ pub struct ModelCard {
     pub info: ModelInfo,
     /// What it can be asked.
     pub features: Features,
+    /// What drafts its tokens, if anything can.
+    pub draft: Option<DraftInfo>,
     /// Its own Jinja chat template.
     pub template: Option<String>,
     /// Its settings, under their GGUF keys.
@@ -29,10 +31,11 @@ impl ModelCard {
     /// Touches no device and reads no weights. `template` stands in for the model's own. Settings that
     /// are lists, such as the vocabulary, are null unless `with_lists`.
     pub fn read(source: impl Into<Source>, template: Option<&Template>, with_lists: bool) -> Result<Self> {
-        Opened::with(&source.into().0, |opened, _| Ok(Self::of(&opened, template, with_lists)))
+        let location = source.into().0;
+        Opened::with(&location, |opened, _| Ok(Self::of(&location, &opened, template, with_lists)))
     }
 
-    fn of(opened: &Opened, template: Option<&Template>, with_lists: bool) -> Self {
+    fn of(location: &Location, opened: &Opened, template: Option<&Template>, with_lists: bool) -> Self {
         let info = ModelInfo::of(opened);
         let checkpoint = &opened.checkpoint;
         let metadata = match &checkpoint.metadata {
@@ -52,6 +55,7 @@ impl ModelCard {
         });
         Self {
             features: opened.prompter.features(template),
+            draft: draft::describe(location, opened).0,
             template: Vocabulary::template_in(checkpoint),
             tensors: tensors.collect(),
             metadata,

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
+
+use super::info::ModelInfo;
 use super::opened::Opened;
 use super::options::LoadOptions;
 use crate::arch::{self, Role, Task};
@@ -9,6 +12,33 @@ use crate::device::Job;
 use crate::error::{Error, Problem, ProblemKind, Result, quoted};
 use crate::format::{Location, Watch};
 use crate::tokenizer::Tokenizer;
+
+/// What drafts a model's tokens.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DraftInfo {
+    /// Its own multi-token-prediction head.
+    Head,
+    /// A draft model.
+    Model(ModelInfo),
+}
+
+/// What would draft for the `model`, and why its draft model would not.
+pub(super) fn describe(location: &Location, model: &Opened) -> (Option<DraftInfo>, Option<Error>) {
+    let read = |(draft, _)| with_checked(draft, model, |opened, _| Ok(ModelInfo::of(&opened)));
+    match location.draft().map(read).transpose() {
+        Ok(Some(info)) => (Some(DraftInfo::Model(info)), None),
+        other => {
+            let runs = has_head(model) && arch::build_as(&model.checkpoint, Role::Head).is_ok();
+            (runs.then_some(DraftInfo::Head), other.err())
+        }
+    }
+}
+
+fn has_head(model: &Opened) -> bool {
+    model.network.has_draft_head && model.network.settings.task == Task::Generate
+}
 
 /// The job of the `model`'s drafter. With a head, the model's own graph is replaced by one that feeds it.
 pub(super) fn job_for(
@@ -33,7 +63,7 @@ pub(super) fn job_for(
             job => return job.map(Some),
         }
     }
-    if !model.network.has_draft_head || model.network.settings.task != Task::Generate {
+    if !has_head(model) {
         return Ok(None);
     }
     let build = |role| arch::build_as(&model.checkpoint, role);

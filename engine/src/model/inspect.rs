@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::prompt::Prompter;
-use super::{ModelInfo, Opened, draft};
+use super::{DraftInfo, ModelInfo, Opened, draft};
 use crate::arch::{self, Network, Task};
 use crate::chat::ChatTemplate;
 use crate::error::{Echo, Error, Problem, ProblemKind, Result};
@@ -22,6 +22,8 @@ pub struct Inspection {
     pub architecture: Option<String>,
     /// The rest of what the model is, if its settings, tensors and tokenizer are sound.
     pub info: Option<ModelInfo>,
+    /// What drafts its tokens, if anything can.
+    pub draft: Option<DraftInfo>,
     /// What keeps it from running.
     pub problems: Vec<Problem>,
     /// What does not, but limits what it can be asked.
@@ -75,9 +77,10 @@ impl Inspection {
                 None
             }
         };
-        if let Some((opened, (draft, is_optional))) = opened.as_ref().zip(location.draft())
-            && let Err(Error::Model { path, problems }) = draft::with_checked(draft, opened, |_, _| Ok(()))
-        {
+        let (draft, refusal) =
+            opened.as_ref().map(|opened| draft::describe(location, opened)).unwrap_or_default();
+        inspection.draft = draft;
+        if let Some((Error::Model { path, problems }, (_, is_optional))) = refusal.zip(location.draft()) {
             let list = if is_optional { &mut inspection.warnings } else { &mut inspection.problems };
             list.extend(problems.into_iter().map(|problem| problem.in_file(&path.to_string_lossy())));
         }

@@ -22,6 +22,7 @@ use std::sync::Arc;
 
 use answer_builder::AnswerBuilder;
 pub use card::ModelCard;
+pub use draft::DraftInfo;
 pub(crate) use draft::check as check_draft;
 pub use embed::{EmbedOptions, Embedding};
 pub use features::Features;

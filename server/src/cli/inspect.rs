@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
-use keel_engine::{Inspection, KvCache, MemoryPlan, Problem};
+use keel_engine::{DraftInfo, Inspection, KvCache, MemoryPlan, ModelInfo, Problem};
 use serde::Serialize;
 
 use super::terminal::{self, harmless};
@@ -79,23 +79,28 @@ impl Inspect {
     }
 }
 
+fn weights(info: &ModelInfo) -> String {
+    format!("{} in {}", HumanCount(info.parameters), HumanBytes(info.weight_bytes))
+}
+
 impl Report {
     fn lines(&self) -> Vec<String> {
-        let Inspection { architecture, info, problems, warnings, repairs, .. } = &self.inspection;
+        let Inspection { architecture, info, draft, problems, warnings, repairs, .. } = &self.inspection;
         let mut facts = vec![("model", self.model.clone())];
         facts.extend(architecture.iter().map(|name| ("architecture", name.escape_debug().to_string())));
         if let Some(info) = info {
             facts.extend([
                 ("made to", format!("{:?}", info.task).to_lowercase()),
                 ("format", format!("{}, {}", info.format, info.quantization)),
-                (
-                    "parameters",
-                    format!("{} in {}", HumanCount(info.parameters), HumanBytes(info.weight_bytes)),
-                ),
+                ("parameters", weights(info)),
                 ("vocabulary", format!("{} tokens", HumanCount(info.vocabulary as u64))),
                 ("trained context", format!("{} tokens", HumanCount(info.trained_context as u64))),
             ]);
         }
+        facts.extend(draft.iter().map(|draft| match draft {
+            DraftInfo::Model(info) => ("draft", format!("{}, {}", info.architecture, weights(info))),
+            _ => ("draft", "its own head".into()),
+        }));
         if let Some(Memory { context, plan, .. }) = &self.memory {
             facts.push(("memory", format!("{plan} at a context of {context}")));
         }

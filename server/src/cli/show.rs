@@ -61,6 +61,9 @@ pub(super) fn show(client: &Client, model: &str, only: Option<&str>, verbose: bo
         ("quantization", &details["quantization_level"]),
     ];
     let pair = |name: &str, value: &Value| vec![name.to_string(), text(value)];
+    let draft = ["kind", "architecture", "parameters", "quantization"]
+        .into_iter()
+        .filter_map(|name| Some(pair(name, card["draft"].get(name)?)));
     let items = |field: &str| card[field].as_array().into_iter().flatten();
     let opening = |field: &str| {
         let whole = text(&card[field]);
@@ -70,8 +73,9 @@ pub(super) fn show(client: &Client, model: &str, only: Option<&str>, verbose: bo
     };
     let parameter = |line: &str| line.splitn(2, ' ').map(|cell| cell.trim().to_string()).collect();
     let tensor = |tensor: &Value| ["name", "type", "shape"].map(|field| text(&tensor[field])).into();
-    let sections: [(&str, Vec<Vec<String>>); 7] = [
+    let sections: [(&str, Vec<Vec<String>>); 8] = [
         ("Model", facts.map(|(name, value)| pair(name, value)).into()),
+        ("Draft", draft.collect()),
         ("Capabilities", items("capabilities").map(|name| vec![text(name)]).collect()),
         ("Parameters", text(&card["parameters"]).lines().map(parameter).collect()),
         (
