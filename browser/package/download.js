@@ -5,6 +5,8 @@ import { models } from "./cache.js";
 import { KeelError } from "./errors.js";
 
 const PROGRESS_MILLISECONDS = 50;
+/** The waits before each try to go on with a download that broke off. New bytes start the list again. */
+const RETRY_MILLISECONDS = [0, 1000, 3000];
 /** Tells one download of a URL from the next. */
 const IDENTITY = "x-keel-download";
 
@@ -40,18 +42,65 @@ async function request(url) {
 }
 
 /**
+ * The file's chunks, over as many connections as that takes.
+ * @param {string} url @param {Response} first
+ * @returns {AsyncGenerator<Uint8Array>}
+ */
+async function* chunks(url, first) {
+  let [done, tries] = [0, 0];
+  for (let { body } = first; ; body = await rest(url, first, done)) {
+    const reader = body?.getReader();
+    try {
+      for (let read; (read = await reader?.read().catch(() => undefined)); tries = 0) {
+        if (read.done) return;
+        done += read.value.length;
+        yield read.value;
+      }
+    } finally {
+      reader?.cancel().catch(() => {});
+    }
+    if (tries === RETRY_MILLISECONDS.length) {
+      throw new KeelError("download", `the download of ${url} broke off after ${done} bytes; try again`);
+    }
+    await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS[tries++]));
+  }
+}
+
+/**
+ * What follows the first bytes, if it is surely of the same file. Another origin hides `Content-Range`, and `If-Range` would
+ * need its permission, so the length and the validators are compared here.
+ * @param {string} url @param {Response} first @param {number} from
+ */
+async function rest(url, first, from) {
+  const response = await fetch(url, { cache: "no-store", headers: { range: `bytes=${from}-` } }).catch(() => undefined);
+  const validators = ["etag", "last-modified"].filter((name) => first.headers.has(name));
+  const isRest =
+    response?.status === 206 &&
+    lengthOf(response) === lengthOf(first) - from &&
+    validators.length > 0 &&
+    validators.every((name) => response.headers.get(name) === first.headers.get(name));
+  if (isRest) return response.body;
+  response?.body?.cancel().catch(() => {});
+  return null;
+}
+
+/** Not a number if it is not told. @param {Response} response */
+function lengthOf(response) {
+  return Number(response.headers.get("content-length") ?? NaN);
+}
+
+/**
  * Storage reports any failure of a stream as its own, so `onBreak` hears the true cause.
  * @param {string} url @param {Response} response
  * @param {(progress: Progress) => void} tell @param {(error: KeelError) => void} onBreak
  */
 function counted(url, response, tell, onBreak) {
-  const reader = (response.body ?? new Blob().stream()).getReader();
-  const length = Number(response.headers.get("content-length"));
+  const [source, length] = [chunks(url, response), lengthOf(response)];
   let [done, toldAt] = [0, -Infinity];
   /** @param {ReadableStreamDefaultController} controller */
   async function pull(controller) {
-    const { value } = await reader.read().catch((error) => {
-      onBreak(new KeelError("download", `the download of ${url} broke off after ${done} bytes; try again`));
+    const { value } = await source.next().catch((error) => {
+      onBreak(error);
       throw error;
     });
     done += value?.length ?? 0;
@@ -63,7 +112,7 @@ function counted(url, response, tell, onBreak) {
     if (value) controller.enqueue(value);
     else controller.close();
   }
-  const body = new ReadableStream({ pull, cancel: (reason) => reader.cancel(reason) });
+  const body = new ReadableStream({ pull, cancel: () => void source.return(undefined) });
   return new Response(body, { headers: { [IDENTITY]: crypto.randomUUID() } });
 }
 

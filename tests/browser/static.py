@@ -4,6 +4,7 @@ import contextlib
 import functools
 import http.server
 import threading
+import time
 from pathlib import Path
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -13,7 +14,21 @@ class Handler(http.server.SimpleHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
         with contextlib.suppress(ConnectionError):
-            super().do_GET()
+            self.send_piece() if "?pieces" in self.path else super().do_GET()
+
+    def send_piece(self):
+        """Honours a range, but hangs up after a fifth of the file. With `-changing`, the file is another each time."""
+        whole = Path(self.translate_path(self.path)).read_bytes()
+        start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").rstrip("-"))
+        self.send_response(206 if "Range" in self.headers else 200)
+        self.send_header("Content-Length", str(len(whole) - start))
+        self.send_header("Content-Range", f"bytes {start}-{len(whole) - 1}/{len(whole)}")
+        version = len(self.server.asked) if self.path.endswith("-changing") else 0
+        self.send_header("ETag", f'"{version}"')
+        self.end_headers()
+        self.wfile.write(whole[start : start + len(whole) // 5 + 1])
+        # A browser drops the bytes that it has not handed on when the connection ends.
+        time.sleep(0.3)
 
     def copyfile(self, source, output):
         if self.path.endswith("?cut"):

@@ -1,6 +1,7 @@
 """Where models come from, and what the package says when they cannot."""
 
 import gzip
+import hashlib
 import struct
 
 import gguf
@@ -80,6 +81,7 @@ def test_a_file_that_is_changed_ends_its_model(page, tmp_path):
         ("absent.gguf", "download", "its server answered 404"),
         ("http://127.0.0.1:1/a.gguf", "download", "CORS"),
         (TINY + "?cut", "download", "broke off after"),
+        (TINY + "?pieces-changing", "download", "broke off after"),
         ("index.html", "bad_model", "cannot load index.html"),
     ],
 )
@@ -88,6 +90,17 @@ def test_a_bad_download_is_named_and_not_kept(page, source, code, words, cache):
     before, failure = cached(page), refusal(page, source, cache=cache)
     assert (failure["name"], failure["code"]) == ("KeelError", code) and words in failure["message"]
     assert cached(page) == before
+
+
+def test_a_download_that_breaks_off_goes_on_where_it_was(page, server):
+    assert refusal(page, TINY + "?pieces") is None
+    script = """async (url) => {
+      const kept = await (await caches.match(url)).arrayBuffer();
+      return [...new Uint8Array(await crypto.subtle.digest("SHA-256", kept))];
+    }"""
+    expected = hashlib.sha256((FIXTURES / "llama.gguf").read_bytes()).digest()
+    assert bytes(page.evaluate(script, TINY + "?pieces")) == expected
+    assert server.asked.count(f"/{TINY}?pieces") >= 5
 
 
 def test_a_folder_with_a_file_missing_keeps_the_others(page):
