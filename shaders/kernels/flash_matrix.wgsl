@@ -32,7 +32,7 @@ var<workgroup> query_tile: array<f16, FLASH_TOKENS * QUERY_STRIDE>;
 var<workgroup> scores: array<f32, FLASH_TOKENS * SCORE_STRIDE>;
 var<workgroup> weights: array<f16, FLASH_TOKENS * WEIGHT_STRIDE>;
 // This place in the padding of `scores` holds the first position of the latest page at which the sums had to fade.
-// As a variable of its own it would move the arrays off the 16 bytes that matrices are aligned to, on NVIDIA's driver.
+// As a variable of its own it could move the arrays off the 16 bytes that matrices must be aligned to.
 const FADED_AT = PAGE_TOKENS;
 
 fn stage_queries(token: u32, head: u32, line: u32, sharer: u32) {

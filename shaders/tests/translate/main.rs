@@ -97,8 +97,8 @@ fn every_variant_fits_its_limits() {
     }
 }
 
-/// A matrix must be loaded from a multiple of 16 bytes. NVIDIA's driver packs workgroup variables with no regard for that,
-/// and then rounds the address down.
+/// A matrix must be loaded from a multiple of 16 bytes. NVIDIA's driver seems to pack workgroup variables with no regard for that:
+/// with a lone `u32` before the queries it gives the wrong number that lavapipe gives with them shifted by four bytes.
 #[test]
 fn no_workgroup_variable_can_misalign_a_matrix() {
     for (name, module, _) in modules(Capabilities::all()).filter(|(name, ..)| name.contains("_matrix")) {

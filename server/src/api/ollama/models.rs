@@ -123,9 +123,7 @@ fn card(entry: &Entry, verbose: bool) -> Result<Value, ApiError> {
     });
     // As in Ollama, lists leave it empty.
     reply["details"]["parent_model"] = entry.parent.as_str().into();
-    if let Some(draft) = card.draft {
-        reply["draft"] = json!(draft);
-    }
+    wire::set(&mut reply, "draft", json!(card.draft));
     let parameters =
         modelfile::each_parameter(&recipe.parameters).map(|(name, value)| format!("{name:30} {value}"));
     wire::set(&mut reply, "parameters", parameters.collect::<Vec<_>>().join("\n"));

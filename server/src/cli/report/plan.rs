@@ -120,7 +120,7 @@ impl Plan {
         for (sizes, context, place) in [(shallow, shallow.prefill, ""), (deep, depth, " at depth")] {
             self.add(format!("{name}: Keel{place}"), 25.0, Action::Keel(Work::Speeds(file.clone(), sizes)));
             if has_peer {
-                // Its first run on a file also compiles that file's pipelines, and prints nothing until then.
+                // The peer's first run on a file may meet a cold shader cache, so it gets more time.
                 let weight = if sizes.depth.is_none() { 50.0 } else { 25.0 };
                 self.add(format!("{name}: llama.cpp{place}"), weight, Action::Peer(file.clone(), sizes));
             }
