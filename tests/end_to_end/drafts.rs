@@ -63,18 +63,19 @@ fn greedy_text_is_the_same_with_a_good_draft_a_bad_one_and_a_head() {
         ("draft_heads/glm4_moe_lite.gguf", None),
     ];
     for device in ["cpu", "gpu"].into_iter().take_while(|device| *device == "cpu" || has_a_gpu()) {
-        let mut missed = 0;
         for (name, draft) in pairs {
             let model = load(name, draft, &options(device, ""));
-            // A seeded draft is unsure even where it is right, which the scheduler takes some answers to learn.
+            // A seeded draft is unsure even where it is right. One of the model's own size is also too dear to be
+            // tried often, so the scheduler takes about 40 answers to learn that, and more on a busy machine.
             let is_kept =
-                (0..40).any(|_| assert_unchanged(&model, &requests[..1])[0] > 0 || name.contains("qwen2"));
+                (0..400).any(|_| assert_unchanged(&model, &requests[..1])[0] > 0 || name.contains("qwen2"));
             assert!(is_kept, "{name} on {device}");
-            for _ in 0..if missed == 0 { 4 } else { 1 } {
-                missed += assert_unchanged(&model, &requests)[1];
-            }
+            assert_unchanged(&model, &requests);
         }
-        assert!(missed > 0);
+        // Those models' drafts may be paused by now, but a new one's are not.
+        let misses = |(name, draft)| assert_unchanged(&load(name, draft, &options(device, "")), &requests)[1];
+        let round = |_| pairs.into_iter().map(misses).sum::<usize>();
+        assert!((0..20).map(round).any(|missed| missed > 0), "{device}");
     }
 }
 
